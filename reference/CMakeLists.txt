@@ -1,0 +1,49 @@
+file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schema/*.fbs)
+set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)
+set(generated_headers)
+foreach(schema IN LISTS schemas)
+  get_filename_component(name ${schema} NAME_WE)
+  set(header ${generated_dir}/${name}_generated.h)
+  add_custom_command(
+    OUTPUT ${header}
+    COMMAND ${FLATC} --cpp --scoped-enums --require-explicit-ids -o ${generated_dir} ${schema}
+    DEPENDS ${schemas})
+  list(APPEND generated_headers ${header})
+endforeach()
+add_custom_target(pulsepack_schema DEPENDS ${generated_headers})
+
+add_library(pulsepack_headers INTERFACE)
+target_include_directories(pulsepack_headers INTERFACE include src)
+target_include_directories(pulsepack_headers SYSTEM INTERFACE ${generated_dir})
+target_link_libraries(pulsepack_headers INTERFACE fmt::fmt Threads::Threads)
+file(MAKE_DIRECTORY ${generated_dir})
+
+# One static library for each folder of src/. A layer links only to those before it, so a call in the
+# wrong direction fails when that layer's tests are linked.
+function(pulsepack_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cc)
+  if(NOT sources)
+    add_library(pulsepack_${name} INTERFACE)
+    target_link_libraries(pulsepack_${name} INTERFACE pulsepack_headers ${ARGN})
+    return()
+  endif()
+  add_library(pulsepack_${name} STATIC ${sources})
+  target_link_libraries(pulsepack_${name} PUBLIC pulsepack_headers ${ARGN})
+  add_dependencies(pulsepack_${name} pulsepack_schema)
+endfunction()
+
+pulsepack_layer(base OpenSSL::Crypto)
+pulsepack_layer(kernels pulsepack_base hwy::hwy PkgConfig::XXHASH)
+pulsepack_layer(codec pulsepack_kernels PkgConfig::ZSTD PkgConfig::LZ4)
+pulsepack_layer(format pulsepack_codec flatbuffers::flatbuffers)
+pulsepack_layer(checkpoint pulsepack_format nlohmann_json::nlohmann_json)
+pulsepack_layer(store pulsepack_base CURL::libcurl pugixml::pugixml nlohmann_json::nlohmann_json)
+pulsepack_layer(transfer pulsepack_checkpoint pulsepack_store)
+pulsepack_layer(chain pulsepack_transfer)
+pulsepack_layer(replicate pulsepack_chain)
+pulsepack_layer(maintain pulsepack_replicate)
+pulsepack_layer(publish pulsepack_maintain)
+pulsepack_layer(report pulsepack_replicate)
+
+add_library(pulsepack_all INTERFACE)
+target_link_libraries(pulsepack_all INTERFACE pulsepack_publish pulsepack_report)

@@ -1,0 +1,52 @@
+// The one exception type that the library throws for bad input and failed I/O.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace pulsepack {
+
+// The classes of spec/errors.md. Each value is also the command line's exit code.
+enum class ErrorClass {
+  usage = 2,            // the caller asked for something that makes no sense
+  io = 3,               // a local file operation failed
+  corrupt = 4,          // stored bytes do not match their hash or size
+  malformed = 5,        // intact bytes break a rule of the format
+  unsupported = 6,      // a version, feature or encoding that this release does not know
+  limit = 7,            // a size or count is past spec/limits.md
+  mismatch = 8,         // decoded bytes do not match their checksum or digest
+  wrong_base = 9,       // a delta was given bytes other than those it builds on
+  conflict = 10,        // the chain changed so that the commit no longer applies
+  not_found = 11,       // no such store or step
+  missing = 12,         // an object that the chain names is absent
+  pruned = 13,          // the step was dropped on purpose
+  untrusted = 14,       // no signature, a bad one, or a foreign key
+  rollback = 15,        // a chain that is older than, forked from or foreign to one seen before
+  bad_checkpoint = 16,  // input that is half-written, inconsistent or changing
+  unavailable = 17,     // a store could not be reached, after retries
+  denied = 18,          // a store refused the credentials
+  busy = 19,            // another process holds the directory's lock
+  torn = 20,            // a pulled directory is between two steps
+  cancelled = 21,       // the caller asked to stop
+};
+
+std::string_view name_of(ErrorClass error_class);
+
+// what() is one line, safe to print on a terminal: what failed, why, and what to do next.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorClass error_class, const std::string& message, std::string object = {})
+      : std::runtime_error(message), class_(error_class), object_(std::move(object)) {}
+
+  ErrorClass error_class() const { return class_; }
+  // The key of the store object at fault, or empty.
+  const std::string& object() const { return object_; }
+
+ private:
+  ErrorClass class_;
+  std::string object_;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,64 @@
+// Settings that several operations share.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "pulsepack/types.h"
+
+namespace pulsepack {
+
+struct Progress {
+  std::string_view activity;
+  std::uint64_t done_bytes = 0;
+  std::uint64_t total_bytes = 0;
+};
+
+// What an operation takes from its surroundings. Callbacks may run on any thread.
+struct Runtime {
+  unsigned threads = 0;  // 0: one for each core
+  std::function<void(const Progress&)> on_progress;
+  // Things that a person should know although the operation goes on, such as a detour around a bad delta.
+  std::function<void(std::string_view)> on_notice;
+  std::stop_token stop;
+  std::filesystem::path scratch_dir;                     // empty: the system's temporary directory
+  std::function<void(MutableByteView)> random;           // empty: the system's generator
+  std::function<void(std::chrono::milliseconds)> sleep;  // empty: real time
+};
+
+enum class Encoding { automatic, residual, overwrite, dense };
+enum class Compressor { zstd, lz4, none };
+
+struct EncodingOptions {
+  Encoding encoding = Encoding::automatic;
+  Compressor compressor = Compressor::zstd;
+  int zstd_level = 1;
+};
+
+// The settings that move a step fastest, end to end, over a link of this speed.
+EncodingOptions encoding_for_bandwidth(double bits_per_second);
+
+// How a checkpoint on disk is read. Globs follow docs/cli.md.
+struct InputOptions {
+  std::vector<std::string> exclude;  // files to leave out
+  std::vector<std::string> opaque;   // safetensors files to store without parsing them
+};
+
+enum class Verification {
+  digest,    // everything, ending on the SHA-256 digests
+  checksum,  // object hashes and XXH3 checksums only
+};
+
+// Names one step: by number, by manifest hash, or the head if neither is set.
+struct StepSelector {
+  std::optional<Step> step;
+  std::optional<Digest> manifest;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,94 @@
+// A flat space of keys and bytes. Every method may be called from many threads at once.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "pulsepack/options.h"
+#include "pulsepack/types.h"
+
+namespace pulsepack {
+
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+// Receives consecutive pieces of a download. An exception from it ends the download and propagates.
+using ByteSink = std::function<void(ByteView)>;
+
+// An opaque token for one state of an object, such as an ETag.
+using ObjectVersion = std::string;
+
+struct VersionedObject {
+  enum class State { absent, unchanged, fetched };
+  State state = State::absent;
+  Bytes bytes;
+  ObjectVersion version;
+};
+
+struct ListedObject {
+  std::string key;
+  std::uint64_t size = 0;
+};
+
+// Back ends retry passing faults themselves, then throw `unavailable`, `denied` or `io`.
+// Errors carry the key in Error::object().
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  // Where the store is, without credentials.
+  virtual std::string location() const = 0;
+
+  // Gives `sink` each byte of the non-empty `range` once, in order, as it arrives. Throws `missing` if there
+  // is no such object, and `corrupt` if it ends before the range does.
+  virtual void get_range(const std::string& key, ByteRange range, const ByteSink& sink) = 0;
+
+  // Fetches a whole object, unless it is still at the version `known`. Throws `limit` past `max_size`.
+  virtual VersionedObject get(const std::string& key, std::uint64_t max_size,
+                              const std::optional<ObjectVersion>& known) = 0;
+
+  virtual std::optional<std::uint64_t> size_of(const std::string& key) = 0;
+
+  // Writes an immutable object, whole or not at all, and durably. It replaces what is there.
+  virtual void put(const std::string& key, ByteView bytes) = 0;
+
+  // Writes the mutable object if it is at `expected`, or absent if that is empty. False means refused, which
+  // a retry of a write that did land can also cause. After an exception the write may or may not land.
+  virtual bool compare_and_swap(const std::string& key, ByteView bytes,
+                                const std::optional<ObjectVersion>& expected) = 0;
+
+  // Removing an absent object succeeds.
+  virtual void remove(const std::string& key) = 0;
+
+  // Visits the objects whose keys start with `prefix`, in any order.
+  virtual void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) = 0;
+
+  // Whether compare_and_swap really refuses. A remote store is probed at the first call.
+  virtual bool honours_preconditions() = 0;
+
+  // How many transfers are worth having in flight.
+  virtual unsigned parallelism() const = 0;
+};
+
+struct NetworkOptions {
+  unsigned connections = 8;
+  unsigned retries = 10;
+  std::chrono::milliseconds stall_timeout{30'000};
+  std::uint64_t max_bytes_per_second = 0;  // 0: no limit
+  std::string proxy;                       // empty: the usual environment variables
+  std::string ca_bundle;
+  std::string bearer_token;  // for http(s) stores
+};
+
+// `location` is a directory, s3://bucket/prefix, gs://bucket/prefix or an http(s) URL.
+// Opening creates nothing and makes no request.
+std::shared_ptr<Store> open_store(const std::string& location, const NetworkOptions& network = {},
+                                  const Runtime& runtime = {});
+
+}  // namespace pulsepack

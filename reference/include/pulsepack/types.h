@@ -1,0 +1,52 @@
+// Small value types shared by the whole API.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pulsepack {
+
+using Bytes = std::vector<std::uint8_t>;
+using ByteView = std::span<const std::uint8_t>;
+using MutableByteView = std::span<std::uint8_t>;
+
+std::string to_hex(ByteView bytes);
+// False unless `text` is exactly two hex digits for each byte of `out`.
+bool parse_hex(std::string_view text, MutableByteView out);
+
+// `Tag` keeps identifiers of one size from being mixed up.
+template <std::size_t Size, typename Tag>
+struct FixedBytes {
+  std::array<std::uint8_t, Size> bytes{};
+
+  std::string hex() const { return to_hex(bytes); }
+  static std::optional<FixedBytes> from_hex(std::string_view text) {
+    FixedBytes value;
+    return parse_hex(text, value.bytes) ? std::optional(value) : std::nullopt;
+  }
+  auto operator<=>(const FixedBytes&) const = default;
+};
+
+using Digest = FixedBytes<32, struct DigestTag>;
+using RunId = FixedBytes<16, struct RunIdTag>;
+using PublicKey = FixedBytes<32, struct PublicKeyTag>;
+using Signature = FixedBytes<64, struct SignatureTag>;
+
+// The trainer's number for a checkpoint.
+enum class Step : std::uint64_t {};
+constexpr std::uint64_t number_of(Step step) { return static_cast<std::uint64_t>(step); }
+
+// The two roots of spec/digests.md.
+struct Digests {
+  Digest weights;
+  Digest checkpoint;
+  bool operator==(const Digests&) const = default;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,96 @@
+// Local files. Every write, sync, rename and removal in the library goes through here, so that tests can
+// fail each one in turn. Failures throw `io` and name the path.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "pulsepack/types.h"
+
+namespace pulsepack {
+
+namespace fs = std::filesystem;
+
+// Enough of stat() to tell that a file was changed or replaced.
+struct FileStatus {
+  std::uint64_t size = 0;
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  std::uint64_t links = 0;
+  std::int64_t modified_ns = 0;
+  bool is_regular = false;
+  bool operator==(const FileStatus&) const = default;
+};
+
+// An open file. Reads and writes at an offset are thread-safe.
+class File {
+ public:
+  static File open(const fs::path& path);
+  static std::optional<File> open_if_exists(const fs::path& path);
+  // For reading and writing; creates the file if need be, and refuses a symbolic link.
+  static File open_for_update(const fs::path& path);
+  // Refuses a path that exists.
+  static File create(const fs::path& path, unsigned mode = 0666);
+  // A file without a name, which vanishes when it is closed.
+  static File scratch(const fs::path& directory);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const fs::path& path() const { return path_; }
+  FileStatus status() const;
+
+  // Returns less than out.size() only at the end of the file.
+  std::size_t read_some_at(std::uint64_t offset, MutableByteView out) const;
+  void read_at(std::uint64_t offset, MutableByteView out) const;
+  void write_at(std::uint64_t offset, ByteView bytes) const;
+  void resize(std::uint64_t size) const;
+  void sync() const;
+
+  // Advisory locks, which last until the file is closed.
+  enum class Lock { shared, exclusive };
+  void lock(Lock kind) const;
+  bool try_lock(Lock kind) const;
+
+ private:
+  File(int descriptor, fs::path path);
+  static File open_with(const fs::path& path, int flags, unsigned mode);
+
+  int descriptor_;
+  fs::path path_;
+};
+
+// Throws `io` for the current errno: "cannot ACTION PATH: cause".
+[[noreturn]] void fail_io(std::string_view action, const fs::path& path);
+
+// Follows symbolic links. Empty if nothing is there.
+std::optional<FileStatus> status_of(const fs::path& path);
+
+// Reads to the end, from a pipe too. Throws `limit` past `max_size`.
+Bytes read_file(const fs::path& path, std::uint64_t max_size);
+
+// Replaces `path` atomically and durably, by way of a temporary sibling.
+void write_file_atomically(const fs::path& path, ByteView bytes);
+
+// A hidden name beside `path` that no other process will pick. It ends in kTemporarySuffix.
+fs::path temporary_sibling(const fs::path& path);
+inline constexpr std::string_view kTemporarySuffix = ".pulsepack-tmp";
+
+// Creates the directory and its missing parents, durably.
+void make_directories(const fs::path& path);
+void sync_directory(const fs::path& path);
+// The directory that holds `path`: "." for a bare name.
+fs::path directory_of(const fs::path& path);
+
+// These three are durable only after sync_directory(). Removing what is absent succeeds.
+void rename_path(const fs::path& from, const fs::path& to);
+void remove_file(const fs::path& path);
+// False if the directory is not empty.
+bool remove_empty_directory(const fs::path& path);
+
+// Removes a file or a tree as far as it can. For cleaning up after a failure, so it never throws.
+void discard(const fs::path& path) noexcept;
+
+}  // namespace pulsepack

@@ -1,0 +1,37 @@
+// Using a Runtime, with the defaults for what it leaves empty.
+#pragma once
+
+#include <chrono>
+#include <mutex>
+
+#include "pulsepack/options.h"
+
+namespace pulsepack {
+
+unsigned thread_count(const Runtime& runtime);
+void notify(const Runtime& runtime, std::string_view notice);
+void throw_if_cancelled(const Runtime& runtime);
+void fill_random(const Runtime& runtime, MutableByteView out);
+std::filesystem::path scratch_dir(const Runtime& runtime);
+
+// Throws `cancelled` as soon as the caller asks to stop.
+void sleep_for(const Runtime& runtime, std::chrono::milliseconds duration);
+
+// Sleeps for a random time that doubles with each `attempt`, counted from 0, up to `longest`.
+void back_off(const Runtime& runtime, unsigned attempt, std::chrono::milliseconds longest);
+
+// Reports the progress of one activity, and is where a long loop notices cancellation. Thread-safe.
+class ProgressMeter {
+ public:
+  ProgressMeter(const Runtime& runtime, std::string_view activity, std::uint64_t total_bytes)
+      : runtime_(runtime), progress_{activity, 0, total_bytes} {}
+
+  void advance(std::uint64_t bytes);
+
+ private:
+  const Runtime& runtime_;
+  std::mutex mutex_;
+  Progress progress_;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,126 @@
+#include "base/thread_pool.h"
+
+#include <algorithm>
+
+namespace pulsepack {
+namespace {
+
+// The state that the workers of one loop share.
+class Loop {
+ public:
+  Loop(std::uint64_t count, std::size_t window, const ThreadPool::Task& produce,
+       const std::function<void(std::uint64_t)>& consume)
+      : count_(count), produce_(produce), consume_(consume), ready_(window) {}
+
+  void work(unsigned worker) {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      room_.wait(lock, [&] { return error_ || !consume_ || next_ - consumed_ < ready_.size(); });
+      if (error_ || next_ == count_) return;
+      const std::uint64_t index = next_++;
+      if (!attempt(lock, index, [&] { produce_(worker, index); })) return;
+      if (!consume_) continue;
+      ready_[index % ready_.size()] = true;
+      if (!consuming_) consume_ready(lock);
+    }
+  }
+
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  void consume_ready(std::unique_lock<std::mutex>& lock) {
+    consuming_ = true;
+    while (!error_ && ready_[consumed_ % ready_.size()]) {
+      const std::uint64_t index = consumed_;
+      if (!attempt(lock, index, [&] { consume_(index); })) break;
+      ready_[consumed_++ % ready_.size()] = false;
+      room_.notify_all();
+    }
+    consuming_ = false;
+  }
+
+  template <typename Action>
+  bool attempt(std::unique_lock<std::mutex>& lock, std::uint64_t index, const Action& action) {
+    lock.unlock();
+    try {
+      action();
+    } catch (...) {
+      lock.lock();
+      if (!error_ || index < error_index_) {
+        error_ = std::current_exception();
+        error_index_ = index;
+      }
+      room_.notify_all();
+      return false;
+    }
+    lock.lock();
+    return true;
+  }
+
+  const std::uint64_t count_;
+  const ThreadPool::Task& produce_;
+  const std::function<void(std::uint64_t)>& consume_;
+  std::mutex mutex_;
+  std::condition_variable room_;
+  std::vector<bool> ready_;
+  std::uint64_t next_ = 0;
+  std::uint64_t consumed_ = 0;
+  bool consuming_ = false;
+  std::exception_ptr error_;
+  std::uint64_t error_index_ = 0;
+};
+
+}  // namespace
+
+ThreadPool::ThreadPool(unsigned size) : size_(std::max(size, 1U)) {}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void ThreadPool::for_each(std::uint64_t count, const Task& task) { for_each_ordered(count, task, nullptr); }
+
+void ThreadPool::for_each_ordered(std::uint64_t count, const Task& produce,
+                                  const std::function<void(std::uint64_t)>& consume) {
+  Loop loop(count, window(), produce, consume);
+  run_on(static_cast<unsigned>(std::min<std::uint64_t>(size_, count)),
+         [&](unsigned worker) { loop.work(worker); });
+  loop.rethrow();
+}
+
+void ThreadPool::run_on(unsigned workers, const std::function<void(unsigned)>& job) {
+  std::unique_lock lock(mutex_);
+  while (threads_.size() + 1 < workers) {
+    threads_.emplace_back(&ThreadPool::serve, this, static_cast<unsigned>(threads_.size() + 1), round_);
+  }
+  job_ = &job;
+  busy_ = threads_.size();
+  ++round_;
+  lock.unlock();
+  changed_.notify_all();
+  job(0);
+  lock.lock();
+  changed_.wait(lock, [&] { return busy_ == 0; });
+}
+
+void ThreadPool::serve(unsigned worker, std::uint64_t last_round) {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return closing_ || round_ != last_round; });
+    if (closing_) return;
+    last_round = round_;
+    lock.unlock();
+    (*job_)(worker);
+    lock.lock();
+    if (--busy_ == 0) changed_.notify_all();
+  }
+}
+
+}  // namespace pulsepack

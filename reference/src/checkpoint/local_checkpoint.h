@@ -1,0 +1,35 @@
+// A checkpoint on disk, as a trainer or a hub client saved it.
+#pragma once
+
+#include <memory>
+
+#include "base/file.h"
+#include "checkpoint/block_source.h"
+#include "pulsepack/options.h"
+
+namespace pulsepack {
+
+class LocalCheckpoint final : public Checkpoint {
+ public:
+  // Scans a directory or one file, and reads the safetensors headers. One file is a checkpoint that holds
+  // it under its own name. Throws `not_found`, `bad_checkpoint` or `limit`. A directory that `pull` keeps is
+  // locked for as long as this object lives, and refused if it is `busy` or `torn`.
+  explicit LocalCheckpoint(const fs::path& path, const InputOptions& options = {});
+
+  // Opens exactly the files that a delta file lists for its base, as the kinds that it gives. If `path` is
+  // one file, it stands for the only entry, whatever their names. Throws `wrong_base` if they do not fit.
+  LocalCheckpoint(const fs::path& path, const std::vector<FileEntry>& files);
+
+  ~LocalCheckpoint() override;
+
+  bool is_single_file() const;
+  const Layout& layout() const override;
+  ByteView read(std::uint64_t block, MutableByteView scratch) override;
+  void check_unchanged() const override;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,14 @@
+// SHA-256 of many leaves at once.
+#pragma once
+
+#include "base/bytes.h"
+
+namespace pulsepack {
+
+inline constexpr std::size_t kLeafSize = 64 * kKiB;
+
+// Cuts `bytes` into leaves, of which the last may be short, and sets out[i] to SHA-256(leaf i || 0x00).
+// `out` has one digest for each leaf.
+void hash_leaves(ByteView bytes, std::span<Digest> out);
+
+}  // namespace pulsepack

@@ -1,0 +1,1 @@
+pulsepack_test(base pulsepack_base)
