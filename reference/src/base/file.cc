@@ -175,7 +175,11 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size) {
 }
 
 void write_file_atomically(const fs::path& path, ByteView bytes) {
-  const File file = File::create(temporary_sibling(path));
+  write_file_atomically(path, bytes, temporary_sibling(path));
+}
+
+void write_file_atomically(const fs::path& path, ByteView bytes, const fs::path& temporary) {
+  const File file = File::create(temporary);
   try {
     file.write_at(0, bytes);
     file.sync();

@@ -73,6 +73,8 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size);
 
 // Replaces `path` atomically and durably, by way of a temporary sibling.
 void write_file_atomically(const fs::path& path, ByteView bytes);
+// The same, with a name for the sibling that nothing has yet.
+void write_file_atomically(const fs::path& path, ByteView bytes, const fs::path& temporary);
 
 // A hidden name beside `path` that no other process will pick. It ends in kTemporarySuffix.
 fs::path temporary_sibling(const fs::path& path);

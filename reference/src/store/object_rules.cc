@@ -1,0 +1,76 @@
+#include "store/object_rules.h"
+
+#include <limits>
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "base/text.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::size_t kLongestKeyPart = 255;
+
+bool is_valid_key_part(std::string_view part) {
+  return !part.empty() && part.size() <= kLongestKeyPart && part.front() != '.' &&
+         part.find("..") == std::string_view::npos &&
+         part.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string_view::npos;
+}
+
+[[noreturn]] void fail_object(ErrorClass error_class, const std::string& key, const std::string& cause) {
+  throw Error(error_class, fmt::format("{}: {}", key, cause), key);
+}
+
+}  // namespace
+
+bool is_valid_key(std::string_view key) {
+  const std::size_t slash = key.find('/');
+  if (slash == std::string_view::npos) return is_valid_key_part(key);
+  return is_valid_key_part(key.substr(0, slash)) && is_valid_key_part(key.substr(slash + 1));
+}
+
+void check_key(const std::string& key) {
+  if (is_valid_key(key)) return;
+  fail(ErrorClass::usage,
+       "{} is not a valid key: use NAME or FOLDER/NAME, made of a-z, 0-9, '.', '_' and '-', without '..' or "
+       "a leading '.'",
+       quote(key));
+}
+
+void check_key_prefix(const std::string& prefix) {
+  if (is_valid_key(prefix) || is_valid_key(prefix + "a")) return;
+  fail(ErrorClass::usage, "{} is not the start of a valid key", quote(prefix));
+}
+
+void check_range(const std::string& key, ByteRange range) {
+  check_key(key);
+  if (range.size == 0 || range.size > std::numeric_limits<std::uint64_t>::max() - range.offset) {
+    fail_object(ErrorClass::usage, key,
+                fmt::format("{} bytes at offset {} are not a valid range", range.size, range.offset));
+  }
+}
+
+ObjectVersion version_from_content(ByteView bytes) { return "sha256:" + to_hex(sha256(bytes).bytes); }
+
+VersionedObject unless_known(Bytes bytes, ObjectVersion version, const std::optional<ObjectVersion>& known) {
+  if (version == known) return {VersionedObject::State::unchanged, {}, std::move(version)};
+  return {VersionedObject::State::fetched, std::move(bytes), std::move(version)};
+}
+
+void fail_absent(const Store& store, const std::string& key) {
+  fail_object(ErrorClass::missing, key, fmt::format("no such object in {}", quote(store.location())));
+}
+
+void fail_too_short(const Store& store, const std::string& key, ByteRange range) {
+  fail_object(ErrorClass::corrupt, key,
+              fmt::format("the object in {} ends before byte {}", quote(store.location()),
+                          range.offset + range.size));
+}
+
+void fail_too_large(const Store& store, const std::string& key, std::uint64_t max_size) {
+  fail_object(ErrorClass::limit, key,
+              fmt::format("the object in {} is larger than the limit of {} bytes", quote(store.location()),
+                          max_size));
+}
+
+}  // namespace pulsepack

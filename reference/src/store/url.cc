@@ -1,0 +1,105 @@
+#include "store/url.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "pulsepack/types.h"
+
+namespace pulsepack {
+namespace {
+
+bool is_letter_or_digit(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+}
+
+// Removes and returns what comes before the first of `stops`.
+std::string_view take_until(std::string_view& text, std::string_view stops) {
+  const std::string_view taken = text.substr(0, text.find_first_of(stops));
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
+}  // namespace
+
+std::optional<Url> Url::parse(std::string_view text) {
+  const std::string_view scheme = take_until(text, ":");
+  const auto fits_scheme = [](char c) { return is_letter_or_digit(c) || c == '+' || c == '-'; };
+  if (scheme.empty() || !text.starts_with("://") || !std::ranges::all_of(scheme, fits_scheme)) {
+    return std::nullopt;
+  }
+  text.remove_prefix(3);
+  Url url{.scheme = lower_case(scheme)};
+  std::string_view authority = take_until(text, "/?#");
+  if (const std::size_t at = authority.rfind('@'); at != std::string_view::npos) {
+    url.userinfo = authority.substr(0, at);
+    authority.remove_prefix(at + 1);
+  }
+  url.authority = authority;
+  url.path = take_until(text, "?#");
+  if (text.starts_with('?')) url.query = take_until(text, "#").substr(1);
+  return url;
+}
+
+std::string Url::origin() const {
+  std::string host = lower_case(authority);
+  if (host.ends_with(scheme == "https" ? ":443" : ":80")) host.erase(host.rfind(':'));
+  return scheme + "://" + host;
+}
+
+std::string percent_encode(std::string_view text, std::string_view keep) {
+  std::string encoded;
+  for (const char c : text) {
+    if (is_letter_or_digit(c) || std::string_view("-._~").find(c) != std::string_view::npos ||
+        keep.find(c) != std::string_view::npos) {
+      encoded += c;
+    } else {
+      encoded += fmt::format("%{:02X}", static_cast<std::uint8_t>(c));
+    }
+  }
+  return encoded;
+}
+
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    std::uint8_t byte = 0;
+    const bool escaped = text.front() == '%' && parse_hex(text.substr(1, 2), {&byte, 1});
+    decoded += escaped ? static_cast<char>(byte) : text.front();
+    text.remove_prefix(escaped ? 3 : 1);
+  }
+  return decoded;
+}
+
+QueryParameters parse_query(std::string_view query) {
+  QueryParameters parameters;
+  while (!query.empty()) {
+    std::string_view rest = take_until(query, "&");
+    if (!query.empty()) query.remove_prefix(1);
+    if (rest.empty()) continue;
+    const std::string_view name = take_until(rest, "=");
+    parameters.emplace_back(percent_decode(name), percent_decode(rest.substr(rest.empty() ? 0 : 1)));
+  }
+  return parameters;
+}
+
+std::string canonical_query(const QueryParameters& parameters) {
+  QueryParameters encoded;
+  for (const auto& [name, value] : parameters)
+    encoded.emplace_back(percent_encode(name), percent_encode(value));
+  std::ranges::sort(encoded);
+  std::string query;
+  for (const auto& [name, value] : encoded)
+    query += fmt::format("{}{}={}", query.empty() ? "" : "&", name, value);
+  return query;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+}  // namespace pulsepack
