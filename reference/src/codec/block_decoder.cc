@@ -1,0 +1,45 @@
+#include "codec/block_decoder.h"
+
+#include "codec/overwrite.h"
+#include "codec/residual_decoder.h"
+
+namespace pulsepack {
+
+struct BlockDecoder::State {
+  void take_dense(ByteReader& from, MutableByteView block) {
+    const PlaneFormat format = take_plane_format(from);
+    count_elements(block, format.width);
+    planes.take(from, format, block);
+  }
+
+  PlaneReader planes;
+  OverwriteCoder overwrite;
+  ResidualDecoder residual;
+  Scratch<std::uint8_t> difference;
+};
+
+BlockDecoder::BlockDecoder() : state_(std::make_unique<State>()) {}
+BlockDecoder::BlockDecoder(BlockDecoder&&) noexcept = default;
+BlockDecoder::~BlockDecoder() = default;
+
+void BlockDecoder::apply(BlockEncoding encoding, ByteView payload, MutableByteView block) {
+  if (encoding < BlockEncoding::dense || encoding > BlockEncoding::residual) {
+    fail(ErrorClass::unsupported, "a block has the unknown encoding {}", static_cast<unsigned>(encoding));
+  }
+  if (encoding == BlockEncoding::residual) return state_->residual.apply(payload, block);
+
+  ByteReader from(payload);
+  if (encoding == BlockEncoding::overwrite) {
+    state_->overwrite.apply(from, state_->planes, block);
+  } else if (encoding == BlockEncoding::dense) {
+    state_->take_dense(from, block);
+  } else {
+    const MutableByteView difference = state_->difference.take(block.size());
+    state_->take_dense(from, difference);
+    std::ranges::transform(block, difference, block.begin(), std::bit_xor<std::uint8_t>());
+  }
+  if (!from.rest().empty())
+    fail(ErrorClass::malformed, "a payload has {} trailing bytes", from.rest().size());
+}
+
+}  // namespace pulsepack

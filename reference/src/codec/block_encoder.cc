@@ -1,0 +1,124 @@
+#include "codec/block_encoder.h"
+
+#include "codec/guess_format.h"
+#include "codec/overwrite.h"
+#include "codec/residual_encoder.h"
+
+namespace pulsepack {
+namespace {
+
+ElementFormat usable_format(ByteView block, ElementFormat format) {
+  if (block.size() % format.width != 0) return {};
+  return format.width == 1 && format.exponent_bits == 0 ? guess_format(block) : format;
+}
+
+}  // namespace
+
+struct BlockEncoder::State {
+  explicit State(const EncodingOptions& options) : wanted(options.encoding), planes(options) {}
+
+  void put_dense(ByteView block, ElementFormat format, Bytes& to) {
+    to.clear();
+    planes.put(block, plane_format_of(format), texture_of(format), to);
+  }
+
+  BlockEncoding put_as(BlockEncoding encoding, const Changes& changes, Bytes& to) {
+    to.clear();
+    if (encoding == BlockEncoding::residual) {
+      residual.put(changes, to);
+    } else if (encoding == BlockEncoding::overwrite) {
+      overwrite.put(changes, planes, to);
+    } else {
+      const MutableByteView bytes = difference.take(changes.block.size());
+      std::ranges::transform(changes.base, changes.block, bytes.begin(), std::bit_xor<std::uint8_t>());
+      planes.put(bytes, plane_format_of(changes.format), Texture::patterned, to);
+    }
+    return encoding;
+  }
+
+  BlockEncoding put_delta(const Changes& changes, Bytes& to) {
+    if (wanted == Encoding::dense) return put_as(BlockEncoding::dense_xor, changes, to);
+    if (wanted == Encoding::overwrite) return put_as(BlockEncoding::overwrite, changes, to);
+    put_as(BlockEncoding::residual, changes, to);
+    if (wanted == Encoding::residual || changes.format.exponent_bits > 0) return BlockEncoding::residual;
+    // What is not floats often changes in runs or patterns, which only a compressor finds.
+    const BlockEncoding other =
+        put_as(are_many(changes) ? BlockEncoding::dense_xor : BlockEncoding::overwrite, changes, rival);
+    if (rival.size() >= to.size()) return BlockEncoding::residual;
+    to = rival;
+    return other;
+  }
+
+  // Whether the dense payload has at most `limit` bytes; if so, it is left in `rival`. Most blocks show that
+  // it does not within a short prefix, since a block never codes to much less than a part of itself.
+  bool dense_fits(const Changes& changes, std::size_t limit) {
+    const ByteView block = changes.block;
+    for (std::size_t size = (limit / 4 + 32) * 8; size < block.size() / 2; size *= 4) {
+      put_dense(block.first(size), changes.format, rival);
+      if (rival.size() > limit + limit / 8 + 64) return false;
+    }
+    put_dense(block, changes.format, rival);
+    return rival.size() <= limit;
+  }
+
+  // A dense block lets replay skip all earlier deltas, which is worth up to a third more bytes.
+  std::size_t worth_of_dense(std::size_t delta_size) const {
+    return wanted == Encoding::automatic ? delta_size + delta_size / 3 : delta_size;
+  }
+
+  // Saves coding a delta that would be thrown away.
+  bool base_is_useless(const Changes& changes) {
+    return wanted == Encoding::automatic && are_many(changes) &&
+           (changes.format.exponent_bits > 0 || looks_random(changes)) &&
+           dense_fits(changes, worth_of_dense(estimate_residual_size(changes)));
+  }
+
+  static bool are_many(const Changes& changes) {
+    return changes.positions.size() * changes.format.width > changes.block.size() / 4;
+  }
+
+  // Whether a stretch from the middle of the XOR has no pattern that the estimate of steps would miss.
+  bool looks_random(const Changes& changes) {
+    const std::size_t start = changes.block.size() / 16 * 8;
+    const std::size_t size = std::min(changes.block.size() - start, std::size_t{4096});
+    put_as(BlockEncoding::dense_xor,
+           {changes.base.subspan(start, size), changes.block.subspan(start, size), changes.format, {}},
+           rival);
+    return rival.size() > size / 2;
+  }
+
+  Encoding wanted;
+  PlaneWriter planes;
+  OverwriteCoder overwrite;
+  ResidualEncoder residual;
+  Scratch<std::uint32_t> positions;
+  Scratch<std::uint8_t> difference;
+  Bytes rival;
+};
+
+BlockEncoder::BlockEncoder(const EncodingOptions& options) : state_(std::make_unique<State>(options)) {}
+BlockEncoder::BlockEncoder(BlockEncoder&&) noexcept = default;
+BlockEncoder::~BlockEncoder() = default;
+
+std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block, ElementFormat format,
+                                                  Bytes& payload) {
+  State& state = *state_;
+  format = usable_format(block, format);
+  if (base.empty()) {
+    state.put_dense(block, format, payload);
+    return BlockEncoding::dense;
+  }
+
+  const IndexList positions = state.positions.take(block.size() / format.width);
+  const std::size_t count = kernels().find_changes(base, block, format.width, positions.data());
+  if (count == 0) return std::nullopt;
+  const Changes changes{base, block, format, positions.first(count)};
+  if (!state.base_is_useless(changes)) {
+    const BlockEncoding encoding = state.put_delta(changes, payload);
+    if (!state.dense_fits(changes, state.worth_of_dense(payload.size()))) return encoding;
+  }
+  payload = state.rival;
+  return BlockEncoding::dense;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,36 @@
+// What the encodings share: how a block is read as elements, and which of them changed.
+#pragma once
+
+#include "base/fail.h"
+#include "codec/block.h"
+#include "codec/sections.h"
+#include "kernels/kernel_set.h"
+
+namespace pulsepack {
+
+struct Changes {
+  ByteView base;
+  ByteView block;
+  ElementFormat format;
+  ConstIndexList positions;  // of the elements that differ; ascending, and not empty
+};
+
+// A single byte is one plane already, so rotating it would gain nothing.
+inline PlaneFormat plane_format_of(ElementFormat format) {
+  return {format.width, format.exponent_bits > 0 && format.width > 1};
+}
+
+inline Texture texture_of(ElementFormat format) {
+  return format.exponent_bits > 0 ? Texture::noise : Texture::patterned;
+}
+
+// How many elements a block has. A payload whose `width` does not divide the block is `malformed`.
+inline std::uint32_t count_elements(ByteView block, unsigned width) {
+  if (block.size() % width != 0) {
+    fail(ErrorClass::malformed, "a block of {} bytes has no whole number of {}-byte elements", block.size(),
+         width);
+  }
+  return static_cast<std::uint32_t>(block.size() / width);
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,64 @@
+#include "codec/overwrite.h"
+
+#include "codec/varint.h"
+#include "kernels/elements.h"
+
+namespace pulsepack {
+
+void OverwriteCoder::put(const Changes& changes, PlaneWriter& planes, Bytes& to) {
+  const ConstIndexList positions = changes.positions;
+  const std::size_t count = positions.size();
+  append_varint(to, count);
+
+  const IndexList gaps = indexes_.take(count);
+  std::uint32_t used_bits = gaps[0] = positions[0];
+  for (std::size_t i = 1; i < count; ++i) used_bits |= gaps[i] = positions[i] - positions[i - 1] - 1;
+  const unsigned gap_width = std::bit_ceil(static_cast<unsigned>(std::bit_width(used_bits) + 7) / 8);
+  const MutableByteView narrowed = gaps_.take(count * gap_width);
+  with_element_type(gap_width, [=]<typename T>(T) {
+    for (std::size_t i = 0; i < count; ++i) set_element(narrowed, i, static_cast<T>(gaps[i]));
+  });
+  planes.put(narrowed, {gap_width, false}, Texture::noise, to);
+
+  const MutableByteView values = values_.take(count * changes.format.width);
+  with_element_type(changes.format.width, [=, block = changes.block]<typename T>(T) {
+    for (std::size_t i = 0; i < count; ++i) set_element(values, i, element_at<T>(block, positions[i]));
+  });
+  planes.put(values, plane_format_of(changes.format), texture_of(changes.format), to);
+}
+
+void OverwriteCoder::apply(ByteReader& from, PlaneReader& planes, MutableByteView block) {
+  const std::size_t count = take_varint(from);
+  if (count == 0 || count > block.size()) {
+    fail(ErrorClass::malformed, "an overwrite payload has {} changes for {} bytes", count, block.size());
+  }
+  const PlaneFormat gap_format = take_plane_format(from);
+  const MutableByteView gaps = gaps_.take(count * gap_format.width);
+  planes.take(from, gap_format, gaps);
+
+  const PlaneFormat format = take_plane_format(from);
+  const std::uint32_t elements = count_elements(block, format.width);
+  const MutableByteView values = values_.take(count * format.width);
+  planes.take(from, format, values);
+
+  const ConstIndexList positions = take_positions(gaps, gap_format.width, elements);
+  with_element_type(format.width, [=]<typename T>(T) {
+    for (std::size_t i = 0; i < count; ++i) set_element(block, positions[i], element_at<T>(values, i));
+  });
+}
+
+ConstIndexList OverwriteCoder::take_positions(ByteView gaps, unsigned gap_width, std::uint32_t limit) {
+  const IndexList positions = indexes_.take(gaps.size() / gap_width);
+  with_element_type(gap_width, [=]<typename T>(T) {
+    std::uint32_t next = 0;
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      const std::uint64_t gap = element_at<T>(gaps, i);
+      if (gap >= limit - next) fail(ErrorClass::malformed, "an overwritten position is past the block's end");
+      next += static_cast<std::uint32_t>(gap);
+      positions[i] = next++;
+    }
+  });
+  return positions;
+}
+
+}  // namespace pulsepack

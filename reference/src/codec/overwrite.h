@@ -1,0 +1,22 @@
+// The overwrite encoding: gaps between changed positions, and the new values.
+#pragma once
+
+#include "codec/changes.h"
+#include "codec/plane_coder.h"
+
+namespace pulsepack {
+
+class OverwriteCoder {
+ public:
+  void put(const Changes& changes, PlaneWriter& planes, Bytes& to);
+  void apply(ByteReader& from, PlaneReader& planes, MutableByteView block);
+
+ private:
+  ConstIndexList take_positions(ByteView gaps, unsigned gap_width, std::uint32_t limit);
+
+  Scratch<std::uint8_t> gaps_;
+  Scratch<std::uint8_t> values_;
+  Scratch<std::uint32_t> indexes_;
+};
+
+}  // namespace pulsepack

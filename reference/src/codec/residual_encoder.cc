@@ -1,0 +1,174 @@
+#include "codec/residual_encoder.h"
+
+#include "codec/position_coder.h"
+#include "kernels/elements.h"
+
+namespace pulsepack {
+namespace {
+
+// A class with fewer changes than this does not pay for its fields.
+constexpr std::size_t kMinLowestClass = 24;
+constexpr std::size_t kMinHighestClass = 4;
+constexpr std::size_t kEstimateSamples = 512;
+
+// Spans the exponents at which changes are common. `histogram` counts the changes at each exponent.
+void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window) {
+  const std::size_t enough_at_top = std::min(changes, std::max(kMinHighestClass, changes / 256));
+  auto highest = static_cast<unsigned>(histogram.size() - 1);
+  for (std::size_t seen = histogram[highest]; seen < enough_at_top;) seen += histogram[--highest];
+  unsigned lowest = 0;
+  for (std::size_t seen = histogram[0]; seen < kMinLowestClass && lowest < highest;)
+    seen += histogram[++lowest];
+  window.classes = std::min(highest - lowest + 1, kMaxClasses);
+  window.lowest = highest + 1 - window.classes;
+}
+
+// The size is near its least when the order is about the median's width, so only those orders are tried.
+unsigned best_exp_golomb_order(std::span<const std::uint64_t> values) {
+  const std::size_t stride = values.size() / 256 + 1;
+  std::size_t samples = 0;
+  std::size_t widths = 0;
+  for (std::size_t i = 0; i < values.size(); i += stride, ++samples) widths += std::bit_width(values[i]);
+  const auto mean = static_cast<unsigned>(widths / samples);
+
+  unsigned best = 0;
+  std::size_t least = SIZE_MAX;
+  for (unsigned order = std::max(mean, 1U) - 1; order <= std::min(mean + 1, 62U); ++order) {
+    std::size_t bits = samples * order;
+    for (std::size_t i = 0; i < values.size(); i += stride)
+      bits += 2 * std::bit_width((values[i] >> order) + 1);
+    if (bits < least) best = order;
+    least = std::min(least, bits);
+  }
+  return best;
+}
+
+// The low bits that no change touches, among every `stride`-th of `positions`.
+template <typename T>
+unsigned shared_shift(const Changes& changes, ConstIndexList positions, std::size_t stride) {
+  T touched = 0;
+  for (std::size_t i = 0; i < positions.size() && touched % 2 == 0; i += stride) {
+    touched |= element_at<T>(changes.base, positions[i]) ^ element_at<T>(changes.block, positions[i]);
+  }
+  return static_cast<unsigned>(std::countr_zero(touched));
+}
+
+template <typename T>
+std::int64_t step_at(const Changes& changes, StepScale<T> scale, std::uint32_t position) {
+  return scale.step(element_at<T>(changes.base, position), element_at<T>(changes.block, position));
+}
+
+}  // namespace
+
+std::size_t estimate_residual_size(const Changes& changes) {
+  return with_element_type(changes.format.width, [&]<typename T>(T) {
+    const ConstIndexList positions = changes.positions;
+    const std::size_t stride = positions.size() / kEstimateSamples | 1;
+    const StepScale<T> scale(changes.format.exponent_bits > 0, shared_shift<T>(changes, positions, stride));
+    std::size_t bits = 0;
+    for (std::size_t i = 0; i < positions.size(); i += stride) {
+      bits += 1 + std::bit_width(size_of_step(step_at(changes, scale, positions[i])) - 1);
+    }
+    return bits * stride / 8;
+  });
+}
+
+void ResidualEncoder::put(const Changes& changes, Bytes& to) {
+  const ElementFormat format = changes.format;
+  to.push_back(static_cast<std::uint8_t>(std::countr_zero(format.width) | format.exponent_bits << 2));
+  previous_ = {};
+  with_element_type(format.width, [&]<typename T>(T) { put_classes<T>(changes); });
+  streams_.finish(to);
+}
+
+template <typename T>
+void ResidualEncoder::put_classes(const Changes& changes) {
+  const ConstIndexList positions = changes.positions;
+  const std::size_t count = positions.size();
+  ClassWindow window{sizeof(T), changes.format.exponent_bits};
+
+  const std::span<std::uint16_t> exponents = exponents_.take(count);
+  std::vector<std::uint32_t> histogram(std::size_t{1} << window.exponent_bits);
+  if (window.exponent_bits > 0) {
+    for (std::size_t i = 0; i < count; ++i) {
+      exponents[i] =
+          static_cast<std::uint16_t>(window.exponent_of(element_at<T>(changes.base, positions[i])));
+      ++histogram[exponents[i]];
+    }
+    place_window(histogram, count, window);
+    streams_.put_bits(window.lowest, window.exponent_bits);
+    streams_.put_bits(window.classes - 1, kClassCountBits);
+  }
+  if (window.classes == 1) {
+    put_ranks(positions);
+    return put_steps<T>(changes, positions);
+  }
+
+  const IndexList ranks = ranks_.take(count);
+  kernels().rank_in_classes(changes.base, window, positions, ranks.data());
+
+  // A counting sort by class. Each class's `next` starts at its beginning and finishes at its end.
+  std::array<std::uint32_t, kMaxClasses + 1> next{};
+  for (unsigned e = 0; e < histogram.size(); ++e) next[window.class_of_exponent(e) + 1] += histogram[e];
+  for (unsigned c = 1; c < window.classes; ++c) next[c] += next[c - 1];
+  const IndexList sorted = sorted_.take(2 * count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uint32_t at = next[window.class_of_exponent(exponents[i])]++;
+    sorted[at] = ranks[i];
+    sorted[count + at] = positions[i];
+  }
+  for (std::uint32_t c = 0, begin = 0; c < window.classes; begin = next[c++]) {
+    put_ranks(sorted.subspan(begin, next[c] - begin));
+    if (next[c] > begin) put_steps<T>(changes, sorted.subspan(count + begin, next[c] - begin));
+  }
+}
+
+void ResidualEncoder::put_ranks(ConstIndexList ranks) {
+  const auto count = static_cast<std::uint32_t>(ranks.size());
+  streams_.put_exp_golomb(count, previous_.count_order());
+  if (count == 0) return;
+  previous_.count = count;
+
+  const std::uint32_t skipped = ranks.back() + 1 - count;
+  const unsigned mode = 2 * skipped + 16 <= count ? 0 : best_rice_order(ranks) + 1;
+  streams_.put_relative(mode, previous_.mode, kModeOrder);
+  previous_.mode = mode;
+  if (mode > 0) return put_gap_list(streams_, ranks, mode - 1);
+  streams_.put_exp_golomb(skipped, kSkippedOrder);
+  put_subset(streams_, ranks, count + skipped);
+}
+
+template <typename T>
+void ResidualEncoder::put_steps(const Changes& changes, ConstIndexList positions) {
+  const auto count = static_cast<std::uint32_t>(positions.size());
+  const unsigned shift = shared_shift<T>(changes, positions, 1);
+  streams_.put_relative(shift, previous_.shift, kShiftOrder);
+  previous_.shift = shift;
+
+  const StepScale<T> scale(changes.format.exponent_bits > 0, shift);
+  const IndexList large_steps = ranks_.take(count);
+  const std::span<std::uint64_t> excesses = excesses_.take(count);
+  std::uint32_t large = 0;
+  for (std::uint32_t first = 0; first < count; first += kSignsAtOnce) {
+    const std::uint32_t batch = std::min(kSignsAtOnce, count - first);
+    std::uint64_t signs = 0;
+    for (std::uint32_t i = 0; i < batch; ++i) {
+      const std::int64_t step = step_at(changes, scale, positions[first + i]);
+      signs |= static_cast<std::uint64_t>(step) >> 63 << i;
+      large_steps[large] = first + i;
+      excesses[large] = size_of_step(step) - 2;
+      large += size_of_step(step) > 1 ? 1 : 0;
+    }
+    streams_.put_bits(signs, batch);
+  }
+
+  streams_.put_exp_golomb(large, previous_.large_order());
+  previous_.large = large;
+  if (large == 0) return;
+  put_subset(streams_, large_steps.first(large), count);
+  const unsigned order = best_exp_golomb_order(excesses.first(large));
+  streams_.put_unary(order);
+  for (const std::uint64_t excess : excesses.first(large)) streams_.put_exp_golomb(excess, order);
+}
+
+}  // namespace pulsepack

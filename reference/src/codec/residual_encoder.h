@@ -1,0 +1,32 @@
+// Writes the residual encoding: ranks and integer steps, class by class.
+#pragma once
+
+#include "codec/bit_streams.h"
+#include "codec/changes.h"
+#include "codec/steps.h"
+
+namespace pulsepack {
+
+// Roughly how many bytes the steps would take, from a sample of them. It errs on the low side.
+std::size_t estimate_residual_size(const Changes& changes);
+
+class ResidualEncoder {
+ public:
+  void put(const Changes& changes, Bytes& to);
+
+ private:
+  template <typename T>
+  void put_classes(const Changes& changes);
+  void put_ranks(ConstIndexList ranks);
+  template <typename T>
+  void put_steps(const Changes& changes, ConstIndexList positions);
+
+  StreamWriter streams_;
+  ClassContext previous_;
+  Scratch<std::uint16_t> exponents_;
+  Scratch<std::uint32_t> ranks_;
+  Scratch<std::uint32_t> sorted_;
+  Scratch<std::uint64_t> excesses_;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,38 @@
+#include "kernels/kernel_set.h"
+
+#include <atomic>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "kernels/checksum.h"
+#include "kernels/leaf_hash.h"
+#include "kernels/portable.h"
+
+namespace pulsepack {
+namespace {
+
+std::atomic<const KernelSet*>& kernels_in_use() {
+  static std::atomic<const KernelSet*> in_use = &available_kernels().front();
+  return in_use;
+}
+
+}  // namespace
+
+std::span<const KernelSet> available_kernels() { return {&portable_kernels(), 1}; }
+
+const KernelSet& kernels() { return *kernels_in_use().load(); }
+
+void force_kernels(std::string_view name) {
+  std::string names;
+  for (const KernelSet& set : available_kernels()) {
+    if (set.name == name) return kernels_in_use().store(&set);
+    names.append(names.empty() ? "" : ", ").append(set.name);
+  }
+  fail(ErrorClass::usage, "this machine has no instruction set {}; choose one of {}", quote(name), names);
+}
+
+std::uint64_t checksum(ByteView bytes) { return kernels().checksum(bytes); }
+
+void hash_leaves(ByteView bytes, std::span<Digest> out) { kernels().hash_leaves(bytes, out); }
+
+}  // namespace pulsepack

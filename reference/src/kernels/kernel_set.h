@@ -1,0 +1,68 @@
+// The loops that touch every byte of a block, once for each instruction set. All sets give the same results.
+#pragma once
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace pulsepack {
+
+inline constexpr unsigned kMaxClasses = 16;
+
+// Sorts floats into classes by exponent: `lowest` and below are class 0, and so on up to `classes - 1`.
+struct ClassWindow {
+  unsigned width = 1;          // of an element, in bytes
+  unsigned exponent_bits = 0;  // they lie just below the top bit
+  unsigned lowest = 0;
+  unsigned classes = 1;
+
+  unsigned exponent_shift() const { return 8 * width - 1 - exponent_bits; }
+  unsigned exponent_of(std::uint64_t element) const {
+    return static_cast<unsigned>(element >> exponent_shift()) & ((1U << exponent_bits) - 1);
+  }
+  unsigned class_of_exponent(unsigned exponent) const {
+    return std::min(std::max(exponent, lowest) - lowest, classes - 1);
+  }
+  unsigned class_of(std::uint64_t element) const { return class_of_exponent(exponent_of(element)); }
+};
+
+// How elements are cut into planes. Plane j holds byte j of every element.
+struct PlaneFormat {
+  unsigned width = 1;
+  bool rotated = false;  // left by one bit first, which moves a float's exponent to the top
+};
+
+using IndexList = std::span<std::uint32_t>;
+using ConstIndexList = std::span<const std::uint32_t>;
+
+// No argument needs any alignment. An element's rank is the number of elements of its class before it.
+struct KernelSet {
+  std::string_view name;
+
+  // Lists the elements that differ, and returns how many do. `positions` has room for all elements.
+  std::size_t (*find_changes)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions);
+
+  // Sets ranks[i] to the rank of the element at positions[i]. The positions ascend.
+  void (*rank_in_classes)(ByteView base, ClassWindow window, ConstIndexList positions, std::uint32_t* ranks);
+
+  // Turns each class's ascending ranks into positions, in place. False if a class has too few members.
+  bool (*select_in_classes)(ByteView base, ClassWindow window, const IndexList* ranks);
+
+  // `planes` has one pointer for each byte of an element.
+  void (*split_planes)(ByteView elements, PlaneFormat format, std::uint8_t* const* planes);
+  void (*join_planes)(const std::uint8_t* const* planes, PlaneFormat format, MutableByteView elements);
+
+  std::uint64_t (*checksum)(ByteView bytes);
+  void (*hash_leaves)(ByteView bytes, std::span<Digest> out);
+};
+
+// The sets that this machine can run, fastest first. The last is "portable", which is plain C++.
+std::span<const KernelSet> available_kernels();
+
+// The set in use: the fastest, unless another was forced.
+const KernelSet& kernels();
+
+// For tests and benchmarks. Affects all threads; throws `usage` if the set is not available.
+void force_kernels(std::string_view name);
+
+}  // namespace pulsepack

@@ -1,0 +1,97 @@
+#include "kernels/portable.h"
+
+#include <xxhash.h>
+
+#include <array>
+
+#include "base/sha256.h"
+#include "kernels/elements.h"
+#include "kernels/leaf_hash.h"
+
+namespace pulsepack {
+namespace portable {
+namespace {
+
+std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uint32_t* positions) {
+  return with_element_type(width, [=]<typename T>(T) {
+    constexpr std::size_t kStride = 32;
+    std::size_t found = 0;
+    for (std::size_t at = 0; at < block.size(); at += kStride) {
+      const std::size_t end = std::min(at + kStride, block.size());
+      if (end - at == kStride && std::memcmp(&base[at], &block[at], kStride) == 0) continue;
+      for (std::size_t i = at / sizeof(T); i < end / sizeof(T); ++i) {
+        positions[found] = static_cast<std::uint32_t>(i);
+        found += element_at<T>(base, i) != element_at<T>(block, i) ? 1 : 0;
+      }
+    }
+    return found;
+  });
+}
+
+void rank_in_classes(ByteView base, ClassWindow window, ConstIndexList positions, std::uint32_t* ranks) {
+  with_element_type(window.width, [&]<typename T>(T) {
+    std::array<std::uint32_t, kMaxClasses> seen{};
+    std::size_t next = 0;
+    for (const std::uint32_t position : positions) {
+      for (; next < position; ++next) ++seen[window.class_of(element_at<T>(base, next))];
+      *ranks++ = seen[window.class_of(element_at<T>(base, position))];
+    }
+  });
+}
+
+bool select_in_classes(ByteView base, ClassWindow window, const IndexList* ranks) {
+  std::array<std::uint32_t, kMaxClasses> seen{};
+  std::array<std::size_t, kMaxClasses> done{};
+  with_element_type(window.width, [&]<typename T>(T) {
+    for (std::uint32_t i = 0; i < base.size() / sizeof(T); ++i) {
+      const unsigned c = window.class_of(element_at<T>(base, i));
+      if (done[c] < ranks[c].size() && ranks[c][done[c]] == seen[c]) ranks[c][done[c]++] = i;
+      ++seen[c];
+    }
+  });
+  for (unsigned c = 0; c < window.classes; ++c) {
+    if (done[c] < ranks[c].size()) return false;
+  }
+  return true;
+}
+
+void split_planes(ByteView elements, PlaneFormat format, std::uint8_t* const* planes) {
+  with_element_type(format.width, [=]<typename T>(T) {
+    for (std::size_t i = 0; i < elements.size() / sizeof(T); ++i) {
+      const T value = std::rotl(element_at<T>(elements, i), format.rotated ? 1 : 0);
+      for (unsigned j = 0; j < sizeof(T); ++j) planes[j][i] = static_cast<std::uint8_t>(value >> (8 * j));
+    }
+  });
+}
+
+void join_planes(const std::uint8_t* const* planes, PlaneFormat format, MutableByteView elements) {
+  with_element_type(format.width, [=]<typename T>(T) {
+    for (std::size_t i = 0; i < elements.size() / sizeof(T); ++i) {
+      T value = 0;
+      for (unsigned j = 0; j < sizeof(T); ++j) value |= static_cast<T>(T{planes[j][i]} << (8 * j));
+      set_element(elements, i, std::rotr(value, format.rotated ? 1 : 0));
+    }
+  });
+}
+
+std::uint64_t checksum(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+void hash_leaves(ByteView bytes, std::span<Digest> out) {
+  constexpr std::array<std::uint8_t, 1> kLeafLabel{0};
+  Sha256 hash;
+  for (Digest& digest : out) {
+    const ByteView leaf = bytes.first(std::min(kLeafSize, bytes.size()));
+    digest = hash.update(leaf).update(kLeafLabel).finish();
+    bytes = bytes.subspan(leaf.size());
+  }
+}
+
+constexpr KernelSet kSet{"portable",   find_changes, rank_in_classes, select_in_classes,
+                         split_planes, join_planes,  checksum,        hash_leaves};
+
+}  // namespace
+}  // namespace portable
+
+const KernelSet& portable_kernels() { return portable::kSet; }
+
+}  // namespace pulsepack
