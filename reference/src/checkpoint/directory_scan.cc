@@ -1,0 +1,137 @@
+#include "checkpoint/directory_scan.h"
+
+#include <algorithm>
+#include <ctime>
+#include <thread>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "format/layout.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+[[noreturn]] void refuse_entry(const fs::path& location, std::string_view fault) {
+  fail(ErrorClass::bad_checkpoint, "{} {}; remove it, or leave it out with --exclude",
+       quote(location.string()), fault);
+}
+
+void check_scanned_path(const std::string& path) {
+  try {
+    check_path(path);
+  } catch (const Error& error) {
+    fail(error.error_class() == ErrorClass::limit ? ErrorClass::limit : ErrorClass::bad_checkpoint,
+         "{}; rename it, or leave it out with --exclude", error.what());
+  }
+}
+
+// The status of a regular file or a directory. Refuses all else.
+FileStatus examine_entry(const fs::path& location) {
+  std::error_code error;
+  const fs::file_status type = fs::status(location, error);
+  if (error == std::errc::too_many_symbolic_link_levels)
+    refuse_entry(location, "is a loop of symbolic links");
+  const std::optional<FileStatus> status = status_of(location);
+  if (!status) {
+    if (fs::is_symlink(location, error)) refuse_entry(location, "is a symbolic link to nothing");
+    fail_changed(location, "vanished");
+  }
+  if (!status->is_regular && !fs::is_directory(type)) {
+    refuse_entry(location, "is a socket, a pipe or a device, not a file");
+  }
+  return *status;
+}
+
+// Closes the directory before the walk goes deeper.
+std::vector<std::string> names_in_directory(const fs::path& directory) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(directory, error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error == std::errc::no_such_file_or_directory) fail_changed(directory, "vanished");
+  if (error) fail(ErrorClass::io, "cannot list {}: {}", quote(directory.string()), error.message());
+  return names;
+}
+
+struct DirectoryWalk {
+  std::span<const std::string> exclude;
+  std::vector<ScannedEntry> entries;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ancestors;  // device and inode
+
+  void add_contents(const fs::path& directory, const FileStatus& status, const std::string& prefix) {
+    const std::pair identity(status.device, status.inode);
+    if (std::ranges::find(ancestors, identity) != ancestors.end()) {
+      refuse_entry(directory, "is a loop of symbolic links");
+    }
+    ancestors.push_back(identity);
+    for (const std::string& name : names_in_directory(directory)) {
+      if (name == kStateFolder || name.ends_with(kTemporarySuffix)) continue;
+      if (!path_matches(exclude, prefix + name)) add(directory / name, prefix + name);
+    }
+    ancestors.pop_back();
+  }
+
+  void add(const fs::path& location, const std::string& path) {
+    check_scanned_path(path);
+    const FileStatus status = examine_entry(location);
+    const std::size_t count = entries.size();
+    if (!status.is_regular) add_contents(location, status, path + '/');
+    if (entries.size() > count) return;
+    if (count == limits::kFiles) {
+      fail(ErrorClass::limit, "the checkpoint has more than {} files; leave some out with --exclude", count);
+    }
+    entries.push_back({path, location, status.is_regular ? status : FileStatus{}});
+  }
+};
+
+std::int64_t file_clock_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return now.tv_sec * std::int64_t{1'000'000'000} + now.tv_nsec;
+}
+
+}  // namespace
+
+std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude) {
+  DirectoryWalk walk{exclude};
+  walk.add_contents(root, examine_entry(root), "");
+  std::ranges::sort(walk.entries, {}, &ScannedEntry::path);
+  return std::move(walk.entries);
+}
+
+ScannedEntry scan_file(const fs::path& location) {
+  const std::string name = location.filename();
+  check_scanned_path(name);
+  return {name, location, examine_entry(location)};
+}
+
+void wait_until_writes_show(std::span<const ScannedEntry> entries) {
+  constexpr std::int64_t kLongestTickNs = 20'000'000;  // a later time comes from another machine's clock
+  for (const ScannedEntry& entry : entries) {
+    const std::int64_t modified = entry.status.modified_ns;
+    for (auto now = file_clock_ns(); now <= modified && modified < now + kLongestTickNs;
+         now = file_clock_ns()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+  }
+}
+
+void fail_changed(const fs::path& location, std::string_view event) {
+  fail(ErrorClass::bad_checkpoint,
+       "{} {} while the checkpoint was being read; run the command again once it is completely saved",
+       quote(location.string()), event);
+}
+
+void check_same_file(const ScannedEntry& entry, const std::optional<FileStatus>& now) {
+  const FileStatus& before = entry.status;
+  if (!now) fail_changed(entry.location, "vanished");
+  if (now->device != before.device || now->inode != before.inode)
+    fail_changed(entry.location, "was replaced");
+  if (now->size != before.size || now->modified_ns != before.modified_ns)
+    fail_changed(entry.location, "changed");
+}
+
+}  // namespace pulsepack

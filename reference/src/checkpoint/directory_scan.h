@@ -1,0 +1,32 @@
+// Finding the files of a checkpoint on disk, and noticing that they change.
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+
+namespace pulsepack {
+
+struct ScannedEntry {
+  std::string path;   // as the checkpoint names it
+  fs::path location;  // where to open it
+  FileStatus status;  // all zero for an empty directory
+};
+
+// Lists regular files and empty directories, in bytewise order of path, following symbolic links. What is
+// excluded counts as absent, and so do state folders and temporary files. Throws `bad_checkpoint` or `limit`.
+std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude);
+
+// The entry for one file that was given directly, under its own name.
+ScannedEntry scan_file(const fs::path& location);
+
+// File times tick only every few milliseconds. Returns once any further write would show in them.
+void wait_until_writes_show(std::span<const ScannedEntry> entries);
+
+// Throws `bad_checkpoint`: "LOCATION `event` while the checkpoint was being read".
+[[noreturn]] void fail_changed(const fs::path& location, std::string_view event);
+
+// Throws `bad_checkpoint` unless `now` is the status of the same file with the same contents.
+void check_same_file(const ScannedEntry& entry, const std::optional<FileStatus>& now);
+
+}  // namespace pulsepack

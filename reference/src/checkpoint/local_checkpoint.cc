@@ -1,0 +1,228 @@
+#include "checkpoint/local_checkpoint.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "checkpoint/directory_scan.h"
+#include "checkpoint/file_set.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/shard_check.h"
+#include "checkpoint/state_folder.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+// The directory that `pull` keeps and that `path` is, or lies in. Empty if there is none.
+std::optional<fs::path> pulled_directory_around(const fs::path& path) {
+  std::error_code ignored;
+  for (fs::path folder = fs::canonical(path, ignored); folder.has_relative_path();
+       folder = folder.parent_path()) {
+    if (fs::exists(state_folder_of(folder), ignored)) return folder;
+  }
+  return std::nullopt;
+}
+
+std::optional<File> hold_off_pull(const fs::path& directory) {
+  constexpr auto kPatience = std::chrono::seconds(2);
+  std::optional<File> lock = File::open_if_exists(commit_lock_of(directory));
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (lock && !lock->try_lock(File::Lock::shared)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorClass::busy, "`pulsepack pull` is updating {}; run the command again when it is done",
+           quote(directory.string()));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  if (status_of(journal_of(directory))) {
+    fail(ErrorClass::torn,
+         "{} is between two steps, because a pull was cut off; run `pulsepack pull` on it again",
+         quote(directory.string()));
+  }
+  return lock;
+}
+
+bool blames_contents(const Error& error) {
+  return error.error_class() == ErrorClass::bad_checkpoint || error.error_class() == ErrorClass::limit;
+}
+
+}  // namespace
+
+struct LocalCheckpoint::State {
+  explicit State(const fs::path& path) : root(path) {
+    std::error_code error;
+    if (!fs::is_symlink(path, error) && !status_of(path)) {
+      fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(path.string()));
+    }
+    is_single_file = !fs::is_directory(path, error);
+    if (const auto directory = pulled_directory_around(path)) commit_lock = hold_off_pull(*directory);
+  }
+
+  File open(std::uint32_t index) const {
+    std::optional<File> file = File::open_if_exists(entries[index].location);
+    if (!file) fail_changed(entries[index].location, "vanished");
+    check_same_file(entries[index], file->status());
+    return std::move(*file);
+  }
+
+  void read(std::uint32_t index, std::uint64_t offset, MutableByteView out) {
+    if (open_files.get(index)->read_some_at(offset, out) != out.size()) {
+      fail_changed(entries[index].location, "shrank");
+    }
+  }
+
+  FileEntry as_opaque(std::uint32_t index) const {
+    const ScannedEntry& entry = entries[index];
+    return {entry.path, entry.status.is_regular ? FileKind::opaque : FileKind::empty_directory,
+            entry.status.size};
+  }
+
+  // Adds the file's tensors to `tensors`, unless it throws.
+  FileEntry as_safetensors(std::uint32_t index, std::vector<TensorEntry>& tensors) {
+    const std::uint64_t file_size = entries[index].status.size;
+    Bytes header(std::min<std::uint64_t>(file_size, kSafetensorsLengthSize));
+    read(index, 0, header);
+    header.resize(safetensors_header_size(header, file_size));
+    read(index, 0, header);
+    std::vector<TensorEntry> found = parse_safetensors_header(header, file_size);
+    if (tensors.size() + found.size() > limits::kTensors) {
+      fail(ErrorClass::limit, "it takes the checkpoint past the limit of {} tensors", limits::kTensors);
+    }
+    for (TensorEntry& tensor : found) {
+      tensor.file = index;
+      tensors.push_back(std::move(tensor));
+    }
+    return {entries[index].path, FileKind::safetensors, header.size()};
+  }
+
+  FileEntry by_its_name(std::uint32_t index, const InputOptions& options, std::vector<TensorEntry>& tensors) {
+    const ScannedEntry& entry = entries[index];
+    const bool must_parse = is_safetensors_name(entry.path);
+    if (!entry.status.is_regular || !(must_parse || is_single_file) ||
+        path_matches(options.opaque, entry.path)) {
+      return as_opaque(index);
+    }
+    try {
+      return as_safetensors(index, tensors);
+    } catch (const Error& error) {
+      if (!blames_contents(error)) throw;
+      check_same_file(entry, status_of(entry.location));
+      if (!must_parse) return as_opaque(index);
+      fail(error.error_class(),
+           "cannot read {} as safetensors: {}; if it is still being saved, wait, or else name it with "
+           "--opaque "
+           "to store it as plain bytes",
+           quote(entry.location.string()), error.what());
+    }
+  }
+
+  FileEntry as_listed(std::uint32_t index, const FileEntry& listed, std::vector<TensorEntry>& tensors) {
+    const ScannedEntry& entry = entries[index];
+    try {
+      FileEntry file =
+          listed.kind == FileKind::safetensors ? as_safetensors(index, tensors) : as_opaque(index);
+      if (file.own_size != listed.own_size) {
+        fail(ErrorClass::bad_checkpoint, "{} has {} bytes, not {}",
+             file.kind == FileKind::safetensors ? "its header" : "it", file.own_size, listed.own_size);
+      }
+      return file;
+    } catch (const Error& error) {
+      if (!blames_contents(error)) throw;
+      check_same_file(entry, status_of(entry.location));
+      fail(ErrorClass::wrong_base, "{} is not the file that the delta was made from: {}",
+           quote(entry.location.string()), error.what());
+    }
+  }
+
+  ScannedEntry find_listed(const FileEntry& listed) const {
+    check_path(listed.path);
+    // An empty directory has no bytes to build on, so one that a copy has dropped is not missed.
+    if (listed.kind == FileKind::empty_directory) return {listed.path, root / listed.path, {}};
+    const fs::path location = is_single_file ? root : root / listed.path;
+    const std::optional<FileStatus> status = status_of(location);
+    if (!status || !status->is_regular) {
+      fail(ErrorClass::wrong_base, "the delta was made from a checkpoint with the file {}, which is absent",
+           quote(location.string()));
+    }
+    return {listed.path, location, *status};
+  }
+
+  fs::path root;
+  bool is_single_file = false;
+  std::optional<File> commit_lock;
+  std::optional<std::vector<std::string>> scanned_except;  // set if `entries` are all that `root` holds
+  std::vector<ScannedEntry> entries;                       // in the order of the layout's files
+  FileSet open_files{[this](std::uint32_t index) { return open(index); }};
+  Layout layout;
+};
+
+LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& options)
+    : state_(std::make_unique<State>(path)) {
+  std::vector<ScannedEntry>& entries = state_->entries;
+  if (!is_single_file()) {
+    state_->scanned_except = options.exclude;
+    entries = scan_directory(path, options.exclude);
+  } else if (!path_matches(options.exclude, path.filename())) {
+    entries = {scan_file(path)};
+  }
+  if (std::ranges::none_of(entries, [](const ScannedEntry& entry) { return entry.status.is_regular; })) {
+    fail(ErrorClass::bad_checkpoint, "the checkpoint {} holds no files{}", quote(path.string()),
+         options.exclude.empty() ? "" : " that --exclude leaves in");
+  }
+  wait_until_writes_show(entries);
+  if (!is_single_file()) check_shards(entries, options);
+
+  std::vector<FileEntry> files;
+  std::vector<TensorEntry> tensors;
+  for (std::uint32_t i = 0; i < entries.size(); ++i)
+    files.push_back(state_->by_its_name(i, options, tensors));
+  state_->layout = Layout::from_unsorted(std::move(files), std::move(tensors));
+}
+
+LocalCheckpoint::LocalCheckpoint(const fs::path& path, const std::vector<FileEntry>& files)
+    : state_(std::make_unique<State>(path)) {
+  if (is_single_file() && (files.size() != 1 || files[0].kind == FileKind::empty_directory)) {
+    fail(ErrorClass::wrong_base, "{} is one file, but the delta was made from a directory",
+         quote(path.string()));
+  }
+  std::vector<FileEntry> found = files;
+  std::ranges::sort(found, {}, &FileEntry::path);
+  for (const FileEntry& listed : found) state_->entries.push_back(state_->find_listed(listed));
+  wait_until_writes_show(state_->entries);
+
+  std::vector<TensorEntry> tensors;
+  for (std::uint32_t i = 0; i < found.size(); ++i) found[i] = state_->as_listed(i, found[i], tensors);
+  state_->layout = Layout::from_unsorted(std::move(found), std::move(tensors));
+}
+
+LocalCheckpoint::~LocalCheckpoint() = default;
+
+bool LocalCheckpoint::is_single_file() const { return state_->is_single_file; }
+
+const Layout& LocalCheckpoint::layout() const { return state_->layout; }
+
+ByteView LocalCheckpoint::read(std::uint64_t block, MutableByteView scratch) {
+  const BlockPlace place = state_->layout.place_of(block);
+  state_->read(place.file, place.file_offset, scratch);
+  return scratch;
+}
+
+void LocalCheckpoint::check_unchanged() const {
+  const std::vector<ScannedEntry>& before = state_->entries;
+  for (const ScannedEntry& entry : before) {
+    if (entry.status.is_regular) check_same_file(entry, status_of(entry.location));
+  }
+  if (!state_->scanned_except) return;
+  const std::vector<ScannedEntry> now = scan_directory(state_->root, *state_->scanned_except);
+  for (const ScannedEntry& entry : now) {
+    const std::optional<std::uint32_t> known = layout().find_file(entry.path);
+    if (!known || before[*known].status.is_regular != entry.status.is_regular) {
+      fail_changed(entry.location, "appeared");
+    }
+  }
+  if (now.size() != before.size()) fail_changed(state_->root, "lost a directory");
+}
+
+}  // namespace pulsepack
