@@ -98,10 +98,13 @@ void ResidualDecoder::take_steps(StreamReader& from, unsigned width, ClassContex
   if (large == 0) return;
   const IndexList large_steps = large_steps_.take(large);
   take_subset(from, context.count, large_steps);
+  const bool rice = from.take_bits(1) == 1;
   const std::uint64_t order = from.take_unary();
+  if (rice && order > kMaxRiceOrder) fail(ErrorClass::malformed, "a Rice code's order is out of range");
   const std::uint64_t half_range = std::uint64_t{1} << (8 * width - 1 - context.shift);
   for (const std::uint32_t index : large_steps) {
-    const std::uint64_t excess = from.take_exp_golomb(order);
+    const std::uint64_t excess =
+        rice ? from.take_rice(static_cast<unsigned>(order)) : from.take_exp_golomb(order);
     if (excess >= half_range - 1) fail(ErrorClass::malformed, "a step is larger than half the range");
     steps[index] *= excess + 2;
   }

@@ -1,5 +1,7 @@
 #include "codec/residual_encoder.h"
 
+#include <numeric>
+
 #include "codec/position_coder.h"
 #include "kernels/elements.h"
 
@@ -11,34 +13,53 @@ constexpr std::size_t kMinLowestClass = 24;
 constexpr std::size_t kMinHighestClass = 4;
 constexpr std::size_t kEstimateSamples = 512;
 
-// Spans the exponents at which changes are common. `histogram` counts the changes at each exponent.
+// Spans the exponents at which changes are common, and one more for the many elements that are too large
+// to change. `histogram` counts the changes at each exponent.
 void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window) {
-  const std::size_t enough_at_top = std::min(changes, std::max(kMinHighestClass, changes / 256));
-  auto highest = static_cast<unsigned>(histogram.size() - 1);
-  for (std::size_t seen = histogram[highest]; seen < enough_at_top;) seen += histogram[--highest];
+  const auto top = static_cast<unsigned>(histogram.size() - 1);
+  const std::size_t enough_at_top = std::max(kMinHighestClass, changes / 256);
+  if (changes < enough_at_top) return;
+  unsigned highest = top;
+  for (std::size_t seen = histogram[top]; seen < enough_at_top;) seen += histogram[--highest];
   unsigned lowest = 0;
   for (std::size_t seen = histogram[0]; seen < kMinLowestClass && lowest < highest;)
     seen += histogram[++lowest];
+  highest = std::min(highest + 1, top);
   window.classes = std::min(highest - lowest + 1, kMaxClasses);
   window.lowest = highest + 1 - window.classes;
 }
 
-// The size is near its least when the order is about the median's width, so only those orders are tried.
-unsigned best_exp_golomb_order(std::span<const std::uint64_t> values) {
-  const std::size_t stride = values.size() / 256 + 1;
+struct ExcessCode {
+  bool rice = false;
+  unsigned order = 0;
+};
+
+// Tries the orders near the mean width on a sample. Rice suits steps of one scale, Exp-Golomb a long tail.
+ExcessCode best_excess_code(std::span<const std::uint64_t> values) {
+  const std::size_t stride = values.size() / 64 + 1;
   std::size_t samples = 0;
   std::size_t widths = 0;
   for (std::size_t i = 0; i < values.size(); i += stride, ++samples) widths += std::bit_width(values[i]);
   const auto mean = static_cast<unsigned>(widths / samples);
+  const std::uint64_t ceiling = std::reduce(values.begin(), values.end(), std::uint64_t{0}, std::bit_or());
 
-  unsigned best = 0;
-  std::size_t least = SIZE_MAX;
-  for (unsigned order = std::max(mean, 1U) - 1; order <= std::min(mean + 1, 62U); ++order) {
-    std::size_t bits = samples * order;
-    for (std::size_t i = 0; i < values.size(); i += stride)
-      bits += 2 * std::bit_width((values[i] >> order) + 1);
-    if (bits < least) best = order;
+  ExcessCode best;
+  std::uint64_t least = UINT64_MAX;
+  const auto consider = [&](ExcessCode code, std::uint64_t bits) {
+    if (bits < least) best = code;
     least = std::min(least, bits);
+  };
+  for (unsigned order = std::max(mean, 1U) - 1; order <= std::min(mean + 1, 62U); ++order) {
+    std::uint64_t rice_zeros = 0;
+    std::uint64_t golomb_zeros = 0;
+    for (std::size_t i = 0; i < values.size(); i += stride) {
+      rice_zeros += values[i] >> order;
+      golomb_zeros += std::bit_width((values[i] >> order) + 1) - 1;
+    }
+    consider({false, order}, samples * order + 2 * golomb_zeros);
+    // An outlier that the sample missed must not cost a long run of zeros.
+    if (order <= kMaxRiceOrder && ceiling >> order < 128)
+      consider({true, order}, samples * order + rice_zeros);
   }
   return best;
 }
@@ -166,9 +187,20 @@ void ResidualEncoder::put_steps(const Changes& changes, ConstIndexList positions
   previous_.large = large;
   if (large == 0) return;
   put_subset(streams_, large_steps.first(large), count);
-  const unsigned order = best_exp_golomb_order(excesses.first(large));
-  streams_.put_unary(order);
-  for (const std::uint64_t excess : excesses.first(large)) streams_.put_exp_golomb(excess, order);
+  put_excesses(excesses.first(large));
+}
+
+void ResidualEncoder::put_excesses(std::span<const std::uint64_t> excesses) {
+  const ExcessCode code = best_excess_code(excesses);
+  streams_.put_bits(code.rice ? 1 : 0, 1);
+  streams_.put_unary(code.order);
+  for (const std::uint64_t excess : excesses) {
+    if (code.rice) {
+      streams_.put_rice(excess, code.order);
+    } else {
+      streams_.put_exp_golomb(excess, code.order);
+    }
+  }
 }
 
 }  // namespace pulsepack

@@ -20,6 +20,7 @@ class ResidualEncoder {
   void put_ranks(ConstIndexList ranks);
   template <typename T>
   void put_steps(const Changes& changes, ConstIndexList positions);
+  void put_excesses(std::span<const std::uint64_t> excesses);
 
   StreamWriter streams_;
   ClassContext previous_;
