@@ -1,0 +1,1 @@
+pulsepack_test(checkpoint pulsepack_checkpoint)
