@@ -22,10 +22,16 @@ endif()
 include(cmake/Dependencies.cmake)
 add_subdirectory(reference)
 
+# The target `programs` builds all that goes in bin/, and no tests.
+add_custom_target(programs)
 file(GLOB programs CONFIGURE_DEPENDS tools/*/CMakeLists.txt conformance/*/CMakeLists.txt)
 foreach(program IN LISTS programs)
   get_filename_component(folder ${program} DIRECTORY)
   add_subdirectory(${folder})
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  if(targets)
+    add_dependencies(programs ${targets})
+  endif()
 endforeach()
 
 if(PULSEPACK_TESTS)

@@ -123,7 +123,8 @@ std::vector<TensorEntry> parse_tensor_entries(ByteView json) {
 void keep_last_of_each_name(std::vector<TensorEntry>& tensors) {
   std::ranges::reverse(tensors);
   std::ranges::stable_sort(tensors, {}, &TensorEntry::name);
-  tensors.erase(std::ranges::unique(tensors, {}, &TensorEntry::name).begin(), tensors.end());
+  const auto same_name = [](const TensorEntry& a, const TensorEntry& b) { return a.name == b.name; };
+  tensors.erase(std::unique(tensors.begin(), tensors.end(), same_name), tensors.end());
 }
 
 void check_tiling(const std::vector<TensorEntry>& by_offset, std::uint64_t data_size) {

@@ -1,0 +1,102 @@
+# shellcheck shell=bash
+# What the scripts in tools/ and .ci/ share: packages, the build folder and the Python environment.
+# Sourcing this file moves to the project's root. All that it prints goes to stderr.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+cd "$root" || exit
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+  say "error: $*"
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Debian's packages for a purpose. Of `a|b` either will do, and `a` is the one to install.
+packages_for() {
+  case $1 in
+    build)
+      echo g++ cmake ninja-build 'pkg-config|pkgconf' flatbuffers-compiler libflatbuffers-dev libcli11-dev \
+        'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libpugixml-dev libssl-dev \
+        libxxhash-dev libzstd-dev nlohmann-json3-dev
+      ;;
+    test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-venv ;;
+    servers) echo curl 'nginx-light|nginx|nginx-core' ;;
+    lint) echo clang-format clang-tidy shellcheck ;;
+    *) die "no packages are listed for $1" ;;
+  esac
+}
+
+is_installed() {
+  local names
+  IFS='|' read -ra names <<<"$1"
+  [[ $'\n'$(dpkg-query -W -f '${db:Status-Status}\n' "${names[@]}" 2>/dev/null) == *$'\n'installed* ]]
+}
+
+# Debian starts a server as soon as it is installed, unless policy-rc.d says not to.
+apt_install() (
+  policy=/usr/sbin/policy-rc.d
+  if [[ " $* " == *" nginx-light "* && ! -e $policy ]]; then
+    trap 'as_root rm -f "$policy"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+    as_root chmod +x "$policy"
+  fi
+  as_root apt-get -qq update || say "Could not refresh the package lists; trying with the old ones."
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 \
+    install --no-install-recommends --no-remove "$@"
+  if [[ " $* " == *" nginx-light "* && -d /run/systemd/system ]]; then
+    as_root systemctl --quiet disable --now nginx
+  fi
+)
+
+# install_packages PURPOSE...
+install_packages() {
+  local purpose package has_apt=true missing=()
+  command -v apt-get >/dev/null && command -v dpkg-query >/dev/null || has_apt=false
+  for purpose; do
+    for package in $(packages_for "$purpose"); do
+      if ! $has_apt || ! is_installed "$package"; then missing+=("${package%%|*}"); fi
+    done
+  done
+  ((${#missing[@]})) || return 0
+  if ! $has_apt; then
+    say "This is not Debian or Ubuntu. If a step fails, install this system's packages for: ${missing[*]}"
+    return
+  fi
+  say "These packages are missing, and will be installed with apt: ${missing[*]}"
+  ((EUID == 0)) || command -v sudo >/dev/null || die "there is no sudo; install them as root, and run this again"
+  apt_install "${missing[@]}" >&2
+}
+
+# configure programs|tests. A build folder that exists keeps its generator, and its tests if it has them.
+configure() {
+  local options=(-DCMAKE_BUILD_TYPE=Release)
+  if [[ ! -f build/CMakeCache.txt ]]; then
+    options+=(-DPULSEPACK_TESTS=OFF)
+    if command -v ninja >/dev/null; then options+=(-G Ninja); fi
+  fi
+  if [[ $1 == tests ]]; then options+=(-DPULSEPACK_TESTS=ON); fi
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  if [[ ${CI:-} == true ]]; then options+=(-DPULSEPACK_WERROR=ON); fi
+  cmake -S . -B build --log-level=WARNING "${options[@]}" >&2
+}
+
+build_target() {
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$1" >&2
+}
+
+# Makes build/venv if it is absent or out of date, and puts it first on the PATH.
+use_venv() {
+  local requirements=tools/support/requirements.txt
+  if ! cmp -s "$requirements" build/venv/requirements.txt; then
+    say "Installing the Python tools of $requirements in build/venv."
+    python3 -m venv build/venv >&2
+    build/venv/bin/pip install --quiet --disable-pip-version-check -r "$requirements" >&2
+    cp "$requirements" build/venv/requirements.txt
+  fi
+  export PATH=$root/build/venv/bin:$PATH
+}
