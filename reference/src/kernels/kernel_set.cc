@@ -7,6 +7,7 @@
 #include "kernels/checksum.h"
 #include "kernels/leaf_hash.h"
 #include "kernels/portable.h"
+#include "kernels/simd.h"
 
 namespace pulsepack {
 namespace {
@@ -18,7 +19,14 @@ std::atomic<const KernelSet*>& kernels_in_use() {
 
 }  // namespace
 
-std::span<const KernelSet> available_kernels() { return {&portable_kernels(), 1}; }
+std::span<const KernelSet> available_kernels() {
+  static const std::vector<KernelSet> sets = [] {
+    std::vector<KernelSet> all = simd_kernels();
+    all.push_back(portable_kernels());
+    return all;
+  }();
+  return sets;
+}
 
 const KernelSet& kernels() { return *kernels_in_use().load(); }
 

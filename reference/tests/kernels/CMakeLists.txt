@@ -1,0 +1,1 @@
+pulsepack_test(kernels pulsepack_kernels)

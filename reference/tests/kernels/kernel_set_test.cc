@@ -1,0 +1,173 @@
+// Every set of kernels that the machine can run, against the portable twins and known answers.
+#include "kernels/kernel_set.h"
+
+#include <random>
+
+#include "base/sha256.h"
+#include "kernels/leaf_hash.h"
+#include "kernels/portable.h"
+#include "kernels/select_bit.h"
+#include "support/helpers.h"
+
+namespace pulsepack::test {
+namespace {
+
+using Indexes = std::vector<std::uint32_t>;
+
+// Around the sizes of a vector, a word and a tile.
+constexpr auto kCounts = std::to_array<std::size_t>({1, 15, 16, 33, 63, 64, 65, 1000, 16384, 16385, 40001});
+
+class Kernels : public testing::TestWithParam<std::size_t> {
+ protected:
+  // One byte into an allocation, and up to its end, so that a sanitizer sees any overrun.
+  MutableByteView unaligned_random(std::size_t size) {
+    return MutableByteView(buffers.emplace_back(random_bytes(size + 1, random()))).subspan(1);
+  }
+
+  Indexes random_positions(std::size_t count, unsigned one_in) {
+    Indexes positions;
+    for (std::uint32_t i = 0; i < count; ++i) {
+      if (random() % one_in == 0) positions.push_back(i);
+    }
+    return positions;
+  }
+
+  void check_classes(ClassWindow window, std::size_t count, unsigned one_in) {
+    const ByteView base = unaligned_random(count * window.width);
+    const Indexes positions = random_positions(count, one_in);
+    Indexes expected(positions.size());
+    Indexes ranks(positions.size());
+    portable_kernels().rank_in_classes(base, window, positions, expected.data());
+    set.rank_in_classes(base, window, positions, ranks.data());
+    ASSERT_EQ(ranks, expected);
+
+    std::array<Indexes, kMaxClasses> lists;
+    std::array<Indexes, kMaxClasses> wanted;
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      std::uint64_t element = 0;
+      std::memcpy(&element, &base[std::size_t{positions[i]} * window.width], window.width);
+      lists[window.class_of(element)].push_back(ranks[i]);
+      wanted[window.class_of(element)].push_back(positions[i]);
+    }
+    std::array<IndexList, kMaxClasses> views;
+    std::copy(lists.begin(), lists.end(), views.begin());
+    ASSERT_TRUE(set.select_in_classes(base, window, views.data()));
+    ASSERT_EQ(lists, wanted);
+  }
+
+  const KernelSet& set = available_kernels()[GetParam()];
+  std::mt19937_64 random{1};
+  std::vector<Bytes> buffers;
+};
+
+TEST_P(Kernels, FindEachChangedElementWhicheverByteDiffers) {
+  for (const unsigned width : {1, 2, 4, 8}) {
+    for (const std::size_t count : kCounts) {
+      for (const unsigned one_in : {1, 3, 100, 1000000}) {
+        const ByteView base = unaligned_random(count * width);
+        Bytes block(base.begin(), base.end());
+        const Indexes expected = random_positions(count, one_in);
+        for (const std::size_t i : expected) block[i * width + random() % width] ^= 1U << random() % 8;
+        Indexes found(count);
+        found.resize(set.find_changes(base, block, width, found.data()));
+        ASSERT_EQ(found, expected) << width << " " << count;
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, RankAndSelectAreInversesThatMatchTheTwin) {
+  for (const ClassWindow window : {ClassWindow{1, 4, 0, 16},
+                                   {1, 7, 60, 3},
+                                   {2, 8, 120, 13},
+                                   {2, 5, 25, 16},
+                                   {2, 15, 300, 9},
+                                   {4, 8, 250, 16},
+                                   {4, 1, 0, 2},
+                                   {8, 11, 1020, 12}}) {
+    for (const std::size_t count : kCounts) {
+      for (const unsigned one_in : {1, 50}) check_classes(window, count, one_in);
+    }
+  }
+}
+
+TEST_P(Kernels, SelectRefusesARankOnePastItsClass) {
+  for (const std::size_t count : kCounts) {
+    for (const unsigned c : {0, 1}) {
+      const Bytes base(2 * count, c == 0 ? 0x00 : 0x7F);
+      for (const bool past : {false, true}) {
+        Indexes ranks{static_cast<std::uint32_t>(past ? count : count - 1)};
+        std::array<IndexList, 2> lists;
+        lists[c] = ranks;
+        EXPECT_EQ(set.select_in_classes(base, {2, 8, 100, 2}, lists.data()), !past) << count;
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, PlanesMatchTheTwinAndJoinAgain) {
+  for (const unsigned width : {1, 2, 4, 8}) {
+    for (const std::size_t count : kCounts) {
+      for (const bool rotated : {false, true}) {
+        const ByteView elements = unaligned_random(count * width);
+        std::vector<Bytes> planes(width, Bytes(count));
+        std::vector<std::uint8_t*> pointers(width);
+        for (unsigned j = 0; j < width; ++j) pointers[j] = planes[j].data();
+        portable_kernels().split_planes(elements, {width, rotated}, pointers.data());
+        const std::vector<Bytes> expected = planes;
+        for (Bytes& plane : planes) std::memset(plane.data(), 0, count);
+        set.split_planes(elements, {width, rotated}, pointers.data());
+        ASSERT_EQ(planes, expected);
+
+        const MutableByteView joined = unaligned_random(elements.size());
+        set.join_planes(pointers.data(), {width, rotated}, joined);
+        ASSERT_EQ(text_of(joined), text_of(elements));
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, ChecksumIsXxh3) {
+  EXPECT_EQ(set.checksum({}), 0x2D06800538D394C2);
+  for (const std::size_t size : {1, 16, 17, 128, 240, 241, 1024, 1025, 100003, 1 << 20}) {
+    const ByteView bytes = unaligned_random(size);
+    EXPECT_EQ(set.checksum(bytes), portable_kernels().checksum(bytes)) << size;
+  }
+}
+
+TEST_P(Kernels, LeafHashesMatchOpenSsl) {
+  for (const std::size_t size : {std::size_t{0}, std::size_t{1}, kLeafSize, 2 * kLeafSize - 1, 2 * kLeafSize,
+                                 7 * kLeafSize + 55, 16 * kLeafSize, 35 * kLeafSize + 1}) {
+    const ByteView bytes = unaligned_random(size);
+    std::vector<Digest> digests(divide_up(size, kLeafSize));
+    set.hash_leaves(bytes, digests);
+    for (std::size_t i = 0; i < digests.size(); ++i) {
+      const ByteView leaf = bytes.subspan(i * kLeafSize, std::min(kLeafSize, size - i * kLeafSize));
+      ASSERT_EQ(digests[i].hex(), Sha256().update(leaf).update(Bytes{0}).finish().hex()) << size << " " << i;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Available, Kernels, testing::Range(std::size_t{0}, available_kernels().size()));
+
+TEST(SelectBit, FindsEverySetBit) {
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 1000; ++round) {
+    const std::uint64_t word = round == 0 ? ~std::uint64_t{0} : random() >> round % 64 << round % 13;
+    unsigned n = 0;
+    for (std::uint64_t rest = word; rest != 0; rest &= rest - 1) {
+      ASSERT_EQ(select_bit(word, n++), static_cast<unsigned>(std::countr_zero(rest)));
+    }
+  }
+}
+
+TEST(ForceKernels, SwitchesSetsAndNamesTheChoices) {
+  force_kernels("portable");
+  EXPECT_EQ(kernels().name, "portable");
+  EXPECT_ERROR(usage, "portable", force_kernels("mmx"));
+  force_kernels(available_kernels().front().name);
+  EXPECT_EQ(&kernels(), &available_kernels().front());
+}
+
+}  // namespace
+}  // namespace pulsepack::test
