@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "pulsepack/keys.h"
 #include "pulsepack/types.h"
 
 namespace pulsepack {
@@ -30,6 +31,7 @@ struct Runtime {
   std::filesystem::path scratch_dir;                     // empty: the system's temporary directory
   std::function<void(MutableByteView)> random;           // empty: the system's generator
   std::function<void(std::chrono::milliseconds)> sleep;  // empty: real time
+  std::function<std::int64_t()> unix_time;               // empty: the system's clock
 };
 
 enum class Encoding { automatic, residual, overwrite, dense };
@@ -53,6 +55,29 @@ struct InputOptions {
 enum class Verification {
   digest,    // everything, ending on the SHA-256 digests
   checksum,  // object hashes and XXH3 checksums only
+};
+
+// What an operation that changes a chain needs.
+struct WriterOptions {
+  std::optional<SigningKey> key;
+  std::optional<PublicKey> trust;
+  // Promises that nobody else writes, which a store that ignores preconditions needs.
+  bool single_writer = false;
+};
+
+struct FileRetention {
+  std::string glob;
+  std::uint64_t keep_steps = 0;
+  bool operator==(const FileRetention&) const = default;
+};
+
+// What pruning keeps. Zero means that a rule keeps nothing.
+struct Retention {
+  std::uint64_t keep_steps = 0;
+  std::uint64_t keep_anchors = 0;
+  std::uint64_t keep_every = 0;
+  std::vector<FileRetention> files;
+  bool operator==(const Retention&) const = default;
 };
 
 // Names one step: by number, by manifest hash, or the head if neither is set.

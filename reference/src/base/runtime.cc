@@ -37,6 +37,11 @@ void fill_random(const Runtime& runtime, MutableByteView out) {
   }
 }
 
+std::int64_t unix_time(const Runtime& runtime) {
+  return runtime.unix_time ? runtime.unix_time()
+                           : std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
+}
+
 std::filesystem::path scratch_dir(const Runtime& runtime) {
   if (!runtime.scratch_dir.empty()) return runtime.scratch_dir;
   const char* from_environment = std::getenv("TMPDIR");

@@ -12,6 +12,7 @@ unsigned thread_count(const Runtime& runtime);
 void notify(const Runtime& runtime, std::string_view notice);
 void throw_if_cancelled(const Runtime& runtime);
 void fill_random(const Runtime& runtime, MutableByteView out);
+std::int64_t unix_time(const Runtime& runtime);
 std::filesystem::path scratch_dir(const Runtime& runtime);
 
 // Throws `cancelled` as soon as the caller asks to stop.

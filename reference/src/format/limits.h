@@ -16,7 +16,7 @@ inline constexpr std::uint64_t kTensorNameSize = 1024;
 inline constexpr std::uint64_t kDtypeSize = 32;
 inline constexpr std::uint64_t kDimensions = 32;
 inline constexpr std::uint64_t kSafetensorsHeaderSize = 100'000'000;
-inline constexpr std::uint64_t kLayoutSize = 512 * kMiB;  // a manifest's file and tensor pages together
+inline constexpr std::uint64_t kLayoutSize = 512 * kMiB;  // a manifest's pages together
 inline constexpr std::uint64_t kMetadataSize = kMiB;      // a manifest's keys and values together
 inline constexpr std::uint64_t kMetadataEntries = 1024;
 

@@ -1,0 +1,200 @@
+#include "format/chain.h"
+
+#include <algorithm>
+
+#include "chain_generated.h"
+#include "format/flat.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+FlatOffset<fb::EdgeRecord> write_edge_record(FlatBuilder& builder, const EdgeRecord& edge) {
+  return fb::CreateEdgeRecord(builder, edge.base, write_ref(builder, edge.root), edge.total_size);
+}
+
+FlatOffset<fb::StepRecord> write_step_record(FlatBuilder& builder, const StepRecord& record) {
+  const auto manifest = write_ref(builder, record.manifest);
+  const auto edges = write_tables(builder, record.edges, write_edge_record);
+  const auto dropped = write_structs<fb::FileRange>(builder, record.dropped_files);
+  return fb::CreateStepRecord(builder, record.serial, number_of(record.step), manifest, edges,
+                              record.abandoned, dropped);
+}
+
+FlatOffset<fb::ChainPageRef> write_page_ref(FlatBuilder& builder, const ChainPageRef& ref) {
+  return fb::CreateChainPageRef(builder, write_ref(builder, ref.page), ref.level, ref.bounds.first_serial,
+                                ref.bounds.last_serial, number_of(ref.bounds.lowest_step),
+                                number_of(ref.bounds.highest_step));
+}
+
+FlatOffset<fb::Retention> write_retention(FlatBuilder& builder, const Retention& retention) {
+  const auto files = write_tables(builder, retention.files, [](FlatBuilder& to, const FileRetention& rule) {
+    return fb::CreateFileRetention(to, to.CreateString(rule.glob), rule.keep_steps);
+  });
+  return fb::CreateRetention(builder, retention.keep_steps, retention.keep_anchors, retention.keep_every,
+                             files);
+}
+
+Retention read_retention(FlatReader& reader, const fb::Retention& flat) {
+  return {flat.keep_steps(), flat.keep_anchors(), flat.keep_every(),
+          reader.tables(flat.files(), [&](const fb::FileRetention& rule) {
+            return FileRetention{reader.text(rule.glob(), "glob"), rule.keep_steps()};
+          })};
+}
+
+StepRecord read_step_record(FlatReader& reader, const fb::StepRecord& flat) {
+  const auto read_edge = [&](const fb::EdgeRecord& edge) {
+    if (edge.base_serial() >= flat.serial()) {
+      fail(ErrorClass::malformed, "step {} builds on a step that is not older", flat.step());
+    }
+    return EdgeRecord{edge.base_serial(), reader.ref(edge.root(), limits::kRootSize), edge.total_size()};
+  };
+  StepRecord record{FlatReader::number(flat.serial(), "serial"),
+                    Step{FlatReader::number(flat.step(), "step")},
+                    reader.ref(flat.manifest(), limits::kRootSize),
+                    reader.tables(flat.edges(), read_edge),
+                    flat.abandoned(),
+                    reader.values<FileRange>(flat.dropped_files())};
+  if (record.edges.empty()) fail(ErrorClass::malformed, "step {} has no anchor and no delta", flat.step());
+  std::uint64_t next_file = 0;
+  for (const FileRange& range : record.dropped_files) {
+    if (range.count == 0 || range.first < next_file) {
+      fail(ErrorClass::malformed, "the dropped files of step {} are empty or out of order", flat.step());
+    }
+    next_file = std::uint64_t{range.first} + range.count;
+  }
+  return record;
+}
+
+ChainPageRef read_page_ref(FlatReader& reader, const fb::ChainPageRef& flat) {
+  if (flat.level() > limits::kChainPageLevel) {
+    fail(ErrorClass::limit, "chain pages are nested more than {} deep", limits::kChainPageLevel);
+  }
+  if (flat.first_serial() > flat.last_serial() || flat.lowest_step() > flat.highest_step()) {
+    fail(ErrorClass::malformed, "the bounds of a chain page are reversed");
+  }
+  return {reader.ref(flat.page(), limits::kPageSize),
+          flat.level(),
+          {flat.first_serial(), flat.last_serial(), Step{flat.lowest_step()}, Step{flat.highest_step()}}};
+}
+
+void check_record_order(const RecordList& records) {
+  Serial last = 0;
+  const auto follow = [&](Serial first_serial, Serial last_serial) {
+    if (first_serial <= last)
+      fail(ErrorClass::malformed, "serial {} is repeated or out of order", first_serial);
+    last = last_serial;
+  };
+  for (const ChainPageRef& ref : records.pages) follow(ref.bounds.first_serial, ref.bounds.last_serial);
+  std::optional<Step> last_live;
+  for (const StepRecord& record : records.steps) {
+    follow(record.serial, record.serial);
+    if (record.abandoned) continue;
+    if (last_live && record.step <= *last_live) {
+      fail(ErrorClass::malformed, "step {} is repeated or out of order", number_of(record.step));
+    }
+    last_live = record.step;
+  }
+}
+
+template <typename Flat>
+RecordList read_records(FlatReader& reader, const Flat& flat) {
+  RecordList records{
+      reader.tables(flat.pages(), [&](const fb::ChainPageRef& ref) { return read_page_ref(reader, ref); }),
+      reader.tables(flat.steps(),
+                    [&](const fb::StepRecord& step) { return read_step_record(reader, step); })};
+  check_record_order(records);
+  return records;
+}
+
+void check_chain(const Chain& chain) {
+  if (chain.records.steps.empty() || chain.records.steps.back().abandoned) {
+    fail(ErrorClass::malformed, "it has no head");
+  }
+  if (chain.commits.empty() || chain.commits.size() > chain.generation) {
+    fail(ErrorClass::malformed, "it lists {} commits at generation {}", chain.commits.size(),
+         chain.generation);
+  }
+  if (chain.sweep_floor > chain.generation)
+    fail(ErrorClass::malformed, "its sweep floor is above its generation");
+}
+
+}  // namespace
+
+bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_anchor); }
+
+RecordBounds RecordList::bounds() const {
+  std::optional<RecordBounds> all;
+  const auto add = [&](const RecordBounds& next) {
+    all =
+        !all ? next
+             : RecordBounds{all->first_serial, next.last_serial, std::min(all->lowest_step, next.lowest_step),
+                            std::max(all->highest_step, next.highest_step)};
+  };
+  for (const ChainPageRef& ref : pages) add(ref.bounds);
+  for (const StepRecord& record : steps) add({record.serial, record.serial, record.step, record.step});
+  return all.value_or(RecordBounds{});
+}
+
+Bytes encode_chain(const Chain& chain) {
+  FlatBuilder builder;
+  const auto write_features =
+      write_tables(builder, chain.write_features,
+                   [](FlatBuilder& to, const std::string& name) { return to.CreateString(name); });
+  const auto commits = write_structs<fb::Commit>(builder, chain.commits);
+  const auto pages = write_tables(builder, chain.records.pages, write_page_ref);
+  const auto steps = write_tables(builder, chain.records.steps, write_step_record);
+  const auto retention =
+      chain.retention ? write_retention(builder, *chain.retention) : FlatOffset<fb::Retention>();
+  return finish_flat({}, builder,
+                     fb::CreateChain(builder, {}, write_features, chain.epoch, chain.generation, commits,
+                                     pages, steps, chain.sweep_floor, chain.last_anchor_serial,
+                                     FlatStruct<fb::StepRange>(chain.pruned).get(), retention));
+}
+
+Chain decode_chain(ByteView body) {
+  FlatReader reader(body);
+  const auto& flat = reader.root<fb::Chain>();
+  reader.refuse_features(flat.read_features());
+  Chain chain{.write_features = reader.features(flat.write_features()),
+              .epoch = FlatReader::number(flat.epoch(), "epoch"),
+              .generation = FlatReader::number(flat.generation(), "generation"),
+              .commits = reader.values<Commit>(flat.commits()),
+              .records = read_records(reader, flat),
+              .sweep_floor = flat.sweep_floor(),
+              .last_anchor_serial = flat.last_anchor_serial()};
+  if (flat.pruned() != nullptr) chain.pruned = std::bit_cast<StepRange>(*flat.pruned());
+  if (flat.retention() != nullptr)
+    chain.retention = read_retention(reader, reader.table(flat.retention(), "retention"));
+  check_chain(chain);
+  return chain;
+}
+
+Bytes encode_chain_page(const RecordList& records) {
+  FlatBuilder builder;
+  const auto pages = write_tables(builder, records.pages, write_page_ref);
+  const auto steps = write_tables(builder, records.steps, write_step_record);
+  return finish_flat(object_header(ObjectKind::chain_page), builder,
+                     fb::CreateChainPage(builder, pages, steps));
+}
+
+RecordList decode_chain_page(ByteView object) {
+  FlatReader reader(body_of(object, ObjectKind::chain_page));
+  RecordList records = read_records(reader, reader.root<fb::ChainPage>());
+  if (records.pages.empty() == records.steps.empty()) {
+    fail(ErrorClass::malformed, "a chain page must hold either steps or pages");
+  }
+  return records;
+}
+
+void check_page_fits(const RecordList& records, const ChainPageRef& ref) {
+  const bool level_fits =
+      records.pages.empty()
+          ? ref.level == 0
+          : std::ranges::all_of(records.pages, [&](const auto& below) { return below.level < ref.level; });
+  if (!level_fits || records.bounds() != ref.bounds) {
+    fail(ErrorClass::malformed, "it does not have the level and bounds that the chain gives for it");
+  }
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,103 @@
+// The body of the chain, and its pages (spec/chain.md).
+#pragma once
+
+#include <vector>
+
+#include "format/object.h"
+#include "pulsepack/options.h"
+
+namespace pulsepack {
+
+using AttemptId = FixedBytes<16, struct AttemptIdTag>;
+
+// Counts publishes from 1.
+using Serial = std::uint64_t;
+inline constexpr Serial kNoBase = 0;
+
+struct EdgeRecord {
+  Serial base = kNoBase;
+  ObjectRef root;
+  std::uint64_t total_size = 0;
+
+  bool is_anchor() const { return base == kNoBase; }
+  bool operator==(const EdgeRecord&) const = default;
+};
+
+struct FileRange {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+  bool operator==(const FileRange&) const = default;
+};
+
+struct StepRecord {
+  Serial serial = 0;
+  Step step{};
+  ObjectRef manifest;
+  std::vector<EdgeRecord> edges;
+  bool abandoned = false;
+  std::vector<FileRange> dropped_files;
+
+  bool has_anchor() const;
+  bool operator==(const StepRecord&) const = default;
+};
+
+struct RecordBounds {
+  Serial first_serial = 0;
+  Serial last_serial = 0;
+  Step lowest_step{};
+  Step highest_step{};
+  bool operator==(const RecordBounds&) const = default;
+};
+
+struct ChainPageRef {
+  ObjectRef page;
+  std::uint8_t level = 0;
+  RecordBounds bounds;
+  bool operator==(const ChainPageRef&) const = default;
+};
+
+// Ascending by serial: first those in `pages`, then `steps`. A stored page has only one of the two.
+struct RecordList {
+  std::vector<ChainPageRef> pages;
+  std::vector<StepRecord> steps;
+
+  bool empty() const { return pages.empty() && steps.empty(); }
+  RecordBounds bounds() const;
+  bool operator==(const RecordList&) const = default;
+};
+
+struct Commit {
+  AttemptId attempt;
+  Digest previous;
+  bool operator==(const Commit&) const = default;
+};
+
+struct StepRange {
+  Step lowest{};
+  Step highest{};
+  bool operator==(const StepRange&) const = default;
+};
+
+struct Chain {
+  std::vector<std::string> write_features;
+  std::uint64_t epoch = 0;
+  std::uint64_t generation = 0;
+  std::vector<Commit> commits;
+  RecordList records;
+  std::uint64_t sweep_floor = 0;
+  Serial last_anchor_serial = 0;
+  std::optional<StepRange> pruned;
+  std::optional<Retention> retention;
+  bool operator==(const Chain&) const = default;
+};
+
+// The body alone: see envelope.h for what surrounds it.
+Bytes encode_chain(const Chain& chain);
+Chain decode_chain(ByteView body);
+
+Bytes encode_chain_page(const RecordList& records);
+RecordList decode_chain_page(ByteView object);
+// Checks that the page is the one that `ref` describes.
+void check_page_fits(const RecordList& records, const ChainPageRef& ref);
+
+}  // namespace pulsepack

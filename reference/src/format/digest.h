@@ -1,0 +1,38 @@
+// The hash trees and checksums of spec/digests.md.
+#pragma once
+
+#include <vector>
+
+#include "format/layout.h"
+
+namespace pulsepack {
+
+struct ItemDigest {
+  Digest hash;
+  std::uint64_t checksum = 0;
+  bool operator==(const ItemDigest&) const = default;
+};
+
+// Folds consecutive subtrees into a root. All but the last must have the same power-of-two number of leaves.
+class TreeHasher {
+ public:
+  void add(const Digest& subtree);
+  // Also makes the object ready for the next tree. With nothing added, it is the hash of an empty item.
+  Digest finish();
+
+ private:
+  void join_last_two();
+
+  std::vector<Digest> stack_;
+  std::uint64_t count_ = 0;
+};
+
+// The root of the subtree over one block.
+Digest hash_block(ByteView block);
+
+std::uint64_t checksum_of_list(std::span<const std::uint64_t> checksums);
+
+// `items` has one entry for each item of the layout.
+Digests digests_of(const Layout& layout, std::span<const ItemDigest> items);
+
+}  // namespace pulsepack

@@ -1,0 +1,136 @@
+// Reading and writing the FlatBuffers bodies of objects. Only this layer's .cc files include it.
+#pragma once
+
+#include <bit>
+#include <string>
+#include <vector>
+
+#include "base/fail.h"
+#include "common_generated.h"
+#include "format/object.h"
+
+namespace pulsepack {
+
+using FlatBuilder = flatbuffers::FlatBufferBuilder;
+template <typename T>
+using FlatOffset = flatbuffers::Offset<T>;
+template <typename T>
+using FlatTables = flatbuffers::Vector<FlatOffset<T>>;
+
+// Copies values out of one verified buffer. It charges for each of them, because many offsets may point at
+// one string or table and make a small buffer expand without bound.
+class FlatReader {
+ public:
+  explicit FlatReader(ByteView buffer);
+
+  template <typename Root>
+  const Root& root() {
+    flatbuffers::Verifier verifier(buffer_.data(), buffer_.size(), 64, buffer_.size() / 4);
+    if (!verifier.VerifyBuffer<Root>(nullptr)) fail(ErrorClass::malformed, "it is not a valid FlatBuffer");
+    return table(flatbuffers::GetRoot<Root>(buffer_.data()), "root");
+  }
+
+  template <typename T>
+  static const T& required(const T* field, std::string_view name) {
+    if (field == nullptr) fail(ErrorClass::malformed, "the field '{}' is absent", name);
+    return *field;
+  }
+
+  template <typename T>
+  const T& table(const T* field, std::string_view name) {
+    charge(64);
+    return required(field, name);
+  }
+
+  // Maps `convert` over a vector of tables.
+  template <typename T, typename Convert>
+  auto tables(const FlatTables<T>* vector, const Convert& convert) {
+    std::vector<std::invoke_result_t<Convert, const T&>> out;
+    if (vector == nullptr) return out;
+    charge(std::uint64_t{4} * vector->size());
+    for (const T* element : *vector) out.push_back(convert(table(element, "element")));
+    return out;
+  }
+
+  // A vector of scalars or structs, as a type of ours with the same bytes.
+  template <typename Out, typename In>
+  std::vector<Out> values(const flatbuffers::Vector<In>* vector) {
+    using Element = std::remove_pointer_t<In>;
+    static_assert(sizeof(Out) == sizeof(Element) && std::is_trivially_copyable_v<Out>);
+    if (vector == nullptr || vector->size() == 0) return {};
+    check_alignment(vector->Data(), alignof(Element));
+    charge(std::uint64_t{sizeof(Out)} * vector->size());
+    std::vector<Out> out(vector->size());
+    std::memcpy(static_cast<void*>(out.data()), vector->Data(), out.size() * sizeof(Out));
+    return out;
+  }
+
+  std::string text(const flatbuffers::String* field, std::string_view name);
+  std::string key(const flatbuffers::String* field);
+  std::vector<std::string> features(const FlatTables<flatbuffers::String>* names);
+  // This release knows no optional features, so any name is refused.
+  void refuse_features(const FlatTables<flatbuffers::String>* names);
+  ObjectRef ref(const fb::Ref* field, std::uint64_t max_size);
+  Page page(const fb::Page& field);
+
+  static Digest digest(const fb::Hash* field, std::string_view name) {
+    return std::bit_cast<Digest>(required(field, name));
+  }
+  // A step, serial, generation or epoch.
+  static std::uint64_t number(std::uint64_t value, std::string_view name);
+
+ private:
+  void charge(std::uint64_t cost);
+  void check_alignment(const std::uint8_t* data, std::size_t alignment) const;
+
+  Bytes buffer_;  // a copy, because the generated accessors need aligned memory
+  std::uint64_t budget_;
+};
+
+// Lends a FlatBuffers struct with the bytes of one of ours, or null, to a generated Create function.
+template <typename Flat>
+class FlatStruct {
+ public:
+  template <typename Ours>
+  explicit FlatStruct(const Ours& value) : value_(std::bit_cast<Flat>(value)) {}
+  template <typename Ours>
+  explicit FlatStruct(const std::optional<Ours>& value) {
+    if (value) value_ = std::bit_cast<Flat>(*value);
+  }
+  const Flat* get() const { return value_ ? &*value_ : nullptr; }
+
+ private:
+  std::optional<Flat> value_;
+};
+using FlatHash = FlatStruct<fb::Hash>;
+
+template <typename Flat, typename Values>
+FlatOffset<flatbuffers::Vector<const Flat*>> write_structs(FlatBuilder& builder, const Values& values) {
+  static_assert(sizeof(Flat) == sizeof(values[0]));
+  if (values.empty()) return {};
+  Flat* out = nullptr;
+  const auto vector = builder.CreateUninitializedVectorOfStructs(values.size(), &out);
+  std::memcpy(static_cast<void*>(out), values.data(), values.size() * sizeof(Flat));
+  return vector;
+}
+
+template <typename Values, typename Write>
+auto write_tables(FlatBuilder& builder, const Values& values, const Write& write) {
+  std::vector<decltype(write(builder, *values.begin()))> offsets;
+  offsets.reserve(values.size());
+  for (const auto& value : values) offsets.push_back(write(builder, value));
+  return offsets.empty() ? decltype(builder.CreateVector(offsets))() : builder.CreateVector(offsets);
+}
+
+FlatOffset<fb::Ref> write_ref(FlatBuilder& builder, const ObjectRef& ref);
+FlatOffset<fb::Page> write_page(FlatBuilder& builder, const Page& page);
+
+// `prefix`, followed by the finished buffer.
+template <typename Root>
+Bytes finish_flat(Bytes prefix, FlatBuilder& builder, FlatOffset<Root> root) {
+  builder.Finish(root);
+  append(prefix, {builder.GetBufferPointer(), builder.GetSize()});
+  return prefix;
+}
+
+}  // namespace pulsepack

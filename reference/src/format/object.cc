@@ -1,0 +1,95 @@
+#include "format/object.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/fail.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::array<std::uint8_t, 8> kMagic = {0x89, 'P', 'P', 'K', '\r', '\n', 0x1A, '\n'};
+
+bool is_key_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.' || c == '_' || c == '-';
+}
+
+}  // namespace
+
+std::string_view name_of(ObjectKind kind) {
+  switch (kind) {
+    case ObjectKind::chain:
+      return "chain";
+    case ObjectKind::chain_page:
+      return "chain page";
+    case ObjectKind::manifest:
+      return "manifest";
+    case ObjectKind::file_page:
+      return "file page";
+    case ObjectKind::tensor_page:
+      return "tensor page";
+    case ObjectKind::digest_page:
+      return "digest page";
+    case ObjectKind::anchor:
+      return "anchor";
+    case ObjectKind::delta:
+      return "delta";
+    case ObjectKind::pack_index:
+      return "pack index";
+    case ObjectKind::pack:
+      return "pack";
+    case ObjectKind::delta_file:
+      return "delta file";
+  }
+  return "unknown";
+}
+
+Bytes object_header(ObjectKind kind) {
+  Bytes header(kHeaderSize);
+  std::ranges::copy(kMagic, header.begin());
+  store_le(&header[8], kind);
+  store_le(&header[10], kFormatVersion);
+  return header;
+}
+
+ObjectKind kind_of(ByteView object) {
+  if (object.size() < kHeaderSize || !std::ranges::equal(object.first(kMagic.size()), kMagic)) {
+    fail(ErrorClass::malformed, "it does not start with a pulsepack header");
+  }
+  const auto version = load_le<std::uint16_t>(&object[10]);
+  if (version != kFormatVersion) {
+    fail(ErrorClass::unsupported,
+         "it is in format version {}, and this release reads version {}; upgrade pulsepack", version,
+         kFormatVersion);
+  }
+  if (load_le<std::uint32_t>(&object[12]) != 0)
+    fail(ErrorClass::malformed, "its header's reserved bytes are not zero");
+  return load_le<ObjectKind>(&object[8]);
+}
+
+ByteView body_of(ByteView object, ObjectKind expected) {
+  const ObjectKind kind = kind_of(object);
+  if (kind != expected) {
+    fail(ErrorClass::malformed, "its kind is '{}' where '{}' is needed", name_of(kind), name_of(expected));
+  }
+  return object.subspan(kHeaderSize);
+}
+
+std::optional<std::uint64_t> generation_of_key(std::string_view key) {
+  const std::string_view folder = key.substr(0, key.find('/') + 1);
+  const std::string_view name = key.substr(folder.size());
+  const bool known_folder =
+      folder == "anchors/" || folder == "deltas/" || folder == "manifests/" || folder == "pages/";
+  if (!known_folder || key.size() > limits::kKeySize || !std::ranges::all_of(name, is_key_character) ||
+      name.find("..") != std::string::npos) {
+    return std::nullopt;
+  }
+  std::uint64_t generation = 0;
+  const char* end = name.data() + name.size();
+  const auto parsed = std::from_chars(name.data(), end, generation);
+  if (parsed.ec != std::errc() || parsed.ptr == end || *parsed.ptr != '-') return std::nullopt;
+  return generation;
+}
+
+}  // namespace pulsepack

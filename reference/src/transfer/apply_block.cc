@@ -1,0 +1,17 @@
+#include "transfer/apply_block.h"
+
+#include "base/fail.h"
+#include "codec/block_decoder.h"
+#include "kernels/checksum.h"
+
+namespace pulsepack {
+
+void apply_coded_block(const CodedBlock& coded, ByteView payload, MutableByteView block) {
+  thread_local BlockDecoder decoder;
+  decoder.apply(coded.encoding, payload, block);
+  if (checksum(block) != coded.result_checksum) {
+    fail(ErrorClass::mismatch, "block {} decodes to bytes that do not match its checksum", coded.block);
+  }
+}
+
+}  // namespace pulsepack

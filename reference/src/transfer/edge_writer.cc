@@ -1,0 +1,88 @@
+#include "transfer/edge_writer.h"
+
+#include <utility>
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::size_t kMostBlocksInPack = 16384;
+constexpr unsigned kMostUploads = 4;
+
+}  // namespace
+
+EdgeWriter::EdgeWriter(Attempt& attempt, ObjectKind kind, Step step, PackSizes sizes)
+    : attempt_(attempt),
+      folder_(kind == ObjectKind::anchor ? "anchors" : "deltas"),
+      label_(fmt::format("step{}", number_of(step))),
+      sizes_(sizes) {}
+
+void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
+  if (draft_.bytes.size() >= sizes_.pack || draft_.index.blocks.size() == kMostBlocksInPack) seal_pack(false);
+  if (draft_.bytes.empty()) draft_.bytes = object_header(ObjectKind::pack);
+  // Past the first run, take all the room at once: doubling would copy, and overshoot by far.
+  if (draft_.bytes.size() >= sizes_.run) draft_.bytes.reserve(sizes_.pack + kMaxPayloadSize);
+  if (draft_.index.runs.empty() || run_size_ >= sizes_.run) {
+    draft_.index.runs.emplace_back();
+    run_size_ = 0;
+  }
+  ++draft_.index.runs.back().block_count;
+  draft_.index.blocks.push_back(coded);
+  append(draft_.bytes, payload);
+  run_size_ += payload.size();
+}
+
+void EdgeWriter::seal_pack(bool is_last) {
+  const bool is_only = is_last && packs_.empty() && uploads_.empty();
+  const unsigned most_uploads = std::min(kMostUploads, attempt_.store().parallelism());
+  while (uploads_.size() >= std::max(most_uploads, 1U)) await_oldest();
+  uploads_.push_back(std::async(is_last ? std::launch::deferred : std::launch::async, &EdgeWriter::upload,
+                                this, std::exchange(draft_, {}), attempt_.new_key(folder_, label_ + ".pack"),
+                                is_only));
+  if (is_last) uploads_.back().wait();
+}
+
+Pack EdgeWriter::upload(Draft draft, const std::string& key, bool inline_index) {
+  const std::vector<RunPlace> places = draft.index.run_places();
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    draft.index.runs[i].sha256 = sha256(ByteView(draft.bytes).subspan(places[i].offset, places[i].size));
+  }
+  attempt_.put(key, draft.bytes);
+  Pack pack{key, draft.bytes.size(), draft.index.blocks.front().block, draft.index.blocks.back().block};
+  Bytes index = encode_pack_index(draft.index);
+  if (inline_index) {
+    pack.index.inlined = std::move(index);
+  } else {
+    pack.index.stored = {key.substr(0, key.rfind('.')) + ".index", index.size(), sha256(index)};
+    attempt_.put(pack.index.stored->key, index);
+  }
+  return pack;
+}
+
+void EdgeWriter::await_oldest() {
+  packs_.push_back(uploads_.front().get());
+  uploads_.pop_front();
+}
+
+std::vector<Pack> EdgeWriter::finish_packs() {
+  if (!draft_.bytes.empty()) seal_pack(true);
+  while (!uploads_.empty()) await_oldest();
+  return std::exchange(packs_, {});
+}
+
+EdgeRecord EdgeWriter::write_root(const Edge& edge, Serial base) {
+  const Bytes root = encode_edge(edge);
+  if (root.size() > limits::kRootSize) {
+    fail(ErrorClass::limit, "the list of packs and spans is larger than {} bytes", limits::kRootSize);
+  }
+  EdgeRecord record{base, attempt_.put_new(folder_, label_ + (edge.base ? ".delta" : ".anchor"), root),
+                    root.size()};
+  for (const Pack& pack : edge.packs)
+    record.total_size += pack.size + (pack.index.stored ? pack.index.size() : 0);
+  return record;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,51 @@
+// Packs coded blocks, and uploads each pack while the next is filled.
+#pragma once
+
+#include <deque>
+#include <future>
+
+#include "format/edge.h"
+#include "transfer/attempt.h"
+
+namespace pulsepack {
+
+struct PackSizes {
+  std::uint64_t run = kMiB;
+  std::uint64_t pack = 32 * kMiB;
+};
+
+class EdgeWriter {
+ public:
+  // `kind` is anchor or delta. `step` only makes the keys readable.
+  EdgeWriter(Attempt& attempt, ObjectKind kind, Step step, PackSizes sizes = {});
+
+  // Blocks come in ascending order.
+  void add(const CodedBlock& coded, ByteView payload);
+
+  // Waits until every pack is durable. Packs from several writers may be put together in one edge.
+  std::vector<Pack> finish_packs();
+
+  // Stores the root, and returns its record for the chain.
+  EdgeRecord write_root(const Edge& edge, Serial base);
+
+ private:
+  struct Draft {
+    Bytes bytes;
+    PackIndex index;
+  };
+
+  void seal_pack(bool is_last);
+  Pack upload(Draft draft, const std::string& key, bool inline_index);
+  void await_oldest();
+
+  Attempt& attempt_;
+  std::string_view folder_;
+  std::string label_;
+  PackSizes sizes_;
+  Draft draft_;
+  std::uint64_t run_size_ = 0;
+  std::vector<Pack> packs_;
+  std::deque<std::future<Pack>> uploads_;  // last, so that it is joined while the rest is alive
+};
+
+}  // namespace pulsepack

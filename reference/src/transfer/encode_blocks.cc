@@ -1,0 +1,57 @@
+#include "transfer/encode_blocks.h"
+
+#include "codec/block_encoder.h"
+#include "kernels/checksum.h"
+
+namespace pulsepack {
+
+EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& options, Workers& workers,
+                           const CodedBlockSink& sink) {
+  struct Worker {
+    std::optional<BlockEncoder> encoder;
+    Bytes base;
+  };
+  struct Slot {
+    std::optional<std::uint64_t> base_block;
+    std::uint64_t base_checksum = 0;
+    std::optional<BlockEncoding> encoding;
+    Bytes payload;
+  };
+  std::vector<Worker> worker_states(workers.pool().size());
+  std::vector<Slot> slots(workers.pool().window());
+  EncodeResult result;
+  std::vector<std::uint64_t> kept;
+
+  const auto encode = [&](const VisitedBlock& visited) {
+    Worker& worker = worker_states[visited.worker];
+    Slot& slot = slots[visited.slot];
+    if (!worker.encoder) worker.encoder.emplace(options);
+    ByteView base;
+    slot.base_block = base_block_of(input.spans, visited.block);
+    if (slot.base_block)
+      base = input.base->read(visited.block, Workers::grown(worker.base, visited.place.size));
+    slot.encoding = worker.encoder->encode(base, visited.bytes,
+                                           input.layout.items()[visited.place.item].format, slot.payload);
+    if (slot.base_block) slot.base_checksum = slot.encoding ? checksum(base) : visited.checksum;
+  };
+  const auto emit = [&](const VisitedBlock& visited) {
+    const Slot& slot = slots[visited.slot];
+    if (slot.base_block) result.base_checksums.emplace_back(*slot.base_block, slot.base_checksum);
+    if (!slot.encoding) {
+      kept.push_back(visited.checksum);
+      return;
+    }
+    sink({.block = visited.block,
+          .base_checksum = needs_base(*slot.encoding) ? slot.base_checksum : 0,
+          .result_checksum = visited.checksum,
+          .payload_size = static_cast<std::uint32_t>(slot.payload.size()),
+          .encoding = *slot.encoding},
+         slot.payload);
+  };
+  result.items = visit_blocks(input.layout, input.items, input.target, workers,
+                              {.activity = "encoding", .in_parallel = encode, .in_order = emit});
+  result.kept_checksum = checksum_of_list(kept);
+  return result;
+}
+
+}  // namespace pulsepack

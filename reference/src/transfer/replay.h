@@ -1,0 +1,40 @@
+// A step's blocks, each taken through a whole path of edges while it is in cache.
+#pragma once
+
+#include <map>
+
+#include "transfer/replay_plan.h"
+
+namespace pulsepack {
+
+// Each wanted block must be read exactly once, in nearly ascending order, as visit_blocks() does. Throws
+// EdgeError if an edge is at fault, and `wrong_base` if local bytes are. Blocks are checked by checksum only.
+class Replay final : public BlockSource {
+ public:
+  Replay(Store& store, ReplayInput input, const Runtime& runtime);
+
+  ByteView read(std::uint64_t block, MutableByteView scratch) override;
+
+ private:
+  // Blocks are planned a window at a time, so that memory does not follow the size of the model.
+  struct Window {
+    Window(Store& store, const Runtime& runtime, FetchBudget budget) : fetcher(store, runtime, budget) {}
+    RunFetcher fetcher;
+    std::vector<BlockRecipe> recipes;
+    std::size_t unread = 0;
+  };
+
+  std::shared_ptr<Window> claim(std::uint64_t block);
+  ByteView read_start(const BlockRecipe& recipe, std::uint64_t block, MutableByteView scratch) const;
+
+  Store& store_;
+  const ReplayInput input_;
+  const Runtime& runtime_;
+  const std::uint64_t window_size_;
+  std::mutex mutex_;
+  ReplayPlanner planner_;
+  std::map<std::uint64_t, std::shared_ptr<Window>> windows_;
+  std::exception_ptr planning_error_;
+};
+
+}  // namespace pulsepack
