@@ -1,7 +1,10 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "pulsepack/store.h"
+#include "store/bucket_store.h"
 #include "store/directory_store.h"
+#include "store/http_store.h"
+#include "store/settings.h"
 #include "store/url.h"
 
 namespace pulsepack {
@@ -17,17 +20,41 @@ std::string path_in_file_url(const Url& url) {
   return path;
 }
 
+// Path libraries turn "s3://bucket" into "s3:/bucket", which must not become a local directory.
+void refuse_damaged_url(const std::string& location) {
+  const std::string start = lower_case(trimmed(location));
+  for (const std::string_view scheme : {"s3:/", "gs:/", "http:/", "https:/", "file:/"}) {
+    if (start.starts_with(scheme)) {
+      fail(ErrorClass::usage, "the store's location looks like a damaged URL: it must start with {}/",
+           scheme);
+    }
+  }
+}
+
 }  // namespace
 
-std::shared_ptr<Store> open_store(const std::string& location, const NetworkOptions& /*network*/,
+std::shared_ptr<Store> open_store(const std::string& location, const NetworkOptions& network,
                                   const Runtime& runtime) {
   if (location.empty() || location.find('\0') != std::string::npos) {
     fail(ErrorClass::usage, "the store's location is empty or holds a NUL: give a directory or a URL");
   }
   const std::optional<Url> url = Url::parse(location);
-  if (!url) return open_directory_store(location, runtime);
+  if (!url) {
+    refuse_damaged_url(location);
+    return open_directory_store(location, runtime);
+  }
+  if (location.find('#') != std::string::npos) {
+    fail(ErrorClass::usage, "a store's URL cannot hold a '#'; in a password or a file's path, write %23");
+  }
   if (url->scheme == "file") return open_directory_store(path_in_file_url(*url), runtime);
-  fail(ErrorClass::usage, "a store cannot be reached by {}: give a directory", quote(url->scheme + "://"));
+  if (network.connections == 0 || network.stall_timeout.count() <= 0) {
+    fail(ErrorClass::usage, "the number of connections and the stall time-out must be above zero");
+  }
+  if (url->scheme == "http" || url->scheme == "https") return open_http_store(*url, network, runtime);
+  if (url->scheme == "s3" || url->scheme == "gs") return open_bucket_store(*url, network, runtime);
+  fail(ErrorClass::usage,
+       "a store cannot be reached by {}: give a directory, or an s3://, gs:// or http(s):// URL",
+       quote(url->scheme + "://"));
 }
 
 }  // namespace pulsepack

@@ -5,13 +5,10 @@
 #include <algorithm>
 
 #include "pulsepack/types.h"
+#include "store/settings.h"
 
 namespace pulsepack {
 namespace {
-
-bool is_letter_or_digit(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-}
 
 // Removes and returns what comes before the first of `stops`.
 std::string_view take_until(std::string_view& text, std::string_view stops) {
@@ -24,10 +21,7 @@ std::string_view take_until(std::string_view& text, std::string_view stops) {
 
 std::optional<Url> Url::parse(std::string_view text) {
   const std::string_view scheme = take_until(text, ":");
-  const auto fits_scheme = [](char c) { return is_letter_or_digit(c) || c == '+' || c == '-'; };
-  if (scheme.empty() || !text.starts_with("://") || !std::ranges::all_of(scheme, fits_scheme)) {
-    return std::nullopt;
-  }
+  if (!is_word(scheme, "+-") || !text.starts_with("://")) return std::nullopt;
   text.remove_prefix(3);
   Url url{.scheme = lower_case(scheme)};
   std::string_view authority = take_until(text, "/?#");
@@ -41,17 +35,27 @@ std::optional<Url> Url::parse(std::string_view text) {
   return url;
 }
 
-std::string Url::origin() const {
-  std::string host = lower_case(authority);
-  if (host.ends_with(scheme == "https" ? ":443" : ":80")) host.erase(host.rfind(':'));
-  return scheme + "://" + host;
+bool Url::is_http() const {
+  std::string_view host = authority;
+  const std::size_t colon = host.rfind(':');
+  if (colon != std::string_view::npos && !host.ends_with(']')) {
+    if (parse_decimal(host.substr(colon + 1)).value_or(UINT64_MAX) > UINT16_MAX) return false;
+    host = host.substr(0, colon);
+  }
+  const bool is_ipv6 = host.starts_with('[') && host.ends_with(']');
+  return (scheme == "http" || scheme == "https") && is_word(host, is_ipv6 ? "[]:.%" : "-._");
+}
+
+std::string Url::host() const {
+  std::string name = lower_case(authority);
+  if (name.ends_with(scheme == "https" ? ":443" : ":80")) name.erase(name.rfind(':'));
+  return name;
 }
 
 std::string percent_encode(std::string_view text, std::string_view keep) {
   std::string encoded;
   for (const char c : text) {
-    if (is_letter_or_digit(c) || std::string_view("-._~").find(c) != std::string_view::npos ||
-        keep.find(c) != std::string_view::npos) {
+    if (is_word({&c, 1}, "-._~") || keep.find(c) != std::string_view::npos) {
       encoded += c;
     } else {
       encoded += fmt::format("%{:02X}", static_cast<std::uint8_t>(c));

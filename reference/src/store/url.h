@@ -23,8 +23,10 @@ struct Url {
   // Empty unless the text starts with `SCHEME://`.
   static std::optional<Url> parse(std::string_view text);
 
-  // The same for all URLs that reach one server in one way: the case and a default port do not count.
-  std::string origin() const;
+  // Whether this is an http or https URL with a well-formed host and port.
+  bool is_http() const;
+  // As a Host header gives it: in lower case, and without a default port.
+  std::string host() const;
   // Without the userinfo and the query, which may be secret.
   std::string public_text() const { return scheme + "://" + authority + path; }
 };

@@ -1,0 +1,117 @@
+#include "store/bucket_client.h"
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "store/settings.h"
+#include "store/signer.h"
+#include "store/xml_reply.h"
+
+namespace pulsepack {
+namespace {
+
+// One for a new region, and one for new credentials.
+constexpr unsigned kMaxCorrections = 2;
+
+bool blames_credentials(const std::string& code) {
+  return code == "ExpiredToken" || code == "InvalidToken" || code == "TokenRefreshRequired" ||
+         code == "InvalidTokenId" || code == "InvalidAccessKeyId" || code == "InvalidSecurity" ||
+         code == "SignatureDoesNotMatch";
+}
+
+// These come with a status that would otherwise be final.
+bool is_passing_code(const std::string& code) {
+  return code == "ConditionalRequestConflict" || code == "OperationAborted" || code == "RequestTimeout" ||
+         code == "IncompleteBody" || code == "BadDigest" || code == "XAmzContentSHA256Mismatch";
+}
+
+}  // namespace
+
+BucketClient::BucketClient(BucketAddress address, Fetcher& fetcher)
+    : address_(std::move(address)),
+      fetcher_(fetcher),
+      credentials_([this] { return find_credentials(address_, fetcher_); }),
+      region_(address_.region) {}
+
+std::string BucketClient::region() {
+  const std::scoped_lock lock(mutex_);
+  return region_;
+}
+
+HttpResponse BucketClient::send_signed(const StoreCall& call, const Credentials& credentials,
+                                       const std::string& region) {
+  Url url = address_.url_of(call.key, region);
+  url.query = canonical_query(call.query);
+  HttpRequest request = call.request;
+  request.url = url.public_text() + (url.query.empty() ? "" : "?") + url.query;
+  if (!credentials.access_key.empty()) {
+    sign_request(request, url, first_set({call.body_sha256, sha256({}).hex()}), credentials,
+                 {address_.provider, region, wall_time()});
+  }
+  return fetcher_.perform(request);
+}
+
+// Only the region's name is taken from a redirect, never its host: a signed request goes where we choose.
+bool BucketClient::follow_region(const HttpResponse& response, const std::string& tried) {
+  if (response.status < 301 || response.status == 304 || response.status > 400) return false;
+  const std::string named =
+      first_set({response.header("x-amz-bucket-region"), xml_field(response.body, "Region")});
+  if (named == tried || !is_valid_region(named)) return false;
+  const std::scoped_lock lock(mutex_);
+  region_ = named;
+  return true;
+}
+
+HttpResponse BucketClient::send(const StoreCall& call) {
+  for (unsigned corrections = 0;; ++corrections) {
+    const Credentials credentials = credentials_.current(wall_time());
+    const std::string tried = region();
+    HttpResponse response = send_signed(call, credentials, tried);
+    // A write can fail after its status has been sent.
+    const bool may_be_error = !response.succeeded() || call.request.method == "PUT";
+    const std::string code = may_be_error ? error_code_in(response.body) : "";
+    if (corrections < kMaxCorrections &&
+        (follow_region(response, tried) ||
+         (blames_credentials(code) && credentials_.replace(credentials, wall_time())))) {
+      continue;
+    }
+    if (code == "NoSuchBucket") {
+      fail(ErrorClass::not_found,
+           "the bucket of {} does not exist; create it, or check its name and the endpoint",
+           quote(address_.location()));
+    }
+    if (is_passing_code(code) || (response.succeeded() && !code.empty()))
+      response.fault = describe_answer(response);
+    return response;
+  }
+}
+
+std::string BucketClient::advice_on_refusal(const StoreCall& call, const std::string& code) {
+  if (code == "RequestTimeTooSkewed") return "set this machine's clock";
+  if (blames_credentials(code)) return "the credentials are wrong or have expired";
+  const bool is_s3 = address_.provider == Provider::s3;
+  std::string advice = "check what the credentials may do";
+  if (credentials_.current(wall_time()).access_key.empty()) {
+    advice = fmt::format(
+        "the request was anonymous: set {0}_ACCESS_KEY_ID and {0}_SECRET_ACCESS_KEY, or name a profile",
+        is_s3 ? "AWS" : "GS");
+  }
+  if (is_s3 && call.request.method == "GET" && !call.key.empty()) {
+    advice += ". Without the s3:ListBucket permission, an absent object also gives 403";
+  }
+  return advice;
+}
+
+void BucketClient::fail_answer(const StoreCall& call, const HttpResponse& response) {
+  const std::string code = error_code_in(response.body);
+  const int status = response.status;
+  const std::string summary = fmt::format("{} answered a {} with {}", quote(address_.location()),
+                                          call.request.method, describe_answer(response));
+  if (status == 401 || status == 403 || status == 407 || status == 409 || blames_credentials(code)) {
+    fail(ErrorClass::denied, "{}; {}", summary, advice_on_refusal(call, code));
+  }
+  fail(ErrorClass::unavailable, "{}; {}", summary,
+       status == 507 ? "free some space there" : "check the endpoint and the region");
+}
+
+}  // namespace pulsepack

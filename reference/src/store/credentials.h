@@ -1,0 +1,47 @@
+// Finding the keys for a bucket, and renewing them.
+#pragma once
+
+#include <chrono>
+#include <mutex>
+
+#include "store/bucket_address.h"
+#include "store/fetcher.h"
+
+namespace pulsepack {
+
+using WallTime = std::chrono::sys_seconds;
+
+inline WallTime wall_time() {
+  return std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+}
+
+struct Credentials {
+  std::string access_key;  // empty: anonymous
+  std::string secret_key;
+  std::string session_token;
+  std::optional<WallTime> expiry;
+  bool operator==(const Credentials&) const = default;
+};
+
+// Asks the sources of docs/stores.md in their order. No instance metadata service is among them.
+Credentials find_credentials(const BucketAddress& address, Fetcher& fetcher);
+
+// Looks credentials up when they are first needed, and again before they expire. Thread-safe.
+class CredentialCache {
+ public:
+  explicit CredentialCache(std::function<Credentials()> find) : find_(std::move(find)) {}
+
+  Credentials current(WallTime now);
+  // Looks again because a server refused these. True if there are others now.
+  bool replace(const Credentials& refused, WallTime now);
+
+ private:
+  void renew(WallTime now);
+
+  std::function<Credentials()> find_;
+  std::mutex mutex_;
+  Credentials held_;
+  WallTime renew_at_ = WallTime::min();
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,104 @@
+#include "store/ini_file.h"
+
+#include <iconv.h>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "store/settings.h"
+#include "store/url.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::uint64_t kMaxIniSize = 4 * kMiB;
+
+// PowerShell's redirection writes UTF-16.
+std::string read_as_utf8(const fs::path& path) {
+  std::string text(text_of(read_file(path, kMaxIniSize)));
+  if (!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF")) {
+    return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+  }
+  std::string converted(2 * text.size(), '\0');
+  char* in = text.data();
+  char* out = converted.data();
+  std::size_t in_left = text.size();
+  std::size_t out_left = converted.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) != -1) {
+    iconv(converter, &in, &in_left, &out, &out_left);
+    iconv_close(converter);
+  }
+  if (in_left != 0)
+    fail(ErrorClass::usage, "cannot read {} as UTF-16; save it as UTF-8", quote(path.string()));
+  converted.resize(converted.size() - out_left);
+  return converted;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  if (text.starts_with('\r')) text.remove_prefix(1);
+  if (text.starts_with('\n')) text.remove_prefix(1);
+  return line;
+}
+
+std::string section_name(std::string_view text) {
+  std::string name;
+  for (const char c : trimmed(text)) {
+    const bool is_space = c == ' ' || c == '\t';
+    if (c != '"' && c != '\'' && !(is_space && name.ends_with(' '))) name += is_space ? ' ' : c;
+  }
+  return name;
+}
+
+// Without a comment after it, or quotes around it.
+std::string_view plain_value(std::string_view text) {
+  for (const std::string_view mark : {" #", "\t#", " ;", "\t;"}) text = text.substr(0, text.find(mark));
+  text = trimmed(text);
+  const bool quoted = text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'');
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
+}  // namespace
+
+IniFile read_ini_file(const fs::path& path) {
+  if (!status_of(path)) return {};
+  const std::string text = read_as_utf8(path);
+  IniFile file;
+  IniSection* section = nullptr;
+  std::string parent;  // the last setting without a value, under which others may be nested
+  std::size_t parent_indent = 0;
+  std::string_view rest = text;
+  for (std::size_t number = 1; !rest.empty(); ++number) {
+    const std::string_view raw = take_line(rest);
+    const std::string_view line = trimmed(raw);
+    if (line.empty() || line.front() == '#' || line.front() == ';') continue;
+    if (const std::size_t close = line.find(']'); line.front() == '[' && close != std::string_view::npos) {
+      section = &file[section_name(line.substr(1, close - 1))];
+      parent.clear();
+      continue;
+    }
+    const std::size_t separator = line.find_first_of("=:");
+    const std::string name = lower_case(trimmed(line.substr(0, separator)));
+    if (section == nullptr || separator == std::string_view::npos || !is_word(name, "_-.")) {
+      fail(ErrorClass::usage, "line {} of {} is neither a [section] nor a NAME = VALUE inside one", number,
+           quote(path.string()));
+    }
+    // A command's quotes and comments are for the shell.
+    const std::string_view written = line.substr(separator + 1);
+    const std::string_view value = name == "credential_process" ? trimmed(written) : plain_value(written);
+    const std::size_t indent = raw.find_first_not_of(" \t");
+    if (!parent.empty() && indent > parent_indent) {
+      (*section)[fmt::format("{}.{}", parent, name)] = value;
+      continue;
+    }
+    (*section)[name] = value;
+    parent = value.empty() ? name : "";
+    parent_indent = indent;
+  }
+  return file;
+}
+
+}  // namespace pulsepack

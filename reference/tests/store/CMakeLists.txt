@@ -1,0 +1,1 @@
+pulsepack_test(store test_servers)
