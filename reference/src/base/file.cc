@@ -174,21 +174,28 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size) {
   return bytes;
 }
 
-void write_file_atomically(const fs::path& path, ByteView bytes) {
-  write_file_atomically(path, bytes, temporary_sibling(path));
+PendingFile::PendingFile(const fs::path& path) : path_(path), file_(File::create(temporary_sibling(path))) {}
+
+PendingFile::~PendingFile() {
+  if (!renamed_) discard(file_.path());
 }
 
-void write_file_atomically(const fs::path& path, ByteView bytes, const fs::path& temporary) {
-  const File file = File::create(temporary);
-  try {
-    file.write_at(0, bytes);
-    file.sync();
-    rename_path(file.path(), path);
-  } catch (...) {
-    discard(file.path());
-    throw;
-  }
-  sync_directory(directory_of(path));
+void PendingFile::append(ByteView bytes) {
+  file_.write_at(size_, bytes);
+  size_ += bytes.size();
+}
+
+void PendingFile::commit() {
+  file_.sync();
+  rename_path(file_.path(), path_);
+  renamed_ = true;
+  sync_directory(directory_of(path_));
+}
+
+void write_file_atomically(const fs::path& path, ByteView bytes) {
+  PendingFile file(path);
+  file.append(bytes);
+  file.commit();
 }
 
 fs::path temporary_sibling(const fs::path& path) {

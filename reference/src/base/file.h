@@ -71,7 +71,23 @@ std::optional<FileStatus> status_of(const fs::path& path);
 // Reads to the end, from a pipe too. Throws `limit` past `max_size`.
 Bytes read_file(const fs::path& path, std::uint64_t max_size);
 
-// Replaces `path` atomically and durably, by way of a temporary sibling.
+// Replaces `path` atomically and durably, by way of a temporary sibling that is removed unless committed.
+class PendingFile {
+ public:
+  explicit PendingFile(const fs::path& path);
+  PendingFile(const PendingFile&) = delete;
+  ~PendingFile();
+
+  void append(ByteView bytes);
+  void commit();
+
+ private:
+  fs::path path_;
+  File file_;
+  std::uint64_t size_ = 0;
+  bool renamed_ = false;
+};
+
 void write_file_atomically(const fs::path& path, ByteView bytes);
 // The same, with a name for the sibling that nothing has yet.
 void write_file_atomically(const fs::path& path, ByteView bytes, const fs::path& temporary);

@@ -1,0 +1,93 @@
+#include "chain/chain_edit.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::ptrdiff_t kMostRecordsInRoot = 48;
+constexpr std::ptrdiff_t kRecordsInPage = 32;
+constexpr std::ptrdiff_t kRefsInPage = 64;
+
+class RecordRewriter {
+ public:
+  RecordRewriter(const ChainView* view, const ChainEdit& edit, Attempt& attempt)
+      : view_(view), edit_(edit), attempt_(attempt) {}
+
+  // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
+  RecordList replace_in(const RecordList& records) {
+    RecordList result;
+    for (const ChainPageRef& ref : records.pages) {
+      const auto first_change = edit_.replaced.lower_bound(ref.bounds.first_serial);
+      if (first_change == edit_.replaced.end() || first_change->first > ref.bounds.last_serial) {
+        result.pages.push_back(ref);
+        continue;
+      }
+      superseded_.push_back(ref.page.key);
+      const RecordList below = replace_in(*view_->page(ref));
+      if (!below.empty()) result.pages.push_back(write_page(below, ref.level));
+    }
+    for (const StepRecord& record : records.steps) {
+      const auto change = edit_.replaced.find(record.serial);
+      if (change == edit_.replaced.end()) {
+        result.steps.push_back(record);
+      } else if (change->second) {
+        result.steps.push_back(*change->second);
+      }
+    }
+    return result;
+  }
+
+  void spill(RecordList& root) {
+    auto oldest = root.steps.begin();
+    for (; root.steps.end() - oldest > kMostRecordsInRoot; oldest += kRecordsInPage) {
+      root.pages.push_back(write_page({.steps = {oldest, oldest + kRecordsInPage}}, 0));
+      fold(root.pages);
+    }
+    root.steps.erase(root.steps.begin(), oldest);
+  }
+
+  std::vector<std::string> take_superseded() { return std::move(superseded_); }
+
+ private:
+  void fold(std::vector<ChainPageRef>& refs) {
+    while (std::ssize(refs) >= kRefsInPage) {
+      const std::uint8_t level = refs.back().level;
+      const auto first = refs.end() - kRefsInPage;
+      if (!std::all_of(first, refs.end(), [&](const ChainPageRef& ref) { return ref.level == level; }))
+        return;
+      *first = write_page({.pages = {first, refs.end()}}, level + 1);
+      refs.erase(first + 1, refs.end());
+    }
+  }
+
+  ChainPageRef write_page(const RecordList& records, std::uint8_t level) {
+    const Bytes object = encode_chain_page(records);
+    if (object.size() > limits::kPageSize)
+      fail(ErrorClass::limit, "a chain page would be larger than {} bytes", limits::kPageSize);
+    // A page that readers would refuse must never be committed.
+    decode_chain_page(object);
+    return {attempt_.put_new("pages", "page", object), level, records.bounds()};
+  }
+
+  const ChainView* view_;
+  const ChainEdit& edit_;
+  Attempt& attempt_;
+  std::vector<std::string> superseded_;
+};
+
+}  // namespace
+
+std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Attempt& attempt) {
+  RecordRewriter rewriter(view, edit, attempt);
+  RecordList records = rewriter.replace_in(edit.chain.records);
+  records.steps.insert(records.steps.end(), edit.appended.begin(), edit.appended.end());
+  rewriter.spill(records);
+  edit.chain.records = std::move(records);
+  return rewriter.take_superseded();
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,143 @@
+#include "chain/chain_view.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "chain/succession.h"
+#include "format/limits.h"
+#include "transfer/fetch.h"
+
+namespace pulsepack {
+
+ChainView::ChainView(Store& store, VersionedObject object, const std::optional<PublicKey>& trust)
+    : store_(&store), object_(std::move(object)), hash_(sha256(object_.bytes)) {
+  blaming(kChainKey, [&] {
+    Envelope envelope = open_envelope(ObjectKind::chain, object_.bytes, trust);
+    identity_ = std::move(envelope.identity);
+    chain_ = decode_chain(envelope.body);
+    if (!identity_.keys.empty() && identity_.keys.back().generation > chain_.generation) {
+      fail(ErrorClass::malformed, "it is signed by a key that was granted for a later generation");
+    }
+  });
+}
+
+std::optional<ChainView> ChainView::load_if_exists(Store& store, const std::optional<PublicKey>& trust) {
+  VersionedObject object = store.get(kChainKey, limits::kChainSize, std::nullopt);
+  if (object.state == VersionedObject::State::absent) return std::nullopt;
+  return ChainView(store, std::move(object), trust);
+}
+
+ChainView ChainView::load(Store& store, const std::optional<PublicKey>& trust) {
+  std::optional<ChainView> view = load_if_exists(store, trust);
+  if (!view) {
+    fail(ErrorClass::not_found, "there is no store at {}: it has no object named 'chain'; check the location",
+         store.location());
+  }
+  return std::move(*view);
+}
+
+std::shared_ptr<const RecordList> ChainView::page(const ChainPageRef& ref) const {
+  constexpr std::size_t kMostCachedPages = 128;
+  return blaming(ref.page.key, [&] {
+    auto cached = pages_.find(ref.page.sha256);
+    if (cached == pages_.end()) {
+      auto records = std::make_shared<const RecordList>(decode_chain_page(fetch_object(*store_, ref.page)));
+      if (pages_.size() == kMostCachedPages) pages_.clear();
+      cached = pages_.emplace(ref.page.sha256, std::move(records)).first;
+    }
+    check_page_fits(*cached->second, ref);
+    return cached->second;
+  });
+}
+
+std::optional<StepRecord> ChainView::search(const std::function<bool(const StepRecord&)>& stop_at,
+                                            const std::function<bool(const ChainPageRef&)>& enter) const {
+  return search_in(chain_.records, stop_at, enter);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
+std::optional<StepRecord> ChainView::search_in(const RecordList& records,
+                                               const std::function<bool(const StepRecord&)>& stop_at,
+                                               const std::function<bool(const ChainPageRef&)>& enter) const {
+  const auto found = std::find_if(records.steps.rbegin(), records.steps.rend(), std::cref(stop_at));
+  if (found != records.steps.rend()) return *found;
+  for (auto ref = records.pages.rbegin(); ref != records.pages.rend(); ++ref) {
+    if (enter && !enter(*ref)) continue;
+    if (auto record = search_in(*page(*ref), stop_at, enter)) return record;
+  }
+  return std::nullopt;
+}
+
+std::vector<StepRecord> ChainView::all_records() const {
+  std::vector<StepRecord> records;
+  search([&](const StepRecord& record) {
+    records.push_back(record);
+    return false;
+  });
+  std::ranges::reverse(records);
+  return records;
+}
+
+std::optional<StepRecord> ChainView::find_serial(Serial serial) const {
+  return search([&](const StepRecord& record) { return record.serial == serial; },
+                [&](const ChainPageRef& ref) {
+                  return ref.bounds.first_serial <= serial && serial <= ref.bounds.last_serial;
+                });
+}
+
+StepRecord ChainView::base_of(const EdgeRecord& edge) const {
+  std::optional<StepRecord> base = find_serial(edge.base);
+  if (!base)
+    fail(ErrorClass::malformed, "{} builds on serial {}, which the chain does not keep", edge.root.key,
+         edge.base);
+  return std::move(*base);
+}
+
+std::optional<StepRecord> ChainView::find_at_most(Step step) const {
+  return search([&](const StepRecord& record) { return !record.abandoned && record.step <= step; },
+                [&](const ChainPageRef& ref) { return ref.bounds.lowest_step <= step; });
+}
+
+StepRecord ChainView::select(const StepSelector& selector) const {
+  if (selector.manifest) {
+    const auto record =
+        search([&](const StepRecord& candidate) { return candidate.manifest.sha256 == *selector.manifest; });
+    if (record && selector.step.value_or(record->step) == record->step) return *record;
+    fail(ErrorClass::not_found,
+         "the store keeps no such step with the manifest {}; `pulsepack log` lists the steps",
+         selector.manifest->hex());
+  }
+  if (!selector.step) return head();
+  const Step step = *selector.step;
+  if (const auto record = find_at_most(step); record && record->step == step) return *record;
+  if (chain_.pruned && chain_.pruned->lowest <= step && step <= chain_.pruned->highest) {
+    fail(ErrorClass::pruned,
+         "step {} is not kept: steps between {} and {} were pruned; `pulsepack log` lists the rest",
+         number_of(step), number_of(chain_.pruned->lowest), number_of(chain_.pruned->highest));
+  }
+  fail(ErrorClass::not_found,
+       "the store has no step {}, and its head is step {}; `pulsepack log` lists the steps", number_of(step),
+       number_of(head().step));
+}
+
+void read_chain(Store& store, const std::optional<PublicKey>& trust,
+                const std::function<void(const ChainView&)>& read) {
+  constexpr int kMostReloads = 16;
+  ChainView view = ChainView::load(store, trust);
+  for (int reloads = 0;; ++reloads) {
+    try {
+      read(view);
+      return;
+    } catch (const Error& error) {
+      const bool may_be_pruned =
+          error.error_class() == ErrorClass::missing || error.error_class() == ErrorClass::denied;
+      if (!may_be_pruned || reloads == kMostReloads) throw;
+      ChainView newer = ChainView::load(store, trust);
+      if (compare_chains(remember(view), newer) != Succession::newer) throw;
+      view = std::move(newer);
+    }
+  }
+}
+
+}  // namespace pulsepack

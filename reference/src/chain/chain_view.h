@@ -1,0 +1,62 @@
+// One authenticated generation of a store's chain.
+#pragma once
+
+#include <map>
+
+#include "format/chain.h"
+#include "format/envelope.h"
+#include "pulsepack/store.h"
+
+namespace pulsepack {
+
+// Fetches pages as they are needed. Not thread-safe.
+class ChainView {
+ public:
+  // `object` is what the store returned for kChainKey.
+  ChainView(Store& store, VersionedObject object, const std::optional<PublicKey>& trust);
+  static std::optional<ChainView> load_if_exists(Store& store, const std::optional<PublicKey>& trust);
+  static ChainView load(Store& store, const std::optional<PublicKey>& trust);
+
+  Store& store() const { return *store_; }
+  const VersionedObject& object() const { return object_; }
+  const Digest& hash() const { return hash_; }
+  const RunIdentity& identity() const { return identity_; }
+  const Chain& chain() const { return chain_; }
+  const StepRecord& head() const { return chain_.records.steps.back(); }
+
+  // Throws `not_found` or `pruned`.
+  StepRecord select(const StepSelector& selector) const;
+  std::optional<StepRecord> find_serial(Serial serial) const;
+  // Throws `malformed` if an edge names a serial that is not kept.
+  StepRecord base_of(const EdgeRecord& edge) const;
+  // The latest step that is not abandoned and not above `step`.
+  std::optional<StepRecord> find_at_most(Step step) const;
+
+  // Goes from the newest record to the oldest until `stop_at` returns true, and returns that record.
+  // Skips the pages that `enter` refuses.
+  std::optional<StepRecord> search(const std::function<bool(const StepRecord&)>& stop_at,
+                                   const std::function<bool(const ChainPageRef&)>& enter = nullptr) const;
+  // Oldest first.
+  std::vector<StepRecord> all_records() const;
+
+  std::shared_ptr<const RecordList> page(const ChainPageRef& ref) const;
+
+ private:
+  std::optional<StepRecord> search_in(const RecordList& records,
+                                      const std::function<bool(const StepRecord&)>& stop_at,
+                                      const std::function<bool(const ChainPageRef&)>& enter) const;
+
+  Store* store_;
+  VersionedObject object_;
+  Digest hash_;
+  RunIdentity identity_;
+  Chain chain_;
+  mutable std::map<Digest, std::shared_ptr<const RecordList>> pages_;
+};
+
+// Runs `read` on the current chain. If an object has gone because a writer pruned or rewrote it meanwhile,
+// runs it again on the newer chain, where a step that was dropped is `pruned` and not `missing`.
+void read_chain(Store& store, const std::optional<PublicKey>& trust,
+                const std::function<void(const ChainView&)>& read);
+
+}  // namespace pulsepack

@@ -1,0 +1,166 @@
+#include "chain/chain_writer.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "base/text.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::size_t kRememberedCommits = 32;
+constexpr unsigned kMostRaces = 100;
+constexpr unsigned kMostResends = 3;
+
+std::uint64_t generation_of(const std::optional<ChainView>& view) {
+  return view ? view->chain().generation : 0;
+}
+
+void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& key) {
+  const std::optional<PublicKey> needed = identity.current_key();
+  if (needed == (key ? std::optional(key->public_key()) : std::nullopt)) return;
+  if (!needed) {
+    fail(ErrorClass::untrusted,
+         "the store is not signed, so a key cannot vouch for what it holds; leave out --key, or publish to a "
+         "new store");
+  }
+  fail(ErrorClass::untrusted, "the store is signed by the key {}, and {}; pass that key with --key",
+       needed->hex(),
+       !key                                  ? "no key was given"
+       : identity.has_key(key->public_key()) ? "the given key was rotated out"
+                                             : "the given key is another");
+}
+
+}  // namespace
+
+ChainWriter::ChainWriter(Store& store, WriterOptions options, const Runtime& runtime)
+    : store_(store), options_(std::move(options)), runtime_(runtime) {}
+
+std::optional<ChainView> ChainWriter::load_if_exists() {
+  // A store that was seen once must still be there: starting a new run in its place would hide the loss.
+  if (memory_) return load();
+  check_preconditions_work();
+  std::optional<ChainView> view = ChainView::load_if_exists(store_, options_.trust);
+  if (view) accept(*view);
+  return view;
+}
+
+ChainView ChainWriter::load() {
+  ChainView view = ChainView::load(store_, options_.trust);
+  accept(view);
+  return view;
+}
+
+void ChainWriter::accept(const ChainView& view) {
+  if (memory_) check_not_older(*memory_, view);
+  check_signer(view.identity(), options_.key);
+  if (!view.chain().write_features.empty()) {
+    fail(ErrorClass::unsupported, "changing this store needs the feature {}; upgrade pulsepack",
+         quote(view.chain().write_features.front()));
+  }
+  memory_ = remember(view);
+}
+
+void ChainWriter::check_preconditions_work() {
+  if (!options_.single_writer && !store_.honours_preconditions()) {
+    fail(ErrorClass::unsupported,
+         "{} ignores conditional writes, so two writers could overwrite each other; pass --single-writer if "
+         "only one ever runs",
+         store_.location());
+  }
+}
+
+ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Attempt& attempt,
+                                           const ChainChange& change, const RunId& run) {
+  ChainEdit edit{.identity = {.run = run}, .signer = options_.key};
+  if (current) {
+    edit.identity = current->identity();
+    edit.chain = current->chain();
+  } else if (options_.key) {
+    edit.identity.keys.push_back({options_.key->public_key()});
+  }
+  Chain& chain = edit.chain;
+  if (attempt.generation() < chain.sweep_floor) {
+    fail(ErrorClass::conflict,
+         "a sweep of orphans overtook this upload and may have deleted it; run the command again");
+  }
+  ++chain.generation;
+  chain.commits.insert(chain.commits.begin(), {attempt.id(), current ? current->hash() : Digest{}});
+  chain.commits.resize(std::min(chain.commits.size(), kRememberedCommits));
+
+  const ChainView* view = current ? &*current : nullptr;
+  change(view, edit);
+  Proposal proposal{.superseded = rewrite_records(view, edit, attempt)};
+  proposal.object = seal_envelope(ObjectKind::chain, edit.identity, encode_chain(chain), edit.signer);
+  if (proposal.object.size() > limits::kChainSize) {
+    fail(ErrorClass::limit, "the chain would be larger than {} bytes", limits::kChainSize);
+  }
+  // Read back as a reader would: a chain that readers refuse must never be committed.
+  proposal.memory = remember(ChainView(store_, {.bytes = proposal.object}, std::nullopt));
+  return proposal;
+}
+
+// True if the proposal landed. Otherwise `current` becomes the chain that landed in its place.
+bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& proposal, Attempt& attempt,
+                       bool& fate_unknown) {
+  for (unsigned resends = 0;; ++resends) {
+    std::exception_ptr failure;
+    try {
+      if (store_.compare_and_swap(kChainKey, proposal.object,
+                                  current ? std::optional(current->object().version) : std::nullopt)) {
+        return true;
+      }
+    } catch (const Error& error) {
+      if (error.error_class() != ErrorClass::unavailable) throw;
+      failure = std::current_exception();
+    }
+    std::optional<ChainView> found = ChainView::load_if_exists(store_, options_.trust);
+    if (found && std::ranges::find(found->chain().commits, attempt.id(), &Commit::attempt) !=
+                     found->chain().commits.end()) {
+      return true;
+    }
+    if (found && (!current || found->hash() != current->hash())) {
+      // Only a list of commits that reaches back to ours proves that ours is not among them.
+      fate_unknown =
+          fate_unknown || generation_of(found) - generation_of(current) > found->chain().commits.size();
+      attempt.set_may_be_referenced(fate_unknown);
+      if (current && found->chain().epoch != current->chain().epoch) {
+        fail(ErrorClass::conflict, "the chain was recovered while this command ran; run it again");
+      }
+      if (!current) fail(ErrorClass::conflict, "another writer created the store at the same moment");
+      accept(*found);
+      current = std::move(found);
+      return false;
+    }
+    if (resends == kMostResends) {
+      if (failure) std::rethrow_exception(failure);
+      fail(ErrorClass::unavailable, "{} refuses to replace a chain that has not changed", store_.location());
+    }
+    if (found) current = std::move(found);  // the same bytes may have a new version token
+    back_off(runtime_, resends + 2, std::chrono::seconds(2));
+  }
+}
+
+std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Attempt& attempt,
+                                             const ChainChange& change, const RunId& run) {
+  check_preconditions_work();
+  // Without preconditions nothing else would notice a commit that this same writer made meanwhile.
+  if (from && options_.single_writer) from = load();
+  bool fate_unknown = false;
+  for (unsigned races = 0; races < kMostRaces; ++races) {
+    throw_if_cancelled(runtime_);
+    Proposal proposal = propose(from, attempt, change, run);
+    attempt.set_may_be_referenced(true);
+    if (swap(from, proposal, attempt, fate_unknown)) {
+      memory_ = proposal.memory;
+      return std::move(proposal.superseded);
+    }
+    if (races > 1) back_off(runtime_, races - 2, std::chrono::seconds(1));
+  }
+  fail(ErrorClass::conflict, "other writers changed the chain {} times in a row; run the command again",
+       kMostRaces);
+}
+
+}  // namespace pulsepack

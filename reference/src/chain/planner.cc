@@ -1,0 +1,69 @@
+#include "chain/planner.h"
+
+#include <algorithm>
+#include <queue>
+
+namespace pulsepack {
+namespace {
+
+// Requests have a cost too. An anchor's is higher, so that a delta wins where the two are about equal.
+std::uint64_t cost_of(const EdgeRecord& edge) {
+  constexpr std::uint64_t kLargest = std::uint64_t{1} << 48;
+  return std::min(edge.total_size, kLargest) + (edge.is_anchor() ? 8 * kKiB : kKiB);
+}
+
+// The best known way from a serial towards the target.
+struct Link {
+  std::uint64_t cost = 0;
+  EdgeRecord edge;
+  Serial next = 0;
+  Digest manifest;  // of this serial, once it is visited
+};
+
+Path follow_links(const std::map<Serial, Link>& links, Serial start, Serial target) {
+  Path path;
+  for (Serial serial = start; serial != target; serial = links.at(serial).next) {
+    const Link& link = links.at(serial);
+    path.hops.push_back({link.edge.root, links.at(link.next).manifest,
+                         serial == kNoBase ? std::nullopt : std::optional(link.manifest),
+                         link.edge.total_size});
+  }
+  return path;
+}
+
+}  // namespace
+
+std::uint64_t Path::total_size() const {
+  std::uint64_t size = 0;
+  for (const Hop& hop : hops) size += hop.total_size;
+  return size;
+}
+
+// Dijkstra's search, backwards from the target.
+std::optional<Path> plan_path(const ChainView& view, const PathRequest& request) {
+  using Entry = std::pair<std::uint64_t, Serial>;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> frontier;
+  std::map<Serial, Link> links{{request.target, Link{.edge = {.base = request.target}}}};
+  frontier.emplace(0, request.target);
+  while (!frontier.empty()) {
+    const auto [cost, serial] = frontier.top();
+    frontier.pop();
+    if (cost > links.at(serial).cost) continue;
+    if (serial == kNoBase) return follow_links(links, serial, request.target);
+    const StepRecord record = view.base_of(links.at(serial).edge);
+    links.at(serial).manifest = record.manifest.sha256;
+    if (serial == request.held) return follow_links(links, serial, request.target);
+    for (const EdgeRecord& edge : record.edges) {
+      if (request.avoided.contains(edge.root.key)) continue;
+      if (!request.may_use_anchor && (edge.is_anchor() || edge.base < request.held)) continue;
+      const std::uint64_t total = cost + std::min(cost_of(edge), UINT64_MAX - cost);
+      const auto known = links.find(edge.base);
+      if (known != links.end() && known->second.cost <= total) continue;
+      links[edge.base] = {total, edge, serial};
+      frontier.emplace(total, edge.base);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace pulsepack
