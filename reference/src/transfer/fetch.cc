@@ -5,24 +5,30 @@
 
 namespace pulsepack {
 
-Bytes fetch_object(Store& store, const ObjectRef& ref) {
-  return blaming(ref.key, [&] {
+Bytes fetch_sized(Store& store, const std::string& key, std::uint64_t size) {
+  return blaming(key, [&] {
     VersionedObject object;
     try {
-      object = store.get(ref.key, ref.size, std::nullopt);
+      object = store.get(key, size, std::nullopt);
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::limit) throw;
-      fail(ErrorClass::corrupt, "it is damaged: it should have only {} bytes", ref.size);
+      fail(ErrorClass::corrupt, "it is damaged: it should have only {} bytes", size);
     }
     if (object.state == VersionedObject::State::absent) {
       fail(ErrorClass::missing, "it is missing from {}", store.location());
     }
-    if (object.bytes.size() != ref.size) {
-      fail(ErrorClass::corrupt, "it is cut short: it has {} bytes of {}", object.bytes.size(), ref.size);
+    if (object.bytes.size() != size) {
+      fail(ErrorClass::corrupt, "it is cut short: it has {} bytes of {}", object.bytes.size(), size);
     }
-    if (sha256(object.bytes) != ref.sha256)
-      fail(ErrorClass::corrupt, "it is damaged: it does not match its hash");
     return std::move(object.bytes);
+  });
+}
+
+Bytes fetch_object(Store& store, const ObjectRef& ref) {
+  return blaming(ref.key, [&] {
+    Bytes bytes = fetch_sized(store, ref.key, ref.size);
+    if (sha256(bytes) != ref.sha256) fail(ErrorClass::corrupt, "it is damaged: it does not match its hash");
+    return bytes;
   });
 }
 

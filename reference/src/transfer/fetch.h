@@ -8,6 +8,8 @@ namespace pulsepack {
 
 // Throws `missing` or `corrupt`.
 Bytes fetch_object(Store& store, const ObjectRef& ref);
+// The same, for a caller that authenticates the bytes in another way.
+Bytes fetch_sized(Store& store, const std::string& key, std::uint64_t size);
 
 // Calls `parse` on the page's bytes. Errors blame the page if it is stored, and otherwise `owner`.
 void parse_page(Store& store, const Page& page, const std::string& owner,
