@@ -64,7 +64,9 @@ std::string_view plain_value(std::string_view text) {
 }  // namespace
 
 IniFile read_ini_file(const fs::path& path) {
-  if (!status_of(path)) return {};
+  // In a container, HOME often names a directory that the user may not enter.
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) return {};
   const std::string text = read_as_utf8(path);
   IniFile file;
   IniSection* section = nullptr;

@@ -25,6 +25,10 @@ std::string required_variable(const std::string& name) {
   return value;
 }
 
+std::string fresh_bucket_url(const std::string& endpoint_variable) {
+  return "s3://pulsepack-test/" + unique_name() + "?endpoint=" + required_variable(endpoint_variable);
+}
+
 void skip_for_lack_of(const std::string& server) {
   const std::string message = server + " is not running; run the tests through tools/with-servers";
   if (environment("CI") == "true") FAIL() << message;
@@ -41,9 +45,9 @@ bool is_running_or_skip(RealServer server) {
   return false;
 }
 
-std::string fresh_minio_url() {
-  return "s3://pulsepack-test/" + unique_name() + "?endpoint=" + required_variable("PULSEPACK_TEST_MINIO");
-}
+std::string fresh_minio_url() { return fresh_bucket_url("PULSEPACK_TEST_MINIO"); }
+
+std::string fresh_minio_tls_url() { return fresh_bucket_url("PULSEPACK_TEST_NGINX_HTTPS"); }
 
 NginxSite::NginxSite()
     : directory_(fs::path(required_variable("PULSEPACK_TEST_NGINX_ROOT")) / unique_name()) {

@@ -13,6 +13,8 @@ bool is_running_or_skip(RealServer server);
 
 // The location of an empty store. The keys for it are in the environment, for child processes too.
 std::string fresh_minio_url();
+// The same, through nginx with TLS and HTTP/2. It needs both servers, and NginxSite::ca_bundle().
+std::string fresh_minio_tls_url();
 
 // An empty directory that nginx serves.
 class NginxSite {

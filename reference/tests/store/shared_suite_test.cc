@@ -28,6 +28,12 @@ class StoreReading : public testing::TestWithParam<std::string> {
       writer = objects;
       server.emplace(Service::http, objects).set_quirks({.ignores_range = true, .gives_etags = false});
       store = server->open();
+    } else if (kind == "minio_tls") {
+      REQUIRE_MINIO();
+      REQUIRE_NGINX();
+      ca_bundle.emplace("AWS_CA_BUNDLE", NginxSite::ca_bundle());
+      location = fresh_minio_tls_url();
+      store = open_store(location);
     } else {
       if (kind == "minio") REQUIRE_MINIO();
       if (kind.starts_with("fake")) server.emplace(kind == "fake_s3" ? Service::s3 : Service::gcs);
@@ -40,6 +46,7 @@ class StoreReading : public testing::TestWithParam<std::string> {
   }
 
   TempDir folder;
+  std::optional<ScopedVariable> ca_bundle;
   std::optional<NginxSite> site;
   std::optional<FaultServer> server;
   std::string location;
@@ -183,11 +190,11 @@ TEST_P(StoreWriting, OneOfEightRacingWritersWins) {
 
 const auto kNamedByKind = [](const auto& kind) { return kind.param; };
 INSTANTIATE_TEST_SUITE_P(, StoreReading,
-                         testing::Values("memory", "directory", "minio", "fake_s3", "fake_gcs", "fake_http",
-                                         "nginx", "nginx_tls"),
+                         testing::Values("memory", "directory", "minio", "minio_tls", "fake_s3", "fake_gcs",
+                                         "fake_http", "nginx", "nginx_tls"),
                          kNamedByKind);
 INSTANTIATE_TEST_SUITE_P(, StoreWriting,
-                         testing::Values("memory", "directory", "minio", "fake_s3", "fake_gcs"),
+                         testing::Values("memory", "directory", "minio", "minio_tls", "fake_s3", "fake_gcs"),
                          kNamedByKind);
 
 }  // namespace
