@@ -174,7 +174,10 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size) {
   return bytes;
 }
 
-PendingFile::PendingFile(const fs::path& path) : path_(path), file_(File::create(temporary_sibling(path))) {}
+PendingFile::PendingFile(const fs::path& path) : PendingFile(path, temporary_sibling(path)) {}
+
+PendingFile::PendingFile(fs::path path, const fs::path& temporary)
+    : path_(std::move(path)), file_(File::create(temporary)) {}
 
 PendingFile::~PendingFile() {
   if (!renamed_) discard(file_.path());

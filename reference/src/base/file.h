@@ -75,6 +75,8 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size);
 class PendingFile {
  public:
   explicit PendingFile(const fs::path& path);
+  // With a name for the sibling that nothing has yet.
+  PendingFile(fs::path path, const fs::path& temporary);
   PendingFile(const PendingFile&) = delete;
   ~PendingFile();
 
@@ -89,8 +91,6 @@ class PendingFile {
 };
 
 void write_file_atomically(const fs::path& path, ByteView bytes);
-// The same, with a name for the sibling that nothing has yet.
-void write_file_atomically(const fs::path& path, ByteView bytes, const fs::path& temporary);
 
 // A hidden name beside `path` that no other process will pick. It ends in kTemporarySuffix.
 fs::path temporary_sibling(const fs::path& path);

@@ -150,7 +150,9 @@ class DirectoryStore final : public Store {
   }
 
   void write(const std::string& key, ByteView bytes, const fs::path& temporary) const {
-    write_file_atomically(root_ / key, bytes, temporary);
+    PendingFile file(root_ / key, temporary);
+    file.append(bytes);
+    file.commit();
     // Another writer may have made the folder, and not yet synced its name.
     if (!is_mutable_key(key)) sync_directory(root_);
   }
