@@ -37,6 +37,8 @@ pulsepack_layer(kernels pulsepack_base hwy::hwy PkgConfig::XXHASH)
 pulsepack_layer(codec pulsepack_kernels PkgConfig::ZSTD PkgConfig::LZ4)
 target_compile_options(pulsepack_kernels PRIVATE -O3)
 target_compile_options(pulsepack_codec PRIVATE -O3)
+# These kernels choose their own vectors; the compiler's would slow their scalar parts.
+set_source_files_properties(src/kernels/simd.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 pulsepack_layer(format pulsepack_codec flatbuffers::flatbuffers)
 pulsepack_layer(checkpoint pulsepack_format nlohmann_json::nlohmann_json)
 pulsepack_layer(store pulsepack_base CURL::libcurl pugixml::pugixml nlohmann_json::nlohmann_json)

@@ -35,6 +35,16 @@ HWY_INLINE ByteVector load_exponents(const std::uint8_t* from, int exponent_bits
   }
 }
 
+HWY_INLINE VectorBits bit_of_each(ByteVector bytes, unsigned bit) {
+#if HWY_ARCH_X86
+  // Here a mask is the top bit of each byte, whatever the other bits are.
+  const auto raised = hn::ShiftLeftSame(hn::BitCast(kHalves, bytes), static_cast<int>(7 - bit));
+  return bits_of(hn::MaskFromVec(hn::BitCast(kBytes, raised)));
+#else
+  return bits_of(hn::TestBit(bytes, hn::Set(kBytes, static_cast<std::uint8_t>(1U << bit))));
+#endif
+}
+
 // A word is 64 elements. A short last word is padded with zeros, which count as members of class 0.
 class ClassTile {
  public:
@@ -51,6 +61,7 @@ class ClassTile {
       slice(padded.data(), words_++, window);
     }
     count_members();
+    std::fill(before_.begin() + words_ + 1, before_.end(), before_[words_]);
   }
 
   std::uint32_t members(unsigned c) const { return before_[words_][c]; }
@@ -60,22 +71,24 @@ class ClassTile {
     return before_[position / 64][c] + static_cast<std::uint32_t>(hwy::PopCount(earlier));
   }
 
-  // Turns ranks into words. Eight searches advance together, since each waits on its own loads.
-  void find_words(unsigned c, const std::array<std::uint32_t, 8>& ranks,
-                  std::array<std::uint32_t, 8>& words) const {
-    words = {};
-    for (auto span = static_cast<std::uint32_t>(words_); span > 1; span -= span / 2) {
-      for (std::size_t i = 0; i < 8; ++i) {
-        words[i] += span / 2 & (0 - static_cast<std::uint32_t>(before_[words[i] + span / 2][c] <= ranks[i]));
-      }
+  // 64 times the word that holds the member of this rank, plus its rank within that word.
+  std::uint32_t locate(unsigned c, std::uint32_t rank) const {
+    const auto* column = reinterpret_cast<const std::uint8_t*>(&before_) + c * sizeof(std::uint16_t);
+    std::size_t offset = 0;
+    for (std::size_t half = kTileWords / 2 * sizeof(Row); half >= sizeof(Row); half /= 2) {
+      // Arithmetic, because a branch here could not be predicted.
+      offset += half & (0 - static_cast<std::size_t>(load_le<std::uint16_t>(column + offset + half) <= rank));
     }
+    return static_cast<std::uint32_t>(offset / sizeof(Row) * 64) + rank - load_le<std::uint16_t>(column + offset);
   }
 
-  std::uint32_t select(unsigned c, std::uint32_t rank, std::uint32_t word) const {
-    return 64 * word + select_bit(members_in(word, c), rank - before_[word][c]);
+  std::uint32_t select(unsigned c, std::uint32_t located) const {
+    return located / 64 * 64 + select_bit(members_in(located / 64, c), located % 64);
   }
 
  private:
+  using Row = std::array<std::uint16_t, kMaxClasses>;
+
   std::uint64_t members_in(std::size_t word, unsigned c) const {
     std::uint64_t members = ~std::uint64_t{0};
     for (unsigned bit = 0; bit < 4; ++bit) members &= slices_[word][bit] ^ (std::uint64_t{c >> bit & 1} - 1);
@@ -95,23 +108,20 @@ class ClassTile {
     const auto lowest = hn::Set(kBytes, static_cast<std::uint8_t>(window.lowest));
     const auto last_class = hn::Set(kBytes, static_cast<std::uint8_t>(window.classes - 1));
     for (const std::size_t end = words_; word < end; ++word) {
-      std::array<std::uint64_t, 4> slices{};
       for (std::size_t i = 0; i < 64; i += kVectorSize, from += Width * kVectorSize) {
         const auto exponents =
             hn::And(load_exponents<Width>(from, static_cast<int>(window.exponent_bits)), exponent_mask);
         const auto classes = hn::Min(hn::SaturatedSub(exponents, lowest), last_class);
         for (unsigned bit = 0; bit < 4; ++bit) {
-          slices[bit] |= bits_of(hn::TestBit(classes, hn::Set(kBytes, static_cast<std::uint8_t>(1U << bit))))
-                         << i;
+          store_le(reinterpret_cast<std::uint8_t*>(&slices_[word][bit]) + i / 8, bit_of_each(classes, bit));
         }
       }
-      for (unsigned bit = 0; bit < 4; ++bit) slices_[word][bit] = slices[bit];
     }
   }
 
   void count_members() {
     for (std::size_t word = 0; word < words_; ++word) {
-      const std::array<std::uint64_t, 4> s = slices_[word];
+      const std::array<std::uint64_t, 4>& s = slices_[word];
       const std::array<std::uint64_t, 4> low{~(s[0] | s[1]), s[0] & ~s[1], ~s[0] & s[1], s[0] & s[1]};
       const std::array<std::uint64_t, 4> high{~(s[2] | s[3]), s[2] & ~s[3], ~s[2] & s[3], s[2] & s[3]};
       for (unsigned c = 0; c < kMaxClasses; ++c) {
@@ -132,7 +142,7 @@ class ClassTile {
   // Slice b of a word holds bit b of each element's class.
   alignas(64) std::array<std::array<std::uint64_t, 4>, kTileWords> slices_;
   // For each word and class, the members in the tile's earlier words.
-  std::array<std::array<std::uint16_t, kMaxClasses>, kTileWords + 1> before_;
+  std::array<Row, kTileWords + 1> before_;
   std::size_t words_ = 0;
 };
 
@@ -161,17 +171,11 @@ void rank_in_classes(ByteView base, ClassWindow window, ConstIndexList positions
 std::size_t select_in_tile(const ClassTile& tile, std::uint32_t first, unsigned c, std::uint32_t seen,
                            IndexList ranks) {
   const std::uint32_t members = tile.members(c);
-  for (std::size_t done = 0;;) {
-    std::array<std::uint32_t, 8> batch{};
-    std::size_t size = 0;
-    for (; size < batch.size() && done + size < ranks.size() && ranks[done + size] - seen < members; ++size) {
-      batch[size] = ranks[done + size] - seen;
-    }
-    if (size == 0) return done;
-    std::array<std::uint32_t, 8> words;
-    tile.find_words(c, batch, words);
-    for (std::size_t i = 0; i < size; ++i) ranks[done++] = first + tile.select(c, batch[i], words[i]);
-  }
+  std::size_t count = 0;
+  // Two short loops let the processor overlap more of these long chains than one would.
+  for (; count < ranks.size() && ranks[count] - seen < members; ++count) ranks[count] = tile.locate(c, ranks[count] - seen);
+  for (std::uint32_t& located : ranks.first(count)) located = first + tile.select(c, located);
+  return count;
 }
 
 bool select_in_classes(ByteView base, ClassWindow window, const IndexList* ranks) {

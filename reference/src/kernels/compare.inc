@@ -9,7 +9,7 @@ namespace {
 HWY_INLINE std::uint64_t differing_bytes(const std::uint8_t* a, const std::uint8_t* b) {
   std::uint64_t equal = 0;
   for (std::size_t i = 0; i < 64; i += kVectorSize) {
-    equal |= bits_of(hn::Eq(hn::LoadU(kBytes, a + i), hn::LoadU(kBytes, b + i))) << i;
+    equal |= std::uint64_t{bits_of(hn::Eq(hn::LoadU(kBytes, a + i), hn::LoadU(kBytes, b + i)))} << i;
   }
   return ~equal;
 }

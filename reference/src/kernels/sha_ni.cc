@@ -1,5 +1,5 @@
-// A round instruction waits for the one before it, so one message leaves the SHA unit half idle. Two leaves,
-// interleaved, fill it.
+// A round instruction waits for the one before it, so one message leaves the SHA unit half idle. Several
+// leaves, interleaved, fill it.
 #include "kernels/x86.h"
 
 #ifdef __x86_64__
@@ -13,8 +13,6 @@
 
 namespace pulsepack {
 namespace {
-
-constexpr std::size_t kStreams = 2;
 
 // The state, in the order that the instructions want.
 struct ShaStream {
@@ -31,14 +29,15 @@ PULSEPACK_SHA_NI __m128i swap_word_bytes(__m128i words) {
 }
 
 // Stream s takes its block from `data + s * stride`.
+template <std::size_t Streams>
 PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
-    std::array<ShaStream, kStreams>& streams, const std::uint8_t* data, std::size_t stride) {
-  const std::array<ShaStream, kStreams> before = streams;
-  __m128i schedule[kStreams][4];
+    std::array<ShaStream, Streams>& streams, const std::uint8_t* data, std::size_t stride) {
+  const std::array<ShaStream, Streams> before = streams;
+  __m128i schedule[Streams][4];
 #pragma GCC unroll 16
   for (std::size_t quad = 0; quad < 16; ++quad) {
 #pragma GCC unroll 4
-    for (std::size_t s = 0; s < kStreams; ++s) {
+    for (std::size_t s = 0; s < Streams; ++s) {
       __m128i* recent = schedule[s];
       __m128i& words = recent[quad % 4];
       if (quad < 4) {
@@ -55,16 +54,17 @@ PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
       stream.abef = _mm_sha256rnds2_epu32(stream.abef, stream.cdgh, _mm_shuffle_epi32(input, 0x0E));
     }
   }
-  for (std::size_t s = 0; s < kStreams; ++s) {
+  for (std::size_t s = 0; s < Streams; ++s) {
     streams[s].abef = _mm_add_epi32(streams[s].abef, before[s].abef);
     streams[s].cdgh = _mm_add_epi32(streams[s].cdgh, before[s].cdgh);
   }
 }
 
+template <std::size_t Streams>
 PULSEPACK_SHA_NI void hash_interleaved(const std::uint8_t* leaves, Digest* out) {
   const __m128i dcba = _mm_shuffle_epi32(load_quad(kShaInitialState.data()), 0x1B);
   const __m128i hgfe = _mm_shuffle_epi32(load_quad(&kShaInitialState[4]), 0x1B);
-  std::array<ShaStream, kStreams> streams;
+  std::array<ShaStream, Streams> streams;
   streams.fill({_mm_unpackhi_epi64(hgfe, dcba), _mm_unpacklo_epi64(hgfe, dcba)});
 
   for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize)
@@ -91,7 +91,9 @@ bool has_sha_instructions() {
 }
 
 void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out) {
-  hash_leaf_groups(bytes, out, kStreams, hash_interleaved, portable_kernels().hash_leaves);
+  hash_leaf_groups(bytes, out, 4, hash_interleaved<4>, [](ByteView rest, std::span<Digest> rest_out) {
+    hash_leaf_groups(rest, rest_out, 2, hash_interleaved<2>, portable_kernels().hash_leaves);
+  });
 }
 
 }  // namespace pulsepack

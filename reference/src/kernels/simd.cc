@@ -25,11 +25,12 @@ using ByteVector = hn::Vec<ByteTag>;
 constexpr ByteTag kBytes;
 constexpr hn::Repartition<std::uint16_t, ByteTag> kHalves;
 constexpr std::size_t kVectorSize = hn::MaxLanes(kBytes);
+using VectorBits = hwy::UnsignedFromSize<kVectorSize / 8>;
 
-HWY_INLINE std::uint64_t bits_of(hn::Mask<ByteTag> mask) {
+HWY_INLINE VectorBits bits_of(hn::Mask<ByteTag> mask) {
   std::array<std::uint8_t, 8> bits{};
   hn::StoreMaskBits(kBytes, mask, bits.data());
-  return load_le<hwy::UnsignedFromSize<kVectorSize / 8>>(bits.data());
+  return load_le<VectorBits>(bits.data());
 }
 
 }  // namespace
@@ -62,14 +63,16 @@ KernelSet vector_kernels(std::string_view name) {
 #if HWY_ONCE
 namespace pulsepack {
 
+// The compiler detects the CPU, because merely loading Highway's library costs each process milliseconds.
 std::vector<KernelSet> simd_kernels() {
   std::vector<KernelSet> sets;
-  [[maybe_unused]] const std::int64_t supported = hwy::SupportedTargets();
 #ifdef __x86_64__
+  __builtin_cpu_init();
+  [[maybe_unused]] const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+  [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   // `name_with_sha` is empty if lanes outrun the SHA instructions.
-  const auto add = [&](std::int64_t target, KernelSet set, std::string_view name_with_sha) {
-    if ((supported & target) == 0) return;
-    if (target != HWY_SSE4) set.checksum = checksum_avx2;
+  const auto add = [&](KernelSet set, bool wide, std::string_view name_with_sha) {
+    if (wide) set.checksum = checksum_avx2;
     if (!name_with_sha.empty() && has_sha_instructions()) {
       sets.push_back(set);
       sets.back().name = name_with_sha;
@@ -78,20 +81,21 @@ std::vector<KernelSet> simd_kernels() {
     sets.push_back(set);
   };
 #if HWY_TARGETS & HWY_AVX3
-  add(HWY_AVX3, N_AVX3::vector_kernels("avx512"), "");
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    add(N_AVX3::vector_kernels("avx512"), true, "");
+  }
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  add(HWY_AVX2, N_AVX2::vector_kernels("avx2"), "avx2+sha");
+  if (avx2) add(N_AVX2::vector_kernels("avx2"), true, "avx2+sha");
 #endif
 #if HWY_TARGETS & HWY_SSE4
-  add(HWY_SSE4, N_SSE4::vector_kernels("sse4"), "sse4+sha");
+  if (sse4) add(N_SSE4::vector_kernels("sse4"), false, "sse4+sha");
 #endif
-#elif HWY_TARGETS & HWY_NEON
-  if ((supported & HWY_NEON) != 0) {
-    sets.push_back(N_NEON::vector_kernels("neon"));
-    // OpenSSL uses Arm's SHA instructions, which outrun four lanes.
-    sets.back().hash_leaves = portable_kernels().hash_leaves;
-  }
+#elif HWY_ARCH_ARM_A64 && (HWY_TARGETS & HWY_NEON)
+  sets.push_back(N_NEON::vector_kernels("neon"));
+  // OpenSSL uses Arm's SHA instructions, which outrun four lanes.
+  sets.back().hash_leaves = portable_kernels().hash_leaves;
 #endif
   return sets;
 }

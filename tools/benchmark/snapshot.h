@@ -1,0 +1,37 @@
+// Checkpoints held in memory, so that no measurement includes a disk.
+#pragma once
+
+#include "base/file.h"
+#include "checkpoint/block_source.h"
+
+namespace pulsepack::bench {
+
+class Snapshot final : public BlockSource {
+ public:
+  // All zeros.
+  explicit Snapshot(Layout layout);
+  static Snapshot load(const fs::path& path);
+
+  const Layout& layout() const { return layout_; }
+  // Every block, in order.
+  MutableByteView bytes() { return bytes_; }
+  MutableByteView item(std::size_t index);
+  MutableByteView block(std::uint64_t index);
+  ElementFormat format_of(std::uint64_t block) const {
+    return layout_.items()[layout_.place_of(block).item].format;
+  }
+  ByteView read(std::uint64_t index, MutableByteView /*scratch*/) override { return block(index); }
+
+  // The same blocks at their places in another layout, with zeros where this one has none.
+  Snapshot rearranged(const Layout& layout);
+
+ private:
+  Layout layout_;
+  std::vector<std::uint64_t> starts_;  // of each block, and then the end
+  Bytes bytes_;
+};
+
+// The folders and safetensors files in `folder`, ordered by the numbers in their names.
+std::vector<fs::path> list_checkpoints(const fs::path& folder);
+
+}  // namespace pulsepack::bench
