@@ -53,8 +53,12 @@ Bytes object_header(ObjectKind kind) {
   return header;
 }
 
+bool has_magic(ByteView object) {
+  return object.size() >= kMagic.size() && std::ranges::equal(object.first(kMagic.size()), kMagic);
+}
+
 ObjectKind kind_of(ByteView object) {
-  if (object.size() < kHeaderSize || !std::ranges::equal(object.first(kMagic.size()), kMagic)) {
+  if (object.size() < kHeaderSize || !has_magic(object)) {
     fail(ErrorClass::malformed, "it does not start with a pulsepack header");
   }
   const auto version = load_le<std::uint16_t>(&object[10]);

@@ -28,6 +28,7 @@ enum class ObjectKind : std::uint16_t {
 std::string_view name_of(ObjectKind kind);
 
 Bytes object_header(ObjectKind kind);
+bool has_magic(ByteView object);
 // The kind that the header gives, which may be one that this release does not know.
 ObjectKind kind_of(ByteView object);
 // Checks the header, and returns what follows it.

@@ -1,0 +1,59 @@
+// Where a verb's results, notices and progress go.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "progress_bar.h"
+#include "pulsepack/options.h"
+
+namespace pulsepack::cli {
+
+using Json = nlohmann::ordered_json;
+
+struct ConsoleOptions {
+  unsigned threads = 0;
+  bool json = false;
+  bool quiet = false;
+};
+
+class Console {
+ public:
+  explicit Console(const ConsoleOptions& options);
+
+  // Stops on SIGINT and SIGTERM, and shows progress and notices.
+  const Runtime& runtime() const { return runtime_; }
+  bool wants_json() const { return options_.json; }
+
+  // What a verb was asked for: `json` with --json, and otherwise `text`, which gets a final newline.
+  void result(const Json& json, std::string_view text);
+  // What a verb did. The same, but --quiet drops the text.
+  void summary(const Json& json, std::string_view text);
+  void notice(std::string_view text);
+
+  // For a verb whose standard output carries data.
+  void move_results_to_stderr() { results_to_stderr_ = true; }
+
+ private:
+  ConsoleOptions options_;
+  ProgressBar bar_;
+  Runtime runtime_;
+  bool results_to_stderr_ = false;
+};
+
+// Throws `io` if the bytes cannot be written.
+void write_to_stdout(ByteView bytes);
+void write_to_stderr(std::string_view text);
+
+// Prints the error, and returns its exit code.
+int report_error(const std::exception& error, const ConsoleOptions& options);
+
+// The fields "weights_digest" and "checkpoint_digest".
+void add_digests(Json& json, const Digests& digests);
+
+// "1 step", "2 steps"
+std::string count_of(std::uint64_t count, std::string_view noun);
+
+// Pads each column to its widest cell. The last column is left as it is.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace pulsepack::cli

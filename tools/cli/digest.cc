@@ -1,0 +1,47 @@
+#include "pulsepack/digest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "console.h"
+#include "shared_options.h"
+#include "verbs.h"
+
+namespace pulsepack::cli {
+namespace {
+
+class DigestVerb final : public Verb {
+ public:
+  void declare(Command& command) override {
+    command.describe("Print the weights digest and the checkpoint digest", "pulsepack digest checkpoint-500");
+    command.argument("CHECKPOINT", "A directory or a file", checkpoint_);
+    command.flag("--flat", "Print the PULSE paper's digest: SHA-256 of all tensor bytes in order of name",
+                 flat_);
+    add_input_options(command, input_);
+  }
+
+  void run(Console& console) override {
+    if (flat_) {
+      const std::string digest = flat_digest(checkpoint_, input_, console.runtime()).hex();
+      console.result({{"flat_digest", digest}}, digest);
+      return;
+    }
+    const Digests digests = digest_checkpoint(checkpoint_, input_, console.runtime());
+    Json json;
+    add_digests(json, digests);
+    console.result(
+        json, fmt::format("weights     {}\ncheckpoint  {}", digests.weights.hex(), digests.checkpoint.hex()));
+  }
+
+ private:
+  std::string checkpoint_;
+  bool flat_ = false;
+  InputOptions input_;
+};
+
+}  // namespace
+
+std::unique_ptr<Verb> make_digest() { return std::make_unique<DigestVerb>(); }
+
+}  // namespace pulsepack::cli

@@ -1,0 +1,32 @@
+// Groups of options that several verbs take.
+#pragma once
+
+#include "command.h"
+#include "pulsepack/options.h"
+#include "pulsepack/store.h"
+
+namespace pulsepack::cli {
+
+// The STORE argument, and the options for reaching it.
+struct StoreArgument {
+  std::string location;
+  NetworkOptions network;
+
+  void declare(Command& command);
+  std::shared_ptr<Store> open(const Runtime& runtime) const { return open_store(location, network, runtime); }
+};
+
+void add_network_options(Command& command, NetworkOptions& network);
+void add_trust_option(Command& command, std::optional<PublicKey>& trust);
+void add_key_option(Command& command, std::optional<SigningKey>& key);
+// --key, --trust and --single-writer.
+void add_writer_options(Command& command, WriterOptions& writer);
+// --step and --manifest.
+void add_step_options(Command& command, StepSelector& selector);
+void add_verify_option(Command& command, Verification& verification);
+// --encoding, --compress and --bandwidth.
+void add_encoding_options(Command& command, EncodingOptions& encoding);
+// --exclude and --opaque.
+void add_input_options(Command& command, InputOptions& input);
+
+}  // namespace pulsepack::cli

@@ -1,0 +1,33 @@
+// The verbs, in the order of `pulsepack --help`. Each has a file of its own.
+#pragma once
+
+#include <array>
+
+#include "command.h"
+
+namespace pulsepack::cli {
+
+std::unique_ptr<Verb> make_publish();
+std::unique_ptr<Verb> make_restore();
+std::unique_ptr<Verb> make_diff();
+std::unique_ptr<Verb> make_patch();
+std::unique_ptr<Verb> make_log();
+std::unique_ptr<Verb> make_inspect();
+std::unique_ptr<Verb> make_digest();
+
+struct VerbEntry {
+  std::string_view name;
+  std::unique_ptr<Verb> (*make)();
+};
+
+inline constexpr auto kVerbs = std::to_array<VerbEntry>({
+    {"publish", make_publish},
+    {"restore", make_restore},
+    {"diff", make_diff},
+    {"patch", make_patch},
+    {"log", make_log},
+    {"inspect", make_inspect},
+    {"digest", make_digest},
+});
+
+}  // namespace pulsepack::cli
