@@ -90,7 +90,7 @@ class BucketStore final : public RemoteStore {
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
     check_key_prefix(prefix);
     const std::string& root = client_.address().prefix;
-    std::set<Digest> tokens_seen;
+    std::set<std::string> tokens_seen;
     std::string token;
     do {
       StoreCall call{.request = {.max_body = kMaxListingPage},
@@ -103,7 +103,7 @@ class BucketStore final : public RemoteStore {
              quote(location()), kMaxListingPage);
       }
       const std::optional<ListingPage> page = parse_listing(response.body);
-      if (!page || !tokens_seen.insert(sha256(bytes_of(page->next_token))).second) {
+      if (!page || !tokens_seen.insert(sha256(bytes_of(page->next_token)).hex()).second) {
         fail(ErrorClass::unavailable, "{} sent a listing that is not valid; check the endpoint",
              quote(location()));
       }
