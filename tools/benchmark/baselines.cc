@@ -1,4 +1,4 @@
-// The recipes in common use. They share pulsepack's blocks, threads, SIMD compare and XXH3.
+// The recipes in common use. They share pulsepack's blocks, threads, and SIMD compare, XOR and XXH3.
 #include <zstd.h>
 
 #include "base/fail.h"
@@ -44,7 +44,7 @@ class RecipeCoder {
     if (recipe_ != Recipe::xor_bytes) {
       with_element_type(width, [&]<typename T>(T) { scatter<T>(patch, block); });
     } else if (has_base) {
-      std::ranges::transform(block, plain, block.begin(), std::bit_xor<std::uint8_t>());
+      kernels().xor_bytes(block, plain, block.data());
     }
     if (recipe_ != Recipe::paper && checksum(block) != patch.checksum) {
       fail(ErrorClass::mismatch, "a baseline's block does not match its checksum");
@@ -60,7 +60,7 @@ class RecipeCoder {
   ByteView difference(ByteView base, ByteView block) {
     if (base.empty()) return block;
     if (std::memcmp(base.data(), block.data(), block.size()) == 0) return {};
-    std::ranges::transform(base, block, plain_.begin(), std::bit_xor<std::uint8_t>());
+    kernels().xor_bytes(base, block, plain_.data());
     return ByteView(plain_).first(block.size());
   }
 

@@ -36,7 +36,7 @@ void BlockDecoder::apply(BlockEncoding encoding, ByteView payload, MutableByteVi
   } else {
     const MutableByteView difference = state_->difference.take(block.size());
     state_->take_dense(from, difference);
-    std::ranges::transform(block, difference, block.begin(), std::bit_xor<std::uint8_t>());
+    kernels().xor_bytes(block, difference, block.data());
   }
   if (!from.rest().empty())
     fail(ErrorClass::malformed, "a payload has {} trailing bytes", from.rest().size());

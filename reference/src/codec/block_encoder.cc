@@ -30,7 +30,7 @@ struct BlockEncoder::State {
       overwrite.put(changes, planes, to);
     } else {
       const MutableByteView bytes = difference.take(changes.block.size());
-      std::ranges::transform(changes.base, changes.block, bytes.begin(), std::bit_xor<std::uint8_t>());
+      kernels().xor_bytes(changes.base, changes.block, bytes.data());
       planes.put(bytes, plane_format_of(changes.format), Texture::patterned, to);
     }
     return encoding;

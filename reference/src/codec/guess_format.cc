@@ -1,6 +1,6 @@
 #include "codec/guess_format.h"
 
-#include <array>
+#include "codec/byte_sample.h"
 
 namespace pulsepack {
 namespace {
@@ -9,12 +9,7 @@ constexpr std::size_t kGuessSamples = 256;
 
 // Whether the byte at `phase` of each four takes few values, as a float's sign and exponent do.
 bool is_narrow(ByteView block, std::size_t phase) {
-  const std::size_t stride = (block.size() / 4 - 1) / kGuessSamples * 4;
-  std::array<std::uint16_t, 256> counts{};
-  std::size_t equal_pairs = 0;
-  for (std::size_t i = 0; i < kGuessSamples; ++i) equal_pairs += counts[block[i * stride + phase]]++;
-  // About 5.5 bits of entropy or fewer.
-  return equal_pairs * 45 > kGuessSamples * kGuessSamples / 2;
+  return apparent_alphabet(block.subspan(phase), block.size() / 4 / kGuessSamples * 4) < 45;
 }
 
 }  // namespace

@@ -108,14 +108,18 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   const std::size_t count = positions.size();
   ClassWindow window{sizeof(T), changes.format.exponent_bits};
 
-  const std::span<std::uint16_t> exponents = exponents_.take(count);
+  // Each changed element is fetched from the blocks once; later passes stay within these small copies.
+  const MutableByteView olds = values_.take(2 * count * sizeof(T));
+  const MutableByteView news = olds.subspan(count * sizeof(T));
   std::vector<std::uint32_t> histogram(std::size_t{1} << window.exponent_bits);
   if (window.exponent_bits > 0) {
+    const ByteView base = changes.base;
+    const ByteView block = changes.block;
     for (std::size_t i = 0; i < count; ++i) {
-      exponents[i] =
-          static_cast<std::uint16_t>(window.exponent_of(element_at<T>(changes.base, positions[i])));
-      ++histogram[exponents[i]];
+      set_element(olds, i, element_at<T>(base, positions[i]));
+      set_element(news, i, element_at<T>(block, positions[i]));
     }
+    for (std::size_t i = 0; i < count; ++i) ++histogram[window.exponent_of(element_at<T>(olds, i))];
     place_window(histogram, count, window);
     streams_.put_bits(window.lowest, window.exponent_bits);
     streams_.put_bits(window.classes - 1, kClassCountBits);
@@ -134,13 +138,14 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   for (unsigned c = 1; c < window.classes; ++c) next[c] += next[c - 1];
   const IndexList sorted = sorted_.take(2 * count);
   for (std::size_t i = 0; i < count; ++i) {
-    const std::uint32_t at = next[window.class_of_exponent(exponents[i])]++;
+    const std::uint32_t at = next[window.class_of(element_at<T>(olds, i))]++;
     sorted[at] = ranks[i];
-    sorted[count + at] = positions[i];
+    sorted[count + at] = static_cast<std::uint32_t>(i);
   }
   for (std::uint32_t c = 0, begin = 0; c < window.classes; begin = next[c++]) {
     put_ranks(sorted.subspan(begin, next[c] - begin));
-    if (next[c] > begin) put_steps<T>(changes, sorted.subspan(count + begin, next[c] - begin));
+    if (next[c] > begin)
+      put_steps<T>({olds, news, changes.format, {}}, sorted.subspan(count + begin, next[c] - begin));
   }
 }
 

@@ -24,7 +24,7 @@ class ResidualEncoder {
 
   StreamWriter streams_;
   ClassContext previous_;
-  Scratch<std::uint16_t> exponents_;
+  Scratch<std::uint8_t> values_;
   Scratch<std::uint32_t> ranks_;
   Scratch<std::uint32_t> sorted_;
   Scratch<std::uint64_t> excesses_;

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "codec/block.h"
+#include "codec/byte_sample.h"
 #include "codec/varint.h"
 
 namespace pulsepack {
@@ -21,6 +22,12 @@ constexpr std::size_t kMinCompressedInput = 16;
 std::size_t expect_zstd(std::size_t result) {
   if (ZSTD_isError(result) != 0) throw std::runtime_error(std::string("zstd: ") + ZSTD_getErrorName(result));
   return result;
+}
+
+// Whether an entropy coder would save under about 2%, as with the low bits of floats.
+bool is_flat(ByteView bytes) {
+  constexpr std::size_t kSamples = 1024;
+  return bytes.size() >= 4 * kSamples && apparent_alphabet(bytes, bytes.size() / kSamples | 1) > 228;
 }
 
 void decompress_lz4(ByteView block, MutableByteView out) {
@@ -42,9 +49,11 @@ SectionWriter::SectionWriter(const EncodingOptions& options)
 }
 
 void SectionWriter::put(ByteView bytes, Texture texture, Bytes& to) {
-  if (options_.compressor != Compressor::none && bytes.size() >= kMinCompressedInput) {
+  const bool skip_matches = texture == Texture::noise && options_.zstd_level == 1;
+  if (options_.compressor != Compressor::none && bytes.size() >= kMinCompressedInput &&
+      !(skip_matches && is_flat(bytes))) {
     const bool zstd = options_.compressor == Compressor::zstd;
-    const ByteView compressed = zstd ? compress_zstd(bytes, texture) : compress_lz4(bytes);
+    const ByteView compressed = zstd ? compress_zstd(bytes, skip_matches) : compress_lz4(bytes);
     if (compressed.size() + kMaxVarintSize < bytes.size()) {
       to.push_back(zstd ? kZstd : kLz4);
       append_varint(to, compressed.size());
@@ -55,8 +64,7 @@ void SectionWriter::put(ByteView bytes, Texture texture, Bytes& to) {
   append(to, bytes);
 }
 
-ByteView SectionWriter::compress_zstd(ByteView bytes, Texture texture) {
-  const bool skip_matches = texture == Texture::noise && options_.zstd_level == 1;
+ByteView SectionWriter::compress_zstd(ByteView bytes, bool skip_matches) {
   // Zero restores the level's own value.
   expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_hashLog, skip_matches ? 6 : 0));
   expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_minMatch, skip_matches ? 7 : 0));

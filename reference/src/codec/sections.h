@@ -21,7 +21,7 @@ class SectionWriter {
   void put(ByteView bytes, Texture texture, Bytes& to);
 
  private:
-  ByteView compress_zstd(ByteView bytes, Texture texture);
+  ByteView compress_zstd(ByteView bytes, bool skip_matches);
   ByteView compress_lz4(ByteView bytes);
 
   EncodingOptions options_;

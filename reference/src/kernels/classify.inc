@@ -79,7 +79,8 @@ class ClassTile {
       // Arithmetic, because a branch here could not be predicted.
       offset += half & (0 - static_cast<std::size_t>(load_le<std::uint16_t>(column + offset + half) <= rank));
     }
-    return static_cast<std::uint32_t>(offset / sizeof(Row) * 64) + rank - load_le<std::uint16_t>(column + offset);
+    return static_cast<std::uint32_t>(offset / sizeof(Row) * 64) + rank -
+           load_le<std::uint16_t>(column + offset);
   }
 
   std::uint32_t select(unsigned c, std::uint32_t located) const {
@@ -173,7 +174,8 @@ std::size_t select_in_tile(const ClassTile& tile, std::uint32_t first, unsigned 
   const std::uint32_t members = tile.members(c);
   std::size_t count = 0;
   // Two short loops let the processor overlap more of these long chains than one would.
-  for (; count < ranks.size() && ranks[count] - seen < members; ++count) ranks[count] = tile.locate(c, ranks[count] - seen);
+  for (; count < ranks.size() && ranks[count] - seen < members; ++count)
+    ranks[count] = tile.locate(c, ranks[count] - seen);
   for (std::uint32_t& located : ranks.first(count)) located = first + tile.select(c, located);
   return count;
 }

@@ -1,4 +1,4 @@
-// Finding the elements that differ.
+// Finding the elements and the bits that differ.
 // Part of simd.cc, which includes it once for each instruction set.
 
 HWY_BEFORE_NAMESPACE();
@@ -42,6 +42,14 @@ std::size_t find_changes_as(ByteView base, ByteView block, std::uint32_t* positi
 
 std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uint32_t* positions) {
   return with_element_type(width, [=]<typename T>(T) { return find_changes_as<T>(base, block, positions); });
+}
+
+void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
+  std::size_t i = 0;
+  for (; i + kVectorSize <= a.size(); i += kVectorSize) {
+    hn::StoreU(hn::Xor(hn::LoadU(kBytes, &a[i]), hn::LoadU(kBytes, &b[i])), kBytes, out + i);
+  }
+  portable_kernels().xor_bytes(a.subspan(i), b.subspan(i), out + i);
 }
 
 }  // namespace

@@ -42,6 +42,9 @@ struct KernelSet {
   // Lists the elements that differ, and returns how many do. `positions` has room for all elements.
   std::size_t (*find_changes)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions);
 
+  // `out` may be `a`.
+  void (*xor_bytes)(ByteView a, ByteView b, std::uint8_t* out);
+
   // Sets ranks[i] to the rank of the element at positions[i]. The positions ascend.
   void (*rank_in_classes)(ByteView base, ClassWindow window, ConstIndexList positions, std::uint32_t* ranks);
 

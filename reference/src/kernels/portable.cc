@@ -28,6 +28,10 @@ std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uin
   });
 }
 
+void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
+  for (std::size_t i = 0; i < a.size(); ++i) out[i] = a[i] ^ b[i];
+}
+
 void rank_in_classes(ByteView base, ClassWindow window, ConstIndexList positions, std::uint32_t* ranks) {
   with_element_type(window.width, [&]<typename T>(T) {
     std::array<std::uint32_t, kMaxClasses> seen{};
@@ -86,8 +90,8 @@ void hash_leaves(ByteView bytes, std::span<Digest> out) {
   }
 }
 
-constexpr KernelSet kSet{"portable",   find_changes, rank_in_classes, select_in_classes,
-                         split_planes, join_planes,  checksum,        hash_leaves};
+constexpr KernelSet kSet{"portable",   find_changes, xor_bytes, rank_in_classes, select_in_classes,
+                         split_planes, join_planes,  checksum,  hash_leaves};
 
 }  // namespace
 }  // namespace portable

@@ -48,6 +48,7 @@ namespace {
 KernelSet vector_kernels(std::string_view name) {
   return {name,
           find_changes,
+          xor_bytes,
           rank_in_classes,
           select_in_classes,
           split_planes,

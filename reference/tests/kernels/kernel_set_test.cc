@@ -76,6 +76,17 @@ TEST_P(Kernels, FindEachChangedElementWhicheverByteDiffers) {
   }
 }
 
+TEST_P(Kernels, XorWorksInPlace) {
+  for (const std::size_t size : kCounts) {
+    const MutableByteView a = unaligned_random(size);
+    const ByteView b = unaligned_random(size);
+    Bytes expected(size);
+    for (std::size_t i = 0; i < size; ++i) expected[i] = a[i] ^ b[i];
+    set.xor_bytes(a, b, a.data());
+    ASSERT_EQ(text_of(a), text_of(expected));
+  }
+}
+
 TEST_P(Kernels, RankAndSelectAreInversesThatMatchTheTwin) {
   for (const ClassWindow window : {ClassWindow{1, 4, 0, 16},
                                    {1, 7, 60, 3},

@@ -1,0 +1,90 @@
+// What the encoder chooses, and what that costs, on simulated weights.
+#include "codec_helpers.h"
+
+namespace pulsepack::test {
+namespace {
+
+class EncoderChoice : public testing::Test {
+ protected:
+  const std::vector<float> before = simulated_weights(1 << 17, 1);
+  const std::vector<float> after = nudged(before, 1e-6F, 2);
+  const Bytes base = as_bf16(before);
+  const Bytes block = as_bf16(after);
+};
+
+TEST_F(EncoderChoice, SparseStepsTakeUnderAByteEach) {
+  std::size_t changes = 0;
+  for (std::size_t i = 0; i < base.size(); i += 2) changes += base[i] != block[i] ? 1 : 0;
+  const Coded coded = round_trip(base, block, "BF16");
+  EXPECT_EQ(coded.encoding, BlockEncoding::residual);
+  EXPECT_LT(coded.payload.size(), changes * 7 / 8);
+}
+
+TEST_F(EncoderChoice, Bf16SavedAsF32CostsNoMore) {
+  EXPECT_LE(round_trip(as_bf16(before, 4), as_bf16(after, 4), "F32").payload.size(),
+            round_trip(base, block, "BF16").payload.size() + 2);
+}
+
+TEST_F(EncoderChoice, AnAnchorSavesAThird) {
+  EXPECT_LT(round_trip({}, block, "BF16").payload.size(), block.size() * 668 / 1000);
+}
+
+TEST_F(EncoderChoice, AForcedEncodingIsUsedUnlessDenseIsSmaller) {
+  EXPECT_EQ(round_trip(base, block, "BF16", {Encoding::overwrite}).encoding, BlockEncoding::overwrite);
+  EXPECT_EQ(round_trip(base, block, "BF16", {Encoding::dense}).encoding, BlockEncoding::dense_xor);
+  const Bytes zeros(base.size());
+  Bytes nearly_zeros = zeros;
+  std::copy_n(base.begin(), 1000, nearly_zeros.begin());
+  for (const Encoding encoding :
+       {Encoding::automatic, Encoding::residual, Encoding::overwrite, Encoding::dense}) {
+    EXPECT_EQ(round_trip(base, zeros, "BF16", {encoding}).encoding, BlockEncoding::dense);
+    EXPECT_EQ(round_trip(nearly_zeros, zeros, "BF16", {encoding}).encoding, BlockEncoding::dense);
+  }
+}
+
+TEST_F(EncoderChoice, FloatsGoWithoutABaseThatSavesLittleWhetherTypedOrOpaque) {
+  const Bytes momentum = as_f32(nudged(before, 2e-3F, 3));
+  for (const char* dtype : {"F32", "U8"}) {
+    const Coded coded = round_trip(as_f32(before), momentum, dtype);
+    EXPECT_EQ(coded.encoding, BlockEncoding::dense);
+    EXPECT_LT(coded.payload.size(), momentum.size() * 84 / 100);
+    EXPECT_EQ(round_trip(as_f32(before), as_f32(after), dtype).encoding, BlockEncoding::residual);
+  }
+}
+
+TEST_F(EncoderChoice, OpaqueBf16CostsWhatTypedDoes) {
+  EXPECT_EQ(round_trip(base, block, "U8").payload, round_trip(base, block, "BF16").payload);
+}
+
+TEST_F(EncoderChoice, ASmallEditOfOpaqueBytesIsSmall) {
+  for (const Bytes& old : {as_f32(before), random_bytes(100001, 1)}) {
+    Bytes edited = old;
+    std::ranges::copy(bytes_of("step=1001"), &edited[70001]);
+    EXPECT_LT(round_trip(old, edited, "U8").payload.size(), 40U);
+  }
+}
+
+TEST_F(EncoderChoice, RandomBytesAreStoredAsTheyAre) {
+  for (const char* dtype : {"U8", "BF16", "I64"}) {
+    const Coded coded = round_trip(random_bytes(kBlockSize, 1), random_bytes(kBlockSize, 2), dtype);
+    EXPECT_EQ(coded.encoding, BlockEncoding::dense);
+    EXPECT_EQ(coded.payload.size(), kBlockSize + 1 + find_dtype(dtype)->format.width);
+  }
+}
+
+TEST_F(EncoderChoice, EveryZstdLevelMakesFramesThatReadersAccept) {
+  const Bytes whole = as_bf16(simulated_weights(kBlockSize / 2, 4));
+  for (const int level : {-5, 1, 3, 9}) {
+    EXPECT_LT(round_trip({}, whole, "F8_E5M2", {.zstd_level = level}).payload.size(), kBlockSize + 3);
+    EXPECT_LT(round_trip({}, Bytes(kBlockSize, 7), "U8", {.zstd_level = level}).payload.size(), 100U);
+  }
+}
+
+TEST(Bandwidth, SlowLinksGetTheSmallestEncodingAndFastOnesTheQuickest) {
+  EXPECT_EQ(encoding_for_bandwidth(10e6).encoding, Encoding::automatic);
+  EXPECT_EQ(encoding_for_bandwidth(100e9).encoding, Encoding::overwrite);
+  EXPECT_EQ(encoding_for_bandwidth(100e9).compressor, Compressor::none);
+}
+
+}  // namespace
+}  // namespace pulsepack::test
