@@ -82,8 +82,7 @@ struct BlockEncoder::State {
     const std::size_t start = changes.block.size() / 16 * 8;
     const std::size_t size = std::min(changes.block.size() - start, std::size_t{4096});
     put_as(BlockEncoding::dense_xor,
-           {changes.base.subspan(start, size), changes.block.subspan(start, size), changes.format, {}},
-           rival);
+           {changes.base.subspan(start, size), changes.block.subspan(start, size), changes.format}, rival);
     return rival.size() > size / 2;
   }
 
@@ -91,7 +90,7 @@ struct BlockEncoder::State {
   PlaneWriter planes;
   OverwriteCoder overwrite;
   ResidualEncoder residual;
-  Scratch<std::uint32_t> positions;
+  ChangeFinder finder;
   Scratch<std::uint8_t> difference;
   Bytes rival;
 };
@@ -109,10 +108,8 @@ std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block,
     return BlockEncoding::dense;
   }
 
-  const IndexList positions = state.positions.take(block.size() / format.width);
-  const std::size_t count = kernels().find_changes(base, block, format.width, positions.data());
-  if (count == 0) return std::nullopt;
-  const Changes changes{base, block, format, positions.first(count)};
+  const Changes changes = state.finder.find(base, block, format);
+  if (changes.positions.empty()) return std::nullopt;
   if (!state.base_is_useless(changes)) {
     const BlockEncoding encoding = state.put_delta(changes, payload);
     if (!state.dense_fits(changes, state.worth_of_dense(payload.size()))) return encoding;

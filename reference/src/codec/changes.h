@@ -12,7 +12,20 @@ struct Changes {
   ByteView base;
   ByteView block;
   ElementFormat format;
-  ConstIndexList positions;  // of the elements that differ; ascending, and not empty
+  ConstIndexList positions;  // of the elements that differ, ascending
+  ByteView olds;             // those elements in the base
+  ByteView news;             // and in the block
+};
+
+class ChangeFinder {
+ public:
+  // The result is valid until the next call.
+  Changes find(ByteView base, ByteView block, ElementFormat format);
+
+ private:
+  Scratch<std::uint32_t> positions_;
+  Scratch<std::uint8_t> olds_;
+  Scratch<std::uint8_t> news_;
 };
 
 // A single byte is one plane already, so rotating it would gain nothing.

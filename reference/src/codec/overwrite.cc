@@ -20,11 +20,7 @@ void OverwriteCoder::put(const Changes& changes, PlaneWriter& planes, Bytes& to)
   });
   planes.put(narrowed, {gap_width, false}, Texture::noise, to);
 
-  const MutableByteView values = values_.take(count * changes.format.width);
-  with_element_type(changes.format.width, [=, block = changes.block]<typename T>(T) {
-    for (std::size_t i = 0; i < count; ++i) set_element(values, i, element_at<T>(block, positions[i]));
-  });
-  planes.put(values, plane_format_of(changes.format), texture_of(changes.format), to);
+  planes.put(changes.news, plane_format_of(changes.format), texture_of(changes.format), to);
 }
 
 void OverwriteCoder::apply(ByteReader& from, PlaneReader& planes, MutableByteView block) {

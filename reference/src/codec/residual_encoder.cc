@@ -64,31 +64,28 @@ ExcessCode best_excess_code(std::span<const std::uint64_t> values) {
   return best;
 }
 
-// The low bits that no change touches, among every `stride`-th of `positions`.
+// The low bits that no change touches, among every `stride`-th.
 template <typename T>
-unsigned shared_shift(const Changes& changes, ConstIndexList positions, std::size_t stride) {
+unsigned shared_shift(ByteView olds, ByteView news, std::size_t stride) {
   T touched = 0;
-  for (std::size_t i = 0; i < positions.size() && touched % 2 == 0; i += stride) {
-    touched |= element_at<T>(changes.base, positions[i]) ^ element_at<T>(changes.block, positions[i]);
+  for (std::size_t i = 0; i < olds.size() / sizeof(T) && touched % 2 == 0; i += stride) {
+    touched |= element_at<T>(olds, i) ^ element_at<T>(news, i);
   }
   return static_cast<unsigned>(std::countr_zero(touched));
-}
-
-template <typename T>
-std::int64_t step_at(const Changes& changes, StepScale<T> scale, std::uint32_t position) {
-  return scale.step(element_at<T>(changes.base, position), element_at<T>(changes.block, position));
 }
 
 }  // namespace
 
 std::size_t estimate_residual_size(const Changes& changes) {
   return with_element_type(changes.format.width, [&]<typename T>(T) {
-    const ConstIndexList positions = changes.positions;
-    const std::size_t stride = positions.size() / kEstimateSamples | 1;
-    const StepScale<T> scale(changes.format.exponent_bits > 0, shared_shift<T>(changes, positions, stride));
+    const std::size_t count = changes.positions.size();
+    const std::size_t stride = count / kEstimateSamples | 1;
+    const StepScale<T> scale(changes.format.exponent_bits > 0,
+                             shared_shift<T>(changes.olds, changes.news, stride));
     std::size_t bits = 0;
-    for (std::size_t i = 0; i < positions.size(); i += stride) {
-      bits += 1 + std::bit_width(size_of_step(step_at(changes, scale, positions[i])) - 1);
+    for (std::size_t i = 0; i < count; i += stride) {
+      const std::int64_t step = scale.step(element_at<T>(changes.olds, i), element_at<T>(changes.news, i));
+      bits += 1 + std::bit_width(size_of_step(step) - 1);
     }
     return bits * stride / 8;
   });
@@ -108,17 +105,10 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   const std::size_t count = positions.size();
   ClassWindow window{sizeof(T), changes.format.exponent_bits};
 
-  // Each changed element is fetched from the blocks once; later passes stay within these small copies.
-  const MutableByteView olds = values_.take(2 * count * sizeof(T));
-  const MutableByteView news = olds.subspan(count * sizeof(T));
+  const ByteView olds = changes.olds;
+  const ByteView news = changes.news;
   std::vector<std::uint32_t> histogram(std::size_t{1} << window.exponent_bits);
   if (window.exponent_bits > 0) {
-    const ByteView base = changes.base;
-    const ByteView block = changes.block;
-    for (std::size_t i = 0; i < count; ++i) {
-      set_element(olds, i, element_at<T>(base, positions[i]));
-      set_element(news, i, element_at<T>(block, positions[i]));
-    }
     for (std::size_t i = 0; i < count; ++i) ++histogram[window.exponent_of(element_at<T>(olds, i))];
     place_window(histogram, count, window);
     streams_.put_bits(window.lowest, window.exponent_bits);
@@ -126,7 +116,7 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   }
   if (window.classes == 1) {
     put_ranks(positions);
-    return put_steps<T>(changes, positions);
+    return put_steps<T>(olds, news, window.exponent_bits > 0);
   }
 
   const IndexList ranks = ranks_.take(count);
@@ -136,16 +126,22 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   std::array<std::uint32_t, kMaxClasses + 1> next{};
   for (unsigned e = 0; e < histogram.size(); ++e) next[window.class_of_exponent(e) + 1] += histogram[e];
   for (unsigned c = 1; c < window.classes; ++c) next[c] += next[c - 1];
-  const IndexList sorted = sorted_.take(2 * count);
+  const IndexList sorted_ranks = sorted_.take(count);
+  const MutableByteView sorted_olds = values_.take(2 * olds.size());
+  const MutableByteView sorted_news = sorted_olds.subspan(olds.size());
   for (std::size_t i = 0; i < count; ++i) {
-    const std::uint32_t at = next[window.class_of(element_at<T>(olds, i))]++;
-    sorted[at] = ranks[i];
-    sorted[count + at] = static_cast<std::uint32_t>(i);
+    const T old = element_at<T>(olds, i);
+    const std::uint32_t at = next[window.class_of(old)]++;
+    sorted_ranks[at] = ranks[i];
+    set_element(sorted_olds, at, old);
+    set_element(sorted_news, at, element_at<T>(news, i));
   }
   for (std::uint32_t c = 0, begin = 0; c < window.classes; begin = next[c++]) {
-    put_ranks(sorted.subspan(begin, next[c] - begin));
-    if (next[c] > begin)
-      put_steps<T>({olds, news, changes.format, {}}, sorted.subspan(count + begin, next[c] - begin));
+    const std::size_t size = next[c] - begin;
+    put_ranks(sorted_ranks.subspan(begin, size));
+    if (size == 0) continue;
+    put_steps<T>(sorted_olds.subspan(begin * sizeof(T), size * sizeof(T)),
+                 sorted_news.subspan(begin * sizeof(T)), true);
   }
 }
 
@@ -165,13 +161,13 @@ void ResidualEncoder::put_ranks(ConstIndexList ranks) {
 }
 
 template <typename T>
-void ResidualEncoder::put_steps(const Changes& changes, ConstIndexList positions) {
-  const auto count = static_cast<std::uint32_t>(positions.size());
-  const unsigned shift = shared_shift<T>(changes, positions, 1);
+void ResidualEncoder::put_steps(ByteView olds, ByteView news, bool is_float) {
+  const auto count = static_cast<std::uint32_t>(olds.size() / sizeof(T));
+  const unsigned shift = shared_shift<T>(olds, news, 1);
   streams_.put_relative(shift, previous_.shift, kShiftOrder);
   previous_.shift = shift;
 
-  const StepScale<T> scale(changes.format.exponent_bits > 0, shift);
+  const StepScale<T> scale(is_float, shift);
   const IndexList large_steps = ranks_.take(count);
   const std::span<std::uint64_t> excesses = excesses_.take(count);
   std::uint32_t large = 0;
@@ -179,7 +175,7 @@ void ResidualEncoder::put_steps(const Changes& changes, ConstIndexList positions
     const std::uint32_t batch = std::min(kSignsAtOnce, count - first);
     std::uint64_t signs = 0;
     for (std::uint32_t i = 0; i < batch; ++i) {
-      const std::int64_t step = step_at(changes, scale, positions[first + i]);
+      const std::int64_t step = scale.step(element_at<T>(olds, first + i), element_at<T>(news, first + i));
       signs |= static_cast<std::uint64_t>(step) >> 63 << i;
       large_steps[large] = first + i;
       excesses[large] = size_of_step(step) - 2;

@@ -19,7 +19,7 @@ class ResidualEncoder {
   void put_classes(const Changes& changes);
   void put_ranks(ConstIndexList ranks);
   template <typename T>
-  void put_steps(const Changes& changes, ConstIndexList positions);
+  void put_steps(ByteView olds, ByteView news, bool is_float);
   void put_excesses(std::span<const std::uint64_t> excesses);
 
   StreamWriter streams_;

@@ -60,7 +60,7 @@ class ClassTile {
       std::ranges::copy(bytes.subspan(words_ * word_size), padded.begin());
       slice(padded.data(), words_++, window);
     }
-    count_members();
+    count_members(bytes.data() + bytes.size(), window.width);
     std::fill(before_.begin() + words_ + 1, before_.end(), before_[words_]);
   }
 
@@ -75,9 +75,12 @@ class ClassTile {
   std::uint32_t locate(unsigned c, std::uint32_t rank) const {
     const auto* column = reinterpret_cast<const std::uint8_t*>(&before_) + c * sizeof(std::uint16_t);
     std::size_t offset = 0;
-    for (std::size_t half = kTileWords / 2 * sizeof(Row); half >= sizeof(Row); half /= 2) {
-      // Arithmetic, because a branch here could not be predicted.
-      offset += half & (0 - static_cast<std::size_t>(load_le<std::uint16_t>(column + offset + half) <= rank));
+    // Splitting four ways halves the chain of loads; branches here could not be predicted.
+    for (std::size_t quarter = kTileWords / 4 * sizeof(Row); quarter >= sizeof(Row); quarter /= 4) {
+      std::size_t passed = 0;
+      for (std::size_t i = 1; i < 4; ++i)
+        passed += rank < load_le<std::uint16_t>(column + offset + i * quarter) ? 0 : 1;
+      offset += passed * quarter;
     }
     return static_cast<std::uint32_t>(offset / sizeof(Row) * 64) + rank -
            load_le<std::uint16_t>(column + offset);
@@ -120,8 +123,11 @@ class ClassTile {
     }
   }
 
-  void count_members() {
+  // Counting leaves the memory system idle, so this fetches the next tile meanwhile.
+  void count_members(const std::uint8_t* next_tile, std::size_t width) {
     for (std::size_t word = 0; word < words_; ++word) {
+      prefetch(next_tile, 64 * width * word);
+      prefetch(next_tile, 64 * width * word + 32 * width);
       const std::array<std::uint64_t, 4>& s = slices_[word];
       const std::array<std::uint64_t, 4> low{~(s[0] | s[1]), s[0] & ~s[1], ~s[0] & s[1], s[0] & s[1]};
       const std::array<std::uint64_t, 4> high{~(s[2] | s[3]), s[2] & ~s[3], ~s[2] & s[3], s[2] & s[3]};

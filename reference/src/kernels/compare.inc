@@ -18,9 +18,12 @@ template <typename T>
 std::size_t find_changes_as(ByteView base, ByteView block, std::uint32_t* positions) {
   constexpr std::uint64_t kFirstBytes = ~std::uint64_t{0} / ((1U << sizeof(T)) - 1);
   constexpr std::uint64_t kTopBit = std::uint64_t{1} << 63;
+  constexpr std::size_t kLookAhead = 2048;
   std::uint32_t* out = positions;
   std::size_t at = 0;
   for (; at + 64 <= block.size(); at += 64) {
+    prefetch(base.data(), at + kLookAhead);
+    prefetch(block.data(), at + kLookAhead);
     std::uint64_t changed = differing_bytes(&base[at], &block[at]);
     for (unsigned reach = 1; reach < sizeof(T); reach *= 2) changed |= changed >> reach;
     changed &= kFirstBytes;

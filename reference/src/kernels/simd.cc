@@ -27,6 +27,12 @@ constexpr hn::Repartition<std::uint16_t, ByteTag> kHalves;
 constexpr std::size_t kVectorSize = hn::MaxLanes(kBytes);
 using VectorBits = hwy::UnsignedFromSize<kVectorSize / 8>;
 
+// A prefetch cannot fault, so the place may be past the end of the data.
+HWY_INLINE void prefetch(const std::uint8_t* data, std::size_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + offset));
+}
+
 HWY_INLINE VectorBits bits_of(hn::Mask<ByteTag> mask) {
   std::array<std::uint8_t, 8> bits{};
   hn::StoreMaskBits(kBytes, mask, bits.data());
