@@ -32,6 +32,10 @@ NamedObject named_object(const ObjectRef& ref, ObjectKind kind) {
   return {ref.key, ref.size, kind, ref.sha256};
 }
 
+NamedObject named_object(const Pack& pack, const std::string& edge_key) {
+  return {pack.key, pack.size, ObjectKind::pack, {}, pack, edge_key};
+}
+
 std::vector<NamedObject> objects_of_manifest(const ObjectRef& ref, const Manifest& manifest) {
   std::vector<NamedObject> objects;
   const auto add = [&](const std::vector<Page>& pages, ObjectKind kind) {
@@ -50,7 +54,7 @@ std::vector<NamedObject> objects_of_edge(const EdgeRecord& record, const Edge& e
   std::vector<NamedObject> objects;
   for (const Pack& pack : edge.packs) {
     if (pack.index.stored) objects.push_back(named_object(*pack.index.stored, ObjectKind::pack_index));
-    objects.push_back({pack.key, pack.size, ObjectKind::pack, {}, pack, record.root.key});
+    objects.push_back(named_object(pack, record.root.key));
   }
   objects.push_back(named_object(record.root, kind_of(record)));
   return objects;
@@ -86,9 +90,12 @@ std::vector<NamedObject> objects_of_pages(const ChainView& view) {
 
 Bytes fetch_checked(Store& store, const NamedObject& object) {
   if (!object.pack) return fetch_object(store, {object.key, object.size, object.sha256});
-  const PackIndex index = fetch_pack_index(store, *object.pack, object.edge_key);
-  Bytes bytes = fetch_sized(store, object.key, object.size);
-  blaming(object.key, [&] { check_pack_bytes(bytes, index); });
+  return fetch_pack(store, *object.pack, fetch_pack_index(store, *object.pack, object.edge_key));
+}
+
+Bytes fetch_pack(Store& store, const Pack& pack, const PackIndex& index) {
+  Bytes bytes = fetch_sized(store, pack.key, pack.size);
+  blaming(pack.key, [&] { check_pack_bytes(bytes, index); });
   return bytes;
 }
 

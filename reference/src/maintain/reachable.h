@@ -17,6 +17,7 @@ struct NamedObject {
 };
 
 NamedObject named_object(const ObjectRef& ref, ObjectKind kind);
+NamedObject named_object(const Pack& pack, const std::string& edge_key);
 inline ObjectKind kind_of(const EdgeRecord& edge) {
   return edge.is_anchor() ? ObjectKind::anchor : ObjectKind::delta;
 }
@@ -41,5 +42,7 @@ std::vector<NamedObject> objects_of_pages(const ChainView& view);
 // The whole object. Throws `missing` or `corrupt` unless each byte is right. A pack's stored index is read
 // from the same store, and its faults name the index.
 Bytes fetch_checked(Store& store, const NamedObject& object);
+// The same for a pack whose index is at hand.
+Bytes fetch_pack(Store& store, const Pack& pack, const PackIndex& index);
 
 }  // namespace pulsepack

@@ -1,0 +1,44 @@
+// Decoded blocks in a scratch file. Steps share the blocks that they have in common.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/file.h"
+#include "format/digest.h"
+
+namespace pulsepack {
+
+struct ScratchBlock {
+  Digest hash;
+  std::uint64_t checksum = 0;
+  std::uint64_t size = 0;
+  std::uint64_t offset = 0;
+};
+
+// One for each block of a step. Null where its bytes are not known.
+using StepBlocks = std::vector<std::shared_ptr<const ScratchBlock>>;
+
+// Empty if a block of the item is not known.
+std::optional<ItemDigest> digest_of_item(const Item& item, const StepBlocks& blocks);
+
+// Thread-safe. It must outlive its blocks, whose room is used again once nothing holds them.
+class ScratchBlocks {
+ public:
+  explicit ScratchBlocks(const fs::path& directory) : file_(File::scratch(directory)) {}
+
+  // Without `keep_bytes` the block has its hashes, and cannot be read.
+  std::shared_ptr<const ScratchBlock> add(ByteView bytes, std::uint64_t checksum, bool keep_bytes);
+  void read(const ScratchBlock& block, MutableByteView out) const { file_.read_at(block.offset, out); }
+
+ private:
+  std::uint64_t take_room(std::uint64_t size);
+
+  File file_;
+  std::mutex mutex_;
+  std::uint64_t end_ = 0;
+  std::multimap<std::uint64_t, std::uint64_t> free_offsets_;  // by size
+};
+
+}  // namespace pulsepack
