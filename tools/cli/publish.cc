@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "console.h"
+#include "retention_options.h"
 #include "shared_options.h"
 #include "values.h"
 #include "verbs.h"
@@ -71,6 +72,9 @@ class PublishVerb final : public Verb {
     command.flag("--rewind",
                  "Abandon the steps from this one on, as after a restart from an older checkpoint",
                  step_.rewind);
+    command.flag("--prune", "Prune as the run goes, by the --keep options or else by the store's policy",
+                 options_.prune);
+    add_retention_options(command, options_.retention, default_retention());
     add_input_options(command, options_.input);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
@@ -79,6 +83,7 @@ class PublishVerb final : public Verb {
   void run(Console& console) override {
     if (step_.step && checkpoints_.size() > 1)
       fail(ErrorClass::usage, "--step names one step, but several checkpoints were given");
+    if (options_.retention && !options_.prune) fail(ErrorClass::usage, "the --keep options need --prune");
     if (checkpoints_.size() > 1) sort_checkpoints(checkpoints_);
     Publisher publisher(store_.open(console.runtime()), options_, console.runtime());
     for (const std::string& checkpoint : checkpoints_) {

@@ -14,6 +14,8 @@ std::unique_ptr<Verb> make_patch();
 std::unique_ptr<Verb> make_log();
 std::unique_ptr<Verb> make_inspect();
 std::unique_ptr<Verb> make_digest();
+std::unique_ptr<Verb> make_compact();
+std::unique_ptr<Verb> make_prune();
 
 struct VerbEntry {
   std::string_view name;
@@ -28,6 +30,8 @@ inline constexpr auto kVerbs = std::to_array<VerbEntry>({
     {"log", make_log},
     {"inspect", make_inspect},
     {"digest", make_digest},
+    {"compact", make_compact},
+    {"prune", make_prune},
 });
 
 }  // namespace pulsepack::cli

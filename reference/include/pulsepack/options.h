@@ -71,7 +71,8 @@ struct FileRetention {
   bool operator==(const FileRetention&) const = default;
 };
 
-// What pruning keeps. Zero means that a rule keeps nothing.
+// What pruning keeps, besides the head. Zero means that a rule is not set. With none of the first three set,
+// every step stays.
 struct Retention {
   std::uint64_t keep_steps = 0;
   std::uint64_t keep_anchors = 0;
@@ -79,6 +80,9 @@ struct Retention {
   std::vector<FileRetention> files;
   bool operator==(const Retention&) const = default;
 };
+
+// The policy of the PULSE paper.
+inline Retention default_retention() { return {.keep_steps = 100, .keep_anchors = 10}; }
 
 // Names one step: by number, by manifest hash, or the head if neither is set.
 struct StepSelector {

@@ -16,6 +16,10 @@ struct PublisherOptions {
   std::uint64_t anchor_every = 50;  // publishes; 0: only where no delta can be made
   // Spool each scheduled anchor to disk and upload it while later steps are published.
   bool background_anchors = false;
+  // Store a retention policy in the chain, and apply it as the run goes. A failure to prune is only a notice.
+  bool prune = false;
+  std::optional<Retention>
+      retention;  // for `prune`; empty: the one that is stored, or else default_retention()
 };
 
 struct StepOptions {

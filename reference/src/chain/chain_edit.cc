@@ -1,6 +1,7 @@
 #include "chain/chain_edit.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
 #include "format/limits.h"
@@ -20,16 +21,32 @@ class RecordRewriter {
   // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
   RecordList replace_in(const RecordList& records) {
     RecordList result;
+    // Pruning thins pages out. Their records are gathered, so that pages follow the steps that are kept.
+    std::vector<StepRecord> gathered;
+    const auto flush = [&] {
+      if (!gathered.empty()) result.pages.push_back(write_page({.steps = std::exchange(gathered, {})}, 0));
+    };
     for (const ChainPageRef& ref : records.pages) {
       const auto first_change = edit_.replaced.lower_bound(ref.bounds.first_serial);
       if (first_change == edit_.replaced.end() || first_change->first > ref.bounds.last_serial) {
+        flush();
         result.pages.push_back(ref);
         continue;
       }
       superseded_.push_back(ref.page.key);
-      const RecordList below = replace_in(*view_->page(ref));
-      if (!below.empty()) result.pages.push_back(write_page(below, ref.level));
+      const std::shared_ptr<const RecordList> page = view_->page(ref);
+      const RecordList below = replace_in(*page);
+      if (ref.level > 0) {
+        flush();
+        if (!below.empty()) result.pages.push_back(write_page(below, ref.level));
+        continue;
+      }
+      if (gathered.empty() && below.steps.size() < page->steps.size())
+        gathered = take_back_page(result.pages, std::ssize(below.steps));
+      if (std::ssize(gathered) + std::ssize(below.steps) > kRecordsInPage) flush();
+      gathered.insert(gathered.end(), below.steps.begin(), below.steps.end());
     }
+    flush();
     for (const StepRecord& record : records.steps) {
       const auto change = edit_.replaced.find(record.serial);
       if (change == edit_.replaced.end()) {
@@ -53,6 +70,16 @@ class RecordRewriter {
   std::vector<std::string> take_superseded() { return std::move(superseded_); }
 
  private:
+  // The records of the last of the pages, which is then no longer named, if it has room for `more`.
+  std::vector<StepRecord> take_back_page(std::vector<ChainPageRef>& refs, std::ptrdiff_t more) {
+    if (more == 0 || refs.empty() || refs.back().level != 0) return {};
+    std::vector<StepRecord> records = view_->page(refs.back())->steps;
+    if (std::ssize(records) + more > kRecordsInPage) return {};
+    superseded_.push_back(refs.back().page.key);
+    refs.pop_back();
+    return records;
+  }
+
   void fold(std::vector<ChainPageRef>& refs) {
     while (std::ssize(refs) >= kRefsInPage) {
       const std::uint8_t level = refs.back().level;

@@ -121,6 +121,10 @@ StepRecord ChainView::select(const StepSelector& selector) const {
        number_of(head().step));
 }
 
+bool may_be_pruned(const Error& error) {
+  return error.error_class() == ErrorClass::missing || error.error_class() == ErrorClass::denied;
+}
+
 void read_chain(Store& store, const std::optional<PublicKey>& trust,
                 const std::function<void(const ChainView&)>& read) {
   constexpr int kMostReloads = 16;
@@ -130,9 +134,7 @@ void read_chain(Store& store, const std::optional<PublicKey>& trust,
       read(view);
       return;
     } catch (const Error& error) {
-      const bool may_be_pruned =
-          error.error_class() == ErrorClass::missing || error.error_class() == ErrorClass::denied;
-      if (!may_be_pruned || reloads == kMostReloads) throw;
+      if (!may_be_pruned(error) || reloads == kMostReloads) throw;
       ChainView newer = ChainView::load(store, trust);
       if (compare_chains(remember(view), newer) != Succession::newer) throw;
       view = std::move(newer);

@@ -5,6 +5,7 @@
 
 #include "format/chain.h"
 #include "format/envelope.h"
+#include "pulsepack/error.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
@@ -53,6 +54,9 @@ class ChainView {
   Chain chain_;
   mutable std::map<Digest, std::shared_ptr<const RecordList>> pages_;
 };
+
+// Whether the error is what a store answers for an object that a later commit dropped.
+bool may_be_pruned(const Error& error);
 
 // Runs `read` on the current chain. If an object has gone because a writer pruned or rewrote it meanwhile,
 // runs it again on the newer chain, where a step that was dropped is `pruned` and not `missing`.

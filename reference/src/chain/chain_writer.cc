@@ -151,7 +151,17 @@ std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Atte
   bool fate_unknown = false;
   for (unsigned races = 0; races < kMostRaces; ++races) {
     throw_if_cancelled(runtime_);
-    Proposal proposal = propose(from, attempt, change, run);
+    Proposal proposal;
+    try {
+      proposal = propose(from, attempt, change, run);
+    } catch (const Error& error) {
+      // A commit that came first may have replaced a page of this chain, and deleted it.
+      if (!from || !may_be_pruned(error)) throw;
+      ChainView newer = load();
+      if (newer.hash() == from->hash() || newer.chain().epoch != from->chain().epoch) throw;
+      from = std::move(newer);
+      continue;
+    }
     attempt.set_may_be_referenced(true);
     if (swap(from, proposal, attempt, fate_unknown)) {
       memory_ = proposal.memory;

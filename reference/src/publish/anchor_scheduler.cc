@@ -21,8 +21,8 @@ ChainChange adding_anchor(Serial serial, const Digest& manifest, const EdgeRecor
 }  // namespace
 
 bool AnchorScheduler::is_due(Serial last_anchor, Serial parent, Serial serial) {
+  if (is_uploading()) return false;
   if (background_.valid()) {
-    if (background_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
     // It may have been committed after the caller read the chain.
     if (background_.get()) last_anchor = std::max(last_anchor, background_serial_);
   }
@@ -64,6 +64,10 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(Checkpoint& source, con
     report_failure(step, error);
     return std::nullopt;
   }
+}
+
+bool AnchorScheduler::is_uploading() const {
+  return background_.valid() && background_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
 void AnchorScheduler::wait() {

@@ -23,6 +23,7 @@ class AnchorScheduler {
   std::optional<std::uint64_t> add_anchor(Checkpoint& source, const StepContents& contents, Serial serial,
                                           ChainWriter writer, Workers& workers);
 
+  bool is_uploading() const;
   void wait();
 
   // Held for each commit. A store without preconditions could not keep two of our own apart.

@@ -55,7 +55,13 @@ StepPublisher::StepPublisher(std::shared_ptr<Store> store, PublisherOptions opti
       runtime_(std::move(runtime)),
       workers_(runtime_),
       writer_(*store_, options_.writer, runtime_),
+      pruner_(options_),
       anchors_(options_, runtime_) {}
+
+void StepPublisher::finish() {
+  anchors_.wait();
+  pruner_.prune_if_due(writer_, workers_);
+}
 
 Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const BaseOffer& base) {
   const std::optional<ChainView> view = writer_.load_if_exists();
@@ -126,9 +132,14 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Che
 
   Published published{step, contents.ref.sha256, contents.manifest.digests, contents.manifest.size};
   (edge.is_anchor() ? published.anchor_size : published.delta_size) = edge.total_size;
-  if (!edge.is_anchor() && anchors_.is_due(view->chain().last_anchor_serial, edge.base, record.serial)) {
+  const bool needs_anchor =
+      !edge.is_anchor() && anchors_.is_due(view->chain().last_anchor_serial, edge.base, record.serial);
+  pruner_.note_published(view ? &view->chain() : nullptr, record.serial);
+  // On a slow link the moment between two background anchors is the only one without an upload.
+  if (needs_anchor && options_.background_anchors) pruner_.prune_if_due(writer_, workers_);
+  if (needs_anchor)
     published.anchor_size = anchors_.add_anchor(target, contents, record.serial, writer_, workers_);
-  }
+  if (!anchors_.is_uploading()) pruner_.prune_if_due(writer_, workers_);
   return published;
 }
 

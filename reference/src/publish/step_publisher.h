@@ -2,6 +2,7 @@
 #pragma once
 
 #include "publish/anchor_scheduler.h"
+#include "publish/running_pruner.h"
 #include "publish/step_upload.h"
 
 namespace pulsepack {
@@ -22,7 +23,7 @@ class StepPublisher {
 
   // Ignores `options.base`.
   Published publish(Checkpoint& target, const StepOptions& options, const BaseOffer& base);
-  void finish() { anchors_.wait(); }
+  void finish();
 
  private:
   struct Upload {
@@ -41,6 +42,7 @@ class StepPublisher {
   Workers workers_;
   ChainWriter writer_;
   std::optional<StepContents> last_published_;
+  RunningPruner pruner_;
   AnchorScheduler anchors_;
 };
 

@@ -2,7 +2,6 @@
 
 #include "base/fail.h"
 #include "chain/planner.h"
-#include "kernels/checksum.h"
 #include "transfer/edge_writer.h"
 #include "transfer/encode_blocks.h"
 #include "transfer/replay.h"
@@ -19,31 +18,11 @@ EncodeResult encode_into(EdgeWriter& writer, Checkpoint& target, const Spans& sp
   return result;
 }
 
-// Compares what the encoder read of the base with the parent's manifest. With `local`, also reads the blocks
-// that the encoder had no use for; without it, skips their items.
 void check_base(const ParentStep& parent, const EncodeResult& encoded, Checkpoint* local, Workers& workers) {
-  const Layout& layout = *parent.contents.layout;
-  std::vector<std::optional<std::uint64_t>> seen(layout.block_count());
-  const auto refuse = [&](std::size_t item) {
+  if (const auto wrong = first_wrong_base_item(parent.contents, encoded, local, workers)) {
     fail(ErrorClass::wrong_base,
          "{} of the base is not as step {} has it; give that step as --base, or leave --base out",
-         layout.describe(item), number_of(parent.record.step));
-  };
-  for (const auto& [block, block_checksum] : encoded.base_checksums) {
-    if (seen[block].value_or(block_checksum) != block_checksum) refuse(layout.place_of(block).item);
-    seen[block] = block_checksum;
-  }
-  for (std::size_t i = 0; i < layout.items().size(); ++i) {
-    const Item& item = layout.items()[i];
-    std::vector<std::uint64_t> checksums;
-    for (std::uint64_t block = item.first_block; block < item.first_block + item.block_count; ++block) {
-      if (!seen[block] && local != nullptr)
-        seen[block] = checksum(local->read(block, workers.scratch(0, layout.place_of(block).size)));
-      if (seen[block]) checksums.push_back(*seen[block]);
-    }
-    if (checksums.size() == item.block_count &&
-        checksum_of_list(checksums) != parent.contents.items[i].checksum)
-      refuse(i);
+         parent.contents.layout->describe(*wrong), number_of(parent.record.step));
   }
 }
 

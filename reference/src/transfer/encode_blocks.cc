@@ -54,4 +54,26 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
   return result;
 }
 
+std::optional<std::size_t> first_wrong_base_item(const StepContents& base, const EncodeResult& encoded,
+                                                 Checkpoint* local, Workers& workers) {
+  const Layout& layout = *base.layout;
+  std::vector<std::optional<std::uint64_t>> seen(layout.block_count());
+  for (const auto& [block, block_checksum] : encoded.base_checksums) {
+    if (seen[block].value_or(block_checksum) != block_checksum) return layout.place_of(block).item;
+    seen[block] = block_checksum;
+  }
+  for (std::size_t i = 0; i < layout.items().size(); ++i) {
+    const Item& item = layout.items()[i];
+    std::vector<std::uint64_t> checksums;
+    for (std::uint64_t block = item.first_block; block < item.first_block + item.block_count; ++block) {
+      if (!seen[block] && local != nullptr)
+        seen[block] = checksum(local->read(block, workers.scratch(0, layout.place_of(block).size)));
+      if (seen[block]) checksums.push_back(*seen[block]);
+    }
+    if (checksums.size() == item.block_count && checksum_of_list(checksums) != base.items[i].checksum)
+      return i;
+  }
+  return std::nullopt;
+}
+
 }  // namespace pulsepack

@@ -3,6 +3,7 @@
 
 #include "format/edge.h"
 #include "transfer/block_pass.h"
+#include "transfer/step_contents.h"
 
 namespace pulsepack {
 
@@ -40,5 +41,10 @@ struct EncodeResult {
 
 EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& options, Workers& workers,
                            const CodedBlockSink& sink);
+
+// Compares what the encoder read of the base with the base's manifest. With `local`, also reads the blocks
+// that the encoder had no use for; without it, skips their items.
+std::optional<std::size_t> first_wrong_base_item(const StepContents& base, const EncodeResult& encoded,
+                                                 Checkpoint* local, Workers& workers);
 
 }  // namespace pulsepack

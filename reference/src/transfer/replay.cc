@@ -7,20 +7,17 @@
 #include "transfer/apply_block.h"
 
 namespace pulsepack {
-namespace {
 
-std::uint64_t window_size_for(std::size_t hops) {
+std::uint64_t replay_window_size(std::size_t hops) {
   constexpr std::uint64_t kMostPlannedChanges = 1 << 20;
   return std::clamp<std::uint64_t>(kMostPlannedChanges / std::max<std::size_t>(hops, 1), 1, 1 << 18);
 }
-
-}  // namespace
 
 Replay::Replay(Store& store, ReplayInput input, const Runtime& runtime)
     : store_(store),
       input_(std::move(input)),
       runtime_(runtime),
-      window_size_(window_size_for(input_.path.size())),
+      window_size_(replay_window_size(input_.path.size())),
       planner_(store, input_) {}
 
 std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {

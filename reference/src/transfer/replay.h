@@ -7,6 +7,9 @@
 
 namespace pulsepack {
 
+// How many blocks are planned at a time over a path of so many hops.
+std::uint64_t replay_window_size(std::size_t hops);
+
 // Each wanted block must be read exactly once, in nearly ascending order, as visit_blocks() does. Throws
 // EdgeError if an edge is at fault, and `wrong_base` if local bytes are. Blocks are checked by checksum only.
 class Replay final : public BlockSource {

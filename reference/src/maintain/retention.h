@@ -1,0 +1,19 @@
+// Applies a retention policy: build what the kept steps will need, commit once, and then delete.
+#pragma once
+
+#include "chain/chain_writer.h"
+#include "maintain/prune_plan.h"
+#include "pulsepack/prune.h"
+#include "transfer/block_pass.h"
+
+namespace pulsepack {
+
+// Throws `usage` for a glob that a chain cannot hold.
+void check_retention(const Retention& retention);
+
+// With a null `writer`, changes nothing and reports what would happen. Throws `conflict` if another writer
+// changed a record of `view`, or built on one that goes.
+Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRules& rules,
+                       const EncodingOptions& encoding, Workers& workers);
+
+}  // namespace pulsepack

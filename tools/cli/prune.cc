@@ -1,0 +1,110 @@
+#include "pulsepack/prune.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "console.h"
+#include "retention_options.h"
+#include "shared_options.h"
+#include "verbs.h"
+
+namespace pulsepack::cli {
+namespace {
+
+// "1-4, 6, 8-9"
+std::string format_steps(const std::vector<Step>& steps) {
+  std::string text;
+  for (std::size_t first = 0, last = 0; first < steps.size(); first = ++last) {
+    while (last + 1 < steps.size() && number_of(steps[last + 1]) == number_of(steps[last]) + 1) ++last;
+    text += fmt::format("{}{}", first == 0 ? "" : ", ", number_of(steps[first]));
+    if (last != first) text += fmt::format("-{}", number_of(steps[last]));
+  }
+  return text;
+}
+
+// Below zero if new edges take more room than those that they replace.
+std::int64_t freed_bytes(const Pruned& pruned) {
+  return static_cast<std::int64_t>(pruned.removed.size + pruned.orphans.size - pruned.written.size);
+}
+
+Json pruned_json(const Pruned& pruned, bool dry_run) {
+  return {{"dry_run", dry_run},
+          {"dropped_steps", pruned.dropped_steps},
+          {"trimmed_steps", pruned.trimmed_steps},
+          {"kept_steps", pruned.kept_steps},
+          {"dropped_anchors", pruned.dropped_anchors},
+          {"new_anchors", pruned.new_anchors},
+          {"new_deltas", pruned.new_deltas},
+          {"removed_objects", pruned.removed.count},
+          {"removed_bytes", pruned.removed.size},
+          {"written_bytes", pruned.written.size},
+          {"orphans", pruned.orphans.count},
+          {"orphan_bytes", pruned.orphans.size},
+          {"recent_orphans", pruned.recent_orphans.count},
+          {"recent_orphan_bytes", pruned.recent_orphans.size},
+          {"freed_bytes", freed_bytes(pruned)}};
+}
+
+std::string pruned_text(const Pruned& pruned, bool dry_run) {
+  std::string text;
+  const auto say = [&](bool applies, std::string_view done, std::string_view to_do, const std::string& what) {
+    if (applies) text += fmt::format("{}{} {}\n", dry_run ? "would " : "", dry_run ? to_do : done, what);
+  };
+  const auto steps = [](const std::vector<Step>& list) {
+    return fmt::format("{}: {}", count_of(list.size(), "step"), format_steps(list));
+  };
+  const auto orphans = [](const ObjectTally& tally) {
+    return fmt::format("{} of {}", count_of(tally.count, "orphan"), format_size(tally.size));
+  };
+  say(!pruned.dropped_steps.empty(), "dropped", "drop", steps(pruned.dropped_steps));
+  say(pruned.dropped_anchors != 0, "dropped", "drop", count_of(pruned.dropped_anchors, "anchor"));
+  say(!pruned.trimmed_steps.empty(), "dropped", "drop", "files from " + steps(pruned.trimmed_steps));
+  say(pruned.new_anchors != 0, "added", "add", count_of(pruned.new_anchors, "anchor"));
+  say(pruned.new_deltas != 0, "added", "add", count_of(pruned.new_deltas, "bridging delta"));
+  say(pruned.orphans.count != 0, "swept", "sweep", orphans(pruned.orphans));
+  say(pruned.recent_orphans.count != 0, "left", "leave",
+      orphans(pruned.recent_orphans) + " that a writer may still need; pass --idle if none is running");
+  say(true, "kept", "keep", count_of(pruned.kept_steps, "step"));
+  const std::int64_t freed = freed_bytes(pruned);
+  say(freed >= 0, "freed", "free", format_size(freed));
+  say(freed < 0, "used", "use", format_size(-freed) + " more");
+  text.pop_back();
+  return text;
+}
+
+class PruneVerb final : public Verb {
+ public:
+  void declare(Command& command) override {
+    command.describe("Drop old steps and files, by the --keep options or else by the store's policy",
+                     "pulsepack prune s3://bucket/run --keep-steps 100 --keep-anchors 10 --dry-run");
+    store_.declare(command);
+    add_retention_options(command, options_.retention, {});
+    command.flag("--orphans", "Also delete what failed and killed uploads left long ago", orphans_);
+    command.flag("--idle", "With --orphans: no writer is running, so delete recent ones too", idle_);
+    command.flag("--dry-run", "Print what would go and the bytes freed, and change nothing",
+                 options_.dry_run);
+    add_encoding_options(command, options_.encoding);
+    add_writer_options(command, options_.writer);
+  }
+
+  void run(Console& console) override {
+    if (idle_ && !orphans_) fail(ErrorClass::usage, "--idle has no effect without --orphans");
+    if (orphans_) options_.sweep = idle_ ? Sweep::all_orphans : Sweep::old_orphans;
+    const Pruned pruned = prune(*store_.open(console.runtime()), options_, console.runtime());
+    const auto print = options_.dry_run ? &Console::result : &Console::summary;
+    (console.*print)(pruned_json(pruned, options_.dry_run), pruned_text(pruned, options_.dry_run));
+  }
+
+ private:
+  StoreArgument store_;
+  PruneOptions options_;
+  bool orphans_ = false;
+  bool idle_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Verb> make_prune() { return std::make_unique<PruneVerb>(); }
+
+}  // namespace pulsepack::cli
