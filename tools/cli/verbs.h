@@ -16,6 +16,7 @@ std::unique_ptr<Verb> make_inspect();
 std::unique_ptr<Verb> make_digest();
 std::unique_ptr<Verb> make_compact();
 std::unique_ptr<Verb> make_prune();
+std::unique_ptr<Verb> make_stats();
 
 struct VerbEntry {
   std::string_view name;
@@ -32,6 +33,7 @@ inline constexpr auto kVerbs = std::to_array<VerbEntry>({
     {"digest", make_digest},
     {"compact", make_compact},
     {"prune", make_prune},
+    {"stats", make_stats},
 });
 
 }  // namespace pulsepack::cli

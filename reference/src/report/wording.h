@@ -1,0 +1,27 @@
+// Figures and names as a person reads them. An empty figure is a dash.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "pulsepack/types.h"
+
+namespace pulsepack {
+
+std::string percent_text(std::optional<double> share);
+std::string bits_text(std::optional<double> bits);
+std::string size_text(double bytes);
+std::string seconds_text(double seconds);
+std::string bandwidth_text(double bits_per_second);
+// "7", or "7-12"
+std::string steps_text(Step first, Step last);
+
+// escape(), with its middle cut out if it has more than `longest` characters.
+std::string name_text(std::string_view name, std::size_t longest);
+// In code points.
+std::size_t text_length(std::string_view text);
+
+// For an element's content, or an attribute's value in quotes.
+std::string html_escape(std::string_view text);
+
+}  // namespace pulsepack
