@@ -9,6 +9,7 @@ namespace pulsepack::cli {
 
 std::unique_ptr<Verb> make_publish();
 std::unique_ptr<Verb> make_restore();
+std::unique_ptr<Verb> make_pull();
 std::unique_ptr<Verb> make_diff();
 std::unique_ptr<Verb> make_patch();
 std::unique_ptr<Verb> make_log();
@@ -26,6 +27,7 @@ struct VerbEntry {
 inline constexpr auto kVerbs = std::to_array<VerbEntry>({
     {"publish", make_publish},
     {"restore", make_restore},
+    {"pull", make_pull},
     {"diff", make_diff},
     {"patch", make_patch},
     {"log", make_log},

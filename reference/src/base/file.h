@@ -40,6 +40,8 @@ class File {
   ~File();
 
   const fs::path& path() const { return path_; }
+  // For handing the file to a child process.
+  int descriptor() const { return descriptor_; }
   FileStatus status() const;
 
   // Returns less than out.size() only at the end of the file.

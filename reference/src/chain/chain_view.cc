@@ -30,10 +30,7 @@ std::optional<ChainView> ChainView::load_if_exists(Store& store, const std::opti
 
 ChainView ChainView::load(Store& store, const std::optional<PublicKey>& trust) {
   std::optional<ChainView> view = load_if_exists(store, trust);
-  if (!view) {
-    fail(ErrorClass::not_found, "there is no store at {}: it has no object named 'chain'; check the location",
-         store.location());
-  }
+  if (!view) fail_no_chain(store);
   return std::move(*view);
 }
 
@@ -119,6 +116,11 @@ StepRecord ChainView::select(const StepSelector& selector) const {
   fail(ErrorClass::not_found,
        "the store has no step {}, and its head is step {}; `pulsepack log` lists the steps", number_of(step),
        number_of(head().step));
+}
+
+void fail_no_chain(const Store& store) {
+  fail(ErrorClass::not_found, "there is no store at {}: it has no object named 'chain'; check the location",
+       store.location());
 }
 
 bool may_be_pruned(const Error& error) {

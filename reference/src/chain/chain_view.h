@@ -55,6 +55,8 @@ class ChainView {
   mutable std::map<Digest, std::shared_ptr<const RecordList>> pages_;
 };
 
+[[noreturn]] void fail_no_chain(const Store& store);
+
 // Whether the error is what a store answers for an object that a later commit dropped.
 bool may_be_pruned(const Error& error);
 

@@ -70,7 +70,8 @@ Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& worker
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::wrong_base || (!from_held && local.empty())) throw;
       if (from_held) {
-        plan.held.reset();
+        // What is left of the held step matches only on a path that goes through it.
+        request.waypoint = std::exchange(plan.held, std::nullopt);
       } else {
         trust_local = false;
       }
