@@ -2,9 +2,12 @@
 
 namespace pulsepack {
 
+// docs/benchmarks.md derives the crossover. The thread count is assumed, so that the same options give the
+// same payloads on every machine.
 EncodingOptions encoding_for_bandwidth(double bits_per_second) {
-  constexpr double kOverwriteFrom = 2e9;
-  if (bits_per_second < kOverwriteFrom) return {};
+  constexpr double kCrossoverPerThread = 330e6;
+  constexpr double kAssumedThreads = 8;
+  if (bits_per_second < kCrossoverPerThread * kAssumedThreads) return {};
   return {Encoding::overwrite, Compressor::none};
 }
 

@@ -18,14 +18,16 @@ template <typename T>
 std::size_t split_vectors(ByteView elements, bool rotated, std::uint8_t* const* planes) {
   std::size_t i = 0;
   for (; (i + kVectorSize) * sizeof(T) <= elements.size(); i += kVectorSize) {
-    std::array<ByteVector, sizeof(T)> rows;
+    // GCC cannot construct NEON vectors inside a std::array, which is compiled for another target.
+    ByteVector rows[sizeof(T)];
     for (std::size_t j = 0; j < sizeof(T); ++j) {
       rows[j] =
           rotate_elements<T>(hn::LoadU(kBytes, &elements[i * sizeof(T) + j * kVectorSize]), rotated ? 1 : 0);
     }
     // Each pass puts the even bytes of all rows before the odd ones.
     for (std::size_t pass = 1; pass < sizeof(T); pass *= 2) {
-      const std::array<ByteVector, sizeof(T)> mixed = rows;
+      ByteVector mixed[sizeof(T)];
+      for (std::size_t j = 0; j < sizeof(T); ++j) mixed[j] = rows[j];
       for (std::size_t j = 0; j < sizeof(T) / 2; ++j) {
         rows[j] = hn::ConcatEven(kBytes, mixed[2 * j + 1], mixed[2 * j]);
         rows[j + sizeof(T) / 2] = hn::ConcatOdd(kBytes, mixed[2 * j + 1], mixed[2 * j]);

@@ -46,21 +46,23 @@ HWY_AFTER_NAMESPACE();
 #include "kernels/classify.inc"
 #include "kernels/compare.inc"
 #include "kernels/planes.inc"
+#if HWY_ARCH_X86
 #include "kernels/sha256_lanes.inc"
+#endif
 
 namespace pulsepack::HWY_NAMESPACE {
 namespace {
 
 KernelSet vector_kernels(std::string_view name) {
-  return {name,
-          find_changes,
-          xor_bytes,
-          rank_in_classes,
-          select_in_classes,
-          split_planes,
-          join_planes,
-          portable_kernels().checksum,
-          hash_leaves_in_lanes};
+#if HWY_ARCH_X86
+  const auto hash = hash_leaves_in_lanes;
+#else
+  // OpenSSL uses Arm's SHA instructions.
+  const auto hash = portable_kernels().hash_leaves;
+#endif
+  const auto checksum = portable_kernels().checksum;
+  return {name,        find_changes, xor_bytes, rank_in_classes, select_in_classes, split_planes,
+          join_planes, checksum,     hash};
 }
 
 }  // namespace
@@ -101,8 +103,6 @@ std::vector<KernelSet> simd_kernels() {
 #endif
 #elif HWY_ARCH_ARM_A64 && (HWY_TARGETS & HWY_NEON)
   sets.push_back(N_NEON::vector_kernels("neon"));
-  // OpenSSL uses Arm's SHA instructions, which outrun four lanes.
-  sets.back().hash_leaves = portable_kernels().hash_leaves;
 #endif
   return sets;
 }
