@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "console.h"
+#include "pulsepack/watch.h"
 #include "retention_options.h"
 #include "shared_options.h"
 #include "values.h"
@@ -75,15 +76,30 @@ class PublishVerb final : public Verb {
     command.flag("--prune", "Prune as the run goes, by the --keep options or else by the store's policy",
                  options_.prune);
     add_retention_options(command, options_.retention, default_retention());
+    command.flag(
+        "--watch",
+        "Take CHECKPOINT as a trainer's output folder, and publish what it saves there until stopped",
+        watching_);
+    command.option("--interval", "TIME", "With --watch: how often to look (default: 500ms)",
+                   [&](const std::string& value) { watch_.interval = parse_duration(value); });
+    command.option("--settle", "TIME",
+                   "With --watch: how long a whole checkpoint stays unchanged (default: 2s)",
+                   [&](const std::string& value) { watch_.settle = parse_duration(value); });
+    command.option("--ready-file", "NAME", "With --watch: a checkpoint is whole once it has this file",
+                   [&](const std::string& value) { watch_.ready_file = value; });
     add_input_options(command, options_.input);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
   }
 
   void run(Console& console) override {
+    if (options_.retention && !options_.prune) fail(ErrorClass::usage, "the --keep options need --prune");
+    if (watching_) {
+      run_watch(console);
+      return;
+    }
     if (step_.step && checkpoints_.size() > 1)
       fail(ErrorClass::usage, "--step names one step, but several checkpoints were given");
-    if (options_.retention && !options_.prune) fail(ErrorClass::usage, "the --keep options need --prune");
     if (checkpoints_.size() > 1) sort_checkpoints(checkpoints_);
     Publisher publisher(store_.open(console.runtime()), options_, console.runtime());
     for (const std::string& checkpoint : checkpoints_) {
@@ -94,10 +110,21 @@ class PublishVerb final : public Verb {
   }
 
  private:
+  void run_watch(Console& console) {
+    if (checkpoints_.size() != 1 || step_.step || step_.base)
+      fail(ErrorClass::usage, "--watch takes one folder, and neither --step nor --base");
+    watch_.metadata = step_.metadata;
+    watch_.rewind = step_.rewind;
+    watch_.on_published = [&](const Published& step) { report_published(console, step); };
+    watch(store_.open(console.runtime()), checkpoints_.front(), options_, watch_, console.runtime());
+  }
+
   StoreArgument store_;
   std::vector<std::string> checkpoints_;
   PublisherOptions options_;
   StepOptions step_;
+  bool watching_ = false;
+  WatchOptions watch_;
 };
 
 }  // namespace

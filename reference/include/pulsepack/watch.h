@@ -1,0 +1,24 @@
+// Publishing each checkpoint that a trainer saves into a folder.
+#pragma once
+
+#include "pulsepack/publish.h"
+
+namespace pulsepack {
+
+struct WatchOptions {
+  std::chrono::milliseconds interval{500};
+  // How long a checkpoint has to stay unchanged to count as whole.
+  std::chrono::milliseconds settle{2000};
+  // A file that the trainer writes last. If set, its presence takes the place of `settle`.
+  std::string ready_file;
+  std::map<std::string, std::string> metadata;
+  bool rewind = false;  // follow a trainer that restarts from an older step
+  std::function<void(const Published&)> on_published;
+};
+
+// Runs until `runtime.stop` is requested, and outlasts outages of the store. Anchors go in the background.
+// docs/publishing.md says which entries of the folder are checkpoints, and when one is whole.
+void watch(const std::shared_ptr<Store>& store, const std::filesystem::path& folder,
+           PublisherOptions publisher, const WatchOptions& options, const Runtime& runtime);
+
+}  // namespace pulsepack
