@@ -11,7 +11,14 @@ from cli_support import safetensors_bytes, write_run
 def stats(cli, *args):
     result = json.loads(cli("stats", *args, "--json").stdout, parse_constant=pytest.fail)
     # The JSON library would write a NaN as null, so check that only the undefined ratios are null.
-    assert set(null_fields(result)) <= {"changed_share", "sparsity", "bits_per_change", "share", "file", "estimates"}
+    assert set(null_fields(result)) <= {
+        "changed_share",
+        "sparsity",
+        "bits_per_change",
+        "share",
+        "file",
+        "estimates",
+    }
     return result
 
 
@@ -42,7 +49,9 @@ def from_bf16(bits):
 def train(steps, lr, elements=30_000):
     """FP32 master weights, which move by about `lr` at each step."""
     random = np.random.default_rng(1)
-    return (random.normal(0, 0.02, elements) + random.normal(0, lr, (steps, elements)).cumsum(axis=0)).astype("<f4")
+    return (random.normal(0, 0.02, elements) + random.normal(0, lr, (steps, elements)).cumsum(axis=0)).astype(
+        "<f4"
+    )
 
 
 def count_by_magnitude(values, changed):
@@ -56,7 +65,9 @@ def count_by_magnitude(values, changed):
 
 def reported_magnitudes(result):
     found = result["magnitudes"]
-    rows = {row["exponent"]: row for row in found["by_exponent"]} | {key: found[key] for key in ("zero", "non_finite")}
+    rows = {row["exponent"]: row for row in found["by_exponent"]} | {
+        key: found[key] for key in ("zero", "non_finite")
+    }
     return {key: (row["elements"], row["changed"]) for key, row in rows.items()}
 
 
@@ -73,14 +84,18 @@ def test_a_store_matches_numpy(cli, tmp_path):
         (10 * i, 10 * i + 10, row.sum(), False) for i, row in enumerate(changed)
     ]
     assert result["total"]["sparsity"] == pytest.approx(1 - changed.mean())
-    assert {t["name"]: t["changed"] for t in result["tensors"]} == {n: changed[:, p].sum() for n, p in parts.items()}
+    assert {t["name"]: t["changed"] for t in result["tensors"]} == {
+        n: changed[:, p].sum() for n, p in parts.items()
+    }
     assert [(w["k"], w["samples"], w["changed"]) for w in result["windows"]] == [
         (k, 7 // k, (run[::k][1:] != run[::k][:-1]).sum()) for k in (1, 2, 3, 7)
     ]
     assert reported_magnitudes(result) == count_by_magnitude(from_bf16(run[:-1]), changed)
     for name, threshold in {"typical": 256 * 3e-6, "worst_case": 256 * 3e-6 * math.sqrt(0.2 / 0.01)}.items():
         assert result["absorption"][name]["threshold"] == pytest.approx(threshold)
-        assert result["absorption"][name]["share"] == pytest.approx((abs(from_bf16(run[-1])) > threshold).mean())
+        assert result["absorption"][name]["share"] == pytest.approx(
+            (abs(from_bf16(run[-1])) > threshold).mean()
+        )
     assert result["warnings"] == []
 
     # What `publish` stored is what was measured, and a root.
@@ -110,7 +125,9 @@ FLOATS = {
     "F8_E4M3FNUZ": (1, fp8_values(4, 8, [128])),
     "F8_E5M2FNUZ": (1, fp8_values(5, 16, [128])),
 }
-OTHERS = {"C64": 8, "F8_E8M0": 1, "BOOL": 1} | {f"{sign}{8 * width}": width for sign in "UI" for width in (1, 2, 4, 8)}
+OTHERS = {"C64": 8, "F8_E8M0": 1, "BOOL": 1} | {
+    f"{sign}{8 * width}": width for sign in "UI" for width in (1, 2, 4, 8)
+}
 
 
 def random_pair(width):
@@ -118,7 +135,9 @@ def random_pair(width):
     random = np.random.default_rng(width)
     old = np.frombuffer(random.bytes(20_000 * width), f"<u{width}").copy()
     old[:2000] >>= random.integers(0, 8 * width, 2000).astype(old.dtype)
-    flips = (random.random(old.size) < 0.1).astype(old.dtype) << random.integers(0, 8 * width, old.size).astype(old.dtype)
+    flips = (random.random(old.size) < 0.1).astype(old.dtype) << random.integers(
+        0, 8 * width, old.size
+    ).astype(old.dtype)
     return old, old ^ flips
 
 
@@ -167,7 +186,9 @@ def test_estimates_follow_the_documented_formulas(cli, run):
     result = stats(cli, run[0], run[1], "--bandwidth", "8kbit", "--step-time", "1500ms")
     encodings = {row["name"]: row for row in result["estimates"]["encodings"]}
     for row in encodings.values():
-        assert row["sync_seconds"] == pytest.approx(row["encode_seconds"] + 2 * row["size"] / 1000 + row["decode_seconds"])
+        assert row["sync_seconds"] == pytest.approx(
+            row["encode_seconds"] + 2 * row["size"] / 1000 + row["decode_seconds"]
+        )
         assert row["utilisation"] == pytest.approx(1.5 / (1.5 + row["sync_seconds"]))
     assert result["estimates"]["best_encoding"] == "auto"
     assert encodings.pop("whole checkpoint")["size"] == sum(path.stat().st_size for path in run[1].iterdir())
@@ -189,7 +210,8 @@ def test_estimates_follow_the_documented_formulas(cli, run):
 
 
 @pytest.mark.parametrize(
-    "cause", [None, "fp32_weights", "high_learning_rate", "optimizer_state", "optimizer_tensors", "opaque_files"]
+    "cause",
+    [None, "fp32_weights", "high_learning_rate", "optimizer_state", "optimizer_tensors", "opaque_files"],
 )
 def test_a_warning_names_the_likely_cause(cli, tmp_path, cause):
     masters = train(2, 1e-3 if cause == "high_learning_rate" else 1e-6)
@@ -204,7 +226,9 @@ def test_a_warning_names_the_likely_cause(cli, tmp_path, cause):
             master.tofile(tmp_path / name / file)
     warnings = stats(cli, "old", "new")["warnings"]
     assert [w["cause"] for w in warnings] == ([cause.replace("tensors", "state")] if cause else [])
-    assert cli("stats", "old", "new").stderr == "".join(f"pulsepack: warning: {w['message']}\n" for w in warnings)
+    assert cli("stats", "old", "new").stderr == "".join(
+        f"pulsepack: warning: {w['message']}\n" for w in warnings
+    )
 
 
 def test_layouts_may_change(cli, tmp_path):
@@ -214,7 +238,9 @@ def test_layouts_may_change(cli, tmp_path):
     save(tmp_path / "step-1", {"twice": ("BF16", ones)}, "vae/model.safetensors")
     changed = {"reshaped": ("BF16", ones.reshape(3, 4)), "retyped": ("F16", ones), "new": ("BF16", ones)}
     save(tmp_path / "step-2", changed | {"twice": ("BF16", ones), "empty": ("F32", ones[:0])})
-    save(tmp_path / "step-2", {"moved": ("BF16", other), "twice": ("BF16", ones + 1)}, "vae/model.safetensors")
+    save(
+        tmp_path / "step-2", {"moved": ("BF16", other), "twice": ("BF16", ones + 1)}, "vae/model.safetensors"
+    )
     cli("publish", "store", "step-1", "step-2")
     for source in (["store"], ["step-1", "step-2"]):
         result = stats(cli, *source)
@@ -233,6 +259,41 @@ def test_a_rewind_leaves_out_the_abandoned_steps(cli, run, tmp_path):
     steps = stats(cli, "store")["steps"]
     assert [(s["base"], s["step"], s["spans_gap"]) for s in steps] == [(1, 2, False), (2, 3, False)]
     assert steps[1]["changed"] == stats(cli, run[1], other)["total"]["changed"]
+
+
+def test_thinned_history_stays_out_of_the_means(cli, tmp_path):
+    run = write_run(tmp_path / "run", range(13))
+    cli("publish", "store", *run)
+    before = stats(cli, "store", "--from", 10)
+    cli("prune", "store", "--keep-steps", 3, "--keep-every", 4)
+    result = stats(cli, "store")
+    assert [(s["step"], s["spans_gap"]) for s in result["steps"]] == [
+        (4, True),
+        (8, True),
+        (10, True),
+        (11, False),
+        (12, False),
+    ]
+    assert result["steps"][1]["changed"] == stats(cli, run[4], run[8])["total"]["changed"]
+    for field in ("total", "windows", "tensors", "magnitudes"):
+        assert result[field] == before[field]
+    assert stats(cli, "store", "--to", 8)["total"]["changed"] == sum(
+        s["changed"] for s in result["steps"][:2]
+    )
+
+
+@pytest.mark.parametrize("state", ["dense", "sparse"])
+def test_pruned_files_are_left_out(cli, run, state):
+    for step, checkpoint in enumerate(run):
+        noise = np.random.default_rng(step if state == "dense" else 0).bytes(50_000)
+        (checkpoint / "optimizer.pt").write_bytes(noise + bytes([step]))
+    cli("publish", "store", *run)
+    before = stats(cli, "store")
+    cli("prune", "store", "--keep-steps", 5, "--keep-files", "optimizer.pt=2")
+    result = stats(cli, "store")
+    assert [s["pruned_files"] for s in result["steps"]] == [1, 1, 0, 0]
+    assert (result["tensors"], result["steps"][-1]) == (before["tensors"], before["steps"][-1])
+    assert "rebuilding" not in cli("stats", "store").stderr
 
 
 def test_a_range_takes_the_kept_steps_within_it(cli, run):
@@ -260,7 +321,17 @@ def test_one_step_and_no_change_have_no_ratios(cli, run, tmp_path):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--lr 0", "--lr 1e308", "--lr nan", "--beta1 1", "--beta2 1", "--step-time 0", "--over 0", "--over 2,", "--from 3 --to 2"],
+    [
+        "--lr 0",
+        "--lr 1e308",
+        "--lr nan",
+        "--beta1 1",
+        "--beta2 1",
+        "--step-time 0",
+        "--over 0",
+        "--over 2,",
+        "--from 3 --to 2",
+    ],
 )
 def test_bad_values_are_refused(cli, flags):
     assert flags.split()[0] in cli("stats", "store", *flags.split(), fails="usage").stderr

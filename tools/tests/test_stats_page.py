@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from cli_support import safetensors_bytes
 
-TAGS = "html head meta style title body h1 h2 h3 p section div table tr th td details summary figure figcaption"
+TAGS = (
+    "html head meta style title body h1 h2 h3 p section div table tr th td details summary figure figcaption"
+)
 ATTRIBUTES = "lang charset http-equiv content name class style role aria-label viewbox d fill stroke x y"
 HOSTILE = [
     "<script>alert(1)</script>",

@@ -40,7 +40,7 @@ std::string chain_figure(const Stats& stats) {
   const auto pixel_of = [&](Step step) { return 3 * std::lround(plot.x_pixel(step_value(step)) / 3); };
 
   EdgeGroup single{"deltas", series_colour(0)};
-  EdgeGroup merged{"deltas over kept steps", series_colour(2)};
+  EdgeGroup merged{"merged deltas", series_colour(2)};
   EdgeGroup abandoned{"abandoned", "#999999"};
   EdgeGroup anchors{"anchors", series_colour(1)};
   for (const StoredEdge& edge : stats.edges) {

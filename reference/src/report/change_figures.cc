@@ -13,7 +13,7 @@ namespace pulsepack {
 namespace {
 
 constexpr std::size_t kMostPoints = 200;
-constexpr std::string_view kPaleBlue = "#b9d9ee";
+constexpr std::string_view kPaleBlue = "#a3cde9";
 
 double highest_y(const Points& points) {
   return points.empty() ? 0 : std::ranges::max(points, {}, &Point::y).y;
@@ -47,6 +47,8 @@ std::string plot_by_step(const Stats& stats, const char* title, const char* unit
   if (length > 1) {
     highs.insert(highs.end(), lows.rbegin(), lows.rend());
     plot.area(highs, kPaleBlue, "lowest to highest");
+    // A single odd step is too thin to see without an outline.
+    plot.line(highs, kPaleBlue);
   }
   plot.line(means, series_colour(0), length > 1 ? fmt::format("mean of {} steps", length) : "");
   const auto last_gap = std::find_if(stats.steps.rbegin(), stats.steps.rend(),

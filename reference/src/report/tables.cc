@@ -113,7 +113,7 @@ Table tensor_table(const Stats& stats) {
   constexpr std::size_t kMost = 10;
   constexpr std::size_t kLeast = 5;
   const std::vector<const TensorStats*> ranked = ranked_tensors(stats);
-  Table table{"Per tensor, most changed first", {"tensor", "dtype", "changed", "sparsity", "bits/change"}};
+  Table table{"Per tensor, most changed first", {"tensor", "dtype", "sparsity", "bits/change"}};
   for (std::size_t i = 0; i < ranked.size(); ++i) {
     if (i == kMost && ranked.size() > kMost + kLeast + 1) {
       table.rows.push_back({fmt::format("({} more: see --json)", ranked.size() - kMost - kLeast)});
@@ -122,8 +122,8 @@ Table tensor_table(const Stats& stats) {
     const TensorStats& tensor = *ranked[i];
     table.rows.push_back(
         {name_text(tensor.file.empty() ? tensor.name : tensor.file + ": " + tensor.name, kLongestName),
-         escape(tensor.dtype), percent_text(tensor.count.changed_share()),
-         percent_text(tensor.count.sparsity()), bits_text(tensor.count.bits_per_change())});
+         escape(tensor.dtype), percent_text(tensor.count.sparsity()),
+         bits_text(tensor.count.bits_per_change())});
   }
   return table;
 }
