@@ -31,7 +31,12 @@ class Cli:
         return json.loads(self(*args, "--json", **options).stdout.splitlines()[-1])
 
     def start(self, *args, **options):
-        options = {"cwd": self.cwd, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        options = {
+            "cwd": self.cwd,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+        } | options
         return subprocess.Popen([self.program, *map(str, args)], **options)
 
 
@@ -39,7 +44,11 @@ def safetensors_bytes(tensors):
     """`tensors` maps a name to a dtype and an array that holds its bits."""
     header, data = {}, b""
     for name, (dtype, array) in tensors.items():
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [len(data), len(data) + array.nbytes]}
+        header[name] = {
+            "dtype": dtype,
+            "shape": array.shape,
+            "data_offsets": [len(data), len(data) + array.nbytes],
+        }
         data += array.tobytes()
     text = json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + data

@@ -1,0 +1,89 @@
+#include "publish/fixture.h"
+
+#include <random>
+
+namespace pulsepack::test {
+
+void HookedStore::get_range(const std::string& key, ByteRange range, const ByteSink& sink) {
+  before("get", key);
+  pack_bytes_read += range.size;
+  MemoryStore::get_range(key, range, sink);
+}
+
+VersionedObject HookedStore::get(const std::string& key, std::uint64_t max_size,
+                                 const std::optional<ObjectVersion>& known) {
+  before("get", key);
+  return MemoryStore::get(key, max_size, known);
+}
+
+void HookedStore::put(const std::string& key, ByteView bytes) {
+  before("put", key);
+  MemoryStore::put(key, bytes);
+  after("put", key);
+}
+
+bool HookedStore::compare_and_swap(const std::string& key, ByteView bytes,
+                                   const std::optional<ObjectVersion>& expected) {
+  before("swap", key);
+  const bool swapped = MemoryStore::compare_and_swap(key, bytes, expected);
+  if (swapped) after("swap", key);
+  return swapped;
+}
+
+void HookedStore::remove(const std::string& key) {
+  before("remove", key);
+  MemoryStore::remove(key);
+}
+
+std::vector<std::string> HookedStore::keys(const std::string& prefix) {
+  std::vector<std::string> found;
+  list(prefix, [&](const ListedObject& object) { found.push_back(object.key); });
+  return found;
+}
+
+void HookedStore::refuse(std::string operation, std::string prefix) {
+  before = [operation = std::move(operation), prefix = std::move(prefix)](std::string_view name,
+                                                                          const std::string& key) {
+    if (name == operation && key.starts_with(prefix))
+      throw Error(ErrorClass::unavailable, "the link is down", key);
+  };
+}
+
+void HookedStore::heal() {
+  before = after = [](std::string_view, const std::string&) {};
+}
+
+Tree small_checkpoint(unsigned version, std::size_t elements, unsigned variant) {
+  Bytes weights = random_bytes(2 * elements, 1);
+  for (unsigned i = 1; i <= version; ++i) {
+    std::mt19937_64 generator(i + (i == version ? 1000 * variant : 0));
+    for (std::size_t n = 0; n <= elements / 100; ++n) ++weights[generator() % elements * 2];
+  }
+  return {{"a.safetensors", safetensors_file({{"w", "BF16", {elements}, weights}})},
+          {"b.safetensors", safetensors_file({{"frozen", "F32", {500}, random_bytes(2000, 2)}})},
+          {"config.json", {'{', '}'}}};
+}
+
+fs::path TestRun::save(const Tree& tree) {
+  const fs::path path = new_path();
+  write_tree(path, tree);
+  // Otherwise each read would wait for the file system's clock to tick.
+  for (const auto& entry : fs::recursive_directory_iterator(path)) {
+    fs::last_write_time(entry, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  }
+  return path;
+}
+
+Published TestRun::publish(std::uint64_t step, const Tree& tree, StepOptions step_options) {
+  step_options.step = Step{step};
+  return Publisher(store, options, runtime).publish(save(tree), step_options);
+}
+
+Tree TestRun::restored(std::optional<std::uint64_t> step, RestoreOptions restore_options) {
+  if (step) restore_options.step.step = Step{*step};
+  const fs::path out = new_path();
+  restore(*store, out, restore_options, runtime);
+  return read_tree(out);
+}
+
+}  // namespace pulsepack::test
