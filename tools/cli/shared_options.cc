@@ -63,11 +63,15 @@ void add_key_option(Command& command, std::optional<SigningKey>& key) {
                  [&](const std::string& value) { key = SigningKey::load(value); });
 }
 
+void add_single_writer_option(Command& command, bool& single_writer) {
+  command.flag("--single-writer", "Promise that nobody else writes, for a store without conditional writes",
+               single_writer);
+}
+
 void add_writer_options(Command& command, WriterOptions& writer) {
   add_key_option(command, writer.key);
   add_trust_option(command, writer.trust);
-  command.flag("--single-writer", "Promise that nobody else writes, for a store without conditional writes",
-               writer.single_writer);
+  add_single_writer_option(command, writer.single_writer);
 }
 
 void add_step_options(Command& command, StepSelector& selector) {

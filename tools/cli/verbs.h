@@ -18,6 +18,11 @@ std::unique_ptr<Verb> make_digest();
 std::unique_ptr<Verb> make_compact();
 std::unique_ptr<Verb> make_prune();
 std::unique_ptr<Verb> make_stats();
+std::unique_ptr<Verb> make_keygen();
+std::unique_ptr<Verb> make_rotate_key();
+std::unique_ptr<Verb> make_verify();
+std::unique_ptr<Verb> make_repair();
+std::unique_ptr<Verb> make_copy();
 
 struct VerbEntry {
   std::string_view name;
@@ -36,6 +41,11 @@ inline constexpr auto kVerbs = std::to_array<VerbEntry>({
     {"compact", make_compact},
     {"prune", make_prune},
     {"stats", make_stats},
+    {"keygen", make_keygen},
+    {"rotate-key", make_rotate_key},
+    {"verify", make_verify},
+    {"repair", make_repair},
+    {"copy", make_copy},
 });
 
 }  // namespace pulsepack::cli

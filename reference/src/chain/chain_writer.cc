@@ -18,6 +18,8 @@ std::uint64_t generation_of(const std::optional<ChainView>& view) {
   return view ? view->chain().generation : 0;
 }
 
+}  // namespace
+
 void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& key) {
   const std::optional<PublicKey> needed = identity.current_key();
   if (needed == (key ? std::optional(key->public_key()) : std::nullopt)) return;
@@ -33,7 +35,21 @@ void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& 
                                              : "the given key is another");
 }
 
-}  // namespace
+void check_write_features(const ChainView& view) {
+  if (!view.chain().write_features.empty()) {
+    fail(ErrorClass::unsupported, "changing this store needs the feature {}; upgrade pulsepack",
+         quote(view.chain().write_features.front()));
+  }
+}
+
+void check_preconditions_work(Store& store, bool single_writer) {
+  if (!single_writer && !store.honours_preconditions()) {
+    fail(ErrorClass::unsupported,
+         "{} ignores conditional writes, so two writers could overwrite each other; pass --single-writer if "
+         "only one ever runs",
+         store.location());
+  }
+}
 
 ChainWriter::ChainWriter(Store& store, WriterOptions options, const Runtime& runtime)
     : store_(store), options_(std::move(options)), runtime_(runtime) {}
@@ -41,7 +57,7 @@ ChainWriter::ChainWriter(Store& store, WriterOptions options, const Runtime& run
 std::optional<ChainView> ChainWriter::load_if_exists() {
   // A store that was seen once must still be there: starting a new run in its place would hide the loss.
   if (memory_) return load();
-  check_preconditions_work();
+  check_preconditions_work(store_, options_.single_writer);
   std::optional<ChainView> view = ChainView::load_if_exists(store_, options_.trust);
   if (view) accept(*view);
   return view;
@@ -56,20 +72,8 @@ ChainView ChainWriter::load() {
 void ChainWriter::accept(const ChainView& view) {
   if (memory_) check_not_older(*memory_, view);
   check_signer(view.identity(), options_.key);
-  if (!view.chain().write_features.empty()) {
-    fail(ErrorClass::unsupported, "changing this store needs the feature {}; upgrade pulsepack",
-         quote(view.chain().write_features.front()));
-  }
+  check_write_features(view);
   memory_ = remember(view);
-}
-
-void ChainWriter::check_preconditions_work() {
-  if (!options_.single_writer && !store_.honours_preconditions()) {
-    fail(ErrorClass::unsupported,
-         "{} ignores conditional writes, so two writers could overwrite each other; pass --single-writer if "
-         "only one ever runs",
-         store_.location());
-  }
 }
 
 ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Attempt& attempt,
@@ -145,7 +149,7 @@ bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& propos
 
 std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Attempt& attempt,
                                              const ChainChange& change, const RunId& run) {
-  check_preconditions_work();
+  check_preconditions_work(store_, options_.single_writer);
   // Without preconditions nothing else would notice a commit that this same writer made meanwhile.
   if (from && options_.single_writer) from = load();
   bool fate_unknown = false;

@@ -6,6 +6,11 @@
 
 namespace pulsepack {
 
+// What a writer checks before it replaces a chain.
+void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& key);
+void check_write_features(const ChainView& view);
+void check_preconditions_work(Store& store, bool single_writer);
+
 // Fills in the edit, after checking its own preconditions against `current`, which is null in a new store.
 // Throws `conflict` if they no longer hold. It runs again for each chain that wins a race against it.
 using ChainChange = std::function<void(const ChainView* current, ChainEdit& edit)>;
@@ -34,7 +39,6 @@ class ChainWriter {
   };
 
   void accept(const ChainView& view);
-  void check_preconditions_work();
   Proposal propose(const std::optional<ChainView>& current, Attempt& attempt, const ChainChange& change,
                    const RunId& run);
   bool swap(std::optional<ChainView>& current, const Proposal& proposal, Attempt& attempt,

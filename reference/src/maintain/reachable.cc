@@ -15,6 +15,8 @@ void add_chain_pages(const ChainView& view, const RecordList& records, std::vect
   }
 }
 
+}  // namespace
+
 void check_pack_bytes(ByteView bytes, const PackIndex& index) {
   const std::vector<RunPlace> places = index.run_places();
   for (std::size_t i = 0; i < places.size(); ++i) {
@@ -25,8 +27,6 @@ void check_pack_bytes(ByteView bytes, const PackIndex& index) {
   }
   body_of(bytes, ObjectKind::pack);
 }
-
-}  // namespace
 
 NamedObject named_object(const ObjectRef& ref, ObjectKind kind) {
   return {ref.key, ref.size, kind, ref.sha256};

@@ -44,5 +44,7 @@ std::vector<NamedObject> objects_of_pages(const ChainView& view);
 Bytes fetch_checked(Store& store, const NamedObject& object);
 // The same for a pack whose index is at hand.
 Bytes fetch_pack(Store& store, const Pack& pack, const PackIndex& index);
+// `bytes` has the size of the pack that the index describes.
+void check_pack_bytes(ByteView bytes, const PackIndex& index);
 
 }  // namespace pulsepack

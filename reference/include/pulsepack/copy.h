@@ -1,0 +1,30 @@
+// Keeping a mirror of a store.
+#pragma once
+
+#include "pulsepack/options.h"
+#include "pulsepack/store.h"
+
+namespace pulsepack {
+
+struct CopyOptions {
+  std::optional<PublicKey> trust;
+  bool single_writer = false;   // as in WriterOptions, for the destination
+  bool delete_dropped = false;  // afterwards, remove from the destination what the chain no longer names
+};
+
+struct Copied {
+  Step head{};
+  std::uint64_t generation = 0;
+  bool was_current = false;
+  std::uint64_t objects = 0;  // written, the chain among them
+  std::uint64_t size = 0;
+  std::uint64_t deleted_objects = 0;
+  std::uint64_t deleted_size = 0;
+};
+
+// Brings `destination` up to `source`'s chain, or leaves its chain as it was. Throws `rollback` unless the
+// source continues what the destination has.
+Copied copy_store(Store& source, Store& destination, const CopyOptions& options = {},
+                  const Runtime& runtime = {});
+
+}  // namespace pulsepack

@@ -1,0 +1,1 @@
+pulsepack_test(maintain pulsepack_publish)

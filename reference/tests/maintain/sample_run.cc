@@ -1,0 +1,188 @@
+#include "maintain/sample_run.h"
+
+#include "checkpoint/local_checkpoint.h"
+#include "maintain/reachable.h"
+#include "transfer/encode_blocks.h"
+#include "transfer/step_contents.h"
+
+namespace pulsepack::test {
+
+void WatchedStore::watch(std::string_view operation, const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  if (!before || is_watching_) return;
+  is_watching_ = true;
+  try {
+    before(operation, key);
+  } catch (...) {
+    is_watching_ = false;
+    throw;
+  }
+  is_watching_ = false;
+}
+
+void WatchedStore::get_range(const std::string& key, ByteRange range, const ByteSink& sink) {
+  watch("get", key);
+  MemoryStore::get_range(key, range, sink);
+}
+
+VersionedObject WatchedStore::get(const std::string& key, std::uint64_t max_size,
+                                  const std::optional<ObjectVersion>& known) {
+  watch("get", key);
+  return MemoryStore::get(key, max_size, known);
+}
+
+std::optional<std::uint64_t> WatchedStore::size_of(const std::string& key) {
+  watch("get", key);
+  return MemoryStore::size_of(key);
+}
+
+void WatchedStore::put(const std::string& key, ByteView bytes) {
+  watch("put", key);
+  MemoryStore::put(key, bytes);
+}
+
+bool WatchedStore::compare_and_swap(const std::string& key, ByteView bytes,
+                                    const std::optional<ObjectVersion>& expected) {
+  watch("swap", key);
+  return MemoryStore::compare_and_swap(key, bytes, expected);
+}
+
+void WatchedStore::remove(const std::string& key) {
+  watch("remove", key);
+  MemoryStore::remove(key);
+}
+
+Tree WatchedStore::contents() {
+  Tree contents;
+  list("", [&](const ListedObject& object) { contents[object.key]; });
+  for (auto& [key, bytes] : contents) bytes = find(key)->bytes;
+  return contents;
+}
+
+void WatchedStore::set_contents(const Tree& contents) {
+  for (const auto& [key, bytes] : this->contents()) MemoryStore::remove(key);
+  for (const auto& [key, bytes] : contents) MemoryStore::put(key, bytes);
+}
+
+void WatchedStore::flip_bit(const std::string& key, std::uint64_t bit) {
+  Bytes bytes = find(key)->bytes;
+  bytes[bit / 8 % bytes.size()] ^= 1U << bit % 8;
+  MemoryStore::put(key, bytes);
+}
+
+std::string WatchedStore::key_ending(std::string_view suffix) {
+  std::vector<std::string> keys;
+  list("", [&](const ListedObject& object) {
+    if (object.key.ends_with(suffix)) keys.push_back(object.key);
+  });
+  EXPECT_EQ(keys.size(), 1) << suffix;
+  return keys.at(0);
+}
+
+SampleRun::SampleRun(std::uint64_t anchor_every, std::optional<SigningKey> key)
+    : options{.writer = {.key = std::move(key)}, .anchor_every = anchor_every} {
+  // The long names make the lists of tensors and files too large to be inlined.
+  for (const char letter : {'a', 'b', 'c'})
+    tensors_.push_back({std::string(400, letter), "BF16", {500}, random_bytes(1000, letter)});
+}
+
+void SampleRun::publish(std::uint64_t step) {
+  for (TestTensor& tensor : tensors_) tensor.data[random_() % tensor.data.size()] ^= 1;
+  const fs::path path = checkpoint(++serial_);
+  write_bytes(path / "model.safetensors", safetensors_file(tensors_));
+  write_bytes(path / "optimizer.pt", random_bytes(2000, random_()));
+  for (const char letter : {'v', 'w', 'x', 'y', 'z'}) write_text(path / std::string(220, letter), "frozen");
+  StepOptions step_options{.step = Step{step}, .rewind = true};
+  if (serial_ > 1 && step > step_) step_options.base = checkpoint(serial_ - 1);
+  Publisher(store, options, {.threads = 1}).publish(path, step_options);
+  step_ = step;
+}
+
+void SampleRun::publish_through(std::uint64_t last_step) {
+  while (step_ < last_step) publish(step_ + 1);
+}
+
+EdgeRecord SampleRun::add_edge(Serial base, Serial target, const EdgeShape& shape, bool replace) {
+  const Runtime runtime{.threads = 1};
+  const ChainView view = ChainView::load(*store, std::nullopt);
+  StepRecord record = view.find_serial(target).value();
+  if (replace)
+    record = {record.serial, record.step, record.manifest, {}, record.abandoned, shape.dropped_files};
+  LocalCheckpoint after(checkpoint(shape.bytes_from.value_or(target)));
+  LocalCheckpoint before(checkpoint(base != kNoBase ? base : target));
+  const Layout& layout = after.layout();
+  const ItemSet items = kept_items(layout, record);
+  Edge edge{.target = record.manifest.sha256, .block_count = layout.block_count()};
+  if (base != kNoBase) {
+    edge.base = view.find_serial(base).value().manifest.sha256;
+    edge.base_block_count = layout.block_count();
+    edge.spans = identity_spans(layout, items);
+  }
+  Attempt attempt(*store, view.chain().generation, runtime);
+  attempt.set_may_be_referenced(true);
+  EdgeWriter writer(attempt, kind_of(EdgeRecord{base}), record.step, shape.sizes);
+  Workers workers(runtime);
+  encode_blocks({layout, items, after, edge.spans, &before}, {}, workers,
+                [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });
+  edge.packs = writer.finish_packs();
+  if (shape.alter) shape.alter(edge);
+  record.edges.push_back(writer.write_root(edge, base));
+  if (replace) {
+    const StepRecord old_record = view.find_serial(target).value();
+    for (const EdgeRecord& old : old_record.edges) {
+      for (const NamedObject& object : objects_of_edge(*store, old)) store->remove(object.key);
+    }
+  }
+  edit_chain([&](const ChainView*, ChainEdit& edit) { edit.replaced[target] = record; });
+  return record.edges.back();
+}
+
+void SampleRun::edit_chain(const ChainChange& change) {
+  const Runtime runtime;
+  ChainWriter writer(*store, options.writer, runtime);
+  const ChainView view = writer.load();
+  Attempt attempt(*store, view.chain().generation, runtime);
+  for (const std::string& page : writer.commit(view, attempt, change)) store->remove(page);
+}
+
+void SampleRun::store_digest_pages() {
+  const ChainView view = ChainView::load(*store, std::nullopt);
+  StepRecord head = view.head();
+  Manifest manifest = fetch_manifest(*store, view.identity().run, head);
+  Attempt attempt(*store, view.chain().generation, {});
+  attempt.set_may_be_referenced(true);
+  for (Page& page : manifest.digest_pages) page = {attempt.put_new("manifests", "digests", page.inlined)};
+  store->remove(head.manifest.key);
+  head.manifest = attempt.put_new("manifests", "manifest", encode_manifest(manifest));
+  edit_chain([&](const ChainView*, ChainEdit& edit) { edit.replaced[head.serial] = head; });
+  add_edge(head.edges.front().base, head.serial, {}, true);
+}
+
+void SampleRun::publish_varied() {
+  constexpr PackSizes kRunForEachBlock{.run = 1};
+  constexpr FileRange kOptimizer{1, 1};
+  const Serial first = serial_ + 1;
+  const std::uint64_t start = step_;
+  publish_through(start + 5);
+  publish(start + 4);
+  publish_through(start + 7);
+  store_digest_pages();
+  add_edge(first, first + 1, {.dropped_files = {kOptimizer}}, true);
+  add_edge(first + 1, first + 2, {kRunForEachBlock}, true);
+  add_edge(first, first + 5);
+  add_edge(kNoBase, first + 6, {{.run = 1, .pack = 2500}});
+}
+
+Keys bad_objects(const Damage& damage) {
+  Keys keys;
+  for (const Fault& fault : damage.faults) keys.insert(fault.object);
+  return keys;
+}
+
+std::vector<std::uint64_t> lost_numbers(const Damage& damage) {
+  std::vector<std::uint64_t> numbers;
+  for (const LostStep& lost : damage.lost_steps) numbers.push_back(number_of(lost.step));
+  return numbers;
+}
+
+}  // namespace pulsepack::test

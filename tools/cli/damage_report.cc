@@ -1,0 +1,38 @@
+#include "damage_report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+
+namespace pulsepack::cli {
+
+void report_damage(Console& console, Json& json, std::string text, const Damage& damage,
+                   std::string_view advice) {
+  json["faults"] = json["lost_steps"] = json["lost_ranges"] = Json::array();
+  for (const Fault& fault : damage.faults) {
+    json["faults"].push_back(
+        {{"object", fault.object}, {"error", name_of(fault.error_class)}, {"message", fault.message}});
+    text += fmt::format("\nbad: {}", fault.message);
+  }
+  for (const LostRange& range : damage.lost_ranges) {
+    json["lost_ranges"].push_back(
+        {{"lowest", number_of(range.lowest)}, {"highest", number_of(range.highest)}});
+    text += fmt::format("\nlost: the steps of a chain page, between {} and {}", number_of(range.lowest),
+                        number_of(range.highest));
+  }
+  if (!damage.lost_steps.empty()) text += damage.lost_steps.size() == 1 ? "\nlost: step" : "\nlost: steps";
+  for (const LostStep& lost : damage.lost_steps) {
+    json["lost_steps"].push_back(
+        {{"step", number_of(lost.step)}, {"manifest", lost.manifest.hex()}, {"abandoned", lost.abandoned}});
+    text += fmt::format(" {}{}", number_of(lost.step), lost.abandoned ? "(abandoned)" : "");
+  }
+  if (damage.empty()) {
+    console.summary(json, text);
+    return;
+  }
+  console.result(json, text);
+  fail(damage.error_class(), "{}, and {}{} lost; {}", count_of(damage.faults.size(), "bad object"),
+       damage.lost_ranges.empty() ? "" : "more than ", count_of(damage.lost_steps.size(), "step"), advice);
+}
+
+}  // namespace pulsepack::cli
