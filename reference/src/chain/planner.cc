@@ -45,12 +45,21 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> frontier;
   std::map<Serial, Link> links{{request.target, Link{.edge = {.base = request.target}}}};
   frontier.emplace(0, request.target);
+  std::exception_ptr page_error;
   while (!frontier.empty()) {
     const auto [cost, serial] = frontier.top();
     frontier.pop();
     if (cost > links.at(serial).cost) continue;
     if (serial == kNoBase) return follow_links(links, serial, request.target);
-    const StepRecord record = view.base_of(links.at(serial).edge);
+    StepRecord record;
+    try {
+      record = view.base_of(links.at(serial).edge);
+    } catch (const Error& error) {
+      // A path that stays clear of a bad chain page is as good as any.
+      if (error.error_class() != ErrorClass::corrupt && !may_be_pruned(error)) throw;
+      page_error = std::current_exception();
+      continue;
+    }
     links.at(serial).manifest = record.manifest.sha256;
     if (serial == request.held) return follow_links(links, serial, request.target);
     for (const EdgeRecord& edge : record.edges) {
@@ -63,6 +72,7 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
       frontier.emplace(total, edge.base);
     }
   }
+  if (page_error) std::rethrow_exception(page_error);
   return std::nullopt;
 }
 

@@ -23,8 +23,7 @@ void check_stored_size(Store& store, const NamedObject& object) {
 std::set<std::string> absent_objects(const FaultLog& faults) {
   std::set<std::string> keys;
   for (const auto& [key, entry] : faults.entries()) {
-    const ErrorClass error_class = entry.error.error_class();
-    if (error_class == ErrorClass::missing || error_class == ErrorClass::denied) keys.insert(key);
+    if (may_be_pruned(entry.error)) keys.insert(key);
   }
   return keys;
 }

@@ -6,9 +6,8 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/layout_pages.h"
+#include "maintain/edge_builder.h"
 #include "store/memory_store.h"
-#include "transfer/encode_blocks.h"
-#include "transfer/replay.h"
 
 namespace pulsepack {
 namespace {
@@ -22,17 +21,6 @@ class CandidateStore final : public MemoryStore {
  private:
   const CandidateSink& sink_;
 };
-
-Spans spans_within(const Spans& spans, const Spans& wanted) {
-  Spans result;
-  for (const Span& span : spans) {
-    for (std::uint64_t i = 0; i < span.count; ++i) {
-      if (base_block_of(wanted, span.first + i))
-        append_span(result, {span.first + i, 1, span.base_first + i});
-    }
-  }
-  return result;
-}
 
 // A root holds its packs' keys, which the same attempt numbered either first of all or just before the root.
 void offer_roots(Edge edge, const std::string& root_key, const CandidateSink& sink) {
@@ -130,8 +118,9 @@ Edge Recoder::encode(const AuditedStep& step, Serial base, EdgeWriter& writer) {
     const std::shared_ptr<const Layout> base_layout = contents_of(*base_step).layout;
     edge.base = base_step->record.manifest.sha256;
     edge.base_block_count = base_layout->block_count();
-    edge.spans =
-        spans_within(match_blocks(*base_layout, kept_items(*base_layout, base_step->record), layout), wanted);
+    edge.spans = filter_spans(
+        match_blocks(*base_layout, kept_items(*base_layout, base_step->record), layout),
+        [&](std::uint64_t block, std::uint64_t) -> bool { return kept[layout.place_of(block).item]; });
     base_blocks = open_blocks(*base_step, layout, edge.spans);
   }
   const std::unique_ptr<BlockSource> target = open_blocks(step, layout, wanted);
@@ -139,10 +128,7 @@ Edge Recoder::encode(const AuditedStep& step, Serial base, EdgeWriter& writer) {
       encode_blocks({layout, kept, *target, edge.spans, base_blocks.get()}, encoding_, workers_,
                     [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });
   for (const auto& [digest, copy] : local_) copy.checkpoint->check_unchanged();
-  if (const auto wrong = first_wrong_item(contents, kept, encoded.items, Verification::digest)) {
-    fail(ErrorClass::mismatch, "{} does not match the manifest of step {}", layout.describe(*wrong),
-         number_of(step.record.step));
-  }
+  check_rebuilt(contents, kept, encoded.items);
   edge.packs = writer.finish_packs();
   return edge;
 }

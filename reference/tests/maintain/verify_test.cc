@@ -174,7 +174,8 @@ TEST(Verify, DeepReadsEachPackOnceHoweverLongTheRun) {
   run.store->before = [&](std::string_view, const std::string& key) { ++reads[key]; };
   EXPECT_TRUE(deep_damage(*run.store).empty());
   EXPECT_EQ(reads.size(), run.store->contents().size());
-  for (const auto& [key, count] : reads) EXPECT_LE(count, key.ends_with(".pack") ? 1 : 3) << key;
+  // A manifest is read once, and then once for each of the four edges that it has at most.
+  for (const auto& [key, count] : reads) EXPECT_LE(count, key.ends_with(".pack") ? 1 : 5) << key;
 }
 
 // Covers MIR-2.
