@@ -1,0 +1,128 @@
+// The reference implementation's side of the protocol in conformance/README.md.
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "chain/succession.h"
+#include "codec/block_decoder.h"
+#include "pulsepack/delta_file.h"
+#include "pulsepack/error.h"
+#include "pulsepack/publish.h"
+#include "pulsepack/restore.h"
+
+namespace pulsepack {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string text_at(const Json& request, const char* field) { return request.at(field).get<std::string>(); }
+
+template <typename Value>
+std::optional<Value> hex_at(const Json& request, const char* field) {
+  if (request.at(field).is_null()) return std::nullopt;
+  return Value::from_hex(text_at(request, field)).value();
+}
+
+std::optional<Step> step_of(const Json& request) {
+  if (request.at("step").is_null()) return std::nullopt;
+  return Step{std::stoull(text_at(request, "step"))};
+}
+
+std::optional<SigningKey> key_of(const Json& request) {
+  const auto seed = hex_at<FixedBytes<32, struct SeedTag>>(request, "key");
+  return seed ? std::optional(SigningKey::from_seed(seed->bytes)) : std::nullopt;
+}
+
+Bytes bytes_at(const Json& request, const char* field) { return read_file(text_at(request, field), kGiB); }
+
+Json serve_decode_block(const Json& request) {
+  Bytes block = request.at("base").is_null() ? Bytes(request.at("length").get<std::size_t>())
+                                             : bytes_at(request, "base");
+  BlockDecoder().apply(request.at("encoding").get<BlockEncoding>(), bytes_at(request, "payload"), block);
+  std::ofstream(text_at(request, "out"), std::ios::binary) << text_of(block);
+  return {};
+}
+
+Json serve_patch(const Json& request) {
+  const File delta = File::open(text_at(request, "delta"));
+  std::uint64_t offset = 0;
+  const auto source = [&](MutableByteView buffer) {
+    const std::size_t count = delta.read_some_at(offset, buffer);
+    offset += count;
+    return count;
+  };
+  patch(text_at(request, "base"), source, text_at(request, "out"),
+        {.trust = hex_at<PublicKey>(request, "trust")});
+  return {};
+}
+
+Json serve_restore(const Json& request) {
+  const RestoreOptions options{.step = {step_of(request), hex_at<Digest>(request, "manifest")},
+                               .trust = hex_at<PublicKey>(request, "trust")};
+  const Restored restored = restore(*open_store(text_at(request, "store")), text_at(request, "out"), options);
+  return {{"dropped_files", restored.pruned_files}};
+}
+
+Json serve_follow(const Json& request) {
+  RestoreOptions options{.trust = hex_at<PublicKey>(request, "trust")};
+  std::optional<ChainMemory> memory;
+  for (const Json& read : request.at("reads")) {
+    const std::shared_ptr<Store> store = open_store(text_at(read, "store"));
+    const ChainView view = ChainView::load(*store, options.trust);
+    if (memory) check_not_older(*memory, view);
+    memory = remember(view);
+    restore(*store, text_at(read, "out"), options);
+    options.base = text_at(read, "out");
+  }
+  return {};
+}
+
+Json serve_diff(const Json& request) {
+  diff_to_file(text_at(request, "base"), text_at(request, "target"), text_at(request, "out"),
+               {.key = key_of(request)});
+  return {};
+}
+
+Json serve_publish(const Json& request) {
+  Publisher publisher(open_store(text_at(request, "store")), {.writer = {.key = key_of(request)}});
+  for (const Json& checkpoint : request.at("checkpoints")) {
+    publisher.publish(text_at(checkpoint, "path"),
+                      {.step = step_of(checkpoint), .rewind = request.at("rewind").get<bool>()});
+  }
+  return {};
+}
+
+Json reply_to(const std::string& line) {
+  const std::map<std::string, Json (*)(const Json&)> operations = {{"decode_block", serve_decode_block},
+                                                                   {"patch", serve_patch},
+                                                                   {"restore", serve_restore},
+                                                                   {"follow", serve_follow},
+                                                                   {"diff", serve_diff},
+                                                                   {"publish", serve_publish}};
+  try {
+    const Json request = Json::parse(line);
+    const auto operation = operations.find(text_at(request, "operation"));
+    if (operation == operations.end()) return {{"outcome", "unsupported"}};
+    fs::current_path(text_at(request, "directory"));
+    Json reply = operation->second(request);
+    reply["outcome"] = "ok";
+    return reply;
+  } catch (const Error& error) {
+    return {{"outcome", "rejected"}, {"class", name_of(error.error_class())}, {"message", error.what()}};
+  } catch (const std::exception& error) {
+    return {{"outcome", "error"}, {"message", error.what()}};
+  }
+}
+
+}  // namespace
+}  // namespace pulsepack
+
+// NOLINTNEXTLINE(bugprone-exception-escape): the runner reports a crash
+int main() {
+  for (std::string line; std::getline(std::cin, line);) {
+    std::cout << pulsepack::reply_to(line).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)
+              << '\n'
+              << std::flush;
+  }
+}

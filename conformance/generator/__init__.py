@@ -1,0 +1,1 @@
+"""Builds the cases with an encoder of its own. Run `python -m generator` in the folder above."""

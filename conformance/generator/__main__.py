@@ -1,0 +1,7 @@
+"""Brings conformance/cases up to date."""
+
+from runner.cases import CASES
+
+from .catalog import update
+
+print(f"{update(CASES)} cases were written or removed.")

@@ -1,0 +1,107 @@
+"""An adapter's process."""
+
+import contextlib
+import json
+import os
+import select
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+
+from .cases import Json, UsageError
+
+OUTCOMES = ("ok", "rejected", "unsupported", "error")
+LONGEST_REPLY = 16 << 20
+SHOWN_LOG = 2000
+
+
+class NoReplyError(Exception):
+    def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+def parse_reply(line: bytes) -> Json:
+    try:
+        reply = json.loads(line)
+    except (ValueError, RecursionError):
+        reply = None
+    if not isinstance(reply, dict) or reply.get("outcome") not in OUTCOMES:
+        raise NoReplyError("bad reply", f"{line[:200]!r} is no reply; logs belong on standard error")
+    return reply
+
+
+class Adapter:
+    """Starts at the first request, and again after a request that got no reply."""
+
+    def __init__(self, command: str, timeout: float) -> None:
+        self.command = command
+        self.timeout = timeout
+        self.process: subprocess.Popen[bytes] | None = None
+        self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+
+    def ask(self, request: Json) -> Json:
+        """The reply, or one of our own whose outcome is `crash`, `time-out` or `bad reply`."""
+        self.log.truncate(0)
+        self.process = self.process or self.start()
+        try:
+            return parse_reply(self.exchange(self.process, json.dumps(request).encode() + b"\n"))
+        except NoReplyError as error:
+            self.stop(patience=0)
+            return {"outcome": error.outcome, "message": str(error)}
+
+    def last_log(self) -> str:
+        self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - SHOWN_LOG))
+        return self.log.read(SHOWN_LOG).decode(errors="replace")
+
+    def close(self) -> None:
+        self.stop(patience=2)
+        self.log.close()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        try:
+            words = shlex.split(self.command) or [""]
+            pipe = subprocess.PIPE
+            return subprocess.Popen(
+                words, 0, stdin=pipe, stdout=pipe, stderr=self.log, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot start the adapter {self.command!r}: {error}") from error
+
+    def exchange(self, process: subprocess.Popen[bytes], request: bytes) -> bytes:
+        assert process.stdin and process.stdout
+        deadline = time.monotonic() + self.timeout
+        os.set_blocking(process.stdin.fileno(), False)
+        reply = b""
+        while not reply.endswith(b"\n") and len(reply) < LONGEST_REPLY:
+            left = max(0, deadline - time.monotonic())
+            readable, writable, _ = select.select([process.stdout], [process.stdin] * bool(request), [], left)
+            if not left:
+                raise NoReplyError(
+                    "time-out", f"no reply in {self.timeout:g} s; flush it, or raise --timeout"
+                )
+            if writable:
+                with contextlib.suppress(BrokenPipeError):
+                    request = request[process.stdin.write(request) or 0 :]
+            if readable:
+                piece = process.stdout.read(1 << 16)
+                if not piece:
+                    raise NoReplyError("crash", f"the adapter ended with status {self.stop(patience=1)}")
+                reply += piece
+        return reply
+
+    def stop(self, patience: float) -> int | None:
+        """Ends the adapter with all that it started, and returns its exit status."""
+        process, self.process = self.process, None
+        if not process:
+            return None
+        assert process.stdin
+        with process:
+            process.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(patience)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        return process.returncode

@@ -1,0 +1,145 @@
+"""The command line of pulsepack-conformance."""
+
+import argparse
+import secrets
+import shlex
+import sys
+from contextlib import closing
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from .adapter import Adapter
+from .cases import CONFORMANCE, PROFILES, Catalog, UsageError, profile_of, rungs_up_to, stored_cases
+from .known_failures import read_known_failures
+from .reports import Report, printable
+from .verdict import run_case
+
+DEFAULT_JUDGE = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
+DEFAULT_TIMEOUT = 60.0
+INSTALL = f"{sys.executable} -m pip install -r {CONFORMANCE / 'requirements.txt'}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="pulsepack-conformance",
+        description="Tests an implementation of pulsepack through its adapter. "
+        "Exits with 0 if it passes, 1 if it fails, and 2 if it cannot be tested.",
+        epilog="Example: pulsepack-conformance --adapter 'python3 adapter.py' --profile chain --random 20",
+    )
+    add = parser.add_argument
+    add("--adapter", metavar="COMMAND", help="the program to test, with its arguments")
+    add("--profile", choices=PROFILES, help="run this profile and those that it builds on (default: writer)")
+    add("--filter", metavar="GLOB", action="append", default=[], help="run only these cases; may be repeated")
+    add("--random", metavar="N", type=int, default=0, help="add N fresh cases to each profile")
+    add("--seed", metavar="S", type=int, help="the seed of those (default: a new one)")
+    add(
+        "--known-failures", metavar="FILE", type=Path, help="cases that have to fail, one name or glob a line"
+    )
+    add("--json", metavar="FILE", type=Path, help="write a JSON report")
+    add("--junit", metavar="FILE", type=Path, help="write a JUnit report")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        help="for each reply (default: 60)",
+    )
+    add("--judge", metavar="COMMAND", default=DEFAULT_JUDGE, help="the adapter that reads a writer's output")
+    add("--keep", metavar="DIRECTORY", type=Path, help="copy the files of failed cases here")
+    add("--fail-fast", action="store_true", help="stop at the first failure")
+    add("--list", action="store_true", help="print the names of the selected cases, and run none")
+    parser.set_defaults(profile="writer")
+    options = parser.parse_args()
+    if options.adapter is None and not options.list:
+        parser.error("--adapter is required")
+    if options.random < 0 or not 0 < options.timeout <= 86400:
+        parser.error("--random cannot be negative, and --timeout must be above 0 and at most a day")
+    if options.seed is not None and not options.random:
+        parser.error("--seed needs --random")
+    if options.random and options.seed is None:
+        options.seed = secrets.randbelow(10**9)
+    return options
+
+
+def random_cases(count: int, seed: int) -> Catalog:
+    if not count:
+        return {}
+    try:
+        from generator.fresh import fresh_cases
+    except ModuleNotFoundError as error:
+        raise UsageError(f"--random needs the Python package {error.name}; run: {INSTALL}") from error
+    return fresh_cases(count, seed)
+
+
+def select(catalog: Catalog, profile: str, patterns: list[str]) -> list[str]:
+    names = [name for rung in rungs_up_to(profile) for name in catalog if profile_of(name) == rung]
+    if profile not in map(profile_of, names):
+        raise UsageError(f"there are no cases of the profile {profile} in {CONFORMANCE / 'cases'}")
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise UsageError(
+                f"no case up to the profile {profile} matches {pattern!r}; --list shows the names"
+            )
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])]
+
+
+def check_judge(judge: Adapter) -> None:
+    """A judge that cannot run would otherwise look like a fault of the writer."""
+    reply = judge.ask({"operation": "none", "directory": "/"})
+    if reply["outcome"] != "unsupported":
+        cause = judge.last_log().strip().rpartition("\n")[2] or reply.get("message", reply["outcome"])
+        advice = f"run `{INSTALL}`" if judge.command == DEFAULT_JUDGE else "check --judge"
+        raise UsageError(
+            f"the reader that judges writers does not work ({cause}); {advice}, or use --profile signatures"
+        )
+
+
+def rerun_command(options: argparse.Namespace, name: str) -> str:
+    words = [sys.executable, sys.argv[0], "--adapter", options.adapter]
+    words += ["--profile", profile_of(name), "--filter", name]
+    if "/random-" in name:
+        words += ["--random", str(options.random), "--seed", str(options.seed)]
+    if options.judge != DEFAULT_JUDGE:
+        words += ["--judge", options.judge]
+    if options.timeout != DEFAULT_TIMEOUT:
+        words += ["--timeout", f"{options.timeout:g}"]
+    return shlex.join(words)
+
+
+def run(options: argparse.Namespace) -> bool:
+    catalog = stored_cases() | random_cases(options.random, options.seed)
+    names = select(catalog, options.profile, options.filter)
+    if options.list:
+        print(*names, sep="\n")
+        return True
+    known = read_known_failures(options.known_failures, catalog) if options.known_failures else set()
+    report = Report(options.adapter, options.seed, partial(rerun_command, options))
+    adapter, judge = Adapter(options.adapter, options.timeout), Adapter(options.judge, DEFAULT_TIMEOUT)
+    with closing(adapter), closing(judge):
+        if "writer" in map(profile_of, names):
+            check_judge(judge)
+        for name in names:
+            verdict = run_case(name, catalog[name](), adapter, judge, options.keep)
+            verdict.known = name in known
+            report.verdicts.append(verdict)
+            if verdict.fails_run:
+                print(report.failure_text(verdict), flush=True)
+                if options.fail_fast:
+                    break
+    print(report.summary_text())
+    for path, form in (options.json, report.as_json), (options.junit, report.as_junit):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(form())
+    return report.passed
+
+
+def main() -> int:
+    try:
+        return 0 if run(parse_arguments()) else 1
+    except (UsageError, OSError) as error:
+        print(f"pulsepack-conformance: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

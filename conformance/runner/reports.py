@@ -1,0 +1,94 @@
+"""The text, JSON and JUnit forms of a run."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from xml.etree import ElementTree
+
+from .cases import profile_of
+from .verdict import Verdict
+
+STALE_ENTRY = "it passes; take it off the list of known failures"
+
+
+def printable(text: str) -> str:
+    """An adapter's words can neither steer a terminal nor break XML."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def log_lines(verdict: Verdict) -> list[str]:
+    return [printable(line) for line in verdict.log.splitlines()]
+
+
+@dataclass
+class Report:
+    adapter: str
+    seed: int | None
+    rerun: Callable[[str], str]
+    verdicts: list[Verdict] = field(default_factory=list)
+
+    def counts(self, profile: str | None = None) -> Counter[str]:
+        return Counter(v.status for v in self.verdicts if profile in (None, profile_of(v.name)))
+
+    def profiles(self) -> list[str]:
+        return list(dict.fromkeys(profile_of(verdict.name) for verdict in self.verdicts))
+
+    @property
+    def passed(self) -> bool:
+        return self.counts()["passed"] > 0 and not any(verdict.fails_run for verdict in self.verdicts)
+
+    def failure_text(self, verdict: Verdict) -> str:
+        lines = [printable(verdict.problem or STALE_ENTRY), *(f"| {line}" for line in log_lines(verdict))]
+        lines.append(f"rerun: {self.rerun(verdict.name)}")
+        return "\n    ".join([f"FAIL {verdict.name} ({', '.join(verdict.requirements)})", *lines])
+
+    def summary_text(self) -> str:
+        lines = [] if self.seed is None else [f"random cases: --seed {self.seed}"]
+        for profile in self.profiles():
+            counts = self.counts(profile).most_common()
+            lines.append(f"{profile:12}" + ", ".join(f"{status}: {count}" for status, count in counts))
+        counts_of_all = self.counts()
+        known = f", and {counts_of_all['known failure']} are known failures" * (
+            "known failure" in counts_of_all
+        )
+        word = "PASS" if self.passed else "FAIL"
+        return "\n".join(
+            [*lines, f"{word}: {counts_of_all['passed']} of {len(self.verdicts)} cases passed{known}"]
+        )
+
+    def as_json(self) -> bytes:
+        cases = [
+            {
+                "name": verdict.name,
+                "requirements": verdict.requirements,
+                "status": verdict.status,
+                "outcome": verdict.outcome,
+                "problem": verdict.problem,
+                "log": verdict.log,
+                "seconds": round(verdict.seconds, 4),
+                "rerun": self.rerun(verdict.name),
+            }
+            for verdict in self.verdicts
+        ]
+        head = {"adapter": self.adapter, "seed": self.seed, "passed": self.passed, "counts": self.counts()}
+        return json.dumps({**head, "cases": cases}, indent=1).encode() + b"\n"
+
+    def as_junit(self) -> bytes:
+        root = ElementTree.Element("testsuites", name="pulsepack-conformance")
+        for profile in self.profiles():
+            suite = ElementTree.SubElement(root, "testsuite", name=profile)
+            for verdict in (v for v in self.verdicts if profile_of(v.name) == profile):
+                time = f"{verdict.seconds:.4f}"
+                case = ElementTree.SubElement(
+                    suite, "testcase", classname=profile, name=verdict.name, time=time
+                )
+                message = printable(verdict.problem or STALE_ENTRY)
+                if verdict.fails_run:
+                    ElementTree.SubElement(case, "failure", message=message).text = self.failure_text(verdict)
+                elif verdict.known:
+                    ElementTree.SubElement(case, "skipped", message=f"known failure: {message}")
+            for attribute, path in ("tests", "*"), ("failures", "*/failure"), ("skipped", "*/skipped"):
+                suite.set(attribute, str(len(suite.findall(path))))
+        ElementTree.indent(root)
+        return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
