@@ -10,6 +10,7 @@
 #include "format/frames.h"
 #include "format/layout_pages.h"
 #include "format/manifest.h"
+#include "loco_json.h"
 
 namespace pulsepack::cli {
 namespace {
@@ -174,7 +175,7 @@ Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>&
 
 Json object_json(ByteView object, const std::optional<PublicKey>& trust) {
   const ObjectKind kind = kind_of(object);
-  if (trust && kind != ObjectKind::chain) {
+  if (trust && kind != ObjectKind::chain && !is_loco_kind(kind)) {
     fail(ErrorClass::untrusted,
          "a {} has no signature of its own; `pulsepack verify` checks it through its chain", name_of(kind));
   }
@@ -182,7 +183,7 @@ Json object_json(ByteView object, const std::optional<PublicKey>& trust) {
                {"version", kFormatVersion},
                {"size", object.size()},
                {"sha256", sha256(object).hex()}};
-  json.update(body_json(kind, object, trust));
+  json.update(is_loco_kind(kind) ? loco_json(object, trust) : body_json(kind, object, trust));
   return json;
 }
 

@@ -1,4 +1,4 @@
-// Reading and writing the FlatBuffers bodies of objects. Only this layer's .cc files include it.
+// Reading and writing the FlatBuffers bodies of objects. Only .cc files include it.
 #pragma once
 
 #include <bit>

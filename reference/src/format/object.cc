@@ -41,6 +41,12 @@ std::string_view name_of(ObjectKind kind) {
       return "pack";
     case ObjectKind::delta_file:
       return "delta file";
+    case ObjectKind::contribution:
+      return "contribution";
+    case ObjectKind::round:
+      return "round";
+    case ObjectKind::snapshot:
+      return "snapshot";
   }
   return "unknown";
 }

@@ -23,6 +23,9 @@ enum class ObjectKind : std::uint16_t {
   pack_index = 9,
   pack = 10,
   delta_file = 11,
+  contribution = 12,
+  round = 13,
+  snapshot = 14,
 };
 
 std::string_view name_of(ObjectKind kind);

@@ -1,0 +1,98 @@
+#include "loco/open_round.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+
+namespace pulsepack::loco {
+namespace {
+
+using std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+
+// Whether the error lies in the contribution, and not in the way to it.
+bool is_refusal(const Error& error) {
+  constexpr std::array kClasses = {ErrorClass::corrupt,   ErrorClass::malformed, ErrorClass::unsupported,
+                                   ErrorClass::limit,     ErrorClass::missing,   ErrorClass::untrusted,
+                                   ErrorClass::wrong_base};
+  return std::ranges::find(kClasses, error.error_class()) != kClasses.end();
+}
+
+}  // namespace
+
+OpenRound::OpenRound(const RoundStore& rounds, const SharedState& state, const Round& head,
+                     const TrainerOptions& options, ThreadPool& pool, const Runtime& runtime)
+    : rounds_(rounds), state_(state), head_(head), options_(options), pool_(pool), runtime_(runtime) {
+  gathered_.round = head.number + 1;
+  for (const Member& member : head.members) expected_.insert(static_cast<std::uint32_t>(member.rank));
+  for (std::uint32_t rank = 0; head.number == 0 && rank < options.trainers; ++rank) expected_.insert(rank);
+}
+
+void OpenRound::add_own(const Contribution& contribution) {
+  gathered_.contributions.emplace(contribution.root.rank, contribution);
+}
+
+void OpenRound::wait() {
+  const Clock::time_point start = Clock::now();
+  bool said_no_quorum = false;
+  while (!rounds_.find_round(gathered_.round)) {
+    const auto waited = std::chrono::duration_cast<milliseconds>(Clock::now() - start);
+    collect();
+    const bool is_late = waited >= options_.deadline;
+    if (gathered_.contributions.size() >= options_.quorum && (is_late || awaited().empty()))
+      return try_to_seal();
+    if (is_late && !std::exchange(said_no_quorum, true)) {
+      notify(runtime_,
+             fmt::format("round {} is past its deadline with {} of the {} members that it needs; waiting",
+                         gathered_.round, gathered_.contributions.size(), options_.quorum));
+    }
+    // Polling adds about a quarter to a short wait, and costs little in a long one.
+    sleep_for(runtime_, std::clamp(waited / 4, milliseconds(10), milliseconds(1000)));
+  }
+}
+
+void OpenRound::collect() {
+  Attendance ranks = rounds_.attendance(gathered_.round);
+  expected_.merge(ranks.announced);
+  for (const std::uint32_t rank : ranks.contributed) {
+    if (gathered_.contributions.contains(rank) || refused_.contains(rank)) continue;
+    try {
+      Contribution contribution = rounds_.fetch_contribution(head_, state_.theta, rank, std::nullopt);
+      check_entries(contribution, state_.theta, pool_);
+      gathered_.contributions.emplace(rank, std::move(contribution));
+    } catch (const Error& error) {
+      if (!is_refusal(error)) throw;
+      refused_.insert(rank);
+      notify(runtime_, fmt::format("refused the contribution of rank {} ({}): {}", rank,
+                                   pulsepack::name_of(error.error_class()), error.what()));
+    }
+  }
+}
+
+std::vector<std::uint32_t> OpenRound::awaited() const {
+  std::vector<std::uint32_t> ranks;
+  for (const std::uint32_t rank : expected_) {
+    if (!gathered_.contributions.contains(rank) && !refused_.contains(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void OpenRound::try_to_seal() {
+  for (const std::uint32_t rank : awaited()) {
+    notify(runtime_, fmt::format("rank {} has missed the deadline of round {}", rank, gathered_.round));
+  }
+  std::vector<Contribution> members;
+  for (const auto& held : gathered_.contributions) members.push_back(held.second);
+  const OuterStep& step =
+      gathered_.step.emplace(state_, head_.result.theta, std::move(members), options_.outer, pool_, runtime_);
+  rounds_.try_to_seal({{head_.origin.run},
+                       gathered_.round,
+                       head_.origin.hash,
+                       step.members(),
+                       step.settings(),
+                       step.result()},
+                      options_.key);
+}
+
+}  // namespace pulsepack::loco

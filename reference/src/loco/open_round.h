@@ -1,0 +1,36 @@
+// Waiting for a round to be sealed. Every trainer that waits tries to seal it, so none is a leader.
+#pragma once
+
+#include "loco/replica.h"
+
+namespace pulsepack::loco {
+
+class OpenRound {
+ public:
+  // The round after `head`, at which `state` is.
+  OpenRound(const RoundStore& rounds, const SharedState& state, const Round& head,
+            const TrainerOptions& options, ThreadPool& pool, const Runtime& runtime);
+
+  // One that is in the store, and need not be fetched.
+  void add_own(const Contribution& contribution);
+  // Returns once the store has the round, whoever sealed it.
+  void wait();
+  const Gathered& gathered() const { return gathered_; }
+
+ private:
+  void collect();
+  std::vector<std::uint32_t> awaited() const;
+  void try_to_seal();
+
+  const RoundStore& rounds_;
+  const SharedState& state_;
+  Round head_;
+  const TrainerOptions& options_;
+  ThreadPool& pool_;
+  const Runtime& runtime_;
+  std::set<std::uint32_t> expected_;
+  std::set<std::uint32_t> refused_;
+  Gathered gathered_;
+};
+
+}  // namespace pulsepack::loco

@@ -1,0 +1,90 @@
+#include "loco/packs.h"
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "transfer/fetch.h"
+
+namespace pulsepack::loco {
+namespace {
+
+constexpr std::uint64_t kFullPack = 63 * kMiB;
+
+std::vector<ByteView> split_packs(const EntryPacks& packs, ByteView bytes) {
+  std::vector<ByteView> objects;
+  for (const EntryPack& pack : packs) {
+    if (pack.size() > bytes.size()) fail(ErrorClass::corrupt, "it is cut short in pack {}", objects.size());
+    objects.push_back(bytes.first(pack.size()));
+    bytes = bytes.subspan(objects.back().size());
+  }
+  if (!bytes.empty()) fail(ErrorClass::corrupt, "{} bytes follow its last pack", bytes.size());
+  return objects;
+}
+
+}  // namespace
+
+Packed pack_blocks(std::uint64_t block_count, ThreadPool& pool,
+                   const std::function<void(unsigned, std::uint64_t, Bytes&)>& encode) {
+  Packed packed;
+  std::size_t pack_start = 0;
+  std::vector<Bytes> slots(pool.window());
+  pool.for_each_ordered(
+      block_count,
+      [&](unsigned worker, std::uint64_t block) { encode(worker, block, slots[block % slots.size()]); },
+      [&](std::uint64_t block) {
+        if (block == 0 || packed.bytes.size() - pack_start >= kFullPack) {
+          pack_start = packed.bytes.size();
+          append(packed.bytes, object_header(ObjectKind::pack));
+          packed.packs.emplace_back();
+        }
+        const Bytes& payload = slots[block % slots.size()];
+        append(packed.bytes, payload);
+        packed.packs.back().payload_sizes.push_back(static_cast<std::uint32_t>(payload.size()));
+      });
+  const std::vector<ByteView> objects = split_packs(packed.packs, packed.bytes);
+  pool.for_each(objects.size(),
+                [&](unsigned, std::uint64_t i) { packed.packs[i].sha256 = sha256(objects[i]); });
+  return packed;
+}
+
+std::uint64_t count_blocks(const EntryPacks& packs) {
+  std::uint64_t count = 0;
+  for (const EntryPack& pack : packs) count += pack.payload_sizes.size();
+  return count;
+}
+
+std::vector<ByteView> payloads_of(const EntryPacks& packs, ByteView bytes) {
+  const std::vector<ByteView> objects = split_packs(packs, bytes);
+  std::vector<ByteView> payloads;
+  for (std::size_t i = 0; i < packs.size(); ++i) {
+    if (sha256(objects[i]) != packs[i].sha256) {
+      fail(ErrorClass::corrupt, "its pack {} is damaged: it does not match its hash", packs[i].sha256.hex());
+    }
+    ByteReader reader(body_of(objects[i], ObjectKind::pack));
+    for (const std::uint32_t size : packs[i].payload_sizes) payloads.push_back(reader.take(size));
+  }
+  return payloads;
+}
+
+std::string pack_key(const std::string& prefix, const EntryPack& pack) {
+  return prefix + pack.sha256.hex() + ".pack";
+}
+
+void put_packs(Store& store, const std::string& prefix, const EntryPacks& packs, ByteView bytes) {
+  const std::vector<ByteView> objects = split_packs(packs, bytes);
+  ThreadPool(store.parallelism()).for_each(packs.size(), [&](unsigned, std::uint64_t i) {
+    store.put(pack_key(prefix, packs[i]), objects[i]);
+  });
+}
+
+void fetch_packs(Store& store, const std::string& prefix, const EntryPacks& packs, Bytes& bytes) {
+  ThreadPool pool(store.parallelism());
+  std::vector<Bytes> slots(pool.window());
+  pool.for_each_ordered(
+      packs.size(),
+      [&](unsigned, std::uint64_t i) {
+        slots[i % slots.size()] = fetch_sized(store, pack_key(prefix, packs[i]), packs[i].size());
+      },
+      [&](std::uint64_t i) { append(bytes, std::exchange(slots[i % slots.size()], {})); });
+}
+
+}  // namespace pulsepack::loco

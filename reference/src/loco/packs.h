@@ -1,0 +1,29 @@
+// The payloads of all blocks of a model, in packs. In memory the packs lie one after the other.
+#pragma once
+
+#include "base/thread_pool.h"
+#include "loco/objects.h"
+
+namespace pulsepack::loco {
+
+struct Packed {
+  EntryPacks packs;
+  Bytes bytes;
+};
+
+// Calls `encode` for each block, on the pool's threads.
+Packed pack_blocks(std::uint64_t block_count, ThreadPool& pool,
+                   const std::function<void(unsigned worker, std::uint64_t block, Bytes& payload)>& encode);
+
+std::uint64_t count_blocks(const EntryPacks& packs);
+
+// Authenticates the packs, and returns the payload of each block.
+std::vector<ByteView> payloads_of(const EntryPacks& packs, ByteView bytes);
+
+// In a store, the key of a pack is a prefix and its hash.
+std::string pack_key(const std::string& prefix, const EntryPack& pack);
+void put_packs(Store& store, const std::string& prefix, const EntryPacks& packs, ByteView bytes);
+// Appends them to `bytes`, for payloads_of() to authenticate.
+void fetch_packs(Store& store, const std::string& prefix, const EntryPacks& packs, Bytes& bytes);
+
+}  // namespace pulsepack::loco

@@ -1,0 +1,142 @@
+#include "loco/replica.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "loco/stored_arrays.h"
+
+namespace pulsepack::loco {
+namespace {
+
+bool is_step_of(const OuterStep& step, const Round& round) {
+  using Bits = std::array<std::uint32_t, 3>;
+  return step.members() == round.members &&
+         std::bit_cast<Bits>(step.settings()) == std::bit_cast<Bits>(round.settings);
+}
+
+}  // namespace
+
+void Replica::open(const std::optional<SigningKey>& key) {
+  if (!rounds_.find_round(0)) {
+    state_.momentum.fill_with_zeros();
+    Round first{.settings = {0, 0, 0}, .result = {state_.theta.digest(pool_), state_.momentum.digest(pool_)}};
+    fill_random(runtime_, first.origin.run.bytes);
+    rounds_.try_to_seal(first, key);
+  }
+  join();
+}
+
+void Replica::join() {
+  head_ = rounds_.fetch_round(0);
+  if (!load_snapshot_from(0)) start_at_round_zero();
+}
+
+void Replica::start_at_round_zero() {
+  blaming(round_key(0), [&] {
+    const Digest theta = state_.theta.digest(pool_);
+    if (theta != head_.result.theta) {
+      fail(ErrorClass::wrong_base,
+           "the run started from the theta {}, and this is {}; give every trainer the same weights, or have "
+           "one "
+           "take a snapshot",
+           head_.result.theta.hex(), theta.hex());
+    }
+    state_.momentum.fill_with_zeros();
+    if (state_.momentum.digest(pool_) != head_.result.momentum)
+      fail(ErrorClass::mismatch, "its momentum is not zero");
+  });
+}
+
+bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
+  std::optional<std::uint64_t> round = rounds_.newest_snapshot();
+  while (round && *round >= lowest_round) {
+    try {
+      blaming(snapshot_key(*round), [&] {
+        const Snapshot snapshot = rounds_.fetch_snapshot(*round);
+        if (snapshot.origin.run != head_.origin.run) fail(ErrorClass::rollback, "it belongs to another run");
+        load(snapshot, rounds_.store(), snapshot_prefix(*round));
+      });
+      return true;
+    } catch (const Error& error) {
+      // Another trainer may have replaced it with a newer one meanwhile.
+      const std::optional<std::uint64_t> newer = rounds_.newest_snapshot();
+      if (error.error_class() != ErrorClass::missing || newer <= round) throw;
+      round = newer;
+    }
+  }
+  return false;
+}
+
+void Replica::load(const Snapshot& snapshot, Store& from, const std::string& prefix) {
+  Round round = rounds_.fetch_round(snapshot.round);
+  if (round.origin.run != snapshot.origin.run)
+    fail(ErrorClass::rollback, "it belongs to another run than the store");
+  const FetchedArrays theta(from, prefix, snapshot.theta, state_.theta, pool_);
+  const FetchedArrays momentum(from, prefix, snapshot.momentum, state_.momentum, pool_);
+  if (StateDigests{theta.digest(), momentum.digest()} != round.result) {
+    fail(ErrorClass::mismatch,
+         "it does not give the digests of round {}; do the tensors have the run's names and shapes?",
+         round.number);
+  }
+  theta.commit();
+  momentum.commit();
+  head_ = std::move(round);
+}
+
+Snapshot Replica::save(Store& to, const std::string& prefix) const {
+  if (StateDigests{state_.theta.digest(pool_), state_.momentum.digest(pool_)} != head_.result) {
+    fail(ErrorClass::wrong_base,
+         "theta or the momentum was changed after round {}; only a round may change them", head_.number);
+  }
+  return {{head_.origin.run},
+          head_.number,
+          put_arrays(to, prefix, state_.theta, pool_),
+          put_arrays(to, prefix, state_.momentum, pool_)};
+}
+
+void Replica::catch_up(const Gathered& gathered) {
+  while (const std::optional<Round> round = rounds_.find_round(head_.number + 1)) {
+    try {
+      blaming(round_key(round->number), [&] { apply(*round, gathered); });
+    } catch (const Error& error) {
+      if (error.error_class() != ErrorClass::missing || !load_snapshot_from(round->number)) throw;
+      notify(runtime_, fmt::format("round {} was cleaned up; took the snapshot of round {}", round->number,
+                                   head_.number));
+    }
+  }
+}
+
+void Replica::apply(const Round& round, const Gathered& gathered) {
+  if (round.origin.run != head_.origin.run || round.parent != head_.origin.hash) {
+    fail(ErrorClass::rollback, "it does not continue round {} of this run; was the store replaced?",
+         head_.number);
+  }
+  std::optional<OuterStep> fresh;
+  const OuterStep& step = gathered.step && is_step_of(*gathered.step, round) && gathered.round == round.number
+                              ? *gathered.step
+                              : fresh.emplace(state_, head_.result.theta, contributions_of(round, gathered),
+                                              round.settings, pool_, runtime_);
+  if (step.result() != round.result) {
+    fail(ErrorClass::mismatch,
+         "its outer step does not give the digests that it states; nothing was changed");
+  }
+  step.commit();
+  head_ = round;
+}
+
+std::vector<Contribution> Replica::contributions_of(const Round& round, const Gathered& gathered) const {
+  std::vector<Contribution> contributions(round.members.size());
+  ThreadPool(rounds_.store().parallelism()).for_each(contributions.size(), [&](unsigned, std::uint64_t i) {
+    const Member& member = round.members[i];
+    const auto held = gathered.contributions.find(static_cast<std::uint32_t>(member.rank));
+    const bool is_held = gathered.round == round.number && held != gathered.contributions.end() &&
+                         held->second.root.origin.hash == member.contribution;
+    contributions[i] =
+        is_held ? held->second
+                : rounds_.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
+  });
+  return contributions;
+}
+
+}  // namespace pulsepack::loco

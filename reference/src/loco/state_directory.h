@@ -1,0 +1,25 @@
+// What a trainer keeps on its own disk, to resume after a crash: a snapshot with its error buffer.
+#pragma once
+
+#include "base/file.h"
+#include "loco/replica.h"
+
+namespace pulsepack::loco {
+
+class StateDirectory {
+ public:
+  // Creates the directory, and holds its lock from then on. Throws `busy` if another process has it.
+  StateDirectory(const fs::path& path, ThreadPool& pool, const Runtime& runtime);
+
+  // Atomic and durable. `contribution` is to the round after the replica's head.
+  void save(const Replica& replica, const Arrays& error, const Contribution& contribution) const;
+  // Empty, with nothing changed, if nothing was ever saved.
+  std::optional<Contribution> load(Replica& replica, const Arrays& error, std::uint32_t rank) const;
+
+ private:
+  std::shared_ptr<Store> store_;
+  File lock_;
+  ThreadPool& pool_;
+};
+
+}  // namespace pulsepack::loco

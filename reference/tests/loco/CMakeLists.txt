@@ -1,0 +1,1 @@
+pulsepack_test(loco pulsepack_loco)

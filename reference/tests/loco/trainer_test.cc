@@ -1,0 +1,227 @@
+// Rounds through a store.
+#include <atomic>
+#include <future>
+
+#include "base/fail.h"
+#include "loco/round_store.h"
+#include "model.h"
+#include "store/memory_store.h"
+
+namespace pulsepack::loco {
+namespace {
+
+using namespace std::chrono_literals;
+using test::Model;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Fails one call, either before it takes effect or after.
+class FlakyStore final : public MemoryStore {
+ public:
+  std::atomic<int> countdown = -1;
+  bool takes_preconditions = true;
+
+  VersionedObject get(const std::string& key, std::uint64_t max_size,
+                      const std::optional<ObjectVersion>& known) override {
+    tick();
+    return MemoryStore::get(key, max_size, known);
+  }
+  void put(const std::string& key, ByteView bytes) override {
+    tick();
+    MemoryStore::put(key, bytes);
+    tick();
+  }
+  bool compare_and_swap(const std::string& key, ByteView bytes,
+                        const std::optional<ObjectVersion>& expected) override {
+    tick();
+    const bool written = MemoryStore::compare_and_swap(key, bytes, expected);
+    tick();
+    return written;
+  }
+  bool honours_preconditions() override { return takes_preconditions; }
+
+ private:
+  void tick() {
+    if (countdown-- == 0) fail(ErrorClass::unavailable, "the link is down");
+  }
+};
+
+struct Peer {
+  Model theta;
+  Model momentum{1003, 1};
+  Model error{1003, 1};
+  std::string notices;
+  Trainer trainer;
+
+  Peer(const std::shared_ptr<Store>& store, const TrainerOptions& options, unsigned seed = 0)
+      : theta(1003, 0.02F, seed),
+        trainer(store, theta.tensors(), momentum.tensors(), error.tensors(), options,
+                {.threads = 1, .on_notice = [this](std::string_view text) { notices += text; }}) {}
+
+  Model local(unsigned seed) const { return theta.wandered(2e-5F, seed); }
+  Synced sync(unsigned seed) { return trainer.sync(local(seed).tensors()); }
+  bool agrees_with(const Peer& other) const { return theta == other.theta && momentum == other.momentum; }
+};
+
+class Rounds : public testing::Test {
+ protected:
+  std::size_t count(const std::string& prefix) {
+    std::size_t objects = 0;
+    store_->list(prefix, [&](const ListedObject&) { ++objects; });
+    return objects;
+  }
+
+  std::shared_ptr<FlakyStore> store_ = std::make_shared<FlakyStore>();
+  test::TempDir directory_;
+};
+
+// Covers LOCO-32.
+TEST_F(Rounds, TrainersWaitForEachOtherAndAgree) {
+  Peer a(store_, {.rank = 0, .trainers = 2});
+  std::optional<Peer> b;
+  auto first = std::async([&] {
+    for (unsigned round = 1; round <= 4; ++round) EXPECT_THAT(a.sync(round).members, ElementsAre(0, 1));
+  });
+  b.emplace(store_, TrainerOptions{.rank = 1, .trainers = 2, .outer = {.lr = 0.5F}});
+  for (unsigned round = 1; round <= 4; ++round) EXPECT_TRUE(b->sync(10 + round).included);
+  first.get();
+  EXPECT_TRUE(a.agrees_with(*b));
+  EXPECT_EQ(a.trainer.round(), 4);
+  EXPECT_FALSE(a.theta == Model(1003, 0.02F));
+}
+
+// Covers LOCO-4.
+TEST_F(Rounds, AStragglerGetsItsWholeUpdateBackAndIsWaitedForAgain) {
+  Peer fast(store_, {.rank = 0, .deadline = 0ms});
+  Peer slow(store_, {.rank = 1, .deadline = 0ms});
+  Model update = slow.local(5);
+  for (std::size_t i = 0; i < update.values.size(); ++i)
+    update.values[i] = slow.theta.values[i] - update.values[i];
+  fast.sync(1);
+  EXPECT_THAT(fast.notices, HasSubstr("rank 1 has missed the deadline of round 1"));
+  fast.sync(2);
+  const Synced synced = slow.sync(5);
+  EXPECT_FALSE(synced.included);
+  EXPECT_GT(synced.entries, 0);
+  EXPECT_TRUE(slow.error == update);
+  EXPECT_TRUE(slow.agrees_with(fast));
+  fast.sync(3);
+  EXPECT_THAT(fast.notices, testing::AllOf(HasSubstr("rank 1 has missed the deadline of round 3"),
+                                           testing::Not(HasSubstr("of round 2"))));
+}
+
+// Covers LOCO-31, LOCO-33.
+TEST_F(Rounds, AFaultAtAnyCallIsMadeGoodByARetryOrARestart) {
+  Peer steady(std::make_shared<MemoryStore>(), {});
+  for (unsigned round = 1; round <= 3; ++round) steady.sync(round);
+  for (const bool restart : {false, true}) {
+    for (int call = 0;; ++call) {
+      const auto store = std::make_shared<FlakyStore>();
+      const test::TempDir state;
+      std::optional<Peer> peer(std::in_place, store, TrainerOptions{.state_dir = state.path()});
+      peer->sync(1);
+      Model local = peer->local(2);
+      store->countdown = call;
+      if (!test::throws(ErrorClass::unavailable, "down", [&] { peer->trainer.sync(local.tensors()); })) {
+        EXPECT_GT(call, 5);
+        break;
+      }
+      if (restart) {
+        peer.emplace(store, TrainerOptions{.state_dir = state.path()}, 99);
+      } else {
+        peer->trainer.sync(local.tensors());
+      }
+      peer->sync(3);
+      EXPECT_TRUE(peer->agrees_with(steady) && peer->error == steady.error) << "call " << call;
+      EXPECT_LE(test::read_tree(state.path()).size(), 6);
+    }
+  }
+}
+
+// Covers LOCO-25, LOCO-34.
+TEST_F(Rounds, ATrainerJoinsByReplayOrFromASnapshot) {
+  Peer first(store_, {.deadline = 0ms});
+  Peer asleep(store_, {.rank = 3});
+  for (unsigned round = 1; round <= 3; ++round) first.sync(round);
+  EXPECT_TRUE(Peer(store_, {.rank = 1}).agrees_with(first));
+  EXPECT_ERROR(wrong_base, "the same weights", Peer(store_, {.rank = 2}, 7));
+  first.trainer.snapshot();
+  first.sync(4);
+  EXPECT_TRUE(Peer(store_, {.rank = 2}, 7).agrees_with(first));
+
+  store_->put("contributions/1.txt", bytes_of("the user's"));
+  EXPECT_GT(first.trainer.clean(1), 0);
+  EXPECT_EQ(count("rounds/"), 5);
+  EXPECT_EQ(count("snapshots/"), 3);
+  EXPECT_EQ(count("contributions/0000000003") + count("contributions/0000000001"), 0);
+  EXPECT_TRUE(store_->find(contribution_key(4, 0)) && store_->find("contributions/1.txt"));
+  EXPECT_FALSE(asleep.sync(1).included);
+  EXPECT_TRUE(asleep.agrees_with(first));
+}
+
+// Covers LOCO-17, LOCO-32.
+TEST_F(Rounds, ABadContributionIsNamedAndLeftOut) {
+  const SigningKey key = SigningKey::generate();
+  Peer peer(store_, {.trainers = 4, .key = key});
+  const RoundStore rounds(store_, {});
+  const RunId run = rounds.fetch_round(0).origin.run;
+  const auto offer = [&](Model theta, std::uint32_t rank, const SigningKey& signer) {
+    Bytes bundle = contribute(theta.tensors(), peer.local(1).tensors(), Model().tensors(),
+                              {run, 1, rank, Gate::bf16, signer});
+    rounds.put_contribution(adopt_bundle("", std::move(bundle), {}));
+  };
+  offer(peer.theta, 1, SigningKey::generate());
+  offer(peer.local(2), 2, key);
+  offer(peer.theta, 3, key);
+  store_->put(contribution_key(1, 4), store_->find(contribution_key(1, 3))->bytes);
+  EXPECT_THAT(peer.sync(3).members, ElementsAre(0, 3));
+  EXPECT_THAT(peer.notices, testing::AllOf(HasSubstr("rank 1 (untrusted)"), HasSubstr("rank 2 (wrong_base)"),
+                                           HasSubstr("rank 4 (malformed)")));
+  EXPECT_ERROR(untrusted, "unknown signer", Peer(store_, {.rank = 5, .key = SigningKey::generate()}));
+}
+
+// Covers LOCO-31.
+TEST_F(Rounds, ARankOrADirectoryServesOneTrainer) {
+  {
+    Peer one(store_, {.state_dir = directory_.path()});
+    Peer twin(store_, {});
+    one.sync(1);
+    EXPECT_ERROR(conflict, "as rank 0", twin.sync(2));
+    EXPECT_TRUE(twin.error == Model());
+    EXPECT_ERROR(busy, "another trainer", Peer(store_, {.rank = 1, .state_dir = directory_.path()}));
+  }
+  EXPECT_ERROR(usage, "that of rank 0", Peer(store_, {.rank = 1, .state_dir = directory_.path()}));
+  const auto other = std::make_shared<MemoryStore>();
+  const Peer opener(other, {});
+  EXPECT_ERROR(rollback, "another run", Peer(other, {.state_dir = directory_.path()}));
+  store_->takes_preconditions = false;
+  EXPECT_ERROR(unsupported, "create-only", Peer(store_, {}));
+}
+
+// Covers LOCO-8, LOCO-26, LOCO-28.
+TEST_F(Rounds, ARoundThatLiesChangesNothing) {
+  Peer behind(store_, {.rank = 1});
+  Peer(store_, {.deadline = 0ms}).sync(1);
+  const Round honest = RoundStore(store_, {}).fetch_round(1);
+  Round round = honest;
+  round.settings.lr = 0.5F;
+  store_->put(round_key(1), encode_round(round, {}));
+  EXPECT_ERROR(mismatch, round_key(1), behind.sync(2));
+  round = honest;
+  round.parent = Digest{};
+  store_->put(round_key(1), encode_round(round, {}));
+  EXPECT_ERROR(rollback, round_key(1), behind.sync(2));
+  EXPECT_TRUE(behind.theta == Model(1003, 0.02F) && behind.momentum == Model());
+}
+
+TEST_F(Rounds, AQuorumOutlastsTheDeadline) {
+  Peer a(store_, {.rank = 0, .deadline = 0ms, .quorum = 2});
+  Peer b(store_, {.rank = 1, .deadline = 0ms, .quorum = 2});
+  auto waiting = std::async([&] { return a.sync(1); });
+  EXPECT_EQ(waiting.wait_for(50ms), std::future_status::timeout);
+  b.sync(2);
+  EXPECT_THAT(waiting.get().members, ElementsAre(0, 1));
+}
+
+}  // namespace
+}  // namespace pulsepack::loco
