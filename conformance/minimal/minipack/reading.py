@@ -1,0 +1,92 @@
+"""spec/reading.md. This reader holds no step, so each of its paths starts with an anchor."""
+
+import heapq
+from itertools import count
+
+from .chain import Chain
+from .digests import item_digest
+from .edges import Edge, build_block, read_edge
+from .errors import Refusal, require
+from .flatbuffers import Table
+from .manifest import read_manifest
+from .model import Checkpoint
+
+
+def select(chain: Chain, step: int | None = None, manifest: bytes | None = None) -> Table:
+    """RED-2 and RED-3."""
+    record: Table | None = chain.head
+    if step is not None:
+        record, pruned = chain.with_step(step), chain.body.pruned
+        was_pruned = not record and pruned and pruned.lowest <= step <= pruned.highest
+        require(not was_pruned, f"RED-3: step {step} was pruned", "pruned")
+    elif manifest is not None:
+        record = next((record for record in chain.records() if record.manifest.sha256 == manifest), None)
+    if record is None:
+        raise Refusal("not_found", "RED-3: there is no such step")
+    return record
+
+
+def cheapest_path(chain: Chain, target: Table) -> list[Edge]:
+    """Dijkstra's search, backwards from the target. An edge that then fails fails the read (RED-6)."""
+    # The cost so far, a tie-breaker, a serial, and the edge that leads on from it, with its record.
+    queue: list[tuple[int, int, int, tuple[Table, Table] | None]] = [(0, 0, target.serial, None)]
+    tie_breaker = count(1)
+    onward: dict[int, tuple[Table, Table] | None] = {}
+    while 0 not in onward:  # By CHN-4 there is always an edge further back.
+        cost, _, serial, way = heapq.heappop(queue)
+        if serial in onward:
+            continue
+        onward[serial] = way
+        if record := chain.with_serial(serial):
+            for edge in record.edges:
+                entry = cost + edge.total_size, next(tie_breaker), edge.base_serial, (edge, record)
+                heapq.heappush(queue, entry)
+        require(record or serial == 0, f"CHN-5: there is no record with the serial {serial}")
+
+    path, serial, base = [], 0, None
+    while way := onward[serial]:
+        edge, record = way
+        path.append(read_edge(chain.store, edge.root, record.manifest.sha256, base))
+        serial, base = record.serial, record.manifest.sha256
+    return path
+
+
+def read_step(chain: Chain, record: Table) -> Checkpoint:
+    layout, digests = read_manifest(chain.store, chain.run, record)
+    dropped: set[int] = set()
+    for files in record.dropped_files:
+        require(files.first + files.count <= len(layout.files), "CHN-8: a range is outside the files")
+        dropped.update(range(files.first, files.first + files.count))
+
+    path = cheapest_path(chain, record)
+    expected_counts = [edge.base_block_count for edge in path[1:]] + [layout.block_count]
+    require([edge.block_count for edge in path] == expected_counts, "EDG-3: the numbers of blocks disagree")
+
+    items = []
+    for item, file in enumerate(layout.item_files):
+        data = b""
+        if file not in dropped:  # RED-5
+            data = b"".join(build_block(path, n, length, []) for n, length in layout.blocks_of(item))
+            require(item_digest(data) == digests[item], f"RED-4: item {item} is wrong", "mismatch")
+        items.append(data)
+    return Checkpoint(layout, items, frozenset(dropped))
+
+
+def check_continues(seen: Chain, chain: Chain) -> None:
+    """A follower's checks. Its memory here is simply the last chain that it accepted."""
+    old, new = seen.body, chain.body
+    require(chain.run == seen.run, "RED-7: the chain is of another run", "rollback")
+    require((new.epoch, new.generation) >= (old.epoch, old.generation), "RED-8: an older chain", "rollback")
+    require(not seen.keys or seen.keys[-1] in chain.keys, "RED-9: the known key is gone", "untrusted")
+    if new.epoch != old.epoch:
+        return
+    d = new.generation - old.generation
+    if d == 0:
+        continues = chain.hash == seen.hash
+    elif len(new.commits) >= d:
+        continues = new.commits[d - 1].previous == seen.hash
+    else:
+        record = chain.with_serial(seen.head.serial)
+        same_step = record is None or record.manifest.sha256 == seen.head.manifest.sha256
+        continues = chain.head.serial >= seen.head.serial and same_step
+    require(continues, "RED-10: the chain is a fork", "rollback")
