@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::ptrdiff_t kMostRecordsInRoot = 48;
 constexpr std::ptrdiff_t kRecordsInPage = 32;
-constexpr std::ptrdiff_t kRefsInPage = 64;
+constexpr std::ptrdiff_t kRefsInPage = 16;
 
 class RecordRewriter {
  public:

@@ -1,0 +1,1 @@
+pulsepack_test(prune pulsepack_publish)
