@@ -89,7 +89,13 @@ Published StepPublisher::publish(Checkpoint& target, const StepOptions& options,
 std::optional<Published> StepPublisher::find_published(const ChainView& view, Checkpoint& target, Step step) {
   const std::optional<StepRecord> record = view.find_at_most(step);
   if (!record || record->step != step) return std::nullopt;
-  const Manifest manifest = fetch_manifest(*store_, view.identity().run, *record);
+  Manifest manifest;
+  try {
+    manifest = fetch_manifest(*store_, view.identity().run, *record);
+  } catch (const Error& error) {
+    if (error.error_class() != ErrorClass::missing || writer_.load().find_serial(record->serial)) throw;
+    return std::nullopt;  // pruned since `view` was read
+  }
   const Layout& layout = target.layout();
   if (manifest.size != layout.total_size()) return std::nullopt;
   const Digests digests =

@@ -5,8 +5,8 @@
 
 namespace pulsepack::test {
 
-TempDir::TempDir() {
-  std::string pattern = fs::temp_directory_path() / "pulsepack-test-XXXXXX";
+TempDir::TempDir(const fs::path& parent) {
+  std::string pattern = parent / "pulsepack-test-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) fail_io("create", pattern);
   path_ = pattern;
 }

@@ -15,7 +15,7 @@ namespace pulsepack::test {
 
 class TempDir {
  public:
-  TempDir();
+  explicit TempDir(const fs::path& parent = fs::temp_directory_path());
   TempDir(const TempDir&) = delete;
   ~TempDir();
 

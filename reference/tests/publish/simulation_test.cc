@@ -1,0 +1,285 @@
+// Writers, followers and a pruner on one store, with faults, against a model. All runs on one thread: an
+// actor is interrupted by running another inside one of its store calls, so a seed fixes the whole history.
+// PULSEPACK_SIMULATION_SEED=N replays one seed and prints its trace.
+#include <random>
+
+#include "checkpoint/local_checkpoint.h"
+#include "publish/fixture.h"
+#include "publish/step_publisher.h"
+#include "pulsepack/prune.h"
+#include "pulsepack/pull.h"
+#include "pulsepack/verify.h"
+
+namespace pulsepack::test {
+namespace {
+
+struct Contents {
+  Contents() {
+    for (unsigned i = 0; i < 6; ++i) {
+      trees.push_back(small_checkpoint(i, i == 5 ? 300 : 200));
+      if (i == 4) trees.back().erase("b.safetensors");
+      checkpoints.push_back(std::make_unique<LocalCheckpoint>(files.save(trees.back())));
+    }
+  }
+
+  TestRun files;
+  std::vector<Tree> trees;
+  std::vector<std::unique_ptr<LocalCheckpoint>> checkpoints;
+  SigningKey key = SigningKey::from_seed(random_bytes(32, 1));
+};
+
+// One actor's connection to the shared store.
+class Link : public MemoryStore {
+ public:
+  Link(MemoryStore& shared, std::function<void()> before, std::function<void(bool is_commit)> after)
+      : shared_(shared), before_(std::move(before)), after_(std::move(after)) {}
+
+  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
+    before_();
+    shared_.get_range(key, range, sink);
+  }
+  VersionedObject get(const std::string& key, std::uint64_t max_size,
+                      const std::optional<ObjectVersion>& known) override {
+    before_();
+    if (key == kChainKey && stale_chain) return *std::exchange(stale_chain, std::nullopt);
+    return shared_.get(key, max_size, known);
+  }
+  void put(const std::string& key, ByteView bytes) override {
+    before_();
+    shared_.put(key, bytes);
+    after_(false);
+  }
+  bool compare_and_swap(const std::string& key, ByteView bytes,
+                        const std::optional<ObjectVersion>& expected) override {
+    before_();
+    if (!shared_.compare_and_swap(key, bytes, expected)) return false;
+    after_(true);
+    return true;
+  }
+  void remove(const std::string& key) override {
+    before_();
+    shared_.remove(key);
+  }
+  void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
+    before_();
+    shared_.list(prefix, visit);
+  }
+  std::optional<std::uint64_t> size_of(const std::string& key) override { return shared_.size_of(key); }
+  unsigned parallelism() const override { return 1; }
+
+  std::optional<VersionedObject> stale_chain;
+
+ private:
+  MemoryStore& shared_;
+  std::function<void()> before_;
+  std::function<void(bool)> after_;
+};
+
+class Simulation {
+ public:
+  Simulation(const Contents& contents, std::uint64_t seed) : contents_(contents), random_(seed) {
+    if (seed % 8 == 0) writer_.key = contents.key;
+    for (Actor& actor : actors_) {
+      actor.link = std::make_shared<Link>(
+          store_, [this, &actor] { before_call(actor); },
+          [this, &actor](bool is_commit) { after_write(actor, is_commit); });
+    }
+  }
+
+  std::string run() {
+    for (int turn = 0; turn < 12; ++turn) act();
+    faulty_ = false;
+    publish(actors_[0], {next_step(), 0, false});
+    for (const std::size_t follower : {2, 3}) {
+      follow(follower);
+      EXPECT_EQ(read_tree(directory_of_follower(follower)), contents_.trees[0]);
+    }
+    EXPECT_TRUE(verify(store_, {.deep = true}, runtime_).damage.empty());
+    check_kept_steps();
+    return trace_;
+  }
+
+ private:
+  struct Intent {
+    std::uint64_t step = 0;
+    std::size_t content = 0;
+    bool rewind = false;
+  };
+  struct Committed {
+    Intent intent;
+    Digest manifest;
+    bool live = true;
+  };
+  struct Actor {
+    std::shared_ptr<Link> link;
+    std::unique_ptr<StepPublisher> publisher;
+    std::unique_ptr<Puller> puller;
+    std::optional<Intent> intent;
+    std::size_t held_serial = 0;
+    bool busy = false;
+    bool dead = false;
+  };
+  static constexpr std::uint64_t kKeptSteps = 2;
+
+  bool one_in(std::uint64_t n) { return faulty_ && random_() % n == 0; }
+  std::uint64_t next_step() const { return model_.empty() ? 1 : model_.back().intent.step + 1; }
+  fs::path directory_of_follower(std::size_t index) const { return folder_ / std::to_string(index); }
+
+  void before_call(Actor& actor) {
+    if (one_in(12)) act();
+    actor.dead = actor.dead || one_in(60);
+    if (actor.dead || one_in(40)) throw Error(ErrorClass::unavailable, "simulated", "some-key");
+  }
+
+  void after_write(Actor& actor, bool is_commit) {
+    if (is_commit) observe_commit(actor);
+    if (one_in(is_commit ? 5 : 40)) throw Error(ErrorClass::unavailable, "simulated lost reply", "some-key");
+  }
+
+  // The only change to the list of steps that a commit may make is the one that its author set out to make.
+  void observe_commit(const Actor& actor) {
+    const ChainView view = ChainView::load(store_, std::nullopt);
+    chains_.push_back(view.object());
+    trace_ += fmt::format("commit {}\n", view.hash().hex());
+    if (view.head().serial == model_.size()) return;
+    ASSERT_EQ(view.head().serial, model_.size() + 1);
+    ASSERT_TRUE(actor.intent && Step{actor.intent->step} == view.head().step);
+    EXPECT_TRUE(actor.intent->rewind || actor.intent->step >= next_step());
+    for (Committed& older : model_) older.live = older.live && older.intent.step < actor.intent->step;
+    model_.push_back({*actor.intent, view.head().manifest.sha256});
+  }
+
+  void act() {
+    const std::size_t index = std::array{0, 0, 1, 1, 2, 3, 4}[random_() % 7];
+    Actor& actor = actors_[index];
+    if (actor.busy) return;
+    actor.busy = true;
+    try {
+      if (index < 2) {
+        const bool back = next_step() > 2 && one_in(5);
+        publish(actor, {back ? next_step() - 2 : next_step() + random_() % 2,
+                        random_() % contents_.trees.size(), back && !one_in(3)});
+      } else if (index < 4) {
+        follow(index);
+      } else {
+        prune(*actor.link,
+              {.writer = writer_,
+               .retention = Retention{kKeptSteps},
+               .sweep = one_in(2) ? Sweep::all_orphans : Sweep::none},
+              runtime_);
+      }
+      trace_ += fmt::format("actor {} is done\n", index);
+    } catch (const Error& error) {
+      trace_ += fmt::format("actor {}: {}\n", index, name_of(error.error_class()));
+      EXPECT_THAT(error.error_class(),
+                  testing::AnyOf(ErrorClass::unavailable, ErrorClass::conflict, ErrorClass::not_found))
+          << error.what();
+    }
+    if (actor.puller) check_follower(index);
+    if (actor.dead) {
+      actor.publisher.reset();
+      actor.puller.reset();
+    }
+    actor.busy = actor.dead = false;
+  }
+
+  void publish(Actor& actor, const Intent& intent) {
+    if (!actor.publisher)
+      actor.publisher = std::make_unique<StepPublisher>(
+          actor.link, PublisherOptions{.writer = writer_, .anchor_every = 3}, runtime_);
+    actor.intent = intent;
+    const Published published = actor.publisher->publish(
+        *contents_.checkpoints[intent.content], {.step = Step{intent.step}, .rewind = intent.rewind}, {});
+    const auto committed = std::ranges::find(model_, published.manifest, &Committed::manifest);
+    ASSERT_TRUE(committed != model_.end()) << "success without a commit";
+    EXPECT_EQ(committed->intent.step, intent.step);
+    EXPECT_EQ(committed->intent.content, intent.content);
+  }
+
+  void follow(std::size_t index) {
+    Actor& actor = actors_[index];
+    if (!actor.puller)
+      actor.puller = std::make_unique<Puller>(actor.link, directory_of_follower(index),
+                                              PullerOptions{.wait_on_older = true}, runtime_);
+    const bool stale = !chains_.empty() && one_in(6);
+    actor.link->stale_chain = stale ? std::optional(chains_[random_() % chains_.size()]) : std::nullopt;
+    const std::size_t head_at_start = model_.size();
+    std::optional<PreparedUpdate> update = actor.puller->prepare();
+    if (update && one_in(8)) return;
+    if (update) update->commit();
+    check_follower(index);
+    EXPECT_TRUE(stale || actor.held_serial >= head_at_start);
+  }
+
+  // Whatever happened, the directory is exactly one committed step, and never an earlier one than before.
+  void check_follower(std::size_t index) {
+    Actor& actor = actors_[index];
+    const std::optional<PulledStep> held = actor.puller->held();
+    if (!held) {
+      EXPECT_EQ(actor.held_serial, 0);
+      return;
+    }
+    const auto committed = std::ranges::find(model_, held->manifest, &Committed::manifest);
+    ASSERT_TRUE(committed != model_.end());
+    EXPECT_EQ(read_tree(directory_of_follower(index)), contents_.trees[committed->intent.content]);
+    const std::size_t serial = committed - model_.begin() + 1;
+    EXPECT_GE(serial, std::exchange(actor.held_serial, serial));
+  }
+
+  void check_kept_steps() {
+    const ChainView view = ChainView::load(store_, std::nullopt);
+    for (std::size_t serial = 1; serial <= model_.size(); ++serial) {
+      const Committed& committed = model_[serial - 1];
+      const std::optional<StepRecord> record = view.find_serial(serial);
+      if (!record) {
+        EXPECT_TRUE(view.chain().pruned) << "serial " << serial << " was lost";
+        continue;
+      }
+      EXPECT_EQ(record->abandoned, !committed.live);
+      const fs::path out = folder_ / fmt::format("restored{}", serial);
+      restore(store_, out, {.step = {.manifest = committed.manifest}}, runtime_);
+      EXPECT_EQ(read_tree(out), contents_.trees[committed.intent.content]);
+    }
+  }
+
+  const Contents& contents_;
+  std::mt19937_64 random_;
+  Runtime runtime_{
+      .threads = 1,
+      .random = [this](MutableByteView out) { std::ranges::generate(out, [&] { return random_(); }); },
+      .sleep = [](auto) {},
+      .unix_time = [] { return 1; }};
+  WriterOptions writer_;
+  // In memory if possible: the followers sync thousands of files, and crashes have tests of their own.
+  TempDir folder_{fs::is_directory("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()};
+  HookedStore store_;
+  std::array<Actor, 5> actors_;  // two writers, two followers and a pruner
+  std::vector<Committed> model_;
+  std::vector<VersionedObject> chains_;
+  bool faulty_ = true;
+  std::string trace_;
+};
+
+TEST(Simulation, ThousandSeeds) {
+  const Contents contents;
+  if (const char* seed = std::getenv("PULSEPACK_SIMULATION_SEED")) {
+    fmt::print("{}", Simulation(contents, std::stoull(seed)).run());
+    return;
+  }
+  std::string traces;
+  for (std::uint64_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(fmt::format("replay with PULSEPACK_SIMULATION_SEED={}", seed));
+    EXPECT_NO_THROW(traces += Simulation(contents, seed).run());
+  }
+  EXPECT_THAT(traces, testing::AllOf(testing::HasSubstr("conflict"), testing::HasSubstr("unavailable")));
+}
+
+TEST(Simulation, SeedFixesTheHistory) {
+  const Contents contents;
+  for (std::uint64_t seed = 0; seed < 10; ++seed)
+    EXPECT_EQ(Simulation(contents, seed).run(), Simulation(contents, seed).run());
+  EXPECT_NE(Simulation(contents, 1).run(), Simulation(contents, 2).run());
+}
+
+}  // namespace
+}  // namespace pulsepack::test
