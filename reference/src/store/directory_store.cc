@@ -60,6 +60,9 @@ class DirectoryStore final : public Store {
     Bytes bytes(object->size);
     blaming(key, [&] { object->file.read_at(0, bytes); });
     ObjectVersion version = version_from_content(bytes);
+    // A writer that was killed, or whose sync failed, leaves a commit that a power cut would take back.
+    if (is_mutable_key(key) && version != known && ::access(root_.c_str(), R_OK | W_OK) == 0)
+      blaming(key, [&] { sync_directory(root_); });
     return unless_known(std::move(bytes), std::move(version), known);
   }
 
