@@ -127,7 +127,7 @@ void apply_patches(const fs::path& directory, const File& journal, const CommitP
 
 // Also those that this run left alone, since a killed one may have changed them.
 void sync_changed_directories(const PullFolder& folder, const CommitPlan& plan) {
-  std::set<fs::path> directories{folder.directory(), folder.staging()};
+  std::set<fs::path> directories{folder.directory()};
   const auto add_parents = [&](const OwnedFile& file) {
     for (const std::string& parent : parents_of(file.path)) {
       if (type_at(folder.directory() / parent) != fs::file_type::directory) break;

@@ -1,0 +1,1 @@
+pulsepack_test(pull pulsepack_publish test_servers)
