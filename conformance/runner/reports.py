@@ -48,14 +48,11 @@ class Report:
         for profile in self.profiles():
             counts = self.counts(profile).most_common()
             lines.append(f"{profile:12}" + ", ".join(f"{status}: {count}" for status, count in counts))
-        counts_of_all = self.counts()
-        known = f", and {counts_of_all['known failure']} are known failures" * (
-            "known failure" in counts_of_all
-        )
-        word = "PASS" if self.passed else "FAIL"
-        return "\n".join(
-            [*lines, f"{word}: {counts_of_all['passed']} of {len(self.verdicts)} cases passed{known}"]
-        )
+        total = self.counts()
+        last = f"{'PASS' if self.passed else 'FAIL'}: {total['passed']} of {len(self.verdicts)} cases passed"
+        if total["known failure"]:
+            last += f", with {total['known failure']} known to fail"
+        return "\n".join([*lines, last])
 
     def as_json(self) -> bytes:
         cases = [

@@ -1,0 +1,33 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from runner.cases import CONFORMANCE
+
+ROOT = CONFORMANCE.parent
+PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", ROOT / "build" / "bin")).resolve()
+REFERENCE = shlex.quote(str(PROGRAMS / "pulsepack-adapter"))
+MINIMAL = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
+
+
+def faulty(*words):
+    return shlex.join([sys.executable, str(Path(__file__).with_name("faulty_adapter.py")), *map(str, words)])
+
+
+class Run:
+    """One run of the runner, with its JSON report."""
+
+    def __init__(self, folder, adapter, *options, python=()):
+        report = folder / "report.json"
+        report.unlink(missing_ok=True)
+        command = [sys.executable, *python, CONFORMANCE / "pulsepack-conformance", "--adapter", adapter]
+        done = subprocess.run([*command, "--json", report, *options], capture_output=True, text=True)
+        self.status, self.text = done.returncode, done.stdout + done.stderr
+        self.report = json.loads(report.read_text()) if report.exists() else {"cases": []}
+        self.cases = {case["name"]: case for case in self.report["cases"]}
+
+    def with_status(self, status):
+        return {name for name, case in self.cases.items() if case["status"] == status}
