@@ -1,14 +1,15 @@
-"""spec/chain.md."""
+"""spec/chain.md, after the envelope."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .cursor import Cursor, ascends, u32, u64
+from .cursor import ascends
 from .digests import sha256
+from .envelope import Envelope
 from .errors import limit, require
-from .flatbuffers import Table, build, parse
-from .objects import CHAIN, CHAIN_PAGE, check_header, fetch, header
-from .signatures import CHAIN_LABEL, Grant, Signer, check_grants, verify
+from .flatbuffers import Table
+from .objects import CHAIN, CHAIN_PAGE, fetch
+from .signatures import CHAIN_LABEL
 
 Bounds = tuple[int, int, int, int]  # The first and last serial, and the lowest and highest step.
 
@@ -51,25 +52,11 @@ class Chain:
         require((store / "chain").is_file(), f"RED-1: {store} has no chain", "not_found")
         limit((store / "chain").stat().st_size, CHAIN.size_limit, "the size of the chain")
         data = (store / "chain").read_bytes()
-        require(len(data) >= 72 and data[-32:] == sha256(data[:-32]), "CHN-1: a damaged chain", "corrupt")
-        self.store, self.hash = store, sha256(data)
-        self.fetched_pages: dict[tuple[bytes, int, Bounds], Table] = {}
-
-        cursor = Cursor(data[:-32], "CHN-2")
-        check_header(cursor.take(16), CHAIN.number)
-        self.run, key_count, body_size = cursor.take(16), cursor.number(4), cursor.number(4)
-        limit(key_count, 256, "the number of keys")
-        self.grants = [Grant(cursor.take(32), cursor.number(8), cursor.take(64)) for _ in range(key_count)]
-        body, signature = cursor.take(body_size), cursor.take(64 if key_count else 0)
-        cursor.end()
-
+        envelope = Envelope(data, CHAIN)
+        self.store, self.hash, self.run, self.grants = store, sha256(data), envelope.run, envelope.grants
         self.keys = [grant.key for grant in self.grants]
-        check_grants(self.run, self.grants)
-        if self.keys:
-            verify(self.keys[-1], signature, CHAIN_LABEL + sha256(data[:-96]))  # SIG-5
-        require(trust is None or trust in self.keys, "SIG-6: the trusted key is not there", "untrusted")
-
-        self.body = parse("Chain", body)
+        self.fetched_pages: dict[tuple[bytes, int, Bounds], Table] = {}
+        self.body = envelope.open(CHAIN_LABEL, [trust] if trust else [])
         self.check_body()
         self.head: Table = self.body.steps[-1]
 
@@ -113,13 +100,3 @@ class Chain:
     def with_step(self, step: int) -> Table | None:
         records = self.records(lambda ref: ref.lowest_step <= step <= ref.highest_step)
         return next((record for record in records if record.step == step and not record.abandoned), None)
-
-
-def build_chain(run: bytes, grants: list[Grant], body: Table, signer: Signer | None) -> bytes:
-    buffer = build("Chain", body)
-    data = header(CHAIN.number) + run + u32(len(grants)) + u32(len(buffer))
-    data += b"".join(grant.key + u64(grant.generation) + grant.signature for grant in grants) + buffer
-    if signer:
-        data += signer.sign(CHAIN_LABEL + sha256(data))
-    limit(len(data) + 32, CHAIN.size_limit, "the size of the chain")
-    return data + sha256(data)

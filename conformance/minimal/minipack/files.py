@@ -10,17 +10,13 @@ from .flatbuffers import Table
 from .model import EMPTY_DIRECTORY, OPAQUE, SAFETENSORS, Checkpoint, Layout
 
 
-def header_size(content: bytes) -> int:
-    return 8 + int.from_bytes(content[:8], "little")
-
-
 def parse_safetensors(content: bytes, file: int) -> list[tuple[Table, bytes]]:
     """Each tensor with its bytes. `Layout` checks that they leave no gap."""
     cursor = Cursor(content, "DLF-10")
     text, data = cursor.take(cursor.number(8)), cursor.rest()
     tensors = []
     try:
-        for name, member in json.loads(text.rstrip(b" \0").decode("utf-8-sig")).items():
+        for name, member in json.loads(text.rstrip(b" \t\r\n\0").decode("utf-8-sig")).items():
             if name == "__metadata__":
                 continue
             if isinstance(member, dict):
@@ -41,7 +37,8 @@ def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
     """Reads the files with these paths and kinds. A `root` that is a file stands for the only one."""
     files, own_bytes, tensors = [], [], []
     try:
-        require(root.is_dir() or len(kinds) == 1, "one file stands for several")
+        is_one_file = list(kinds.values()) in ([OPAQUE], [SAFETENSORS])
+        require(root.is_dir() or is_one_file, "one file stands for a directory")
         for number, (path, kind) in enumerate(sorted(kinds.items())):
             content = b""
             if kind != EMPTY_DIRECTORY:
@@ -50,7 +47,7 @@ def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
                 content = source.read_bytes()
             if kind == SAFETENSORS:
                 tensors += parse_safetensors(content, number)  # MOD-11
-                content = content[: header_size(content)]
+                content = content[: 8 + int.from_bytes(content[:8], "little")]
             files.append(Table(path=path, kind=kind, own_size=len(content)))
             own_bytes.append(content)
         tensors.sort(key=lambda pair: (pair[0].name, pair[0].file))

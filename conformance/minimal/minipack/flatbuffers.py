@@ -186,6 +186,7 @@ class Writer:
 
 
 def parse(root_type: str, buffer: bytes) -> Table:
+    require(len(buffer) >= 12, "FLT-1: a FlatBuffer is too short")
     root: Table = Reader(buffer).value(root_type, 0)
     features = getattr(root, "read_features", [])
     limit(max(len(features), len(getattr(root, "write_features", []))), 64, "the number of features")

@@ -27,6 +27,9 @@ DIGEST_PAGE = Kind(6, "DigestPage", 4 * MIB)
 ANCHOR = Kind(7, "Edge", 64 * MIB)
 DELTA = Kind(8, "Edge", 64 * MIB)
 PACK_INDEX = Kind(9, "PackIndex", 4 * MIB)
+CONTRIBUTION = Kind(12, "Contribution", 64 * MIB)
+ROUND = Kind(13, "Round", 4 * MIB)
+SNAPSHOT = Kind(14, "Snapshot", 64 * MIB)
 PACK, DELTA_FILE = 10, 11  # These two are no FlatBuffers.
 
 

@@ -5,15 +5,17 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from .chain import Chain, build_chain
+from .chain import Chain
 from .digests import item_digest, item_hash, sha256, two_digests
 from .encoding import Changes
+from .envelope import build_envelope
 from .errors import Refusal, limit, require
 from .flatbuffers import Table
 from .manifest import build_pages
 from .model import Checkpoint
 from .objects import (
     ANCHOR,
+    CHAIN,
     DELTA,
     DIGEST_PAGE,
     FILE_PAGE,
@@ -27,7 +29,7 @@ from .objects import (
     header,
 )
 from .reading import read_step
-from .signatures import Grant, Signer
+from .signatures import CHAIN_LABEL, Grant, Signer
 
 
 def sync(path: Path) -> None:
@@ -131,7 +133,7 @@ def create_store(store: Path, step: int, checkpoint: Checkpoint, signer: Signer 
         last_anchor_serial=1,
     )
     grants = [Grant(signer.key, 0, bytes(64))] if signer else []
-    write_durably(store, "chain", build_chain(run, grants, body, signer))
+    write_durably(store, "chain", build_envelope(CHAIN, CHAIN_LABEL, run, grants, body, signer))
 
 
 def has_content(chain: Chain, record: Table, checkpoint: Checkpoint) -> bool:
@@ -168,4 +170,5 @@ def add_step(chain: Chain, step: int, checkpoint: Checkpoint, signer: Signer | N
     body.steps.append(Table(serial=serial, step=step, manifest=manifest, edges=edges))
     body.generation += 1
     body.commits = [Table(attempt=attempt.id, previous=chain.hash), *body.commits[:31]]
-    write_durably(chain.store, "chain", build_chain(chain.run, chain.grants, body, signer))
+    successor = build_envelope(CHAIN, CHAIN_LABEL, chain.run, chain.grants, body, signer)
+    write_durably(chain.store, "chain", successor)
