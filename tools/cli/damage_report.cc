@@ -5,6 +5,24 @@
 #include "base/fail.h"
 
 namespace pulsepack::cli {
+namespace {
+
+// "steps 2 10-4999 12(abandoned)"
+std::string list_lost_steps(const std::vector<LostStep>& steps) {
+  const auto continues = [&](std::size_t i) {
+    return i > 0 && i < steps.size() && number_of(steps[i].step) == number_of(steps[i - 1].step) + 1 &&
+           steps[i].abandoned == steps[i - 1].abandoned;
+  };
+  std::string text = steps.size() == 1 ? "step" : "steps";
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (continues(i) && continues(i + 1)) continue;
+    text += fmt::format("{}{}{}", continues(i) ? '-' : ' ', number_of(steps[i].step),
+                        steps[i].abandoned && !continues(i + 1) ? "(abandoned)" : "");
+  }
+  return text;
+}
+
+}  // namespace
 
 void report_damage(Console& console, Json& json, std::string text, const Damage& damage,
                    std::string_view advice) {
@@ -20,12 +38,11 @@ void report_damage(Console& console, Json& json, std::string text, const Damage&
     text += fmt::format("\nlost: the steps of a chain page, between {} and {}", number_of(range.lowest),
                         number_of(range.highest));
   }
-  if (!damage.lost_steps.empty()) text += damage.lost_steps.size() == 1 ? "\nlost: step" : "\nlost: steps";
   for (const LostStep& lost : damage.lost_steps) {
     json["lost_steps"].push_back(
         {{"step", number_of(lost.step)}, {"manifest", lost.manifest.hex()}, {"abandoned", lost.abandoned}});
-    text += fmt::format(" {}{}", number_of(lost.step), lost.abandoned ? "(abandoned)" : "");
   }
+  if (!damage.lost_steps.empty()) text += "\nlost: " + list_lost_steps(damage.lost_steps);
   if (damage.empty()) {
     console.summary(json, text);
     return;

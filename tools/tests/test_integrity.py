@@ -35,11 +35,13 @@ def test_verify_names_bad_objects_and_lost_steps_and_exits_with_their_class(cli,
     cli("verify", store)
     report = cli("verify", store, "--deep", "--quiet", fails="corrupt").stdout
     assert pack.name in report
-    assert "lost: steps 2 3" in report
+    assert "lost: steps 2-3" in report
 
     pack.unlink()
     verified = cli.json("verify", store, fails="missing")
-    assert [(fault["object"], fault["error"]) for fault in verified["faults"]] == [(f"deltas/{pack.name}", "missing")]
+    assert [(fault["object"], fault["error"]) for fault in verified["faults"]] == [
+        (f"deltas/{pack.name}", "missing")
+    ]
     assert [lost["step"] for lost in verified["lost_steps"]] == [2, 3]
     assert pack.name in cli("verify", store, "--step", 3, fails="missing").stderr
     cli("verify", store, "--step", 5)
@@ -47,7 +49,9 @@ def test_verify_names_bad_objects_and_lost_steps_and_exits_with_their_class(cli,
 
 def test_verify_compares_a_step_with_a_checkpoint(cli, store, run):
     assert cli.json("verify", store, "--step", 2, "--against", run[1])["differences"] == []
-    assert "layers.0.weight" in cli("verify", store, "--step", 2, "--against", run[2], fails="mismatch").stdout
+    assert (
+        "layers.0.weight" in cli("verify", store, "--step", 2, "--against", run[2], fails="mismatch").stdout
+    )
     (run[4] / "config.json").write_text("{}")
     compared = cli.json("verify", store, "--against", run[4], fails="mismatch")
     assert compared["same_weights"]
@@ -79,6 +83,7 @@ def test_repair_tells_mirrors_from_checkpoints_and_reports_what_is_left(cli, sto
 
 def test_a_lost_chain_is_recovered_only_on_request_and_with_a_key(cli, store, run, tmp_path):
     cli("copy", store, "mirror")
+    cli("pull", store, "pulled", "--step", 2, "--trust", "trainer.pub")
     (store / "chain").unlink()
     assert "--recover-chain" in cli("repair", store, "--key", "trainer.key", fails="not_found").stderr
     cli("repair", store, "--recover-chain", fails="usage")
@@ -88,6 +93,55 @@ def test_a_lost_chain_is_recovered_only_on_request_and_with_a_key(cli, store, ru
     cli("copy", store, "mirror", "--trust", "trainer.pub")
     cli("restore", "mirror", "out", "--step", 3)
     assert tree(tmp_path / "out") == tree(run[2])
+    cli("pull", store, "pulled", "--trust", "trainer.pub")
+    assert tree(tmp_path / "pulled") == tree(run[4])
+
+
+def test_files_that_were_pruned_are_no_damage_and_recovery_finds_them(cli, run, tmp_path):
+    for checkpoint in run:
+        (checkpoint / "optimizer.pt").write_bytes(random.Random(checkpoint.name).randbytes(50_000))
+    cli("publish", "store", *run, "--anchor-every", 3)
+    cli("compact", "store")
+    cli(
+        "prune", "store", "--keep-steps", 4, "--keep-files", "optimizer.pt=2", "--keep-files", "config.json=1"
+    )
+    cli("verify", "store", "--deep")
+    steps = cli.json("log", "store")["steps"]
+    (tmp_path / "store/chain").unlink()
+    cli("repair", "store", "--recover-chain", "--unsigned")
+    recovered = cli.json("log", "store")["steps"]
+    assert (
+        [step["pruned_files"] for step in recovered]
+        == [step["pruned_files"] for step in steps]
+        == [2, 2, 1, 0]
+    )
+
+
+def test_an_anchor_of_several_packs_is_mended_from_a_pulled_directory(cli, tmp_path):
+    cli("publish", "store", *write_run(tmp_path / "run", [1], elements=6_000_000), "--compress", "none")
+    cli("pull", "store", "pulled")
+    intact = objects(tmp_path / "store")
+    _, last = sorted((tmp_path / "store").glob("anchors/*.pack"))
+    flip_a_bit(last)
+    assert last.name in cli("verify", "store", "--deep", fails="corrupt").stdout
+    last.with_suffix(".index").unlink()
+    cli("repair", "store", "--from", "pulled", "--compress", "none")
+    assert objects(tmp_path / "store") == intact
+
+
+def test_verify_and_copy_keep_up_with_a_writer_that_prunes(cli, tmp_path):
+    first, *rest = write_run(tmp_path / "run", range(60))
+    cli("publish", "store", first)
+    policy = ["--prune", "--keep-steps", 3, "--keep-anchors", 1, "--anchor-every", 2]
+    with cli.start("publish", "store", *rest, *policy, "--quiet") as writer:
+        is_running = True
+        while is_running:
+            is_running = writer.poll() is None
+            cli("verify", "store", "--deep")
+            cli("copy", "store", "mirror", "--delete")
+            cli("verify", "mirror", "--deep")
+    assert writer.returncode == 0
+    assert objects(tmp_path / "mirror") == objects(tmp_path / "store")
 
 
 def test_a_killed_copy_leaves_no_broken_mirror_and_the_next_finishes(cli, tmp_path):

@@ -45,7 +45,7 @@ def test_each_policy_allows_its_job_and_no_more(cli, run):
     store = bucket_url(prefix)
     reader, publisher, maintainer = (session(role, prefix) for role in ("Reader", "Publisher", "Maintainer"))
 
-    cli("publish", store, *run[:3], env=publisher)
+    cli("publish", store, *run[:3], "--anchor-every", 1, env=publisher)
     cli("publish", bucket_url(prefix + "-other"), run[0], env=publisher, fails="denied")
     cli("verify", store, "--deep", env=reader)
     cli("copy", store, "local", env=reader)
@@ -53,7 +53,9 @@ def test_each_policy_allows_its_job_and_no_more(cli, run):
 
     cli("publish", "local", *run[3:])
     cli("copy", "local", store, env=publisher)
-    cli("prune", store, "--keep-steps", 4, env=publisher, fails="denied")
+    cli("prune", "local", "--keep-steps", 4)
+    cli("copy", "local", store, "--delete", env=publisher, fails="denied")
+    assert cli.json("copy", "local", store, "--delete", env=maintainer)["deleted_objects"] > 0
     cli("prune", store, "--keep-steps", 2, "--orphans", env=maintainer)
     assert cli.json("repair", store, env=maintainer)["faults"] == []
 

@@ -9,6 +9,7 @@ from cli_support import tree
 READERS = (
     ["log", "store"],
     ["restore", "store", "out"],
+    ["pull", "store", "pulled"],
     ["verify", "store"],
     ["verify", "store", "--step", "1"],
     ["repair", "store"],
@@ -31,7 +32,8 @@ def test_keygen_writes_a_private_pair_and_never_replaces_one(cli, tmp_path, keys
 
 
 @pytest.mark.parametrize(
-    ("kind", "words"), [("unsigned", "not signed"), ("foreign", "never handed over"), ("tampered", "signature")]
+    ("kind", "words"),
+    [("unsigned", "not signed"), ("foreign", "never handed over"), ("tampered", "signature")],
 )
 def test_trust_refuses(cli, run, tmp_path, kind, words):
     key = {"unsigned": [], "foreign": ["--key", "other.key"], "tampered": ["--key", "old.key"]}[kind]
@@ -46,7 +48,9 @@ def test_trust_refuses(cli, run, tmp_path, kind, words):
         assert not (tmp_path / "out").exists()
 
 
-def test_after_a_rotation_the_old_public_key_reads_and_the_old_private_key_cannot_write(cli, run, tmp_path, keys):
+def test_after_a_rotation_the_old_public_key_reads_and_the_old_private_key_cannot_write(
+    cli, run, tmp_path, keys
+):
     cli("publish", "store", run[0], "--key", "old.key")
     cli("copy", "store", "mirror")
     rotate = ["rotate-key", "store", "--key", "old.key", "--new-key", "new.key"]
@@ -56,7 +60,10 @@ def test_after_a_rotation_the_old_public_key_reads_and_the_old_private_key_canno
     before = tree(tmp_path / "store")
     assert "rotated out" in cli("publish", "store", run[1], "--key", "old.key", fails="untrusted").stderr
     cli("rotate-key", "store", "--key", "old.key", "--new-key", "other.key", fails="untrusted")
-    assert "rotated out" in cli("rotate-key", "store", "--key", "new.key", "--new-key", "old.key", fails="usage").stderr
+    assert (
+        "rotated out"
+        in cli("rotate-key", "store", "--key", "new.key", "--new-key", "old.key", fails="usage").stderr
+    )
     assert tree(tmp_path / "store") == before
 
     cli("publish", "store", run[1], "--key", "new.key")
@@ -69,7 +76,10 @@ def test_after_a_rotation_the_old_public_key_reads_and_the_old_private_key_canno
 
 def test_rotation_needs_a_signed_store_and_two_private_keys(cli, run):
     cli("publish", "plain", run[0])
-    assert "not signed" in cli("rotate-key", "plain", "--key", "old.key", "--new-key", "new.key", fails="untrusted").stderr
+    assert (
+        "not signed"
+        in cli("rotate-key", "plain", "--key", "old.key", "--new-key", "new.key", fails="untrusted").stderr
+    )
     cli("publish", "store", run[0], "--key", "old.key")
     cli("rotate-key", "store", "--new-key", "new.key", fails="usage")
     cli("rotate-key", "store", "--key", "old.key", "--new-key", "new.pub", fails="usage")

@@ -5,7 +5,7 @@
 namespace pulsepack::test {
 namespace {
 
-// Covers MIR-3, MIR-5.
+// Covers MIR-3.
 TEST(Copy, GivesTheSameBytesAndThenReadsOnlyWhatIsNew) {
   SampleRun run(20, SigningKey::generate());
   run.publish_through(41);
@@ -45,6 +45,18 @@ TEST(Copy, NeverStoresOrKeepsABadByte) {
     copy_store(*run.store, mirror);
     EXPECT_TRUE(mirror.contents() == intact) << key;
   }
+}
+
+// Covers MIR-5, MIR-8.
+TEST(Copy, RefusesASourceThatItCannotCopyWhole) {
+  SampleRun run;
+  run.publish(1);
+  WatchedStore mirror;
+  run.store->remove(run.store->key_ending(".pack"));
+  EXPECT_ERROR(missing, ".pack", copy_store(*run.store, mirror));
+  run.edit_chain([](const ChainView*, ChainEdit& edit) { edit.chain.write_features = {"future"}; });
+  EXPECT_ERROR(unsupported, "future", copy_store(*run.store, mirror));
+  EXPECT_FALSE(mirror.find(kChainKey));
 }
 
 // Covers MIR-6.
