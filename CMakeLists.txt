@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(pulsepack VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PULSEPACK_TESTS "Build the tests" ON)
+option(PULSEPACK_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(PULSEPACK_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -33,6 +34,10 @@ foreach(program IN LISTS programs)
     add_dependencies(programs ${targets})
   endif()
 endforeach()
+
+if(PULSEPACK_PYTHON)
+  add_subdirectory(reference/python)
+endif()
 
 if(PULSEPACK_TESTS)
   enable_testing()

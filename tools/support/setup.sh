@@ -24,7 +24,7 @@ packages_for() {
         'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libpugixml-dev libssl-dev \
         libxxhash-dev libzstd-dev nlohmann-json3-dev
       ;;
-    test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-venv ;;
+    test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-dev python3-venv ;;
     servers) echo curl 'nginx-light|nginx|nginx-core' ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     *) die "no packages are listed for $1" ;;
@@ -79,7 +79,10 @@ configure() {
     options+=(-DPULSEPACK_TESTS=OFF)
     if command -v ninja >/dev/null; then options+=(-G Ninja); fi
   fi
-  if [[ $1 == tests ]]; then options+=(-DPULSEPACK_TESTS=ON); fi
+  if [[ $1 == tests ]]; then
+    use_venv
+    options+=(-DPULSEPACK_TESTS=ON -DPULSEPACK_PYTHON=ON "-DPython_EXECUTABLE=$root/build/venv/bin/python")
+  fi
   if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   if [[ ${CI:-} == true ]]; then options+=(-DPULSEPACK_WERROR=ON); fi
   cmake -S . -B build --log-level=WARNING "${options[@]}" >&2
@@ -89,14 +92,17 @@ build_target() {
   cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$1" >&2
 }
 
+# install_requirements FILE [PIP_OPTION...], for a file of tools/support/, unless build/venv has them already.
+install_requirements() {
+  if cmp -s "tools/support/$1" "build/venv/$1"; then return; fi
+  say "Installing the Python packages of tools/support/$1 in build/venv."
+  python3 -m venv build/venv >&2
+  build/venv/bin/pip install --quiet --disable-pip-version-check -r "tools/support/$1" "${@:2}" >&2
+  cp "tools/support/$1" "build/venv/$1"
+}
+
 # Makes build/venv if it is absent or out of date, and puts it first on the PATH.
 use_venv() {
-  local requirements=tools/support/requirements.txt
-  if ! cmp -s "$requirements" build/venv/requirements.txt; then
-    say "Installing the Python tools of $requirements in build/venv."
-    python3 -m venv build/venv >&2
-    build/venv/bin/pip install --quiet --disable-pip-version-check -r "$requirements" >&2
-    cp "$requirements" build/venv/requirements.txt
-  fi
+  install_requirements requirements.txt
   export PATH=$root/build/venv/bin:$PATH
 }

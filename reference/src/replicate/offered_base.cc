@@ -22,8 +22,9 @@ std::set<std::uint64_t> item_checksums(const Layout& layout, const LocalBlocks& 
   return items;
 }
 
-// The oldest step first, since the usual offer is the model that the run started from.
-std::vector<StepRecord> candidate_steps(const ChainView& view, Serial target) {
+}  // namespace
+
+std::vector<StepRecord> likely_bases(const ChainView& view, Serial target) {
   std::vector<StepRecord> records{view.find_serial(view.chain().records.bounds().first_serial).value()};
   view.search(
       [&](const StepRecord& record) {
@@ -34,7 +35,15 @@ std::vector<StepRecord> candidate_steps(const ChainView& view, Serial target) {
   return records;
 }
 
-}  // namespace
+std::optional<StepContents> contents_if_intact(const ChainView& view, const StepRecord& record,
+                                               const StepContents& known) {
+  try {
+    return fetch_contents(view.store(), view.identity().run, record, &known);
+  } catch (const Error& error) {
+    if (error.error_class() == ErrorClass::cancelled || error.error_class() == ErrorClass::unavailable) throw;
+    return std::nullopt;
+  }
+}
 
 OfferedBase::OfferedBase(const fs::path& path, const StepContents& target, Workers& workers)
     : target_(target),
@@ -47,18 +56,11 @@ std::optional<Serial> OfferedBase::choose_waypoint(const ChainView& view, Serial
   const std::set<std::uint64_t> offered = item_checksums(*target_.layout, blocks_);
   std::optional<Serial> best;
   double best_cost = static_cast<double>(plan_path(view, {target}).value().total_size());
-  for (const StepRecord& record : candidate_steps(view, target)) {
+  for (const StepRecord& record : likely_bases(view, target)) {
     const std::optional<Path> onward = plan_path(view, {target, record.serial, false});
     if (!onward || static_cast<double>(onward->total_size()) >= best_cost) continue;
-    std::optional<StepContents> contents;
-    try {
-      contents = fetch_contents(view.store(), view.identity().run, record, &target_);
-    } catch (const Error& error) {
-      // The restore does not depend on this manifest, so its damage must not stop it.
-      if (error.error_class() == ErrorClass::cancelled || error.error_class() == ErrorClass::unavailable)
-        throw;
-      continue;
-    }
+    const std::optional<StepContents> contents = contents_if_intact(view, record, target_);
+    if (!contents) continue;
     std::uint64_t lacking = 0;
     for (std::size_t i = 0; i < contents->items.size(); ++i) {
       if (!offered.contains(contents->items[i].checksum)) lacking += contents->layout->items()[i].size;

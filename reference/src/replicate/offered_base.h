@@ -9,6 +9,14 @@
 
 namespace pulsepack {
 
+// The oldest step, since the usual offer is the model that the run started from, and then the 256 steps up to
+// the target, newest first.
+std::vector<StepRecord> likely_bases(const ChainView& view, Serial target);
+
+// For a manifest that the reader does not depend on, and whose damage must not stop it.
+std::optional<StepContents> contents_if_intact(const ChainView& view, const StepRecord& record,
+                                               const StepContents& known);
+
 class OfferedBase {
  public:
   // Reads the checkpoint once, as far as it has counterparts in `target`.
@@ -18,7 +26,6 @@ class OfferedBase {
   const LocalBlocks& blocks() const { return blocks_; }
 
   // The kept step that the base matches best, if the way through it is the cheapest way to `target`.
-  // Looks at the oldest step and at the 256 steps up to the target.
   std::optional<Serial> choose_waypoint(const ChainView& view, Serial target) const;
 
  private:

@@ -121,4 +121,21 @@ Digests DeltaReader::apply(BlockPass pass, Workers& workers) {
   return end.digests;
 }
 
+Digest DeltaReader::apply_to_tensors(BlockPass pass, Workers& workers) {
+  pass.hashing = Verification::digest;
+  ItemSet tensors(layout_.tensors().size(), true);
+  tensors.resize(layout_.items().size());
+  const std::vector<ItemDigest> items = visit_blocks(layout_, tensors, *this, workers, pass);
+  while (frame_.type == FrameType::run) {
+    read_runs_through(next_block_);
+    pending_.clear();
+  }
+  const Digest weights = decode_end(frame_.payload).digests.weights;
+  // The coded blocks have passed their checksums, so the fault is in the others, or in a name or a shape.
+  if (digests_of(layout_, items).weights != weights) {
+    fail(ErrorClass::wrong_base, "the result does not have the delta's weights digest; {}", kUseTheRightBase);
+  }
+  return weights;
+}
+
 }  // namespace pulsepack

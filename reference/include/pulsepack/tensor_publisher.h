@@ -1,0 +1,38 @@
+// Adding steps to a store, straight from tensors in memory.
+#pragma once
+
+#include "pulsepack/publish.h"
+#include "pulsepack/tensors.h"
+
+namespace pulsepack {
+
+// Keeps one copy of the last step as the base of the next. Where that is not the step before, as after a
+// restart or a rewind, it reads the base from the store. For one thread at a time.
+class TensorPublisher {
+ public:
+  TensorPublisher(std::shared_ptr<Store> store, PublisherOptions options = {}, Runtime runtime = {});
+  // Waits, as finish() does.
+  ~TensorPublisher();
+
+  // Takes in what changed. The tensors are free again when it returns. It replaces an unpublished capture.
+  void capture(const TensorViews& tensors, const Arrangement& arrangement = {});
+
+  // Returns once the captured step is committed. After an error the copy is back at the last committed step.
+  // Ignores `options.base`.
+  Published publish_captured(const StepOptions& options = {});
+
+  Published publish(const TensorViews& tensors, const StepOptions& options = {},
+                    const Arrangement& arrangement = {});
+
+  // Waits for a background anchor.
+  void finish();
+
+  // Goes on with the same copy after a stop request, which the old store and runtime would obey for ever.
+  void resume(std::shared_ptr<Store> store, Runtime runtime);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pulsepack

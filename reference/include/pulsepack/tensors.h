@@ -1,0 +1,65 @@
+// Tensors in memory: their digest, the delta between two sets of them, and patching them in place.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "pulsepack/delta_file.h"
+
+namespace pulsepack {
+
+// Reaches a tensor that is not one run of host memory: one on a GPU, say, or with strides. Offsets count the
+// bytes of the tensor in row-major order, and are whole elements. Calls come from many threads at once, and
+// each moves at most 2 MiB.
+class TensorAccess {
+ public:
+  virtual ~TensorAccess() = default;
+
+  virtual void read(std::uint64_t offset, MutableByteView out) = 0;
+
+  // `positions` count elements from `offset`, one for each value; the halves of a C64 count as two. Without
+  // positions the values are consecutive. By default it throws `usage`.
+  virtual void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values);
+};
+
+// Views with the same `data` or `access`, dtype and shape are tied weights.
+struct TensorView {
+  std::string name;
+  std::string dtype;  // as safetensors spells it: "BF16"
+  std::vector<std::uint64_t> shape;
+  const void* data = nullptr;  // row-major and little-endian, at any alignment
+  std::uint64_t size = 0;      // in bytes
+  bool writable = false;
+  std::shared_ptr<TensorAccess> access;  // in place of `data`
+  std::shared_ptr<void> owner;           // optional: keeps `data` alive
+};
+
+// In any order, with distinct names.
+using TensorViews = std::vector<TensorView>;
+
+// How tensors become a checkpoint. By default they are one file, model.safetensors.
+struct Arrangement {
+  // A checkpoint whose names, shards and other files to keep, such as a hub snapshot. A tensor that it lacks
+  // must be tied to one that it has, and is left out. A tensor that only it has is carried as it is.
+  std::optional<std::filesystem::path> like;
+  // Rounds F32 tensors to BF16, to nearest even. Spares those that `like` keeps as F32 among BF16 ones.
+  bool cast_to_bf16 = false;
+  // Files to carry, and folders to carry the files of, apart from weights.
+  std::vector<std::filesystem::path> file_sources;
+  std::map<std::string, Bytes> files;  // by path; these replace any others
+};
+
+Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement = {},
+                       const Runtime& runtime = {});
+
+// Writes a delta file. It also applies to files that are arranged in the same way.
+DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new_tensors,
+                          const ByteSink& delta, const DiffOptions& options = {},
+                          const Arrangement& arrangement = {}, const Runtime& runtime = {});
+
+// Applies the tensor part of any delta file that keeps names, dtypes and shapes, and returns the weights
+// digest. Nothing is written unless that digest is the delta's.
+Digest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
+                     const std::optional<PublicKey>& trust = {}, const Runtime& runtime = {});
+
+}  // namespace pulsepack

@@ -1,0 +1,123 @@
+#include <cstring>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "support.h"
+
+namespace pulsepack::python {
+namespace {
+
+// Bytes cross as copies, so that nothing in Python can outlive a buffer of the library.
+class PythonAccess final : public TensorAccess {
+ public:
+  explicit PythonAccess(nb::handle access) : access_(access) {}
+
+  void read(std::uint64_t offset, MutableByteView out) override {
+    const nb::gil_scoped_acquire gil;
+    const auto bytes = nb::cast<nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>(
+        access_.attr("read")(offset, out.size()));
+    if (bytes.size() != out.size()) fail(ErrorClass::usage, "a tensor changed its size while it was read");
+    std::memcpy(out.data(), bytes.data(), out.size());
+  }
+
+  void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
+    const nb::gil_scoped_acquire gil;
+    access_.attr("write")(offset, array_of(std::vector<std::int64_t>(positions.begin(), positions.end())),
+                          array_of(Bytes(values.begin(), values.end())));
+  }
+
+ private:
+  nb::handle access_;
+};
+
+}  // namespace
+
+TensorViews views_from(nb::handle views) {
+  TensorViews result;
+  std::map<PyObject*, std::shared_ptr<TensorAccess>> accesses;
+  for (const nb::handle view : views) {
+    const nb::object access = view.attr("access");
+    std::shared_ptr<TensorAccess>& shared = accesses[access.ptr()];
+    if (!shared && !access.is_none()) shared = std::make_shared<PythonAccess>(access);
+    result.push_back({field<std::string>(view, "name"), field<std::string>(view, "dtype"),
+                      field<std::vector<std::uint64_t>>(view, "shape"),
+                      shared ? nullptr : PyLong_AsVoidPtr(view.attr("address").ptr()),
+                      field<std::uint64_t>(view, "size"), field<bool>(view, "writable"), shared});
+  }
+  return result;
+}
+
+Arrangement arrangement_from(nb::handle arrangement) {
+  Arrangement result{field<std::optional<std::filesystem::path>>(arrangement, "like"),
+                     field<bool>(arrangement, "cast_to_bf16"),
+                     field<std::vector<std::filesystem::path>>(arrangement, "file_sources")};
+  for (const auto& [path, bytes] : field<std::map<std::string, nb::bytes>>(arrangement, "files")) {
+    const auto* data = static_cast<const std::uint8_t*>(bytes.data());
+    result.files[path].assign(data, data + bytes.size());
+  }
+  return result;
+}
+
+PublisherOptions publisher_options_from(nb::handle settings) {
+  PublisherOptions options;
+  options.writer.key = key_from(field<std::optional<std::filesystem::path>>(settings, "key"));
+  options.writer.single_writer = field<bool>(settings, "single_writer");
+  options.encoding = encoding_from(field<std::string>(settings, "encoding"));
+  options.anchor_every = field<std::uint64_t>(settings, "anchor_every");
+  options.background_anchors = field<bool>(settings, "background_anchors");
+  const nb::object prune = settings.attr("prune");
+  options.prune = !prune.is(Py_False);
+  if (options.prune && !prune.is(Py_True)) {
+    options.retention = {field<std::uint64_t>(prune, "keep_steps"),
+                         field<std::uint64_t>(prune, "keep_anchors"),
+                         field<std::uint64_t>(prune, "keep_every")};
+  }
+  return options;
+}
+
+EncodingOptions encoding_from(const std::string& name) {
+  if (name == "auto") return {Encoding::automatic};
+  if (name == "residual") return {Encoding::residual};
+  if (name == "overwrite") return {Encoding::overwrite};
+  if (name == "dense") return {Encoding::dense};
+  fail(ErrorClass::usage, "the encoding {} is not auto, residual, overwrite or dense", quote(name));
+}
+
+std::optional<SigningKey> key_from(const std::optional<std::filesystem::path>& file) {
+  return file ? std::optional(SigningKey::load(*file)) : std::nullopt;
+}
+
+std::optional<PublicKey> trust_from(const std::optional<std::filesystem::path>& file) {
+  return file ? std::optional(load_public_key(*file)) : std::nullopt;
+}
+
+StepSelector selector_from(std::optional<std::uint64_t> step) {
+  return step ? StepSelector{Step{*step}} : StepSelector{};
+}
+
+nb::object array_of(const void* data, std::size_t size, std::shared_ptr<void> owner) {
+  using Owner = std::shared_ptr<void>;
+  const nb::capsule capsule(new Owner(std::move(owner)),
+                            [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  return nb::cast(nb::ndarray<nb::numpy, std::uint8_t>(const_cast<void*>(data), {size}, capsule));
+}
+
+nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests) {
+  nb::dict fields;
+  fields["step"] = number_of(step);
+  fields["manifest"] = manifest.hex();
+  fields["weights_digest"] = digests.weights.hex();
+  fields["checkpoint_digest"] = digests.checkpoint.hex();
+  return fields;
+}
+
+nb::dict published_fields(const Published& published) {
+  nb::dict fields = step_fields(published.step, published.manifest, published.digests);
+  fields["size"] = published.size;
+  fields["was_there"] = published.was_there;
+  fields["delta_size"] = published.delta_size;
+  fields["anchor_size"] = published.anchor_size;
+  return fields;
+}
+
+}  // namespace pulsepack::python

@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "pulsepack/digest.h"
+#include "pulsepack/history.h"
+#include "pulsepack/restore.h"
+#include "support.h"
+
+namespace pulsepack::python {
+namespace {
+
+using Path = std::filesystem::path;
+
+std::string digest_of_views(nb::handle views, nb::handle arrangement, nb::handle options) {
+  Session session(options);
+  const TensorViews tensors = views_from(views);
+  const Arrangement arranged = arrangement_from(arrangement);
+  Digests digests;
+  session.run([&] { digests = digest_tensors(tensors, arranged, session.runtime()); });
+  return digests.weights.hex();
+}
+
+std::string digest_of_path(const Path& checkpoint, nb::handle options) {
+  Session session(options);
+  Digests digests;
+  session.run([&] { digests = digest_checkpoint(checkpoint, {}, session.runtime()); });
+  return digests.weights.hex();
+}
+
+nb::bytes diff_views(nb::handle old_views, nb::handle new_views, nb::handle arrangement,
+                     const std::string& encoding, const std::optional<Path>& key, nb::handle options) {
+  Session session(options);
+  const TensorViews old_tensors = views_from(old_views);
+  const TensorViews new_tensors = views_from(new_views);
+  const Arrangement arranged = arrangement_from(arrangement);
+  Bytes delta;
+  session.run([&] {
+    diff_tensors(
+        old_tensors, new_tensors, [&](ByteView bytes) { append(delta, bytes); },
+        {.encoding = encoding_from(encoding), .key = key_from(key)}, arranged, session.runtime());
+  });
+  return nb::bytes(delta.data(), delta.size());
+}
+
+std::string patch_views(nb::handle views,
+                        const nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig>& delta,
+                        const std::optional<Path>& trust, nb::handle options) {
+  Session session(options);
+  const TensorViews tensors = views_from(views);
+  ByteReader rest({delta.data(), delta.size()});
+  const auto source = [&](MutableByteView out) {
+    const ByteView part = rest.take(std::min(out.size(), rest.rest().size()));
+    std::ranges::copy(part, out.begin());
+    return part.size();
+  };
+  Digest weights;
+  session.run([&] { weights = patch_tensors(tensors, source, trust_from(trust), session.runtime()); });
+  return weights.hex();
+}
+
+nb::dict restore_step(const std::string& store, const Path& out, std::optional<std::uint64_t> step,
+                      const std::optional<Path>& trust, const std::optional<Path>& base,
+                      const std::vector<std::string>& tensors, const std::vector<std::string>& exclude,
+                      nb::handle options) {
+  Session session(options);
+  const RestoreOptions wanted{
+      selector_from(step), trust_from(trust), Verification::digest, base, tensors, exclude};
+  Restored restored;
+  session.run([&] { restored = restore(*session.open(store), out, wanted, session.runtime()); });
+  return step_fields(restored.step, restored.manifest, restored.digests);
+}
+
+nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, std::uint64_t last,
+                    nb::handle options) {
+  Session session(options);
+  History history;
+  session.run([&] {
+    history = read_history(*session.open(store), {trust_from(trust), last}, session.runtime());
+  });
+  nb::list steps;
+  for (const KeptStep& step : history.steps) {
+    std::map<std::uint64_t, std::uint64_t> deltas;
+    for (const KeptDelta& delta : step.deltas) deltas[number_of(delta.base)] = delta.size;
+    nb::dict fields = step_fields(step.step, step.manifest, step.digests);
+    fields["size"] = step.size;
+    fields["published_at"] = step.published_at;
+    fields["metadata"] = step.metadata;
+    fields["abandoned"] = step.abandoned;
+    fields["anchor_size"] = step.anchor_size;
+    fields["delta_sizes"] = deltas;
+    steps.append(fields);
+  }
+  return steps;
+}
+
+std::string generate_key(const Path& name) {
+  const SigningKey key = SigningKey::generate();
+  key.save(name);
+  return key.public_key().hex();
+}
+
+const Bindings kFunctions([](nb::module_& module) {
+  module.def("digest", digest_of_views);
+  module.def("digest_path", digest_of_path);
+  module.def("diff", diff_views);
+  module.def("patch", patch_views);
+  module.def("restore", restore_step);
+  module.def("log", kept_steps);
+  module.def("keygen", generate_key);
+});
+
+}  // namespace
+}  // namespace pulsepack::python

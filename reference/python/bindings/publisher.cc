@@ -1,0 +1,52 @@
+#include "pulsepack/tensor_publisher.h"
+#include "support.h"
+
+namespace pulsepack::python {
+namespace {
+
+class BoundPublisher {
+ public:
+  BoundPublisher(std::string store, nb::handle settings, nb::handle options)
+      : session_(options),
+        store_(std::move(store)),
+        publisher_(session_.open(store_), publisher_options_from(settings), session_.runtime()) {}
+
+  void capture(nb::handle views, nb::handle arrangement) {
+    const TensorViews tensors = views_from(views);
+    const Arrangement arranged = arrangement_from(arrangement);
+    if (session_.renew()) session_.run([&] { publisher_.resume(session_.open(store_), session_.runtime()); });
+    session_.run([&] { publisher_.capture(tensors, arranged); });
+  }
+
+  nb::dict publish(std::optional<std::uint64_t> step, const std::map<std::string, std::string>& metadata,
+                   bool rewind) {
+    Published published;
+    session_.run([&] {
+      published = publisher_.publish_captured(
+          {.step = selector_from(step).step, .metadata = metadata, .rewind = rewind});
+    });
+    return published_fields(published);
+  }
+
+  void finish() {
+    session_.run([&] { publisher_.finish(); });
+  }
+  void cancel() { session_.cancel(); }
+
+ private:
+  Session session_;
+  std::string store_;
+  TensorPublisher publisher_;
+};
+
+const Bindings kPublisher([](nb::module_& module) {
+  nb::class_<BoundPublisher>(module, "Publisher")
+      .def(nb::init<std::string, nb::handle, nb::handle>())
+      .def("capture", &BoundPublisher::capture)
+      .def("publish", &BoundPublisher::publish)
+      .def("finish", &BoundPublisher::finish)
+      .def("cancel", &BoundPublisher::cancel);
+});
+
+}  // namespace
+}  // namespace pulsepack::python

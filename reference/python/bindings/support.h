@@ -1,0 +1,86 @@
+// What the files of the extension share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "pulsepack/publish.h"
+#include "pulsepack/tensors.h"
+
+namespace pulsepack::python {
+
+namespace nb = nanobind;
+
+// Each file has one of these at namespace scope, which adds its part to the module.
+struct Bindings {
+  explicit Bindings(void (*bind)(nb::module_&)) noexcept;
+};
+
+template <typename T>
+T field(nb::handle object, const char* name) {
+  return nb::cast<T>(object.attr(name));
+}
+
+// The surroundings of one object's calls, from a pulsepack.Options. Use it only while holding the GIL.
+class Session {
+ public:
+  explicit Session(nb::handle options);
+
+  const Runtime& runtime() const { return runtime_; }
+  std::shared_ptr<Store> open(const std::string& location) const;
+
+  // Runs `work` on another thread, without the GIL, and logs its notices. If a signal handler raises, as
+  // that of Ctrl-C does, it stops the work, waits for it, and lets that exception through.
+  void run(const std::function<void()>& work);
+
+  void cancel() { stop_.request_stop(); }
+  // True if there was a stop request. What has a copy of the old runtime then needs the new one.
+  bool renew();
+
+ private:
+  struct Notices {
+    std::mutex mutex;
+    std::vector<std::string> waiting;
+  };
+
+  void log_notices();
+
+  std::shared_ptr<Notices> notices_ = std::make_shared<Notices>();
+  std::stop_source stop_;
+  Runtime runtime_;
+  NetworkOptions network_;
+};
+
+// From a list of pulsepack._tensors.View, which must outlive the result.
+TensorViews views_from(nb::handle views);
+// From a pulsepack._settings.Arrangement.
+Arrangement arrangement_from(nb::handle arrangement);
+// From a pulsepack._settings.PublisherSettings.
+PublisherOptions publisher_options_from(nb::handle settings);
+EncodingOptions encoding_from(const std::string& name);
+std::optional<SigningKey> key_from(const std::optional<std::filesystem::path>& file);
+std::optional<PublicKey> trust_from(const std::optional<std::filesystem::path>& file);
+StepSelector selector_from(std::optional<std::uint64_t> step);
+
+// A flat NumPy array of bytes that keeps `owner` alive.
+nb::object array_of(const void* data, std::size_t size, std::shared_ptr<void> owner);
+
+template <typename T>
+nb::object array_of(std::vector<T> values) {
+  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
+  return array_of(owner->data(), owner->size() * sizeof(T), owner);
+}
+
+// The fields of a pulsepack.StepInfo.
+nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests);
+// The fields of a pulsepack.Published.
+nb::dict published_fields(const Published& published);
+
+}  // namespace pulsepack::python

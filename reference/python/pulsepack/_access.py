@@ -1,0 +1,87 @@
+"""Reaching tensors that are strided or on a GPU, a block at a time, from the library's threads."""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+ByteArray: TypeAlias = NDArray[np.uint8]
+
+
+def _pieces(tensor: Any, start: int, stop: int) -> Iterator[Any]:
+    """Slices that hold the elements from `start` to `stop` of the row-major order, in turn."""
+    row = math.prod(tensor.shape[1:])
+    first, last = -(-start // row), stop // row
+    if first > last:
+        yield from _pieces(tensor[last], start - last * row, stop - last * row)
+        return
+    if start < first * row:
+        yield from _pieces(tensor[first - 1], start - (first - 1) * row, row)
+    if first < last:
+        yield tensor[first:last]
+    if last * row < stop:
+        yield from _pieces(tensor[last], 0, stop - last * row)
+
+
+class Access(ABC):
+    """Moves elements as integers, so that no bit of a NaN changes."""
+
+    def __init__(self, bits: Any) -> None:
+        self._bits = bits if bits.ndim else bits.reshape(1)
+        self._width: int = bits.itemsize
+
+    @abstractmethod
+    def _to_host(self, piece: Any) -> Any: ...
+
+    @abstractmethod
+    def _from_host(self, array: Any) -> Any: ...
+
+    def read(self, offset: int, size: int) -> ByteArray:
+        pieces = _pieces(self._bits, offset // self._width, (offset + size) // self._width)
+        flat: ByteArray = np.concatenate([self._to_host(piece.reshape(-1)) for piece in pieces])
+        return flat.view(np.uint8)
+
+    def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
+        start = offset // self._width
+        rest = self._from_host(values.view(f"i{self._width}"))
+        if positions.size:
+            places = np.unravel_index(start + positions.view(np.int64), tuple(self._bits.shape))
+            self._bits[tuple(self._from_host(np.ascontiguousarray(axis)) for axis in places)] = rest
+            return
+        for piece in _pieces(self._bits, start, start + len(rest)):
+            count = math.prod(piece.shape)
+            piece[...], rest = rest[:count].reshape(piece.shape), rest[count:]
+
+
+class NumpyAccess(Access):
+    def __init__(self, array: Any) -> None:
+        is_complex = array.dtype == np.complex64
+        super().__init__(array[..., None].view("i4") if is_complex else array.view(f"i{array.itemsize}"))
+
+    def _to_host(self, piece: Any) -> Any:
+        return piece
+
+    def _from_host(self, array: Any) -> Any:
+        return array
+
+
+class TorchAccess(Access):
+    def __init__(self, tensor: Any) -> None:
+        self._torch = sys.modules["torch"]
+        real = self._torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        super().__init__(real.view(getattr(self._torch, f"int{8 * real.itemsize}")))
+
+    def _to_host(self, piece: Any) -> Any:
+        return piece.cpu().numpy()
+
+    def _from_host(self, array: Any) -> Any:
+        return self._torch.from_numpy(array).to(self._bits.device)
+
+    def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
+        # Engines make their weights in this mode, and only in it may those be changed.
+        with self._torch.inference_mode():
+            super().write(offset, positions, values)

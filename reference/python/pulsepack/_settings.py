@@ -1,0 +1,105 @@
+"""Settings, checked and in the form that the extension reads."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from .errors import UsageError
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Encoding: TypeAlias = Literal["auto", "residual", "overwrite", "dense"]
+Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
+
+
+def whole_number(name: str, value: int, least: int = 0, most: int = 2**63 - 1) -> int:
+    try:
+        if least <= (number := operator.index(value)) <= most:
+            return number
+    except TypeError:
+        pass
+    raise UsageError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+
+
+def step_number(step: int | None) -> int | None:
+    return None if step is None else whole_number("step", step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Threads, scratch space and the network."""
+
+    threads: int = 0
+    """0 means one for each core."""
+    scratch_dir: StrPath | None = None
+    """Where dense steps and background anchors spill. By default, TMPDIR or /tmp."""
+    connections: int = 8
+    retries: int = 10
+    stall_timeout: float = 30.0
+    max_bytes_per_second: int = 0
+    proxy: str = field(default="", repr=False)
+    ca_bundle: StrPath | None = None
+    bearer_token: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        whole_number("threads", self.threads, most=4096)
+        whole_number("connections", self.connections, least=1, most=4096)
+        whole_number("retries", self.retries, most=10**6)
+        whole_number("max_bytes_per_second", self.max_bytes_per_second)
+        if not 0 < self.stall_timeout < 10**6:
+            raise UsageError(f"stall_timeout must be a positive number of seconds, not {self.stall_timeout}")
+
+
+DEFAULT_OPTIONS = Options()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retention:
+    """What pruning keeps, as for `pulsepack prune`. Zero leaves a rule unset."""
+
+    keep_steps: int = 0
+    keep_anchors: int = 0
+    keep_every: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            whole_number(name, value)
+
+
+@dataclass(frozen=True)
+class PublisherSettings:
+    key: StrPath | None
+    encoding: Encoding
+    anchor_every: int
+    background_anchors: bool
+    prune: bool | Retention
+    single_writer: bool
+
+    def __post_init__(self) -> None:
+        whole_number("anchor_every", self.anchor_every)
+        if not isinstance(self.prune, bool | Retention):
+            raise UsageError(f"prune must be True, False or a pulsepack.Retention, not {self.prune!r}")
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    like: Path | None
+    cast_to_bf16: bool
+    file_sources: list[Path]
+    files: dict[str, bytes]
+
+
+def arrangement(base: StrPath | None = None, dtype: object = None, files: Files = ()) -> Arrangement:
+    if dtype is not None and str(dtype).removeprefix("torch.").lower() not in ("bfloat16", "bf16"):
+        raise UsageError(f"dtype can only be bfloat16, not {dtype!r}; cast to other types beforehand")
+    # Paths are absolute, since they are read again at each step.
+    like = None if base is None else Path(base).absolute()
+    if isinstance(files, Mapping):
+        contents = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+        if not all(isinstance(name, str) and isinstance(data, bytes) for name, data in contents.items()):
+            raise UsageError("a mapping of files must go from names to their contents, as bytes or text")
+        return Arrangement(like, dtype is not None, [], contents)
+    sources = [files] if isinstance(files, str | os.PathLike) else files
+    return Arrangement(like, dtype is not None, [Path(source).absolute() for source in sources], {})

@@ -1,0 +1,181 @@
+"""From NumPy arrays and PyTorch tensors to views of their memory, and back."""
+
+import importlib
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from ._access import Access, ByteArray, NumpyAccess, TorchAccess
+from .errors import UsageError
+
+Framework: TypeAlias = Literal["numpy", "torch"]
+Tensors: TypeAlias = Mapping[str, Any]
+
+# NumPy, ml_dtypes and PyTorch agree on the names on the right.
+_TYPE_NAMES = {
+    "BF16": "bfloat16",
+    "BOOL": "bool",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_DTYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+_TORCH_F4_PAIRS = "float4_e2m1fn_x2"
+
+
+@dataclass(frozen=True)
+class RawTensor:
+    """A tensor of a dtype that the framework lacks, such as F6_E2M3. `data` is a flat array of uint8."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: ByteArray
+
+
+@dataclass(frozen=True)
+class View:
+    """Views are equal if they give the same name to the same elements."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    size: int
+    address: int
+    strides: tuple[int, ...]
+    device: str
+    writable: bool
+    access: Access | None = field(compare=False)
+    owner: object = field(compare=False)
+
+
+def _is_torch(tensor: object) -> bool:
+    # Whoever has a tensor has imported PyTorch.
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+def _dtype_of(name: str, type_name: str) -> str:
+    if type_name not in _DTYPES:
+        raise UsageError(f"tensor {name!r} has the dtype {type_name}, which safetensors lacks")
+    return _DTYPES[type_name]
+
+
+def _repeats_elements(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    return any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True))
+
+
+def _numpy_view(name: str, array: Any, raw: RawTensor | None = None) -> View:
+    if not array.dtype.isnative:
+        raise UsageError(f"tensor {name!r} is big-endian; convert it with astype() first")
+    return View(
+        name,
+        raw.dtype if raw else _dtype_of(name, array.dtype.name),
+        tuple(raw.shape if raw else array.shape),
+        array.nbytes,
+        array.ctypes.data,
+        array.strides,
+        "cpu",
+        array.flags.writeable and not _repeats_elements(array.shape, array.strides),
+        None if array.flags.c_contiguous else NumpyAccess(array),
+        array,
+    )
+
+
+def _is_addressable(tensor: Any) -> bool:
+    return bool(tensor.device.type == "cpu" and tensor.is_contiguous())
+
+
+def _torch_view(name: str, given: Any) -> View:
+    torch = sys.modules["torch"]
+    # Such subclasses, like DTensor, have no memory of their own.
+    is_wrapper = type(given).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper or given.is_meta or given.is_nested or given.layout != torch.strided:
+        raise UsageError(f"tensor {name!r} is sharded, wrapped, sparse or without data; give a plain tensor")
+    tensor = given.detach().resolve_conj().resolve_neg()
+    if tensor.numel() and tensor.untyped_storage().nbytes() == 0:
+        raise UsageError(f"the storage of tensor {name!r} has been freed; gather or load it first")
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    shape = tuple(tensor.shape)
+    if is_f4 := type_name == _TORCH_F4_PAIRS and bool(shape):
+        shape = (*shape[:-1], 2 * shape[-1])
+    return View(
+        name,
+        "F4" if is_f4 else _dtype_of(name, type_name),
+        shape,
+        tensor.nbytes,
+        tensor.data_ptr(),
+        tensor.stride(),
+        str(tensor.device),
+        not (given.is_conj() or given.is_neg() or _repeats_elements(tensor.shape, tensor.stride())),
+        None if _is_addressable(tensor) else TorchAccess(tensor),
+        tensor,
+    )
+
+
+def _view(name: object, tensor: object) -> View:
+    if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
+        raise UsageError(f"the tensor name {name!r} is not text")
+    if isinstance(tensor, RawTensor):
+        return _numpy_view(name, tensor.data, tensor)
+    if isinstance(tensor, np.ndarray):
+        return _numpy_view(name, np.asarray(tensor))
+    if _is_torch(tensor):
+        return _torch_view(name, tensor)
+    raise UsageError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
+
+
+def views_of(tensors: Tensors) -> list[View]:
+    """Copies nothing. The list keeps the memory alive."""
+    if not isinstance(tensors, Mapping):
+        raise UsageError(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
+    views = [_view(name, tensor) for name, tensor in tensors.items()]
+    # The library knows tied weights by their one access.
+    accesses: dict[Hashable, Access] = {}
+    for i, view in enumerate(views):
+        if view.access is not None:
+            place = (view.device, view.address, view.dtype, view.shape, view.strides)
+            views[i] = replace(view, access=accesses.setdefault(place, view.access))
+    wait_for_devices(views)
+    return views
+
+
+def wait_for_devices(views: Sequence[View]) -> None:
+    """The library's threads copy on other streams than the caller's."""
+    for device in {view.device for view in views} - {"cpu"}:
+        sys.modules["torch"].accelerator.synchronize(device)
+
+
+def framework_of(tensors: Tensors) -> Framework:
+    return "torch" if any(map(_is_torch, tensors.values())) else "numpy"
+
+
+def check_framework(framework: str) -> None:
+    if framework not in ("numpy", "torch"):
+        raise UsageError(f"framework must be 'numpy' or 'torch', not {framework!r}")
+    importlib.import_module(framework)
+
+
+def tensor_from(data: ByteArray, dtype: str, shape: Sequence[int], framework: Framework) -> Any:
+    """Shares the memory of `data`."""
+    name = _TYPE_NAMES.get(dtype, "")
+    if framework == "numpy" and name:
+        return data.view(getattr(ml_dtypes, name, name)).reshape(shape)
+    if framework == "torch":
+        torch = importlib.import_module("torch")
+        if dtype == "F4" and shape and shape[-1] % 2 == 0 and hasattr(torch, _TORCH_F4_PAIRS):
+            name, shape = _TORCH_F4_PAIRS, (*shape[:-1], shape[-1] // 2)
+        if (torch_dtype := getattr(torch, name, None)) is not None:
+            flat = (
+                torch.from_numpy(data).view(torch_dtype) if data.size else torch.empty(0, dtype=torch_dtype)
+            )
+            return flat.reshape(tuple(shape))
+    return RawTensor(dtype, tuple(shape), data)

@@ -1,0 +1,262 @@
+import functools
+import http.server
+import shutil
+import signal
+import threading
+
+import ml_dtypes
+import numpy as np
+import pulsepack
+import pytest
+from weights_support import copied, make_steps, make_weights, same, stepped
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+def publish_all(store, steps, **settings):
+    with pulsepack.Publisher(store, **settings) as publisher:
+        return [publisher.publish(weights) for weights in steps]
+
+
+def test_a_follower_keeps_up(cli, store, tmp_path):
+    pulsepack.keygen(tmp_path / "trainer")
+    steps = make_steps(5)
+    follower = pulsepack.Follower(store, trust=tmp_path / "trainer.pub")
+    with pytest.raises(pulsepack.NotFoundError):
+        follower.load()
+    with pulsepack.Publisher(store, key=tmp_path / "trainer.key", anchor_every=2) as publisher:
+        publisher.publish(steps[0], step=0)
+        weights = follower.load()
+        for step in range(1, 5):
+            published = publisher.publish(steps[step], step=10 * step, metadata={"loss": step})
+            assert published.delta_size < published.size / 50
+            update = follower.prepare(weights)
+            assert (update.step, update.metadata) == (10 * step, {"loss": str(step)})
+            assert same(weights, steps[step - 1])
+            update.commit(check=step % 2)
+            update.commit()
+            assert same(weights, steps[step])
+            assert follower.held.weights_digest == published.weights_digest == pulsepack.digest(weights)
+            assert follower.prepare(weights) is None
+    assert sum(step.anchor_size is not None for step in pulsepack.log(store)) >= 2
+    cli("restore", store, "out", "--trust", "trainer.pub")
+    assert pulsepack.digest(tmp_path / "out") == pulsepack.digest(weights)
+
+
+def test_files_and_memory_continue_one_another(cli, store, run):
+    cli("publish", store, run[0])
+    follower = pulsepack.Follower(store)
+    weights = follower.load()
+    cli("publish", store, *run[1:3])
+    follower.prepare(weights).commit()
+    assert pulsepack.digest(weights) == pulsepack.digest(run[2])
+    [published] = publish_all(store, [stepped(weights)], files=run[0])
+    assert (published.step, published.anchor_size) == (4, None)
+    cli("restore", store, "out")
+    assert pulsepack.digest(cli.cwd / "out") == pulsepack.digest(stepped(weights))
+    assert (cli.cwd / "out/config.json").read_bytes() == (run[0] / "config.json").read_bytes()
+
+
+def test_a_restarted_trainer_continues_or_rewinds(store):
+    steps = make_steps(4)
+    publish_all(store, steps[:3])
+    follower = pulsepack.Follower(store)
+    weights = follower.load()
+    other = stepped(steps[0], seed=9)
+    with pulsepack.Publisher(store) as publisher:
+        assert publisher.publish(steps[2], step=2).was_there
+        assert publisher.publish(steps[3]).anchor_size is None
+        with pytest.raises(pulsepack.ConflictError, match="rewind=True"):
+            publisher.publish(other, step=1)
+        assert publisher.publish(other, step=1, rewind=True).anchor_size is None
+    assert [step.abandoned for step in pulsepack.log(store)] == [False, True, True, True, False]
+    follower.prepare(weights).commit()
+    assert same(weights, other)
+
+
+def test_a_failed_publish_leaves_the_copy_at_the_last_step(store):
+    steps = make_steps(2)
+    with pulsepack.Publisher(store) as publisher:
+        publisher.publish(steps[0], step=5)
+        with pytest.raises(pulsepack.ConflictError):
+            publisher.publish(stepped(steps[0], share=0.6), step=4)
+        # Now only the copy can serve as a base.
+        (store / "anchors").rename(store / "hidden")
+        assert publisher.publish(steps[1]).anchor_size is None
+        (store / "hidden").rename(store / "anchors")
+    assert same(pulsepack.Follower(store).load(), steps[1])
+
+
+def test_without_waiting(store):
+    steps = make_steps(2)
+    weights = copied(steps[0])
+    publisher = pulsepack.Publisher(store)
+    future = publisher.publish(weights, step=3, wait=False)
+    weights["embed"][...] = 0
+    assert future.result().weights_digest == pulsepack.digest(steps[0])
+    publisher.publish(weights, step=2, wait=False)
+    with pytest.raises(pulsepack.ConflictError):
+        publisher.publish(steps[1])
+    assert publisher.publish(steps[1]).step == 4
+    publisher.publish(weights, step=2, wait=False)
+    with pytest.raises(pulsepack.ConflictError):
+        publisher.close()
+    with pytest.raises(pulsepack.UsageError, match="closed"):
+        publisher.publish(weights)
+
+
+def test_tensors_and_files_may_change_between_steps(store, tmp_path):
+    first = make_weights()
+    second = stepped(first) | {"new": pulsepack.RawTensor("F6_E2M3", (4,), np.arange(3, dtype="u1"))}
+    notes = tmp_path / "notes.txt"
+    with pulsepack.Publisher(store, files=[notes]) as publisher:
+        for step, weights in enumerate([first, stepped(first), second]):
+            notes.write_text("x" * step)
+            assert (publisher.publish(weights).delta_size is None) == (step == 0)
+    follower = pulsepack.Follower(store)
+    with pytest.raises(pulsepack.WrongBaseError, match="'new', which was not given"):
+        follower.prepare(first)
+    assert follower.load()["new"].data.tolist() == [0, 1, 2]
+    pulsepack.Follower(store, partial=True).prepare(first).commit()
+    assert same(first, stepped(make_weights()))
+    pulsepack.restore(store, tmp_path / "out", exclude="*.safetensors")
+    assert [file.read_text() for file in (tmp_path / "out").iterdir()] == ["xx"]
+
+
+def test_master_weights_are_rounded_to_nearest_even(store):
+    bits = np.random.default_rng(0).integers(0, 2**32, 700_000, np.uint32)
+    bits[::2] = bits[::2] & 0xFFFF0000 | 0x8000
+    master = np.nan_to_num(bits.view("f4"), posinf=np.inf, neginf=-np.inf)
+    others = {"nan": np.array([0x7F800001], "u4").view("f4"), "count": np.arange(3)}
+    publish_all(store, [{"w": master, "back": master[::-1], **others}], dtype="bfloat16")
+    loaded = pulsepack.Follower(store).load()
+    assert np.isnan(loaded.pop("nan")).all()
+    expected = master.astype(ml_dtypes.bfloat16)
+    assert same(loaded, {"w": expected, "back": expected[::-1], "count": others["count"]})
+
+
+def test_pruning_as_it_goes(store):
+    steps = make_steps(12)
+    publish_all(store, steps, anchor_every=2, prune=pulsepack.Retention(keep_steps=2))
+    assert len(pulsepack.log(store)) < 6
+    assert same(pulsepack.Follower(store).load(), steps[-1])
+    with pytest.raises(pulsepack.PrunedError):
+        pulsepack.Follower(store).load(step=1)
+
+
+def test_a_new_follower_recognises_its_weights_or_rebuilds_them(store):
+    steps = make_steps(4)
+    publish_all(store, steps)
+    unrelated = make_weights(seed=7)
+    pulsepack.Follower(store).prepare(unrelated).commit()
+    assert same(unrelated, steps[3])
+    shutil.rmtree(store / "anchors")
+    pulsepack.Follower(store).prepare(steps[1]).commit()
+    assert same(steps[1], steps[3])
+    assert pulsepack.Follower(store).prepare(steps[3]) is None
+
+
+@pytest.mark.parametrize("name", ["embed", "norm"])
+@pytest.mark.parametrize("when", ["before prepare", "before commit"])
+def test_changed_weights_are_refused_and_then_rebuilt(store, name, when):
+    steps = make_steps(2)
+    steps[1]["norm"] = steps[0]["norm"]
+    publish_all(store, steps)
+    follower = pulsepack.Follower(store)
+    weights = follower.load(step=0)
+    update = follower.prepare(weights) if when == "before commit" else None
+    weights[name].flat[-1] = 7
+    before = copied(weights)
+    with pytest.raises(pulsepack.WrongBaseError, match=name):
+        update.commit() if update else follower.prepare(weights)
+    assert same(weights, before)
+    follower.prepare(weights).commit()
+    assert same(weights, steps[1])
+
+
+def test_wrong_shapes_replaced_tensors_and_stale_updates(store):
+    steps = make_steps(3)
+    publish_all(store, steps)
+    follower = pulsepack.Follower(store)
+    weights = follower.load(step=0)
+    for wrong in (weights["norm"].reshape(2, 48), weights["norm"].view("f2")):
+        with pytest.raises(pulsepack.WrongBaseError, match=r"'norm' is .*, but step 2 has it as BF16 \[96\]"):
+            follower.prepare(weights | {"norm": wrong})
+    with pytest.raises(pulsepack.WrongBaseError, match="no tensor 'extra'"):
+        follower.prepare(weights | {"extra": np.ones(1)})
+    update = follower.prepare(weights)
+    weights["norm"] = weights["norm"].copy()
+    with pytest.raises(pulsepack.WrongBaseError, match="'norm' was replaced"):
+        update.commit()
+    assert same(weights, steps[0])
+    stale = follower.prepare(weights, step=1)
+    follower.prepare(weights).commit()
+    with pytest.raises(pulsepack.ConflictError):
+        stale.commit(check=False)
+    assert same(weights, steps[2])
+
+
+def test_a_follower_refuses_a_foreign_run(store):
+    publish_all(store, make_steps(1))
+    follower = pulsepack.Follower(store)
+    weights = follower.load()
+    shutil.rmtree(store)
+    publish_all(store, make_steps(2))
+    with pytest.raises(pulsepack.RollbackError):
+        follower.prepare(weights)
+
+
+def test_patches_are_sparse_where_an_engine_can_take_that(store):
+    types = {"bf16": ml_dtypes.bfloat16, "e4m3": ml_dtypes.float8_e4m3fn, "fnuz": ml_dtypes.float8_e5m2fnuz}
+    old = {f"{name}_{kind}": np.ones(99, dtype) for name, dtype in types.items() for kind in ("nan", "max")}
+    old |= {
+        "embed": make_weights()["embed"],
+        "most": np.ones(99),
+        "ints": np.ones(99, "i4"),
+        "idle": np.ones(9),
+    }
+    new = copied(old) | stepped({"embed": old["embed"]}) | stepped({"most": old["most"]}, share=0.9)
+    new["ints"][3] = 2
+    for name, dtype in types.items():
+        new[f"{name}_nan"][3], new[f"{name}_max"][3] = np.nan, ml_dtypes.finfo(dtype).max
+    publish_all(store, [old, new])
+    patches = list(pulsepack.Follower(store).prepare(old).patches())
+    dense = {patch.name for patch in patches if patch.indices is None}
+    assert dense == {"bf16_nan", "e4m3_nan", "fnuz_nan", "most", "ints"}
+    assert "idle" not in [patch.name for patch in patches]
+    for name, shape, dtype, values, indices in patches:
+        assert (shape, dtype) == (old[name].shape, old[name].dtype)
+        assert indices is None or indices.dtype == np.int32
+        old[name].reshape(-1)[slice(None) if indices is None else indices] = values
+    assert same(old, new)
+
+
+def test_ctrl_c_stops_a_call_and_the_follower_goes_on(store):
+    """The server is a Python thread, so it can answer only while the GIL is free."""
+    publish_all(store, [make_weights()])
+    handler = functools.partial(StallingHandler, directory=store)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.released = threading.Event()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        follower = pulsepack.Follower(f"http://127.0.0.1:{server.server_port}/")
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                follower.load()
+            server.released.set()
+            assert same(follower.load(), make_weights())
+        finally:
+            signal.signal(signal.SIGINT, previous)
+            server.shutdown()
+
+
+class StallingHandler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.server.released.is_set():
+            super().do_GET()
+        else:
+            signal.raise_signal(signal.SIGINT)
+            self.server.released.wait(60)

@@ -1,0 +1,46 @@
+// The patches of a mirror's latest steps, which the rank that fetched them leaves for the other ranks.
+#pragma once
+
+#include "base/file.h"
+#include "pulsepack/follower.h"
+#include "pulsepack/pull.h"
+
+namespace pulsepack {
+
+// From one step to another with the same tensors. It stays readable after the shelf drops it.
+class PatchFile {
+ public:
+  PatchFile(const fs::path& path, std::size_t tensor_count);
+
+  // Sets the indices and the values, both to nothing if the tensor is unchanged. Throws `corrupt`.
+  void read(std::size_t tensor, TensorPatch& patch) const;
+
+ private:
+  File file_;
+  std::size_t tensor_count_;
+};
+
+// Its users take turns. Nothing here needs to survive a crash, since dense patches can stand in for it.
+class PatchShelf {
+ public:
+  struct Entry {
+    std::uint64_t number = 0;
+    Digest from;
+    Digest to;
+    fs::path path;
+  };
+
+  explicit PatchShelf(fs::path folder);
+
+  std::optional<Entry> newest() const;
+  // Also drops old files, down to eight and to half the size of the step.
+  void add(const PreparedUpdate& update);
+  // Oldest first. Empty if the files do not lead all the way.
+  std::vector<Entry> path_between(const Digest& from, const Digest& to) const;
+
+ private:
+  fs::path folder_;
+  std::vector<Entry> entries_;  // newest first
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,44 @@
+// The changes that take tensors in memory to a new state, kept aside until that state is verified.
+#pragma once
+
+#include "memory/change_log.h"
+#include "memory/tensor_checkpoint.h"
+#include "pulsepack/follower.h"
+#include "transfer/block_pass.h"
+
+namespace pulsepack {
+
+class StagedUpdate {
+ public:
+  // `tensors` has the layout of the new state.
+  StagedUpdate(TensorCheckpoint tensors, const Runtime& runtime);
+
+  const TensorCheckpoint& tensors() const { return tensors_; }
+
+  // Notes how a block of the new state differs from the tensors. Thread-safe, and may be repeated.
+  void record(const VisitedBlock& visited);
+  // The checksum of a tensor as record() found it.
+  std::uint64_t old_checksum(std::size_t tensor) const;
+
+  std::optional<TensorPatch> patch(std::size_t tensor);
+
+  // Throws `usage` if the tensors cannot take the changes, and `wrong_base` if the check fails; either way
+  // they are as before. Throws `torn` if a write fails, after which it can be called again.
+  void commit(CommitCheck check);
+
+ private:
+  std::vector<std::uint64_t> blocks_to_commit() const;
+  void check_block(std::uint64_t block, MutableByteView scratch);
+  void check_and_exchange(std::vector<std::uint64_t>& blocks, Workers& workers);
+  void write(const std::vector<std::uint64_t>& blocks, Workers& workers);
+
+  TensorCheckpoint tensors_;
+  Runtime runtime_;
+  ChangeLog log_;
+  std::vector<std::uint64_t> old_checksums_;
+  std::vector<std::uint64_t> new_checksums_;
+  // What commit() has yet to write, once it is past the point of no return.
+  std::optional<std::vector<std::uint64_t>> unwritten_;
+};
+
+}  // namespace pulsepack

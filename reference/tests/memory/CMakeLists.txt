@@ -1,0 +1,1 @@
+pulsepack_test(memory pulsepack_memory)

@@ -1,0 +1,140 @@
+// The Python package's tests cover most of this layer. These reach what it cannot.
+#include "memory/arrange.h"
+#include "memory/snapshot.h"
+#include "pulsepack/follower.h"
+#include "pulsepack/tensor_publisher.h"
+#include "support/helpers.h"
+
+namespace pulsepack {
+namespace {
+
+using test::random_bytes;
+
+TensorViews view_of(Bytes& bytes) {
+  return {{"w", "BF16", {bytes.size() / 2}, bytes.data(), bytes.size(), true}};
+}
+
+// The first block changes wholly, the second a little, and the third not at all.
+std::pair<Bytes, Bytes> two_steps() {
+  const Bytes before = random_bytes(2 * kBlockSize + 1000, 1);
+  Bytes after = before;
+  std::ranges::copy(random_bytes(kBlockSize, 2), after.begin());
+  for (std::size_t at = kBlockSize; at < 2 * kBlockSize; at += 201) ++after[at];
+  return {before, after};
+}
+
+Bytes first_tensor_of(Checkpoint& checkpoint) {
+  Bytes all;
+  for (std::uint64_t block = 0; block < checkpoint.layout().items()[0].block_count; ++block) {
+    Bytes scratch(checkpoint.layout().place_of(block).size);
+    append(all, checkpoint.read(block, scratch));
+  }
+  return all;
+}
+
+// Fails at the second block on request.
+struct FlakyAccess final : TensorAccess {
+  explicit FlakyAccess(Bytes contents) : bytes(std::move(contents)) {}
+
+  void read(std::uint64_t offset, MutableByteView out) override {
+    if (broken_reads && offset == kBlockSize) throw Error(ErrorClass::io, "the device is gone");
+    std::ranges::copy(ByteView(bytes).subspan(offset, out.size()), out.begin());
+  }
+  void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
+    if (broken_writes && offset == kBlockSize) throw Error(ErrorClass::io, "the device is gone");
+    BlockChange{positions, values}.apply_to(MutableByteView(bytes).subspan(offset));
+  }
+
+  Bytes bytes;
+  bool broken_reads = false;
+  bool broken_writes = false;
+};
+
+TensorViews view_through(const std::shared_ptr<FlakyAccess>& access) {
+  TensorViews views = view_of(access->bytes);
+  views[0].data = nullptr;
+  views[0].access = access;
+  return views;
+}
+
+TEST(ChangeLog, SpillsPastItsBudgetAndGivesTheSameChanges) {
+  auto [before, after] = two_steps();
+  const TensorCheckpoint checkpoint = arrange(view_of(before), {}, {});
+  const Layout& layout = checkpoint.layout();
+  const test::TempDir scratch;
+  const auto redo = [](const Layout& of, ChangeLog log, Bytes bytes, ByteView target) {
+    ChangeLog::Buffer buffer;
+    for (std::uint64_t block = 0; block < 3; ++block) {
+      const BlockPlace at = of.place_of(block);
+      log.set(block, redo_of(find_changes(ByteView(bytes).subspan(at.item_offset, at.size),
+                                          target.subspan(at.item_offset, at.size), of.items()[0].format)));
+    }
+    for (std::uint64_t block = 0; block < 3; ++block)
+      log.get(block, buffer).apply_to(MutableByteView(bytes).subspan(block * kBlockSize));
+    return bytes;
+  };
+  for (const std::uint64_t budget : {std::uint64_t{0}, kBlockSize / 2})
+    EXPECT_TRUE(redo(layout, {layout, {.scratch_dir = scratch.path()}, budget}, before, after) == after);
+  const Runtime nowhere{.scratch_dir = scratch / "file" / "below"};
+  test::write_text(scratch / "file", "");
+  EXPECT_TRUE(redo(layout, {layout, nowhere}, before, after) == after);
+  EXPECT_THROW(redo(layout, {layout, nowhere, 0}, before, after), Error);
+}
+
+TEST(TensorSnapshot, AFailedCaptureLeavesTheLastStep) {
+  auto [before, after] = two_steps();
+  const auto access = std::make_shared<FlakyAccess>(after);
+  TensorCheckpoint first = arrange(view_of(before), {}, {});
+  TensorCheckpoint second = arrange(view_through(access), {}, {});
+  const Runtime runtime{.threads = 1};
+  const Digest manifest{{1}};
+  TensorSnapshot snapshot;
+  snapshot.advance(first, runtime);
+  snapshot.keep(manifest);
+
+  access->broken_reads = true;
+  EXPECT_THROW(snapshot.advance(second, runtime), Error);
+  EXPECT_EQ(snapshot.advanced(), nullptr);
+  access->broken_reads = false;
+  snapshot.advance(second, runtime);
+  EXPECT_TRUE(first_tensor_of(*snapshot.advanced()) == after);
+  EXPECT_TRUE(first_tensor_of(*snapshot.previous(manifest)) == before);
+  EXPECT_EQ(snapshot.previous(Digest{{2}}), nullptr);
+}
+
+TEST(Follower, ACommitThatFailsHalfWayIsTornAndCanBeRepeated) {
+  const test::TempDir folder;
+  const std::shared_ptr<Store> store = open_store(folder / "store");
+  auto [before, after] = two_steps();
+  TensorPublisher publisher(store);
+  publisher.publish(view_of(before));
+  publisher.publish(view_of(after));
+
+  const auto access = std::make_shared<FlakyAccess>(before);
+  Follower follower(store);
+  const std::unique_ptr<FollowerUpdate> update = follower.prepare(view_through(access));
+  access->broken_writes = true;
+  EXPECT_THROW(update->commit(), Error);
+  EXPECT_TRUE(test::throws(ErrorClass::torn, "the device is gone", [&] { update->commit(); }));
+  EXPECT_FALSE(follower.held());
+  access->broken_writes = false;
+  update->commit();
+  EXPECT_TRUE(access->bytes == after);
+  EXPECT_EQ(follower.held().value().step, Step{1});
+}
+
+TEST(Views, ThoseThatContradictThemselvesAreRefused) {
+  Bytes bytes(8);
+  const TensorView good = view_of(bytes)[0];
+  TensorView short_of_bytes = good;
+  short_of_bytes.size = 6;
+  TensorView without_data = good;
+  without_data.data = nullptr;
+  EXPECT_ERROR(usage, "given twice", digest_tensors({good, good}));
+  EXPECT_ERROR(usage, "does not fit", digest_tensors({short_of_bytes}));
+  EXPECT_ERROR(usage, "no data", digest_tensors({without_data}));
+  EXPECT_ERROR(usage, "not allowed", digest_tensors({good}, {.files = {{"../up", {}}}}));
+}
+
+}  // namespace
+}  // namespace pulsepack
