@@ -1,11 +1,11 @@
 // The reference implementation's side of the protocol in conformance/README.md.
 #include <fstream>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "base/file.h"
 #include "chain/succession.h"
 #include "codec/block_decoder.h"
+#include "loco.h"
 #include "pulsepack/delta_file.h"
 #include "pulsepack/error.h"
 #include "pulsepack/publish.h"
@@ -14,24 +14,9 @@
 namespace pulsepack {
 namespace {
 
-using Json = nlohmann::json;
-
-std::string text_at(const Json& request, const char* field) { return request.at(field).get<std::string>(); }
-
-template <typename Value>
-std::optional<Value> hex_at(const Json& request, const char* field) {
-  if (request.at(field).is_null()) return std::nullopt;
-  return Value::from_hex(text_at(request, field)).value();
-}
-
 std::optional<Step> step_of(const Json& request) {
   if (request.at("step").is_null()) return std::nullopt;
   return Step{std::stoull(text_at(request, "step"))};
-}
-
-std::optional<SigningKey> key_of(const Json& request) {
-  const auto seed = hex_at<FixedBytes<32, struct SeedTag>>(request, "key");
-  return seed ? std::optional(SigningKey::from_seed(seed->bytes)) : std::nullopt;
 }
 
 Bytes bytes_at(const Json& request, const char* field) { return read_file(text_at(request, field), kGiB); }
@@ -99,7 +84,10 @@ Json reply_to(const std::string& line) {
                                                                    {"restore", serve_restore},
                                                                    {"follow", serve_follow},
                                                                    {"diff", serve_diff},
-                                                                   {"publish", serve_publish}};
+                                                                   {"publish", serve_publish},
+                                                                   {"loco_contribute", serve_loco_contribute},
+                                                                   {"loco_step", serve_loco_step},
+                                                                   {"loco_replay", serve_loco_replay}};
   try {
     const Json request = Json::parse(line);
     const auto operation = operations.find(text_at(request, "operation"));

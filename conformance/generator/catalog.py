@@ -19,6 +19,7 @@ SUITES = {
     "chain": ["manifests", "edges", "records", "reading", "following"],
     "signatures": ["signatures"],
     "writer": ["writing"],
+    "loco": ["loco_numbers", "loco_bundles", "loco_rounds"],
 }
 MOST_LOOSE_FILES, MOST_LOOSE_BYTES = 9, 16 << 10
 

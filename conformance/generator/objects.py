@@ -7,7 +7,7 @@ from .edits import Editor
 from .flat import flatten, little
 
 KINDS = ["Chain", "ChainPage", "Manifest", "FilePage", "TensorPage", "DigestPage", "Anchor", "Delta"]
-KINDS += ["PackIndex", "Pack", "DeltaFile"]
+KINDS += ["PackIndex", "Pack", "DeltaFile", "Contribution", "Round", "Snapshot"]
 PAGE_FIELDS = {"FilePage": "files", "TensorPage": "tensors", "DigestPage": "items"}
 
 

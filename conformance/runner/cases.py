@@ -19,6 +19,7 @@ PROFILES = {
     "chain": "delta-file",
     "signatures": "chain",
     "writer": "signatures",
+    "loco": None,
 }
 
 Json = dict[str, Any]

@@ -18,3 +18,8 @@ def test_it_reads_what_it_writes(tmp_path, name):
     adapter = IMPLEMENTATIONS[name][0]
     run = Run(tmp_path, adapter, "--judge", adapter, "--filter", "writer/*")
     assert run.status == 0, run.text
+
+
+def test_the_reference_passes_the_loco_profile(tmp_path):
+    run = Run(tmp_path, REFERENCE, "--judge", REFERENCE, "--profile", "loco")
+    assert run.status == 0, run.text
