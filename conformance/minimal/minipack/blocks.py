@@ -117,13 +117,13 @@ def read_residual(cursor: Cursor, base: bytes) -> bytes:
     return elements.tobytes()
 
 
+def encode_varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([0x80 | value & 0x7F]) + encode_varint(value >> 7)
+
+
 def encode_dense(block: bytes) -> bytes:
     """The simplest payload: one plane of width 1. It serves `dense` and `dense_xor`."""
     frame = zstandard.ZstdCompressor(level=3).compress(block)
     if len(frame) + 3 >= len(block):
         return bytes([0, STORED]) + block
-    size, varint = len(frame), []
-    while size >= 0x80:
-        varint.append(0x80 | size & 0x7F)
-        size >>= 7
-    return bytes([0, ZSTD, *varint, size]) + frame
+    return bytes([0, ZSTD]) + encode_varint(len(frame)) + frame

@@ -34,21 +34,21 @@ def record_hash(tensor: Table, hash: bytes) -> bytes:
     return sha256(text(tensor.name), text(tensor.dtype), *numbers, hash, b"\x02")
 
 
+def weights_digest(tensors: list[Table], hashes: list[bytes]) -> bytes:
+    records = sorted((t.name, record_hash(t, hash)) for t, hash in zip(tensors, hashes, strict=True))
+    return sha256(u64(len(records)), *(record for _, record in records), b"\x03")
+
+
 def two_digests(layout: Layout, item_hashes: list[bytes]) -> tuple[bytes, bytes]:
     """The weights digest and the checkpoint digest."""
-    count = len(layout.tensors)
-    records = [(t, record_hash(t, hash)) for t, hash in zip(layout.tensors, item_hashes[:count], strict=True)]
-
-    by_name = sorted((tensor.name, record) for tensor, record in records)
-    weights = sha256(u64(count), *(record for _, record in by_name), b"\x03")
-
+    tensor_hashes, file_hashes = item_hashes[: len(layout.tensors)], item_hashes[len(layout.tensors) :]
     parts = [u64(len(layout.files))]
-    for file, hash in zip(layout.files, item_hashes[count:], strict=True):
+    for file, hash in zip(layout.files, file_hashes, strict=True):
         parts += [text(file.path), u64(file.kind), u64(file.own_size), hash]
-    parts.append(u64(count))
-    for tensor, record in records:
-        parts += [u64(tensor.file), u64(tensor.offset), record]
-    return weights, sha256(*parts, b"\x04")
+    parts.append(u64(len(layout.tensors)))
+    for tensor, hash in zip(layout.tensors, tensor_hashes, strict=True):
+        parts += [u64(tensor.file), u64(tensor.offset), record_hash(tensor, hash)]
+    return weights_digest(layout.tensors, tensor_hashes), sha256(*parts, b"\x04")
 
 
 def checksum(block: bytes) -> int:

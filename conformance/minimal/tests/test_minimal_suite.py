@@ -1,15 +1,29 @@
-"""minipack passes every case of the conformance suite."""
+"""minipack passes every case of the conformance suite, and the reference reads what it writes there."""
 
+import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 CONFORMANCE = Path(__file__).resolve().parents[2]
+PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", CONFORMANCE.parent / "build" / "bin")).resolve()
 
 
-def test_every_case_passes():
+@pytest.mark.parametrize("profile", ["writer", "loco"])
+def test_every_case_passes(profile):
     adapter = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
-    command = [sys.executable, CONFORMANCE / "pulsepack-conformance", "--adapter", adapter]
-    done = subprocess.run(command, capture_output=True, text=True)
+    judge = shlex.quote(str(PROGRAMS / "pulsepack-adapter"))
+    command = [
+        CONFORMANCE / "pulsepack-conformance",
+        "--adapter",
+        adapter,
+        "--judge",
+        judge,
+        "--profile",
+        profile,
+    ]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
