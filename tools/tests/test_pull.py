@@ -20,7 +20,9 @@ def follow(cli):
     started = []
 
     def start(store, directory, *args, interval="20ms", **options):
-        started.append(cli.start("pull", store, directory, "--follow", "--interval", interval, *args, **options))
+        started.append(
+            cli.start("pull", store, directory, "--follow", "--interval", interval, *args, **options)
+        )
         return started[-1]
 
     yield start
@@ -53,7 +55,9 @@ def test_pulls_forwards_and_backwards(cli, run, tmp_path):
     assert tree(tmp_path / "copy") == {"model.safetensors": tree(run[1])["model.safetensors"]}
 
 
-@pytest.mark.parametrize("args", [["--follow", "--step", 1], ["--interval", "1s"], ["--follow", "--interval", 0]])
+@pytest.mark.parametrize(
+    "args", [["--follow", "--step", 1], ["--interval", "1s"], ["--follow", "--interval", 0]]
+)
 def test_refuses_options_that_make_no_sense(cli, args):
     cli("pull", "store", "copy", *args, fails="usage")
 
@@ -63,7 +67,9 @@ def test_the_command_gets_the_step_as_text_and_can_read_the_directory(cli, run, 
     name = "a 'b' $(touch injected)"
     command = f"""printf '%s\\n' "$PULSEPACK_STEP" "$PULSEPACK_MANIFEST" "$PULSEPACK_PATH" >log; echo noise
         {shlex.quote(str(cli.program))} digest --json "$PULSEPACK_PATH" >digest"""
-    done = cli("pull", "store", name, "--json", "--on-update", command, env=os.environ | {"PULSEPACK_STEP": "9"})
+    done = cli(
+        "pull", "store", name, "--json", "--on-update", command, env=os.environ | {"PULSEPACK_STEP": "9"}
+    )
     pulled = json.loads(done.stdout)
     assert lines(tmp_path / "log") == ["1", pulled["manifest"], str(tmp_path.resolve() / name)]
     assert json.loads((tmp_path / "digest").read_text())["weights_digest"] == pulled["weights_digest"]
@@ -83,6 +89,19 @@ def test_the_command_is_retried_until_it_has_succeeded(cli, run, follow, tmp_pat
     wait_until(lambda: "3" in lines(tmp_path / "log"))
     assert stop(follower)[1].count("exited with the status 1") == 1
     assert lines(tmp_path / "log") == ["1", "2", "2", "2", "3"]
+
+
+def test_a_pending_command_runs_during_an_outage_but_not_on_damaged_files(cli, run, follow, tmp_path):
+    cli("publish", "store", run[0])
+    cli("pull", "store", "copy", "--on-update", "false", fails="io")
+    shutil.rmtree(tmp_path / "store")
+    (tmp_path / "copy" / "config.json").write_text("{}")
+    follower = follow("store", "copy", "--on-update", LOG_STEP)
+    assert "no store" in follower.stderr.readline()
+    assert "waits for a repair" in follower.stderr.readline()
+    assert not lines(tmp_path / "log")
+    shutil.copy(run[0] / "config.json", tmp_path / "copy")
+    wait_until(lambda: lines(tmp_path / "log") == ["1"])
 
 
 def test_a_command_that_outlives_its_pull_holds_off_commits_and_is_run_again(cli, run, follow, tmp_path):
@@ -115,7 +134,9 @@ def test_a_process_that_the_command_leaves_behind_holds_no_lock(cli, run, tmp_pa
 
 def test_a_stop_ends_the_command(cli, run, follow, tmp_path):
     cli("publish", "store", run[0])
-    follower = follow("store", "copy", "--on-update", f"trap 'echo ended >>log; exit 1' TERM; {LOG_STEP}; sleep 100")
+    follower = follow(
+        "store", "copy", "--on-update", f"trap 'echo ended >>log; exit 1' TERM; {LOG_STEP}; sleep 100"
+    )
     wait_until(lambda: lines(tmp_path / "log"))
     stop(follower)
     assert lines(tmp_path / "log") == ["1", "ended"]

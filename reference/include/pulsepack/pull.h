@@ -83,7 +83,8 @@ class Puller {
   Puller(std::shared_ptr<Store> store, const std::filesystem::path& directory, PullerOptions options = {},
          Runtime runtime = {});
 
-  // Empty before the first commit, and while the directory is between two steps.
+  // As recorded: only prepare() checks the files. Empty before the first commit, and while the directory is
+  // between two steps.
   std::optional<PulledStep> held() const;
 
   // Changes no file of the checkpoint. Empty if the directory is at that step already. The first call reads

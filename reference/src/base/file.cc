@@ -142,6 +142,12 @@ void File::sync() const {
   if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_io("sync", path_);
 }
 
+void File::start_writeback(std::uint64_t offset, std::uint64_t size) const {
+  constexpr std::uint64_t kSmallestRange = std::uint64_t{1} << 18;
+  if (size < kSmallestRange) return;
+  ::sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), SYNC_FILE_RANGE_WRITE);
+}
+
 void File::lock(Lock kind) const {
   if (uninterrupted([&] { return ::flock(descriptor_, flock_operation(kind)); }) != 0) fail_io("lock", path_);
 }

@@ -50,6 +50,8 @@ class File {
   void write_at(std::uint64_t offset, ByteView bytes) const;
   void resize(std::uint64_t size) const;
   void sync() const;
+  // A hint that sets the disk to work on a large range now, which leaves less for sync() to wait for.
+  void start_writeback(std::uint64_t offset, std::uint64_t size) const;
 
   // Advisory locks, which last until the file is closed.
   enum class Lock { shared, exclusive };

@@ -16,6 +16,12 @@ std::optional<Pulled> catch_up(LocalCopy& copy, const StepSelector& step, const 
 void announce_held_step(LocalCopy& copy, const PullOptions& options, const Runtime& runtime) {
   const HeldRecord* held = copy.held();
   if (options.on_update.empty() || held == nullptr || held->announced) return;
+  // While the store is down, nothing else has looked at the files since a restart.
+  if (!copy.is_intact()) {
+    fail(ErrorClass::mismatch,
+         "the files of step {} have changed, so the --on-update command waits for a repair",
+         number_of(held->step));
+  }
   run_update_command(options.on_update, copy.claim().directory(), held->summary(), runtime);
   copy.mark_announced();
 }

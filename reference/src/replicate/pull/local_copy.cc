@@ -151,6 +151,16 @@ void LocalCopy::commit(const Update& update) {
   folder.keep_only_objects_of(update.contents);
 }
 
+bool LocalCopy::is_intact() {
+  const std::vector<OwnedFile>& files = holding_.record.value().files;
+  const FileStamps stamps = stamp_files(directory_, files);
+  if (stamps != verified_ && stamps != refuted_) {
+    load_held_contents();
+    (are_as_pulled({folder_.value(), options_, workers_}, holding_, files) ? verified_ : refuted_) = stamps;
+  }
+  return stamps == verified_;
+}
+
 void LocalCopy::mark_announced() {
   HeldRecord& held = holding_.record.value();
   held.announced = true;

@@ -21,6 +21,8 @@ class LocalCopy {
   // Throws `usage` unless it is the update that waits for its commit.
   void check_pending(const Update& update) const;
 
+  // Whether the files are right for the held step. Reads them only if they changed since that was last known.
+  bool is_intact();
   void mark_announced();
 
  private:
@@ -40,6 +42,7 @@ class LocalCopy {
   Holding holding_;
   bool may_be_stale_ = true;            // `holding_` may be behind the state folder
   std::optional<FileStamps> verified_;  // the held files, when they were last known to be right
+  std::optional<FileStamps> refuted_;   // and when they were last found wrong
   std::shared_ptr<const Update> pending_;
 };
 

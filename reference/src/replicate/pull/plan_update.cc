@@ -64,32 +64,37 @@ void choose_files(const UpdateContext& context, const StepRecord& record, Update
   for (const Item& item : layout.items()) update.items.push_back(chosen[item.file]);
 }
 
-bool is_as_pulled(const UpdateContext& context, const Holding& held, const OwnedFile& file) {
-  const fs::path& directory = context.folder.directory();
-  if (!held.contents || !can_stay(directory, file)) return false;
-  const Layout& layout = *held.contents->layout;
-  const std::optional<std::uint32_t> index = layout.find_file(file.path);
-  ItemSet items;
-  for (const Item& item : layout.items()) items.push_back(item.file == index);
-  FilesOnDisk files(layout, directory);
-  const std::vector<ItemDigest> found =
-      visit_blocks(layout, items, files, context.workers, {"checking local files", Verification::checksum});
-  return !first_wrong_item(*held.contents, items, found, Verification::checksum);
-}
-
 void choose_stale_files(const UpdateContext& context, Update& update) {
   if (!update.before.record) return;
   for (const OwnedFile& file : update.before.record->files) {
     const OwnedFile* next = find_owned(update.plan.next.files, file.path);
     if (next != nullptr && next->is_directory == file.is_directory) continue;
     // Someone who edits a file and then excludes it means to keep it.
-    if (path_matches(context.options.exclude, file.path) && !is_as_pulled(context, update.before, file))
+    if (path_matches(context.options.exclude, file.path) &&
+        !are_as_pulled(context, update.before, {&file, 1}))
       continue;
     update.plan.stale.push_back(file);
   }
 }
 
 }  // namespace
+
+bool are_as_pulled(const UpdateContext& context, const Holding& held, std::span<const OwnedFile> files) {
+  const fs::path& directory = context.folder.directory();
+  if (!held.contents ||
+      !std::ranges::all_of(files, [&](const OwnedFile& file) { return can_stay(directory, file); })) {
+    return false;
+  }
+  const Layout& layout = *held.contents->layout;
+  ItemSet items;
+  for (const Item& item : layout.items())
+    items.push_back(find_owned(files, layout.files()[item.file].path) != nullptr);
+  FilesOnDisk source(layout, directory);
+  const Verification verification = context.options.verification;
+  const std::vector<ItemDigest> found =
+      visit_blocks(layout, items, source, context.workers, {"checking local files", verification});
+  return !first_wrong_item(*held.contents, items, found, verification);
+}
 
 std::optional<std::size_t> held_counterpart(const Update& update, std::size_t tensor) {
   if (!update.before.contents || !update.before.record) return std::nullopt;

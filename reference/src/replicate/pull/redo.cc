@@ -119,6 +119,7 @@ void apply_patches(const fs::path& directory, const File& journal, const CommitP
     if (!patch.is_whole()) file->read_at(header.offset, block);
     if (!patch.apply(block)) fail_unexpected_bytes(file->path());
     write_changed_pages(*file, patch, block);
+    file->start_writeback(header.offset, header.size);
   });
   for (std::uint32_t i = 0; i < plan.actions.size(); ++i) {
     if (plan.actions[i] == FileAction::patch) files.get(i)->sync();

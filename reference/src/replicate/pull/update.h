@@ -51,6 +51,9 @@ Update plan_update(const UpdateContext& context, const Holding& before, const St
 // directory turns out to be right as it is, it writes nothing and leaves `summary.changed` false.
 void fill_update(const UpdateContext& context, const ChainView& view, Update& update);
 
+// Reads these files of the held step, and compares them with its manifest.
+bool are_as_pulled(const UpdateContext& context, const Holding& held, std::span<const OwnedFile> files);
+
 // The held step's tensor that an engine would overwrite with this one.
 std::optional<std::size_t> held_counterpart(const Update& update, std::size_t tensor);
 

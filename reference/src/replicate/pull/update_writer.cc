@@ -53,7 +53,9 @@ BlockPass UpdateWriter::pass() {
   const auto in_parallel = [this](const VisitedBlock& visited) {
     const std::uint32_t file = update_.owned_index[visited.place.file];
     if (planned_[file] == FileAction::replace) {
-      staged_.get(file)->write_at(visited.place.file_offset, visited.bytes);
+      const std::shared_ptr<const File> staged = staged_.get(file);
+      staged->write_at(visited.place.file_offset, visited.bytes);
+      staged->start_writeback(visited.place.file_offset, visited.place.size);
     } else {
       compare(visited);
     }
