@@ -1,4 +1,4 @@
-"""minipack passes every case of the conformance suite, and the reference reads what it writes there."""
+"""minipack passes every case of the conformance suite, with the reference reading what it writes."""
 
 import os
 import shlex
@@ -10,20 +10,20 @@ import pytest
 
 CONFORMANCE = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", CONFORMANCE.parent / "build" / "bin")).resolve()
+MINIMAL = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
+REFERENCE = shlex.quote(str(PROGRAMS / "pulsepack-adapter"))
+
+
+def run_suite(*options):
+    command = [sys.executable, CONFORMANCE / "pulsepack-conformance", *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("profile", ["writer", "loco"])
 def test_every_case_passes(profile):
-    adapter = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
-    judge = shlex.quote(str(PROGRAMS / "pulsepack-adapter"))
-    command = [
-        CONFORMANCE / "pulsepack-conformance",
-        "--adapter",
-        adapter,
-        "--judge",
-        judge,
-        "--profile",
-        profile,
-    ]
-    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_suite("--adapter", MINIMAL, "--judge", REFERENCE, "--profile", profile)
+
+
+def test_it_reads_the_references_bundles():
+    run_suite("--adapter", REFERENCE, "--judge", MINIMAL, "--profile", "loco", "--filter", "loco/loco-3-*")
