@@ -1,5 +1,6 @@
 """Running the command line, and making checkpoints for it."""
 
+import hashlib
 import json
 import struct
 import subprocess
@@ -74,6 +75,17 @@ def tree(folder):
     """Each file's bytes by its relative path, without the state of `pull`."""
     files = {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
     return {str(name): path.read_bytes() for name, path in files.items() if ".pulsepack" not in name.parts}
+
+
+def hashes(checkpoint):
+    """The SHA-256 of each file, and None for each directory, by relative path. One file is named "."."""
+    paths = [checkpoint] if checkpoint.is_file() else sorted(checkpoint.rglob("*"))
+    return {
+        str(path.relative_to(checkpoint)): hashlib.sha256(path.read_bytes()).hexdigest()
+        if path.is_file()
+        else None
+        for path in paths
+    }
 
 
 def wait_until(condition, seconds=60):
