@@ -12,6 +12,14 @@ namespace {
 constexpr std::size_t kMostBlocksInPack = 16384;
 constexpr unsigned kMostUploads = 4;
 
+// A replay skips the dense blocks that a later delta replaces, but fetches whole runs. So a large dense
+// payload, such as optimizer state, does not share a run with changes that every replay needs.
+bool is_worth_parting(const CodedBlock& last, std::uint64_t run_size, const CodedBlock& next) {
+  constexpr std::uint64_t kLargeDenseSize = 64 * kKiB;
+  return needs_base(last.encoding) != needs_base(next.encoding) &&
+         (needs_base(next.encoding) ? run_size : next.payload_size) >= kLargeDenseSize;
+}
+
 }  // namespace
 
 EdgeWriter::EdgeWriter(Attempt& attempt, ObjectKind kind, Step step, PackSizes sizes)
@@ -25,7 +33,8 @@ void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
   if (draft_.bytes.empty()) draft_.bytes = object_header(ObjectKind::pack);
   // Past the first run, take all the room at once: doubling would copy, and overshoot by far.
   if (draft_.bytes.size() >= sizes_.run) draft_.bytes.reserve(sizes_.pack + kMaxPayloadSize);
-  if (draft_.index.runs.empty() || run_size_ >= sizes_.run) {
+  if (draft_.index.runs.empty() || run_size_ >= sizes_.run ||
+      is_worth_parting(draft_.index.blocks.back(), run_size_, coded)) {
     draft_.index.runs.emplace_back();
     run_size_ = 0;
   }

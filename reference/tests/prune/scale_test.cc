@@ -9,12 +9,18 @@ namespace {
 
 TEST(Scale, RestoringTheLastOfTwentyTrainerCheckpointsReadsAboutOne) {
   TestRun run(kMiB / 2);
-  run.optimizer_size = 2 * kMiB;
+  run.optimizer_size = 2 * kMiB - 1000;
   run.options.anchor_every = 50;
-  run.publish_steps(1, 20);
+  // Small changes lie on both sides of the optimizer's blocks.
+  run.files["adapter"] = random_bytes(4 * kKiB, 1);
+  for (const std::uint64_t step : numbers(1, 20)) {
+    ++run.files["adapter"][step];
+    run.publish(step);
+  }
   const auto reader = run.connect();
   EXPECT_EQ(rebuild(*reader).files, run.files);
-  EXPECT_LT(reader->bytes_read, (kMiB / 2 + 2 * kMiB) * 3 / 2);
+  // Besides the checkpoint, the anchor's two runs that hold both old optimizer state and other files.
+  EXPECT_LT(reader->bytes_read, (kMiB / 2 + 2 * kMiB) + 2 * kMiB + 64 * kKiB);
   EXPECT_TRUE(run.is_intact());
 }
 

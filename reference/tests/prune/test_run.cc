@@ -32,7 +32,7 @@ class TreeCheckpoint final : public Checkpoint {
 }  // namespace
 
 void Connection::once_before(std::string_view request, std::string_view key_suffix,
-                             std::function<void()> action) {
+                             const std::function<void()>& action) {
   before = [=, done = false](std::string_view kind, const std::string& key) mutable {
     if (kind == request && key.ends_with(key_suffix) && !std::exchange(done, true)) action();
   };

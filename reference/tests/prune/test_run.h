@@ -21,7 +21,8 @@ class Connection final : public Store {
   // Runs before each request, which is "get", "put", "swap", "remove" or "list".
   std::function<void(std::string_view request, const std::string& key)> before;
   // Runs `action` just before the first such request.
-  void once_before(std::string_view request, std::string_view key_suffix, std::function<void()> action);
+  void once_before(std::string_view request, std::string_view key_suffix,
+                   const std::function<void()>& action);
   // No later request reaches the store. If that one is a write, it lands or not, and gets no reply.
   void kill_at(std::uint64_t request, bool lands);
   bool was_killed() const { return requests > fatal_request_; }
