@@ -3,6 +3,7 @@ project(pulsepack VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PULSEPACK_TESTS "Build the tests" ON)
 option(PULSEPACK_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(PULSEPACK_FUZZ "Build the fuzzer, with clang and sanitizers, as tools/fuzz does" OFF)
 option(PULSEPACK_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -22,6 +23,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(reference)
+add_subdirectory(fuzz)
 
 # The target `programs` builds all that goes in bin/, and no tests.
 add_custom_target(programs)

@@ -1,0 +1,119 @@
+"""Derives a fuzz target's seeds from the conformance cases: seeds.py TARGET DIRECTORY"""
+
+import hashlib
+import json
+import struct
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CASES = Path(__file__).resolve().parents[1] / "conformance" / "cases"
+LARGEST_SEED = 32 * 1024
+MAGIC = b"\x89PPK\r\n\x1a\n"
+RESEAL = b"\1"
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Case:
+    request: dict[str, Any]
+    files: Files  # only those that are small enough for a seed
+
+    def under(self, folder: str) -> Files:
+        """The files of a directory by their relative paths, or the one file of that name."""
+        inside = {name: data for name, data in self.files.items() if f"{name}/".startswith(f"{folder}/")}
+        return {name.removeprefix(f"{folder}/"): data for name, data in inside.items()}
+
+
+def files_of(folder: Path) -> Files:
+    archive = folder / "inputs.tar.xz"
+    if not archive.exists():
+        paths = [path for path in folder.rglob("*") if path.is_file() and path.stat().st_size <= LARGEST_SEED]
+        return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(paths)}
+    files: Files = {}
+    with tarfile.open(archive) as tar:
+        # The cases that probe limits unpack to far more than a seed can hold.
+        for member in tar:
+            if member.offset_data + member.size > 16 * LARGEST_SEED:
+                break
+            if member.isfile() and (stream := tar.extractfile(member)):
+                files[member.name] = stream.read()
+    return files
+
+
+def cases(*operations: str) -> Iterator[Case]:
+    for path in sorted(CASES.glob("*/*/case.json")):
+        request = json.loads(path.read_bytes())["request"]
+        if request["operation"] in operations:
+            yield Case(request, files_of(path.parent))
+
+
+def bundle(files: Files) -> bytes:
+    """Separators, unlike sizes, survive insertions and deletions."""
+    return b"\n--8<--\n".join(name.encode() + b"\0" + data for name, data in files.items())
+
+
+def objects() -> Iterator[bytes]:
+    for case in cases("restore", "patch"):
+        for data in case.files.values():
+            # Pages are found inside other objects. A FlatBuffer may have bytes after it.
+            at = data.find(MAGIC)
+            while at >= 0:
+                if data[at + 8 : at + 9] not in (b"\x0a", b"\x0b"):
+                    yield data[at:]
+                at = data.find(MAGIC, at + 1)
+
+
+def safetensors() -> Iterator[bytes]:
+    for case in cases("patch", "diff", "publish"):
+        for name, data in case.files.items():
+            if name.endswith(".safetensors"):
+                end = 8 + int.from_bytes(data[:8], "little")
+                yield struct.pack("<Q", len(data[end:])) + data[8:end]
+
+
+def blocks() -> Iterator[bytes]:
+    for case in cases("decode_block"):
+        base = case.files.get("base", b"")[:LARGEST_SEED]
+        fields = struct.pack("<BIH", case.request["encoding"], case.request["length"] - 1, len(base))
+        yield fields + base + case.files.get("payload", b"")
+
+
+def round_trip() -> Iterator[bytes]:
+    bases = sorted({case.files["base"][:4096] for case in cases("decode_block") if "base" in case.files})
+    for number, base in enumerate(bases):
+        for variant, gap in enumerate((2, 14, 96), start=3 * number):
+            changes = bytes(at % gap == 0 for at in range(len(base)))
+            yield bytes((variant % 4, number % 3, variant % 22, 252 * (number % 8 == 0))) + base + changes
+
+
+def delta_file() -> Iterator[bytes]:
+    for case in cases("patch"):
+        yield RESEAL + bundle(case.under(case.request["delta"]) | case.under(case.request["base"]))
+
+
+def store() -> Iterator[bytes]:
+    for case in cases("restore"):
+        yield RESEAL + bundle(case.under(case.request["store"]))
+
+
+SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
+    derive.__name__: derive for derive in (objects, safetensors, blocks, round_trip, delta_file, store)
+}
+
+
+def main(target: str, directory: str) -> None:
+    seeds = {seed for seed in SEEDS[target]() if len(seed) <= LARGEST_SEED}
+    if not seeds:
+        sys.exit(f"error: {CASES} gives no seed for {target}")
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    for seed in seeds:
+        (Path(directory) / hashlib.sha256(seed).hexdigest()[:16]).write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
