@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,11 @@ ROOT = CONFORMANCE.parent
 PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", ROOT / "build" / "bin")).resolve()
 REFERENCE = shlex.quote(str(PROGRAMS / "pulsepack-adapter"))
 MINIMAL = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
+
+# On a disk, most of the time goes to waiting for each result to be synced.
+MEMORY = "/dev/shm"
+HAS_ROOM = os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 1 << 30
+SCRATCH = {"TMPDIR": MEMORY} if HAS_ROOM else {}
 
 
 def faulty(*words):
@@ -24,7 +30,8 @@ class Run:
         report = folder / "report.json"
         report.unlink(missing_ok=True)
         command = [sys.executable, *python, CONFORMANCE / "pulsepack-conformance", "--adapter", adapter]
-        done = subprocess.run([*command, "--json", report, *options], capture_output=True, text=True)
+        command += ["--json", report, *options]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | SCRATCH)
         self.status, self.text = done.returncode, done.stdout + done.stderr
         self.report = json.loads(report.read_text()) if report.exists() else {"cases": []}
         self.cases = {case["name"]: case for case in self.report["cases"]}

@@ -77,6 +77,9 @@ def blocks_between(count: int) -> Edits:
     return {"anchor1.block_count": count, "delta2.base_block_count": count}
 
 
+# The reader needs the anchor's index, but not its block 0.
+SUPERSEDED: Edits = {"delta2_plan.blocks.0": DENSE_A}
+
 DELTAS: list[Row] = [
     ("delta", "EDG-1", "ok", {}),
     ("delta-without-base", "EDG-1", "malformed", {"delta2.base": None}),
@@ -96,6 +99,8 @@ DELTAS: list[Row] = [
     ),
     ("first-block", "EDG-16", "malformed", {"delta2.packs.0.first_block": 1}),
     ("last-block", "EDG-16", "malformed", {"delta2.packs.0.last_block": 3}),
+    ("unneeded-encoding-5", "EDG-7", "unsupported", SUPERSEDED | {"anchor1_plan.blocks.0.encoding": 5}),
+    ("unneeded-empty-payload", "EDG-9", "malformed", SUPERSEDED | {"anchor1_plan.blocks.0.payload": b""}),
     ("wrong-block-kept", "RED-4", "mismatch", {"delta2.spans": [[0, 1, 0], [1, 1, 0], [2, 3, 2]]}),
     ("delta-kind", "OBJ-3", "malformed", {"delta2_bytes": flip(8, 15)}),
     ("block-count", "LIM-2", "limit malformed", blocks_between(2**27 + 1)),

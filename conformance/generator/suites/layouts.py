@@ -104,7 +104,7 @@ LAYOUTS: list[Row] = [
     ("empty-tensor-page", "MAN-1", "malformed", {"tensors_cuts": extend([[]])}),
     ("hostile-file-size", "EDG-13", "malformed io", {"layout.files": extend([claimed_file("z", 2**45)])}),
     ("file-size", "LIM-2", "limit", {"layout.files": extend([claimed_file("z", 2**64 - 1)])}),
-    ("tensor-size", "LIM-2", "limit", tensor(dtype="X") | {"layout.tensors.0.size": 2**64 - 1}),
+    ("tensor-size", "LIM-2", "limit", {"layout.tensors.2.dtype": "X", "layout.tensors.2.size": 2**64 - 1}),
     ("sizes-wrap", "LIM-2", "limit", {"layout.files": extend([claimed_file(path, 2**63) for path in "yz"])}),
 ]
 

@@ -55,6 +55,7 @@ BAD_SECTIONS = [
     ("varint-that-wraps", "BLK-5", bytes([1, len(FRAME) | 128, *[128] * 8, 2]) + FRAME),
     ("empty-frame", "BLK-7", sized(1, b"")),
     ("wrong-magic", "BLK-7", sized(1, b"\x27" + FRAME[1:])),
+    ("legacy-frame", "BLK-7", sized(1, b"\x27" + FRAME[1:6] + b"\x40\0\x10" + TEXT + b"\xc0\0\0")),
     ("skippable-frame-first", "BLK-7", sized(1, SKIPPABLE + FRAME)),
     ("window-descriptor", "BLK-7", sized(1, ZSTD_MAGIC + b"\x80\0" + little(16, 4) + RAW)),
     ("no-content-size", "BLK-7", sized(1, ZSTD_MAGIC + b"\0\0" + RAW)),

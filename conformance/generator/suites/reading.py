@@ -40,6 +40,7 @@ def selection() -> Named:
     store.chain["steps"][0]["abandoned"] = True
     yield "builds-on-abandoned", restore_case("RED-2", "ok", store)
     yield "abandoned", restore_case("RED-3", "not_found", numbered(10, 30, 20), select=30)
+    yield "step-0-with-nothing-pruned", restore_case("RED-3", "not_found", numbered(10), select=0)
     yield "unknown-manifest", restore_case("RED-3", "not_found", numbered(10), select=bytes(32))
     for name, step in ("below", 9), ("between", 15), ("above", 21):
         yield f"step-{name}", restore_case("RED-3", "not_found", numbered(10, 20), select=step)
