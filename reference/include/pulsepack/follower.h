@@ -61,7 +61,8 @@ class Follower {
 
   // Only reads the tensors, which must outlive the update. Null if they are at that step already.
   // Throws `wrong_base` for a wrong name, dtype or shape, and if they are no longer the step that was last
-  // loaded or committed. A follower that knows of no such step finds it out, or else rebuilds from an anchor.
+  // loaded or committed, nor any other that is kept. A follower that holds no step rebuilds such tensors.
+  // Tensors that lie elsewhere than last time are hashed first.
   std::unique_ptr<FollowerUpdate> prepare(const TensorViews& tensors, const StepSelector& selector = {});
 
   std::optional<StepInfo> held() const;

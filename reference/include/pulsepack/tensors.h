@@ -30,7 +30,7 @@ struct TensorView {
   const void* data = nullptr;  // row-major and little-endian, at any alignment
   std::uint64_t size = 0;      // in bytes
   bool writable = false;
-  std::shared_ptr<TensorAccess> access;  // in place of `data`
+  std::shared_ptr<TensorAccess> access;  // if set, `data` is never read, and only says where the tensor lies
   std::shared_ptr<void> owner;           // optional: keeps `data` alive
 };
 

@@ -41,8 +41,8 @@ TensorViews views_from(nb::handle views) {
     if (!shared && !access.is_none()) shared = std::make_shared<PythonAccess>(access);
     result.push_back({field<std::string>(view, "name"), field<std::string>(view, "dtype"),
                       field<std::vector<std::uint64_t>>(view, "shape"),
-                      shared ? nullptr : PyLong_AsVoidPtr(view.attr("address").ptr()),
-                      field<std::uint64_t>(view, "size"), field<bool>(view, "writable"), shared});
+                      PyLong_AsVoidPtr(view.attr("address").ptr()), field<std::uint64_t>(view, "size"),
+                      field<bool>(view, "writable"), shared});
   }
   return result;
 }

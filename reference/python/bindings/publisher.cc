@@ -14,7 +14,7 @@ class BoundPublisher {
   void capture(nb::handle views, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
     const Arrangement arranged = arrangement_from(arrangement);
-    if (session_.renew()) session_.run([&] { publisher_.resume(session_.open(store_), session_.runtime()); });
+    resume_if_stopped();
     session_.run([&] { publisher_.capture(tensors, arranged); });
   }
 
@@ -29,11 +29,16 @@ class BoundPublisher {
   }
 
   void finish() {
+    resume_if_stopped();
     session_.run([&] { publisher_.finish(); });
   }
   void cancel() { session_.cancel(); }
 
  private:
+  void resume_if_stopped() {
+    if (session_.renew()) session_.run([&] { publisher_.resume(session_.open(store_), session_.runtime()); });
+  }
+
   Session session_;
   std::string store_;
   TensorPublisher publisher_;

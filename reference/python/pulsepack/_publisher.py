@@ -1,6 +1,7 @@
 """Publishing from a trainer."""
 
 import contextlib
+import logging
 import os
 import threading
 from collections.abc import Mapping
@@ -22,6 +23,12 @@ from ._settings import (
 from ._steps import Published
 from ._tensors import Tensors, views_of
 from .errors import CancelledError, UsageError
+
+
+def _log_failure(upload: futures.Future[Published]) -> None:
+    """The next call may be far off, or may never come."""
+    if not upload.cancelled() and (error := upload.exception()):
+        logging.getLogger("pulsepack").error("a step was not published: %s", error)
 
 
 class Publisher:
@@ -105,6 +112,7 @@ class Publisher:
             if wait:
                 return upload()
             self._upload = self._uploader.submit(upload)
+            self._upload.add_done_callback(_log_failure)
             return self._upload
 
     def _wait_for_upload(self) -> None:

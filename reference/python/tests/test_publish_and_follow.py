@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pulsepack
 import pytest
+from cli_support import safetensors_bytes
 from weights_support import copied, make_steps, make_weights, same, stepped
 
 
@@ -260,3 +261,40 @@ class StallingHandler(http.server.SimpleHTTPRequestHandler):
         else:
             signal.raise_signal(signal.SIGINT)
             self.server.released.wait(60)
+
+
+def test_other_tensors_are_not_taken_for_the_loaded_ones(store):
+    steps = make_steps(2)
+    publish_all(store, steps)
+    follower = pulsepack.Follower(store)
+    loaded = follower.load()
+    assert follower.prepare(steps[1]) is None
+    follower.prepare(steps[0]).commit()
+    assert same(steps[0], loaded)
+    with pytest.raises(pulsepack.WrongBaseError, match="'norm' is no longer"):
+        follower.prepare(loaded | {"norm": -loaded["norm"]})
+
+
+def test_a_snapshot_lends_its_names_and_its_other_tensors(store, tmp_path, caplog):
+    hub = tmp_path / "hub"
+    hub.mkdir()
+    ones, mask = np.ones(8, "f4"), np.arange(8, dtype="u1")
+    (hub / "model.safetensors").write_bytes(safetensors_bytes({"mask": ("U8", mask), "wte": ("F32", ones)}))
+    trained = ones * 3
+    weights = {"transformer.wte": trained, "lm_head": trained}
+    published = publish_all(store, [weights] * 2, base=hub, dtype="bfloat16")
+    assert caplog.text.count("such as 'mask'") == 1
+    assert same(pulsepack.Follower(store).load(), {"mask": mask, "wte": trained.astype(ml_dtypes.bfloat16)})
+    pulsepack.restore(store, tmp_path / "out")
+    assert pulsepack.digest(tmp_path / "out") == published[1].weights_digest
+    assert pulsepack.digest(weights, base=hub, dtype="bfloat16") == published[1].weights_digest
+
+
+def test_a_name_in_two_files_is_kept_apart(cli, store, tmp_path):
+    expected = {}
+    for value, part in enumerate(("unet", "vae")):
+        (tmp_path / "pipeline" / part).mkdir(parents=True)
+        array = expected[f"{part}/m.safetensors:w"] = np.full(3, value, "u1")
+        (tmp_path / "pipeline" / part / "m.safetensors").write_bytes(safetensors_bytes({"w": ("U8", array)}))
+    cli("publish", store, "pipeline")
+    assert same(pulsepack.Follower(store).load(), expected)

@@ -1,5 +1,6 @@
 #include "pulsepack/follower.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
@@ -19,12 +20,25 @@ struct KnownStep {
   StepContents contents;
 };
 
+// Where each tensor lies, by name.
+using Places = std::map<std::string, const void*>;
+
+Places places_of(const TensorCheckpoint& tensors) {
+  Places places;
+  for (const TensorView& view : tensors.items()) {
+    if (view.size != 0) places.emplace(view.name, view.data != nullptr ? view.data : view.access.get());
+  }
+  return places;
+}
+
 struct Position {
   std::optional<KnownStep> held;
+  Places places;            // of the tensors that hold it
   std::uint64_t moves = 0;  // tells an update that it is stale
 
-  void move_to(std::optional<KnownStep> step) {
+  void move_to(std::optional<KnownStep> step, Places where = {}) {
     held = std::move(step);
+    places = std::move(where);
     ++moves;
   }
 };
@@ -57,8 +71,8 @@ class InPlaceUpdate final : public FollowerUpdate {
       if (error.error_class() != ErrorClass::usage) position_->held.reset();
       throw;
     }
+    position_->move_to(target_, places_of(staged_->tensors()));
     staged_.reset();
-    position_->move_to(target_);
   }
 
  private:
@@ -91,9 +105,10 @@ std::optional<TensorCheckpoint> seen_as(const std::shared_ptr<const Layout>& lay
 }
 
 // By the name in memory, the digest of each tensor that is here.
-std::map<std::string, ItemDigest> by_name(const TensorCheckpoint& tensors,
-                                          std::span<const ItemDigest> digests) {
-  std::map<std::string, ItemDigest> named;
+using NamedDigests = std::map<std::string, ItemDigest>;
+
+NamedDigests by_name(const TensorCheckpoint& tensors, std::span<const ItemDigest> digests) {
+  NamedDigests named;
   const ItemSet here = tensors.tensor_items();
   for (std::size_t i = 0; i < here.size(); ++i) {
     if (here[i]) named.emplace(tensors.items()[i].name, digests[i]);
@@ -101,17 +116,22 @@ std::map<std::string, ItemDigest> by_name(const TensorCheckpoint& tensors,
   return named;
 }
 
-std::map<std::string, ItemDigest> hash_by_name(TensorCheckpoint& tensors, Workers& workers) {
+NamedDigests hash_by_name(TensorCheckpoint& tensors, Workers& workers) {
   return by_name(tensors,
                  visit_blocks(tensors.layout(), tensors.tensor_items(), tensors, workers, {"hashing"}));
 }
 
+std::optional<std::string> first_difference(const NamedDigests& found, const NamedDigests& expected) {
+  const auto at = std::ranges::mismatch(found, expected).in1;
+  return at == found.end() ? std::nullopt : std::optional(at->first);
+}
+
 // Looks at the steps up to the target, and at the oldest, which is often the model that the run began with.
-std::optional<KnownStep> identify(const ChainView& view, const KnownStep& target, TensorCheckpoint& now,
-                                  Workers& workers) {
-  const std::map<std::string, ItemDigest> found = hash_by_name(now, workers);
+std::optional<KnownStep> identify(const ChainView& view, const KnownStep& target, const TensorCheckpoint& now,
+                                  const NamedDigests& found, const Runtime& runtime) {
+  if (by_name(now, target.contents.items) == found) return target;
   for (const StepRecord& record : likely_bases(view, target.serial)) {
-    throw_if_cancelled(workers.runtime());
+    throw_if_cancelled(runtime);
     const std::optional<StepContents> contents = contents_if_intact(view, record, target.contents);
     const std::optional<TensorCheckpoint> then = contents ? seen_as(contents->layout, now) : std::nullopt;
     if (then && by_name(*then, contents->items) == found) return KnownStep{record.serial, *contents};
@@ -154,6 +174,19 @@ struct Follower::State {
          quote(name), number_of(step));
   }
 
+  // For tensors that this follower has not seen, which may be a copy of the held step or another step.
+  void locate(const ChainView& view, const KnownStep& target, TensorCheckpoint& now, Workers& workers) {
+    const NamedDigests found = hash_by_name(now, workers);
+    std::optional<std::string> changed;
+    if (const auto then = position.held ? seen_as(position.held->contents.layout, now) : std::nullopt) {
+      changed = first_difference(found, by_name(*then, position.held->contents.items));
+      if (!changed) return position.move_to(position.held, places_of(now));
+    }
+    std::optional<KnownStep> step = identify(view, target, now, found, runtime);
+    if (!step && changed) refuse_changed(*changed);
+    position.move_to(std::move(step), places_of(now));
+  }
+
   std::unique_ptr<StagedUpdate> stage(const ChainView& view, const KnownStep& target,
                                       const TensorCheckpoint& now, Workers& workers);
 
@@ -171,7 +204,7 @@ std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, cons
   RebuildRequest request{
       target.serial, &target.contents, now.tensor_items(), {"preparing", options.verification, record}};
   std::optional<TensorCheckpoint> start;
-  std::map<std::string, ItemDigest> expected;
+  NamedDigests expected;
   if (position.held) start = seen_as(position.held->contents.layout, now);
   if (start) {
     expected = by_name(*start, position.held->contents.items);
@@ -182,9 +215,8 @@ std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, cons
   bool is_detour = false;
   request.before_try = [&](bool) {
     if (std::exchange(is_detour, true) && start) {
-      for (const auto& [name, digest] : hash_by_name(*start, workers)) {
-        if (digest != expected.at(name)) refuse_changed(name);
-      }
+      if (const auto changed = first_difference(hash_by_name(*start, workers), expected))
+        refuse_changed(*changed);
     }
     return std::vector<const LocalBlocks*>();
   };
@@ -222,7 +254,7 @@ TensorViews Follower::load(const StepSelector& selector) {
         view,
         {target.serial, &target.contents, out.tensor_items(), {"loading", state.options.verification, write}},
         workers);
-    state.position.move_to(std::move(target));
+    state.position.move_to(std::move(target), places_of(out));
   });
   return views;
 }
@@ -238,7 +270,7 @@ std::unique_ptr<FollowerUpdate> Follower::prepare(const TensorViews& tensors, co
     TensorCheckpoint now(target.contents.layout,
                          fit_views(*target.contents.layout, tensors, state.options.partial, whose));
     Position& position = state.position;
-    if (!position.held) position.move_to(identify(view, target, now, workers));
+    if (!position.held || position.places != places_of(now)) state.locate(view, target, now, workers);
     if (position.held && position.held->contents.ref == target.contents.ref) return;
     std::unique_ptr<StagedUpdate> staged = state.stage(view, target, now, workers);
     update = std::make_unique<InPlaceUpdate>(std::shared_ptr<Position>(state_, &position), std::move(target),

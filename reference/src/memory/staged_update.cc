@@ -52,10 +52,8 @@ std::uint64_t StagedUpdate::old_checksum(std::size_t tensor) const {
 std::optional<TensorPatch> StagedUpdate::patch(std::size_t tensor) {
   if (unwritten_) fail(ErrorClass::usage, "the update is committed; take its patches before that");
   const Layout& layout = tensors_.layout();
-  std::optional<TensorPatch> patch = make_patch(
-      layout, tensor, log_, tensors_, checksum_of_list(part_for(layout.items()[tensor], new_checksums_)));
-  if (patch) patch->name = tensors_.items()[tensor].name;
-  return patch;
+  return make_patch(layout, tensor, log_, tensors_,
+                    checksum_of_list(part_for(layout.items()[tensor], new_checksums_)));
 }
 
 // Each piece of memory once.
