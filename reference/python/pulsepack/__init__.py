@@ -1,6 +1,6 @@
 """Publish the weights of a training run as small, verified deltas, and follow them. See docs/python.md."""
 
-from . import _core
+from . import _core, loco
 from ._follower import Follower, Patch, Update
 from ._functions import diff, digest, keygen, log, patch, restore
 from ._publisher import Publisher
@@ -68,6 +68,7 @@ __all__ = [
     "diff",
     "digest",
     "keygen",
+    "loco",
     "log",
     "patch",
     "restore",

@@ -4,6 +4,8 @@ from typing import Any
 from ._access import ByteArray
 from ._settings import Arrangement, Options, PublisherSettings, StrPath
 from ._tensors import View
+from .loco._arguments import Outer, TrainerSettings
+from .loco._key_values import KeyValueStore
 
 VERSION: str
 
@@ -58,3 +60,43 @@ class Mirror:
     ) -> None: ...
     def prepare(self, step: int | None, /) -> Update | None: ...
     def held(self) -> dict[str, Any] | None: ...
+
+def instruction_sets() -> list[str]: ...
+def force_instruction_set(name: str, /) -> None: ...
+def loco_contribute(
+    theta: Sequence[View],
+    local: Sequence[View],
+    error: Sequence[View],
+    round: int,
+    rank: int,
+    gate: str,
+    key: StrPath | None,
+    options: Options,
+    /,
+) -> bytes: ...
+def loco_take_back(error: Sequence[View], bundle: ByteArray, options: Options, /) -> None: ...
+def loco_outer_step(
+    theta: Sequence[View],
+    momentum: Sequence[View],
+    bundles: Sequence[ByteArray],
+    outer: Outer,
+    trust: Sequence[StrPath],
+    options: Options,
+    /,
+) -> str: ...
+
+class LocoTrainer:
+    def __init__(
+        self,
+        store: str | KeyValueStore,
+        theta: Sequence[View],
+        momentum: Sequence[View],
+        error: Sequence[View],
+        settings: TrainerSettings,
+        options: Options,
+        /,
+    ) -> None: ...
+    def sync(self, local: Sequence[View], /) -> dict[str, Any]: ...
+    def head(self) -> tuple[int, str]: ...
+    def snapshot(self) -> None: ...
+    def clean(self, keep_rounds: int, /) -> int: ...

@@ -1,0 +1,133 @@
+"""One trainer of a run whose rounds go through a store."""
+
+import os
+import threading
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _core
+from .._settings import DEFAULT_OPTIONS, Options, StrPath, whole_number
+from .._tensors import Tensors
+from ..errors import UsageError
+from ._arguments import Gate, Outer, TrainerSettings, Trust, key_files, read, written
+from ._key_values import KeyValueStore
+
+
+@dataclass(frozen=True)
+class Synced:
+    round: int
+    """The round contributed to. A straggler may have caught up past it."""
+    included: bool
+    """If not, the whole update is back in the error buffer."""
+    members: list[int]
+    entries: int
+    size: int
+    """The bytes of this trainer's contribution."""
+
+
+def _store_from(store: Any) -> str | KeyValueStore:
+    if isinstance(store, str | os.PathLike):
+        return os.fsdecode(store)
+    if not hasattr(store, "compare_set"):
+        raise UsageError(f"store must be a directory, a URL or a torch.distributed.Store, not {store!r}")
+    return KeyValueStore(store)
+
+
+class Trainer:
+    """Resumes from `state_dir`, or else joins the store's run, or else starts one from `theta`.
+
+    It changes `theta` in place from then on, and nothing else may.
+
+    store: a directory, a bucket's URL or a torch.distributed.Store.
+    trainers: round 1 waits for the ranks below this. Later rounds wait for whoever is there.
+    deadline: the seconds to wait for the others, from when this trainer's contribution is stored.
+    quorum: the fewest members with which this trainer seals a round, even past the deadline.
+    key, trust: this trainer's key file, and the public keys of the others.
+    state_dir: where the error buffer, theta and the momentum survive a crash.
+    """
+
+    def __init__(
+        self,
+        store: Any,
+        theta: Tensors,
+        *,
+        rank: int,
+        trainers: int = 1,
+        gate: Gate = "bf16",
+        lr: float = 0.7,
+        mu: float = 0.9,
+        divisor: int | None = None,
+        deadline: float = 600,
+        quorum: int = 1,
+        key: StrPath | None = None,
+        trust: Trust = None,
+        state_dir: StrPath | None = None,
+        options: Options = DEFAULT_OPTIONS,
+    ) -> None:
+        outer = Outer(lr, mu, divisor)
+        settings = TrainerSettings(
+            rank, trainers, str(gate), outer, key, key_files(trust), deadline, quorum, state_dir
+        )
+        views = written("theta", theta)
+        self.theta = theta
+        self.momentum = {view.name: np.zeros(view.shape, np.float32) for view in views}
+        self.error = {view.name: np.zeros(view.shape, np.float32) for view in views}
+        # The extension borrows these.
+        self._store = _store_from(store)
+        self._views = views, written("the momentum", self.momentum), written("the error buffer", self.error)
+        self._lock = threading.Lock()
+        self._core: _core.LocoTrainer | None = _core.LocoTrainer(self._store, *self._views, settings, options)
+        self._head = self._core.head()
+
+    def _open(self) -> _core.LocoTrainer:
+        if self._core is None:
+            raise UsageError("the trainer is closed")
+        return self._core
+
+    @property
+    def round(self) -> int:
+        """The last round that was applied to theta."""
+        return self._head[0]
+
+    @property
+    def digest(self) -> str:
+        """The weights digest of theta."""
+        return self._head[1]
+
+    def sync(self, local: Tensors) -> Synced:
+        """Contributes, waits until the round is sealed, and updates theta. Then copy theta to `local`.
+
+        After an Error it can be called again with the same weights, which never count twice.
+        """
+        views = read("the local weights", local)
+        with self._lock:
+            try:
+                return Synced(**self._open().sync(views))
+            finally:
+                self._head = self._open().head()
+
+    def snapshot(self) -> None:
+        """Stores theta and the momentum, so that a new trainer needs no first weights and no replay."""
+        with self._lock:
+            self._open().snapshot()
+
+    def clean(self, keep_rounds: int = 2) -> int:
+        """Takes a snapshot, and removes older ones and the contributions of all but the last rounds.
+
+        Returns the number of bytes freed.
+        """
+        with self._lock:
+            return self._open().clean(whole_number("keep_rounds", keep_rounds))
+
+    def close(self) -> None:
+        """Releases `state_dir`. The others wait for this rank until one more deadline."""
+        with self._lock:
+            self._core = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
