@@ -1,0 +1,1 @@
+pulsepack_test(guards pulsepack_transfer)
