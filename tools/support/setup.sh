@@ -73,20 +73,22 @@ install_packages() {
   apt_install "${missing[@]}" >&2
 }
 
-# configure programs|tests. A build folder that exists keeps its generator, and its tests if it has them.
+# configure programs|tests|lint. A build folder that exists keeps its generator, and its tests if it has them.
 configure() {
-  local options=(-DCMAKE_BUILD_TYPE=Release)
-  if [[ ! -f build/CMakeCache.txt ]]; then
-    options+=(-DPULSEPACK_TESTS=OFF)
+  local options=(-DCMAKE_BUILD_TYPE=Release) folder=build joined=ON
+  # Joined files compile several times faster, but clang-tidy needs each file's flags.
+  if [[ $1 == lint ]]; then folder=build/lint joined=OFF; fi
+  if [[ ! -f $folder/CMakeCache.txt ]]; then
+    options+=(-DPULSEPACK_TESTS=OFF "-DCMAKE_UNITY_BUILD=$joined" -DCMAKE_UNITY_BUILD_BATCH_SIZE=15)
     if command -v ninja >/dev/null; then options+=(-G Ninja); fi
   fi
-  if [[ $1 == tests ]]; then
+  if [[ $1 != programs ]]; then
     use_venv
     options+=(-DPULSEPACK_TESTS=ON -DPULSEPACK_PYTHON=ON "-DPython_EXECUTABLE=$root/build/venv/bin/python")
   fi
   if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   if [[ ${CI:-} == true ]]; then options+=(-DPULSEPACK_WERROR=ON); fi
-  cmake -S . -B build --log-level=WARNING "${options[@]}" >&2
+  cmake -S . -B $folder --log-level=WARNING "${options[@]}" >&2
 }
 
 build_target() {
