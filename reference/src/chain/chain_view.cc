@@ -124,7 +124,8 @@ void fail_no_chain(const Store& store) {
 }
 
 bool may_be_pruned(const Error& error) {
-  return error.error_class() == ErrorClass::missing || error.error_class() == ErrorClass::denied;
+  return !error.object().empty() &&
+         (error.error_class() == ErrorClass::missing || error.error_class() == ErrorClass::denied);
 }
 
 void read_chain(Store& store, const std::optional<PublicKey>& trust,

@@ -161,7 +161,15 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
   }
   if (writer != nullptr) {
     pruning.commit(*writer, attempt);
-    remove_garbage(view.store(), pruning.garbage(), runtime);
+    try {
+      remove_garbage(view.store(), pruning.garbage(), runtime);
+    } catch (const Error& error) {
+      // It names no object, so that nobody takes it for a race and reports an empty second pass.
+      fail(error.error_class(),
+           "the chain is pruned, but not all that it dropped was deleted: {}; `pulsepack prune --orphans` "
+           "sweeps the rest",
+           error.what());
+    }
   }
   return pruning.report();
 }

@@ -244,11 +244,12 @@ class Simulation {
 
   const Contents& contents_;
   std::mt19937_64 random_;
+  std::int64_t clock_ = 0;  // keeps two publishes of one step from having one manifest
   Runtime runtime_{
       .threads = 1,
       .random = [this](MutableByteView out) { std::ranges::generate(out, [&] { return random_(); }); },
       .sleep = [](auto) {},
-      .unix_time = [] { return 1; }};
+      .unix_time = [this] { return ++clock_; }};
   WriterOptions writer_;
   // In memory if possible: the followers sync thousands of files, and crashes have tests of their own.
   TempDir folder_{fs::is_directory("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()};

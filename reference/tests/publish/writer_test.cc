@@ -5,6 +5,7 @@
 #include "chain/chain_writer.h"
 #include "publish/fixture.h"
 #include "pulsepack/history.h"
+#include "pulsepack/prune.h"
 #include "pulsepack/watch.h"
 #include "servers/fault_server.h"
 #include "servers/real_servers.h"
@@ -212,6 +213,16 @@ TEST(Writer, RebasesOnHarmlessCommitsAndGivesUpOnOthers) {
   commit_meanwhile([](const ChainView*, ChainEdit& edit) { edit.chain.write_features = {"x-later"}; });
   EXPECT_ERROR(unsupported, "x-later", run.publish(3, small_checkpoint(3)));
   EXPECT_EQ(run.restored(), small_checkpoint(2));
+}
+
+TEST(Writer, PruneReportsADeleteThatIsDenied) {
+  TestRun run;
+  for (unsigned step = 1; step <= 3; ++step) run.publish(step, small_checkpoint(step));
+  run.store->before = [](std::string_view operation, const std::string& key) {
+    if (operation == "remove") throw Error(ErrorClass::denied, "no right to delete", key);
+  };
+  EXPECT_ERROR(denied, "--orphans", prune(*run.store, {.retention = Retention{1}}, run.runtime));
+  EXPECT_EQ(run.restored(), small_checkpoint(3));
 }
 
 // Covers WRI-3.
