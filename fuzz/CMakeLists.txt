@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${sources})
 target_include_directories(fuzz_targets PRIVATE .)
-target_link_libraries(fuzz_targets PUBLIC pulsepack_maintain)
+target_link_libraries(fuzz_targets PUBLIC pulsepack_loco pulsepack_maintain)
 # Any other build has the target only to give clang-tidy its flags.
 if(NOT PULSEPACK_FUZZ)
   return()
@@ -17,8 +17,10 @@ set(verifier audit fault_log prove_edges reachable scratch_blocks step_graph ver
 list(TRANSFORM verifier REPLACE ".+" "src/maintain/\\0.cc")
 set_target_properties(pulsepack_maintain PROPERTIES SOURCES "${verifier}" LINK_LIBRARIES pulsepack_chain
                                                     INTERFACE_LINK_LIBRARIES pulsepack_chain)
-set_property(TARGET pulsepack_store PROPERTY SOURCES src/store/memory_store.cc src/store/object_rules.cc)
+set_property(TARGET pulsepack_store PROPERTY SOURCES src/store/directory_store.cc src/store/memory_store.cc
+                                                     src/store/object_rules.cc)
 set_source_files_properties(../reference/src/kernels/simd.cc ../reference/src/kernels/checksum_avx2.cc
+                            ../reference/src/loco/vector_arithmetic.cc
                             DIRECTORY ../reference PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 get_directory_property(layers DIRECTORY ../reference BUILDSYSTEM_TARGETS)
 list(FILTER layers EXCLUDE REGEX "_(all|headers|schema)$")

@@ -1,6 +1,7 @@
 // Checkpoints and delta files that never touch a disk.
 #pragma once
 
+#include "store/memory_store.h"
 #include "transfer/delta_reader.h"
 
 namespace pulsepack::fuzz {
@@ -25,5 +26,10 @@ inline constexpr std::uint64_t kLargestOutput = 4 * kMiB;
 
 // The blocks of the target, in order.
 Bytes patched_blocks(DeltaReader& reader, Checkpoint& base);
+
+class SerialStore final : public MemoryStore {
+ public:
+  unsigned parallelism() const override { return 1; }
+};
 
 }  // namespace pulsepack::fuzz

@@ -101,8 +101,16 @@ def store() -> Iterator[bytes]:
         yield RESEAL + bundle(case.under(case.request["store"]))
 
 
+def loco() -> Iterator[bytes]:
+    for number, case in enumerate(cases("loco_contribute", "loco_step", "loco_replay")):
+        files = {
+            name.removeprefix("store/"): data for name, data in case.files.items() if name != "case.json"
+        }
+        yield bytes([1 + number % 5]) + bundle(files)
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
-    derive.__name__: derive for derive in (objects, safetensors, blocks, round_trip, delta_file, store)
+    derive.__name__: derive for derive in (objects, safetensors, blocks, round_trip, delta_file, store, loco)
 }
 
 

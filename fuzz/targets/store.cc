@@ -9,15 +9,9 @@
 #include "pulsepack/history.h"
 #include "pulsepack/verify.h"
 #include "reseal.h"
-#include "store/memory_store.h"
 
 namespace pulsepack::fuzz {
 namespace {
-
-class SerialStore final : public MemoryStore {
- public:
-  unsigned parallelism() const override { return 1; }
-};
 
 void check_store(Store& store, const std::optional<PublicKey>& trust) {
   const std::stop_source stop;

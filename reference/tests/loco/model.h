@@ -1,6 +1,7 @@
 // Small sets of FP32 tensors for the tests of PULSELoCo.
 #pragma once
 
+#include <algorithm>
 #include <random>
 
 #include "pulsepack/loco.h"
@@ -35,7 +36,7 @@ struct Model {
 
   // Bit for bit.
   bool operator==(const Model& other) const {
-    return std::memcmp(values.data(), other.values.data(), values.size() * sizeof(float)) == 0;
+    return std::ranges::equal(std::as_bytes(std::span(values)), std::as_bytes(std::span(other.values)));
   }
 };
 
