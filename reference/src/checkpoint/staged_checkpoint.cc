@@ -152,7 +152,9 @@ void StagedCheckpoint::create_files() {
 void StagedCheckpoint::write(std::uint64_t block, ByteView bytes) {
   const BlockPlace place = layout_.place_of(block);
   has_content_ = true;
-  files_.get(place.file)->write_at(place.file_offset, bytes);
+  const std::shared_ptr<const File> file = files_.get(place.file);
+  file->write_at(place.file_offset, bytes);
+  file->start_writeback(place.file_offset, bytes.size());
 }
 
 ByteView StagedCheckpoint::read(std::uint64_t block, MutableByteView scratch) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "format/tensors_named.h"
 #include "kernels/checksum.h"
 #include "memory/names.h"
 #include "memory/tensor_patch.h"
@@ -13,7 +14,7 @@ namespace {
 bool has_same_tensor(const StepContents& step, const StepContents& target, std::size_t tensor) {
   const TensorEntry& wanted = target.layout->tensors()[tensor];
   const std::vector<TensorEntry>& tensors = step.layout->tensors();
-  for (const TensorEntry& entry : std::ranges::equal_range(tensors, wanted.name, {}, &TensorEntry::name)) {
+  for (const TensorEntry& entry : tensors_named(*step.layout, wanted.name)) {
     const auto at = static_cast<std::size_t>(&entry - tensors.data());
     if (memory_name(*step.layout, at) != memory_name(*target.layout, tensor)) continue;
     return entry.dtype == wanted.dtype && entry.shape == wanted.shape &&

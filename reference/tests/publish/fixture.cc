@@ -65,7 +65,7 @@ Tree small_checkpoint(unsigned version, std::size_t elements, unsigned variant) 
 }
 
 fs::path TestRun::save(const Tree& tree) {
-  const fs::path path = new_path();
+  fs::path path = new_path();
   write_tree(path, tree);
   // Otherwise each read would wait for the file system's clock to tick.
   for (const auto& entry : fs::recursive_directory_iterator(path)) {

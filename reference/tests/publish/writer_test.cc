@@ -169,9 +169,9 @@ TEST(Writer, NothingIsDeletedWhileACommitMayStillLand) {
   struct DelayingStore : HookedStore {
     bool compare_and_swap(const std::string& key, ByteView bytes,
                           const std::optional<ObjectVersion>& expected) override {
-      if (!expected) return MemoryStore::compare_and_swap(key, bytes, expected);
+      if (!expected) return HookedStore::compare_and_swap(key, bytes, expected);
       land = [this, key, copy = Bytes(bytes.begin(), bytes.end()), expected] {
-        return MemoryStore::compare_and_swap(key, copy, expected);
+        return HookedStore::compare_and_swap(key, copy, expected);
       };
       throw Error(ErrorClass::unavailable, "timed out", key);
     }

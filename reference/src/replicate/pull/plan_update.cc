@@ -2,16 +2,12 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "format/tensors_named.h"
 #include "replicate/pull/obstacles.h"
 #include "replicate/pull/update.h"
 
 namespace pulsepack {
 namespace {
-
-std::span<const TensorEntry> tensors_named(const Layout& layout, const std::string& name) {
-  const auto found = std::ranges::equal_range(layout.tensors(), name, {}, &TensorEntry::name);
-  return {found.begin(), found.end()};
-}
 
 // For each file of the new step, whether the held step has it with some tensor in another place.
 std::vector<bool> rearranged_files(const Update& update) {
