@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(pulsepack VERSION 0.1.0 LANGUAGES C CXX)
+project(pulsepack VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Small, verified deltas of the weights of a training run")
 
 option(PULSEPACK_TESTS "Build the tests" ON)
 option(PULSEPACK_PYTHON "Build the Python package, which needs nanobind" OFF)
@@ -29,7 +30,7 @@ include(cmake/Dependencies.cmake)
 add_subdirectory(reference)
 add_subdirectory(fuzz)
 
-# The target `programs` builds all that goes in bin/, and no tests.
+# The target `programs` builds all that goes in bin/ and lib/, and no tests.
 add_custom_target(programs)
 file(GLOB programs CONFIGURE_DEPENDS tools/*/CMakeLists.txt conformance/*/CMakeLists.txt)
 foreach(program IN LISTS programs)
@@ -43,6 +44,13 @@ endforeach()
 
 if(PULSEPACK_PYTHON)
   add_subdirectory(reference/python)
+endif()
+
+# A wheel has its own files, and none of these.
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+  include(cmake/Packages.cmake)
+  add_dependencies(programs pulsepack_shared)
 endif()
 
 if(PULSEPACK_TESTS)

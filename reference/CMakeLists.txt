@@ -56,6 +56,10 @@ pulsepack_layer(publish pulsepack_maintain)
 pulsepack_layer(memory pulsepack_publish)
 target_compile_options(pulsepack_memory PRIVATE -O3)
 pulsepack_layer(report pulsepack_replicate)
+pulsepack_layer(c_api pulsepack_memory)
+target_compile_definitions(pulsepack_c_api PRIVATE PULSEPACK_VERSION="${PROJECT_VERSION}")
+# Nothing here is hot.
+target_compile_options(pulsepack_c_api PRIVATE -O1)
 
 add_library(pulsepack_all INTERFACE)
 target_link_libraries(pulsepack_all INTERFACE pulsepack_loco pulsepack_memory pulsepack_report)

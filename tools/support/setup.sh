@@ -26,6 +26,8 @@ packages_for() {
       ;;
     test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-dev python3-venv ;;
     servers) echo curl 'nginx-light|nginx|nginx-core' ;;
+    package) echo dpkg-dev file git ;;
+    exports) echo clang ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     *) die "no packages are listed for $1" ;;
