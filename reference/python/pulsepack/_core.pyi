@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._access import ByteArray
@@ -100,3 +100,20 @@ class LocoTrainer:
     def head(self) -> tuple[int, str]: ...
     def snapshot(self) -> None: ...
     def clean(self, keep_rounds: int, /) -> int: ...
+
+class Rank:
+    def __init__(
+        self, store: str, is_leader: bool, settings: PublisherSettings, options: Options, /
+    ) -> None: ...
+    def capture(
+        self, views: Sequence[View], held: dict[str, list[tuple[int, int]]], arrangement: Arrangement, /
+    ) -> None: ...
+    def serve(self, order: bytes, /) -> bytes: ...
+    def lead(
+        self,
+        ask: Callable[[bytes], list[bytes | None]],
+        step: int | None,
+        metadata: dict[str, str],
+        rewind: bool,
+        /,
+    ) -> dict[str, Any]: ...

@@ -31,15 +31,14 @@ bool AnchorScheduler::is_due(Serial last_anchor, Serial parent, Serial serial) {
          (last_anchor > parent || serial - last_anchor >= options_.anchor_every);
 }
 
-std::optional<std::uint64_t> AnchorScheduler::add_anchor(Checkpoint& source, const StepContents& contents,
-                                                         Serial serial, ChainWriter writer,
-                                                         Workers& workers) {
+std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, const StepContents& contents,
+                                                         Serial serial, ChainWriter writer) {
   const Step step = contents.manifest.step;
   try {
     ChainView view = writer.load();
     auto attempt = std::make_unique<Attempt>(writer.store(), view.chain().generation, runtime_);
     if (options_.background_anchors) attempt->start_spooling(runtime_);
-    const EdgeRecord anchor = upload_anchor(source, contents, options_.encoding, *attempt, workers);
+    const EdgeRecord anchor = upload_anchor(source, contents, *attempt);
     ChainChange change = adding_anchor(serial, contents.ref.sha256, anchor);
     if (!options_.background_anchors) {
       writer.commit(std::move(view), *attempt, change);

@@ -4,10 +4,9 @@
 #include <future>
 
 #include "chain/chain_writer.h"
+#include "publish/step_source.h"
 #include "pulsepack/error.h"
 #include "pulsepack/publish.h"
-#include "transfer/block_pass.h"
-#include "transfer/step_contents.h"
 
 namespace pulsepack {
 
@@ -20,8 +19,8 @@ class AnchorScheduler {
   bool is_due(Serial last_anchor, Serial parent, Serial serial);
 
   // Returns the anchor's size. A failure is only a notice, because the step is committed already.
-  std::optional<std::uint64_t> add_anchor(Checkpoint& source, const StepContents& contents, Serial serial,
-                                          ChainWriter writer, Workers& workers);
+  std::optional<std::uint64_t> add_anchor(StepSource& source, const StepContents& contents, Serial serial,
+                                          ChainWriter writer);
 
   bool is_uploading() const;
   void wait();

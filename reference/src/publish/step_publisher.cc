@@ -64,6 +64,11 @@ void StepPublisher::finish() {
 }
 
 Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const BaseOffer& base) {
+  LocalStepSource source(target, all_items(target.layout()), options_.encoding, workers_);
+  return publish(source, options, base);
+}
+
+Published StepPublisher::publish(StepSource& target, const StepOptions& options, const BaseOffer& base) {
   const std::optional<ChainView> view = writer_.load_if_exists();
   const Step step = options.step.value_or(view ? Step{number_of(view->head().step) + 1} : Step{0});
   check_step_options(step, options);
@@ -86,7 +91,7 @@ Published StepPublisher::publish(Checkpoint& target, const StepOptions& options,
   }
 }
 
-std::optional<Published> StepPublisher::find_published(const ChainView& view, Checkpoint& target, Step step) {
+std::optional<Published> StepPublisher::find_published(const ChainView& view, StepSource& target, Step step) {
   const std::optional<StepRecord> record = view.find_at_most(step);
   if (!record || record->step != step) return std::nullopt;
   Manifest manifest;
@@ -98,14 +103,12 @@ std::optional<Published> StepPublisher::find_published(const ChainView& view, Ch
   }
   const Layout& layout = target.layout();
   if (manifest.size != layout.total_size()) return std::nullopt;
-  const Digests digests =
-      digests_of(layout, visit_blocks(layout, all_items(layout), target, workers_, {"comparing"}));
-  target.check_unchanged();
+  const Digests digests = digests_of(layout, target.hash_items());
   if (digests != manifest.digests) return std::nullopt;
   return Published{step, record->manifest.sha256, digests, manifest.size, true};
 }
 
-Published StepPublisher::publish_after(const std::optional<ChainView>& view, Checkpoint& target, Step step,
+Published StepPublisher::publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                                        const StepOptions& options, const BaseOffer& base) {
   Manifest manifest{.step = step, .metadata = options.metadata, .published_at = unix_time(runtime_)};
   std::optional<StepRecord> parent_record;
@@ -127,7 +130,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Che
   }
   const ParentStep* parent = known_parent ? &*known_parent : nullptr;
 
-  Upload uploaded = upload(view, {target, manifest, parent, options_.encoding, workers_}, base);
+  Upload uploaded = upload(view, {target, manifest, parent, workers_}, base);
   const EdgeRecord& edge = uploaded.step.edge;
   const StepRecord record{view ? view->head().serial + 1 : 1, step, uploaded.step.contents.ref, {edge}};
   {
@@ -143,8 +146,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Che
   pruner_.note_published(view ? &view->chain() : nullptr, record.serial);
   // On a slow link the moment between two background anchors is the only one without an upload.
   if (needs_anchor && options_.background_anchors) pruner_.prune_if_due(writer_, workers_);
-  if (needs_anchor)
-    published.anchor_size = anchors_.add_anchor(target, contents, record.serial, writer_, workers_);
+  if (needs_anchor) published.anchor_size = anchors_.add_anchor(target, contents, record.serial, writer_);
   if (!anchors_.is_uploading()) pruner_.prune_if_due(writer_, workers_);
   return published;
 }

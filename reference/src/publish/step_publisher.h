@@ -23,6 +23,7 @@ class StepPublisher {
 
   // Ignores `options.base`.
   Published publish(Checkpoint& target, const StepOptions& options, const BaseOffer& base);
+  Published publish(StepSource& target, const StepOptions& options, const BaseOffer& base);
   void finish();
 
  private:
@@ -31,10 +32,10 @@ class StepPublisher {
     UploadedStep step;
   };
 
-  Published publish_after(const std::optional<ChainView>& view, Checkpoint& target, Step step,
+  Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                           const StepOptions& options, const BaseOffer& base);
   Upload upload(const std::optional<ChainView>& view, const StepUpload& job, const BaseOffer& base);
-  std::optional<Published> find_published(const ChainView& view, Checkpoint& target, Step step);
+  std::optional<Published> find_published(const ChainView& view, StepSource& target, Step step);
 
   std::shared_ptr<Store> store_;
   PublisherOptions options_;

@@ -3,20 +3,9 @@
 #include "base/fail.h"
 #include "chain/planner.h"
 #include "transfer/edge_writer.h"
-#include "transfer/encode_blocks.h"
-#include "transfer/replay.h"
 
 namespace pulsepack {
 namespace {
-
-EncodeResult encode_into(EdgeWriter& writer, Checkpoint& target, const Spans& spans, BlockSource* base,
-                         const EncodingOptions& encoding, Workers& workers) {
-  EncodeResult result =
-      encode_blocks({target.layout(), all_items(target.layout()), target, spans, base}, encoding, workers,
-                    [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });
-  target.check_unchanged();
-  return result;
-}
 
 void check_base(const ParentStep& parent, const EncodeResult& encoded, Checkpoint* local, Workers& workers) {
   if (const auto wrong = first_wrong_base_item(parent.contents, encoded, local, workers)) {
@@ -32,35 +21,40 @@ std::shared_ptr<const Layout> shared_layout(const StepUpload& upload) {
   return std::make_shared<const Layout>(upload.target.layout());
 }
 
-// `base` goes by the numbers of the target's blocks, and is null for an anchor.
-UploadedStep upload_step(const StepUpload& upload, const Spans& spans, BlockSource* base, Checkpoint* local,
+// `base` is empty for an anchor.
+UploadedStep upload_step(const StepUpload& upload, std::optional<DeltaBase> base, Checkpoint* local,
                          Attempt& attempt) {
-  EdgeWriter writer(attempt, base != nullptr ? ObjectKind::delta : ObjectKind::anchor, upload.manifest.step);
-  EncodeResult encoded = encode_into(writer, upload.target, spans, base, upload.encoding, upload.workers);
-  Edge edge{.block_count = upload.target.layout().block_count(), .spans = spans};
-  if (base != nullptr) {
-    check_base(*upload.parent, encoded, local, upload.workers);
-    edge.base = upload.parent->record.manifest.sha256;
-    edge.base_block_count = upload.parent->contents.layout->block_count();
+  PackJob job{upload.manifest.step, std::move(base), local};
+  Edge edge{.block_count = upload.target.layout().block_count()};
+  if (job.base) {
+    job.check = [&](const EncodeResult& encoded) {
+      check_base(*upload.parent, encoded, local, upload.workers);
+    };
+    edge.base = job.base->manifest;
+    edge.base_block_count = job.base->block_count;
+    edge.spans = job.base->spans;
   }
-  edge.packs = writer.finish_packs();
+  PackedBlocks packed = upload.target.pack_blocks(job, attempt);
+  edge.packs = std::move(packed.packs);
   StepContents contents =
-      write_contents(attempt, upload.manifest, shared_layout(upload), std::move(encoded.items),
+      write_contents(attempt, upload.manifest, shared_layout(upload), std::move(packed.encoded.items),
                      upload.parent != nullptr ? &upload.parent->contents : nullptr);
   edge.target = contents.ref.sha256;
-  return {std::move(contents),
-          writer.write_root(edge, base != nullptr ? upload.parent->record.serial : kNoBase)};
+  return {std::move(contents), EdgeWriter(attempt, job.kind(), job.step)
+                                   .write_root(edge, job.base ? upload.parent->record.serial : kNoBase)};
 }
 
-Spans match_parent(const StepUpload& upload) {
+DeltaBase parent_as_base(const StepUpload& upload, std::vector<Hop> path) {
   const Layout& layout = *upload.parent->contents.layout;
-  return match_blocks(layout, kept_items(layout, upload.parent->record), upload.target.layout());
+  return {upload.parent->record.manifest.sha256, layout.block_count(),
+          match_blocks(layout, kept_items(layout, upload.parent->record), upload.target.layout()),
+          std::move(path)};
 }
 
 }  // namespace
 
 UploadedStep StepUpload::as_anchor(Attempt& attempt) const {
-  return upload_step(*this, {}, nullptr, nullptr, attempt);
+  return upload_step(*this, std::nullopt, nullptr, attempt);
 }
 
 UploadedStep StepUpload::as_delta_from(Checkpoint& base, Attempt& attempt) const {
@@ -69,30 +63,24 @@ UploadedStep StepUpload::as_delta_from(Checkpoint& base, Attempt& attempt) const
          "the base has other tensors than step {}; give that step as --base, or leave --base out",
          number_of(parent->record.step));
   }
-  const Spans spans = match_parent(*this);
-  MappedSource mapped(base, spans);
-  return upload_step(*this, spans, &mapped, &base, attempt);
+  return upload_step(*this, parent_as_base(*this, {}), &base, attempt);
 }
 
 UploadedStep StepUpload::as_delta_from(const ChainView& view, Attempt& attempt) const {
-  const Spans spans = match_parent(*this);
-  Replay replay(view.store(),
-                {plan_path(view, {parent->record.serial}).value().hops, &target.layout(), spans,
-                 parent->contents.layout->block_count()},
-                workers.runtime());
-  return upload_step(*this, spans, &replay, nullptr, attempt);
+  return upload_step(*this, parent_as_base(*this, plan_path(view, {parent->record.serial}).value().hops),
+                     nullptr, attempt);
 }
 
-EdgeRecord upload_anchor(Checkpoint& source, const StepContents& contents, const EncodingOptions& encoding,
-                         Attempt& attempt, Workers& workers) {
-  EdgeWriter writer(attempt, ObjectKind::anchor, contents.manifest.step);
-  if (encode_into(writer, source, {}, nullptr, encoding, workers).items != contents.items) {
-    fail(ErrorClass::bad_checkpoint, "the checkpoint changed after its delta was made");
-  }
-  return writer.write_root({.target = contents.ref.sha256,
-                            .block_count = contents.layout->block_count(),
-                            .packs = writer.finish_packs()},
-                           kNoBase);
+EdgeRecord upload_anchor(StepSource& source, const StepContents& contents, Attempt& attempt) {
+  PackJob job{contents.manifest.step};
+  job.check = [&](const EncodeResult& encoded) {
+    if (encoded.items != contents.items)
+      fail(ErrorClass::bad_checkpoint, "the checkpoint changed after its delta was made");
+  };
+  const Edge edge{.target = contents.ref.sha256,
+                  .block_count = contents.layout->block_count(),
+                  .packs = source.pack_blocks(job, attempt).packs};
+  return EdgeWriter(attempt, job.kind(), job.step).write_root(edge, kNoBase);
 }
 
 }  // namespace pulsepack

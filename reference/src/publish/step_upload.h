@@ -2,8 +2,7 @@
 #pragma once
 
 #include "chain/chain_view.h"
-#include "transfer/block_pass.h"
-#include "transfer/step_contents.h"
+#include "publish/step_source.h"
 
 namespace pulsepack {
 
@@ -19,10 +18,9 @@ struct UploadedStep {
 };
 
 struct StepUpload {
-  Checkpoint& target;
+  StepSource& target;
   Manifest manifest;         // with the run, the step, the metadata and the time
   const ParentStep* parent;  // null for a run's first step
-  const EncodingOptions& encoding;
   Workers& workers;
 
   UploadedStep as_anchor(Attempt& attempt) const;
@@ -33,7 +31,6 @@ struct StepUpload {
 };
 
 // An anchor for a step that has its manifest already. Throws `bad_checkpoint` if `source` is not that step.
-EdgeRecord upload_anchor(Checkpoint& source, const StepContents& contents, const EncodingOptions& encoding,
-                         Attempt& attempt, Workers& workers);
+EdgeRecord upload_anchor(StepSource& source, const StepContents& contents, Attempt& attempt);
 
 }  // namespace pulsepack

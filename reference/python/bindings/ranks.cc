@@ -1,0 +1,74 @@
+#include <nanobind/stl/pair.h>
+
+#include "memory/rank_leader.h"
+#include "memory/rank_share.h"
+#include "support.h"
+
+namespace pulsepack::python {
+namespace {
+
+ByteView rank_message(const nb::bytes& bytes) {
+  return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
+}
+
+class BoundRank {
+ public:
+  BoundRank(const std::string& store, bool is_leader, nb::handle settings, nb::handle options)
+      : session_(options),
+        store_(session_.open(store)),
+        share_(*store_, is_leader, encoding_from(field<std::string>(settings, "encoding")),
+               session_.runtime()) {
+    if (is_leader)
+      steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
+  }
+
+  void capture(nb::handle views, const HeldRanges& held, nb::handle arrangement) {
+    const TensorViews tensors = views_from(views);
+    const Arrangement arranged = arrangement_from(arrangement);
+    session_.run([&] { share_.capture(tensors, held, arranged); });
+  }
+
+  nb::bytes serve(const nb::bytes& order) {
+    const ByteView message = rank_message(order);
+    Bytes reply;
+    session_.run([&] { reply = share_.serve(message); });
+    return nb::bytes(reply.data(), reply.size());
+  }
+
+  nb::dict lead(nb::handle ask, std::optional<std::uint64_t> step,
+                const std::map<std::string, std::string>& metadata, bool rewind) {
+    const AskRanks ask_ranks = [&](const Bytes& order) {
+      const nb::gil_scoped_acquire gil;
+      std::vector<std::optional<Bytes>> replies;
+      const nb::object answers = ask(nb::bytes(order.data(), order.size()));
+      for (const nb::handle answer : answers) {
+        replies.emplace_back();
+        if (answer.is_none()) continue;
+        const ByteView reply = rank_message(nb::cast<nb::bytes>(answer));
+        replies.back().emplace(reply.begin(), reply.end());
+      }
+      return replies;
+    };
+    const StepOptions options{.step = selector_from(step).step, .metadata = metadata, .rewind = rewind};
+    Published published;
+    session_.run([&] { published = lead_ranks(*steps_, share_.layout(), options, ask_ranks); });
+    return published_fields(published);
+  }
+
+ private:
+  Session session_;
+  std::shared_ptr<Store> store_;
+  RankShare share_;
+  std::unique_ptr<StepPublisher> steps_;  // on the leader
+};
+
+const Bindings kRanks([](nb::module_& module) {
+  nb::class_<BoundRank>(module, "Rank")
+      .def(nb::init<const std::string&, bool, nb::handle, nb::handle>())
+      .def("capture", &BoundRank::capture)
+      .def("serve", &BoundRank::serve)
+      .def("lead", &BoundRank::lead);
+});
+
+}  // namespace
+}  // namespace pulsepack::python
