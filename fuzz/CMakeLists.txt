@@ -20,7 +20,6 @@ set_target_properties(pulsepack_maintain PROPERTIES SOURCES "${verifier}" LINK_L
 set_property(TARGET pulsepack_store PROPERTY SOURCES src/store/directory_store.cc src/store/memory_store.cc
                                                      src/store/object_rules.cc)
 set_source_files_properties(../reference/src/kernels/simd.cc ../reference/src/kernels/checksum_avx2.cc
-                            ../reference/src/loco/vector_arithmetic.cc
                             DIRECTORY ../reference PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 get_directory_property(layers DIRECTORY ../reference BUILDSYSTEM_TARGETS)
 list(FILTER layers EXCLUDE REGEX "_(all|headers|schema)$")
