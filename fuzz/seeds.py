@@ -76,6 +76,11 @@ def safetensors() -> Iterator[bytes]:
                 yield struct.pack("<Q", len(data[end:])) + data[8:end]
 
 
+def parsers() -> Iterator[bytes]:
+    yield from objects()
+    yield from safetensors()
+
+
 def blocks() -> Iterator[bytes]:
     for case in cases("decode_block"):
         base = case.files.get("base", b"")[:LARGEST_SEED]
@@ -88,7 +93,7 @@ def round_trip() -> Iterator[bytes]:
     for number, base in enumerate(bases):
         for variant, gap in enumerate((2, 14, 96), start=3 * number):
             changes = bytes(at % gap == 0 for at in range(len(base)))
-            yield bytes((variant % 4, number % 3, variant % 22, 252 * (number % 8 == 0))) + base + changes
+            yield bytes((variant % 4, number % 3, variant % 22, (240 + number % 16) * (variant % 20 == 0))) + base + changes
 
 
 def delta_file() -> Iterator[bytes]:
@@ -110,7 +115,7 @@ def loco() -> Iterator[bytes]:
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
-    derive.__name__: derive for derive in (objects, safetensors, blocks, round_trip, delta_file, store, loco)
+    derive.__name__: derive for derive in (parsers, blocks, round_trip, delta_file, store, loco)
 }
 
 

@@ -1,5 +1,6 @@
-// The input is one object, and the kind in its header picks the parser. What a parser accepts must come
-// back the same from the encoder.
+// The input is one object, whose kind picks the parser, or else a safetensors header. What a parser accepts
+// must come back the same from the encoder.
+#include "checkpoint/safetensors.h"
 #include "format/chain.h"
 #include "format/frames.h"
 #include "format/layout_pages.h"
@@ -35,7 +36,33 @@ void check_chain_object(ByteView object) {
                 encode_chain);
 }
 
-void fuzz_objects(ByteView object) {
+// The input is the size of the data as a u64, and then the JSON. The length before the JSON is redone.
+void check_safetensors(ByteView input) {
+  refusal_of([&] { parse_safetensors_header(input, input.size()); });
+  ByteReader reader(input);
+  const std::uint64_t data_size = reader.take_le<std::uint64_t>() % (std::uint64_t{1} << 62);
+  Bytes header;
+  append_le<std::uint64_t>(header, reader.rest().size());
+  append(header, reader.rest());
+  const std::vector<TensorEntry> tensors = parse_safetensors_header(header, header.size() + data_size);
+
+  std::uint64_t end = 0;
+  for (const TensorEntry& tensor : tensors) {
+    require(tensor.offset == end && tensor.size <= data_size - end, "tensors follow each other");
+    end += tensor.size;
+  }
+  require(end == data_size, "tensors cover the data");
+  const FileEntry file{"model.safetensors", FileKind::safetensors, header.size()};
+  const Layout layout = Layout::from_unsorted({file}, tensors);
+  require_success([&] {
+    const Bytes written = safetensors_header(tensors);
+    const auto again = parse_safetensors_header(written, written.size() + data_size);
+    require(Layout::from_unsorted({file}, again) == layout, "a header survives being rewritten");
+  });
+}
+
+void fuzz_parsers(ByteView object) {
+  if (!has_magic(object)) return check_safetensors(object);
   const ObjectKind kind = kind_of(object);
   if (kind == ObjectKind::chain) check_chain_object(object);
   if (kind == ObjectKind::chain_page) check_rewrite(object, decode_chain_page, encode_chain_page);
@@ -55,7 +82,7 @@ void fuzz_objects(ByteView object) {
   }
 }
 
-const Target kObjects("objects", fuzz_objects);
+const Target kParsers("parsers", fuzz_parsers);
 
 }  // namespace
 }  // namespace pulsepack::fuzz
