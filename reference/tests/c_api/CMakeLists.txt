@@ -1,0 +1,1 @@
+pulsepack_test(c_api pulsepack_c_api)
