@@ -1,8 +1,10 @@
 """verify, repair and copy."""
 
 import random
+import resource
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from cli_support import tree, write_run
@@ -157,3 +159,12 @@ def test_a_killed_copy_leaves_no_broken_mirror_and_the_next_finishes(cli, tmp_pa
         cli("verify", "mirror", "--deep", fails=None if (tmp_path / "mirror/chain").exists() else "not_found")
         cli("copy", "store", "mirror", "--delete")
         assert objects(tmp_path / "mirror") == objects(tmp_path / "store")
+
+
+@pytest.mark.parametrize("command", ["verify store --deep", "repair store", "pull store out"])
+def test_memory_does_not_follow_the_size_that_a_manifest_claims(cli, tmp_path, command):
+    """The store has 1.3 kB, and a pruned file of 64 TiB."""
+    case = Path(__file__).parents[2] / "conformance/cases/chain/lim-1-checkpoint-size"
+    shutil.copytree(case / "store", tmp_path / "store")
+    limit = (512 << 20, 512 << 20)
+    cli(*command.split(), "--threads", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, limit))

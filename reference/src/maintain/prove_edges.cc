@@ -63,6 +63,10 @@ struct LoadedJob {
   std::vector<LoadedPack> packs;  // all of a small edge, and none of a large one
 };
 
+void forget_blocks(StepBlocks& blocks, std::uint64_t first, std::uint64_t count) {
+  blocks.erase(blocks.lower_bound(first), blocks.lower_bound(first + count));
+}
+
 class EdgeProver {
  public:
   EdgeProver(const ChainView& view, StepGraph& graph, FaultLog& faults, const Runtime& runtime)
@@ -154,12 +158,13 @@ class EdgeProver {
   }
 
   static StepBlocks map_base(const StepBlocks& base, const Edge& edge, const Layout& layout) {
-    StepBlocks blocks(layout.block_count());
-    if (base.empty()) return blocks;
+    StepBlocks blocks;
     for (const Span& span : edge.spans) {
-      for (std::uint64_t i = 0; i < span.count; ++i) {
-        const auto& block = base[span.base_first + i];
-        if (block && block->size == layout.place_of(span.first + i).size) blocks[span.first + i] = block;
+      const auto end = base.lower_bound(span.base_first + span.count);
+      for (auto known = base.lower_bound(span.base_first); known != end; ++known) {
+        const std::uint64_t number = span.first + (known->first - span.base_first);
+        if (known->second && known->second->size == layout.place_of(number).size)
+          blocks.emplace_hint(blocks.end(), number, known->second);
       }
     }
     return blocks;
@@ -169,7 +174,7 @@ class EdgeProver {
   bool apply_packs(const ProofJob& job, LoadedJob& loaded, const Layout* layout, StepBlocks& blocks) {
     const std::vector<Pack>& packs = loaded.edge->packs;
     std::deque<std::future<LoadedPack>> downloads;
-    std::vector<bool> is_coded(blocks.size());
+    std::vector<bool> is_coded(layout != nullptr ? layout->block_count() : 0);
     bool is_good = true;
     for (std::size_t i = 0; i < packs.size(); ++i) {
       while (loaded.packs.empty() && downloads.size() < kMostPackDownloads &&
@@ -189,8 +194,7 @@ class EdgeProver {
   bool apply_pack(const ProofJob& job, const Pack& pack, const LoadedPack& loaded, const Layout& layout,
                   std::vector<bool>& is_coded, StepBlocks& blocks) {
     if (!loaded.index) {
-      std::ranges::fill(std::span(blocks).subspan(pack.first_block, pack.last_block - pack.first_block + 1),
-                        nullptr);
+      forget_blocks(blocks, pack.first_block, pack.last_block - pack.first_block + 1);
       return false;
     }
     std::atomic<bool> is_good = true;
@@ -206,6 +210,7 @@ class EdgeProver {
         }
         if (loaded.content.good_runs[run] && !is_coded[coded.block]) {
           payloads.emplace_back(&coded, ByteView(loaded.content.bytes).subspan(offset, coded.payload_size));
+          blocks.try_emplace(coded.block);  // so that the threads below insert nothing
         } else {
           blocks[coded.block] = nullptr;
         }
@@ -215,14 +220,14 @@ class EdgeProver {
     }
     workers_.pool().for_each(payloads.size(), [&](unsigned worker, std::uint64_t i) {
       const CodedBlock& coded = *payloads[i].first;
-      const auto base = std::exchange(blocks[coded.block], nullptr);
+      const auto base = std::exchange(blocks.at(coded.block), nullptr);
       const MutableByteView bytes = workers_.scratch(worker, layout.place_of(coded.block).size);
       if (needs_base(coded.encoding)) {
         if (!base || base->checksum != coded.base_checksum) return;
         scratch_.read(*base, bytes);
       }
       if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes); })) {
-        blocks[coded.block] = scratch_.add(bytes, coded.result_checksum, job.carries);
+        blocks.at(coded.block) = scratch_.add(bytes, coded.result_checksum, job.carries);
       } else {
         is_good = false;
       }
@@ -238,7 +243,7 @@ class EdgeProver {
       const Item& item = contents.layout->items()[i];
       const std::optional<ItemDigest> digest = digest_of_item(item, blocks);
       if (digest == contents.items[i]) continue;
-      if (digest) std::ranges::fill(std::span(blocks).subspan(item.first_block, item.block_count), nullptr);
+      if (digest) forget_blocks(blocks, item.first_block, item.block_count);
       if (kept[i] && !first) first = i;
     }
     return first;
@@ -252,8 +257,11 @@ class EdgeProver {
     const Layout& layout = *contents.layout;
     std::vector<Hop> path = graph_.path_to(job.record().base);
     path.push_back(graph_.hop(*job.step, job.record()));
+    std::mutex mutex;
     const auto keep = [&](const VisitedBlock& visited) {
-      blocks[visited.block] = scratch_.add(visited.bytes, visited.checksum, job.carries);
+      auto block = scratch_.add(visited.bytes, visited.checksum, job.carries);
+      const std::scoped_lock lock(mutex);
+      blocks[visited.block] = std::move(block);
     };
     try {
       Replay replay(store_, {path, &layout, identity_spans(layout, kept), layout.block_count()},

@@ -7,10 +7,11 @@ namespace pulsepack {
 std::optional<ItemDigest> digest_of_item(const Item& item, const StepBlocks& blocks) {
   TreeHasher tree;
   std::vector<std::uint64_t> checksums;
-  for (const auto& block : std::span(blocks).subspan(item.first_block, item.block_count)) {
-    if (!block) return std::nullopt;
-    tree.add(block->hash);
-    checksums.push_back(block->checksum);
+  for (std::uint64_t number = item.first_block; number < item.first_block + item.block_count; ++number) {
+    const auto known = blocks.find(number);
+    if (known == blocks.end() || !known->second) return std::nullopt;
+    tree.add(known->second->hash);
+    checksums.push_back(known->second->checksum);
   }
   return ItemDigest{tree.finish(), checksum_of_list(checksums)};
 }

@@ -17,8 +17,9 @@ struct ScratchBlock {
   std::uint64_t offset = 0;
 };
 
-// One for each block of a step. Null where its bytes are not known.
-using StepBlocks = std::vector<std::shared_ptr<const ScratchBlock>>;
+// A step's blocks by number, absent or null where the bytes are not known. It is sparse because a small
+// manifest can claim 2^27 blocks.
+using StepBlocks = std::map<std::uint64_t, std::shared_ptr<const ScratchBlock>>;
 
 // Empty if a block of the item is not known.
 std::optional<ItemDigest> digest_of_item(const Item& item, const StepBlocks& blocks);

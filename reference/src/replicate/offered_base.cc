@@ -14,8 +14,8 @@ std::set<std::uint64_t> item_checksums(const Layout& layout, const LocalBlocks& 
   std::set<std::uint64_t> items;
   for (const Item& item : layout.items()) {
     std::vector<std::uint64_t> blocks;
-    for (std::uint64_t i = 0; i < item.block_count && local.checksums[item.first_block + i]; ++i) {
-      blocks.push_back(*local.checksums[item.first_block + i]);
+    for (std::uint64_t i = 0; i < item.block_count && local.checksums.contains(item.first_block + i); ++i) {
+      blocks.push_back(local.checksums.at(item.first_block + i));
     }
     if (blocks.size() == item.block_count) items.insert(checksum_of_list(blocks));
   }

@@ -156,7 +156,7 @@ void ReplayPlanner::take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pa
 bool ReplayPlanner::start_locally(Walk& walk, std::size_t recipe, std::uint64_t checksum) const {
   const std::uint64_t block = walk.first + recipe;
   const auto found = std::ranges::find_if(
-      input_.local, [&](const LocalBlocks* local) { return local->checksums[block] == checksum; });
+      input_.local, [&](const LocalBlocks* local) { return local->checksum_of(block) == checksum; });
   if (found == input_.local.end()) return false;
   walk.recipes[recipe].source = (*found)->source;
   walk.recipes[recipe].source_block = block;
