@@ -34,9 +34,10 @@ def test_clean_files_pass_as_one_unit(tmp_path):
 
 
 def test_a_finding_in_a_joined_file_fails(tmp_path):
-    result = tidy(tmp_path, {"a.cc": CLEAN, "b.cc": "int* b() { return 0; }\n"}, {"a.cc": "", "b.cc": ""})
+    flawed = "bool b(int x) { return x == x; }\n"
+    result = tidy(tmp_path, {"a.cc": CLEAN, "b.cc": flawed}, {"a.cc": "", "b.cc": ""})
     assert result.returncode == 1
-    assert "b.cc:1:19: error: use nullptr" in result.stdout
+    assert "b.cc:1:26: error: both sides of operator are equivalent" in result.stdout
 
 
 def test_files_with_their_own_flags_or_many_targets_go_alone(tmp_path):
