@@ -93,7 +93,11 @@ def round_trip() -> Iterator[bytes]:
     for number, base in enumerate(bases):
         for variant, gap in enumerate((2, 14, 96), start=3 * number):
             changes = bytes(at % gap == 0 for at in range(len(base)))
-            yield bytes((variant % 4, number % 3, variant % 22, (240 + number % 16) * (variant % 20 == 0))) + base + changes
+            yield (
+                bytes((variant % 4, number % 3, variant % 22, (240 + number % 16) * (variant % 20 == 0)))
+                + base
+                + changes
+            )
 
 
 def delta_file() -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pulsepack
 import torch
-from task import draw_problem, fingerprint, parse_arguments, reward
+from agreement import draw_problem, fingerprint, parse_arguments, reward
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 PROMPTS = 2

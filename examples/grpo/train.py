@@ -8,7 +8,7 @@ from typing import Any
 
 import pulsepack
 import torch
-from task import fingerprint, parse_arguments
+from agreement import fingerprint, parse_arguments
 from transformers import AutoModelForCausalLM
 
 LEARNING_RATE = 1e-6
