@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "recipe_coder.h"
 #include "snapshot.h"
 #include "transfer/block_pass.h"
 
@@ -18,12 +19,6 @@ class Method {
 
   // Turns the base into the target, in place, and makes the method's own checks.
   virtual void apply(Snapshot& weights) = 0;
-};
-
-enum class Recipe {
-  paper,       // narrowed gaps, new values, zstd-1, one flat SHA-256
-  xor_bytes,   // XOR, zstd-1, XXH3; with no base, plain zstd-1 and XXH3
-  xor_sparse,  // 16-bit gaps, XORed values, zstd-1, XXH3
 };
 
 std::unique_ptr<Method> make_baseline(Recipe recipe, Workers& workers);
