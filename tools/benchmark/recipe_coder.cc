@@ -33,14 +33,16 @@ void RecipeCoder::apply(const RecipePatch& patch, bool has_base, unsigned width,
   const MutableByteView plain = has_base ? plain_ : block;
   expect_size(ZSTD_decompressDCtx(decompressor_.get(), plain.data(), plain.size(), patch.frame.data(),
                                   patch.frame.size()));
-  if (recipe_ != Recipe::xor_bytes) {
-    with_element_type(width, [&]<typename T>(T) { scatter<T>(patch, block); });
-  } else if (has_base) {
-    kernels().xor_bytes(block, plain, block.data());
-  }
+  if (has_base) advance(patch, width, block);
   if (recipe_ != Recipe::paper && checksum(block) != patch.checksum) {
     fail(ErrorClass::mismatch, "a baseline's block does not match its checksum");
   }
+}
+
+void RecipeCoder::advance(const RecipePatch& patch, unsigned width, MutableByteView base) const {
+  if (patch.frame.empty()) return;
+  if (recipe_ == Recipe::xor_bytes) return kernels().xor_bytes(base, plain_, base.data());
+  with_element_type(width, [&]<typename T>(T) { scatter<T>(patch, base); });
 }
 
 ByteView RecipeCoder::difference(ByteView base, ByteView block) {

@@ -31,6 +31,8 @@ class RecipeCoder {
   // `base` is empty for an anchor, and `width` is that of an element.
   void encode(ByteView base, ByteView block, unsigned width, RecipePatch& patch);
   void apply(const RecipePatch& patch, bool has_base, unsigned width, MutableByteView block);
+  // Changes a base as the patch does that was last encoded or applied.
+  void advance(const RecipePatch& patch, unsigned width, MutableByteView base) const;
 
  private:
   ByteView difference(ByteView base, ByteView block);

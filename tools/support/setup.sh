@@ -24,7 +24,8 @@ packages_for() {
         'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libpugixml-dev libssl-dev \
         libxxhash-dev libzstd-dev nlohmann-json3-dev
       ;;
-    test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-dev python3-venv ;;
+    test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-dev python3-venv time ;;
+    scale) echo python3 time ;;
     servers) echo curl 'nginx-light|nginx|nginx-core' ;;
     package) echo dpkg-dev file git ;;
     exports) echo clang ;;
