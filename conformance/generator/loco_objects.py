@@ -12,7 +12,7 @@ from .edits import Editor
 from .flat import Style, flatten, little
 from .keys import Signer
 from .loco_arithmetic import BF16, Floats, Sent
-from .model import digests_of, item_digests, layout_of, safetensors, sha256, u64
+from .model import checksum_of_blocks, digests_of, item_digests, layout_of, safetensors, sha256, u64
 from .objects import header
 from .residual import Streams
 from .sections import Method, planes, stored, varint
@@ -52,15 +52,20 @@ class Builder:
     pack_blocks: int = 100
 
     def payload(self, stage: str, sent: Sent, block: slice) -> bytes:
-        """Stages: STAGE for the fields, and STAGE_bytes."""
+        """Stages: STAGE for the fields, STAGE_summed for what the checksum covers, and STAGE_bytes."""
         mask = sent.mask[block]
         fields = {"count": int(mask.sum()), "values": sent.values[block][mask].tobytes(), "width": 4}
         fields = self.edit(stage, fields | {"positions": np.flatnonzero(mask).tolist()})
         streams = Streams()
         streams.subset(fields["positions"], len(mask))
         group = planes(fields["values"], fields["width"], self.rotated, self.methods)
+        listed = fields["positions"] if fields["count"] < len(mask) else []
+        summed = {"positions": np.array(listed, "<u4").tobytes(), "values": fields["values"]}
+        checksum = u64(checksum_of_blocks(list(self.edit(f"{stage}_summed", summed).values())))
         # The streams are as in a residual, after its format byte.
-        payload = varint(fields["count"]) + group + streams.payload(4, 0)[1:] if mask.any() else b""
+        payload = (
+            checksum + varint(fields["count"]) + group + streams.payload(4, 0)[1:] if mask.any() else b""
+        )
         return bytes(self.edit(f"{stage}_bytes", payload))
 
     def packs(self, name: str, sent: Sent) -> tuple[list[Json], list[bytes]]:

@@ -53,11 +53,15 @@ PAYLOADS: list[Row] = [
         "malformed",
         {"c1_block2.positions": lambda places: [*places[:-1], 45]},
     ),
-    ("short_payload", "BLK-2", "malformed", {"c1_block2_bytes": cut(9)}),
+    ("short_payload", "BLK-2", "malformed", {"c1_block2_bytes": cut(17)}),
+    ("cut_in_checksum", "BLK-2", "malformed", {"c1_block2_bytes": cut(7)}),
     ("short_stream", "BLK-16", "malformed", {"c1_block2_bytes": cut(-1)}),
     ("long_stream", "BLK-17", "malformed", {"c1_block2_bytes": extend(b"\0")}),
-    ("unknown_method", "BLK-6", "unsupported", {"c1_block2_bytes": put(2, b"\3")}),
-    ("reserved_plane_bit", "BLK-11", "malformed", {"c1_block2_bytes": flip(1, 8)}),
+    ("unknown_method", "BLK-6", "unsupported", {"c1_block2_bytes": put(10, b"\3")}),
+    ("reserved_plane_bit", "BLK-11", "malformed", {"c1_block2_bytes": flip(9, 8)}),
+    ("wrong_checksum", "LOCO-35", "mismatch", {"c1_block2_bytes": flip(7)}),
+    ("other_value_than_summed", "LOCO-35", "mismatch", {"c1_block2_summed.values": flip(0)}),
+    ("other_position_than_summed", "LOCO-35", "mismatch", {"c1_block2_summed.positions": flip(0)}),
 ]
 
 PACKS: list[Row] = [

@@ -104,6 +104,7 @@ SNAPSHOTS: list[Row] = [
         "malformed",
         {"theta_block0.values": put(0, floats([float("nan")]).tobytes())},
     ),
+    ("snapshot_with_wrong_checksum", "LOCO-35", "mismatch", {"theta_block0_bytes": flip(0)}),
     ("snapshot_pack_damaged", "LOCO-14", "corrupt", {"theta_pack_stored": flip(20)}),
     (
         "unsigned_snapshot",

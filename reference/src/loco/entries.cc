@@ -1,12 +1,24 @@
 #include "loco/entries.h"
 
 #include "codec/varint.h"
+#include "format/digest.h"
+#include "kernels/checksum.h"
 
 namespace pulsepack::loco {
+namespace {
+
+std::uint64_t checksum_of(const Entries& entries, std::size_t block_size) {
+  const ConstIndexList listed = entries.values.size() < block_size ? entries.positions : ConstIndexList{};
+  const ByteView positions(reinterpret_cast<const std::uint8_t*>(listed.data()), listed.size_bytes());
+  return checksum_of_list(std::array{checksum(positions), checksum(bytes_of_floats(entries.values))});
+}
+
+}  // namespace
 
 void EntryWriter::put(const Entries& entries, std::size_t block_size, Bytes& payload) {
   payload.clear();
   if (entries.values.empty()) return;
+  append_le(payload, checksum_of(entries, block_size));
   append_varint(payload, entries.values.size());
   planes_.put(bytes_of_floats(entries.values), {sizeof(float), true}, Texture::noise, payload);
   if (entries.values.size() < block_size) {
@@ -32,6 +44,7 @@ Entries EntryReader::take(ByteView payload, const Arrays& like, std::uint64_t bl
 Entries EntryReader::take(ByteView payload, std::size_t block_size) {
   if (payload.empty()) return {};
   ByteReader reader(payload);
+  const auto stated_checksum = reader.take_le<std::uint64_t>();
   const std::size_t count = take_varint(reader);
   if (count == 0 || count > block_size) {
     fail(ErrorClass::malformed, "a payload has {} entries for {} elements", count, block_size);
@@ -45,14 +58,20 @@ Entries EntryReader::take(ByteView payload, std::size_t block_size) {
   StreamReader streams(reader.rest());
   take_subset(streams, static_cast<std::uint32_t>(block_size), positions);
   streams.finish();
-  return {positions, values};
+  const Entries entries{positions, values};
+  if (checksum_of(entries, block_size) != stated_checksum) {
+    fail(ErrorClass::mismatch, "the decoded entries do not match their checksum");
+  }
+  return entries;
 }
 
 std::uint64_t count_entries(std::span<const ByteView> payloads) {
   std::uint64_t count = 0;
   for (const ByteView payload : payloads) {
+    if (payload.empty()) continue;
     ByteReader reader(payload);
-    if (!payload.empty()) count += take_varint(reader);
+    reader.take_le<std::uint64_t>();  // the checksum
+    count += take_varint(reader);
   }
   return count;
 }

@@ -11,14 +11,6 @@ namespace {
 using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 
-// Whether the error lies in the contribution, and not in the way to it.
-bool is_refusal(const Error& error) {
-  constexpr std::array kClasses = {ErrorClass::corrupt,   ErrorClass::malformed, ErrorClass::unsupported,
-                                   ErrorClass::limit,     ErrorClass::missing,   ErrorClass::untrusted,
-                                   ErrorClass::wrong_base};
-  return std::ranges::find(kClasses, error.error_class()) != kClasses.end();
-}
-
 }  // namespace
 
 OpenRound::OpenRound(const RoundStore& rounds, const SharedState& state, const Round& head,

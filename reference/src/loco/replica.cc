@@ -29,7 +29,12 @@ void Replica::open(const std::optional<SigningKey>& key) {
 
 void Replica::join() {
   head_ = rounds_.fetch_round(0);
-  if (!load_snapshot_from(0)) start_at_round_zero();
+  try {
+    if (load_snapshot_from(0)) return;
+  } catch (const Error& error) {
+    if (!is_refusal(error) || state_.theta.digest(pool_) != head_.result.theta) throw;
+  }
+  start_at_round_zero();
 }
 
 void Replica::start_at_round_zero() {
@@ -38,8 +43,7 @@ void Replica::start_at_round_zero() {
     if (theta != head_.result.theta) {
       fail(ErrorClass::wrong_base,
            "the run started from the theta {}, and this is {}; give every trainer the same weights, or have "
-           "one "
-           "take a snapshot",
+           "one take a snapshot",
            head_.result.theta.hex(), theta.hex());
     }
     state_.momentum.fill_with_zeros();
@@ -49,22 +53,29 @@ void Replica::start_at_round_zero() {
 }
 
 bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
-  std::optional<std::uint64_t> round = rounds_.newest_snapshot();
-  while (round && *round >= lowest_round) {
+  std::map<std::uint64_t, std::exception_ptr> refusals;
+  for (;;) {
+    // Listed anew each time, since another trainer may have replaced a snapshot with a newer one meanwhile.
+    std::set<std::uint64_t> untried = rounds_.snapshot_rounds();
+    std::erase_if(untried,
+                  [&](std::uint64_t round) { return round < lowest_round || refusals.contains(round); });
+    if (untried.empty()) break;
+    const std::uint64_t round = *untried.rbegin();
     try {
-      blaming(snapshot_key(*round), [&] {
-        const Snapshot snapshot = rounds_.fetch_snapshot(*round);
+      blaming(snapshot_key(round), [&] {
+        const Snapshot snapshot = rounds_.fetch_snapshot(round);
         if (snapshot.origin.run != head_.origin.run) fail(ErrorClass::rollback, "it belongs to another run");
-        load(snapshot, rounds_.store(), snapshot_prefix(*round));
+        load(snapshot, rounds_.store(), snapshot_prefix(round));
       });
       return true;
     } catch (const Error& error) {
-      // Another trainer may have replaced it with a newer one meanwhile.
-      const std::optional<std::uint64_t> newer = rounds_.newest_snapshot();
-      if (error.error_class() != ErrorClass::missing || newer <= round) throw;
-      round = newer;
+      if (!is_refusal(error)) throw;
+      refusals[round] = std::current_exception();
+      notify(runtime_, fmt::format("refused the snapshot of round {} ({}): {}", round,
+                                   pulsepack::name_of(error.error_class()), error.what()));
     }
   }
+  if (!refusals.empty()) std::rethrow_exception(refusals.rbegin()->second);
   return false;
 }
 

@@ -25,7 +25,7 @@ class Replica {
 
   // Seals round 0 with the theta that the state has, unless the store has a run, and joins.
   void open(const std::optional<SigningKey>& key);
-  // Starts from the newest snapshot, or else at round 0 from the theta that the state has.
+  // Starts from the newest sound snapshot, or else at round 0 from the theta that the state has.
   void join();
   // Takes the state from a snapshot whose packs are in `from`.
   void load(const Snapshot& snapshot, Store& from, const std::string& prefix);
@@ -37,6 +37,7 @@ class Replica {
 
  private:
   void start_at_round_zero();
+  // False if there is none of that round or a later one. If it refuses them all, it throws for the newest.
   bool load_snapshot_from(std::uint64_t lowest_round);
   void apply(const Round& round, const Gathered& gathered);
   std::vector<Contribution> contributions_of(const Round& round, const Gathered& gathered) const;

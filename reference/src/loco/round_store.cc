@@ -1,5 +1,6 @@
 #include "loco/round_store.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/fail.h"
@@ -51,6 +52,13 @@ std::string contribution_key(std::uint64_t round, std::uint64_t rank) {
 }
 std::string snapshot_key(std::uint64_t round) { return key_stem(kSnapshotFolder, round) + ".snapshot"; }
 std::string snapshot_prefix(std::uint64_t round) { return key_stem(kSnapshotFolder, round) + "-"; }
+
+bool is_refusal(const Error& error) {
+  constexpr std::array kClasses = {ErrorClass::corrupt,    ErrorClass::malformed, ErrorClass::unsupported,
+                                   ErrorClass::limit,      ErrorClass::missing,   ErrorClass::untrusted,
+                                   ErrorClass::wrong_base, ErrorClass::mismatch,  ErrorClass::rollback};
+  return std::ranges::find(kClasses, error.error_class()) != kClasses.end();
+}
 
 std::optional<Round> RoundStore::find_round(std::uint64_t number) const {
   const std::string key = round_key(number);
@@ -135,13 +143,13 @@ Contribution RoundStore::fetch_contribution(const Round& head, const Arrays& the
   return adopt_bundle(key, std::move(bundle), trust_);
 }
 
-std::optional<std::uint64_t> RoundStore::newest_snapshot() const {
-  std::optional<std::uint64_t> newest;
+std::set<std::uint64_t> RoundStore::snapshot_rounds() const {
+  std::set<std::uint64_t> rounds;
   store_->list(std::string(kSnapshotFolder), [&](const ListedObject& object) {
     const auto round = round_in_key(kSnapshotFolder, object.key);
-    if (round && object.key == snapshot_key(*round)) newest = std::max(newest, round);
+    if (round && object.key == snapshot_key(*round)) rounds.insert(*round);
   });
-  return newest;
+  return rounds;
 }
 
 Snapshot RoundStore::fetch_snapshot(std::uint64_t round) const {

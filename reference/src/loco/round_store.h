@@ -4,6 +4,7 @@
 #include <set>
 
 #include "loco/contribution.h"
+#include "pulsepack/error.h"
 
 namespace pulsepack::loco {
 
@@ -12,6 +13,9 @@ std::string contribution_key(std::uint64_t round, std::uint64_t rank);
 std::string snapshot_key(std::uint64_t round);
 // What the keys of a snapshot's packs start with.
 std::string snapshot_prefix(std::uint64_t round);
+
+// Whether the error lies in an object, and not in the way to it.
+bool is_refusal(const Error& error);
 
 // The ranks that have left something in the store for one round.
 struct Attendance {
@@ -44,7 +48,7 @@ class RoundStore {
   Contribution fetch_contribution(const Round& head, const Arrays& theta, std::uint64_t rank,
                                   const std::optional<Digest>& hash) const;
 
-  std::optional<std::uint64_t> newest_snapshot() const;
+  std::set<std::uint64_t> snapshot_rounds() const;
   Snapshot fetch_snapshot(std::uint64_t round) const;
 
   // Removes the snapshots and the contributions of the rounds below these. Returns the bytes freed.

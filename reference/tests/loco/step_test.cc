@@ -157,7 +157,8 @@ TEST(Contribution, IsCutIntoPacks) {
 
 TEST(Entries, DecodeTheExampleOfTheSpecification) {
   Model model(11);
-  const Bytes payload = {2, 2, 0, 0, 0, 0, 0, 0, 0, 0x80, 0, 0, 0x3f, 0xbf, 1, 0x12, 0};
+  const Bytes payload = {0xd6, 0xc3, 0x7a, 0x0f, 0xd5, 0xda, 0xa4, 0xba, 2,    2, 0,    0, 0,
+                         0,    0,    0,    0,    0x80, 0,    0,    0x3f, 0xbf, 1, 0x12, 0};
   EntryReader reader;
   const Entries entries = reader.take(payload, Arrays("theta", model.tensors()), 1);
   EXPECT_THAT(std::vector(entries.positions.begin(), entries.positions.end()), testing::ElementsAre(2, 7));

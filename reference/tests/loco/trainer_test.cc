@@ -3,6 +3,7 @@
 #include <future>
 
 #include "base/fail.h"
+#include "loco/packs.h"
 #include "loco/round_store.h"
 #include "model.h"
 #include "store/memory_store.h"
@@ -178,6 +179,45 @@ TEST_F(Rounds, ABadContributionIsNamedAndLeftOut) {
   EXPECT_THAT(peer.notices, testing::AllOf(HasSubstr("rank 1 (untrusted)"), HasSubstr("rank 2 (wrong_base)"),
                                            HasSubstr("rank 4 (malformed)")));
   EXPECT_ERROR(untrusted, "unknown signer", Peer(store_, {.rank = 5, .key = SigningKey::generate()}));
+}
+
+// Covers LOCO-32, LOCO-35.
+TEST_F(Rounds, EntriesThatMissTheirChecksumAreLeftOutOfTheSeal) {
+  Peer peer(store_, {.trainers = 2});
+  const RoundStore rounds(store_, {});
+  const Bytes sound = contribute(peer.theta.tensors(), peer.local(1).tensors(), Model().tensors(),
+                                 {rounds.fetch_round(0).origin.run, 1, 1, Gate::everything});
+  Contribution faulty = open_bundle("", sound, {});
+  ThreadPool pool(1);
+  const Packed packed = pack_blocks(2, pool, [&](unsigned, std::uint64_t block, Bytes& payload) {
+    payload.assign(faulty.payloads[block].begin(), faulty.payloads[block].end());
+    payload.at(0) ^= 1;
+  });
+  faulty.root.packs = packed.packs;
+  Bytes bundle = encode_contribution(faulty.root, {});
+  append(bundle, packed.bytes);
+  rounds.put_contribution(adopt_bundle("", std::move(bundle), {}));
+  EXPECT_THAT(peer.sync(2).members, ElementsAre(0));
+  EXPECT_THAT(peer.notices, HasSubstr("rank 1 (mismatch)"));
+}
+
+TEST_F(Rounds, ADamagedSnapshotGivesWayToAnOlderOneOrToRoundZero) {
+  Peer first(store_, {.deadline = 0ms});
+  for (unsigned round = 1; round <= 2; ++round) {
+    first.sync(round);
+    first.trainer.snapshot();
+  }
+  const Snapshot newest = RoundStore(store_, {}).fetch_snapshot(2);
+  store_->put(pack_key(snapshot_prefix(2), newest.momentum.at(0)), bytes_of("damaged"));
+  const Peer from_older(store_, {.rank = 1}, 7);
+  EXPECT_TRUE(from_older.agrees_with(first));
+  EXPECT_THAT(from_older.notices, HasSubstr("refused the snapshot of round 2 (corrupt)"));
+
+  store_->put(snapshot_key(1), bytes_of("damaged"));
+  EXPECT_TRUE(Peer(store_, {.rank = 2}).agrees_with(first));
+  EXPECT_ERROR(corrupt, snapshot_prefix(2), Peer(store_, {.rank = 3}, 7));
+  store_->remove(contribution_key(2, 0));
+  EXPECT_ERROR(corrupt, snapshot_prefix(2), Peer(store_, {.rank = 3}));
 }
 
 // Covers LOCO-31.

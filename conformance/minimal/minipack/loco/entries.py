@@ -6,7 +6,7 @@ import numpy as np
 
 from ..blocks import STORED, encode_varint, read_group_byte, read_planes, read_varint
 from ..cursor import Cursor
-from ..digests import sha256
+from ..digests import list_checksum, sha256
 from ..errors import KIB, MIB, limit, require
 from ..flatbuffers import Table
 from ..objects import PACK, check_header, header
@@ -16,11 +16,17 @@ from .arithmetic import Entries, Floats, Shapes
 ReadPack = Callable[[Table], bytes]
 
 
+def entries_checksum(entries: Entries) -> bytes:
+    positions = b"" if entries.present.all() else np.flatnonzero(entries.present).astype("<u4").tobytes()
+    values = entries.values[entries.present].astype("<f4").tobytes()
+    return list_checksum([positions, values]).to_bytes(8, "little")
+
+
 def decode_entries(payload: bytes, n: int) -> Entries:
     entries = Entries(np.full(n, False), np.zeros(n, np.float32))
     if payload:
         cursor = Cursor(payload, "BLK-2")
-        count = read_varint(cursor)
+        checksum, count = cursor.take(8), read_varint(cursor)
         require(1 <= count <= n, "LOCO-9: the count is out of range")
         width, rotated = read_group_byte(cursor)
         require(width == 4, "LOCO-10: the values are not 4 bytes wide")
@@ -30,6 +36,7 @@ def decode_entries(payload: bytes, n: int) -> Entries:
         positions = codes.subset(count, n)
         codes.end()
         entries.present[positions], entries.values[positions] = True, values
+        require(entries_checksum(entries) == checksum, "LOCO-35: the entries are others", "mismatch")
     return entries
 
 
@@ -47,7 +54,8 @@ def encode_entries(entries: Entries) -> bytes:
         unary += [0] * (gap >> k) + [1]
         fixed += [gap >> bit & 1 for bit in range(k)]
     streams = [np.packbits(np.array(bits, np.uint8), bitorder="little").tobytes() for bits in (unary, fixed)]
-    return encode_varint(count) + planes + encode_varint(len(streams[0])) + b"".join(streams)
+    subset = encode_varint(len(streams[0])) + b"".join(streams)
+    return entries_checksum(entries) + encode_varint(count) + planes + subset
 
 
 def pack_size(pack: Table) -> int:
