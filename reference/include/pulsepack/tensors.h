@@ -17,8 +17,8 @@ class TensorAccess {
 
   virtual void read(std::uint64_t offset, MutableByteView out) = 0;
 
-  // `positions` count elements from `offset`, one for each value; the halves of a C64 count as two. Without
-  // positions the values are consecutive. By default it throws `usage`.
+  // `positions` count elements from `offset`, one for each value; the halves of a C64 count as two. They
+  // ascend, and stay below 2^31. Without positions the values are consecutive. By default it throws `usage`.
   virtual void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values);
 };
 

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "kernels/checksum.h"
+#include "memory/access_writes.h"
 #include "memory/names.h"
 #include "memory/tensor_patch.h"
 
@@ -77,7 +78,8 @@ std::vector<std::uint64_t> StagedUpdate::blocks_to_commit() const {
     distinct.push_back(&view);
     for (std::uint64_t block = item.first_block; block < item.first_block + item.block_count; ++block) {
       if (log_.has(block) && !view.writable)
-        fail(ErrorClass::usage, "tensor {} has to change, but is read-only; give a copy", quote(view.name));
+        fail(ErrorClass::usage, "tensor {} has to change, but is read-only or overlaps another; give a copy",
+             quote(view.name));
       blocks.push_back(block);
     }
   }
@@ -122,14 +124,10 @@ void StagedUpdate::write(const std::vector<std::uint64_t>& blocks, Workers& work
   std::vector<ChangeLog::Buffer> buffers(workers.pool().size());
   workers.pool().for_each(blocks.size(), [&](unsigned worker, std::uint64_t i) {
     if (!log_.has(blocks[i])) return;
-    const BlockPlace place = tensors_.layout().place_of(blocks[i]);
-    const BlockChange change = log_.get(blocks[i], buffers[worker]);
-    if (const std::shared_ptr<TensorAccess>& access = tensors_.items()[place.item].access) {
-      access->write(place.item_offset, change.positions, change.values);
-    } else {
-      change.apply_to(tensors_.memory_of(place));
-    }
+    const MutableByteView memory = tensors_.memory_of(tensors_.layout().place_of(blocks[i]));
+    if (!memory.empty()) log_.get(blocks[i], buffers[worker]).apply_to(memory);
   });
+  write_through_accesses(tensors_, log_, blocks, workers);
 }
 
 void StagedUpdate::commit(CommitCheck check) {
