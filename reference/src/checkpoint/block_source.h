@@ -1,9 +1,23 @@
 // Where the bytes of a checkpoint's blocks come from.
 #pragma once
 
+#include "codec/block_change.h"
 #include "format/layout.h"
 
 namespace pulsepack {
+
+// How a block differs from the one of the same number in the step that the reader holds.
+struct HeldChange {
+  BlockChange change;              // never a whole block
+  std::uint64_t old_checksum = 0;  // unless nothing changed
+};
+
+// A block, with what its source learned while making it. All is valid until this thread's next read.
+struct TracedBlock {
+  ByteView bytes;
+  std::optional<std::uint64_t> checksum;
+  std::optional<HeldChange> from_held;
+};
 
 // read() may be called from many threads at once.
 class BlockSource {
@@ -13,6 +27,9 @@ class BlockSource {
   // `scratch` is exactly as long as the block. The result is `scratch`, filled, or a view of memory that
   // the source already holds.
   virtual ByteView read(std::uint64_t block, MutableByteView scratch) = 0;
+  virtual TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) {
+    return {read(block, scratch)};
+  }
 };
 
 // A source that knows what it holds.

@@ -1,6 +1,8 @@
 // A pair of bit streams, one for unary numbers and one for fixed-width fields, and the codes built on them.
 #pragma once
 
+#include <array>
+
 #include "base/bytes.h"
 #include "base/fail.h"
 
@@ -43,6 +45,24 @@ class StreamWriter {
   void put_rice(std::uint64_t value, unsigned order) {
     put_unary(value >> order);
     put_bits(value & low_bits(order), order);
+  }
+  // The same as put_rice() for each of four values, and usually faster.
+  void put_four_rice(const std::array<std::uint32_t, 4>& values, unsigned order) {
+    const std::uint64_t zeros = (std::uint64_t{values[0]} + values[1] + values[2] + values[3]) >> order;
+    if (zeros + 4 > 63 || 4 * order > 63) {
+      for (const std::uint32_t value : values) put_rice(value, order);
+      return;
+    }
+    std::uint64_t ones = 0;
+    unsigned length = 0;
+    for (const std::uint32_t value : values) {
+      length += value >> order;
+      ones |= std::uint64_t{1} << length++;
+    }
+    unary_.put(ones, length);
+    std::uint64_t lows = 0;
+    for (std::size_t i = 4; i-- > 0;) lows = lows << order | (values[i] & low_bits(order));
+    fixed_.put(lows, 4 * order);
   }
   // `value` is below 2^63.
   void put_exp_golomb(std::uint64_t value, unsigned order) {
@@ -91,6 +111,21 @@ class StreamReader {
   std::uint64_t take_rice(unsigned order) {
     const std::uint64_t high = take_unary() << order;
     return high | take_bits(order);
+  }
+  // Calls `sink` with the number and the value of each of `count` Rice codes.
+  template <typename Sink>
+  void take_rice_list(unsigned order, std::size_t count, Sink sink) {
+    StreamReader local = *this;  // stays in registers
+    std::size_t i = 0;
+    // Away from the end of the fixed stream, its fields need no checks.
+    const std::uint64_t room = 8 * fixed_.size() - fixed_at_;
+    const std::size_t unchecked = room < 64 ? 0 : std::min(count, (room - 64) / std::max(order, 1U));
+    for (; i < unchecked; ++i, local.fixed_at_ += order) {
+      const auto word = load_le<std::uint32_t>(&local.fixed_[local.fixed_at_ / 8]);
+      sink(i, local.take_unary() << order | (word >> local.fixed_at_ % 8 & low_bits(order)));
+    }
+    *this = local;
+    for (; i < count; ++i) sink(i, take_rice(order));
   }
   std::uint64_t take_exp_golomb(std::uint64_t order) {
     const std::uint64_t width = order + take_unary();

@@ -8,7 +8,7 @@ namespace pulsepack {
 struct BlockDecoder::State {
   void take_dense(ByteReader& from, MutableByteView block) {
     const PlaneFormat format = take_plane_format(from);
-    count_elements(block, format.width);
+    count_elements(block.size(), format.width);
     planes.take(from, format, block);
   }
 
@@ -22,24 +22,29 @@ BlockDecoder::BlockDecoder() : state_(std::make_unique<State>()) {}
 BlockDecoder::BlockDecoder(BlockDecoder&&) noexcept = default;
 BlockDecoder::~BlockDecoder() = default;
 
-void BlockDecoder::apply(BlockEncoding encoding, ByteView payload, MutableByteView block) {
+BlockChange BlockDecoder::apply(BlockEncoding encoding, ByteView payload, ByteView base,
+                                MutableByteView block) {
   if (encoding < BlockEncoding::dense || encoding > BlockEncoding::residual) {
     fail(ErrorClass::unsupported, "a block has the unknown encoding {}", static_cast<unsigned>(encoding));
   }
-  if (encoding == BlockEncoding::residual) return state_->residual.apply(payload, block);
+  if (encoding == BlockEncoding::residual) return state_->residual.apply(payload, base, block);
 
   ByteReader from(payload);
+  BlockChange change{{}, block};
   if (encoding == BlockEncoding::overwrite) {
-    state_->overwrite.apply(from, state_->planes, block);
+    change = state_->overwrite.take(from, state_->planes, block.size());
+    if (base.data() != block.data()) kernels().copy_bytes(base, block.data());
+    change.apply_to(block);
   } else if (encoding == BlockEncoding::dense) {
     state_->take_dense(from, block);
   } else {
     const MutableByteView difference = state_->difference.take(block.size());
     state_->take_dense(from, difference);
-    kernels().xor_bytes(block, difference, block.data());
+    kernels().xor_bytes(base, difference, block.data());
   }
   if (!from.rest().empty())
     fail(ErrorClass::malformed, "a payload has {} trailing bytes", from.rest().size());
+  return change;
 }
 
 }  // namespace pulsepack

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "codec/block.h"
+#include "codec/block_change.h"
 
 namespace pulsepack {
 
@@ -14,9 +15,14 @@ class BlockDecoder {
   BlockDecoder(BlockDecoder&&) noexcept;
   ~BlockDecoder();
 
-  // `block` holds the base, if the encoding needs one, and ends up holding the result. The payload is not
-  // trusted: a bad one throws `malformed` or `unsupported`, and leaves anything in `block`.
-  void apply(BlockEncoding encoding, ByteView payload, MutableByteView block);
+  // Writes the result to `block`. `base` is as long, and may be the same memory; `dense` ignores it. The
+  // payload is not trusted: a bad one throws `malformed` or `unsupported`, and leaves anything in `block`.
+  // Returns what it did to the base, which is valid until the next call.
+  BlockChange apply(BlockEncoding encoding, ByteView payload, ByteView base, MutableByteView block);
+
+  void apply(BlockEncoding encoding, ByteView payload, MutableByteView block) {
+    apply(encoding, payload, block, block);
+  }
 
  private:
   struct State;

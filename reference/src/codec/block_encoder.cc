@@ -17,9 +17,9 @@ ElementFormat usable_format(ByteView block, ElementFormat format) {
 struct BlockEncoder::State {
   explicit State(const EncodingOptions& options) : wanted(options.encoding), planes(options) {}
 
-  void put_dense(ByteView block, ElementFormat format, Bytes& to) {
+  void put_dense(ByteView block, ElementFormat format, Bytes& to, std::size_t give_up_past = SIZE_MAX) {
     to.clear();
-    planes.put(block, plane_format_of(format), texture_of(format), to);
+    planes.put(block, plane_format_of(format), texture_of(format), to, give_up_past);
   }
 
   BlockEncoding put_as(BlockEncoding encoding, const Changes& changes, Bytes& to) {
@@ -53,11 +53,13 @@ struct BlockEncoder::State {
   // it does not within a short prefix, since a block never codes to much less than a part of itself.
   bool dense_fits(const Changes& changes, std::size_t limit) {
     const ByteView block = changes.block;
-    for (std::size_t size = (limit / 4 + 32) * 8; size < block.size() / 2; size *= 4) {
-      put_dense(block.first(size), changes.format, rival);
-      if (rival.size() > limit + limit / 8 + 64) return false;
+    const std::size_t too_much = limit + limit / 8 + 64;
+    // In the first prefix of 16-bit floats, the low plane is too much by itself, so nothing is compressed.
+    for (std::size_t size = (too_much / 4 + 8) * 8; size < block.size() / 2; size *= 4) {
+      put_dense(block.first(size), changes.format, rival, too_much);
+      if (rival.size() > too_much) return false;
     }
-    put_dense(block, changes.format, rival);
+    put_dense(block, changes.format, rival, limit);
     return rival.size() <= limit;
   }
 
@@ -100,15 +102,16 @@ BlockEncoder::BlockEncoder(BlockEncoder&&) noexcept = default;
 BlockEncoder::~BlockEncoder() = default;
 
 std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block, ElementFormat format,
-                                                  Bytes& payload) {
+                                                  Bytes& payload, ChecksumPair* checksums) {
   State& state = *state_;
   format = usable_format(block, format);
   if (base.empty()) {
+    if (checksums != nullptr) *checksums = {0, kernels().checksum(block)};
     state.put_dense(block, format, payload);
     return BlockEncoding::dense;
   }
 
-  const Changes changes = state.finder.find(base, block, format);
+  const Changes changes = state.finder.find(base, block, format, checksums);
   if (changes.positions.empty()) return std::nullopt;
   if (!state.base_is_useless(changes)) {
     const BlockEncoding encoding = state.put_delta(changes, payload);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "codec/block.h"
+#include "kernels/kernel_set.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {
@@ -18,7 +19,9 @@ class BlockEncoder {
 
   // `block` has 1 to kBlockSize bytes, at any alignment. `base` is as long, or empty if there is none.
   // Returns nothing if the two are equal, and otherwise replaces the contents of `payload`.
-  std::optional<BlockEncoding> encode(ByteView base, ByteView block, ElementFormat format, Bytes& payload);
+  // Also sets `checksums`, if it is given; that of an empty base is 0.
+  std::optional<BlockEncoding> encode(ByteView base, ByteView block, ElementFormat format, Bytes& payload,
+                                      ChecksumPair* checksums = nullptr);
 
  private:
   struct State;

@@ -19,8 +19,8 @@ struct Changes {
 
 class ChangeFinder {
  public:
-  // The result is valid until the next call.
-  Changes find(ByteView base, ByteView block, ElementFormat format);
+  // The result is valid until the next call. Taking the checksums in the same pass is cheaper than apart.
+  Changes find(ByteView base, ByteView block, ElementFormat format, ChecksumPair* checksums = nullptr);
 
  private:
   Scratch<std::uint32_t> positions_;
@@ -38,12 +38,12 @@ inline Texture texture_of(ElementFormat format) {
 }
 
 // How many elements a block has. A payload whose `width` does not divide the block is `malformed`.
-inline std::uint32_t count_elements(ByteView block, unsigned width) {
-  if (block.size() % width != 0) {
-    fail(ErrorClass::malformed, "a block of {} bytes has no whole number of {}-byte elements", block.size(),
+inline std::uint32_t count_elements(std::size_t block_size, unsigned width) {
+  if (block_size % width != 0) {
+    fail(ErrorClass::malformed, "a block of {} bytes has no whole number of {}-byte elements", block_size,
          width);
   }
-  return static_cast<std::uint32_t>(block.size() / width);
+  return static_cast<std::uint32_t>(block_size / width);
 }
 
 }  // namespace pulsepack

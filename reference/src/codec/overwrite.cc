@@ -23,24 +23,21 @@ void OverwriteCoder::put(const Changes& changes, PlaneWriter& planes, Bytes& to)
   planes.put(changes.news, plane_format_of(changes.format), texture_of(changes.format), to);
 }
 
-void OverwriteCoder::apply(ByteReader& from, PlaneReader& planes, MutableByteView block) {
+BlockChange OverwriteCoder::take(ByteReader& from, PlaneReader& planes, std::size_t block_size) {
   const std::size_t count = take_varint(from);
-  if (count == 0 || count > block.size()) {
-    fail(ErrorClass::malformed, "an overwrite payload has {} changes for {} bytes", count, block.size());
+  if (count == 0 || count > block_size) {
+    fail(ErrorClass::malformed, "an overwrite payload has {} changes for {} bytes", count, block_size);
   }
   const PlaneFormat gap_format = take_plane_format(from);
   const MutableByteView gaps = gaps_.take(count * gap_format.width);
   planes.take(from, gap_format, gaps);
 
   const PlaneFormat format = take_plane_format(from);
-  const std::uint32_t elements = count_elements(block, format.width);
+  const std::uint32_t elements = count_elements(block_size, format.width);
   const MutableByteView values = values_.take(count * format.width);
   planes.take(from, format, values);
 
-  const ConstIndexList positions = take_positions(gaps, gap_format.width, elements);
-  with_element_type(format.width, [=]<typename T>(T) {
-    for (std::size_t i = 0; i < count; ++i) set_element(block, positions[i], element_at<T>(values, i));
-  });
+  return {take_positions(gaps, gap_format.width, elements), values};
 }
 
 ConstIndexList OverwriteCoder::take_positions(ByteView gaps, unsigned gap_width, std::uint32_t limit) {

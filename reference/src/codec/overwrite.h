@@ -1,6 +1,7 @@
 // The overwrite encoding: gaps between changed positions, and the new values.
 #pragma once
 
+#include "codec/block_change.h"
 #include "codec/changes.h"
 #include "codec/plane_coder.h"
 
@@ -9,7 +10,8 @@ namespace pulsepack {
 class OverwriteCoder {
  public:
   void put(const Changes& changes, PlaneWriter& planes, Bytes& to);
-  void apply(ByteReader& from, PlaneReader& planes, MutableByteView block);
+  // The result is valid until the next call.
+  BlockChange take(ByteReader& from, PlaneReader& planes, std::size_t block_size);
 
  private:
   ConstIndexList take_positions(ByteView gaps, unsigned gap_width, std::uint32_t limit);

@@ -10,7 +10,8 @@ constexpr unsigned kMaxPlanes = 8;
 
 }  // namespace
 
-void PlaneWriter::put(ByteView elements, PlaneFormat format, Texture texture, Bytes& to) {
+void PlaneWriter::put(ByteView elements, PlaneFormat format, Texture texture, Bytes& to,
+                      std::size_t give_up_past) {
   const auto log_width = static_cast<unsigned>(std::countr_zero(format.width));
   to.push_back(static_cast<std::uint8_t>(log_width | (format.rotated ? kRotatedFlag : 0)));
   if (format.width == 1 && !format.rotated) return sections_.put(elements, texture, to);
@@ -20,7 +21,8 @@ void PlaneWriter::put(ByteView elements, PlaneFormat format, Texture texture, By
   std::array<std::uint8_t*, kMaxPlanes> planes{};
   for (unsigned j = 0; j < format.width; ++j) planes[j] = &scratch[j * count];
   kernels().split_planes(elements, format, planes.data());
-  for (unsigned j = 0; j < format.width; ++j) sections_.put({planes[j], count}, texture, to);
+  for (unsigned j = 0; j < format.width && to.size() <= give_up_past; ++j)
+    sections_.put({planes[j], count}, texture, to);
 }
 
 PlaneFormat take_plane_format(ByteReader& from) {

@@ -11,7 +11,9 @@ class PlaneWriter {
   explicit PlaneWriter(const EncodingOptions& options) : sections_(options) {}
 
   // Appends a group that holds 1 to kBlockSize whole elements.
-  void put(ByteView elements, PlaneFormat format, Texture texture, Bytes& to);
+  // Leaves the group unfinished once `to` is longer than `give_up_past`.
+  void put(ByteView elements, PlaneFormat format, Texture texture, Bytes& to,
+           std::size_t give_up_past = SIZE_MAX);
 
  private:
   SectionWriter sections_;

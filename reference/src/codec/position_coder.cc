@@ -1,6 +1,7 @@
 #include "codec/position_coder.h"
 
 #include <numeric>
+#include <utility>
 
 namespace pulsepack {
 namespace {
@@ -37,15 +38,20 @@ unsigned best_rice_order(ConstIndexList indexes) {
 
 void put_gap_list(StreamWriter& to, ConstIndexList indexes, unsigned order) {
   std::uint32_t next = 0;
-  for (const std::uint32_t index : indexes) {
-    to.put_rice(index - next, order);
-    next = index + 1;
-  }
+  const auto gap_to = [&](std::uint32_t index) { return index - std::exchange(next, index + 1); };
+  for (; indexes.size() >= 4; indexes = indexes.subspan(4))
+    to.put_four_rice({gap_to(indexes[0]), gap_to(indexes[1]), gap_to(indexes[2]), gap_to(indexes[3])}, order);
+  for (const std::uint32_t index : indexes) to.put_rice(gap_to(index), order);
 }
 
 void take_gap_list(StreamReader& from, unsigned order, std::uint32_t limit, IndexList indexes) {
-  std::uint32_t next = 0;
-  for (std::uint32_t& index : indexes) index = take_index(from, order, limit, next);
+  std::uint64_t next = 0;
+  from.take_rice_list(order, indexes.size(), [&](std::size_t i, std::uint64_t gap) {
+    indexes[i] = static_cast<std::uint32_t>(next + gap);
+    next += gap + 1;
+  });
+  // The streams are too short for the sum to wrap.
+  if (next > limit) fail(ErrorClass::malformed, "a gap list reaches past its limit");
 }
 
 void put_subset(StreamWriter& to, ConstIndexList members, std::uint32_t universe) {

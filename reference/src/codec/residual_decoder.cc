@@ -29,20 +29,26 @@ void take_ranks(StreamReader& from, std::uint32_t elements, ClassContext& contex
   take_subset(from, static_cast<std::uint32_t>(ranks.size() + skipped), ranks);
 }
 
+// Also notes the new elements in `values`.
 template <typename T>
 void advance_elements(MutableByteView block, StepScale<T> scale, ConstIndexList positions,
-                      const std::uint64_t* steps) {
-  for (const std::uint32_t position : positions) {
-    set_element(block, position, scale.advance(element_at<T>(block, position), *steps++));
+                      const std::uint64_t* steps, MutableByteView values) {
+  constexpr std::size_t kAhead = 24;
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    if (i + kAhead < positions.size()) __builtin_prefetch(&block[positions[i + kAhead] * sizeof(T)], 1);
+    const std::uint32_t position = positions[i];
+    const T value = scale.advance(element_at<T>(block, position), steps[i]);
+    set_element(block, position, value);
+    set_element(values, i, value);
   }
 }
 
 }  // namespace
 
-void ResidualDecoder::apply(ByteView payload, MutableByteView block) {
+BlockChange ResidualDecoder::apply(ByteView payload, ByteView base, MutableByteView block) {
   ByteReader header(payload);
   ClassWindow window = take_residual_format(header);
-  const std::uint32_t elements = count_elements(block, window.width);
+  const std::uint32_t elements = count_elements(block.size(), window.width);
   StreamReader streams(header.rest());
   if (window.exponent_bits > 0) {
     window.lowest = static_cast<unsigned>(streams.take_bits(window.exponent_bits));
@@ -68,16 +74,21 @@ void ResidualDecoder::apply(ByteView payload, MutableByteView block) {
   }
   streams.finish();
 
-  // With one class, ranks are positions already.
-  if (window.classes > 1 && !kernels().select_in_classes(block, window, indexes.data())) {
+  std::uint8_t* const copy = base.data() != block.data() ? block.data() : nullptr;
+  if (window.classes == 1) {
+    // Ranks are positions already.
+    if (copy != nullptr) kernels().copy_bytes(base, copy);
+  } else if (!kernels().select_in_classes(base, window, indexes.data(), copy)) {
     fail(ErrorClass::malformed, "a rank is past the last member of its class");
   }
+  const MutableByteView values = values_.take(total * window.width);
   with_element_type(window.width, [&]<typename T>(T) {
-    const std::uint64_t* next_steps = steps.data();
-    for (unsigned c = 0; c < window.classes; next_steps += indexes[c++].size()) {
-      advance_elements(block, StepScale<T>(window.exponent_bits > 0, shifts[c]), indexes[c], next_steps);
+    for (std::size_t c = 0, done = 0; c < window.classes; done += indexes[c++].size()) {
+      advance_elements(block, StepScale<T>(window.exponent_bits > 0, shifts[c]), indexes[c],
+                       steps.data() + done, values.subspan(done * sizeof(T)));
     }
   });
+  return {all_indexes.first(total), values};
 }
 
 void ResidualDecoder::take_steps(StreamReader& from, unsigned width, ClassContext& context,

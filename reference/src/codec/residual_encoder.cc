@@ -13,6 +13,22 @@ constexpr std::size_t kMinLowestClass = 24;
 constexpr std::size_t kMinHighestClass = 4;
 constexpr std::size_t kEstimateSamples = 512;
 
+template <typename T>
+void count_exponents(ByteView elements, ClassWindow window, IndexList histogram) {
+  for (std::size_t i = 0; i < elements.size() / sizeof(T); ++i)
+    ++histogram[window.exponent_of(element_at<T>(elements, i))];
+}
+
+// Bit i of the result is bit `bit` of flags[i].
+std::uint64_t gather_bits(const std::array<std::uint8_t, kSignsAtOnce>& flags, unsigned bit) {
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < kSignsAtOnce; i += 8) {
+    const std::uint64_t eight = load_le<std::uint64_t>(&flags[i]) >> bit & 0x0101010101010101;
+    bits |= eight * 0x0102040810204080 >> 56 << i;
+  }
+  return bits;
+}
+
 // Spans the exponents at which changes are common, and one more for the many elements that are too large
 // to change. `histogram` counts the changes at each exponent.
 void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window) {
@@ -25,7 +41,7 @@ void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& wi
   for (std::size_t seen = histogram[0]; seen < kMinLowestClass && lowest < highest;)
     seen += histogram[++lowest];
   highest = std::min(highest + 1, top);
-  window.classes = std::min(highest - lowest + 1, kMaxClasses);
+  window.classes = std::min(highest - lowest + 1, kUsualClasses);
   window.lowest = highest + 1 - window.classes;
 }
 
@@ -109,7 +125,7 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   const ByteView news = changes.news;
   std::vector<std::uint32_t> histogram(std::size_t{1} << window.exponent_bits);
   if (window.exponent_bits > 0) {
-    for (std::size_t i = 0; i < count; ++i) ++histogram[window.exponent_of(element_at<T>(olds, i))];
+    count_exponents<T>(olds, window, histogram);
     place_window(histogram, count, window);
     streams_.put_bits(window.lowest, window.exponent_bits);
     streams_.put_bits(window.classes - 1, kClassCountBits);
@@ -119,29 +135,18 @@ void ResidualEncoder::put_classes(const Changes& changes) {
     return put_steps<T>(olds, news, window.exponent_bits > 0);
   }
 
-  const IndexList ranks = ranks_.take(count);
-  kernels().rank_in_classes(changes.base, window, positions, ranks.data());
-
-  // A counting sort by class. Each class's `next` starts at its beginning and finishes at its end.
-  std::array<std::uint32_t, kMaxClasses + 1> next{};
-  for (unsigned e = 0; e < histogram.size(); ++e) next[window.class_of_exponent(e) + 1] += histogram[e];
-  for (unsigned c = 1; c < window.classes; ++c) next[c] += next[c - 1];
-  const IndexList sorted_ranks = sorted_.take(count);
-  const MutableByteView sorted_olds = values_.take(2 * olds.size());
-  const MutableByteView sorted_news = sorted_olds.subspan(olds.size());
-  for (std::size_t i = 0; i < count; ++i) {
-    const T old = element_at<T>(olds, i);
-    const std::uint32_t at = next[window.class_of(old)]++;
-    sorted_ranks[at] = ranks[i];
-    set_element(sorted_olds, at, old);
-    set_element(sorted_news, at, element_at<T>(news, i));
-  }
-  for (std::uint32_t c = 0, begin = 0; c < window.classes; begin = next[c++]) {
-    const std::size_t size = next[c] - begin;
-    put_ranks(sorted_ranks.subspan(begin, size));
-    if (size == 0) continue;
-    put_steps<T>(sorted_olds.subspan(begin * sizeof(T), size * sizeof(T)),
-                 sorted_news.subspan(begin * sizeof(T)), true);
+  std::array<std::uint32_t, kMaxClasses> sizes{};
+  for (unsigned e = 0; e < histogram.size(); ++e) sizes[window.class_of_exponent(e)] += histogram[e];
+  const MutableByteView values = values_.take(2 * olds.size());
+  SortedChanges sorted{{}, ranks_.take(count), values.first(olds.size()), values.last(olds.size())};
+  std::exclusive_scan(sizes.begin(), sizes.end(), sorted.next.begin(), std::uint32_t{0});
+  kernels().sort_into_classes(changes.base, window, positions, olds, news, sorted);
+  for (unsigned c = 0; c < window.classes; ++c) {
+    const std::size_t begin = sorted.next[c];
+    put_ranks(sorted.ranks.subspan(begin, sizes[c]));
+    if (sizes[c] == 0) continue;
+    put_steps<T>(sorted.olds.subspan(begin * sizeof(T), sizes[c] * sizeof(T)),
+                 sorted.news.subspan(begin * sizeof(T)), true);
   }
 }
 
@@ -168,20 +173,28 @@ void ResidualEncoder::put_steps(ByteView olds, ByteView news, bool is_float) {
   previous_.shift = shift;
 
   const StepScale<T> scale(is_float, shift);
-  const IndexList large_steps = ranks_.take(count);
+  const T unit = static_cast<T>(T{1} << shift);
+  const IndexList large_steps = large_steps_.take(count);
   const std::span<std::uint64_t> excesses = excesses_.take(count);
   std::uint32_t large = 0;
   for (std::uint32_t first = 0; first < count; first += kSignsAtOnce) {
-    const std::uint32_t batch = std::min(kSignsAtOnce, count - first);
-    std::uint64_t signs = 0;
-    for (std::uint32_t i = 0; i < batch; ++i) {
-      const std::int64_t step = scale.step(element_at<T>(olds, first + i), element_at<T>(news, first + i));
-      signs |= static_cast<std::uint64_t>(step) >> 63 << i;
-      large_steps[large] = first + i;
-      excesses[large] = size_of_step(step) - 2;
-      large += size_of_step(step) > 1 ? 1 : 0;
+    const std::size_t batch = std::min(kSignsAtOnce, count - first);
+    const ByteView from = olds.subspan(first * sizeof(T));
+    const ByteView to = news.subspan(first * sizeof(T));
+    // The compiler makes vectors of this loop. Bit 0 says that a step is negative, and bit 1 that it is
+    // large.
+    std::array<std::uint8_t, kSignsAtOnce> flags{};
+    for (std::size_t i = 0; i < batch; ++i) {
+      const T distance = scale.distance(element_at<T>(from, i), element_at<T>(to, i));
+      const T is_large = (distance != unit ? 2 : 0) & (distance != static_cast<T>(0 - unit) ? 2 : 0);
+      flags[i] = static_cast<std::uint8_t>(distance >> (8 * sizeof(T) - 1) | is_large);
     }
-    streams_.put_bits(signs, batch);
+    streams_.put_bits(gather_bits(flags, 0), static_cast<unsigned>(batch));
+    for (std::uint64_t left = gather_bits(flags, 1); left != 0; left &= left - 1) {
+      const auto i = static_cast<unsigned>(std::countr_zero(left));
+      large_steps[large] = first + i;
+      excesses[large++] = size_of_step(scale.step(element_at<T>(from, i), element_at<T>(to, i))) - 2;
+    }
   }
 
   streams_.put_exp_golomb(large, previous_.large_order());

@@ -26,7 +26,7 @@ class ResidualEncoder {
   ClassContext previous_;
   Scratch<std::uint8_t> values_;
   Scratch<std::uint32_t> ranks_;
-  Scratch<std::uint32_t> sorted_;
+  Scratch<std::uint32_t> large_steps_;
   Scratch<std::uint64_t> excesses_;
 };
 

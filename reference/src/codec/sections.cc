@@ -18,6 +18,7 @@ enum SectionMethod : std::uint8_t { kStored = 0, kZstd = 1, kLz4 = 2 };
 constexpr std::size_t kMaxVarintSize = 3;
 // No frame or block of fewer bytes than this is worth its overhead.
 constexpr std::size_t kMinCompressedInput = 16;
+constexpr int kNoiseStride = 128;
 
 std::size_t expect_zstd(std::size_t result) {
   if (ZSTD_isError(result) != 0) throw std::runtime_error(std::string("zstd: ") + ZSTD_getErrorName(result));
@@ -68,6 +69,10 @@ ByteView SectionWriter::compress_zstd(ByteView bytes, bool skip_matches) {
   // Zero restores the level's own value.
   expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_hashLog, skip_matches ? 6 : 0));
   expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_minMatch, skip_matches ? 7 : 0));
+  // Long strides turn the search off but for long runs. zstd would then turn off its entropy coder too,
+  // unless told by a parameter that has no stable name yet (ZSTD_c_literalCompressionMode; 1 is "always").
+  if (ZSTD_isError(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_experimentalParam5, skip_matches ? 1 : 0)) == 0)
+    expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_targetLength, skip_matches ? kNoiseStride : 0));
   const MutableByteView out = compressed_.take(ZSTD_compressBound(bytes.size()));
   return out.first(
       expect_zstd(ZSTD_compress2(zstd_.get(), out.data(), out.size(), bytes.data(), bytes.size())));

@@ -15,9 +15,11 @@ class StepScale {
   StepScale(bool is_float, unsigned shift)
       : magnitude_bits_(is_float ? static_cast<T>(kMax >> 1 >> shift << shift) : T{0}), shift_(shift) {}
 
+  // A step times 2^shift, wrapped.
+  T distance(T from, T to) const { return static_cast<T>(unfold(to) - unfold(from)); }
   // In units of 2^shift, the shorter way round.
   std::int64_t step(T from, T to) const {
-    return static_cast<std::make_signed_t<T>>(static_cast<T>(unfold(to) - unfold(from))) >> shift_;
+    return static_cast<std::make_signed_t<T>>(distance(from, to)) >> shift_;
   }
   T advance(T from, std::uint64_t step) const {
     return unfold(static_cast<T>(unfold(from) + (step << shift_)));

@@ -76,10 +76,10 @@ void TreeHasher::join_last_two() {
   stack_.back() = message.digest(stack_.back()).digest(right).finish(Label::node);
 }
 
-Digest hash_block(ByteView block) {
+Digest hash_block(ByteView block, ByteView upcoming) {
   std::array<Digest, kBlockSize / kLeafSize> storage;
   const std::span leaves(storage.data(), divide_up(block.size(), kLeafSize));
-  hash_leaves(block, leaves);
+  hash_leaves(block, leaves, upcoming);
   TreeHasher tree;
   for (const Digest& leaf : leaves) tree.add(leaf);
   return tree.finish();

@@ -27,8 +27,8 @@ class TreeHasher {
   std::uint64_t count_ = 0;
 };
 
-// The root of the subtree over one block.
-Digest hash_block(ByteView block);
+// The root of the subtree over one block. `upcoming` is as for hash_leaves().
+Digest hash_block(ByteView block, ByteView upcoming = {});
 
 std::uint64_t checksum_of_list(std::span<const std::uint64_t> checksums);
 

@@ -6,17 +6,21 @@
 #include <immintrin.h>
 
 #include <cassert>
+#include <climits>
 #include <cstdlib>
+#include <cstring>
 
 HWY_PUSH_ATTRIBUTES("avx2")
-#define XXH_INLINE_ALL
 #define XXH_VECTOR 2  // XXH_AVX2
-#include <xxhash.h>
+#include "kernels/xxh3.h"
 HWY_POP_ATTRIBUTES
 
 namespace pulsepack {
 
-std::uint64_t checksum_avx2(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+void use_avx2_checksums(KernelSet& set) {
+  set.checksum = xxh3;
+  set.checksum_in_step = xxh3_in_step;
+}
 
 }  // namespace pulsepack
 #endif

@@ -41,6 +41,8 @@ void force_kernels(std::string_view name) {
 
 std::uint64_t checksum(ByteView bytes) { return kernels().checksum(bytes); }
 
-void hash_leaves(ByteView bytes, std::span<Digest> out) { kernels().hash_leaves(bytes, out); }
+void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
+  kernels().hash_leaves(bytes, out, upcoming);
+}
 
 }  // namespace pulsepack

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "base/bytes.h"
 
 namespace pulsepack {
 
 inline constexpr unsigned kMaxClasses = 16;
+// Up to so many classes, BF16 has a faster loop.
+inline constexpr unsigned kUsualClasses = 12;
 
 // Sorts floats into classes by exponent: `lowest` and below are class 0, and so on up to `classes - 1`.
 struct ClassWindow {
@@ -35,6 +39,21 @@ struct PlaneFormat {
 using IndexList = std::span<std::uint32_t>;
 using ConstIndexList = std::span<const std::uint32_t>;
 
+// Changed elements, class after class.
+struct SortedChanges {
+  std::array<std::uint32_t, kMaxClasses> next{};  // where each class goes on
+  IndexList ranks;
+  MutableByteView olds;
+  MutableByteView news;
+};
+
+struct ChecksumPair {
+  std::uint64_t base = 0;
+  std::uint64_t block = 0;
+};
+
+using PieceVisitor = std::function<void(std::size_t offset, std::size_t size)>;
+
 // No argument needs any alignment. An element's rank is the number of elements of its class before it.
 struct KernelSet {
   std::string_view name;
@@ -45,18 +64,27 @@ struct KernelSet {
   // `out` may be `a`.
   void (*xor_bytes)(ByteView a, ByteView b, std::uint8_t* out);
 
-  // Sets ranks[i] to the rank of the element at positions[i]. The positions ascend.
-  void (*rank_in_classes)(ByteView base, ClassWindow window, ConstIndexList positions, std::uint32_t* ranks);
+  // For bytes that are probably not in a cache.
+  void (*copy_bytes)(ByteView from, std::uint8_t* to);
+
+  // Adds each change to its class in `out`. The positions ascend, and `olds` and `news` have an element for
+  // each.
+  void (*sort_into_classes)(ByteView base, ClassWindow window, ConstIndexList positions, ByteView olds,
+                            ByteView news, SortedChanges out);
 
   // Turns each class's ascending ranks into positions, in place. False if a class has too few members.
-  bool (*select_in_classes)(ByteView base, ClassWindow window, const IndexList* ranks);
+  // Also copies the base to `copy`, unless that is null.
+  bool (*select_in_classes)(ByteView base, ClassWindow window, const IndexList* ranks, std::uint8_t* copy);
 
   // `planes` has one pointer for each byte of an element.
   void (*split_planes)(ByteView elements, PlaneFormat format, std::uint8_t* const* planes);
   void (*join_planes)(const std::uint8_t* const* planes, PlaneFormat format, MutableByteView elements);
 
   std::uint64_t (*checksum)(ByteView bytes);
-  void (*hash_leaves)(ByteView bytes, std::span<Digest> out);
+  // Goes through two runs of one length a piece at a time, and visits each piece while it is in the nearest
+  // cache.
+  ChecksumPair (*checksum_in_step)(ByteView base, ByteView block, const PieceVisitor& visit);
+  void (*hash_leaves)(ByteView bytes, std::span<Digest> out, ByteView upcoming);
 };
 
 // The sets that this machine can run, fastest first. The last is "portable", which is plain C++.

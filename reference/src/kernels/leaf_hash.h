@@ -9,6 +9,8 @@ inline constexpr std::size_t kLeafSize = 64 * kKiB;
 
 // Cuts `bytes` into leaves, of which the last may be short, and sets out[i] to SHA-256(leaf i || 0x00).
 // `out` has one digest for each leaf.
-void hash_leaves(ByteView bytes, std::span<Digest> out);
+// Hashing leaves the memory system idle, so `upcoming`, if it is as long, may be fetched into cache
+// meanwhile.
+void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView upcoming = {});
 
 }  // namespace pulsepack

@@ -1,12 +1,11 @@
 #include "kernels/portable.h"
 
-#include <xxhash.h>
-
 #include <array>
 
 #include "base/sha256.h"
 #include "kernels/elements.h"
 #include "kernels/leaf_hash.h"
+#include "kernels/xxh3.h"
 
 namespace pulsepack {
 namespace portable {
@@ -32,18 +31,26 @@ void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
   for (std::size_t i = 0; i < a.size(); ++i) out[i] = a[i] ^ b[i];
 }
 
-void rank_in_classes(ByteView base, ClassWindow window, ConstIndexList positions, std::uint32_t* ranks) {
+void copy_bytes(ByteView from, std::uint8_t* to) { std::ranges::copy(from, to); }
+
+void sort_into_classes(ByteView base, ClassWindow window, ConstIndexList positions, ByteView olds,
+                       ByteView news, SortedChanges out) {
   with_element_type(window.width, [&]<typename T>(T) {
     std::array<std::uint32_t, kMaxClasses> seen{};
-    std::size_t next = 0;
-    for (const std::uint32_t position : positions) {
-      for (; next < position; ++next) ++seen[window.class_of(element_at<T>(base, next))];
-      *ranks++ = seen[window.class_of(element_at<T>(base, position))];
+    for (std::size_t i = 0, next = 0; i < positions.size(); ++i) {
+      for (; next < positions[i]; ++next) ++seen[window.class_of(element_at<T>(base, next))];
+      const T old = element_at<T>(olds, i);
+      const unsigned c = window.class_of(old);
+      const std::uint32_t at = out.next[c]++;
+      out.ranks[at] = seen[c];
+      set_element(out.olds, at, old);
+      set_element(out.news, at, element_at<T>(news, i));
     }
   });
 }
 
-bool select_in_classes(ByteView base, ClassWindow window, const IndexList* ranks) {
+bool select_in_classes(ByteView base, ClassWindow window, const IndexList* ranks, std::uint8_t* copy) {
+  if (copy != nullptr) copy_bytes(base, copy);
   std::array<std::uint32_t, kMaxClasses> seen{};
   std::array<std::size_t, kMaxClasses> done{};
   with_element_type(window.width, [&]<typename T>(T) {
@@ -78,9 +85,7 @@ void join_planes(const std::uint8_t* const* planes, PlaneFormat format, MutableB
   });
 }
 
-std::uint64_t checksum(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
-void hash_leaves(ByteView bytes, std::span<Digest> out) {
+void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
   constexpr std::array<std::uint8_t, 1> kLeafLabel{0};
   Sha256 hash;
   for (Digest& digest : out) {
@@ -90,8 +95,9 @@ void hash_leaves(ByteView bytes, std::span<Digest> out) {
   }
 }
 
-constexpr KernelSet kSet{"portable",   find_changes, xor_bytes, rank_in_classes, select_in_classes,
-                         split_planes, join_planes,  checksum,  hash_leaves};
+constexpr KernelSet kSet{"portable",        find_changes, xor_bytes,   copy_bytes, sort_into_classes,
+                         select_in_classes, split_planes, join_planes, xxh3,       xxh3_in_step,
+                         hash_leaves};
 
 }  // namespace
 }  // namespace portable

@@ -79,10 +79,13 @@ void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, 
   for (std::size_t i = 0; i < 8; ++i) state[i] = state[i] + v[i];
 }
 
-void hash_lanes(const std::uint8_t* leaves, Digest* out) {
+void hash_lanes(const std::uint8_t* leaves, Digest* out, const std::uint8_t* upcoming) {
   std::array<WordVector, 8> state;
   for (std::size_t i = 0; i < 8; ++i) state[i] = hn::Set(kWords, kShaInitialState[i]);
-  for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize) compress_lanes(state, leaves + at, kLeafSize);
+  for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize) {
+    fetch_upcoming(upcoming, at, kLanes);
+    compress_lanes(state, leaves + at, kLeafSize);
+  }
   compress_lanes(state, kLeafTrailer.data(), 0);
   for (std::size_t i = 0; i < 8; ++i) {
     std::array<std::uint32_t, kLanes> words;
@@ -92,8 +95,10 @@ void hash_lanes(const std::uint8_t* leaves, Digest* out) {
   }
 }
 
-void hash_leaves_in_lanes(ByteView bytes, std::span<Digest> out) {
-  hash_leaf_groups(bytes, out, kLanes, hash_lanes, portable_kernels().hash_leaves);
+void hash_leaves_in_lanes(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
+  const bool leaves_many = kLanes == 16 && has_sha_instructions();
+  hash_leaf_groups(bytes, out, upcoming, kLanes, hash_lanes,
+                   leaves_many ? hash_leaves_sha_ni : portable_kernels().hash_leaves);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include "kernels/x86.h"
 
 #ifdef __x86_64__
-#include <cpuid.h>
 #include <immintrin.h>
 
 #include "kernels/portable.h"
@@ -61,14 +60,17 @@ PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
 }
 
 template <std::size_t Streams>
-PULSEPACK_SHA_NI void hash_interleaved(const std::uint8_t* leaves, Digest* out) {
+PULSEPACK_SHA_NI void hash_interleaved(const std::uint8_t* leaves, Digest* out,
+                                       const std::uint8_t* upcoming) {
   const __m128i dcba = _mm_shuffle_epi32(load_quad(kShaInitialState.data()), 0x1B);
   const __m128i hgfe = _mm_shuffle_epi32(load_quad(&kShaInitialState[4]), 0x1B);
   std::array<ShaStream, Streams> streams;
   streams.fill({_mm_unpackhi_epi64(hgfe, dcba), _mm_unpacklo_epi64(hgfe, dcba)});
 
-  for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize)
+  for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize) {
+    fetch_upcoming(upcoming, at, Streams);
     compress_streams(streams, leaves + at, kLeafSize);
+  }
   compress_streams(streams, kLeafTrailer.data(), 0);
 
   for (const ShaStream& stream : streams) {
@@ -82,18 +84,11 @@ PULSEPACK_SHA_NI void hash_interleaved(const std::uint8_t* leaves, Digest* out) 
 
 }  // namespace
 
-bool has_sha_instructions() {
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
-  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ebx & bit_SHA) != 0;
-}
-
-void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out) {
-  hash_leaf_groups(bytes, out, 4, hash_interleaved<4>, [](ByteView rest, std::span<Digest> rest_out) {
-    hash_leaf_groups(rest, rest_out, 2, hash_interleaved<2>, portable_kernels().hash_leaves);
-  });
+void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
+  const auto in_pairs = [](ByteView rest, std::span<Digest> rest_out, ByteView rest_upcoming) {
+    hash_leaf_groups(rest, rest_out, rest_upcoming, 2, hash_interleaved<2>, portable_kernels().hash_leaves);
+  };
+  hash_leaf_groups(bytes, out, upcoming, 4, hash_interleaved<4>, in_pairs);
 }
 
 }  // namespace pulsepack

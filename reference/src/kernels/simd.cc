@@ -25,12 +25,24 @@ using ByteVector = hn::Vec<ByteTag>;
 constexpr ByteTag kBytes;
 constexpr hn::Repartition<std::uint16_t, ByteTag> kHalves;
 constexpr std::size_t kVectorSize = hn::MaxLanes(kBytes);
+constexpr hn::Repartition<std::uint64_t, ByteTag> kLongs;
+using LongVector = hn::Vec<decltype(kLongs)>;
+constexpr std::size_t kLongLanes = kVectorSize / 8;
 using VectorBits = hwy::UnsignedFromSize<kVectorSize / 8>;
 
 // A prefetch cannot fault, so the place may be past the end of the data.
-HWY_INLINE void prefetch(const std::uint8_t* data, std::size_t offset) {
+HWY_INLINE const void* any_address(const std::uint8_t* data, std::size_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + offset));
+  return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + offset);
+}
+
+HWY_INLINE void prefetch(const std::uint8_t* data, std::size_t offset) {
+  __builtin_prefetch(any_address(data, offset));
+}
+
+// Leaves the nearest cache alone.
+HWY_INLINE void prefetch_far(const std::uint8_t* data, std::size_t offset) {
+  __builtin_prefetch(any_address(data, offset), 0, 2);
 }
 
 HWY_INLINE VectorBits bits_of(hn::Mask<ByteTag> mask) {
@@ -43,9 +55,10 @@ HWY_INLINE VectorBits bits_of(hn::Mask<ByteTag> mask) {
 }  // namespace pulsepack::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#include "kernels/classify.inc"
+#include "kernels/class_tile.inc"
 #include "kernels/compare.inc"
 #include "kernels/planes.inc"
+#include "kernels/ranks.inc"
 #if HWY_ARCH_X86
 #include "kernels/sha256_lanes.inc"
 #endif
@@ -54,15 +67,20 @@ namespace pulsepack::HWY_NAMESPACE {
 namespace {
 
 KernelSet vector_kernels(std::string_view name) {
+  KernelSet set = portable_kernels();
+  set.name = name;
+  set.find_changes = find_changes;
+  set.xor_bytes = xor_bytes;
+  set.copy_bytes = copy_bytes;
+  set.sort_into_classes = sort_into_classes;
+  set.select_in_classes = select_in_classes;
+  set.split_planes = split_planes;
+  set.join_planes = join_planes;
 #if HWY_ARCH_X86
-  const auto hash = hash_leaves_in_lanes;
-#else
-  // OpenSSL uses Arm's SHA instructions.
-  const auto hash = portable_kernels().hash_leaves;
+  // On Arm, OpenSSL uses the SHA instructions.
+  set.hash_leaves = hash_leaves_in_lanes;
 #endif
-  const auto checksum = portable_kernels().checksum;
-  return {name,        find_changes, xor_bytes, rank_in_classes, select_in_classes, split_planes,
-          join_planes, checksum,     hash};
+  return set;
 }
 
 }  // namespace
@@ -81,7 +99,7 @@ std::vector<KernelSet> simd_kernels() {
   [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   // `name_with_sha` is empty if lanes outrun the SHA instructions.
   const auto add = [&](KernelSet set, bool wide, std::string_view name_with_sha) {
-    if (wide) set.checksum = checksum_avx2;
+    if (wide) use_avx2_checksums(set);
     if (!name_with_sha.empty() && has_sha_instructions()) {
       sets.push_back(set);
       sets.back().name = name_with_sha;

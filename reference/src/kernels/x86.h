@@ -1,18 +1,19 @@
 // Kernels that need x86 instructions which Highway does not cover.
 #pragma once
 
-#include "base/bytes.h"
+#include "kernels/kernel_set.h"
 
 #ifdef __x86_64__
 namespace pulsepack {
 
 bool has_sha_instructions();
+// For a processor with BMI2. AMD's before Zen 3 take hundreds of cycles.
+bool has_fast_pdep();
 
 // Needs the SHA instructions and SSE4.1.
-void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out);
+void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out, ByteView upcoming);
 
-// Needs AVX2.
-std::uint64_t checksum_avx2(ByteView bytes);
+void use_avx2_checksums(KernelSet& set);
 
 }  // namespace pulsepack
 #endif

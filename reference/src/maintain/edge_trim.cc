@@ -104,7 +104,7 @@ std::optional<BuiltEdge> EdgeBuilder::trim(const EdgeRecord& old, const StepReco
     Replay blocks(store, replay_of(target.serial, layout, recoded), workers_.runtime());
     Bytes decoded;
     const auto add_checked = [&](const CodedBlock& coded, ByteView payload) {
-      apply_coded_block(coded, payload, Workers::grown(decoded, layout.place_of(coded.block).size));
+      apply_coded_block(coded, payload, {}, Workers::grown(decoded, layout.place_of(coded.block).size));
       writer.add(coded, payload);
     };
     check_rebuilt(after, recoded,

@@ -226,7 +226,7 @@ class EdgeProver {
         if (!base || base->checksum != coded.base_checksum) return;
         scratch_.read(*base, bytes);
       }
-      if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes); })) {
+      if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes, bytes); })) {
         blocks.at(coded.block) = scratch_.add(bytes, coded.result_checksum, job.carries);
       } else {
         is_good = false;

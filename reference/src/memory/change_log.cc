@@ -1,74 +1,71 @@
 #include "memory/change_log.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/huge_pages.h"
 #include "base/runtime.h"
 #include "kernels/elements.h"
 
 namespace pulsepack {
 namespace {
 
-MutableByteView bytes_in(ChangeLog::Buffer& words) {
+MutableByteView bytes_in(IndexList words) {
   return {reinterpret_cast<std::uint8_t*>(words.data()), words.size() * sizeof(std::uint32_t)};
 }
 
-BlockChange smaller_of(const Changes& changes, ByteView values, ByteView whole) {
-  if (changes.positions.size_bytes() + values.size() >= whole.size()) return {{}, whole};
-  return {changes.positions, values};
-}
-
 }  // namespace
-
-void BlockChange::apply_to(MutableByteView block) const {
-  if (positions.empty()) {
-    std::ranges::copy(values, block.begin());
-    return;
-  }
-  with_element_type(values.size() / positions.size(), [block, at = positions, from = values]<typename T>(T) {
-    // The hardware cannot guess these addresses, and would wait for memory at each.
-    constexpr std::size_t kAhead = 32;
-    for (std::size_t i = 0; i < at.size(); ++i) {
-      if (i + kAhead < at.size()) __builtin_prefetch(block.data() + at[i + kAhead] * sizeof(T), 1);
-      set_element(block, at[i], element_at<T>(from, i));
-    }
-  });
-}
 
 Changes find_changes(ByteView before, ByteView after, ElementFormat format) {
   thread_local ChangeFinder finder;
   return finder.find(before, after, format);
 }
 
-BlockChange redo_of(const Changes& changes) { return smaller_of(changes, changes.news, changes.block); }
-BlockChange undo_of(const Changes& changes) { return smaller_of(changes, changes.olds, changes.base); }
+BlockChange smaller_of(BlockChange sparse, ByteView whole) {
+  return sparse.positions.size_bytes() + sparse.values.size() < whole.size() ? sparse
+                                                                             : BlockChange{{}, whole};
+}
+
+BlockChange redo_of(const Changes& changes) {
+  return smaller_of({changes.positions, changes.news}, changes.block);
+}
+BlockChange undo_of(const Changes& changes) {
+  return smaller_of({changes.positions, changes.olds}, changes.base);
+}
 
 ChangeLog::ChangeLog(const Layout& layout, const Runtime& runtime, std::optional<std::uint64_t> budget)
     : entries_(layout.block_count()),
       scratch_dir_(scratch_dir(runtime)),
-      room_(budget.value_or(layout.total_size() / 13 + 64 * kMiB)) {}
+      arena_(&huge_page_memory()),
+      budget_left_(budget.value_or(layout.total_size() / 13 + 64 * kMiB)) {}
 
 void ChangeLog::set(std::uint64_t block, BlockChange change) {
-  Entry entry{static_cast<std::uint32_t>(change.positions.size()),
-              static_cast<std::uint32_t>(change.values.size())};
-  entry.words.resize(entry.count + divide_up(entry.value_size, sizeof(std::uint32_t)));
-  const MutableByteView bytes = bytes_in(entry.words);
-  std::ranges::copy(change.positions, entry.words.begin());
-  std::ranges::copy(change.values, bytes.subspan(change.positions.size_bytes()).begin());
-
-  std::unique_lock lock(mutex_);
-  room_ += bytes_in(entries_[block].words).size();
-  entries_[block] = {};
-  if (bytes.size() <= room_) {
-    room_ -= bytes.size();
-  } else {
-    if (!spill_) spill_ = File::scratch(scratch_dir_);
-    entry.spill_offset = spill_size_;
-    spill_size_ += bytes.size();
-    lock.unlock();
-    spill_->write_at(entry.spill_offset, bytes);
-    entry.words = Buffer();
+  Entry entry{.count = static_cast<std::uint32_t>(change.positions.size()),
+              .value_size = static_cast<std::uint32_t>(change.values.size()),
+              .room = entries_[block].room};
+  const std::size_t words = entry.count + divide_up(entry.value_size, sizeof(std::uint32_t));
+  const std::size_t size = words * sizeof(std::uint32_t);
+  if (words > entry.room.size()) {
+    const std::scoped_lock lock(mutex_);
+    if (size <= budget_left_) {
+      entry.room = {static_cast<std::uint32_t*>(arena_.allocate(size)), words};
+      budget_left_ -= size;
+    } else {
+      if (!spill_) spill_ = File::scratch(scratch_dir_);
+      entry.spill_offset = std::exchange(spill_size_, spill_size_ + size);
+    }
   }
-  entries_[block] = std::move(entry);
+  if (words <= entry.room.size()) {
+    entry.words = entry.room.first(words);
+    std::ranges::copy(change.positions, entry.words.begin());
+    std::ranges::copy(change.values, bytes_in(entry.words.subspan(entry.count)).begin());
+  } else {
+    const ByteView positions{reinterpret_cast<const std::uint8_t*>(change.positions.data()),
+                             change.positions.size_bytes()};
+    spill_->write_at(entry.spill_offset, positions);
+    spill_->write_at(entry.spill_offset + positions.size(), change.values);
+  }
+  entries_[block] = entry;
 }
 
 BlockChange ChangeLog::get(std::uint64_t block, Buffer& buffer) const {
@@ -76,7 +73,8 @@ BlockChange ChangeLog::get(std::uint64_t block, Buffer& buffer) const {
   ConstIndexList words = entry.words;
   if (words.empty() && has(block)) {
     buffer.resize(entry.count + divide_up(entry.value_size, sizeof(std::uint32_t)));
-    spill_->read_at(entry.spill_offset, bytes_in(buffer));
+    spill_->read_at(entry.spill_offset,
+                    bytes_in(buffer).first(entry.count * sizeof(std::uint32_t) + entry.value_size));
     words = buffer;
   }
   return {words.first(entry.count),

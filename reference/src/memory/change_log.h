@@ -1,24 +1,20 @@
 // Absolute values for some elements of each block: a publisher's undo log, and a follower's redo log.
 #pragma once
 
+#include <memory_resource>
 #include <mutex>
 
 #include "base/file.h"
+#include "codec/block_change.h"
 #include "codec/changes.h"
 #include "format/layout.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {
 
-struct BlockChange {
-  ConstIndexList positions;  // empty if `values` is the whole block, or nothing
-  ByteView values;
-
-  void apply_to(MutableByteView block) const;
-};
-
 // The result is valid until this thread's next call.
 Changes find_changes(ByteView before, ByteView after, ElementFormat format);
+BlockChange smaller_of(BlockChange sparse, ByteView whole);
 // What leads from `before` to `after`, and what leads back. Each is a whole block where that is smaller.
 BlockChange redo_of(const Changes& changes);
 BlockChange undo_of(const Changes& changes);
@@ -45,13 +41,15 @@ class ChangeLog {
     std::uint32_t count = 0;
     std::uint32_t value_size = 0;
     std::uint64_t spill_offset = 0;
-    Buffer words;  // the positions and then the values; empty if spilled
+    IndexList words;  // the positions and then the values; empty if spilled
+    IndexList room;   // what the block has taken of the arena
   };
 
   std::vector<Entry> entries_;
   fs::path scratch_dir_;
   std::mutex mutex_;
-  std::uint64_t room_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::uint64_t budget_left_;
   std::optional<File> spill_;
   std::uint64_t spill_size_ = 0;
 };

@@ -38,12 +38,20 @@ StagedUpdate::StagedUpdate(TensorCheckpoint tensors, const Runtime& runtime)
       new_checksums_(old_checksums_.size()) {}
 
 void StagedUpdate::record(const VisitedBlock& visited) {
+  new_checksums_[visited.block] = visited.checksum;
+  if (visited.from_held) {
+    const BlockChange change = smaller_of(visited.from_held->change, visited.bytes);
+    // A TensorAccess is promised ascending positions.
+    log_.set(visited.block,
+             tensors_.items()[visited.place.item].access ? ascending(change, visited.bytes) : change);
+    old_checksums_[visited.block] = visited.from_held->old_checksum;
+    return;
+  }
   thread_local Bytes scratch;
   const ByteView old = tensors_.read(visited.block, Workers::grown(scratch, visited.place.size));
   const ElementFormat format = tensors_.layout().items()[visited.place.item].format;
   log_.set(visited.block, redo_of(find_changes(old, visited.bytes, format)));
   old_checksums_[visited.block] = log_.has(visited.block) ? checksum(old) : visited.checksum;
-  new_checksums_[visited.block] = visited.checksum;
 }
 
 std::uint64_t StagedUpdate::old_checksum(std::size_t tensor) const {

@@ -27,15 +27,20 @@ bool has_nan(ByteView values, std::string_view dtype, ElementFormat format) {
 bool fill_sparse(TensorPatch& patch, const Item& item, const ChangeLog& log) {
   const unsigned width = item.format.width;
   ChangeLog::Buffer buffer;
+  Scratch<std::uint8_t> scratch;
   for (std::uint64_t i = 0; i < item.block_count; ++i) {
     const BlockChange change = log.get(item.first_block + i, buffer);
     const std::uint64_t count = change.values.size() / width;
     if (!may_be_sparse(item, patch.dtype, patch.indices.size() + count, change.values)) return false;
+    // The values follow their positions by way of a block.
+    const MutableByteView block = scratch.take(std::min(kBlockSize, item.size));
+    change.apply_to(block);
+    const BlockChange sorted = ascending(change, block);
     for (std::uint64_t k = 0; k < count; ++k) {
-      const std::uint64_t position = change.positions.empty() ? k : change.positions[k];
+      const std::uint64_t position = sorted.positions.empty() ? k : sorted.positions[k];
       patch.indices.push_back(static_cast<std::int64_t>(i * (kBlockSize / width) + position));
     }
-    append(patch.values, change.values);
+    append(patch.values, sorted.values);
   }
   return true;
 }

@@ -6,12 +6,14 @@
 
 namespace pulsepack {
 
-void apply_coded_block(const CodedBlock& coded, ByteView payload, MutableByteView block) {
+BlockChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
+                              MutableByteView block) {
   thread_local BlockDecoder decoder;
-  decoder.apply(coded.encoding, payload, block);
+  const BlockChange change = decoder.apply(coded.encoding, payload, base, block);
   if (checksum(block) != coded.result_checksum) {
     fail(ErrorClass::mismatch, "block {} decodes to bytes that do not match its checksum", coded.block);
   }
+  return change;
 }
 
 }  // namespace pulsepack

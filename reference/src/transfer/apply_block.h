@@ -1,12 +1,13 @@
 // Decodes one coded block, with the checks that go around the codec.
 #pragma once
 
+#include "codec/block_change.h"
 #include "format/edge.h"
 
 namespace pulsepack {
 
-// `block` holds the base, whose checksum the caller has compared, if the encoding needs one. Throws
-// `mismatch` unless the result has its checksum. Thread-safe.
-void apply_coded_block(const CodedBlock& coded, ByteView payload, MutableByteView block);
+// As BlockDecoder::apply(), but throws `mismatch` unless the result has its checksum. Thread-safe.
+BlockChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
+                              MutableByteView block);
 
 }  // namespace pulsepack

@@ -34,11 +34,21 @@ std::vector<ItemDigest> visit_blocks(const Layout& layout, const ItemSet& items,
     VisitedBlock visited{
         .worker = worker, .slot = position % slots.size(), .block = base_block_of(blocks, position).value()};
     visited.place = layout.place_of(visited.block);
-    visited.bytes = source.read(visited.block, workers.scratch(worker, visited.place.size));
-    const Digest hash = with_hash ? hash_block(visited.bytes) : Digest{};
-    visited.checksum = checksum(visited.bytes);
+    const TracedBlock traced = source.read_traced(visited.block, workers.scratch(worker, visited.place.size));
+    visited.bytes = traced.bytes;
+    const ByteView second = pass.paired.read ? pass.paired.read(visited) : ByteView();
+    const Digest hash = with_hash ? hash_block(visited.bytes, second) : Digest{};
+    if (pass.paired.compare) {
+      visited.checksum = pass.paired.compare(visited, second);
+    } else {
+      visited.checksum = traced.checksum ? *traced.checksum : checksum(visited.bytes);
+    }
+    visited.from_held = traced.from_held;
+    if (visited.from_held && visited.from_held->change.positions.empty())
+      visited.from_held->old_checksum = visited.checksum;
     if (pass.in_parallel) pass.in_parallel(visited);
     visited.bytes = {};
+    visited.from_held.reset();
     slots[visited.slot] = {visited, hash};
   };
   const auto consume = [&](std::uint64_t position) {

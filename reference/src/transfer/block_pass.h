@@ -37,8 +37,10 @@ struct VisitedBlock {
   std::size_t slot = 0;  // below ThreadPool::window(), and this block's alone until `in_order` returns
   std::uint64_t block = 0;
   BlockPlace place;
-  ByteView bytes;  // empty in `in_order`
   std::uint64_t checksum = 0;
+  // These are empty in `in_order`.
+  ByteView bytes;
+  std::optional<HeldChange> from_held;  // if the source knows
 };
 
 struct BlockPass {
@@ -47,6 +49,13 @@ struct BlockPass {
   Verification hashing = Verification::digest;
   std::function<void(const VisitedBlock&)> in_parallel;
   std::function<void(const VisitedBlock&)> in_order;
+  // For a pass that reads a second block beside each, and can take the checksum on the way.
+  struct {
+    // Returns the second block, which is fetched into cache while the first is hashed.
+    std::function<ByteView(const VisitedBlock&)> read;
+    // Returns the first block's checksum.
+    std::function<std::uint64_t(const VisitedBlock&, ByteView second)> compare;
+  } paired;
 };
 
 // Reads each block of the chosen items once, in nearly ascending order. Returns an entry for each item of

@@ -81,8 +81,9 @@ std::optional<DeltaReader::PendingBlock> DeltaReader::take_coded(std::uint64_t b
   return node ? std::optional(std::move(node.mapped())) : std::nullopt;
 }
 
-ByteView DeltaReader::read(std::uint64_t block, MutableByteView scratch) {
+TracedBlock DeltaReader::read_traced(std::uint64_t block, MutableByteView scratch) {
   const std::optional<PendingBlock> pending = take_coded(block);
+  ByteView base;
   if (!pending || needs_base(pending->coded.encoding)) {
     const std::optional<std::uint64_t> base_block = base_block_of(spans_, block);
     if (!base_block) fail(ErrorClass::malformed, "block {} needs a base and has none", block);
@@ -92,13 +93,12 @@ ByteView DeltaReader::read(std::uint64_t block, MutableByteView scratch) {
            base_->layout().describe(place.item), kUseTheRightBase);
     };
     if (place.size != scratch.size()) refuse_base();
-    const ByteView base = base_->read(*base_block, scratch);
-    if (!pending) return base;
+    base = base_->read(*base_block, scratch);
+    if (!pending) return {base};
     if (checksum(base) != pending->coded.base_checksum) refuse_base();
-    if (base.data() != scratch.data()) std::ranges::copy(base, scratch.begin());
   }
-  apply_coded_block(pending->coded, pending->payload, scratch);
-  return scratch;
+  apply_coded_block(pending->coded, pending->payload, base, scratch);
+  return {scratch, pending->coded.result_checksum};
 }
 
 Digests DeltaReader::apply(BlockPass pass, Workers& workers) {

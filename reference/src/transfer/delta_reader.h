@@ -32,7 +32,10 @@ class DeltaReader final : private BlockSource {
     Bytes payload;
   };
 
-  ByteView read(std::uint64_t block, MutableByteView scratch) override;
+  ByteView read(std::uint64_t block, MutableByteView scratch) override {
+    return read_traced(block, scratch).bytes;
+  }
+  TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) override;
   std::optional<PendingBlock> take_coded(std::uint64_t block);
   void read_runs_through(std::uint64_t block);
 

@@ -22,17 +22,22 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
   EncodeResult result;
   std::vector<std::uint64_t> kept;
 
-  const auto encode = [&](const VisitedBlock& visited) {
+  const auto read_base = [&](const VisitedBlock& visited) {
+    Slot& slot = slots[visited.slot];
+    slot.base_block = base_block_of(input.spans, visited.block);
+    if (!slot.base_block) return ByteView();
+    return input.base->read(visited.block,
+                            Workers::grown(worker_states[visited.worker].base, visited.place.size));
+  };
+  const auto encode = [&](const VisitedBlock& visited, ByteView base) {
     Worker& worker = worker_states[visited.worker];
     Slot& slot = slots[visited.slot];
     if (!worker.encoder) worker.encoder.emplace(options);
-    ByteView base;
-    slot.base_block = base_block_of(input.spans, visited.block);
-    if (slot.base_block)
-      base = input.base->read(visited.block, Workers::grown(worker.base, visited.place.size));
-    slot.encoding = worker.encoder->encode(base, visited.bytes,
-                                           input.layout.items()[visited.place.item].format, slot.payload);
-    if (slot.base_block) slot.base_checksum = slot.encoding ? checksum(base) : visited.checksum;
+    ChecksumPair checksums;
+    slot.encoding = worker.encoder->encode(
+        base, visited.bytes, input.layout.items()[visited.place.item].format, slot.payload, &checksums);
+    slot.base_checksum = checksums.base;
+    return checksums.block;
   };
   const auto emit = [&](const VisitedBlock& visited) {
     const Slot& slot = slots[visited.slot];
@@ -49,7 +54,7 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
          slot.payload);
   };
   result.items = visit_blocks(input.layout, input.items, input.target, workers,
-                              {.activity = "encoding", .in_parallel = encode, .in_order = emit});
+                              {.activity = "encoding", .in_order = emit, .paired = {read_base, encode}});
   result.kept_checksum = checksum_of_list(kept);
   return result;
 }

@@ -18,6 +18,8 @@ Replay::Replay(Store& store, ReplayInput input, const Runtime& runtime)
       input_(std::move(input)),
       runtime_(runtime),
       window_size_(replay_window_size(input_.path.size())),
+      keeps_layout_(input_.start != nullptr &&
+                    (&input_.start->layout() == input_.layout || input_.start->layout() == *input_.layout)),
       planner_(store, input_) {}
 
 std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
@@ -43,40 +45,60 @@ std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
   return window;
 }
 
-ByteView Replay::read_start(const BlockRecipe& recipe, std::uint64_t block, MutableByteView scratch) const {
-  const ByteView start = recipe.source->read(recipe.source_block, scratch);
-  const std::optional<std::uint64_t> expected =
-      recipe.changes.empty() ? recipe.source_checksum : recipe.changes.back().coded.base_checksum;
-  if (expected && checksum(start) != *expected) {
-    fail(ErrorClass::wrong_base, "the local copy of {} is not what the delta builds on",
-         input_.layout->describe(input_.layout->place_of(block).item));
-  }
-  return start;
+void Replay::check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const {
+  if (checksum(start) == expected) return;
+  fail(ErrorClass::wrong_base, "the local copy of {} is not what the delta builds on",
+       input_.layout->describe(input_.layout->place_of(block).item));
 }
 
-ByteView Replay::read(std::uint64_t block, MutableByteView scratch) {
+BlockChange Replay::apply_change(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
+                                 ByteView base, MutableByteView scratch) const {
+  BlockChange done;
+  blaming_hop(input_.path[change.hop], [&] {
+    Bytes spilled;
+    const ByteView payload =
+        window.fetcher.payload(change.run, {change.offset, change.coded.payload_size}, block, spilled);
+    blaming(window.fetcher.pack_key(change.run),
+            [&] { done = apply_coded_block(change.coded, payload, base, scratch); });
+  });
+  window.fetcher.release(change.run);
+  return done;
+}
+
+TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
   const std::shared_ptr<Window> window = claim(block);
   const BlockRecipe& recipe = window->recipes[block % window_size_];
-  if (recipe.source != nullptr) {
-    const ByteView start = read_start(recipe, block, scratch);
-    if (recipe.changes.empty()) return start;
-    if (start.data() != scratch.data()) std::ranges::copy(start, scratch.begin());
+  const bool from_held = keeps_layout_ && recipe.source == input_.start && recipe.source_block == block;
+  const auto read_start = [&] { return recipe.source->read(recipe.source_block, scratch); };
+  const ByteView start = recipe.source != nullptr ? read_start() : ByteView();
+  if (recipe.changes.empty()) {
+    if (recipe.source_checksum) check_start(start, *recipe.source_checksum, block);
+    return {start, recipe.source_checksum, from_held ? std::optional(HeldChange{}) : std::nullopt};
   }
-  Bytes spilled;
-  for (auto change = recipe.changes.rbegin(); change != recipe.changes.rend(); ++change) {
-    blaming_hop(input_.path[change->hop], [&] {
-      const CodedBlock& coded = change->coded;
-      if (change != recipe.changes.rbegin() && coded.base_checksum != (change - 1)->coded.result_checksum) {
+
+  const CodedBlock& oldest = recipe.changes.back().coded;
+  BlockChange first;
+  try {
+    first = apply_change(*window, recipe.changes.back(), block, start, scratch);
+  } catch (const EdgeError&) {
+    // A right result needs no check of its base. A wrong one does, to say whose fault it is.
+    if (recipe.source != nullptr) check_start(read_start(), oldest.base_checksum, block);
+    throw;
+  }
+  for (auto change = recipe.changes.rbegin() + 1; change != recipe.changes.rend(); ++change) {
+    if (change->coded.base_checksum != (change - 1)->coded.result_checksum) {
+      blaming_hop(input_.path[change->hop], [&] {
         fail(ErrorClass::mismatch, "block {} builds on other bytes than the step before it gives",
-             coded.block);
-      }
-      const ByteView payload =
-          window->fetcher.payload(change->run, {change->offset, coded.payload_size}, block, spilled);
-      blaming(window->fetcher.pack_key(change->run), [&] { apply_coded_block(coded, payload, scratch); });
-    });
-    window->fetcher.release(change->run);
+             change->coded.block);
+      });
+    }
+    apply_change(*window, *change, block, scratch, scratch);
   }
-  return scratch;
+  TracedBlock traced{scratch, recipe.changes.front().coded.result_checksum};
+  const unsigned width = input_.layout->items()[input_.layout->place_of(block).item].format.width;
+  if (from_held && recipe.changes.size() == 1 && first.values.size() == first.positions.size() * width)
+    traced.from_held = {first, oldest.base_checksum};
+  return traced;
 }
 
 }  // namespace pulsepack

@@ -16,7 +16,10 @@ class Replay final : public BlockSource {
  public:
   Replay(Store& store, ReplayInput input, const Runtime& runtime);
 
-  ByteView read(std::uint64_t block, MutableByteView scratch) override;
+  ByteView read(std::uint64_t block, MutableByteView scratch) override {
+    return read_traced(block, scratch).bytes;
+  }
+  TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) override;
 
  private:
   // Blocks are planned a window at a time, so that memory does not follow the size of the model.
@@ -28,12 +31,15 @@ class Replay final : public BlockSource {
   };
 
   std::shared_ptr<Window> claim(std::uint64_t block);
-  ByteView read_start(const BlockRecipe& recipe, std::uint64_t block, MutableByteView scratch) const;
+  void check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const;
+  BlockChange apply_change(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
+                           ByteView base, MutableByteView scratch) const;
 
   Store& store_;
   const ReplayInput input_;
   const Runtime& runtime_;
   const std::uint64_t window_size_;
+  const bool keeps_layout_;  // from the held step to the target
   std::mutex mutex_;
   ReplayPlanner planner_;
   std::map<std::uint64_t, std::shared_ptr<Window>> windows_;

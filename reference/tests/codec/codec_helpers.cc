@@ -12,7 +12,13 @@ Bytes from_hex(std::string text) {
 }
 
 Bytes decoded(BlockEncoding encoding, ByteView payload, Bytes block) {
-  BlockDecoder().apply(encoding, payload, block);
+  BlockDecoder decoder;
+  Bytes apart(block.size(), 0x5A);
+  Bytes redone = block;
+  decoder.apply(encoding, payload, block, apart).apply_to(redone);
+  decoder.apply(encoding, payload, block);
+  EXPECT_TRUE(apart == block) << "decoding beside the base";
+  EXPECT_TRUE(redone == block) << "the change that the decoder reports";
   return block;
 }
 

@@ -100,6 +100,30 @@ TEST(RoundTrip, OneCoderServesWholeBlocksWithChangesOnlyAtTheEnds) {
   }
 }
 
+TEST(BlockChange, SortsItsPositionsAndKeepsTheirValues) {
+  std::mt19937 random(1);
+  for (const std::uint32_t limit : {2U, 64U, 4097U, 1U << 20}) {
+    const Bytes result = random_bytes(limit, 1);
+    const auto values_at = [&](ConstIndexList positions) {
+      Bytes values;
+      for (const std::uint32_t position : positions) values.push_back(result[position]);
+      return values;
+    };
+    for (const unsigned one_in : {1, 3, 500}) {
+      std::vector<std::uint32_t> sorted{0};
+      for (std::uint32_t i = 1; i < limit; ++i) {
+        if (random() % one_in == 0 || i == limit - 1) sorted.push_back(i);
+      }
+      std::vector<std::uint32_t> positions = sorted;
+      std::shuffle(positions.begin(), positions.end(), random);
+      const Bytes values = values_at(positions);
+      const BlockChange change = ascending({positions, values}, result);
+      ASSERT_TRUE(std::ranges::equal(change.positions, sorted));
+      ASSERT_TRUE(std::ranges::equal(change.values, values_at(sorted)));
+    }
+  }
+}
+
 // Surrounds each value with random elements, so that a sparse encoding pays.
 template <typename T>
 void check_every_pair(std::string_view dtype, const std::vector<T>& values) {

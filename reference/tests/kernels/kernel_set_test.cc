@@ -35,24 +35,40 @@ class Kernels : public testing::TestWithParam<std::size_t> {
   void check_classes(ClassWindow window, std::size_t count, unsigned one_in) {
     const ByteView base = unaligned_random(count * window.width);
     const Indexes positions = random_positions(count, one_in);
-    Indexes expected(positions.size());
-    Indexes ranks(positions.size());
-    portable_kernels().rank_in_classes(base, window, positions, expected.data());
-    set.rank_in_classes(base, window, positions, ranks.data());
-    ASSERT_EQ(ranks, expected);
-
-    std::array<Indexes, kMaxClasses> lists;
+    Bytes olds;
     std::array<Indexes, kMaxClasses> wanted;
-    for (std::size_t i = 0; i < positions.size(); ++i) {
+    for (const std::uint32_t position : positions) {
+      const ByteView bytes = base.subspan(std::size_t{position} * window.width, window.width);
+      append(olds, bytes);
       std::uint64_t element = 0;
-      std::memcpy(&element, &base[std::size_t{positions[i]} * window.width], window.width);
-      lists[window.class_of(element)].push_back(ranks[i]);
-      wanted[window.class_of(element)].push_back(positions[i]);
+      std::memcpy(&element, bytes.data(), bytes.size());
+      wanted[window.class_of(element)].push_back(position);
     }
-    std::array<IndexList, kMaxClasses> views;
-    std::copy(lists.begin(), lists.end(), views.begin());
-    ASSERT_TRUE(set.select_in_classes(base, window, views.data()));
-    ASSERT_EQ(lists, wanted);
+    std::array<std::uint32_t, kMaxClasses> starts{};
+    for (unsigned c = 1; c < kMaxClasses; ++c) starts[c] = starts[c - 1] + wanted[c - 1].size();
+
+    const ByteView news = unaligned_random(olds.size());
+    const auto sort_with = [&](const KernelSet& kernels) {
+      std::tuple<Indexes, Bytes, Bytes> sorted(Indexes(positions.size()), olds, olds);
+      kernels.sort_into_classes(base, window, positions, olds, news,
+                                {starts, std::get<0>(sorted), std::get<1>(sorted), std::get<2>(sorted)});
+      return sorted;
+    };
+    ASSERT_EQ(sort_with(set), sort_with(portable_kernels()));
+
+    for (const bool copies : {false, true}) {
+      Indexes ranks = std::get<0>(sort_with(set));
+      std::array<IndexList, kMaxClasses> lists;
+      for (unsigned c = 0; c < kMaxClasses; ++c)
+        lists[c] = IndexList(ranks).subspan(starts[c], wanted[c].size());
+      const MutableByteView copy = unaligned_random(base.size());
+      ASSERT_TRUE(set.select_in_classes(base, window, lists.data(), copies ? copy.data() : nullptr));
+      for (unsigned c = 0; c < kMaxClasses; ++c)
+        ASSERT_EQ(Indexes(lists[c].begin(), lists[c].end()), wanted[c]);
+      if (copies) {
+        ASSERT_EQ(text_of(copy), text_of(base));
+      }
+    }
   }
 
   const KernelSet& set = available_kernels()[GetParam()];
@@ -91,6 +107,7 @@ TEST_P(Kernels, RankAndSelectAreInversesThatMatchTheTwin) {
   for (const ClassWindow window : {ClassWindow{1, 4, 0, 16},
                                    {1, 7, 60, 3},
                                    {2, 8, 120, 13},
+                                   {2, 8, 120, 12},
                                    {2, 5, 25, 16},
                                    {2, 15, 300, 9},
                                    {4, 8, 250, 16},
@@ -110,7 +127,7 @@ TEST_P(Kernels, SelectRefusesARankOnePastItsClass) {
         Indexes ranks{static_cast<std::uint32_t>(past ? count : count - 1)};
         std::array<IndexList, 2> lists;
         lists[c] = ranks;
-        EXPECT_EQ(set.select_in_classes(base, {2, 8, 100, 2}, lists.data()), !past) << count;
+        EXPECT_EQ(set.select_in_classes(base, {2, 8, 100, 2}, lists.data(), nullptr), !past) << count;
       }
     }
   }
@@ -146,12 +163,36 @@ TEST_P(Kernels, ChecksumIsXxh3) {
   }
 }
 
+TEST_P(Kernels, ChecksumsInStepVisitEveryByteOnce) {
+  for (const std::size_t size : {1, 240, 241, 1024, 8192, 8193, 8192 + 63, 100003, 1 << 20}) {
+    const ByteView base = unaligned_random(size);
+    const ByteView block = unaligned_random(size);
+    std::size_t next = 0;
+    const ChecksumPair sums = set.checksum_in_step(base, block, [&](std::size_t at, std::size_t count) {
+      EXPECT_EQ(at, next);
+      next += count;
+    });
+    EXPECT_EQ(next, size);
+    EXPECT_EQ(sums.base, set.checksum(base)) << size;
+    EXPECT_EQ(sums.block, set.checksum(block)) << size;
+  }
+}
+
+TEST_P(Kernels, CopiesAnySize) {
+  for (const std::size_t size : kCounts) {
+    const ByteView from = unaligned_random(size);
+    const MutableByteView to = unaligned_random(size);
+    set.copy_bytes(from, to.data());
+    ASSERT_EQ(text_of(to), text_of(from));
+  }
+}
+
 TEST_P(Kernels, LeafHashesMatchOpenSsl) {
   for (const std::size_t size : {std::size_t{0}, std::size_t{1}, kLeafSize, 2 * kLeafSize - 1, 2 * kLeafSize,
                                  7 * kLeafSize + 55, 16 * kLeafSize, 35 * kLeafSize + 1}) {
     const ByteView bytes = unaligned_random(size);
     std::vector<Digest> digests(divide_up(size, kLeafSize));
-    set.hash_leaves(bytes, digests);
+    set.hash_leaves(bytes, digests, size % 2 == 0 ? unaligned_random(size) : ByteView());
     for (std::size_t i = 0; i < digests.size(); ++i) {
       const ByteView leaf = bytes.subspan(i * kLeafSize, std::min(kLeafSize, size - i * kLeafSize));
       ASSERT_EQ(digests[i].hex(), Sha256().update(leaf).update(Bytes{0}).finish().hex()) << size << " " << i;

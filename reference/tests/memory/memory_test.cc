@@ -3,6 +3,7 @@
 #include "memory/snapshot.h"
 #include "pulsepack/follower.h"
 #include "pulsepack/tensor_publisher.h"
+#include "store/memory_store.h"
 #include "support/helpers.h"
 
 namespace pulsepack {
@@ -42,6 +43,7 @@ struct FlakyAccess final : TensorAccess {
   }
   void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
     if (broken_writes && offset == kBlockSize) throw Error(ErrorClass::io, "the device is gone");
+    EXPECT_TRUE(std::ranges::is_sorted(positions));
     BlockChange{positions, values}.apply_to(MutableByteView(bytes).subspan(offset));
   }
 
@@ -121,6 +123,41 @@ TEST(Follower, ACommitThatFailsHalfWayIsTornAndCanBeRepeated) {
   update->commit();
   EXPECT_TRUE(access->bytes == after);
   EXPECT_EQ(follower.held().value().step, Step{1});
+}
+
+// The decoder lists changes class by class, and may read bytes as wider elements than their dtype has.
+TEST(Follower, PatchesAscendInElementsOfTheDtype) {
+  for (const auto& [dtype, width] : {std::pair("BF16", 2), std::pair("F8_E5M2", 1), std::pair("U8", 1)}) {
+    for (const Encoding encoding : {Encoding::automatic, Encoding::overwrite}) {
+      Bytes before = random_bytes(kBlockSize + 5000, 1);
+      for (std::size_t at = 1; at < before.size(); at += 2) before[at] = 0x3A + before[at] % 4;
+      for (std::size_t at = 0; at < before.size(); at += 2) before[at] &= 0xBF;
+      Bytes after = before;
+      std::vector<std::int64_t> indices;
+      Bytes values;
+      for (std::size_t at = 0; at < after.size(); at += 202) {
+        after[at] ^= 1;
+        indices.push_back(static_cast<std::int64_t>(at) / width);
+        append(values, ByteView(after).subspan(at, width));
+      }
+      const auto view = [name = dtype, count = after.size() / width](Bytes& bytes) {
+        return TensorViews{{"w", name, {count}, bytes.data(), bytes.size(), true}};
+      };
+      const auto store = std::make_shared<MemoryStore>();
+      TensorPublisher publisher(store, {.encoding = {encoding}});
+      publisher.publish(view(before));
+      publisher.publish(view(after));
+
+      const std::unique_ptr<FollowerUpdate> update = Follower(store).prepare(view(before));
+      const TensorPatch patch = update->patch(0).value();
+      if (std::string_view(dtype) != "U8") {
+        EXPECT_EQ(patch.indices, indices) << dtype;
+        EXPECT_TRUE(patch.values == values) << dtype;
+      }
+      update->commit();
+      EXPECT_TRUE(before == after) << dtype;
+    }
+  }
 }
 
 TEST(Views, ThoseThatContradictThemselvesAreRefused) {

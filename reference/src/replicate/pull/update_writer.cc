@@ -74,20 +74,27 @@ BlockPass UpdateWriter::pass() {
 void UpdateWriter::compare(const VisitedBlock& visited) {
   const BlockPlace& place = visited.place;
   const unsigned width = update_.layout().items()[place.item].format.width;
-  std::vector<std::uint32_t>& positions = positions_[visited.worker];
-  positions.resize(std::max(positions.size(), place.size / width));
-  const ByteView old = in_place_.read(visited.block, Workers::grown(old_blocks_[visited.worker], place.size));
-  const std::size_t count = kernels().find_changes(old, visited.bytes, width, positions.data());
   Slot& slot = slots_[visited.slot];
-  slot.differs = count > 0;
-  slot.old_checksum = slot.differs ? checksum(old) : visited.checksum;
+  ConstIndexList positions;
+  if (visited.from_held) {
+    positions = ascending(visited.from_held->change, visited.bytes).positions;
+    slot.old_checksum = visited.from_held->old_checksum;
+  } else {
+    std::vector<std::uint32_t>& found = positions_[visited.worker];
+    found.resize(std::max(found.size(), place.size / width));
+    const ByteView old =
+        in_place_.read(visited.block, Workers::grown(old_blocks_[visited.worker], place.size));
+    positions = {found.data(), kernels().find_changes(old, visited.bytes, width, found.data())};
+    slot.old_checksum = positions.empty() ? visited.checksum : checksum(old);
+  }
+  slot.differs = !positions.empty();
   if (!slot.differs) return;
   slot.patch.encode({.result_checksum = visited.checksum,
                      .offset = place.file_offset,
                      .file = update_.owned_index[place.file],
                      .size = static_cast<std::uint32_t>(place.size),
                      .width = width},
-                    visited.bytes, {positions.data(), count});
+                    visited.bytes, positions);
 }
 
 void UpdateWriter::record(const VisitedBlock& visited) {

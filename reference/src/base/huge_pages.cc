@@ -1,0 +1,40 @@
+#include "base/huge_pages.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "base/bytes.h"
+
+namespace pulsepack {
+namespace {
+
+class HugePageMemory final : public std::pmr::memory_resource {
+  static constexpr std::size_t kHugePage = 2 * kMiB;
+
+  static std::align_val_t alignment_for(std::size_t size, std::size_t wanted) {
+    return std::align_val_t{size >= kHugePage ? std::max(kHugePage, wanted) : wanted};
+  }
+
+  void* do_allocate(std::size_t size, std::size_t alignment) override {
+    void* const memory = ::operator new(size, alignment_for(size, alignment));
+    // Only a hint, so a refusal does not matter.
+    if (size >= kHugePage) ::madvise(memory, size - size % kHugePage, MADV_HUGEPAGE);
+    return memory;
+  }
+  void do_deallocate(void* memory, std::size_t size, std::size_t alignment) override {
+    ::operator delete(memory, alignment_for(size, alignment));
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+};
+
+}  // namespace
+
+std::pmr::memory_resource& huge_page_memory() {
+  // Never destroyed, since buffers may outlive other static objects.
+  static auto* const memory = new HugePageMemory;
+  return *memory;
+}
+
+}  // namespace pulsepack
