@@ -24,7 +24,7 @@ class Baseline final : public Method {
     return size;
   }
 
-  void apply(Snapshot& weights) override {
+  void apply(Snapshot& weights, Checks /*checks*/) override {
     const Digest digest = pass(weights, [&](unsigned worker, std::uint64_t i) {
       coders_[worker].apply(patches_[i], has_base_, weights.format_of(i).width, weights.block(i));
     });

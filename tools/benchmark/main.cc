@@ -16,6 +16,7 @@ int run(int argc, char** argv) {
   std::vector<std::string> instruction_sets;
   for (const KernelSet& set : available_kernels()) instruction_sets.emplace_back(set.name);
   bool json = false;
+  bool replay = false;
 
   CLI::App app("Measures pulsepack beside three common recipes, memory to memory.", "tools/bench");
   app.add_option("folder", settings.folder, "Holds two or more checkpoints, taken in numeric order")
@@ -26,10 +27,13 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 1000));
   app.add_option("--last", settings.last, "Use only this many of the last checkpoints")
       ->check(CLI::Range(2, 1000000));
+  app.add_option("--tile", settings.tiles, "Repeat each matrix this many times, to leave the cache")
+      ->check(CLI::Range(1, 100000));
   app.add_option("--isa", instruction_set, "Instruction set (default: the first)")
       ->check(CLI::IsMember(instruction_sets));
   app.add_option("--cast", settings.cast, "Cast BF16 tensors first; FP8 is scaled for each tensor")
       ->check(CLI::IsMember({"F16", "F32", "F8_E4M3"}));
+  app.add_flag("--replay", replay, "Instead, time all deltas in one pass against one by one");
   app.add_flag("--json", json, "Print one JSON object");
   try {
     app.parse(argc, argv);
@@ -38,7 +42,10 @@ int run(int argc, char** argv) {
   }
 
   force_kernels(instruction_set);
-  (json ? print_json : print_tables)(settings, measure(settings));
+  const auto print = [&](const auto& results) {
+    json ? print_json(settings, results) : print_tables(settings, results);
+  };
+  replay ? print(measure_replay(settings)) : print(measure(settings));
   return 0;
 }
 

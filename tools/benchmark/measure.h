@@ -1,27 +1,17 @@
 // Runs every method over a folder of checkpoints.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "base/file.h"
+#include "method.h"
+#include "settings.h"
 
 namespace pulsepack::bench {
-
-struct Settings {
-  fs::path folder;
-  unsigned threads = 1;
-  unsigned repeats = 3;
-  std::size_t last = 0;  // how many of the last checkpoints to use; 0: all
-  std::string cast;      // a dtype, or empty
-};
 
 // Sums over all steps.
 struct Row {
   std::string name;
   std::uint64_t payload_bytes = 0;
   double encode_seconds = 0;
-  double apply_seconds = 0;
+  std::array<double, kAllChecks.size()> apply_seconds{};  // 0 for checks that the method does not offer
 };
 
 struct Results {

@@ -9,25 +9,31 @@
 
 namespace pulsepack::bench {
 
+enum class Checks {
+  usual,            // those that the recipe has; for pulsepack, checksums and the digest
+  checksums,        // no digest
+  again_at_commit,  // the usual ones, and the commit checksums the weights once more
+};
+inline constexpr std::array kAllChecks{Checks::usual, Checks::checksums, Checks::again_at_commit};
+
 class Method {
  public:
   virtual ~Method() = default;
+
+  // Called before each encode(), to drop what the last one kept.
+  virtual void forget() {}
 
   // Keeps what it would send, and returns the size of the payloads. `base` has the target's layout, and is
   // null for an anchor.
   virtual std::uint64_t encode(Snapshot* base, Snapshot& target) = 0;
 
-  // Turns the base into the target, in place, and makes the method's own checks.
-  virtual void apply(Snapshot& weights) = 0;
+  virtual bool offers(Checks checks) const { return checks == Checks::usual; }
+  // Turns the base into the target.
+  virtual void apply(Snapshot& weights, Checks checks) = 0;
 };
 
 std::unique_ptr<Method> make_baseline(Recipe recipe, Workers& workers);
-
-// Encoding always computes the digest; `verification` is what applying checks.
-std::unique_ptr<Method> make_pulsepack(const EncodingOptions& options, Verification verification,
-                                       Workers& workers);
-
-// The block codec and XXH3 alone, to set beside a baseline that has no digest.
-std::unique_ptr<Method> make_pulsepack_without_digest(Workers& workers);
+std::unique_ptr<Method> make_pulsepack(const EncodingOptions& options, Workers& workers);
+std::unique_ptr<Method> make_codec_alone(Workers& workers);
 
 }  // namespace pulsepack::bench

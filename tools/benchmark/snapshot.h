@@ -6,32 +6,37 @@
 
 namespace pulsepack::bench {
 
-class Snapshot final : public BlockSource {
+class Snapshot final : public Checkpoint {
  public:
   // All zeros.
   explicit Snapshot(Layout layout);
   static Snapshot load(const fs::path& path);
 
-  const Layout& layout() const { return layout_; }
+  const Layout& layout() const override { return *layout_; }
+  const std::shared_ptr<const Layout>& shared_layout() const { return layout_; }
   // Every block, in order.
   MutableByteView bytes() { return bytes_; }
   MutableByteView item(std::size_t index);
   MutableByteView block(std::uint64_t index);
   ElementFormat format_of(std::uint64_t block) const {
-    return layout_.items()[layout_.place_of(block).item].format;
+    return layout_->items()[layout_->place_of(block).item].format;
   }
   ByteView read(std::uint64_t index, MutableByteView /*scratch*/) override { return block(index); }
 
   // The same blocks at their places in another layout, with zeros where this one has none.
   Snapshot rearranged(const Layout& layout);
+  // With each tensor of two or more dimensions repeated along its first.
+  Snapshot tiled(unsigned times);
+
+  // Takes the bytes of a snapshot with this layout, or zeros if it is null.
+  void reset_to(const Snapshot* other);
+  // Throws `mismatch`, and blames `maker`.
+  void expect_bytes_of(const Snapshot& other, std::string_view maker) const;
 
  private:
-  Layout layout_;
+  std::shared_ptr<const Layout> layout_;
   std::vector<std::uint64_t> starts_;  // of each block, and then the end
   Bytes bytes_;
 };
-
-// The folders and safetensors files in `folder`, ordered by the numbers in their names.
-std::vector<fs::path> list_checkpoints(const fs::path& folder);
 
 }  // namespace pulsepack::bench

@@ -18,7 +18,7 @@ def save(folder, tensors):
     header, data = {}, b""
     for name, bits in tensors.items():
         span = [len(data), len(data) + bits.nbytes]
-        header[name] = {"dtype": "BF16", "shape": [bits.size], "data_offsets": span}
+        header[name] = {"dtype": "BF16", "shape": [1, bits.size], "data_offsets": span}
         data += bits.tobytes()
     text = json.dumps(header).encode()
     folder.mkdir()
@@ -56,6 +56,13 @@ def test_takes_steps_in_numeric_order(tmp_path, options, width):
     assert (results["steps"], results["changed_elements"]) == (2, 4)
     assert results["anchor_bytes"] // COUNT == width
     assert min(results["deltas"], key=lambda row: row["payload_bytes"])["method"].startswith("pulsepack")
+
+
+def test_tiles_matrices_and_replays(tmp_path, weights):
+    save(tmp_path / "step-12", {"w": weights + 1})
+    results = bench(tmp_path, "--replay", "--tile", "3")
+    assert (results["steps"], results["checkpoint_bytes"] // COUNT) == (3, 6)
+    assert results["digest"]["at_once_seconds"] > 0
 
 
 def test_follows_a_layout_that_changes(tmp_path, weights):
