@@ -1,6 +1,6 @@
-"""Measures commit time and extra memory of the Python package, on simulated BF16 weights.
+"""Measures the time and extra memory of the Python package, on simulated BF16 weights.
 
-PYTHONPATH=build/python build/venv/bin/python tools/benchmark/in_memory.py [--gib 1] [--changed 0.01]
+PYTHONPATH=build/python build/venv/bin/python tools/benchmark/in_memory.py [--gib 1] [--device cuda]
 """
 
 import argparse
@@ -10,18 +10,16 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import ml_dtypes
-import numpy as np
 import pulsepack
+from simulated_models import equal_shapes, memory_of, shapes_of_7b
 
 MIB = 2**20
-TENSOR_ELEMENTS = 16 * MIB
-STEPS = 10
+Result = TypeVar("Result")
 
 
 def memory_status(field: str) -> float:
@@ -37,57 +35,59 @@ def start_watching_memory() -> Callable[[], float]:
     return lambda: memory_status("VmHWM") - start
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+class Stopwatch:
+    def __init__(self, wait_for_device: Callable[[], None]) -> None:
+        self._wait_for_device = wait_for_device
+        self._times: dict[str, list[float]] = {}
+
+    def time(self, name: str, work: Callable[[], Result]) -> Result:
+        self._wait_for_device()
+        start = time.perf_counter()
+        result = work()
+        self._wait_for_device()
+        self._times.setdefault(name, []).append(time.perf_counter() - start)
+        return result
+
+    def report(self) -> None:
+        for name, samples in self._times.items():
+            print(f"{name} {statistics.median(samples):.3f} s ({min(samples):.3f} to {max(samples):.3f})")
 
 
-def publish(store: str, gib: float, changed: float, options: pulsepack.Options) -> None:
-    random = np.random.default_rng(0)
-    tile = random.normal(0, 0.02, TENSOR_ELEMENTS).astype(ml_dtypes.bfloat16)
-    weights = {f"layers.{i}.weight": np.roll(tile, i) for i in range(max(1, round(32 * gib)))}
-    model = sum(array.nbytes for array in weights.values()) / MIB
+def publish(store: str, arguments: argparse.Namespace) -> None:
+    memory = memory_of(arguments.device)
+    weights = memory.make(shapes_of_7b() if arguments.like_7b else equal_shapes(arguments.gib))
+    model = sum(tensor.nbytes for tensor in weights.values()) / MIB
     extra = start_watching_memory()
-    captures, uploads = [], []
-    with pulsepack.Publisher(store, options=options) as publisher:
-        publisher.publish(weights)
-        for _ in range(STEPS):
-            places = np.cumsum(random.geometric(changed, int(1.1 * changed * TENSOR_ELEMENTS) + 99))
-            for array in weights.values():
-                array.view(np.uint16)[places[places < TENSOR_ELEMENTS]] ^= 1
-            start = time.perf_counter()
-            upload = publisher.publish(weights, wait=False)
-            captures.append(time.perf_counter() - start)
-            uploads.append(seconds_of(upload.result))
-    print(f"model {model:.0f} MiB, {changed:.1%} changed, {options.threads} threads; medians")
-    print(f"capture {statistics.median(captures):.3f} s, then upload {statistics.median(uploads):.3f} s")
+    watch = Stopwatch(memory.wait)
+    with pulsepack.Publisher(store, options=pulsepack.Options(threads=arguments.threads)) as publisher:
+        watch.time("first publish", partial(publisher.publish, weights))
+        for _ in range(arguments.steps):
+            memory.change(weights, arguments.changed)
+            upload = watch.time("capture", lambda: publisher.publish(weights, wait=False))
+            published = watch.time("then encode and upload", upload.result)
+    print(f"model {model:.0f} MiB, {arguments.changed:.1%} changed, {arguments.threads} threads; medians")
+    print(f"last delta {published.delta_size} bytes")
+    watch.report()
     print(f"publisher's extra memory: {extra():.0f} MiB (bar: {1.1 * model + 256:.0f})", flush=True)
 
 
-def copy_model(weights: dict[str, Any], spare: dict[str, Any], threads: int) -> None:
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda name: np.copyto(spare[name], weights[name].view(np.uint16)), weights))
-
-
-def follow(store: str, options: pulsepack.Options) -> None:
-    follower = pulsepack.Follower(store, options=options)
-    weights = follower.load(step=0)
-    model = sum(array.nbytes for array in weights.values()) / MIB
-    spare = {name: array.view(np.uint16).copy() for name, array in weights.items()}
+def follow(store: str, arguments: argparse.Namespace) -> None:
+    memory = memory_of(arguments.device)
+    follower = pulsepack.Follower(store, options=pulsepack.Options(threads=arguments.threads))
+    weights = memory.load(follower)
+    follower.prepare(weights, 0)  # tensors that have moved to a device are hashed once
+    model = sum(tensor.nbytes for tensor in weights.values()) / MIB
+    copies = memory.whole_copies(weights, arguments.threads)
     extra = start_watching_memory()
-    times: dict[str, list[float]] = {}
-    for step in range(1, STEPS + 1):
-        start = time.perf_counter()
-        update = follower.prepare(weights, step)
-        times.setdefault("prepare", []).append(time.perf_counter() - start)
+    watch = Stopwatch(memory.wait)
+    for step in range(1, arguments.steps + 1):
+        update = watch.time("prepare", partial(follower.prepare, weights, step))
         assert update is not None
         check = step % 2 == 1
-        times.setdefault(f"commit(check={check})", []).append(seconds_of(partial(update.commit, check=check)))
-        copy = seconds_of(partial(copy_model, weights, spare, options.threads))
-        times.setdefault("copy into resident memory", []).append(copy)
-    for name, samples in times.items():
-        print(f"{name} {statistics.median(samples):.3f} s ({min(samples):.3f} to {max(samples):.3f})")
+        watch.time(f"commit(check={check})", partial(update.commit, check=check))
+        for name, copy in copies.items():
+            watch.time(name, copy)
+    watch.report()
     print(f"follower's extra memory: {extra():.0f} MiB (bar: {0.1 * model + 256:.0f})", flush=True)
     if pulsepack.digest(weights) != pulsepack.log(store, last=1)[0].weights_digest:
         raise SystemExit("the follower's weights are wrong")
@@ -95,16 +95,21 @@ def follow(store: str, options: pulsepack.Options) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gib", type=float, default=1, help="the size of the model")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--gib", type=float, default=1, help="the size of the model")
+    size.add_argument("--like-7b", action="store_true", help="the tensors of a 7B model: 15 GB")
+    parser.add_argument("--device", default="cpu", help="where the weights lie, such as cuda (needs PyTorch)")
     parser.add_argument("--changed", type=float, default=0.01, help="the share of elements in each step")
-    parser.add_argument("--threads", type=int, default=2, help="for the copy too")
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--threads", type=int, default=2, help="for a copy in host memory too")
     arguments = parser.parse_args()
-    options = pulsepack.Options(threads=arguments.threads)
+    if arguments.steps < 2:
+        parser.error("--steps must be at least 2, one for each kind of commit")
     # A process for each side keeps their memory apart.
     processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as store, processes:
-        processes.submit(publish, store, arguments.gib, arguments.changed, options).result()
-        processes.submit(follow, store, options).result()
+        processes.submit(publish, store, arguments).result()
+        processes.submit(follow, store, arguments).result()
 
 
 if __name__ == "__main__":

@@ -2,13 +2,14 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "cuda_memory.h"
 #include "support.h"
 
 namespace pulsepack::python {
 namespace {
 
 // Bytes cross as copies, so that nothing in Python can outlive a buffer of the library.
-class PythonAccess final : public TensorAccess {
+class PythonAccess : public TensorAccess {
  public:
   explicit PythonAccess(nb::handle access) : access_(access) {}
 
@@ -21,14 +22,39 @@ class PythonAccess final : public TensorAccess {
   }
 
   void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
+    std::vector<std::uint32_t> own_positions(positions.begin(), positions.end());
+    Bytes own_values(values.begin(), values.end());
     const nb::gil_scoped_acquire gil;
-    access_.attr("write")(offset, array_of(std::vector<std::int64_t>(positions.begin(), positions.end())),
-                          array_of(Bytes(values.begin(), values.end())));
+    access_.attr("write")(offset, array_of(std::move(own_positions)), array_of(std::move(own_values)));
   }
 
  private:
   nb::handle access_;
 };
+
+// A contiguous tensor on an NVIDIA GPU. Only a scatter needs a kernel, and so PyTorch.
+class CudaAccess final : public PythonAccess {
+ public:
+  CudaAccess(nb::handle access, CudaPlace start) : PythonAccess(access), start_(start) {}
+
+  void read(std::uint64_t offset, MutableByteView out) override { read_from_cuda(place_at(offset), out); }
+
+  void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
+    if (positions.empty()) return write_to_cuda(place_at(offset), values);
+    PythonAccess::write(offset, positions, values);
+  }
+
+ private:
+  CudaPlace place_at(std::uint64_t offset) const { return {start_.device, start_.address + offset}; }
+
+  CudaPlace start_;
+};
+
+std::shared_ptr<TensorAccess> access_of(nb::handle view, nb::handle access) {
+  const auto device = field<std::optional<int>>(view, "cuda_device");
+  if (!device) return std::make_shared<PythonAccess>(access);
+  return std::make_shared<CudaAccess>(access, CudaPlace{*device, field<std::uint64_t>(view, "address")});
+}
 
 }  // namespace
 
@@ -38,7 +64,7 @@ TensorViews views_from(nb::handle views) {
   for (const nb::handle view : views) {
     const nb::object access = view.attr("access");
     std::shared_ptr<TensorAccess>& shared = accesses[access.ptr()];
-    if (!shared && !access.is_none()) shared = std::make_shared<PythonAccess>(access);
+    if (!shared && !access.is_none()) shared = access_of(view, access);
     result.push_back({field<std::string>(view, "name"), field<std::string>(view, "dtype"),
                       field<std::vector<std::uint64_t>>(view, "shape"),
                       PyLong_AsVoidPtr(view.attr("address").ptr()), field<std::uint64_t>(view, "size"),

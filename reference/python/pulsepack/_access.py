@@ -3,7 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,13 @@ def _pieces(tensor: Any, start: int, stop: int) -> Iterator[Any]:
         yield from _pieces(tensor[last], 0, stop - last * row)
 
 
+def _unravelled(flat: Any, shape: Sequence[int]) -> tuple[Any, ...]:
+    """Works on the device that holds `flat`."""
+    if len(shape) == 1:
+        return (flat,)
+    return (*_unravelled(flat // shape[-1], shape[:-1]), flat % shape[-1])
+
+
 class Access(ABC):
     """Moves elements as integers, so that no bit of a NaN changes."""
 
@@ -40,6 +47,9 @@ class Access(ABC):
     @abstractmethod
     def _from_host(self, array: Any) -> Any: ...
 
+    @abstractmethod
+    def _widened(self, integers: Any) -> Any: ...
+
     def read(self, offset: int, size: int) -> ByteArray:
         pieces = _pieces(self._bits, offset // self._width, (offset + size) // self._width)
         flat: ByteArray = np.concatenate([self._to_host(piece.reshape(-1)) for piece in pieces])
@@ -49,8 +59,8 @@ class Access(ABC):
         start = offset // self._width
         rest = self._from_host(values.view(f"i{self._width}"))
         if positions.size:
-            places = np.unravel_index(start + positions.view(np.int64), tuple(self._bits.shape))
-            self._bits[tuple(self._from_host(np.ascontiguousarray(axis)) for axis in places)] = rest
+            flat = self._widened(self._from_host(positions.view(np.int32))) + start
+            self._bits[_unravelled(flat, self._bits.shape)] = rest
             return
         for piece in _pieces(self._bits, start, start + len(rest)):
             count = math.prod(piece.shape)
@@ -68,18 +78,25 @@ class NumpyAccess(Access):
     def _from_host(self, array: Any) -> Any:
         return array
 
+    def _widened(self, integers: Any) -> Any:
+        return integers.astype(np.int64)
+
 
 class TorchAccess(Access):
     def __init__(self, tensor: Any) -> None:
         self._torch = sys.modules["torch"]
         real = self._torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        super().__init__(real.view(getattr(self._torch, f"int{8 * real.itemsize}")))
+        bits = real.view(getattr(self._torch, f"int{8 * real.itemsize}"))
+        super().__init__(bits.view(-1) if bits.is_contiguous() else bits)
 
     def _to_host(self, piece: Any) -> Any:
         return piece.cpu().numpy()
 
     def _from_host(self, array: Any) -> Any:
         return self._torch.from_numpy(array).to(self._bits.device)
+
+    def _widened(self, integers: Any) -> Any:
+        return integers.long()
 
     def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
         # Engines make their weights in this mode, and only in it may those be changed.

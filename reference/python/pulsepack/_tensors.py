@@ -56,6 +56,8 @@ class View:
     writable: bool
     access: Access | None = field(compare=False)
     owner: object = field(compare=False)
+    cuda_device: int | None = None
+    """Set if the tensor is one run of an NVIDIA GPU's memory, which the extension copies by itself."""
 
 
 def _is_torch(tensor: object) -> bool:
@@ -118,6 +120,8 @@ def _torch_view(name: str, given: Any) -> View:
         not (given.is_conj() or given.is_neg() or _repeats_elements(tensor.shape, tensor.stride())),
         None if _is_addressable(tensor) else TorchAccess(tensor),
         tensor,
+        # PyTorch calls AMD's GPUs "cuda" too.
+        tensor.device.index if tensor.is_cuda and torch.version.cuda and tensor.is_contiguous() else None,
     )
 
 
@@ -133,6 +137,19 @@ def _view(name: object, tensor: object) -> View:
     raise UsageError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
 
 
+def _overlapping_on_gpus(views: Sequence[View]) -> set[Access | None]:
+    """The library finds such overlaps only in host memory."""
+    runs = {view.access: view for view in views if view.cuda_device is not None and view.size}
+    in_order = sorted(runs.values(), key=lambda view: view.address)
+    found = set()
+    for i, view in enumerate(in_order):
+        later = i + 1
+        while later < len(in_order) and in_order[later].address < view.address + view.size:
+            found |= {view.access, in_order[later].access}
+            later += 1
+    return found
+
+
 def views_of(tensors: Tensors) -> list[View]:
     """Copies nothing. The list keeps the memory alive."""
     if not isinstance(tensors, Mapping):
@@ -144,8 +161,9 @@ def views_of(tensors: Tensors) -> list[View]:
         if view.access is not None:
             place = (view.device, view.address, view.dtype, view.shape, view.strides)
             views[i] = replace(view, access=accesses.setdefault(place, view.access))
+    overlapping = _overlapping_on_gpus(views)
     wait_for_devices(views)
-    return views
+    return [replace(view, writable=False) if view.access in overlapping else view for view in views]
 
 
 def wait_for_devices(views: Sequence[View]) -> None:

@@ -298,3 +298,23 @@ def test_a_name_in_two_files_is_kept_apart(cli, store, tmp_path):
         (tmp_path / "pipeline" / part / "m.safetensors").write_bytes(safetensors_bytes({"w": ("U8", array)}))
     cli("publish", store, "pipeline")
     assert same(pulsepack.Follower(store).load(), expected)
+
+
+@pytest.mark.parametrize(("share", "calls"), [(0.001, 1), (0.3, 3)])
+def test_sparse_writes_to_a_strided_tensor_are_joined(tmp_path, monkeypatch, share, calls):
+    old = {"w": np.arange(3 * 2**20, dtype=np.int16).reshape(1024, -1)}
+    new = stepped(old, share=share)
+    new["w"][:100] = old["w"][:100] + 1  # most of the first block, which is then written whole
+    sizes = []
+    write = pulsepack._access.Access.write
+
+    def counted(self, offset, positions, values):
+        sizes.extend([positions.size + values.size] if positions.size else [])
+        write(self, offset, positions, values)
+
+    monkeypatch.setattr(pulsepack._access.Access, "write", counted)
+    strided = {"w": np.asfortranarray(old["w"])}
+    pulsepack.patch(strided, pulsepack.diff(old, new))
+    assert same(strided, new)
+    assert len(sizes) == calls
+    assert max(sizes) <= 2 * 2**20

@@ -7,22 +7,7 @@ from weights_support import need
 
 torch = need("torch")
 
-
-def bits(tensors):
-    return {
-        name: (
-            tensor.dtype,
-            tensor.shape,
-            tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes(),
-        )
-        for name, tensor in tensors.items()
-    }
-
-
-def nudge(tensors, share=0.01):
-    for tensor in tensors.values():
-        integers = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
-        integers ^= torch.rand(tensor.shape) < share
+from torch_support import bits, make_llama, nudge  # noqa: E402
 
 
 def test_torch_is_optional():
@@ -80,11 +65,9 @@ def test_tensors_without_memory_of_their_own_are_refused():
 
 def test_a_run_from_a_snapshot_restores_to_what_transformers_loads(tmp_path):
     transformers = need("transformers")
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_hidden_layers": 2}
-    config = transformers.LlamaConfig(vocab_size=99, tie_word_embeddings=True, **sizes)
     load = transformers.LlamaForCausalLM.from_pretrained
     hub, store = tmp_path / "hub", tmp_path / "store"
-    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(hub, max_shard_size="20KB")
+    make_llama().bfloat16().save_pretrained(hub, max_shard_size="20KB")
     model = load(hub, dtype=torch.float32)
     as_saved = pulsepack.digest(hub)
     (hub / "pytorch_model.bin").write_text("weights that would go stale")

@@ -12,26 +12,7 @@ transformers = need("transformers")
 need("accelerate")
 
 from pulsepack.transformers import PublishCallback  # noqa: E402
-
-
-def train(folder, callback, steps=5, resume=None):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_hidden_layers": 1}
-    model = transformers.LlamaForCausalLM(
-        transformers.LlamaConfig(vocab_size=99, tie_word_embeddings=True, **sizes)
-    )
-    rows = [{"input_ids": row, "labels": row} for row in torch.randint(99, (40, 6))]
-    arguments = transformers.TrainingArguments(
-        folder,
-        max_steps=steps,
-        save_steps=2,
-        learning_rate=1e-3,
-        use_cpu=True,
-        report_to=[],
-        disable_tqdm=True,
-    )
-    transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[callback]).train(resume)
-    return {name: tensor.bfloat16() for name, tensor in model.state_dict().items()}
+from torch_support import train  # noqa: E402
 
 
 def live_steps(store):
