@@ -9,6 +9,7 @@
 #include "chain/chain_writer.h"
 #include "maintain/fault_log.h"
 #include "maintain/stored_chain.h"
+#include "store/directory_store.h"
 #include "transfer/fetch.h"
 
 namespace pulsepack {
@@ -73,6 +74,7 @@ class StoreCopier {
       fail(ErrorClass::corrupt, "the chain at {} is damaged; mend it with `pulsepack repair --from`",
            destination_.location());
     }
+    if (before.is_absent()) check_fit_for_new_store(destination_);
     const ChainView* old = before.view ? &*before.view : nullptr;
     std::optional<ChainView> view;
     read_chain(source_, options_.trust, [&](const ChainView& current) {

@@ -6,8 +6,25 @@
 #include "checkpoint/local_checkpoint.h"
 #include "publish/step_publisher.h"
 #include "pulsepack/publish.h"
+#include "store/directory_store.h"
 
 namespace pulsepack {
+namespace {
+
+// Otherwise each step would hold all the steps before it.
+void check_store_is_left_out(const Store& store, const fs::path& checkpoint, const Layout& layout) {
+  const std::optional<fs::path> root = directory_of_store(store);
+  if (!root) return;
+  std::error_code ignored;
+  const fs::path inside = fs::relative(*root, checkpoint, ignored);
+  if (!inside.empty() && layout.find_file((inside / kChainKey).lexically_normal().native())) {
+    fail(ErrorClass::usage,
+         "the checkpoint {} holds the store itself; move the store out of it, or --exclude it",
+         quote(checkpoint.string()));
+  }
+}
+
+}  // namespace
 
 struct Publisher::State {
   State(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime)
@@ -26,6 +43,7 @@ Publisher::~Publisher() = default;
 
 Published Publisher::publish(const fs::path& checkpoint, const StepOptions& options) {
   LocalCheckpoint target(checkpoint, state_->steps.options().input);
+  check_store_is_left_out(state_->steps.store(), checkpoint, target.layout());
   StepOptions step_options = options;
   if (!step_options.step) step_options.step = step_in_name(checkpoint);
   const auto open_base = [&](const StepContents& parent) -> std::shared_ptr<Checkpoint> {

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/limits.h"
+#include "store/directory_store.h"
 
 namespace pulsepack {
 namespace {
@@ -70,6 +71,7 @@ Published StepPublisher::publish(Checkpoint& target, const StepOptions& options,
 
 Published StepPublisher::publish(StepSource& target, const StepOptions& options, const BaseOffer& base) {
   const std::optional<ChainView> view = writer_.load_if_exists();
+  if (!view) check_fit_for_new_store(*store_);
   const Step step = options.step.value_or(view ? Step{number_of(view->head().step) + 1} : Step{0});
   check_step_options(step, options);
   if (view && step <= view->head().step) {
@@ -98,7 +100,7 @@ std::optional<Published> StepPublisher::find_published(const ChainView& view, St
   try {
     manifest = fetch_manifest(*store_, view.identity().run, *record);
   } catch (const Error& error) {
-    if (error.error_class() != ErrorClass::missing || writer_.load().find_serial(record->serial)) throw;
+    if (!may_be_pruned(error) || writer_.load().find_serial(record->serial)) throw;
     return std::nullopt;  // pruned since `view` was read
   }
   const Layout& layout = target.layout();
@@ -125,7 +127,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
                                                      last_published_ ? &*last_published_ : nullptr)};
     }
   } catch (const Error& error) {
-    if (error.error_class() != ErrorClass::missing && error.error_class() != ErrorClass::corrupt) throw;
+    if (!may_be_pruned(error) && error.error_class() != ErrorClass::corrupt) throw;
     notify(runtime_, fmt::format("{}; publishing step {} as an anchor", error.what(), number_of(step)));
   }
   const ParentStep* parent = known_parent ? &*known_parent : nullptr;

@@ -19,6 +19,7 @@ class StepPublisher {
  public:
   StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime);
 
+  const Store& store() const { return *store_; }
   const PublisherOptions& options() const { return options_; }
 
   // Ignores `options.base`.

@@ -11,27 +11,32 @@
 namespace pulsepack {
 namespace {
 
-// A step's files, end to end in one file without a name. Pruned files are holes.
+// A step's kept items, end to end in one file without a name. Pruned ones read as zeros.
 class SpilledStep final : public Checkpoint {
  public:
-  SpilledStep(std::shared_ptr<const Layout> layout, const Runtime& runtime)
-      : layout_(std::move(layout)), file_(File::scratch(scratch_dir(runtime))) {
-    for (std::size_t i = 0; i < layout_->files().size(); ++i)
-      starts_.push_back(starts_.back() + layout_->file_size(i));
-    file_.resize(starts_.back());
+  SpilledStep(std::shared_ptr<const Layout> layout, ItemSet kept, const Runtime& runtime)
+      : layout_(std::move(layout)), kept_(std::move(kept)), file_(File::scratch(scratch_dir(runtime))) {
+    for (std::size_t i = 0; i < kept_.size(); ++i)
+      starts_.push_back(starts_.back() + (kept_[i] ? layout_->items()[i].size : 0));
   }
 
   const Layout& layout() const override { return *layout_; }
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
-    file_.read_at(offset_of(layout_->place_of(block)), scratch);
+    const BlockPlace place = layout_->place_of(block);
+    if (kept_[place.item]) {
+      file_.read_at(offset_of(place), scratch);
+    } else {
+      std::ranges::fill(scratch, 0);
+    }
     return scratch;
   }
   void write(const VisitedBlock& visited) const { file_.write_at(offset_of(visited.place), visited.bytes); }
 
  private:
-  std::uint64_t offset_of(const BlockPlace& place) const { return starts_[place.file] + place.file_offset; }
+  std::uint64_t offset_of(const BlockPlace& place) const { return starts_[place.item] + place.item_offset; }
 
   std::shared_ptr<const Layout> layout_;
+  ItemSet kept_;
   File file_;
   std::vector<std::uint64_t> starts_{0};
 };
@@ -44,8 +49,9 @@ class StepWalk {
 
   Snapshot advance_to(const StepRecord& record) {
     contents_ = fetch_contents(view_.store(), view_.identity().run, record, held_ ? &contents_ : nullptr);
-    const auto spilled = std::make_shared<SpilledStep>(contents_.layout, workers_.runtime());
-    Snapshot snapshot{record.step, spilled, kept_items(*contents_.layout, record)};
+    const ItemSet kept = kept_items(*contents_.layout, record);
+    const auto spilled = std::make_shared<SpilledStep>(contents_.layout, kept, workers_.runtime());
+    Snapshot snapshot{record.step, spilled, kept};
     const auto write = [&](const VisitedBlock& visited) { spilled->write(visited); };
     RebuildRequest request{record.serial, &contents_, snapshot.items, {"reading", verification_, write}};
     if (held_) request.held = HeldStep{held_serial_, held_.get()};

@@ -31,6 +31,14 @@ std::vector<std::string> names_in(const fs::path& directory) {
   return names;
 }
 
+// Includes what a first writer leaves while it runs, or when it is killed.
+bool may_be_in_new_store(std::string_view name) {
+  constexpr std::array<std::string_view, 9> kNames = {"anchors",   "deltas",    "manifests",
+                                                      "pages",     "probes",    "contributions",
+                                                      "snapshots", "chain.tmp", "lost+found"};
+  return name.starts_with('.') || std::ranges::find(kNames, name) != kNames.end();
+}
+
 class DirectoryStore final : public Store {
  public:
   DirectoryStore(fs::path root, Runtime runtime) : root_(std::move(root)), runtime_(std::move(runtime)) {}
@@ -182,6 +190,25 @@ std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime&
   if (error) fail(ErrorClass::io, "cannot locate {}: {}", quote(root.string()), error.message());
   if (!absolute.has_filename()) absolute = absolute.parent_path();
   return std::make_shared<DirectoryStore>(std::move(absolute), runtime);
+}
+
+std::optional<fs::path> directory_of_store(const Store& store) {
+  if (dynamic_cast<const DirectoryStore*>(&store) == nullptr) return std::nullopt;
+  return store.location();
+}
+
+void check_fit_for_new_store(const Store& store) {
+  const std::optional<fs::path> root = directory_of_store(store);
+  if (!root) return;
+  // A racing writer has made it a store by now, or trainers of PULSELoCo have.
+  std::vector<std::string> names = names_in(*root);
+  if (std::ranges::count(names, "chain") + std::ranges::count(names, "rounds") > 0) return;
+  std::erase_if(names, may_be_in_new_store);
+  if (names.empty()) return;
+  fail(ErrorClass::usage,
+       "{} is no store, and already holds {}; check the order of the arguments, or name a new or empty "
+       "directory",
+       quote(root->string()), quote(std::ranges::min(names)));
 }
 
 }  // namespace pulsepack
