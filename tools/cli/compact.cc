@@ -33,7 +33,7 @@ class CompactVerb final : public Verb {
                         {"replaces", delta.replaces}});
       size += delta.size;
     }
-    console.summary({{"merged_deltas", deltas}, {"written_bytes", size}},
+    console.summary({{"merged_deltas", deltas}, {"written_size", size}},
                     added.empty() ? "nothing to merge"
                                   : fmt::format("added {}, {} in all", count_of(added.size(), "merged delta"),
                                                 format_size(size)));

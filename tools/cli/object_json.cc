@@ -22,6 +22,12 @@ Json json_list(const Values& values, const Convert& convert) {
   return list;
 }
 
+Json kind_json(ObjectKind kind) {
+  std::string name(name_of(kind));
+  std::ranges::replace(name, ' ', '_');
+  return name;
+}
+
 Json ref_json(const ObjectRef& ref) {
   return {{"key", ref.key}, {"size", ref.size}, {"sha256", ref.sha256.hex()}};
 }
@@ -33,7 +39,7 @@ Json page_json(const Page& page) {
 Json file_json(const FileEntry& file) {
   const char* kind = file.kind == FileKind::opaque        ? "opaque"
                      : file.kind == FileKind::safetensors ? "safetensors"
-                                                          : "directory";
+                                                          : "empty_directory";
   return {{"path", file.path}, {"kind", kind}, {"own_size", file.own_size}};
 }
 
@@ -179,7 +185,7 @@ Json object_json(ByteView object, const std::optional<PublicKey>& trust) {
     fail(ErrorClass::untrusted,
          "a {} has no signature of its own; `pulsepack verify` checks it through its chain", name_of(kind));
   }
-  Json json = {{"kind", name_of(kind)},
+  Json json = {{"kind", kind_json(kind)},
                {"version", kFormatVersion},
                {"size", object.size()},
                {"sha256", sha256(object).hex()}};
@@ -197,7 +203,7 @@ Json delta_file_json(ByteSource source, const std::optional<PublicKey>& trust) {
     if (frame.type == FrameType::files) decode_page(frame.payload, files);
     if (frame.type == FrameType::run) tally.add(decode_run(frame.payload, 0).blocks);
   }
-  Json json = {{"kind", name_of(ObjectKind::delta_file)},
+  Json json = {{"kind", kind_json(ObjectKind::delta_file)},
                {"version", kFormatVersion},
                {"signed_by", frames.signer() ? Json(frames.signer()->hex()) : Json()},
                {"single_file", begin.single_file},

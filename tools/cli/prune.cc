@@ -24,8 +24,8 @@ std::string format_steps(const std::vector<Step>& steps) {
 }
 
 // Below zero if new edges take more room than those that they replace.
-std::int64_t freed_bytes(const Pruned& pruned) {
-  return static_cast<std::int64_t>(pruned.removed.size + pruned.orphans.size - pruned.written.size);
+std::int64_t freed_size(const Pruned& pruned) {
+  return static_cast<std::int64_t>(pruned.deleted.size + pruned.orphans.size - pruned.written.size);
 }
 
 Json pruned_json(const Pruned& pruned, bool dry_run) {
@@ -36,14 +36,14 @@ Json pruned_json(const Pruned& pruned, bool dry_run) {
           {"dropped_anchors", pruned.dropped_anchors},
           {"new_anchors", pruned.new_anchors},
           {"new_deltas", pruned.new_deltas},
-          {"removed_objects", pruned.removed.count},
-          {"removed_bytes", pruned.removed.size},
-          {"written_bytes", pruned.written.size},
+          {"deleted_objects", pruned.deleted.count},
+          {"deleted_size", pruned.deleted.size},
+          {"written_size", pruned.written.size},
           {"orphans", pruned.orphans.count},
-          {"orphan_bytes", pruned.orphans.size},
+          {"orphan_size", pruned.orphans.size},
           {"recent_orphans", pruned.recent_orphans.count},
-          {"recent_orphan_bytes", pruned.recent_orphans.size},
-          {"freed_bytes", freed_bytes(pruned)}};
+          {"recent_orphan_size", pruned.recent_orphans.size},
+          {"freed_size", freed_size(pruned)}};
 }
 
 std::string pruned_text(const Pruned& pruned, bool dry_run) {
@@ -66,7 +66,7 @@ std::string pruned_text(const Pruned& pruned, bool dry_run) {
   say(pruned.recent_orphans.count != 0, "left", "leave",
       orphans(pruned.recent_orphans) + " that a writer may still need; pass --idle if none is running");
   say(true, "kept", "keep", count_of(pruned.kept_steps, "step"));
-  const std::int64_t freed = freed_bytes(pruned);
+  const std::int64_t freed = freed_size(pruned);
   say(freed >= 0, "freed", "free", format_size(freed));
   say(freed < 0, "used", "use", format_size(-freed) + " more");
   text.pop_back();

@@ -81,12 +81,12 @@ class PublishVerb final : public Verb {
         "Take CHECKPOINT as a trainer's output folder, and publish what it saves there until stopped",
         watching_);
     command.option("--interval", "TIME", "With --watch: how often to look (default: 500ms)",
-                   [&](const std::string& value) { watch_.interval = parse_duration(value); });
+                   [&](const std::string& value) { watch_option().interval = parse_duration(value); });
     command.option("--settle", "TIME",
                    "With --watch: how long a whole checkpoint stays unchanged (default: 2s)",
-                   [&](const std::string& value) { watch_.settle = parse_duration(value); });
+                   [&](const std::string& value) { watch_option().settle = parse_duration(value); });
     command.option("--ready-file", "NAME", "With --watch: a checkpoint is whole once it has this file",
-                   [&](const std::string& value) { watch_.ready_file = value; });
+                   [&](const std::string& value) { watch_option().ready_file = value; });
     add_input_options(command, options_.input);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
@@ -94,6 +94,8 @@ class PublishVerb final : public Verb {
 
   void run(Console& console) override {
     if (options_.retention && !options_.prune) fail(ErrorClass::usage, "the --keep options need --prune");
+    if (has_watch_option_ && !watching_)
+      fail(ErrorClass::usage, "--interval, --settle and --ready-file need --watch");
     if (watching_) {
       run_watch(console);
       return;
@@ -110,6 +112,11 @@ class PublishVerb final : public Verb {
   }
 
  private:
+  WatchOptions& watch_option() {
+    has_watch_option_ = true;
+    return watch_;
+  }
+
   void run_watch(Console& console) {
     if (checkpoints_.size() != 1 || step_.step || step_.base)
       fail(ErrorClass::usage, "--watch takes one folder, and neither --step nor --base");
@@ -124,6 +131,7 @@ class PublishVerb final : public Verb {
   PublisherOptions options_;
   StepOptions step_;
   bool watching_ = false;
+  bool has_watch_option_ = false;
   WatchOptions watch_;
 };
 

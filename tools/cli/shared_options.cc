@@ -74,8 +74,8 @@ void add_writer_options(Command& command, WriterOptions& writer) {
   add_single_writer_option(command, writer.single_writer);
 }
 
-void add_step_options(Command& command, StepSelector& selector) {
-  command.option("--step", "N", "The step (default: the head)",
+void add_step_options(Command& command, StepSelector& selector, const std::string& help) {
+  command.option("--step", "N", help,
                  [&](const std::string& value) { selector.step = Step{parse_number(value)}; });
   command.option("--manifest", "HASH", "The step with this manifest, even one that a rewind abandoned",
                  [&](const std::string& value) {

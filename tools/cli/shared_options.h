@@ -23,7 +23,8 @@ void add_single_writer_option(Command& command, bool& single_writer);
 // --key, --trust and --single-writer.
 void add_writer_options(Command& command, WriterOptions& writer);
 // --step and --manifest.
-void add_step_options(Command& command, StepSelector& selector);
+void add_step_options(Command& command, StepSelector& selector,
+                      const std::string& help = "The step (default: the head)");
 void add_verify_option(Command& command, Verification& verification);
 // --encoding, --compress and --bandwidth.
 void add_encoding_options(Command& command, EncodingOptions& encoding);

@@ -19,13 +19,15 @@ class VerifyVerb final : public Verb {
                      "pulsepack verify s3://bucket/run --deep --trust trainer.pub");
     store_.declare(command);
     command.flag("--deep", "Also hash every byte, and rebuild every step in scratch space", deep_);
-    add_step_options(command, options_.step);
+    add_step_options(command, options_.step, "Check only this step (default with --against: the head)");
     command.path_option("--against", "CHECKPOINT", "Compare the step with this checkpoint", options_.against);
     add_input_options(command, options_.input);
     add_trust_option(command, options_.trust);
   }
 
   void run(Console& console) override {
+    if (!options_.against && !(options_.input.exclude.empty() && options_.input.opaque.empty()))
+      fail(ErrorClass::usage, "--exclude and --opaque need --against");
     const std::shared_ptr<Store> store = store_.open(console.runtime());
     if (options_.step.step || options_.step.manifest || options_.against) {
       report_step(console, verify_step(*store, options_, console.runtime()));

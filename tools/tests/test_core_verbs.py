@@ -115,10 +115,41 @@ def test_inspects_every_object_and_escapes_names(cli, tmp_path):
         checkpoint.iterdir()
     )
     kinds = {cli.json("inspect", path)["kind"] for path in files}
-    assert kinds == {"chain", "manifest", "tensor page", "anchor", "pack", "delta file", "safetensors"}
+    assert kinds == {"chain", "manifest", "tensor_page", "anchor", "pack", "delta_file", "safetensors"}
     text = "".join(cli("inspect", path).stdout for path in files) + cli("log", "store").stdout
     assert "\\x1b[2J" in text
     assert "\x1b" not in text
+
+
+def test_no_store_is_started_among_other_files(cli, run):
+    cli("publish", "store", run[0])
+    before = tree(run[1])
+    assert "'config.json'" in cli("publish", run[1], "store", fails="usage").stderr
+    cli("copy", "store", run[1], fails="usage")
+    assert tree(run[1]) == before
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("lost+found/x", ".gitkeep"),
+        (".lock", "chain.tmp", "anchors/killed.pack", "manifests/killed.tmp"),
+        ("rounds/0000000000.round", "state-0/x"),
+    ],
+)
+def test_a_store_is_started_beside_what_belongs_there(cli, run, tmp_path, names):
+    for name in names:
+        (tmp_path / "store" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "store" / name).touch()
+    assert cli.json("publish", "store", run[0])["step"] == 1
+
+
+def test_a_store_is_not_published_into_itself(cli, run):
+    store = run[0] / "store"
+    cli("publish", store, run[0])
+    assert "holds the store" in cli("publish", store, run[0], "--step", 2, fails="usage").stderr
+    cli("publish", store, store, "--step", 2, fails="usage")
+    assert cli.json("publish", store, run[0], "--step", 2, "--exclude", "store/")["delta_size"]
 
 
 @pytest.mark.parametrize(
@@ -132,6 +163,8 @@ def test_inspects_every_object_and_escapes_names(cli, tmp_path):
         ("publish", "store", "x", "--compress", "gzip"),
         ("publish", "store", "x", "--bandwidth", "400"),
         ("publish", "store", "x", "--bandwidth", "1Gbit", "--encoding", "dense"),
+        ("publish", "store", "x", "--ready-file", "done"),
+        ("verify", "store", "--exclude", "x"),
         ("log", "store", "--threads", "0"),
     ],
 )

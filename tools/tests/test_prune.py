@@ -32,7 +32,7 @@ def test_a_dry_run_says_what_a_prune_then_does(cli, run, tmp_path):
 
     assert cli.json("prune", "store", "--keep-steps", 2) == rehearsed | {"dry_run": False}
     assert rehearsed["dropped_steps"] == [1, 2, 3]
-    assert 0 < rehearsed["freed_bytes"] <= sum(map(len, before.values())) - size_of(tmp_path / "store")
+    assert 0 < rehearsed["freed_size"] <= sum(map(len, before.values())) - size_of(tmp_path / "store")
     assert "pruned" in cli("restore", "store", "gone", "--step", 3, fails="pruned").stderr
     cli("restore", "store", "out", "--step", 4)
     assert tree(tmp_path / "out") == tree(run[3])
@@ -73,7 +73,7 @@ def test_a_sweep_takes_leftovers_and_nothing_else(cli, run, tmp_path):
     leftover.write_text("half")
     stranger.write_text("mine")
     assert "--idle" in cli("prune", "store", "--orphans").stdout
-    assert cli.json("prune", "store", "--orphans", "--idle", "--dry-run")["orphan_bytes"] == 4
+    assert cli.json("prune", "store", "--orphans", "--idle", "--dry-run")["orphan_size"] == 4
     assert leftover.exists()
     cli("prune", "store", "--orphans", "--idle")
     assert not leftover.exists()

@@ -56,13 +56,13 @@ Digest outer_step(const Tensors& theta, const Tensors& momentum, std::span<const
 
 struct TrainerOptions {
   std::uint32_t rank = 0;
-  std::uint32_t trainers =
-      1;  // round 1 waits for the ranks below this, and later rounds for whoever is there
+  // Round 1 waits for the ranks below this, and later rounds for whoever is there.
+  std::uint32_t trainers = 1;
   Gate gate = Gate::bf16;
   OuterSettings outer;
   std::optional<SigningKey> key;
-  std::vector<PublicKey>
-      trust;  // the other trainers' keys; with neither these nor `key`, anyone may take part
+  // The other trainers' keys. With neither these nor `key`, anyone may take part.
+  std::vector<PublicKey> trust;
   // How long to wait for the others, from when this trainer's contribution is stored.
   std::chrono::milliseconds deadline = std::chrono::minutes(10);
   std::uint32_t quorum = 1;         // the fewest members with which this trainer seals a round

@@ -34,7 +34,7 @@ struct Pruned {
   std::uint64_t new_anchors = 0;
   std::uint64_t new_deltas = 0;
   // These two leave out the chain and its pages.
-  ObjectTally removed;
+  ObjectTally deleted;
   ObjectTally written;
   ObjectTally orphans;
   ObjectTally recent_orphans;  // left alone, because a writer may be about to commit them

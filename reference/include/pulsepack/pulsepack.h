@@ -7,7 +7,7 @@
 // Threads    A publisher, or a follower together with its updates, is for one thread at a time. Other handles
 //            may be shared. Stop a call with a canceller, and never with pthread_cancel or longjmp.
 // Options    Are optional. Zero the struct, set `struct_size` to its sizeof, and fill in what you need.
-//            Later releases add fields only at the end.
+//            Later releases add fields only at the end. A struct without `struct_size` never changes.
 #pragma once
 
 #include <stddef.h>

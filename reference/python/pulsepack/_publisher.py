@@ -8,18 +8,8 @@ from collections.abc import Mapping
 from concurrent import futures
 from typing import Literal, Self, overload
 
-from . import _core
-from ._settings import (
-    DEFAULT_OPTIONS,
-    Encoding,
-    Files,
-    Options,
-    PublisherSettings,
-    Retention,
-    StrPath,
-    arrangement,
-    step_number,
-)
+from . import _core, _settings
+from ._settings import DEFAULT_OPTIONS, Encoding, Files, Options, PublisherSettings, Retention, StrPath
 from ._steps import Published
 from ._tensors import Tensors, views_of
 from .errors import CancelledError, UsageError
@@ -56,7 +46,7 @@ class Publisher:
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         settings = PublisherSettings(key, encoding, anchor_every, background_anchors, prune, single_writer)
-        self._arrangement = arrangement(base, dtype, files)
+        self._arrangement = _settings.arrangement(base, dtype, files)
         self._core: _core.Publisher | None = _core.Publisher(os.fspath(store), settings, options)
         self._lock = threading.Lock()
         self._uploader = futures.ThreadPoolExecutor(1, "pulsepack")
@@ -98,8 +88,8 @@ class Publisher:
         With rewind=True, the steps from this one on are abandoned. With wait=False, it returns once the
         weights are captured; a failure is then raised by the future, and by the next publish() or close().
         """
-        number = step_number(step)
-        texts = {str(name): str(value) for name, value in (metadata or {}).items()}
+        number = _settings.step_number(step)
+        texts = _settings.metadata_texts(metadata)
         with self._lock:
             if (core := self._core) is None:
                 raise UsageError("the publisher is closed")

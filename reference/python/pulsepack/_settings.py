@@ -27,6 +27,10 @@ def step_number(step: int | None) -> int | None:
     return None if step is None else whole_number("step", step)
 
 
+def metadata_texts(metadata: Mapping[str, object] | None) -> dict[str, str]:
+    return {str(name): str(value) for name, value in (metadata or {}).items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Threads, scratch space and the network."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StepInfo:
     step: int
     manifest: str
@@ -11,7 +11,7 @@ class StepInfo:
     checkpoint_digest: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Published(StepInfo):
     size: int
     was_there: bool
@@ -20,7 +20,7 @@ class Published(StepInfo):
     anchor_size: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class KeptStep(StepInfo):
     size: int
     published_at: int

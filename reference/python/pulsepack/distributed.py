@@ -8,24 +8,16 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import torch.distributed as dist
 
-from . import _core
+from . import _core, _settings
 from ._ranks import LEADER, Ranks
-from ._settings import (
-    DEFAULT_OPTIONS,
-    Encoding,
-    Files,
-    Options,
-    PublisherSettings,
-    Retention,
-    StrPath,
-    arrangement,
-    step_number,
-)
+from ._settings import DEFAULT_OPTIONS, Encoding, Files, Options, PublisherSettings, Retention, StrPath
 from ._shard_plan import Holding, RankPlan, plan_ranks
 from ._shards import Shards
 from ._steps import Published
 from ._tensors import Tensors
 from .errors import Error, IoError, UnavailableError, UsageError
+
+__all__ = ["ShardedPublisher"]
 
 _T = TypeVar("_T")
 
@@ -83,7 +75,7 @@ class ShardedPublisher:
 
         def open_store() -> None:
             settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer)
-            self._arrangement = arrangement(base, dtype, files if self._is_leader else ())
+            self._arrangement = _settings.arrangement(base, dtype, files if self._is_leader else ())
             self._core = _core.Rank(os.fspath(store), self._is_leader, settings, options)
 
         try:
@@ -112,7 +104,7 @@ class ShardedPublisher:
                 self._capture(core, weights, step, bool(rewind))
                 if not self._is_leader:
                     return self._follow(core)
-                return self._lead(core, step, metadata or {}, bool(rewind))
+                return self._lead(core, step, metadata, bool(rewind))
             except KeyboardInterrupt:
                 # The ranks are no longer at the same message.
                 self._core = None
@@ -176,7 +168,7 @@ class ShardedPublisher:
         def offer() -> tuple[object, dict[str, Holding]]:
             nonlocal shards
             shards = Shards(weights)
-            return (step_number(step), rewind), shards.holdings
+            return (_settings.step_number(step), rewind), shards.holdings
 
         def prepare_fragments() -> None:
             for peer, fragments in plan.sends.items():
@@ -196,7 +188,7 @@ class ShardedPublisher:
         self._on_every_rank(take_blocks)
 
     def _lead(
-        self, core: _core.Rank, step: int | None, metadata: Mapping[str, object], rewind: bool
+        self, core: _core.Rank, step: int | None, metadata: Mapping[str, object] | None, rewind: bool
     ) -> Published:
         ranks = self._ranks
 
@@ -210,8 +202,8 @@ class ShardedPublisher:
             return [own, *replies]
 
         def commit() -> Published:
-            texts = {str(name): str(value) for name, value in metadata.items()}
-            return Published(**core.lead(ask, step_number(step), texts, rewind))
+            texts = _settings.metadata_texts(metadata)
+            return Published(**core.lead(ask, _settings.step_number(step), texts, rewind))
 
         result = _outcome(commit)
         for peer in ranks.others:

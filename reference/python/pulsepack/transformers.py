@@ -11,6 +11,8 @@ from ._steps import Published
 from .distributed import ShardedPublisher
 from .errors import UsageError
 
+__all__ = ["PublishCallback"]
+
 
 def _config_files(model: Any, is_cast: bool) -> dict[str, str]:
     if not hasattr(model, "save_pretrained"):

@@ -58,7 +58,7 @@ class Pruning {
     }
     // An edge that goes may be the only way around one that is broken.
     spare_edges(view_.store(), relied_on, garbage_, runtime_);
-    report_.removed = tally_of(garbage_);
+    report_.deleted = tally_of(garbage_);
   }
 
   void commit(ChainWriter& writer, Attempt& attempt) {

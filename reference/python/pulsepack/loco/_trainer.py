@@ -15,7 +15,7 @@ from ._arguments import Gate, Outer, TrainerSettings, Trust, key_files, read, wr
 from ._key_values import KeyValueStore
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Synced:
     round: int
     """The round contributed to. A straggler may have caught up past it."""

@@ -8,6 +8,8 @@ from .._settings import whole_number
 from ..errors import UsageError
 from ._trainer import Synced, Trainer
 
+__all__ = ["Synchronizer", "all_gather"]
+
 # By name, so that the package's types can be checked where PyTorch is absent.
 torch = importlib.import_module("torch")
 
