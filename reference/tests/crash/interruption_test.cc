@@ -1,62 +1,12 @@
 // Every operation of a publish and of a pull is made to fail in turn, and the power is cut before each.
-#include <atomic>
-
 #include "crash/scenarios.h"
 #include "crash/volatile_disk.h"
+#include "support/hooked_store.h"
 
 namespace pulsepack::test {
 namespace {
 
 enum class Failure { once, once_after_effect, from_then_on };
-
-class FailingStore final : public Store {
- public:
-  FailingStore(std::shared_ptr<Store> inner, unsigned first, Failure failure)
-      : inner_(std::move(inner)), first_(first), failure_(failure) {}
-
-  bool has_failed() const { return calls_ > first_; }
-
-  std::string location() const override { return inner_->location(); }
-  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
-    call(key, [&] { inner_->get_range(key, range, sink); });
-  }
-  VersionedObject get(const std::string& key, std::uint64_t max_size,
-                      const std::optional<ObjectVersion>& known) override {
-    return call(key, [&] { return inner_->get(key, max_size, known); });
-  }
-  std::optional<std::uint64_t> size_of(const std::string& key) override {
-    return call(key, [&] { return inner_->size_of(key); });
-  }
-  void put(const std::string& key, ByteView bytes) override {
-    call(key, [&] { inner_->put(key, bytes); });
-  }
-  bool compare_and_swap(const std::string& key, ByteView bytes,
-                        const std::optional<ObjectVersion>& expected) override {
-    return call(key, [&] { return inner_->compare_and_swap(key, bytes, expected); });
-  }
-  void remove(const std::string& key) override {
-    call(key, [&] { inner_->remove(key); });
-  }
-  void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
-    call(prefix, [&] { inner_->list(prefix, visit); });
-  }
-  bool honours_preconditions() override { return true; }
-  unsigned parallelism() const override { return 1; }
-
- private:
-  template <typename Action>
-  std::invoke_result_t<Action> call(const std::string& key, const Action& action) {
-    const unsigned number = calls_++;
-    if (number < first_ || (number > first_ && failure_ != Failure::from_then_on)) return action();
-    if (failure_ == Failure::once_after_effect) action();
-    throw Error(ErrorClass::unavailable, "the store is down", key);
-  }
-
-  std::shared_ptr<Store> inner_;
-  unsigned first_;
-  Failure failure_;
-  std::atomic<unsigned> calls_ = 0;
-};
 
 bool succeeds(const std::function<void()>& action) {
   try {
@@ -111,10 +61,11 @@ TEST_P(Interrupted, ByEachStoreOperation) {
     for (unsigned n = 0;; ++n) {
       const TempDir root;
       scenario->set_up(root.path());
-      const auto store = std::make_shared<FailingStore>(scenario->store(root.path()), n, failure);
+      const auto store = std::make_shared<HookedStore>(scenario->store(root.path()));
+      store->outage = {n, failure == Failure::once_after_effect, failure == Failure::from_then_on};
       const bool succeeded = succeeds([&] { scenario->run(root.path(), store); });
       ASSERT_EQ(scenario->check_and_finish(root.path(), succeeded), "") << "operation " << n;
-      if (store->has_failed()) continue;
+      if (store->had_outage()) continue;
       EXPECT_TRUE(succeeded && n >= 4) << n;
       break;
     }

@@ -1,51 +1,19 @@
 // Rounds through a store.
-#include <atomic>
 #include <future>
 
-#include "base/fail.h"
 #include "loco/packs.h"
 #include "loco/round_store.h"
 #include "model.h"
-#include "store/memory_store.h"
+#include "support/hooked_store.h"
 
 namespace pulsepack::loco {
 namespace {
 
 using namespace std::chrono_literals;
+using test::HookedStore;
 using test::Model;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-// Fails one call, either before it takes effect or after.
-class FlakyStore final : public MemoryStore {
- public:
-  std::atomic<int> countdown = -1;
-  bool takes_preconditions = true;
-
-  VersionedObject get(const std::string& key, std::uint64_t max_size,
-                      const std::optional<ObjectVersion>& known) override {
-    tick();
-    return MemoryStore::get(key, max_size, known);
-  }
-  void put(const std::string& key, ByteView bytes) override {
-    tick();
-    MemoryStore::put(key, bytes);
-    tick();
-  }
-  bool compare_and_swap(const std::string& key, ByteView bytes,
-                        const std::optional<ObjectVersion>& expected) override {
-    tick();
-    const bool written = MemoryStore::compare_and_swap(key, bytes, expected);
-    tick();
-    return written;
-  }
-  bool honours_preconditions() override { return takes_preconditions; }
-
- private:
-  void tick() {
-    if (countdown-- == 0) fail(ErrorClass::unavailable, "the link is down");
-  }
-};
 
 struct Peer {
   Model theta;
@@ -72,7 +40,7 @@ class Rounds : public testing::Test {
     return objects;
   }
 
-  std::shared_ptr<FlakyStore> store_ = std::make_shared<FlakyStore>();
+  std::shared_ptr<HookedStore> store_ = std::make_shared<HookedStore>();
   test::TempDir directory_;
 };
 
@@ -117,18 +85,20 @@ TEST_F(Rounds, AFaultAtAnyCallIsMadeGoodByARetryOrARestart) {
   for (unsigned round = 1; round <= 3; ++round) steady.sync(round);
   for (const bool restart : {false, true}) {
     for (int call = 0;; ++call) {
-      const auto store = std::make_shared<FlakyStore>();
+      const auto store = std::make_shared<HookedStore>();
       const test::TempDir state;
       std::optional<Peer> peer(std::in_place, store, TrainerOptions{.state_dir = state.path()});
       peer->sync(1);
       Model local = peer->local(2);
-      store->countdown = call;
+      store->outage = {.first = store->requests + call / 2, .lands = call % 2 == 1};
       if (!test::throws(ErrorClass::unavailable, "down", [&] { peer->trainer.sync(local.tensors()); })) {
-        EXPECT_GT(call, 5);
+        EXPECT_GT(call, 10);
         break;
       }
       if (restart) {
         peer.emplace(store, TrainerOptions{.state_dir = state.path()}, 99);
+        // The first request comes before the contribution is made.
+        if (call / 2 == 0) peer->sync(2);
       } else {
         peer->trainer.sync(local.tensors());
       }
@@ -234,7 +204,7 @@ TEST_F(Rounds, ARankOrADirectoryServesOneTrainer) {
   const auto other = std::make_shared<MemoryStore>();
   const Peer opener(other, {});
   EXPECT_ERROR(rollback, "another run", Peer(other, {.state_dir = directory_.path()}));
-  store_->takes_preconditions = false;
+  store_->has_preconditions = false;
   EXPECT_ERROR(unsupported, "create-only", Peer(store_, {}));
 }
 

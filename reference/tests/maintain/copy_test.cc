@@ -10,18 +10,18 @@ TEST(Copy, GivesTheSameBytesAndThenReadsOnlyWhatIsNew) {
   SampleRun run(20, SigningKey::generate());
   run.publish_through(41);
   run.publish_varied();
-  WatchedStore mirror;
+  HookedStore mirror;
   std::string last_written;
-  mirror.before = [&](std::string_view operation, const std::string& key) {
+  mirror.before_in_turn([&](std::string_view operation, const std::string& key) {
     if (operation != "get") last_written = key;
-  };
+  });
   EXPECT_EQ(copy_store(*run.store, mirror).objects, run.store->contents().size());
   EXPECT_TRUE(mirror.contents() == run.store->contents());
   EXPECT_EQ(last_written, kChainKey);
 
   run.publish(49);
   Keys read;
-  run.store->before = [&](std::string_view, const std::string& key) { read.insert(key); };
+  run.store->before_in_turn([&](std::string_view, const std::string& key) { read.insert(key); });
   EXPECT_EQ(copy_store(*run.store, mirror).objects, 4);
   EXPECT_EQ(read.size(), 4);
   EXPECT_TRUE(mirror.contents() == run.store->contents());
@@ -36,7 +36,7 @@ TEST(Copy, NeverStoresOrKeepsABadByte) {
   run.publish_varied();
   const Tree intact = run.store->contents();
   for (const auto& [key, bytes] : intact) {
-    WatchedStore mirror;
+    HookedStore mirror;
     run.store->flip_bit(key, bytes.size() * 4);
     EXPECT_ERROR(corrupt, key, copy_store(*run.store, mirror));
     EXPECT_FALSE(mirror.find(key) || mirror.find(kChainKey)) << key;
@@ -51,7 +51,7 @@ TEST(Copy, NeverStoresOrKeepsABadByte) {
 TEST(Copy, RefusesASourceThatItCannotCopyWhole) {
   SampleRun run;
   run.publish(1);
-  WatchedStore mirror;
+  HookedStore mirror;
   run.store->remove(run.store->key_ending(".pack"));
   EXPECT_ERROR(missing, ".pack", copy_store(*run.store, mirror));
   run.edit_chain([](const ChainView*, ChainEdit& edit) { edit.chain.write_features = {"future"}; });
@@ -65,7 +65,7 @@ TEST(Copy, OnlyFastForwards) {
   run.publish_through(2);
   const Tree early = run.store->contents();
   run.publish(3);
-  WatchedStore mirror;
+  HookedStore mirror;
   copy_store(*run.store, mirror);
   const Tree copied = mirror.contents();
   run.store->set_contents(early);
@@ -91,7 +91,7 @@ TEST(Copy, SurvivesAFailureOrAChangingSourceAtAnyMoment) {
   run.add_edge(kNoBase, 3, {}, true);
   run.add_edge(kNoBase, 2, {}, true);
   const Tree third = run.store->contents();
-  WatchedStore mirror;
+  HookedStore mirror;
   for (const bool fails : {true, false}) {
     bool happened = true;
     for (int moment = 0; happened; ++moment) {
@@ -99,12 +99,14 @@ TEST(Copy, SurvivesAFailureOrAChangingSourceAtAnyMoment) {
       mirror.set_contents(first);
       happened = false;
       std::atomic<int> calls = 0;
-      mirror.before = run.store->before = [&](std::string_view, const std::string&) {
+      const HookedStore::Hook at_the_moment = [&](std::string_view, const std::string&) {
         if (calls++ != moment) return;
         happened = true;
         if (fails) throw Error(ErrorClass::cancelled, "killed");
         run.store->set_contents(third);
       };
+      mirror.before_in_turn(at_the_moment);
+      run.store->before_in_turn(at_the_moment);
       try {
         copy_store(*run.store, mirror, {.delete_dropped = true});
       } catch (const Error& error) {
@@ -122,7 +124,7 @@ TEST(Copy, SurvivesAFailureOrAChangingSourceAtAnyMoment) {
 TEST(Copy, DeletesOnlyWhenAskedAndOnlyWhatNoLaterChainCanName) {
   SampleRun run;
   run.publish_through(2);
-  WatchedStore mirror;
+  HookedStore mirror;
   copy_store(*run.store, mirror);
   const std::string dropped = mirror.key_ending("step2.delta");
   run.add_edge(kNoBase, 2, {}, true);
@@ -140,12 +142,12 @@ TEST(Copy, DeletesOnlyWhenAskedAndOnlyWhatNoLaterChainCanName) {
 TEST(Copy, ALostRaceNeverTakesTheMirrorBack) {
   SampleRun run;
   run.publish(1);
-  WatchedStore mirror;
-  mirror.before = [&](std::string_view operation, const std::string&) {
+  HookedStore mirror;
+  mirror.before_in_turn([&](std::string_view operation, const std::string&) {
     if (operation != "swap") return;
     run.publish(2);
     mirror.set_contents(run.store->contents());
-  };
+  });
   EXPECT_EQ(copy_store(*run.store, mirror).head, Step{2});
   EXPECT_TRUE(mirror.contents() == run.store->contents());
 }

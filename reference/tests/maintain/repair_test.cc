@@ -9,8 +9,8 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-std::shared_ptr<WatchedStore> mirror_of(SampleRun& run) {
-  auto mirror = std::make_shared<WatchedStore>();
+std::shared_ptr<HookedStore> mirror_of(SampleRun& run) {
+  auto mirror = std::make_shared<HookedStore>();
   mirror->set_contents(run.store->contents());
   return mirror;
 }

@@ -7,43 +7,14 @@
 #include "chain/chain_writer.h"
 #include "pulsepack/publish.h"
 #include "pulsepack/verify.h"
-#include "store/memory_store.h"
 #include "support/helpers.h"
+#include "support/hooked_store.h"
 #include "support/safetensors_builder.h"
 #include "transfer/edge_writer.h"
 
 namespace pulsepack::test {
 
 using Keys = std::set<std::string>;
-
-// Calls `before` with "get", "put", "swap" or "remove" and the key. It may throw, and may use the store.
-class WatchedStore final : public MemoryStore {
- public:
-  std::function<void(std::string_view operation, const std::string& key)> before;
-
-  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override;
-  VersionedObject get(const std::string& key, std::uint64_t max_size,
-                      const std::optional<ObjectVersion>& known) override;
-  std::optional<std::uint64_t> size_of(const std::string& key) override;
-  void put(const std::string& key, ByteView bytes) override;
-  bool compare_and_swap(const std::string& key, ByteView bytes,
-                        const std::optional<ObjectVersion>& expected) override;
-  void remove(const std::string& key) override;
-  unsigned parallelism() const override { return 1; }
-
-  // These are not watched.
-  Tree contents();
-  void set_contents(const Tree& contents);
-  void flip_bit(const std::string& key, std::uint64_t bit);
-  // The one key that ends so.
-  std::string key_ending(std::string_view suffix);
-
- private:
-  void watch(std::string_view operation, const std::string& key);
-
-  std::recursive_mutex mutex_;
-  bool is_watching_ = false;
-};
 
 struct EdgeShape {
   PackSizes sizes;
@@ -71,7 +42,7 @@ class SampleRun {
   // With a rewind, a merged delta, a second anchor, indexes of their own, and dropped files.
   void publish_varied();
 
-  std::shared_ptr<WatchedStore> store = std::make_shared<WatchedStore>();
+  std::shared_ptr<HookedStore> store = std::make_shared<HookedStore>();
   PublisherOptions options;
 
  private:

@@ -171,7 +171,7 @@ TEST(Verify, DeepReadsEachPackOnceHoweverLongTheRun) {
   run.publish_through(20);
   for (const Serial base : {1, 5, 9}) run.add_edge(base, 17);
   std::map<std::string, int> reads;
-  run.store->before = [&](std::string_view, const std::string& key) { ++reads[key]; };
+  run.store->before_in_turn([&](std::string_view, const std::string& key) { ++reads[key]; });
   EXPECT_TRUE(deep_damage(*run.store).empty());
   EXPECT_EQ(reads.size(), run.store->contents().size());
   // A manifest is read once, and then once for each of the four edges that it has at most.
@@ -188,9 +188,9 @@ TEST(Verify, NeitherPruningNorAnOutageAtAnyMomentIsDamage) {
       const auto at_the_moment = [&](const std::function<void()>& event) {
         run.store->set_contents(intact);
         calls = 0;
-        run.store->before = [&, event](std::string_view, const std::string&) {
+        run.store->before_in_turn([&, event](std::string_view, const std::string&) {
           if (calls++ == moment) event();
-        };
+        });
       };
       at_the_moment([] { throw Error(ErrorClass::unavailable, "the network is down"); });
       EXPECT_ERROR(unavailable, "down", verify(*run.store, {.deep = deep})) << moment;
@@ -200,7 +200,7 @@ TEST(Verify, NeitherPruningNorAnOutageAtAnyMomentIsDamage) {
       EXPECT_THAT(damage.lost_steps, IsEmpty()) << moment;
       run.store->set_contents(intact);
       calls = 0;
-      run.store->before = [&](std::string_view, const std::string&) { ++calls; };
+      run.store->before_in_turn([&](std::string_view, const std::string&) { ++calls; });
       verify(*run.store, {.deep = deep});
     }
   }
@@ -211,9 +211,9 @@ TEST(Verify, DamageIsReportedWhileAWriterKeepsCommitting) {
   run.publish_through(3);
   const std::string pack = run.store->key_ending("step3.pack");
   run.store->remove(pack);
-  run.store->before = [&](std::string_view, const std::string& key) {
+  run.store->before_in_turn([&](std::string_view, const std::string& key) {
     if (key == kChainKey) run.edit_chain([](const ChainView*, ChainEdit&) {});
-  };
+  });
   EXPECT_THAT(bad_objects(deep_damage(*run.store)), ElementsAre(pack));
 }
 

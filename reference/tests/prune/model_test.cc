@@ -38,7 +38,8 @@ class ModelledRun {
 
   void take_random_action() {
     const auto process = run_.connect();
-    if (pick(0, 2) == 0) process->kill_at(pick(0, 1) == 0 ? pick(0, 20) : pick(0, 150), pick(0, 1) == 0);
+    if (pick(0, 2) == 0)
+      process->outage = {pick(0, 1) == 0 ? pick(0, 20) : pick(0, 150), pick(0, 1) == 0, /*lasts=*/true};
     const std::uint64_t action = pick(0, 9);
     if (action < 6) {
       publish(process, action == 0 ? pick(0, steps_.back().step) : steps_.back().step + pick(1, 2));
@@ -49,10 +50,10 @@ class ModelledRun {
       const PruneOptions options{.retention = pick_retention(), .sweep = static_cast<Sweep>(pick(0, 2))};
       const std::vector<KeptStep> before = run_.history();
       survive(*process, [&] { prune(*process, options, quick_runtime()); });
-      adopt(options.retention, !process->was_killed(), before);
+      adopt(options.retention, !process->had_outage(), before);
     }
     // Publishing alone deletes nothing, so a fault would still be there at the next check.
-    if (action >= 6 || process->was_killed()) check();
+    if (action >= 6 || process->had_outage()) check();
   }
 
   void check() {
@@ -61,11 +62,11 @@ class ModelledRun {
   }
 
  private:
-  static void survive(const Connection& process, const std::function<void()>& action) {
+  static void survive(const HookedStore& process, const std::function<void()>& action) {
     try {
       action();
     } catch (const Error&) {
-      if (!process.was_killed()) throw;
+      if (!process.had_outage()) throw;
     }
   }
 
@@ -74,7 +75,7 @@ class ModelledRun {
     steps_.push_back({step, steps_.empty() ? 1 : steps_.back().serial + 1});
   }
 
-  void publish(const std::shared_ptr<Connection>& process, std::uint64_t step) {
+  void publish(const std::shared_ptr<HookedStore>& process, std::uint64_t step) {
     if (pick(0, 5) == 0) run_.add_many_files(static_cast<char>('a' + pick(0, 1)));
     if (pick(0, 3) == 0) ++run_.files["scheduler.pt"][0];
     if (pick(0, 7) == 0) run_.files["scheduler.pt"].push_back(0);
@@ -84,7 +85,7 @@ class ModelledRun {
     StepPublisher publisher(process, options, quick_runtime());
     survive(*process, [&] { run_.publish(publisher, step); });
     const bool landed = run_.history().back().manifest != before.back().manifest;
-    RC_ASSERT(landed || process->was_killed());
+    RC_ASSERT(landed || process->had_outage());
     if (landed) add(step);
     adopt(options.retention, false);
   }
@@ -155,7 +156,7 @@ TEST(Model, APruneCanBeKilledAtEachRequestAndRunAgain) {
     run.files["scheduler.pt"] = {1, 2, 3};
     run.publish_steps(1, 9);
     const auto process = run.connect();
-    process->kill_at(request / 2, request % 2 == 0);
+    process->outage = {request / 2, request % 2 == 0, /*lasts=*/true};
     killed = static_cast<bool>(
         throws(ErrorClass::unavailable, "killed", [&] { prune(*process, options, quick_runtime()); }));
     ASSERT_TRUE(run.is_intact()) << request;

@@ -214,7 +214,7 @@ TEST(Prune, ADryRunGivesTheExactFiguresAndWritesNothing) {
   const auto size_without_chain = [&] { return run.stored_size() - run.objects().at("chain"); };
   const std::uint64_t before = size_without_chain();
   EXPECT_EQ(run.prune(retention), rehearsed);
-  EXPECT_EQ(before - size_without_chain(), rehearsed.removed.size - rehearsed.written.size);
+  EXPECT_EQ(before - size_without_chain(), rehearsed.deleted.size - rehearsed.written.size);
 }
 
 TEST(Prune, NeedsAPolicy) {

@@ -8,7 +8,7 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-Pruned prune_over(Connection& connection, const Retention& retention) {
+Pruned prune_over(HookedStore& connection, const Retention& retention) {
   return prune(connection, {.retention = retention}, quick_runtime());
 }
 

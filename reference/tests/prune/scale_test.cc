@@ -75,7 +75,7 @@ TEST(Scale, AHundredThousandStepsCostAboutWhatAHundredDo) {
 }
 
 // Prints the mean cost of `action` over these steps.
-void print_cost(std::string_view name, Connection& connection, const Numbers& steps,
+void print_cost(std::string_view name, HookedStore& connection, const Numbers& steps,
                 const std::function<void(std::uint64_t)>& action) {
   connection.requests = connection.bytes_read = connection.bytes_written = 0;
   const std::clock_t start = std::clock();

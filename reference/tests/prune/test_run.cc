@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "chain/rebuild.h"
 #include "pulsepack/verify.h"
 
@@ -30,67 +28,6 @@ class TreeCheckpoint final : public Checkpoint {
 };
 
 }  // namespace
-
-void Connection::once_before(std::string_view request, std::string_view key_suffix,
-                             const std::function<void()>& action) {
-  before = [=, done = false](std::string_view kind, const std::string& key) mutable {
-    if (kind == request && key.ends_with(key_suffix) && !std::exchange(done, true)) action();
-  };
-}
-
-void Connection::kill_at(std::uint64_t request, bool lands) {
-  fatal_request_ = request;
-  fatal_request_lands_ = lands;
-}
-
-void Connection::request(std::string_view kind, const std::string& key,
-                         const std::function<void()>& perform) {
-  if (before) before(kind, key);
-  const std::uint64_t number = requests++;
-  const bool is_write = kind != "get" && kind != "list";
-  if (number < fatal_request_ || (number == fatal_request_ && fatal_request_lands_ && is_write)) perform();
-  if (number >= fatal_request_) throw Error(ErrorClass::unavailable, "the process was killed", key);
-}
-
-void Connection::get_range(const std::string& key, ByteRange range, const ByteSink& sink) {
-  request("get", key, [&] { store_.get_range(key, range, sink); });
-  bytes_read += range.size;
-}
-
-VersionedObject Connection::get(const std::string& key, std::uint64_t max_size,
-                                const std::optional<ObjectVersion>& known) {
-  VersionedObject object;
-  request("get", key, [&] { object = store_.get(key, max_size, known); });
-  bytes_read += object.bytes.size();
-  return object;
-}
-
-std::optional<std::uint64_t> Connection::size_of(const std::string& key) {
-  std::optional<std::uint64_t> size;
-  request("get", key, [&] { size = store_.size_of(key); });
-  return size;
-}
-
-void Connection::put(const std::string& key, ByteView bytes) {
-  request("put", key, [&] { store_.put(key, bytes); });
-  bytes_written += bytes.size();
-}
-
-bool Connection::compare_and_swap(const std::string& key, ByteView bytes,
-                                  const std::optional<ObjectVersion>& expected) {
-  bool swapped = false;
-  request("swap", key, [&] { swapped = store_.compare_and_swap(key, bytes, expected); });
-  bytes_written += bytes.size();
-  return swapped;
-}
-
-void Connection::remove(const std::string& key) {
-  request("remove", key, [&] { store_.remove(key); });
-}
-
-void Connection::list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) {
-  request("list", prefix, [&] { store_.list(prefix, visit); });
-}
 
 Runtime quick_runtime() {
   return {.threads = 1, .sleep = [](std::chrono::milliseconds) {}};
@@ -180,7 +117,7 @@ const Tree& TestRun::published_as(const KeptStep& step) const {
 }
 
 testing::AssertionResult TestRun::is_intact() {
-  const std::shared_ptr<Connection> reader = connect();
+  const std::shared_ptr<HookedStore> reader = connect();
   for (const KeptStep& step : history()) {
     const Tree& published = published_as(step);
     const Tree found = rebuild(*reader, {.manifest = step.manifest}).files;

@@ -4,55 +4,6 @@
 
 namespace pulsepack::test {
 
-void HookedStore::get_range(const std::string& key, ByteRange range, const ByteSink& sink) {
-  before("get", key);
-  pack_bytes_read += range.size;
-  MemoryStore::get_range(key, range, sink);
-}
-
-VersionedObject HookedStore::get(const std::string& key, std::uint64_t max_size,
-                                 const std::optional<ObjectVersion>& known) {
-  before("get", key);
-  return MemoryStore::get(key, max_size, known);
-}
-
-void HookedStore::put(const std::string& key, ByteView bytes) {
-  before("put", key);
-  MemoryStore::put(key, bytes);
-  after("put", key);
-}
-
-bool HookedStore::compare_and_swap(const std::string& key, ByteView bytes,
-                                   const std::optional<ObjectVersion>& expected) {
-  before("swap", key);
-  const bool swapped = MemoryStore::compare_and_swap(key, bytes, expected);
-  if (swapped) after("swap", key);
-  return swapped;
-}
-
-void HookedStore::remove(const std::string& key) {
-  before("remove", key);
-  MemoryStore::remove(key);
-}
-
-std::vector<std::string> HookedStore::keys(const std::string& prefix) {
-  std::vector<std::string> found;
-  list(prefix, [&](const ListedObject& object) { found.push_back(object.key); });
-  return found;
-}
-
-void HookedStore::refuse(std::string operation, std::string prefix) {
-  before = [operation = std::move(operation), prefix = std::move(prefix)](std::string_view name,
-                                                                          const std::string& key) {
-    if (name == operation && key.starts_with(prefix))
-      throw Error(ErrorClass::unavailable, "the link is down", key);
-  };
-}
-
-void HookedStore::heal() {
-  before = after = [](std::string_view, const std::string&) {};
-}
-
 Tree small_checkpoint(unsigned version, std::size_t elements, unsigned variant) {
   Bytes weights = random_bytes(2 * elements, 1);
   for (unsigned i = 1; i <= version; ++i) {

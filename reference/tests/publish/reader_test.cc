@@ -148,13 +148,10 @@ TEST(Reader, ReplaysManyPacksWithinAnyBudget) {
   }
   const Layout& layout = last->layout();
   const ItemSet items = all_items(layout);
-  struct ParallelStore : HookedStore {
-    unsigned parallelism() const override { return 4; }
-  } store;
-  for (const std::string& key : run.store->keys()) store.put(key, run.store->find(key)->bytes);
+  run.store->connections = 4;
   for (const FetchBudget budget :
        {FetchBudget{}, FetchBudget{0, 0}, FetchBudget{3000, 1}, FetchBudget{kMiB, 2000}}) {
-    Replay replay(store,
+    Replay replay(*run.store,
                   {.path = path,
                    .layout = &layout,
                    .spans = identity_spans(layout, items),

@@ -108,7 +108,7 @@ bool rebuilds_from(TestRun& run, Serial held, const fs::path& held_path, Serial 
        contents.layout->block_count(), &base},
       run.runtime);
   visit_blocks(*contents.layout, all_items(*contents.layout), replay, workers, {.in_parallel = compare});
-  run.store->heal();
+  run.store->before = nullptr;
   return right_blocks == expected.layout().block_count();
 }
 

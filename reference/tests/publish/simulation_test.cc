@@ -29,50 +29,17 @@ struct Contents {
 };
 
 // One actor's connection to the shared store.
-class Link : public MemoryStore {
- public:
-  Link(MemoryStore& shared, std::function<void()> before, std::function<void(bool is_commit)> after)
-      : shared_(shared), before_(std::move(before)), after_(std::move(after)) {}
+struct Link : HookedStore {
+  using HookedStore::HookedStore;
 
-  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
-    before_();
-    shared_.get_range(key, range, sink);
-  }
   VersionedObject get(const std::string& key, std::uint64_t max_size,
                       const std::optional<ObjectVersion>& known) override {
-    before_();
+    VersionedObject object = HookedStore::get(key, max_size, known);
     if (key == kChainKey && stale_chain) return *std::exchange(stale_chain, std::nullopt);
-    return shared_.get(key, max_size, known);
+    return object;
   }
-  void put(const std::string& key, ByteView bytes) override {
-    before_();
-    shared_.put(key, bytes);
-    after_(false);
-  }
-  bool compare_and_swap(const std::string& key, ByteView bytes,
-                        const std::optional<ObjectVersion>& expected) override {
-    before_();
-    if (!shared_.compare_and_swap(key, bytes, expected)) return false;
-    after_(true);
-    return true;
-  }
-  void remove(const std::string& key) override {
-    before_();
-    shared_.remove(key);
-  }
-  void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
-    before_();
-    shared_.list(prefix, visit);
-  }
-  std::optional<std::uint64_t> size_of(const std::string& key) override { return shared_.size_of(key); }
-  unsigned parallelism() const override { return 1; }
 
   std::optional<VersionedObject> stale_chain;
-
- private:
-  MemoryStore& shared_;
-  std::function<void()> before_;
-  std::function<void(bool)> after_;
 };
 
 class Simulation {
@@ -80,9 +47,11 @@ class Simulation {
   Simulation(const Contents& contents, std::uint64_t seed) : contents_(contents), random_(seed) {
     if (seed % 8 == 0) writer_.key = contents.key;
     for (Actor& actor : actors_) {
-      actor.link = std::make_shared<Link>(
-          store_, [this, &actor] { before_call(actor); },
-          [this, &actor](bool is_commit) { after_write(actor, is_commit); });
+      actor.link = std::make_shared<Link>(&store_);
+      actor.link->before = [this, &actor](std::string_view, const std::string&) { before_call(actor); };
+      actor.link->after_write = [this, &actor](std::string_view request, const std::string&) {
+        after_write(actor, request == "swap");
+      };
     }
   }
 

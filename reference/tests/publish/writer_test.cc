@@ -28,13 +28,6 @@ std::vector<std::uint64_t> anchored_steps(Store& store) {
   return steps_where(store, [](const KeptStep& step) { return step.anchor_size.has_value(); });
 }
 
-// Runs `action` once, just before the next compare-and-swap.
-void before_next_swap(HookedStore& store, const std::function<void()>& action) {
-  store.before = [action, done = false](std::string_view operation, const std::string&) mutable {
-    if (operation == "swap" && !std::exchange(done, true)) action();
-  };
-}
-
 // Covers WRI-7.
 TEST(Writer, RepeatsChangeNothingAndOtherContentConflicts) {
   TestRun run;
@@ -117,7 +110,7 @@ TEST(Writer, FailedStepIsReportedAndTheNextBuildsOnACommittedOne) {
   run.publish(1, small_checkpoint(1));
   run.store->refuse("put", "");
   EXPECT_ERROR(unavailable, "link is down", run.publish(2, small_checkpoint(2)));
-  run.store->heal();
+  run.store->before = nullptr;
   run.publish(3, small_checkpoint(3));
   EXPECT_EQ(read_history(*run.store).steps.back().deltas.at(0).base, Step{1});
   EXPECT_EQ(run.restored(), small_checkpoint(3));
@@ -138,6 +131,26 @@ TEST(Writer, AnchorStandsInForADeltaThatCannotBeMade) {
   }
 }
 
+// Without the right to list, S3 answers 403 for an absent object.
+TEST(Writer, ADeniedManifestMayHaveBeenPruned) {
+  TestRun run;
+  for (unsigned step = 1; step <= 3; ++step) run.publish(step, small_checkpoint(step));
+  const auto deny = [&](const std::string& suffix, const std::function<void()>& first) {
+    run.store->before = [=](std::string_view request, const std::string& key) {
+      if (request != "get" || !key.ends_with(suffix)) return;
+      first();
+      throw Error(ErrorClass::denied, "forbidden", key);
+    };
+  };
+  deny("step1.manifest", [] {});
+  EXPECT_ERROR(denied, "forbidden", run.publish(1, small_checkpoint(1)));
+  deny("step1.manifest", [&] { prune(run.store->behind(), {.retention = Retention{2}}, run.runtime); });
+  EXPECT_ERROR(conflict, "--rewind", run.publish(1, small_checkpoint(1)));
+  deny("step3.manifest", [] {});
+  EXPECT_TRUE(run.publish(4, small_checkpoint(4)).anchor_size);
+  EXPECT_EQ(run.restored(), small_checkpoint(4));
+}
+
 TEST(Writer, FailedAnchorIsMadeUpForByTheNextPublish) {
   TestRun run;
   run.options.anchor_every = 2;
@@ -145,7 +158,7 @@ TEST(Writer, FailedAnchorIsMadeUpForByTheNextPublish) {
   run.store->refuse("put", "anchors/");
   for (const unsigned step : {2, 3}) run.publish(step, small_checkpoint(step));
   EXPECT_THAT(run.notices, ElementsAre(HasSubstr("step 3 is published, but its anchor is not")));
-  run.store->heal();
+  run.store->before = nullptr;
   run.publish(4, small_checkpoint(4));
   EXPECT_THAT(anchored_steps(*run.store), ElementsAre(1, 4));
 }
@@ -191,7 +204,7 @@ TEST(Writer, RebasesOnHarmlessCommitsAndGivesUpOnOthers) {
   TestRun run;
   run.publish(1, small_checkpoint(1));
   const auto commit_meanwhile = [&](const ChainChange& change) {
-    before_next_swap(*run.store, [&run, change] {
+    run.store->once_before("swap", kChainKey, [&run, change] {
       ChainWriter writer(*run.store, {}, run.runtime);
       ChainView view = writer.load();
       Attempt attempt(*run.store, view.chain().generation, run.runtime);
@@ -321,7 +334,7 @@ TEST(Writer, DeltasOvertakeASlowAnchorWhileWatching) {
   const auto on_published = [&](const Published& published) {
     if (published.step != Step{6}) return;
     EXPECT_THAT(anchored_steps(*run.store), ElementsAre(1));
-    run.store->after = [&](std::string_view operation, const std::string&) {
+    run.store->after_write = [&](std::string_view operation, const std::string&) {
       if (operation == "swap") anchor_committed.set_value();
     };
     open_link.set_value();

@@ -19,9 +19,9 @@ class PulledChain : public PullFixture {
 
   // The packs that publishing the next step adds to this folder.
   std::string publish_for_pack(std::uint64_t step, std::string_view folder) {
-    const std::vector<std::string> before = store->keys_with(".pack");
+    const std::vector<std::string> before = store->keys(".pack");
     publish_run(step, step);
-    for (const std::string& key : store->keys_with(".pack")) {
+    for (const std::string& key : store->keys(".pack")) {
       if (key.starts_with(folder) && std::ranges::count(before, key) == 0) return key;
     }
     throw std::logic_error("no new pack");
@@ -46,7 +46,7 @@ class PulledChain : public PullFixture {
 TEST_F(PulledChain, OneStepBehindTakesAtMostFiveRequestsAndNoAnchor) {
   model = DriftingModel(300, 200);  // enough tensors for pages of their own
   publishing.anchor_every = 2;
-  FaultServer server(Service::http, store);
+  FaultServer server(Service::http, store->objects);
   publish_run(1, 2);
   pull_to();
   for (std::uint64_t step = 3; step <= 4; ++step) {
@@ -74,7 +74,7 @@ TEST_F(PulledChain, AnEmptyStepIsAStepAndAnAnchorAloneHasFrozenTensors) {
   EXPECT_TRUE(pull_to().changed);
   ++model.tensors[0].data[0];
   ASSERT_TRUE(publish(3, model.one_file()).anchor_size);
-  for (const std::string& key : store->keys_with("deltas/")) store->remove(key);
+  for (const std::string& key : store->keys("deltas/")) store->remove(key);
   dir = temp / "fresh";
   EXPECT_EQ(pull_to().deltas, 0U);
   EXPECT_TRUE(holds(steps[3]));

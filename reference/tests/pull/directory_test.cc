@@ -68,7 +68,7 @@ TEST_F(PulledDirectory, StaleFilesGoAndTheUsersStay) {
   write_tree(dir, users);
   pull_to(2);
   EXPECT_TRUE(holds(merged(steps[2], users)));
-  EXPECT_LT(store->pack_bytes, 4000U);
+  EXPECT_LT(store->pack_bytes_read, 4000U);
   pull_to(1);
   EXPECT_TRUE(holds(merged(steps[1], users)));
 }
@@ -108,7 +108,7 @@ TEST_F(PulledDirectory, NeverWritesThroughALink) {
   fs::create_directory(dir);
   for (const auto& entry : steps[1]) fs::create_symlink(temp / "blobs" / entry.first, dir / entry.first);
   pull_to(2);
-  EXPECT_LT(store->pack_bytes, 4000U);
+  EXPECT_LT(store->pack_bytes_read, 4000U);
   EXPECT_TRUE(read_tree(temp / "blobs") == steps[1]);
 
   Puller puller(store, dir);
@@ -145,13 +145,13 @@ TEST_F(PulledDirectory, AdoptsAnOlderStepInAnotherShardingOrTakesItAsABase) {
   options.base = temp / "hub";
   pull_to();
   EXPECT_TRUE(holds(steps[5]));
-  EXPECT_LT(store->pack_bytes, 2 * kMiB);
+  EXPECT_LT(store->pack_bytes_read, 2 * kMiB);
 
   options.base.reset();
   dir = temp / "hub";
   pull_to();
   EXPECT_TRUE(holds(merged(steps[5], old)));
-  EXPECT_LT(store->pack_bytes, 2 * kMiB);
+  EXPECT_LT(store->pack_bytes_read, 2 * kMiB);
   EXPECT_THAT(notices, HasSubstr("a.safetensors' is no part of the step"));
 }
 
@@ -165,7 +165,7 @@ TEST_F(PulledDirectory, HealsByFetchingOnlyWhatIsDamaged) {
     EXPECT_TRUE(pull_to(step).changed);
     EXPECT_TRUE(holds(steps[step]));
     EXPECT_THAT(notices, HasSubstr("rebuilding from the store"));
-    EXPECT_LT(store->pack_bytes, 3 * kMiB);
+    EXPECT_LT(store->pack_bytes_read, 3 * kMiB);
   };
   pull_to(2);
   flip_byte(file, 3 * kMiB);
@@ -187,7 +187,7 @@ TEST_F(PulledDirectory, OutlivesTheLossOfItsOwnRecords) {
   flip_byte(state_folder_of(dir) / "held", 40);
   pull_to(3);
   EXPECT_TRUE(holds(steps[3]));
-  EXPECT_LT(store->pack_bytes, 4000U);
+  EXPECT_LT(store->pack_bytes_read, 4000U);
 }
 
 TEST_F(PulledDirectory, ResumesAColdStart) {
@@ -199,7 +199,7 @@ TEST_F(PulledDirectory, ResumesAColdStart) {
   store->pack_budget = UINT64_MAX;
   pull_to();
   EXPECT_TRUE(holds(steps[1]));
-  EXPECT_LT(store->pack_bytes, size / 2);
+  EXPECT_LT(store->pack_bytes_read, size / 2);
   EXPECT_TRUE(fs::is_empty(state_folder_of(dir) / "staged"));
 }
 

@@ -5,46 +5,29 @@
 
 #include "pull/drifting_model.h"
 #include "pulsepack/pull.h"
-#include "store/memory_store.h"
+#include "support/hooked_store.h"
 
 namespace pulsepack::test {
 
-class WatchedStore : public MemoryStore {
- public:
+struct WatchedStore : HookedStore {
+  explicit WatchedStore(const std::shared_ptr<MemoryStore>& memory = std::make_shared<MemoryStore>())
+      : HookedStore(memory), objects(memory) {
+    connections = 2;
+    before_in_turn([this](std::string_view request, const std::string& key) {
+      if (request == "get") reads.push_back(key);
+    });
+  }
+
+  // Breaks off in the middle of the range that passes the budget.
   void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
-    note(key);
-    MemoryStore::get_range(key, range, [&](ByteView bytes) {
-      const ByteView allowed = bytes.first(std::min<std::uint64_t>(bytes.size(), pack_budget - pack_bytes));
-      pack_bytes += allowed.size();
-      sink(allowed);
-      if (allowed.size() < bytes.size()) throw Error(ErrorClass::unavailable, "the link is down", key);
-    });
-  }
-  VersionedObject get(const std::string& key, std::uint64_t max_size,
-                      const std::optional<ObjectVersion>& known) override {
-    note(key);
-    return MemoryStore::get(key, max_size, known);
+    const std::uint64_t left = pack_budget - std::min<std::uint64_t>(pack_budget, pack_bytes_read);
+    if (left > 0) HookedStore::get_range(key, {range.offset, std::min(range.size, left)}, sink);
+    if (left < range.size) throw Error(ErrorClass::unavailable, "the link is down", key);
   }
 
-  std::vector<std::string> keys_with(std::string_view part) {
-    std::vector<std::string> keys;
-    list("", [&](const ListedObject& object) {
-      if (object.key.find(part) != std::string::npos) keys.push_back(object.key);
-    });
-    return keys;
-  }
-
+  std::shared_ptr<MemoryStore> objects;
   std::vector<std::string> reads;
-  std::atomic<std::uint64_t> pack_bytes = 0;
   std::uint64_t pack_budget = UINT64_MAX;
-
- private:
-  void note(const std::string& key) {
-    const std::scoped_lock lock(log_mutex_);
-    reads.push_back(key);
-  }
-
-  std::mutex log_mutex_;
 };
 
 class PullFixture : public testing::Test {
@@ -60,7 +43,7 @@ class PullFixture : public testing::Test {
   // Starts the logs afresh.
   Pulled pull_to(std::optional<std::uint64_t> step = {}) {
     store->reads.clear();
-    store->pack_bytes = 0;
+    store->pack_bytes_read = 0;
     notices.clear();
     return pull(store, dir, {step ? std::optional(Step{*step}) : std::nullopt}, options, runtime);
   }

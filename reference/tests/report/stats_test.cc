@@ -1,11 +1,9 @@
 #include "pulsepack/stats.h"
 
-#include <atomic>
-
 #include "pulsepack/publish.h"
 #include "report/heat_map.h"
-#include "store/memory_store.h"
 #include "support/helpers.h"
+#include "support/hooked_store.h"
 #include "support/safetensors_builder.h"
 
 namespace pulsepack {
@@ -14,20 +12,10 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-class ReadCountingStore : public MemoryStore {
- public:
-  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
-    bytes_read += range.size;
-    MemoryStore::get_range(key, range, sink);
-  }
-
-  std::atomic<std::uint64_t> bytes_read = 0;
-};
-
 // Step n changes element n, and no other.
-std::shared_ptr<ReadCountingStore> publish_counting_run(std::size_t steps) {
+std::shared_ptr<test::HookedStore> publish_counting_run(std::size_t steps) {
   const test::TempDir folder;
-  auto store = std::make_shared<ReadCountingStore>();
+  auto store = std::make_shared<test::HookedStore>();
   Publisher publisher(store, {.anchor_every = 0});
   Bytes weights = test::random_bytes(100'000, 1);
   for (std::size_t step = 0; step <= steps; ++step) {
@@ -49,10 +37,10 @@ TEST(StoreStats, ReadsEachObjectOnceHoweverLongTheRun) {
   const auto store = publish_counting_run(130);
   std::uint64_t stored = 0;
   for (const ListedObject& object : objects_under(*store, "")) stored += object.size;
-  store->bytes_read = 0;
+  store->pack_bytes_read = 0;
   const Stats stats = store_stats(*store);
-  EXPECT_GT(store->bytes_read, 100'000);
-  EXPECT_LE(store->bytes_read, stored);
+  EXPECT_GT(store->pack_bytes_read, 100'000);
+  EXPECT_LE(store->pack_bytes_read, stored);
 
   ASSERT_EQ(stats.windows.size(), 6);
   for (const WindowStats& window : stats.windows) EXPECT_EQ(window.count.changed, 130 / window.k * window.k);

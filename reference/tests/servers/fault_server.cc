@@ -67,11 +67,6 @@ void FaultServer::intercept(Interceptor interceptor) {
   troubles_.interceptor = std::move(interceptor);
 }
 
-void FaultServer::heal() {
-  const std::scoped_lock lock(mutex_);
-  troubles_ = {};
-}
-
 std::vector<LoggedRequest> FaultServer::log(const Match& match) const {
   const std::scoped_lock lock(mutex_);
   std::vector<LoggedRequest> matching;

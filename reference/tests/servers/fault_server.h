@@ -76,8 +76,6 @@ class FaultServer {
   // Runs first for each request, on its connection's thread, and may block. A reply replaces the server's.
   using Interceptor = std::function<std::optional<Reply>(const Request&)>;
   void intercept(Interceptor interceptor);
-  // Ends scripts, random faults, delays and the interceptor.
-  void heal();
 
   // A request is logged before its reply is sent.
   std::vector<LoggedRequest> log(const Match& match = {}) const;
