@@ -1,8 +1,10 @@
 """Writes a release's sample stores and delta files: make_release_samples.py PROGRAM OUT
 
-OUT is compatibility/releases/VERSION.tar.xz. The hashes in it are taken from the inputs, not from pulsepack.
+OUT is compatibility/releases/VERSION.tar.xz. The hashes of files in it are taken from the inputs, not from
+pulsepack. PULSELoCo's rounds are written by the Python package.
 """
 
+import hashlib
 import json
 import shutil
 import sys
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from cli_support import Cli, hashes, safetensors_bytes, write_run
+from pulsepack import loco
 
 ENCODINGS = [
     ("--encoding", "residual"),
@@ -102,6 +105,32 @@ def delta_files(cli, inputs):
         yield {"path": f"{index}.delta", "base": base, "trust": trust, "files": hashes(target)}
 
 
+def rounds(folder):
+    """Ranks take turns, with a gate each. Rank 0 keeps its state, and the snapshot is of round 2."""
+    random = np.random.default_rng(4)
+    start = {
+        "bias": random.normal(0, 0.02, 7).astype("f4"),
+        "w": random.normal(0, 0.02, (8, 50)).astype("f4"),
+    }
+    np.savez(folder / "start.npz", **start)
+    for rank, gate in enumerate(("bf16", "everything", "f16", "f8_e4m3", "f8_e5m2")):
+        theta = {name: values.copy() for name, values in start.items()}
+        settings = {"key": folder / "first.key", "state_dir": None if rank else folder / "trainer-state"}
+        with loco.Trainer(folder / "loco", theta, rank=rank, gate=gate, deadline=0, **settings) as trainer:
+            local = {name: x + random.normal(0, 1e-4, x.shape).astype("f4") for name, x in theta.items()}
+            assert trainer.sync(local).entries
+            if trainer.round == 2:
+                trainer.snapshot()
+    return {
+        "path": "loco",
+        "key": "first.key",
+        "start": "start.npz",
+        "state_dir": "trainer-state",
+        "round": trainer.round,
+        "theta": {name: hashlib.sha256(values).hexdigest() for name, values in theta.items()},
+    }
+
+
 def anonymous(member):
     member.uid = member.gid = member.mtime = 0
     member.uname = member.gname = ""
@@ -116,6 +145,7 @@ def main(program, out):
         expected = {
             "stores": [signed_store(cli, Path(inputs)), paged_store(cli, Path(inputs))],
             "delta_files": list(delta_files(cli, Path(inputs))),
+            "loco": rounds(cli.cwd),
         }
         (cli.cwd / "expected.json").write_text(json.dumps(expected, indent=1))
         # Mode "x" refuses to replace the samples of a release.

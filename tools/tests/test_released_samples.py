@@ -1,10 +1,12 @@
 """This build must read what every release wrote, and write on from it. See compatibility/README.md."""
 
+import hashlib
 import json
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cli_support import hashes
 
@@ -64,6 +66,19 @@ def test_publishing_goes_on(cli, samples, tmp_path):
         cli("verify", store["path"], "--deep", *option(store, "trust"))
 
 
+@pytest.mark.parametrize("start", ["round 0", "snapshot", "saved state"])
+def test_rounds_are_replayed_and_go_on(samples, tmp_path, start):
+    loco, run = pytest.importorskip("pulsepack.loco"), samples["loco"]
+    theta = {name: x if start == "round 0" else 0 * x for name, x in np.load(tmp_path / run["start"]).items()}
+    if start != "snapshot":
+        shutil.rmtree(tmp_path / run["path"] / "snapshots")
+    state_dir = tmp_path / run["state_dir"] if start == "saved state" else None
+    settings = {"rank": 0, "key": tmp_path / run["key"], "deadline": 0, "state_dir": state_dir}
+    with loco.Trainer(tmp_path / run["path"], theta, **settings) as trainer:
+        assert {name: hashlib.sha256(values).hexdigest() for name, values in theta.items()} == run["theta"]
+        assert trainer.sync({name: 2 * values for name, values in theta.items()}).round == run["round"] + 1
+
+
 def test_the_samples_use_the_whole_format(cli, samples, tmp_path):
     def shown(paths):
         return "".join(json.dumps(cli.json("inspect", path)) for path in paths)
@@ -73,7 +88,7 @@ def test_the_samples_use_the_whole_format(cli, samples, tmp_path):
     for encoding in ("dense", "dense_xor", "overwrite", "residual"):
         assert f'"encoding": "{encoding}"' in signed
         assert f'"encoding": "{encoding}"' in deltas
-    assert '"kind": "tensor page"' in signed
+    assert '"kind": "tensor_page"' in signed
     history = cli.json("log", "signed")
     assert len(history["keys"]) == 2
     assert any(step["abandoned"] for step in history["steps"])
