@@ -59,7 +59,7 @@ pulsepack_layer(report pulsepack_replicate)
 pulsepack_layer(c_api pulsepack_memory)
 target_compile_definitions(pulsepack_c_api PRIVATE PULSEPACK_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot.
-target_compile_options(pulsepack_c_api PRIVATE -O1)
+target_compile_options(pulsepack_c_api PRIVATE ${cold_code})
 
 add_library(pulsepack_all INTERFACE)
 target_link_libraries(pulsepack_all INTERFACE pulsepack_loco pulsepack_memory pulsepack_report)

@@ -1,6 +1,6 @@
 add_executable(pulsepack-adapter loco.cc main.cc)
 target_link_libraries(pulsepack-adapter PRIVATE pulsepack_all)
-target_compile_options(pulsepack-adapter PRIVATE -O1)
+target_compile_options(pulsepack-adapter PRIVATE ${cold_code})
 
 # The runner is a script, so it is linked and not built.
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

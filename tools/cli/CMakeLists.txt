@@ -5,4 +5,4 @@ add_executable(pulsepack ${sources})
 target_link_libraries(pulsepack PRIVATE pulsepack_all CLI11::CLI11)
 target_compile_definitions(pulsepack PRIVATE PULSEPACK_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
-target_compile_options(pulsepack PRIVATE -O1)
+target_compile_options(pulsepack PRIVATE ${cold_code})

@@ -30,6 +30,8 @@ packages_for() {
     package) echo dpkg-dev file git ;;
     exports) echo clang ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
+    sanitizers) echo clang libclang-rt-dev llvm ;;
+    aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     *) die "no packages are listed for $1" ;;
   esac
@@ -63,6 +65,7 @@ install_packages() {
   command -v apt-get >/dev/null && command -v dpkg-query >/dev/null || has_apt=false
   for purpose; do
     for package in $(packages_for "$purpose"); do
+      [[ " ${missing[*]} " != *" ${package%%|*} "* ]] || continue
       if ! $has_apt || ! is_installed "$package"; then missing+=("${package%%|*}"); fi
     done
   done
@@ -89,13 +92,25 @@ configure() {
     use_venv
     options+=(-DPULSEPACK_TESTS=ON -DPULSEPACK_PYTHON=ON "-DPython_EXECUTABLE=$root/build/venv/bin/python")
   fi
-  if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   if [[ ${CI:-} == true ]]; then options+=(-DPULSEPACK_WERROR=ON); fi
-  cmake -S . -B $folder --log-level=WARNING "${options[@]}" >&2
+  configure_in $folder "${options[@]}"
 }
 
-build_target() {
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$1" >&2
+# configure_variant FOLDER CMAKE_OPTION...: a strict build with tests, for another compiler, machine or sanitizer.
+configure_variant() {
+  configure_in "$1" -G Ninja -DPULSEPACK_WERROR=ON -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=15 "${@:2}"
+}
+
+# configure_in FOLDER CMAKE_OPTION...
+configure_in() {
+  local options=("${@:2}")
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  cmake -S . -B "$1" --log-level=WARNING "${options[@]}" >&2
+}
+
+# build_in FOLDER TARGET...
+build_in() {
+  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:2}" >&2
 }
 
 # install_requirements FILE [PIP_OPTION...], for a file of tools/support/, unless build/venv has them already.

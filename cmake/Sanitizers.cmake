@@ -1,0 +1,12 @@
+# PULSEPACK_SANITIZE instruments all that is built. tools/test-sanitized uses it.
+if(PULSEPACK_SANITIZE STREQUAL address)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+elseif(PULSEPACK_SANITIZE STREQUAL thread)
+  set(sanitizers -fsanitize=thread)
+else()
+  message(FATAL_ERROR "PULSEPACK_SANITIZE is '${PULSEPACK_SANITIZE}'; choose address or thread")
+endif()
+add_compile_options(${sanitizers} -g1 -fno-omit-frame-pointer)
+add_link_options(${sanitizers})
+set(cold_code -O0)
