@@ -22,6 +22,11 @@ struct ElementFormat {
   bool sign_magnitude = false;
 };
 
+struct ChecksumPair {
+  std::uint64_t base = 0;
+  std::uint64_t block = 0;
+};
+
 struct Dtype {
   std::string_view name;
   unsigned bits = 0;  // of one logical element

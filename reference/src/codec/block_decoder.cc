@@ -33,8 +33,7 @@ BlockChange BlockDecoder::apply(BlockEncoding encoding, ByteView payload, ByteVi
   BlockChange change{{}, block};
   if (encoding == BlockEncoding::overwrite) {
     change = state_->overwrite.take(from, state_->planes, block.size());
-    if (base.data() != block.data()) kernels().copy_bytes(base, block.data());
-    change.apply_to(block);
+    overwrite_copy(base, change, block);
   } else if (encoding == BlockEncoding::dense) {
     state_->take_dense(from, block);
   } else {

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "codec/block.h"
-#include "kernels/kernel_set.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {

@@ -27,22 +27,23 @@ Changes ChangeFinder::find(ByteView base, ByteView block, ElementFormat format, 
   const MutableByteView olds = olds_.take(block.size());
   const MutableByteView news = news_.take(block.size());
   std::size_t count = 0;
-  const auto compare = [&](std::size_t at, std::size_t size) {
-    const IndexList found = positions.subspan(
-        count,
-        kernels().find_changes(base.subspan(at, size), block.subspan(at, size), width, &positions[count]));
+  RunningChecksums sums;
+  const std::size_t summed = checksums != nullptr ? RunningChecksum::size_in_rounds(block.size()) : 0;
+  for (std::size_t at = 0, size = 0; at < block.size(); at += size) {
+    size = std::min(kCompareChunk, (at < summed ? summed : block.size()) - at);
+    const ByteView before = base.subspan(at, size);
+    const ByteView after = block.subspan(at, size);
+    const std::size_t found = at < summed
+                                  ? kernels().find_and_checksum(before, after, width, &positions[count], sums)
+                                  : kernels().find_changes(before, after, width, &positions[count]);
     with_element_type(width, [&]<typename T>(T) {
-      gather_changes<T>(base, block, static_cast<std::uint32_t>(at / sizeof(T)), found,
-                        olds.subspan(count * sizeof(T)), news.subspan(count * sizeof(T)));
+      gather_changes<T>(base, block, static_cast<std::uint32_t>(at / sizeof(T)),
+                        positions.subspan(count, found), olds.subspan(count * sizeof(T)),
+                        news.subspan(count * sizeof(T)));
     });
-    count += found.size();
-  };
-  if (checksums != nullptr) {
-    *checksums = kernels().checksum_in_step(base, block, compare);
-  } else {
-    for (std::size_t at = 0; at < block.size(); at += kCompareChunk)
-      compare(at, std::min(kCompareChunk, block.size() - at));
+    count += found;
   }
+  if (checksums != nullptr) *checksums = {sums.base.finish(base), sums.block.finish(block)};
   return {base, block, format, positions.first(count), olds.first(count * width), news.first(count * width)};
 }
 

@@ -54,4 +54,17 @@ ConstIndexList OverwriteCoder::take_positions(ByteView gaps, unsigned gap_width,
   return positions;
 }
 
+void overwrite_copy(ByteView base, BlockChange change, MutableByteView block) {
+  if (base.data() == block.data()) return change.apply_to(block);
+  // Each piece is changed while it is still in a near cache.
+  constexpr std::size_t kPieceSize = 128 * kKiB;
+  with_element_type(change.values.size() / change.positions.size(), [=]<typename T>(T) {
+    for (std::size_t at = 0, i = 0; at < block.size(); at += kPieceSize) {
+      kernels().copy_bytes(base.subspan(at, std::min(kPieceSize, block.size() - at)), &block[at]);
+      for (; i < change.positions.size() && change.positions[i] < (at + kPieceSize) / sizeof(T); ++i)
+        set_element(block, change.positions[i], element_at<T>(change.values, i));
+    }
+  });
+}
+
 }  // namespace pulsepack

@@ -5,18 +5,84 @@ HWY_BEFORE_NAMESPACE();
 namespace pulsepack::HWY_NAMESPACE {
 namespace {
 
-constexpr std::size_t kLines = 64;
-constexpr std::size_t kLookAhead = 2048;
+HWY_INLINE VectorBits equal_bytes(LongVector a, LongVector b) {
+  return bits_of(hn::Eq(hn::BitCast(kBytes, a), hn::BitCast(kBytes, b)));
+}
 
-// Sets bit i if byte i of the two cache lines is the same.
-HWY_INLINE void mark_equal_bytes(const std::uint8_t* a, const std::uint8_t* b, std::uint64_t* equal) {
-  for (std::size_t i = 0; i < 64; i += kVectorSize) {
-    store_le(reinterpret_cast<std::uint8_t*>(equal) + i / 8,
-             bits_of(hn::Eq(hn::LoadU(kBytes, a + i), hn::LoadU(kBytes, b + i))));
+// Appends the elements of a cache line that have a byte with no bit in `equal`. `first` is the first's
+// number.
+template <typename T>
+HWY_INLINE std::uint32_t* list_elements(std::uint64_t equal, std::size_t first, std::uint32_t* out) {
+  constexpr std::uint64_t kFirstBytes = ~std::uint64_t{0} / ((1U << sizeof(T)) - 1);
+  std::uint64_t changed = ~equal;
+  for (unsigned reach = 1; reach < sizeof(T); reach *= 2) changed |= changed >> reach;
+  changed &= kFirstBytes;
+  std::uint32_t* const end = out + hwy::PopCount(changed);
+  // Writing two positions whether or not they exist leaves a branch that sparse changes seldom take.
+  do {
+    for (int i = 0; i < 2; ++i, changed &= changed - 1)
+      *out++ =
+          static_cast<std::uint32_t>(first + static_cast<unsigned>(std::countr_zero(changed)) / sizeof(T));
+  } while (HWY_UNLIKELY(changed != 0));
+  return end;
+}
+
+// One even loop, since this mostly waits for main memory.
+template <typename T>
+std::size_t find_changes_as(ByteView base, ByteView block, std::uint32_t* positions) {
+  std::uint32_t* out = positions;
+  std::size_t at = 0;
+  for (; at + 64 <= block.size(); at += 64) {
+    prefetch(base.data(), at + kLookAhead);
+    prefetch(block.data(), at + kLookAhead);
+    std::uint64_t equal = 0;
+    for (std::size_t i = 0; i < 64; i += kVectorSize)
+      equal |= std::uint64_t{equal_bytes(load_longs(&base[at + i]), load_longs(&block[at + i]))} << i;
+    out = list_elements<T>(equal, at / sizeof(T), out);
+  }
+  for (auto i = static_cast<std::uint32_t>(at / sizeof(T)); i < block.size() / sizeof(T); ++i) {
+    if (element_at<T>(base, i) != element_at<T>(block, i)) *out++ = i;
+  }
+  return static_cast<std::size_t>(out - positions);
+}
+
+std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uint32_t* positions) {
+  return with_element_type(width, [=]<typename T>(T) { return find_changes_as<T>(base, block, positions); });
+}
+
+// For each of some cache lines, a bit for each byte that is the same in both.
+constexpr std::size_t kLines = 64;
+using LineMarks = std::array<std::uint64_t, kLines>;
+
+// Marks the lines of one round of both checksums.
+HWY_INLINE void mark_round(const std::uint8_t* base, const std::uint8_t* block, std::uint64_t* marks,
+                           RunningChecksums& sums, const std::uint8_t* secret) {
+#pragma GCC unroll 4
+  for (std::size_t column = 0; column < 64; column += kVectorSize) {
+    LongVector old_values = hn::Zero(kLongs);
+    LongVector old_products = old_values;
+    LongVector new_values = old_values;
+    LongVector new_products = old_values;
+#pragma GCC unroll 4
+    for (std::size_t line = 0; line < RunningChecksum::kRoundSize / 64; ++line) {
+      const std::size_t at = 64 * line;
+      if (column == 0) prefetch(base, at + kLookAhead);
+      if (column == 64 - kVectorSize) prefetch(block, at + kLookAhead);
+      const LongVector key = load_longs(secret + 8 * line + column);
+      const LongVector old_value = load_longs(base + at + column);
+      const LongVector new_value = load_longs(block + at + column);
+      store_le(reinterpret_cast<std::uint8_t*>(&marks[line]) + column / 8, equal_bytes(old_value, new_value));
+      old_values = old_values + old_value;
+      new_values = new_values + new_value;
+      old_products = old_products + keyed_product(old_value, key);
+      new_products = new_products + keyed_product(new_value, key);
+    }
+    end_round(sums.base, column, old_values, old_products, secret);
+    end_round(sums.block, column, new_values, new_products, secret);
   }
 }
 
-HWY_INLINE std::uint64_t lines_with_zeros(const std::array<std::uint64_t, kLines>& marks) {
+HWY_INLINE std::uint64_t lines_with_zeros(const LineMarks& marks) {
   std::uint64_t full = 0;
 #pragma GCC unroll 32
   for (std::size_t i = 0; i < kLines; i += kLongLanes) {
@@ -28,54 +94,30 @@ HWY_INLINE std::uint64_t lines_with_zeros(const std::array<std::uint64_t, kLines
   return ~full;
 }
 
-// Appends the elements of a cache line that have a byte with a bit in `changed`. `first` is the first's
-// number.
+// This finds its bytes in cache, so it pays to pick out the few lines that differ before listing anything.
 template <typename T>
-HWY_INLINE std::uint32_t* list_elements(std::uint64_t changed, std::size_t first, std::uint32_t* out) {
-  constexpr std::uint64_t kFirstBytes = ~std::uint64_t{0} / ((1U << sizeof(T)) - 1);
-  for (unsigned reach = 1; reach < sizeof(T); reach *= 2) changed |= changed >> reach;
-  changed &= kFirstBytes;
-  std::uint32_t* const end = out + hwy::PopCount(changed);
-  // Writing two positions whether or not they exist leaves a branch that sparse changes seldom take.
-  do {
-    for (int i = 0; i < 2; ++i, changed &= changed - 1) {
-      *out++ =
-          static_cast<std::uint32_t>(first + static_cast<unsigned>(std::countr_zero(changed)) / sizeof(T));
-    }
-  } while (HWY_UNLIKELY(changed != 0));
-  return end;
-}
-
-template <typename T>
-std::size_t find_changes_as(ByteView base, ByteView block, std::uint32_t* positions) {
-  const std::size_t whole_lines = block.size() / 64 * 64;
+std::size_t find_and_checksum_as(ByteView base, ByteView block, std::uint32_t* positions,
+                                 RunningChecksums& sums) {
+  const std::uint8_t* const secret = RunningChecksum::secret();
   std::uint32_t* out = positions;
-  std::size_t at = 0;
-  while (at < whole_lines) {
-    // Most cache lines have no change, so those that do are picked out first.
-    const std::size_t lines = std::min(kLines, (whole_lines - at) / 64);
-    std::array<std::uint64_t, kLines> equal;
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < lines; ++i) {
-      prefetch(base.data(), at + 64 * i + kLookAhead);
-      prefetch(block.data(), at + 64 * i + kLookAhead);
-      mark_equal_bytes(&base[at + 64 * i], &block[at + 64 * i], &equal[i]);
-    }
-    std::fill(equal.begin() + lines, equal.end(), ~std::uint64_t{0});
-    for (std::uint64_t left = lines_with_zeros(equal); left != 0; left &= left - 1) {
+  for (std::size_t at = 0; at < block.size(); at += 64 * kLines) {
+    const std::size_t size = std::min(64 * kLines, block.size() - at);
+    LineMarks marks;
+    for (std::size_t i = 0; i < size; i += RunningChecksum::kRoundSize)
+      mark_round(&base[at + i], &block[at + i], &marks[i / 64], sums, secret);
+    std::fill(marks.begin() + size / 64, marks.end(), ~std::uint64_t{0});
+    for (std::uint64_t left = lines_with_zeros(marks); left != 0; left &= left - 1) {
       const std::size_t line = hwy::Num0BitsBelowLS1Bit_Nonzero64(left);
-      out = list_elements<T>(~equal[line], (at + 64 * line) / sizeof(T), out);
+      out = list_elements<T>(marks[line], at / sizeof(T) + 64 / sizeof(T) * line, out);
     }
-    at += 64 * lines;
-  }
-  for (auto i = static_cast<std::uint32_t>(at / sizeof(T)); i < block.size() / sizeof(T); ++i) {
-    if (element_at<T>(base, i) != element_at<T>(block, i)) *out++ = i;
   }
   return static_cast<std::size_t>(out - positions);
 }
 
-std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uint32_t* positions) {
-  return with_element_type(width, [=]<typename T>(T) { return find_changes_as<T>(base, block, positions); });
+std::size_t find_and_checksum(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
+                              RunningChecksums& sums) {
+  return with_element_type(
+      width, [&]<typename T>(T) { return find_and_checksum_as<T>(base, block, positions, sums); });
 }
 
 void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {

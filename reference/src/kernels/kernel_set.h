@@ -3,9 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
-#include "base/bytes.h"
+#include "kernels/running_checksum.h"
 
 namespace pulsepack {
 
@@ -47,12 +46,10 @@ struct SortedChanges {
   MutableByteView news;
 };
 
-struct ChecksumPair {
-  std::uint64_t base = 0;
-  std::uint64_t block = 0;
+struct RunningChecksums {
+  RunningChecksum base;
+  RunningChecksum block;
 };
-
-using PieceVisitor = std::function<void(std::size_t offset, std::size_t size)>;
 
 // No argument needs any alignment. An element's rank is the number of elements of its class before it.
 struct KernelSet {
@@ -60,6 +57,9 @@ struct KernelSet {
 
   // Lists the elements that differ, and returns how many do. `positions` has room for all elements.
   std::size_t (*find_changes)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions);
+  // The same for whole rounds of XXH3, which it adds to `sums` on the way.
+  std::size_t (*find_and_checksum)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
+                                   RunningChecksums& sums);
 
   // `out` may be `a`.
   void (*xor_bytes)(ByteView a, ByteView b, std::uint8_t* out);
@@ -81,9 +81,6 @@ struct KernelSet {
   void (*join_planes)(const std::uint8_t* const* planes, PlaneFormat format, MutableByteView elements);
 
   std::uint64_t (*checksum)(ByteView bytes);
-  // Goes through two runs of one length a piece at a time, and visits each piece while it is in the nearest
-  // cache.
-  ChecksumPair (*checksum_in_step)(ByteView base, ByteView block, const PieceVisitor& visit);
   void (*hash_leaves)(ByteView bytes, std::span<Digest> out, ByteView upcoming);
 };
 

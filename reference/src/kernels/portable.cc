@@ -1,11 +1,12 @@
 #include "kernels/portable.h"
 
+#include <xxhash.h>
+
 #include <array>
 
 #include "base/sha256.h"
 #include "kernels/elements.h"
 #include "kernels/leaf_hash.h"
-#include "kernels/xxh3.h"
 
 namespace pulsepack {
 namespace portable {
@@ -25,6 +26,13 @@ std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uin
     }
     return found;
   });
+}
+
+std::size_t find_and_checksum(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
+                              RunningChecksums& sums) {
+  sums.base.add_rounds(base);
+  sums.block.add_rounds(block);
+  return find_changes(base, block, width, positions);
 }
 
 void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
@@ -85,6 +93,8 @@ void join_planes(const std::uint8_t* const* planes, PlaneFormat format, MutableB
   });
 }
 
+std::uint64_t checksum(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
 void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
   constexpr std::array<std::uint8_t, 1> kLeafLabel{0};
   Sha256 hash;
@@ -95,9 +105,9 @@ void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
   }
 }
 
-constexpr KernelSet kSet{"portable",        find_changes, xor_bytes,   copy_bytes, sort_into_classes,
-                         select_in_classes, split_planes, join_planes, xxh3,       xxh3_in_step,
-                         hash_leaves};
+constexpr KernelSet kSet{"portable",  find_changes,      find_and_checksum, xor_bytes,
+                         copy_bytes,  sort_into_classes, select_in_classes, split_planes,
+                         join_planes, checksum,          hash_leaves};
 
 }  // namespace
 }  // namespace portable

@@ -55,6 +55,7 @@ HWY_INLINE VectorBits bits_of(hn::Mask<ByteTag> mask) {
 }  // namespace pulsepack::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
+#include "kernels/checksum.inc"
 #include "kernels/class_tile.inc"
 #include "kernels/compare.inc"
 #include "kernels/planes.inc"
@@ -70,6 +71,8 @@ KernelSet vector_kernels(std::string_view name) {
   KernelSet set = portable_kernels();
   set.name = name;
   set.find_changes = find_changes;
+  set.find_and_checksum = find_and_checksum;
+  set.checksum = checksum;
   set.xor_bytes = xor_bytes;
   set.copy_bytes = copy_bytes;
   set.sort_into_classes = sort_into_classes;
@@ -98,8 +101,7 @@ std::vector<KernelSet> simd_kernels() {
   [[maybe_unused]] const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   // `name_with_sha` is empty if lanes outrun the SHA instructions.
-  const auto add = [&](KernelSet set, bool wide, std::string_view name_with_sha) {
-    if (wide) use_avx2_checksums(set);
+  const auto add = [&](const KernelSet& set, std::string_view name_with_sha) {
     if (!name_with_sha.empty() && has_sha_instructions()) {
       sets.push_back(set);
       sets.back().name = name_with_sha;
@@ -110,14 +112,14 @@ std::vector<KernelSet> simd_kernels() {
 #if HWY_TARGETS & HWY_AVX3
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    add(N_AVX3::vector_kernels("avx512"), true, "");
+    add(N_AVX3::vector_kernels("avx512"), "");
   }
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  if (avx2) add(N_AVX2::vector_kernels("avx2"), true, "avx2+sha");
+  if (avx2) add(N_AVX2::vector_kernels("avx2"), "avx2+sha");
 #endif
 #if HWY_TARGETS & HWY_SSE4
-  if (sse4) add(N_SSE4::vector_kernels("sse4"), false, "sse4+sha");
+  if (sse4) add(N_SSE4::vector_kernels("sse4"), "sse4+sha");
 #endif
 #elif HWY_ARCH_ARM_A64 && (HWY_TARGETS & HWY_NEON)
   sets.push_back(N_NEON::vector_kernels("neon"));

@@ -1,7 +1,7 @@
 // Kernels that need x86 instructions which Highway does not cover.
 #pragma once
 
-#include "kernels/kernel_set.h"
+#include "base/bytes.h"
 
 #ifdef __x86_64__
 namespace pulsepack {
@@ -12,8 +12,6 @@ bool has_fast_pdep();
 
 // Needs the SHA instructions and SSE4.1.
 void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out, ByteView upcoming);
-
-void use_avx2_checksums(KernelSet& set);
 
 }  // namespace pulsepack
 #endif

@@ -157,24 +157,25 @@ TEST_P(Kernels, PlanesMatchTheTwinAndJoinAgain) {
 
 TEST_P(Kernels, ChecksumIsXxh3) {
   EXPECT_EQ(set.checksum({}), 0x2D06800538D394C2);
-  for (const std::size_t size : {1, 16, 17, 128, 240, 241, 1024, 1025, 100003, 1 << 20}) {
-    const ByteView bytes = unaligned_random(size);
-    EXPECT_EQ(set.checksum(bytes), portable_kernels().checksum(bytes)) << size;
-  }
+  const ByteView bytes = unaligned_random(1 << 20);
+  for (std::size_t size = 1; size <= bytes.size(); size += size < 4096 ? 1 : size)
+    ASSERT_EQ(set.checksum(bytes.last(size)), portable_kernels().checksum(bytes.last(size))) << size;
 }
 
-TEST_P(Kernels, ChecksumsInStepVisitEveryByteOnce) {
-  for (const std::size_t size : {1, 240, 241, 1024, 8192, 8193, 8192 + 63, 100003, 1 << 20}) {
+TEST_P(Kernels, ChecksumsTakenWhileComparingAreXxh3) {
+  for (const std::size_t size : {1, 1024, 1025, 1088, 1089, 2048, 5 * 1024 + 63, 100003, 1 << 20}) {
     const ByteView base = unaligned_random(size);
-    const ByteView block = unaligned_random(size);
-    std::size_t next = 0;
-    const ChecksumPair sums = set.checksum_in_step(base, block, [&](std::size_t at, std::size_t count) {
-      EXPECT_EQ(at, next);
-      next += count;
-    });
-    EXPECT_EQ(next, size);
-    EXPECT_EQ(sums.base, set.checksum(base)) << size;
-    EXPECT_EQ(sums.block, set.checksum(block)) << size;
+    Bytes block(base.begin(), base.end());
+    const std::size_t summed = RunningChecksum::size_in_rounds(size);
+    const Indexes expected = random_positions(summed, 50);
+    for (const std::size_t i : expected) ++block[i];
+    RunningChecksums sums;
+    Indexes found(size);
+    found.resize(
+        set.find_and_checksum(base.first(summed), ByteView(block).first(summed), 1, found.data(), sums));
+    EXPECT_EQ(found, expected) << size;
+    EXPECT_EQ(sums.base.finish(base), portable_kernels().checksum(base)) << size;
+    EXPECT_EQ(sums.block.finish(block), portable_kernels().checksum(block)) << size;
   }
 }
 

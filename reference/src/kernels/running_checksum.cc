@@ -1,0 +1,58 @@
+#include "kernels/running_checksum.h"
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+namespace pulsepack {
+
+const std::uint8_t* RunningChecksum::secret() {
+  static const auto bytes = [] {
+    std::array<std::uint8_t, XXH3_SECRET_DEFAULT_SIZE> made{};
+    XXH3_generateSecret_fromSeed(made.data(), 0);
+    return made;
+  }();
+  return bytes.data();
+}
+
+void RunningChecksum::add_stripe(const std::uint8_t* stripe, std::size_t key) {
+  const std::uint8_t* const keys = secret() + key;
+  for (std::size_t i = 0; i < accumulators.size(); ++i) {
+    const auto value = load_le<std::uint64_t>(stripe + 8 * i);
+    const std::uint64_t keyed = value ^ load_le<std::uint64_t>(keys + 8 * i);
+    accumulators[i ^ 1] += value;
+    accumulators[i] += (keyed & 0xFFFFFFFF) * (keyed >> 32);
+  }
+}
+
+void RunningChecksum::add_rounds(ByteView rounds) {
+  for (std::size_t round = 0; round < rounds.size(); round += kRoundSize) {
+    for (std::size_t at = 0; at < kRoundSize; at += kStripeSize) add_stripe(&rounds[round + at], at / 8);
+    const std::uint8_t* key = secret() + kScrambleKey;
+    for (std::uint64_t& sum : accumulators) {
+      sum = (sum ^ sum >> 47 ^ load_le<std::uint64_t>(key)) * kPrime32;
+      key += 8;
+    }
+  }
+}
+
+std::uint64_t RunningChecksum::finish(ByteView input) {
+  constexpr std::size_t kLastStripeKey = 121;
+  constexpr std::size_t kMergeKey = 11;
+  const ByteView rest = input.subspan(size_in_rounds(input.size()));
+  if (rest.size() == input.size()) return XXH3_64bits(input.data(), input.size());
+  for (std::size_t at = 0; at + kStripeSize < rest.size(); at += kStripeSize) add_stripe(&rest[at], at / 8);
+  add_stripe(input.last(kStripeSize).data(), kLastStripeKey);
+
+  const auto keyed = [&](std::size_t i) {
+    return accumulators[i] ^ load_le<std::uint64_t>(secret() + kMergeKey + 8 * i);
+  };
+  std::uint64_t hash = input.size() * kPrime64;
+  for (std::size_t i = 0; i < accumulators.size(); i += 2) {
+    const __uint128_t product = __uint128_t{keyed(i)} * keyed(i + 1);
+    hash += static_cast<std::uint64_t>(product ^ product >> 64);
+  }
+  hash = (hash ^ hash >> 37) * 0x165667919E3779F9;
+  return hash ^ hash >> 32;
+}
+
+}  // namespace pulsepack
