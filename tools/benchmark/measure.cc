@@ -11,6 +11,7 @@ namespace {
 struct Contender {
   std::string name;
   std::unique_ptr<Method> method;
+  std::optional<EncodingOptions> encoding;
 };
 
 std::vector<Contender> delta_contenders(Workers& workers) {
@@ -18,13 +19,13 @@ std::vector<Contender> delta_contenders(Workers& workers) {
   all.push_back({"XOR + zstd-1 + XXH3", make_baseline(Recipe::xor_bytes, workers)});
   all.push_back({"16-bit gaps + XORed values + zstd-1 + XXH3", make_baseline(Recipe::xor_sparse, workers)});
   all.push_back({"gaps + new values + zstd-1 + flat SHA-256", make_baseline(Recipe::paper, workers)});
-  all.push_back({"pulsepack", make_pulsepack({}, workers)});
-  all.push_back(
-      {"pulsepack overwrite, zstd", make_pulsepack({Encoding::overwrite, Compressor::zstd}, workers)});
-  all.push_back(
-      {"pulsepack overwrite, lz4", make_pulsepack({Encoding::overwrite, Compressor::lz4}, workers)});
-  all.push_back(
-      {"pulsepack overwrite, none", make_pulsepack({Encoding::overwrite, Compressor::none}, workers)});
+  const auto add_pulsepack = [&](const char* name, const EncodingOptions& options) {
+    all.push_back({name, make_pulsepack(options, workers), options});
+  };
+  add_pulsepack("pulsepack", {});
+  add_pulsepack("pulsepack overwrite, zstd", {Encoding::overwrite, Compressor::zstd});
+  add_pulsepack("pulsepack overwrite, lz4", {Encoding::overwrite, Compressor::lz4});
+  add_pulsepack("pulsepack overwrite, none", {Encoding::overwrite, Compressor::none});
   all.push_back({"pulsepack's codec and XXH3 alone", make_codec_alone(workers)});
   return all;
 }
@@ -41,7 +42,7 @@ std::vector<Contender> anchor_contenders(Workers& workers) {
 void run_contenders(const std::vector<Contender>& contenders, Snapshot* base, Snapshot& target,
                     const Settings& settings, std::vector<Row>& totals) {
   Snapshot weights(target.layout());
-  std::vector<Row> best(contenders.size(), {"", 0, kUnmeasured, {kUnmeasured, kUnmeasured, kUnmeasured}});
+  std::vector<Row> best(contenders.size(), {"", {}, 0, kUnmeasured, {kUnmeasured, kUnmeasured, kUnmeasured}});
   // An anchor has no commit.
   const std::size_t check_kinds = kAllChecks.size() - (base == nullptr ? 1 : 0);
   for (unsigned repeat = 0; repeat < settings.repeats; ++repeat) {
@@ -62,6 +63,7 @@ void run_contenders(const std::vector<Contender>& contenders, Snapshot* base, Sn
   totals.resize(contenders.size());
   for (std::size_t i = 0; i < contenders.size(); ++i) {
     totals[i].name = contenders[i].name;
+    totals[i].encoding = contenders[i].encoding;
     totals[i].payload_bytes += best[i].payload_bytes;
     totals[i].encode_seconds += best[i].encode_seconds;
     for (std::size_t k = 0; k < check_kinds; ++k) {

@@ -9,6 +9,7 @@ namespace pulsepack::bench {
 // Sums over all steps.
 struct Row {
   std::string name;
+  std::optional<EncodingOptions> encoding;  // for the rows that `publish` can be asked for
   std::uint64_t payload_bytes = 0;
   double encode_seconds = 0;
   std::array<double, kAllChecks.size()> apply_seconds{};  // 0 for checks that the method does not offer

@@ -37,6 +37,26 @@ void print_rows(const std::vector<Row>& rows, std::uint64_t bytes, std::string_v
   }
 }
 
+// Adds the time on a link to the times measured, for each encoding that --bandwidth chooses among.
+void print_links(const Results& results) {
+  constexpr std::array kRates{10e6, 400e6, 100e9};
+  fmt::print(
+      "\nSeconds to encode, send and apply 1 GB of checkpoint. * marks the choice of --bandwidth.\n\n");
+  fmt::print("| {:<42} | 10 Mbit/s | 400 Mbit/s | 100 Gbit/s |\n|{:-<44}|--:|--:|--:|\n", "Encoding", "");
+  for (const Row& row : results.deltas) {
+    if (!row.encoding) continue;
+    fmt::print("| {:<42} |", row.name);
+    for (const double rate : kRates) {
+      const double seconds = row.encode_seconds + ratio(8 * row.payload_bytes, rate) + row.apply_seconds[0];
+      const EncodingOptions choice = encoding_for_bandwidth(rate);
+      const bool is_chosen =
+          choice.encoding == row.encoding->encoding && choice.compressor == row.encoding->compressor;
+      fmt::print(" {:>8.3f}{} |", ratio(1e9 * seconds, results.step_bytes), is_chosen ? '*' : ' ');
+    }
+    fmt::print("\n");
+  }
+}
+
 // No name holds a character that JSON would escape.
 std::string json_rows(const std::vector<Row>& rows) {
   constexpr std::array kApplyFields{"apply_seconds", "apply_no_digest_seconds", "apply_rechecked_seconds"};
@@ -70,6 +90,7 @@ void print_tables(const Settings& settings, const Results& results) {
   fmt::print("\nDeltas: {}, in which {} elements changed ({:.2f}%). Speeds are in GB/s.\n", results.steps,
              results.changed_elements, 100 * ratio(results.changed_elements, results.elements));
   print_rows(results.deltas, results.step_bytes, "Bits per change", ratio(8, results.changed_elements));
+  print_links(results);
   fmt::print("\nAnchor: the last checkpoint, of {} bytes.\n", results.anchor_bytes);
   print_rows(results.anchors, results.anchor_bytes, "% of checkpoint", ratio(100, results.anchor_bytes));
   fmt::print("\nSHA-256 on one thread: OpenSSL {:.2f} GB/s, pulsepack's leaves {:.2f} GB/s.\n",

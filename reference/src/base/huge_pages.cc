@@ -37,4 +37,10 @@ std::pmr::memory_resource& huge_page_memory() {
   return *memory;
 }
 
+std::shared_ptr<std::uint8_t> allocate_bytes(std::size_t size) {
+  constexpr std::size_t kCacheLine = 64;
+  return {static_cast<std::uint8_t*>(huge_page_memory().allocate(size, kCacheLine)),
+          [size](void* memory) { huge_page_memory().deallocate(memory, size, kCacheLine); }};
+}
+
 }  // namespace pulsepack

@@ -41,7 +41,6 @@ void replay_and_verify(Store& store, const Path& path, const RebuildRequest& req
 Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& workers) {
   PathRequest plan{.target = request.target};
   if (request.held) plan.held = request.held->serial;
-  bool trust_local = true;
   std::optional<Error> first_error;
   std::string detour;
   while (true) {
@@ -57,9 +56,9 @@ Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& worker
     }
     if (!detour.empty()) notify(workers.runtime(), detour);
     const bool from_held = !path->starts_with_anchor();
+    if (request.before_try) request.before_try();
     std::vector<const LocalBlocks*> local;
-    if (request.before_try) local = request.before_try(from_held);
-    if (!trust_local) local.clear();
+    if (request.offer_local) local = request.offer_local(from_held);
     try {
       replay_and_verify(view.store(), *path, request, local, workers);
       return *path;
@@ -73,7 +72,7 @@ Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& worker
         // What is left of the held step matches only on a path that goes through it.
         request.waypoint = std::exchange(plan.held, std::nullopt);
       } else {
-        trust_local = false;
+        request.offer_local = nullptr;
       }
       detour = fmt::format("{}; rebuilding from the store", error.what());
     }

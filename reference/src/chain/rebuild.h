@@ -21,8 +21,9 @@ struct RebuildRequest {
   BlockPass pass;
 
   std::optional<HeldStep> held;
-  // Called before each try, with whether the path starts at the held step. Returns local bytes to offer.
-  std::function<std::vector<const LocalBlocks*>(bool from_held)> before_try;
+  std::function<void()> before_try;
+  // Asked before a try, with whether its path starts at the held step, until such bytes have misled one.
+  std::function<std::vector<const LocalBlocks*>(bool from_held)> offer_local;
   // A step that the first try should go through, because local bytes match it.
   std::optional<Serial> waypoint;
 };

@@ -213,12 +213,11 @@ std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, cons
   }
   // A detour may be the tensors' fault, and that is cheaper to learn than to download an anchor.
   bool is_detour = false;
-  request.before_try = [&](bool) {
+  request.before_try = [&] {
     if (std::exchange(is_detour, true) && start) {
       if (const auto changed = first_difference(hash_by_name(*start, workers), expected))
         refuse_changed(*changed);
     }
-    return std::vector<const LocalBlocks*>();
   };
   rebuild_step(view, request, workers);
   for (std::size_t i = 0; start && i < request.items.size(); ++i) {

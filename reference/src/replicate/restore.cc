@@ -33,7 +33,7 @@ Path fill_staging(const ChainView& view, Serial target, const StepContents& cont
   // What an earlier try or an earlier run wrote need not be downloaded again.
   MappedSource written(staged, selection.spans);
   LocalBlocks written_blocks;
-  request.before_try = [&](bool) {
+  request.offer_local = [&](bool) {
     std::vector<const LocalBlocks*> local;
     if (base) local.push_back(&base->blocks());
     if (staged.has_content()) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/fail.h"
+#include "base/huge_pages.h"
 #include "base/runtime.h"
 #include "base/sha256.h"
 
@@ -105,9 +106,7 @@ void RunFetcher::serve() {
 }
 
 void RunFetcher::download(Request& request) {
-  // NOLINTNEXTLINE(*-avoid-c-arrays)
-  if (!request.spill_offset)
-    request.memory = std::make_unique_for_overwrite<std::uint8_t[]>(request.range.size);
+  if (!request.spill_offset) request.memory = allocate_bytes(request.range.size);
   std::uint64_t received = 0;
   const WantedRun* run = &runs_[request.first_run];
   Sha256 hash;

@@ -49,8 +49,8 @@ class RunFetcher {
     std::uint64_t last_slot = 0;
     std::uint64_t uses = 0;
     std::optional<std::uint64_t> spill_offset;
-    std::unique_ptr<std::uint8_t[]> memory;  // NOLINT(*-avoid-c-arrays): left uninitialised
-    std::uint64_t verified = 0;              // bytes from the start
+    std::shared_ptr<std::uint8_t> memory;
+    std::uint64_t verified = 0;  // bytes from the start
     std::exception_ptr error;
   };
   struct WantedRun {

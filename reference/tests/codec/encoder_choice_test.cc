@@ -82,6 +82,7 @@ TEST_F(EncoderChoice, EveryZstdLevelMakesFramesThatReadersAccept) {
 
 TEST(Bandwidth, SlowLinksGetTheSmallestEncodingAndFastOnesTheQuickest) {
   EXPECT_EQ(encoding_for_bandwidth(10e6).encoding, Encoding::automatic);
+  EXPECT_EQ(encoding_for_bandwidth(400e6).encoding, Encoding::automatic);
   EXPECT_EQ(encoding_for_bandwidth(100e9).encoding, Encoding::overwrite);
   EXPECT_EQ(encoding_for_bandwidth(100e9).compressor, Compressor::none);
 }

@@ -136,10 +136,8 @@ void fill_update(const UpdateContext& context, const ChainView& view, Update& up
   } else {
     request.waypoint = offers.choose_waypoint(view, request.target);
   }
-  request.before_try = [&](bool from_held) {
-    writer.restart();
-    return offers.survey(from_held, writer.staged_items());
-  };
+  request.before_try = [&] { writer.restart(); };
+  request.offer_local = [&](bool from_held) { return offers.survey(from_held, writer.staged_items()); };
   const Path path = rebuild_step(view, std::move(request), context.workers);
   update.summary.from_anchor = path.starts_with_anchor();
   update.summary.deltas = path.hops.size() - (path.starts_with_anchor() ? 1 : 0);
