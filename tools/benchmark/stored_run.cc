@@ -65,22 +65,26 @@ void StoredRun::apply(Snapshot& weights, std::size_t first, std::size_t count, C
   const ItemSet items = all_items(layout);
   const std::span path = std::span(hops_).subspan(first, count);
   const bool from_anchor = !path.front().base;
-  Replay replay(store_,
-                {{path.begin(), path.end()},
-                 &layout,
-                 identity_spans(layout, items),
-                 layout.block_count(),
-                 from_anchor ? nullptr : &weights},
-                workers_.runtime());
-  StagedUpdate update(tensors_of(weights), workers_.runtime());
-  const auto take = [&](const VisitedBlock& visited) {
-    if (!from_anchor && visited.place.item < layout.tensors().size()) return update.record(visited);
-    std::memmove(weights.block(visited.block).data(), visited.bytes.data(), visited.bytes.size());
-  };
   const Verification verification =
       checks == Checks::checksums ? Verification::checksum : Verification::digest;
-  const std::vector<ItemDigest> found =
-      visit_blocks(layout, items, replay, workers_, {"", verification, take});
+  StagedUpdate update(tensors_of(weights), workers_.runtime());
+  BlockPass pass = update.pass(verification);
+  // An update has only tensors. Headers and other files are written at once, and so is all of an anchor.
+  pass.in_parallel = [&, record = pass.in_parallel](const VisitedBlock& visited) {
+    const MutableByteView block = weights.block(visited.block);
+    if (!from_anchor && visited.place.item < layout.tensors().size()) return record(visited);
+    if (visited.from_held) return visited.from_held->change.apply_to(block);
+    std::memmove(block.data(), visited.bytes.data(), block.size());
+  };
+  Replay replay(store_,
+                {.path = {path.begin(), path.end()},
+                 .layout = &layout,
+                 .spans = identity_spans(layout, items),
+                 .block_count = layout.block_count(),
+                 .start = from_anchor ? nullptr : &weights,
+                 .changes_will_do = pass.changes_will_do()},
+                workers_.runtime());
+  const std::vector<ItemDigest> found = visit_blocks(layout, items, replay, workers_, pass);
   if (const auto wrong = first_wrong_item({.items = results_[first + count - 1]}, items, found, verification))
     fail(ErrorClass::mismatch, "{} does not match its digest", layout.describe(*wrong));
   if (!from_anchor)

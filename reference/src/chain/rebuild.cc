@@ -21,9 +21,16 @@ void replay_and_verify(Store& store, const Path& path, const RebuildRequest& req
   const StepContents& contents = *request.contents;
   const Layout& layout = *contents.layout;
   Checkpoint* start = path.starts_with_anchor() ? nullptr : request.held->checkpoint;
-  Replay replay(
-      store, {path.hops, &layout, identity_spans(layout, request.items), layout.block_count(), start, local},
-      workers.runtime());
+  Replay replay(store,
+                {path.hops,
+                 &layout,
+                 identity_spans(layout, request.items),
+                 layout.block_count(),
+                 start,
+                 local,
+                 {},
+                 request.pass.changes_will_do()},
+                workers.runtime());
   const std::vector<ItemDigest> found = visit_blocks(layout, request.items, replay, workers, request.pass);
   const std::optional<std::size_t> wrong =
       first_wrong_item(contents, request.items, found, request.pass.hashing);

@@ -8,7 +8,7 @@ namespace pulsepack {
 
 // How a block differs from the one of the same number in the step that the reader holds.
 struct HeldChange {
-  BlockChange change;              // never a whole block
+  BlockChange change;              // sparse, in elements of the dtype
   std::uint64_t old_checksum = 0;  // unless nothing changed
 };
 

@@ -9,6 +9,10 @@ struct BlockChange {
   ConstIndexList positions;  // distinct, in any order; empty if `values` is the whole block, or nothing
   ByteView values;
 
+  // Whether it lists elements of this width, in less room than the block would take.
+  bool is_sparse(unsigned width, std::size_t block_size) const {
+    return values.size() == positions.size() * width && positions.size_bytes() + values.size() < block_size;
+  }
   void apply_to(MutableByteView block) const;
 };
 

@@ -4,6 +4,14 @@
 #include "codec/residual_decoder.h"
 
 namespace pulsepack {
+namespace {
+
+void expect_end(const ByteReader& from) {
+  if (!from.rest().empty())
+    fail(ErrorClass::malformed, "a payload has {} trailing bytes", from.rest().size());
+}
+
+}  // namespace
 
 struct BlockDecoder::State {
   void take_dense(ByteReader& from, MutableByteView block) {
@@ -29,20 +37,28 @@ BlockChange BlockDecoder::apply(BlockEncoding encoding, ByteView payload, ByteVi
   }
   if (encoding == BlockEncoding::residual) return state_->residual.apply(payload, base, block);
 
-  ByteReader from(payload);
-  BlockChange change{{}, block};
   if (encoding == BlockEncoding::overwrite) {
-    change = state_->overwrite.take(from, state_->planes, block.size());
+    const BlockChange change = read_overwrite(payload, block.size());
     overwrite_copy(base, change, block);
-  } else if (encoding == BlockEncoding::dense) {
+    return change;
+  }
+
+  ByteReader from(payload);
+  if (encoding == BlockEncoding::dense) {
     state_->take_dense(from, block);
   } else {
     const MutableByteView difference = state_->difference.take(block.size());
     state_->take_dense(from, difference);
     kernels().xor_bytes(base, difference, block.data());
   }
-  if (!from.rest().empty())
-    fail(ErrorClass::malformed, "a payload has {} trailing bytes", from.rest().size());
+  expect_end(from);
+  return {{}, block};
+}
+
+BlockChange BlockDecoder::read_overwrite(ByteView payload, std::size_t block_size) {
+  ByteReader from(payload);
+  const BlockChange change = state_->overwrite.take(from, state_->planes, block_size);
+  expect_end(from);
   return change;
 }
 

@@ -24,6 +24,9 @@ class BlockDecoder {
     apply(encoding, payload, block, block);
   }
 
+  // What an `overwrite` payload does, which takes no base to learn. Its positions ascend.
+  BlockChange read_overwrite(ByteView payload, std::size_t block_size);
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -81,6 +81,8 @@ struct KernelSet {
   void (*join_planes)(const std::uint8_t* const* planes, PlaneFormat format, MutableByteView elements);
 
   std::uint64_t (*checksum)(ByteView bytes);
+  // The checksum that `base` would have with `values` at the ascending `positions`.
+  std::uint64_t (*checksum_changed)(ByteView base, unsigned width, ConstIndexList positions, ByteView values);
   void (*hash_leaves)(ByteView bytes, std::span<Digest> out, ByteView upcoming);
 };
 

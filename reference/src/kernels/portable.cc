@@ -95,6 +95,15 @@ void join_planes(const std::uint8_t* const* planes, PlaneFormat format, MutableB
 
 std::uint64_t checksum(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
+std::uint64_t checksum_changed(ByteView base, unsigned width, ConstIndexList positions, ByteView values) {
+  Bytes result(base.begin(), base.end());
+  with_element_type(width, [&]<typename T>(T) {
+    for (std::size_t i = 0; i < positions.size(); ++i)
+      set_element(result, positions[i], element_at<T>(values, i));
+  });
+  return checksum(result);
+}
+
 void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
   constexpr std::array<std::uint8_t, 1> kLeafLabel{0};
   Sha256 hash;
@@ -107,7 +116,7 @@ void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
 
 constexpr KernelSet kSet{"portable",  find_changes,      find_and_checksum, xor_bytes,
                          copy_bytes,  sort_into_classes, select_in_classes, split_planes,
-                         join_planes, checksum,          hash_leaves};
+                         join_planes, checksum,          checksum_changed,  hash_leaves};
 
 }  // namespace
 }  // namespace portable

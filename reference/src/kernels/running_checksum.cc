@@ -35,18 +35,18 @@ void RunningChecksum::add_rounds(ByteView rounds) {
   }
 }
 
-std::uint64_t RunningChecksum::finish(ByteView input) {
+std::uint64_t RunningChecksum::finish(ByteView ending, std::size_t size) {
   constexpr std::size_t kLastStripeKey = 121;
   constexpr std::size_t kMergeKey = 11;
-  const ByteView rest = input.subspan(size_in_rounds(input.size()));
-  if (rest.size() == input.size()) return XXH3_64bits(input.data(), input.size());
+  if (size <= kRoundSize) return XXH3_64bits(ending.data(), size);
+  const ByteView rest = ending.last(size - size_in_rounds(size));
   for (std::size_t at = 0; at + kStripeSize < rest.size(); at += kStripeSize) add_stripe(&rest[at], at / 8);
-  add_stripe(input.last(kStripeSize).data(), kLastStripeKey);
+  add_stripe(ending.last(kStripeSize).data(), kLastStripeKey);
 
   const auto keyed = [&](std::size_t i) {
     return accumulators[i] ^ load_le<std::uint64_t>(secret() + kMergeKey + 8 * i);
   };
-  std::uint64_t hash = input.size() * kPrime64;
+  std::uint64_t hash = size * kPrime64;
   for (std::size_t i = 0; i < accumulators.size(); i += 2) {
     const __uint128_t product = __uint128_t{keyed(i)} * keyed(i + 1);
     hash += static_cast<std::uint64_t>(product ^ product >> 64);

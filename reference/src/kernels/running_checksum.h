@@ -23,8 +23,8 @@ struct RunningChecksum {
   }
 
   void add_rounds(ByteView rounds);
-  // `input` is all of it, from the first round on.
-  std::uint64_t finish(ByteView input);
+  // The input has `size` bytes, and `ending` is all of it or at least a round's worth from its end.
+  std::uint64_t finish(ByteView ending, std::size_t size);
 
   std::array<std::uint64_t, 8> accumulators{
       0xC2B2AE3D,         kPrime64,   0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9,

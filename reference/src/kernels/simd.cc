@@ -73,6 +73,7 @@ KernelSet vector_kernels(std::string_view name) {
   set.find_changes = find_changes;
   set.find_and_checksum = find_and_checksum;
   set.checksum = checksum;
+  set.checksum_changed = checksum_changed;
   set.xor_bytes = xor_bytes;
   set.copy_bytes = copy_bytes;
   set.sort_into_classes = sort_into_classes;

@@ -14,6 +14,11 @@ MutableByteView bytes_in(IndexList words) {
   return {reinterpret_cast<std::uint8_t*>(words.data()), words.size() * sizeof(std::uint32_t)};
 }
 
+BlockChange smaller_of(const Changes& changes, ByteView values, ByteView whole) {
+  const BlockChange listed{changes.positions, values};
+  return listed.is_sparse(changes.format.width, whole.size()) ? listed : BlockChange{{}, whole};
+}
+
 }  // namespace
 
 Changes find_changes(ByteView before, ByteView after, ElementFormat format) {
@@ -21,17 +26,8 @@ Changes find_changes(ByteView before, ByteView after, ElementFormat format) {
   return finder.find(before, after, format);
 }
 
-BlockChange smaller_of(BlockChange sparse, ByteView whole) {
-  return sparse.positions.size_bytes() + sparse.values.size() < whole.size() ? sparse
-                                                                             : BlockChange{{}, whole};
-}
-
-BlockChange redo_of(const Changes& changes) {
-  return smaller_of({changes.positions, changes.news}, changes.block);
-}
-BlockChange undo_of(const Changes& changes) {
-  return smaller_of({changes.positions, changes.olds}, changes.base);
-}
+BlockChange redo_of(const Changes& changes) { return smaller_of(changes, changes.news, changes.block); }
+BlockChange undo_of(const Changes& changes) { return smaller_of(changes, changes.olds, changes.base); }
 
 ChangeLog::ChangeLog(const Layout& layout, const Runtime& runtime, std::optional<std::uint64_t> budget)
     : entries_(layout.block_count()),

@@ -14,7 +14,6 @@ namespace pulsepack {
 
 // The result is valid until this thread's next call.
 Changes find_changes(ByteView before, ByteView after, ElementFormat format);
-BlockChange smaller_of(BlockChange sparse, ByteView whole);
 // What leads from `before` to `after`, and what leads back. Each is a whole block where that is smaller.
 BlockChange redo_of(const Changes& changes);
 BlockChange undo_of(const Changes& changes);

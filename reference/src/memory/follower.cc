@@ -200,9 +200,8 @@ struct Follower::State {
 std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, const KnownStep& target,
                                                      const TensorCheckpoint& now, Workers& workers) {
   auto staged = std::make_unique<StagedUpdate>(now, runtime);
-  const auto record = [&](const VisitedBlock& visited) { staged->record(visited); };
-  RebuildRequest request{
-      target.serial, &target.contents, now.tensor_items(), {"preparing", options.verification, record}};
+  RebuildRequest request{target.serial, &target.contents, now.tensor_items(),
+                         staged->pass(options.verification)};
   std::optional<TensorCheckpoint> start;
   NamedDigests expected;
   if (position.held) start = seen_as(position.held->contents.layout, now);

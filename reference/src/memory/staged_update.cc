@@ -37,10 +37,17 @@ StagedUpdate::StagedUpdate(TensorCheckpoint tensors, const Runtime& runtime)
       old_checksums_(tensors_.layout().block_count()),
       new_checksums_(old_checksums_.size()) {}
 
+BlockPass StagedUpdate::pass(Verification verification) {
+  return {.activity = "preparing",
+          .hashing = verification,
+          .in_parallel = [this](const VisitedBlock& visited) { record(visited); },
+          .takes_changes = true};
+}
+
 void StagedUpdate::record(const VisitedBlock& visited) {
   new_checksums_[visited.block] = visited.checksum;
   if (visited.from_held) {
-    const BlockChange change = smaller_of(visited.from_held->change, visited.bytes);
+    const BlockChange change = visited.from_held->change;
     // A TensorAccess is promised ascending positions.
     log_.set(visited.block,
              tensors_.items()[visited.place.item].access ? ascending(change, visited.bytes) : change);

@@ -15,9 +15,9 @@ class StagedUpdate {
 
   const TensorCheckpoint& tensors() const { return tensors_; }
 
-  // Notes how a block of the new state differs from the tensors. Thread-safe, and may be repeated.
-  void record(const VisitedBlock& visited);
-  // The checksum of a tensor as record() found it.
+  // Notes how each block of the new state differs from the tensors. It may be repeated.
+  BlockPass pass(Verification verification);
+  // The checksum of a tensor as the pass found it.
   std::uint64_t old_checksum(std::size_t tensor) const;
 
   std::optional<TensorPatch> patch(std::size_t tensor);
@@ -27,6 +27,7 @@ class StagedUpdate {
   void commit(CommitCheck check);
 
  private:
+  void record(const VisitedBlock& visited);
   std::vector<std::uint64_t> blocks_to_commit() const;
   void check_block(std::uint64_t block, MutableByteView scratch);
   void check_and_exchange(std::vector<std::uint64_t>& blocks, Workers& workers);

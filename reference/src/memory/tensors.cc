@@ -57,9 +57,7 @@ Digest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
   const auto layout = std::make_shared<const Layout>(reader.bind(base));
   StagedUpdate update({layout, fit_views(*layout, tensors, false, "the delta's result")}, runtime);
   Workers workers(runtime);
-  const Digest weights = reader.apply_to_tensors(
-      {.activity = "patching", .in_parallel = [&](const VisitedBlock& visited) { update.record(visited); }},
-      workers);
+  const Digest weights = reader.apply_to_tensors(update.pass(Verification::digest), workers);
   update.commit(CommitCheck::checksums);
   return weights;
 }

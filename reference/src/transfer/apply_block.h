@@ -10,4 +10,9 @@ namespace pulsepack {
 BlockChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
                               MutableByteView block);
 
+// Checks an `overwrite` without making its result. Returns nothing, and checks nothing, if the block has
+// another encoding or its change is not sparse at this width.
+std::optional<BlockChange> check_sparse_overwrite(const CodedBlock& coded, ByteView payload, ByteView base,
+                                                  unsigned width);
+
 }  // namespace pulsepack

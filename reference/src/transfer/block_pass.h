@@ -49,6 +49,8 @@ struct BlockPass {
   Verification hashing = Verification::digest;
   std::function<void(const VisitedBlock&)> in_parallel;
   std::function<void(const VisitedBlock&)> in_order;
+  // Whether `in_parallel` can do without the bytes of a block that has `from_held`.
+  bool takes_changes = false;
   // For a pass that reads a second block beside each, and can take the checksum on the way.
   struct {
     // Returns the second block, which is fetched into cache while the first is hashed.
@@ -56,6 +58,8 @@ struct BlockPass {
     // Returns the first block's checksum.
     std::function<std::uint64_t(const VisitedBlock&, ByteView second)> compare;
   } paired;
+
+  bool changes_will_do() const { return takes_changes && hashing == Verification::checksum; }
 };
 
 // Reads each block of the chosen items once, in nearly ascending order. Returns an entry for each item of

@@ -51,18 +51,15 @@ void Replay::check_start(ByteView start, std::uint64_t expected, std::uint64_t b
        input_.layout->describe(input_.layout->place_of(block).item));
 }
 
-BlockChange Replay::apply_change(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
-                                 ByteView base, MutableByteView scratch) const {
-  BlockChange done;
+void Replay::use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
+                         const std::function<void(ByteView)>& use) const {
   blaming_hop(input_.path[change.hop], [&] {
     Bytes spilled;
     const ByteView payload =
         window.fetcher.payload(change.run, {change.offset, change.coded.payload_size}, block, spilled);
-    blaming(window.fetcher.pack_key(change.run),
-            [&] { done = apply_coded_block(change.coded, payload, base, scratch); });
+    blaming(window.fetcher.pack_key(change.run), [&] { use(payload); });
   });
   window.fetcher.release(change.run);
-  return done;
 }
 
 TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
@@ -77,9 +74,21 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
   }
 
   const CodedBlock& oldest = recipe.changes.back().coded;
-  BlockChange first;
+  const bool is_one_step = from_held && recipe.changes.size() == 1;
+  const unsigned width = input_.layout->items()[input_.layout->place_of(block).item].format.width;
+  TracedBlock traced{{}, recipe.changes.front().coded.result_checksum};
   try {
-    first = apply_change(*window, recipe.changes.back(), block, start, scratch);
+    use_payload(*window, recipe.changes.back(), block, [&](ByteView payload) {
+      std::optional<BlockChange> change;
+      if (is_one_step && input_.changes_will_do)
+        change = check_sparse_overwrite(oldest, payload, start, width);
+      if (!change) {
+        change = apply_coded_block(oldest, payload, start, scratch);
+        traced.bytes = scratch;
+      }
+      if (is_one_step && change->is_sparse(width, scratch.size()))
+        traced.from_held = {*change, oldest.base_checksum};
+    });
   } catch (const EdgeError&) {
     // A right result needs no check of its base. A wrong one does, to say whose fault it is.
     if (recipe.source != nullptr) check_start(read_start(), oldest.base_checksum, block);
@@ -92,12 +101,9 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
              change->coded.block);
       });
     }
-    apply_change(*window, *change, block, scratch, scratch);
+    use_payload(*window, *change, block,
+                [&](ByteView payload) { apply_coded_block(change->coded, payload, scratch, scratch); });
   }
-  TracedBlock traced{scratch, recipe.changes.front().coded.result_checksum};
-  const unsigned width = input_.layout->items()[input_.layout->place_of(block).item].format.width;
-  if (from_held && recipe.changes.size() == 1 && first.values.size() == first.positions.size() * width)
-    traced.from_held = {first, oldest.base_checksum};
   return traced;
 }
 

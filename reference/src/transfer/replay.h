@@ -32,8 +32,8 @@ class Replay final : public BlockSource {
 
   std::shared_ptr<Window> claim(std::uint64_t block);
   void check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const;
-  BlockChange apply_change(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
-                           ByteView base, MutableByteView scratch) const;
+  void use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
+                   const std::function<void(ByteView)>& use) const;
 
   Store& store_;
   const ReplayInput input_;

@@ -32,6 +32,7 @@ struct ReplayInput {
   Checkpoint* start = nullptr;  // the step that the path starts at, unless it starts with an anchor
   std::vector<const LocalBlocks*> local;
   FetchBudget budget;
+  bool changes_will_do = false;  // a block that is traced from the held step may then come without its bytes
 };
 
 struct BlockRecipe {

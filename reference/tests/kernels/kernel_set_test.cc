@@ -174,8 +174,23 @@ TEST_P(Kernels, ChecksumsTakenWhileComparingAreXxh3) {
     found.resize(
         set.find_and_checksum(base.first(summed), ByteView(block).first(summed), 1, found.data(), sums));
     EXPECT_EQ(found, expected) << size;
-    EXPECT_EQ(sums.base.finish(base), portable_kernels().checksum(base)) << size;
-    EXPECT_EQ(sums.block.finish(block), portable_kernels().checksum(block)) << size;
+    EXPECT_EQ(sums.base.finish(base, size), portable_kernels().checksum(base)) << size;
+    EXPECT_EQ(sums.block.finish(block, size), portable_kernels().checksum(block)) << size;
+  }
+}
+
+TEST_P(Kernels, ChecksumOfAChangedBaseMatchesTheTwin) {
+  for (const unsigned width : {1, 2, 4, 8}) {
+    for (const std::size_t count : {1, 100, 512, 513, 1024, 1025, 4096, 4097, 6145, 40001}) {
+      for (const unsigned one_in : {1, 100}) {
+        const ByteView base = unaligned_random(count * width);
+        const Indexes positions = random_positions(count, one_in);
+        const ByteView values = unaligned_random(positions.size() * width);
+        ASSERT_EQ(set.checksum_changed(base, width, positions, values),
+                  portable_kernels().checksum_changed(base, width, positions, values))
+            << width << " " << count;
+      }
+    }
   }
 }
 

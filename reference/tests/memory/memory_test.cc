@@ -148,7 +148,8 @@ TEST(Follower, PatchesAscendInElementsOfTheDtype) {
       publisher.publish(view(before));
       publisher.publish(view(after));
 
-      const std::unique_ptr<FollowerUpdate> update = Follower(store).prepare(view(before));
+      const std::unique_ptr<FollowerUpdate> update =
+          Follower(store, {.verification = Verification::checksum}).prepare(view(before));
       const TensorPatch patch = update->patch(0).value();
       if (std::string_view(dtype) != "U8") {
         EXPECT_EQ(patch.indices, indices) << dtype;
@@ -157,6 +158,27 @@ TEST(Follower, PatchesAscendInElementsOfTheDtype) {
       update->commit();
       EXPECT_TRUE(before == after) << dtype;
     }
+  }
+}
+
+// Covers EDG-11, EDG-12. Without the digest, a sparse overwrite is checked without ever being applied.
+TEST(Follower, ChecksumsAloneNoticeAWeightThatWasTouched) {
+  for (const Encoding encoding : {Encoding::automatic, Encoding::overwrite}) {
+    const auto store = std::make_shared<MemoryStore>();
+    auto [before, after] = two_steps();
+    TensorPublisher publisher(store, {.encoding = {encoding}});
+    publisher.publish(view_of(before));
+    Follower follower(store, {.verification = Verification::checksum});
+    const TensorViews weights = view_of(before);
+    ASSERT_EQ(follower.prepare(weights), nullptr);
+    publisher.publish(view_of(after));
+
+    before[kBlockSize + 100] ^= 1;
+    const Bytes touched = before;
+    EXPECT_ERROR(wrong_base, "tensor 'w' is no longer as step 0", follower.prepare(weights));
+    EXPECT_TRUE(before == touched);
+    follower.prepare(weights)->commit();
+    EXPECT_TRUE(before == after);
   }
 }
 
