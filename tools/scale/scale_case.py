@@ -1,4 +1,4 @@
-"""One case of tools/bench-scale, under tools/with-servers. It takes its settings and prints its results as JSON."""
+"""One case of tools/bench-scale, under tools/with-servers. Its settings and its results are JSON."""
 
 import json
 import os

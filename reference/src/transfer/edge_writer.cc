@@ -10,7 +10,9 @@ namespace pulsepack {
 namespace {
 
 constexpr std::size_t kMostBlocksInPack = 16384;
-constexpr unsigned kMostUploads = 4;
+constexpr std::uint64_t kMostInlinedBlocks = 2 * kMostBlocksInPack;
+constexpr unsigned kMostFullUploads = 4;
+constexpr std::uint64_t kFirstDeltaPackSize = 2 * kMiB;
 
 // A replay skips the dense blocks that a later delta replaces, but fetches whole runs. So a large dense
 // payload, such as optimizer state, does not share a run with changes that every replay needs.
@@ -24,15 +26,22 @@ bool is_worth_parting(const CodedBlock& last, std::uint64_t run_size, const Code
 
 EdgeWriter::EdgeWriter(Attempt& attempt, ObjectKind kind, Step step, PackSizes sizes)
     : attempt_(attempt),
-      folder_(kind == ObjectKind::anchor ? "anchors" : "deltas"),
+      is_delta_(kind != ObjectKind::anchor),
+      folder_(is_delta_ ? "deltas" : "anchors"),
       label_(fmt::format("step{}", number_of(step))),
       sizes_(sizes) {}
 
+// Followers wait for a delta, and its last pack travels only after all coding is done. So packs start small,
+// and stay a small share of what came before them.
+std::uint64_t EdgeWriter::pack_size() const {
+  return is_delta_ ? std::min(sizes_.pack, std::max(kFirstDeltaPackSize, sealed_size_ / 16)) : sizes_.pack;
+}
+
 void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
-  if (draft_.bytes.size() >= sizes_.pack || draft_.index.blocks.size() == kMostBlocksInPack) seal_pack(false);
-  if (draft_.bytes.empty()) draft_.bytes = object_header(ObjectKind::pack);
+  if (draft_.bytes.size() >= pack_size() || draft_.index.blocks.size() == kMostBlocksInPack) seal_pack(false);
+  if (draft_.bytes.empty()) append(draft_.bytes, object_header(ObjectKind::pack));
   // Past the first run, take all the room at once: doubling would copy, and overshoot by far.
-  if (draft_.bytes.size() >= sizes_.run) draft_.bytes.reserve(sizes_.pack + kMaxPayloadSize);
+  if (draft_.bytes.size() >= sizes_.run) draft_.bytes.reserve(pack_size() + kMaxPayloadSize);
   if (draft_.index.runs.empty() || run_size_ >= sizes_.run ||
       is_worth_parting(draft_.index.blocks.back(), run_size_, coded)) {
     draft_.index.runs.emplace_back();
@@ -46,15 +55,21 @@ void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
 
 void EdgeWriter::seal_pack(bool is_last) {
   const bool is_only = is_last && packs_.empty() && uploads_.empty();
-  const unsigned most_uploads = std::min(kMostUploads, attempt_.store().parallelism());
-  while (uploads_.size() >= std::max(most_uploads, 1U)) await_oldest();
+  const std::uint64_t most_uploads =
+      std::min<std::uint64_t>(kMostFullUploads * sizes_.pack / pack_size(), attempt_.store().parallelism());
+  Draft draft = std::exchange(draft_, {});
+  sealed_blocks_ += draft.index.blocks.size();
+  // An index in the root saves a request at each end.
+  const bool inline_index = is_only || (pack_size() < sizes_.pack && sealed_blocks_ <= kMostInlinedBlocks);
+  sealed_size_ += draft.bytes.size();
+  while (uploads_.size() >= std::max<std::uint64_t>(most_uploads, 1)) await_oldest();
   uploads_.push_back(std::async(is_last ? std::launch::deferred : std::launch::async, &EdgeWriter::upload,
-                                this, std::exchange(draft_, {}), attempt_.new_key(folder_, label_ + ".pack"),
-                                is_only));
+                                this, std::move(draft), attempt_.new_key(folder_, label_ + ".pack"),
+                                inline_index));
   if (is_last) uploads_.back().wait();
 }
 
-Pack EdgeWriter::upload(Draft draft, const std::string& key, bool inline_index) {
+EdgeWriter::Uploaded EdgeWriter::upload(Draft draft, const std::string& key, bool inline_index) {
   const std::vector<RunPlace> places = draft.index.run_places();
   for (std::size_t i = 0; i < places.size(); ++i) {
     draft.index.runs[i].sha256 = sha256(ByteView(draft.bytes).subspan(places[i].offset, places[i].size));
@@ -68,12 +83,16 @@ Pack EdgeWriter::upload(Draft draft, const std::string& key, bool inline_index) 
     pack.index.stored = {key.substr(0, key.rfind('.')) + ".index", index.size(), sha256(index)};
     attempt_.put(pack.index.stored->key, index);
   }
-  return pack;
+  draft.bytes.clear();
+  return {std::move(pack), std::move(draft.bytes)};
 }
 
+// The draft is empty by now. It takes over the buffer, since new memory costs a fault for each page.
 void EdgeWriter::await_oldest() {
-  packs_.push_back(uploads_.front().get());
+  Uploaded uploaded = uploads_.front().get();
   uploads_.pop_front();
+  packs_.push_back(std::move(uploaded.pack));
+  draft_.bytes = std::move(uploaded.buffer);
 }
 
 std::vector<Pack> EdgeWriter::finish_packs() {

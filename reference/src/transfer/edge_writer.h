@@ -34,18 +34,27 @@ class EdgeWriter {
     PackIndex index;
   };
 
+  struct Uploaded {
+    Pack pack;
+    Bytes buffer;
+  };
+
+  std::uint64_t pack_size() const;
   void seal_pack(bool is_last);
-  Pack upload(Draft draft, const std::string& key, bool inline_index);
+  Uploaded upload(Draft draft, const std::string& key, bool inline_index);
   void await_oldest();
 
   Attempt& attempt_;
+  bool is_delta_;
   std::string_view folder_;
   std::string label_;
   PackSizes sizes_;
   Draft draft_;
   std::uint64_t run_size_ = 0;
+  std::uint64_t sealed_size_ = 0;
+  std::uint64_t sealed_blocks_ = 0;
   std::vector<Pack> packs_;
-  std::deque<std::future<Pack>> uploads_;  // last, so that it is joined while the rest is alive
+  std::deque<std::future<Uploaded>> uploads_;  // last, so that it is joined while the rest is alive
 };
 
 }  // namespace pulsepack

@@ -9,6 +9,7 @@
 #include "pulsepack/watch.h"
 #include "servers/fault_server.h"
 #include "servers/real_servers.h"
+#include "transfer/edge_writer.h"
 
 namespace pulsepack::test {
 namespace {
@@ -344,6 +345,19 @@ TEST(Writer, DeltasOvertakeASlowAnchorWhileWatching) {
   watch(run.store, run.folder / "out", {.anchor_every = 2}, {.on_published = on_published}, run.runtime);
   EXPECT_THAT(anchored_steps(*run.store), ElementsAre(1, 3));
   EXPECT_EQ(read_history(*run.store).steps.back().step, Step{6});
+}
+
+TEST(Writer, ADeltaIsOnItsWayLongBeforeItsLastBlock) {
+  HookedStore store;
+  Attempt attempt(store, 0, {});
+  EdgeWriter writer(attempt, ObjectKind::delta, Step{1});
+  const Bytes payload(kMiB / 4);
+  for (std::uint64_t block = 0; block < 40; ++block)
+    writer.add({.block = block, .payload_size = kMiB / 4, .encoding = BlockEncoding::dense}, payload);
+  EXPECT_GE(store.keys().size(), 3);
+  const std::vector<Pack> packs = writer.finish_packs();
+  EXPECT_EQ(packs.size(), 5);
+  EXPECT_EQ(store.keys().size(), 5) << "their indexes are in the root";
 }
 
 TEST(Writer, StepComesFromTheEndOfTheName) {
