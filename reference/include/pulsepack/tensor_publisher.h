@@ -21,6 +21,7 @@ class TensorPublisher {
   // Ignores `options.base`.
   Published publish_captured(const StepOptions& options = {});
 
+  // Both in one pass over memory, which is faster. The tensors must not change until it returns.
   Published publish(const TensorViews& tensors, const StepOptions& options = {},
                     const Arrangement& arrangement = {});
 

@@ -28,6 +28,19 @@ class BoundPublisher {
     return published_fields(published);
   }
 
+  nb::dict capture_and_publish(nb::handle views, nb::handle arrangement, std::optional<std::uint64_t> step,
+                               const std::map<std::string, std::string>& metadata, bool rewind) {
+    const TensorViews tensors = views_from(views);
+    const Arrangement arranged = arrangement_from(arrangement);
+    resume_if_stopped();
+    Published published;
+    session_.run([&] {
+      published = publisher_.publish(
+          tensors, {.step = selector_from(step).step, .metadata = metadata, .rewind = rewind}, arranged);
+    });
+    return published_fields(published);
+  }
+
   void finish() {
     resume_if_stopped();
     session_.run([&] { publisher_.finish(); });
@@ -49,6 +62,7 @@ const Bindings kPublisher([](nb::module_& module) {
       .def(nb::init<std::string, nb::handle, nb::handle>())
       .def("capture", &BoundPublisher::capture)
       .def("publish", &BoundPublisher::publish)
+      .def("capture_and_publish", &BoundPublisher::capture_and_publish)
       .def("finish", &BoundPublisher::finish)
       .def("cancel", &BoundPublisher::cancel);
 });

@@ -94,14 +94,11 @@ class Publisher:
             if (core := self._core) is None:
                 raise UsageError("the publisher is closed")
             self._wait_for_upload()
-            core.capture(views_of(weights), self._arrangement)
-
-            def upload() -> Published:
-                return Published(**core.publish(number, texts, bool(rewind)))
-
+            settings = (number, texts, bool(rewind))
             if wait:
-                return upload()
-            self._upload = self._uploader.submit(upload)
+                return Published(**core.capture_and_publish(views_of(weights), self._arrangement, *settings))
+            core.capture(views_of(weights), self._arrangement)
+            self._upload = self._uploader.submit(lambda: Published(**core.publish(*settings)))
             self._upload.add_done_callback(_log_failure)
             return self._upload
 

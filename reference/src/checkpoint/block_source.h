@@ -6,6 +6,8 @@
 
 namespace pulsepack {
 
+struct Changes;
+
 // How a block differs from the one of the same number in the step that the reader holds.
 struct HeldChange {
   BlockChange change;              // sparse, in elements of the dtype
@@ -30,6 +32,9 @@ class BlockSource {
   virtual TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) {
     return {read(block, scratch)};
   }
+
+  // An encoder is done with this block as a base, and says how the new one differs.
+  virtual void note_changes(std::uint64_t /*block*/, const Changes& /*changes*/) {}
 };
 
 // A source that knows what it holds.

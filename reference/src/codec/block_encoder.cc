@@ -93,6 +93,7 @@ struct BlockEncoder::State {
   OverwriteCoder overwrite;
   ResidualEncoder residual;
   ChangeFinder finder;
+  Changes found;
   Scratch<std::uint8_t> difference;
   Bytes rival;
 };
@@ -100,6 +101,8 @@ struct BlockEncoder::State {
 BlockEncoder::BlockEncoder(const EncodingOptions& options) : state_(std::make_unique<State>(options)) {}
 BlockEncoder::BlockEncoder(BlockEncoder&&) noexcept = default;
 BlockEncoder::~BlockEncoder() = default;
+
+const Changes& BlockEncoder::changes() const { return state_->found; }
 
 std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block, ElementFormat format,
                                                   Bytes& payload, ChecksumPair* checksums) {
@@ -111,7 +114,7 @@ std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block,
     return BlockEncoding::dense;
   }
 
-  const Changes changes = state.finder.find(base, block, format, checksums);
+  const Changes& changes = state.found = state.finder.find(base, block, format, checksums);
   if (changes.positions.empty()) return std::nullopt;
   if (!state.base_is_useless(changes)) {
     const BlockEncoding encoding = state.put_delta(changes, payload);

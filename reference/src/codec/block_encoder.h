@@ -9,6 +9,8 @@
 
 namespace pulsepack {
 
+struct Changes;
+
 // Holds compression contexts and scratch space: keep one for each thread.
 class BlockEncoder {
  public:
@@ -21,6 +23,8 @@ class BlockEncoder {
   // Also sets `checksums`, if it is given; that of an empty base is 0.
   std::optional<BlockEncoding> encode(ByteView base, ByteView block, ElementFormat format, Bytes& payload,
                                       ChecksumPair* checksums = nullptr);
+  // What the last encode() with a base found.
+  const Changes& changes() const;
 
  private:
   struct State;

@@ -14,6 +14,13 @@ class TensorSnapshot {
   // Makes the copy equal to `source`, in place if it has the same tensors. Undoes itself if it throws.
   void advance(TensorCheckpoint& source, const Runtime& runtime);
 
+  // As advance(), but with the same layout a block of a tensor is taken in only when an encoder has found how
+  // it differs from previous(), which saves a pass over memory. Returns the new step, which reads the other
+  // blocks from `source`. That has to stay as it is until catch_up().
+  std::unique_ptr<Checkpoint> advance_while_encoded(TensorCheckpoint& source, const Runtime& runtime);
+  // Takes in the blocks that are still missing. Undoes the advance if it throws.
+  void catch_up(TensorCheckpoint& source, const Runtime& runtime);
+
   // Null unless an advance is waiting for keep() or undo().
   Checkpoint* advanced() { return is_advanced_ ? &*current_ : nullptr; }
   // The step before the advance, if it has this manifest.
@@ -25,6 +32,12 @@ class TensorSnapshot {
 
  private:
   class Previous;
+  class Incoming;
+
+  void make_room(const TensorCheckpoint& source, const Runtime& runtime);
+  void take_in(TensorCheckpoint& source, const std::function<bool(std::uint64_t)>& is_wanted,
+               const Runtime& runtime);
+  bool lacks(std::uint64_t block) const;
 
   std::optional<TensorCheckpoint> current_;
   bool is_advanced_ = false;

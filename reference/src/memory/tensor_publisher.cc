@@ -8,6 +8,22 @@
 namespace pulsepack {
 
 struct TensorPublisher::State {
+  TensorCheckpoint start_capture(const TensorViews& tensors, const Arrangement& arrangement) {
+    snapshot.undo();
+    // What there is to say about the arrangement is said once.
+    return arrange(tensors, arrangement, snapshot.is_empty() ? runtime : Runtime());
+  }
+
+  Published publish(Checkpoint& target, const StepOptions& options) {
+    try {
+      const auto open_base = [&](const StepContents& parent) { return snapshot.previous(parent.ref.sha256); };
+      return steps->publish(target, options, {open_base});
+    } catch (...) {
+      snapshot.undo();
+      throw;
+    }
+  }
+
   Runtime runtime;
   TensorSnapshot snapshot;
   std::unique_ptr<StepPublisher> steps;
@@ -22,31 +38,35 @@ TensorPublisher::TensorPublisher(std::shared_ptr<Store> store, PublisherOptions 
 TensorPublisher::~TensorPublisher() = default;
 
 void TensorPublisher::capture(const TensorViews& tensors, const Arrangement& arrangement) {
-  state_->snapshot.undo();
-  // What there is to say about the arrangement is said once.
-  TensorCheckpoint source =
-      arrange(tensors, arrangement, state_->snapshot.is_empty() ? state_->runtime : Runtime());
+  TensorCheckpoint source = state_->start_capture(tensors, arrangement);
   state_->snapshot.advance(source, state_->runtime);
 }
 
 Published TensorPublisher::publish_captured(const StepOptions& options) {
   TensorSnapshot& snapshot = state_->snapshot;
   if (snapshot.advanced() == nullptr) fail(ErrorClass::usage, "nothing is captured; call capture() first");
-  try {
-    const auto open_base = [&](const StepContents& parent) { return snapshot.previous(parent.ref.sha256); };
-    const Published published = state_->steps->publish(*snapshot.advanced(), options, {open_base});
-    snapshot.keep(published.manifest);
-    return published;
-  } catch (...) {
-    snapshot.undo();
-    throw;
-  }
+  const Published published = state_->publish(*snapshot.advanced(), options);
+  snapshot.keep(published.manifest);
+  return published;
 }
 
 Published TensorPublisher::publish(const TensorViews& tensors, const StepOptions& options,
                                    const Arrangement& arrangement) {
-  capture(tensors, arrangement);
-  return publish_captured(options);
+  TensorSnapshot& snapshot = state_->snapshot;
+  TensorCheckpoint source = state_->start_capture(tensors, arrangement);
+  const Published published =
+      state_->publish(*snapshot.advance_while_encoded(source, state_->runtime), options);
+  try {
+    snapshot.catch_up(source, state_->runtime);
+    snapshot.keep(published.manifest);
+  } catch (const Error& error) {
+    notify(
+        state_->runtime,
+        fmt::format(
+            "step {} is published, but no copy of it is kept: {}; the next publish reads it from the store",
+            number_of(published.step), error.what()));
+  }
+  return published;
 }
 
 void TensorPublisher::finish() { state_->steps->finish(); }

@@ -37,6 +37,7 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
     slot.encoding = worker.encoder->encode(
         base, visited.bytes, input.layout.items()[visited.place.item].format, slot.payload, &checksums);
     slot.base_checksum = checksums.base;
+    if (slot.base_block) input.base->note_changes(visited.block, worker.encoder->changes());
     return checksums.block;
   };
   const auto emit = [&](const VisitedBlock& visited) {

@@ -18,6 +18,9 @@ class MappedSource final : public BlockSource {
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
     return base_.read(base_block_of(spans_, block).value(), scratch);
   }
+  void note_changes(std::uint64_t block, const Changes& changes) override {
+    base_.note_changes(base_block_of(spans_, block).value(), changes);
+  }
 
  private:
   BlockSource& base_;

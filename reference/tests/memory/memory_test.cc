@@ -104,6 +104,32 @@ TEST(TensorSnapshot, AFailedCaptureLeavesTheLastStep) {
   EXPECT_EQ(snapshot.previous(Digest{{2}}), nullptr);
 }
 
+TEST(TensorPublisher, KeepsItsCopyRightHoweverAPublishEnds) {
+  const test::TempDir folder;
+  const std::shared_ptr<Store> store = open_store(folder / "store");
+  auto [before, after] = two_steps();
+  const auto access = std::make_shared<FlakyAccess>(after);
+  TensorPublisher publisher(store, {}, {.threads = 1});
+  publisher.publish(view_of(before));
+  access->broken_reads = true;
+  EXPECT_ERROR(io, "the device is gone", publisher.publish(view_through(access)));
+  access->broken_reads = false;
+  // With the anchor's bytes gone, a delta can come only from a copy that is right.
+  std::vector<std::pair<std::string, Bytes>> anchor;
+  store->list("anchors/", [&](const ListedObject& object) {
+    anchor.emplace_back(object.key, store->get(object.key, object.size, {}).bytes);
+  });
+  for (const auto& object : anchor) store->remove(object.first);
+  EXPECT_TRUE(publisher.publish(view_through(access)).delta_size);
+  EXPECT_TRUE(publisher.publish(view_of(before), {.step = Step{0}}).was_there);
+  EXPECT_TRUE(publisher.publish(view_of(after), {.step = Step{1}}).was_there);
+  EXPECT_TRUE(publisher.publish(view_of(before)).delta_size);
+  EXPECT_TRUE(publisher.publish(view_of(after)).delta_size);
+  for (const auto& object : anchor) store->put(object.first, object.second);
+  const TensorView loaded = Follower(store).load().at(0);
+  EXPECT_EQ(std::memcmp(loaded.data, after.data(), after.size()), 0);
+}
+
 TEST(Follower, ACommitThatFailsHalfWayIsTornAndCanBeRepeated) {
   const test::TempDir folder;
   const std::shared_ptr<Store> store = open_store(folder / "store");
