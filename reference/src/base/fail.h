@@ -15,7 +15,11 @@ namespace pulsepack {
 // Pass names that come from files or users through quote().
 template <typename... Args>
 [[noreturn]] void fail(ErrorClass error_class, fmt::format_string<Args...> format, Args&&... args) {
+#if FMT_VERSION >= 110000
+  throw_error(error_class, format.get(), fmt::make_format_args(args...));
+#else
   throw_error(error_class, format, fmt::make_format_args(args...));
+#endif
 }
 
 // Runs `action`, and puts the blame for its errors on the store object `key` unless they name one already.

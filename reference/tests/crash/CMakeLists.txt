@@ -7,3 +7,7 @@ endforeach()
 if(IS_DIRECTORY /dev/shm)
   set_property(TEST crash APPEND PROPERTY ENVIRONMENT TMPDIR=/dev/shm)
 endif()
+if(PULSEPACK_SANITIZE STREQUAL address)
+  # For a log_path, clang's runtime would call the wrapped mkdir before it has started.
+  set_property(TEST crash APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS= UBSAN_OPTIONS=)
+endif()
