@@ -18,6 +18,7 @@ class PythonAccess : public TensorAccess {
     const auto bytes = nb::cast<nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>(
         access_.attr("read")(offset, out.size()));
     if (bytes.size() != out.size()) fail(ErrorClass::usage, "a tensor changed its size while it was read");
+    const nb::gil_scoped_release release;
     std::memcpy(out.data(), bytes.data(), out.size());
   }
 
@@ -55,6 +56,18 @@ std::shared_ptr<TensorAccess> access_of(nb::handle view, nb::handle access) {
   if (!device) return std::make_shared<PythonAccess>(access);
   return std::make_shared<CudaAccess>(access, CudaPlace{*device, field<std::uint64_t>(view, "address")});
 }
+
+nb::object read_cuda(int device, std::uint64_t address, std::size_t size) {
+  Bytes bytes;
+  {
+    const nb::gil_scoped_release release;
+    bytes.resize(size);
+    read_from_cuda({device, address}, bytes);
+  }
+  return array_of(std::move(bytes));
+}
+
+const Bindings kCuda([](nb::module_& module) { module.def("read_cuda", read_cuda); });
 
 }  // namespace
 

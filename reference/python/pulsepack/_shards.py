@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
+from . import _core
 from ._access import Access, ByteArray
 from ._shard_plan import Fragment, Holding, RankPlan
 from ._tensors import Tensors, View, views_of
@@ -33,6 +34,8 @@ def _first_row(name: str, tensor: Any) -> int:
 
 
 def _read(view: View, start: int, size: int) -> ByteArray:
+    if view.cuda_device is not None:
+        return _core.read_cuda(view.cuda_device, view.address + start, size)
     if view.access is not None:
         return view.access.read(start, size)
     return np.asarray((ctypes.c_uint8 * size).from_address(view.address + start), np.uint8)
