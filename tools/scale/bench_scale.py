@@ -61,7 +61,12 @@ def main() -> None:
             settings = json.dumps(vars(options) | {"case": case, "layers": layers})
             start = time.monotonic()
             # A server for each case, since MinIO takes minutes to free what is deleted.
-            command = [HERE.parent / "with-servers", sys.executable, HERE / "scale_case.py", settings]
+            command = [
+                str(HERE.parent / "with-servers"),
+                sys.executable,
+                str(HERE / "scale_case.py"),
+                settings,
+            ]
             done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
             if done.returncode != 0:
                 sys.exit(done.returncode)

@@ -1,10 +1,7 @@
 #include "memory/tensor_checkpoint.h"
 
-#include <sys/mman.h>
-
-#include <new>
-
 #include "base/fail.h"
+#include "base/huge_pages.h"
 
 namespace pulsepack {
 
@@ -41,14 +38,7 @@ MutableByteView TensorCheckpoint::memory_of(const BlockPlace& place) const {
 }
 
 TensorView allocate_view(std::uint64_t size) {
-  constexpr std::uint64_t kCacheLine = 64;
-  constexpr std::uint64_t kHugePage = 2 * kMiB;
-  const bool is_large = size >= 2 * kHugePage;
-  const std::align_val_t alignment{is_large ? kHugePage : kCacheLine};
-  std::shared_ptr<void> owner(::operator new(size, alignment),
-                              [alignment](void* memory) { ::operator delete(memory, alignment); });
-  // A hint, which saves nearly all page faults and most misses of the TLB.
-  if (is_large) ::madvise(owner.get(), size - size % kHugePage, MADV_HUGEPAGE);
+  const std::shared_ptr<void> owner = allocate_bytes(size);
   return {.data = owner.get(), .size = size, .writable = true, .owner = owner};
 }
 

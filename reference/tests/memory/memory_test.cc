@@ -1,6 +1,9 @@
 // The Python package's tests cover most of this layer. These reach what it cannot.
+#include "checkpoint/local_checkpoint.h"
+#include "checkpoint/safetensors.h"
 #include "memory/arrange.h"
 #include "memory/snapshot.h"
+#include "memory/tensor_patch.h"
 #include "pulsepack/follower.h"
 #include "pulsepack/tensor_publisher.h"
 #include "store/memory_store.h"
@@ -206,6 +209,29 @@ TEST(Follower, ChecksumsAloneNoticeAWeightThatWasTouched) {
     follower.prepare(weights)->commit();
     EXPECT_TRUE(before == after);
   }
+}
+
+TEST(TensorPatch, ReachesPastFourBillionElements) {
+  constexpr std::uint64_t kCount = (std::uint64_t{1} << 32) + 8;
+  const std::vector<TensorEntry> tensors{{"w", "BF16", {kCount}, 0, 0, 2 * kCount}};
+  const Bytes header = safetensors_header(tensors);
+  const Bytes before = random_bytes(16, 1);
+  const test::TempDir folder;
+  const File sparse = File::create(folder / "model.safetensors");
+  sparse.write_at(0, header);
+  sparse.write_at(header.size() + 2 * kCount - before.size(), before);
+
+  LocalCheckpoint checkpoint(sparse.path());
+  const Item& item = checkpoint.layout().items()[0];
+  Bytes after(before.size());
+  checkpoint.read(item.block_count - 1, after);
+  ASSERT_EQ(after, before);
+  store_le<std::uint16_t>(&after[14], 0x3F80);
+  ChangeLog log(checkpoint.layout(), {});
+  log.set(item.block_count - 1, redo_of(find_changes(before, after, item.format)));
+  const TensorPatch patch = make_patch(checkpoint.layout(), 0, log, checkpoint, 0).value();
+  EXPECT_EQ(patch.indices, std::vector<std::int64_t>{kCount - 1});
+  EXPECT_EQ(patch.values, (Bytes{0x80, 0x3F}));
 }
 
 TEST(Views, ThoseThatContradictThemselvesAreRefused) {
