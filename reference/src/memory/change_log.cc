@@ -92,4 +92,11 @@ bool ChangeLog::exchange(std::uint64_t block, MutableByteView memory) {
   return true;
 }
 
+void ChangeLog::release() {
+  std::ranges::fill(entries_, Entry{});
+  arena_.release();
+  spill_.reset();
+  spill_size_ = 0;
+}
+
 }  // namespace pulsepack

@@ -35,6 +35,9 @@ class ChangeLog {
   // False, and nothing done, for any other.
   bool exchange(std::uint64_t block, MutableByteView memory);
 
+  // Drops every change, and gives back the memory and the scratch file. The budget stays spent.
+  void release();
+
  private:
   struct Entry {
     std::uint32_t count = 0;

@@ -159,6 +159,8 @@ void StagedUpdate::commit(CommitCheck check) {
          escape(error.what()));
   }
   unwritten_->clear();
+  // A caller's loop holds this update until the next is prepared.
+  log_.release();
 }
 
 }  // namespace pulsepack

@@ -76,6 +76,9 @@ TEST(ChangeLog, SpillsPastItsBudgetAndGivesTheSameChanges) {
     }
     for (std::uint64_t block = 0; block < 3; ++block)
       log.get(block, buffer).apply_to(MutableByteView(bytes).subspan(block * kBlockSize));
+    EXPECT_TRUE(log.has(0));
+    log.release();
+    EXPECT_FALSE(log.has(0));
     return bytes;
   };
   for (const std::uint64_t budget : {std::uint64_t{0}, kBlockSize / 2})
