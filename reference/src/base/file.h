@@ -98,7 +98,7 @@ void write_file_atomically(const fs::path& path, ByteView bytes);
 
 // A hidden name beside `path` that no other process will pick. It ends in kTemporarySuffix.
 fs::path temporary_sibling(const fs::path& path);
-inline constexpr std::string_view kTemporarySuffix = ".pulsepack-tmp";
+constexpr std::string_view kTemporarySuffix = ".pulsepack-tmp";
 
 // Creates the directory and its missing parents, durably.
 void make_directories(const fs::path& path);

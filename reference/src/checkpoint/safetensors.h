@@ -8,7 +8,7 @@
 namespace pulsepack {
 
 inline constexpr std::size_t kSafetensorsLengthSize = 8;
-inline constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
+constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
 
 // These two throw `bad_checkpoint` or `limit`, with a message that leaves naming the file to the caller.
 // `start` is the start of the file: its first 8 bytes or more for the size, and its header or more to parse.

@@ -10,7 +10,7 @@
 namespace pulsepack {
 
 // The folder in which `pull` keeps its state. It is never part of a checkpoint.
-inline constexpr std::string_view kStateFolder = ".pulsepack";
+constexpr std::string_view kStateFolder = ".pulsepack";
 
 enum class FileKind : std::uint8_t { opaque = 1, safetensors = 2, empty_directory = 3 };
 

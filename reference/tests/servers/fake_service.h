@@ -9,8 +9,8 @@ namespace pulsepack::test {
 enum class Service { http, s3, gcs };
 
 // Every fake keeps its store at /bucket/run.
-inline constexpr std::string_view kBucketPath = "/bucket";
-inline constexpr std::string_view kStorePrefix = "run/";
+constexpr std::string_view kBucketPath = "/bucket";
+constexpr std::string_view kStorePrefix = "run/";
 
 // Lasting traits of a server.
 struct Quirks {
