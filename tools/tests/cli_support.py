@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import struct
 import subprocess
 import time
@@ -15,6 +16,12 @@ ERROR_CLASSES = (
 EXIT_CODES = {name: code for code, name in enumerate(ERROR_CLASSES.split(), start=2)}
 
 
+def without_preload(options):
+    """tools/test-sanitized preloads a runtime for Python, which clashes with the one in the program."""
+    environment = options.get("env", os.environ)
+    return options | {"env": {name: value for name, value in environment.items() if name != "LD_PRELOAD"}}
+
+
 class Cli:
     def __init__(self, program, cwd):
         self.program = program
@@ -23,7 +30,7 @@ class Cli:
     def __call__(self, *args, fails=None, **options):
         """Runs to the end, and checks for success or for the error class `fails`."""
         options = {"cwd": self.cwd, "capture_output": True, "text": True, "timeout": 120} | options
-        done = subprocess.run([self.program, *map(str, args)], check=False, **options)
+        done = subprocess.run([self.program, *map(str, args)], check=False, **without_preload(options))
         assert done.returncode == (EXIT_CODES[fails] if fails else 0), done.stderr
         return done
 
@@ -38,7 +45,7 @@ class Cli:
             "stderr": subprocess.PIPE,
             "text": True,
         } | options
-        return subprocess.Popen([self.program, *map(str, args)], **options)
+        return subprocess.Popen([self.program, *map(str, args)], **without_preload(options))
 
 
 def safetensors_bytes(tensors):
