@@ -1,6 +1,7 @@
-// Writers, followers and a pruner on one store, with faults, against a model. All runs on one thread: an
-// actor is interrupted by running another inside one of its store calls, so a seed fixes the whole history.
+// Writers, followers and a pruner on one store, with faults, against a model. One actor runs at a time: it
+// is interrupted by running another inside one of its store calls, so a seed fixes the whole history.
 // PULSEPACK_SIMULATION_SEED=N replays one seed and prints its trace.
+#include <future>
 #include <random>
 
 #include "checkpoint/local_checkpoint.h"
@@ -95,7 +96,8 @@ class Simulation {
   fs::path directory_of_follower(std::size_t index) const { return folder_ / std::to_string(index); }
 
   void before_call(Actor& actor) {
-    if (one_in(12)) act();
+    // Actors stand for processes, so one must not run on a thread that holds another's locks.
+    if (one_in(12)) std::async(std::launch::async, [this] { act(); }).get();
     actor.dead = actor.dead || one_in(60);
     if (actor.dead || one_in(40)) throw Error(ErrorClass::unavailable, "simulated", "some-key");
   }
@@ -237,9 +239,10 @@ TEST(Simulation, ThousandSeeds) {
     return;
   }
   std::string traces;
-  for (std::uint64_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
     SCOPED_TRACE(fmt::format("replay with PULSEPACK_SIMULATION_SEED={}", seed));
     EXPECT_NO_THROW(traces += Simulation(contents, seed).run());
+    ASSERT_FALSE(HasFailure());
   }
   EXPECT_THAT(traces, testing::AllOf(testing::HasSubstr("conflict"), testing::HasSubstr("unavailable")));
 }
