@@ -166,8 +166,10 @@ class ClassTile {
         const auto odd = hn::ShiftRight<4>(high[group]) & nibbles;
         auto counts = hn::Zero(kLongs);
 #pragma GCC unroll 4
-        for (std::size_t k = 4; k-- > 0;)
-          counts = hn::ShiftLeft<16>(counts) | count_ones(low[k] & even, hn::ShiftRight<4>(low[k]) & odd);
+        for (std::size_t k = 0; k < 4; ++k) {
+          const LongVector members = low[3 - k];
+          counts = hn::ShiftLeft<16>(counts) | count_ones(members & even, hn::ShiftRight<4>(members) & odd);
+        }
         hn::StoreU(counts, kLongs, &counts_[group][word + 1]);
       }
     }
