@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(pulsepack VERSION 0.1.0 LANGUAGES C CXX
+project(pulsepack VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Small, verified deltas of the weights of a training run")
 
 option(PULSEPACK_TESTS "Build the tests" ON)
@@ -38,9 +38,7 @@ add_subdirectory(fuzz)
 
 # The target `programs` builds all that goes in bin/ and lib/, and no tests.
 add_custom_target(programs)
-file(GLOB programs CONFIGURE_DEPENDS tools/*/CMakeLists.txt conformance/*/CMakeLists.txt)
-foreach(program IN LISTS programs)
-  get_filename_component(folder ${program} DIRECTORY)
+foreach(folder reference/cli tools/benchmark tools/simulate conformance/adapter)
   add_subdirectory(${folder})
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   if(targets)

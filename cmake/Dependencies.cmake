@@ -1,21 +1,53 @@
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(CURL REQUIRED)
+find_package(PkgConfig)
+find_package(CURL)
 find_package(FlatBuffers QUIET)
 if(NOT FlatBuffers_FOUND)
   # Later releases install their package under a lower-case name.
-  find_package(flatbuffers REQUIRED)
+  find_package(flatbuffers)
 endif()
-find_package(OpenSSL 3 REQUIRED)
-find_package(fmt REQUIRED)
+if(TARGET flatbuffers::flatbuffers)
+  set(HAS_FLATBUFFERS TRUE)
+endif()
+find_package(CLI11)
+find_package(OpenSSL 3)
+find_package(fmt)
 if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
   # From here on, fmt/core.h has fmt::format only on request.
   set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS FMT_DEPRECATED_HEAVY_CORE)
 endif()
-find_package(hwy REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(pugixml REQUIRED)
-pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-find_program(FLATC flatc REQUIRED)
+find_package(hwy)
+find_package(nlohmann_json)
+find_package(pugixml)
+# minizip's header includes zlib's, which Debian's package does not bring along.
+find_package(ZLIB)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(LZ4 IMPORTED_TARGET liblz4)
+  pkg_check_modules(MINIZIP IMPORTED_TARGET minizip)
+  pkg_check_modules(XXHASH IMPORTED_TARGET libxxhash)
+  pkg_check_modules(ZSTD IMPORTED_TARGET libzstd)
+endif()
+find_program(FLATC flatc)
+
+# All that is missing is named at once, because someone who runs pip sees little else of this build.
+set(missing_debian "")
+set(missing_red_hat "")
+# The variable that says whether it was found, and its package on each kind of system.
+foreach(entry IN ITEMS PKG_CONFIG_FOUND:pkg-config:pkgconf-pkg-config CURL_FOUND:libcurl4-openssl-dev:libcurl-devel
+    FLATC:flatbuffers-compiler:flatbuffers-compiler HAS_FLATBUFFERS:libflatbuffers-dev:flatbuffers-devel
+    OPENSSL_FOUND:libssl-dev:openssl-devel fmt_FOUND:libfmt-dev:fmt-devel hwy_FOUND:libhwy-dev:highway-devel
+    nlohmann_json_FOUND:nlohmann-json3-dev:json-devel pugixml_FOUND:libpugixml-dev:pugixml-devel
+    CLI11_FOUND:libcli11-dev:cli11-devel LZ4_FOUND:liblz4-dev:lz4-devel MINIZIP_FOUND:libminizip-dev:minizip-devel
+    XXHASH_FOUND:libxxhash-dev:xxhash-devel ZLIB_FOUND:zlib1g-dev:zlib-devel ZSTD_FOUND:libzstd-dev:libzstd-devel)
+  string(REPLACE ":" ";" entry ${entry})
+  list(POP_FRONT entry found debian red_hat)
+  if(NOT ${found})
+    string(APPEND missing_debian " ${debian}")
+    string(APPEND missing_red_hat " ${red_hat}")
+  endif()
+endforeach()
+if(missing_debian)
+  message(FATAL_ERROR "pulsepack needs libraries that this machine lacks. OpenSSL must be version 3.\n"
+                      "  On Debian or Ubuntu: apt-get install${missing_debian}\n"
+                      "  On Fedora, or Red Hat with EPEL: dnf install${missing_red_hat}")
+endif()

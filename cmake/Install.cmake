@@ -4,16 +4,10 @@ include(GNUInstallDirs)
 
 set(public_dir ${PROJECT_SOURCE_DIR}/reference/include)
 file(GLOB public_headers CONFIGURE_DEPENDS ${public_dir}/pulsepack/*.h)
-set(export_map ${PROJECT_BINARY_DIR}/exports.map)
-add_custom_command(
-  OUTPUT ${export_map}
-  COMMAND ${CMAKE_COMMAND} -DHEADERS=${public_dir}/pulsepack -DOUT=${export_map} -P
-          ${CMAKE_CURRENT_LIST_DIR}/WriteExports.cmake
-  DEPENDS ${public_headers} ${CMAKE_CURRENT_LIST_DIR}/WriteExports.cmake
-  VERBATIM)
+set(export_map ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 # It is linked from the layers' own objects, so nothing is compiled twice.
-add_library(pulsepack_shared SHARED ${export_map})
+add_library(pulsepack_shared SHARED)
 get_directory_property(layers DIRECTORY ${PROJECT_SOURCE_DIR}/reference BUILDSYSTEM_TARGETS)
 foreach(layer IN LISTS layers)
   get_target_property(type ${layer} TYPE)
@@ -51,7 +45,8 @@ install(DIRECTORY schema DESTINATION ${CMAKE_INSTALL_DATADIR}/pulsepack COMPONEN
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pulsepack)
 install(EXPORT pulsepack NAMESPACE pulsepack:: FILE pulsepackConfig.cmake DESTINATION ${config_dir}
         COMPONENT development)
-write_basic_package_version_file(pulsepackConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# A program that asks for an earlier release compiles against this one.
+write_basic_package_version_file(pulsepackConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/pulsepackConfigVersion.cmake DESTINATION ${config_dir} COMPONENT development)
 
 # Paths start from the .pc file's own folder, so that the tree can move.

@@ -12,7 +12,7 @@ inputs:
     description: A file that lists the cases that have to fail.
     default: ""
   random:
-    description: How many fresh cases to add to each profile.
+    description: How many fresh cases to add to each profile that has them.
     default: "20"
   reports:
     description: The directory for report.json and junit.xml.

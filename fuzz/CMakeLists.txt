@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${sources})
 target_include_directories(fuzz_targets PRIVATE .)
-target_link_libraries(fuzz_targets PUBLIC pulsepack_loco pulsepack_maintain)
+target_link_libraries(fuzz_targets PUBLIC pulsepack_loco pulsepack_verify pulsepack_restore)
 # Any other build has the target only to give clang-tidy its flags.
 if(NOT PULSEPACK_FUZZ)
   return()
@@ -13,10 +13,6 @@ target_link_libraries(pulsepack-fuzz PRIVATE fuzz_targets)
 target_link_options(pulsepack-fuzz PRIVATE ${sanitizers} -fsanitize=fuzzer)
 
 # The rest keeps a cold build short: only the code that the targets call, in one unit for each layer.
-set(verifier audit fault_log prove_edges reachable scratch_blocks step_graph verify)
-list(TRANSFORM verifier REPLACE ".+" "src/maintain/\\0.cc")
-set_target_properties(pulsepack_maintain PROPERTIES SOURCES "${verifier}" LINK_LIBRARIES pulsepack_chain
-                                                    INTERFACE_LINK_LIBRARIES pulsepack_chain)
 set_property(TARGET pulsepack_store PROPERTY SOURCES src/store/directory_store.cc src/store/memory_store.cc
                                                      src/store/object_rules.cc)
 set_source_files_properties(../reference/src/kernels/simd.cc ../reference/src/kernels/checksum_avx2.cc

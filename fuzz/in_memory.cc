@@ -42,7 +42,7 @@ ByteSource source_of(ByteView bytes) {
 Bytes patched_blocks(DeltaReader& reader, Checkpoint& base) {
   reader.bind(base);
   Bytes blocks;
-  const auto keep = [&](const VisitedBlock& visited) {
+  const auto keep = [&](const Block& visited) {
     append(blocks, visited.bytes);
     if (blocks.size() > kLargestOutput) fail(ErrorClass::cancelled, "the target is too large to fuzz");
   };

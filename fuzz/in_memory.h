@@ -1,8 +1,8 @@
 // Checkpoints and delta files that never touch a disk.
 #pragma once
 
+#include "pipeline/delta_reader.h"
 #include "store/memory_store.h"
-#include "transfer/delta_reader.h"
 
 namespace pulsepack::fuzz {
 

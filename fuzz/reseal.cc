@@ -84,8 +84,8 @@ class StoreResealer {
     const auto pack = objects_.find(pack_key);
     if (pack == objects_.end()) return;
     PackIndex index = decode_pack_index(object);
-    auto run = index.runs.begin();
-    for (const RunPlace& place : index.run_places()) {
+    auto run = index.chunks.begin();
+    for (const ChunkPlace& place : index.chunk_places()) {
       if (place.offset + place.size > pack->second.size()) break;
       (run++)->sha256 = sha256(ByteView(pack->second).subspan(place.offset, place.size));
     }

@@ -1,10 +1,12 @@
 """Derives a fuzz target's seeds from the conformance cases: seeds.py TARGET DIRECTORY"""
 
 import hashlib
+import io
 import json
 import struct
 import sys
 import tarfile
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +83,19 @@ def parsers() -> Iterator[bytes]:
     yield from safetensors()
 
 
+def containers() -> Iterator[bytes]:
+    for size in (600, 66_000):
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as entries:
+            for name, data in (("a/data.pkl", b"."), ("a/data/0", bytes(size))):
+                entries.writestr(zipfile.ZipInfo(name), data)
+        yield archive.getvalue()
+        yield archive.getvalue() * 2
+        texts = struct.pack("<Q1sIIQQ1s", 1, b"k", 9, 8, 1, 1, b"v")
+        tensor = struct.pack("<Q1sIQIQ", 1, b"w", 1, size // 2, 1, 0)
+        yield struct.pack("<4sIQQ", b"GGUF", 3, 1, 1) + texts + tensor + bytes(size + 32)
+
+
 def blocks() -> Iterator[bytes]:
     for case in cases("decode_block"):
         base = case.files.get("base", b"")[:LARGEST_SEED]
@@ -119,7 +134,7 @@ def loco() -> Iterator[bytes]:
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
-    derive.__name__: derive for derive in (parsers, blocks, round_trip, delta_file, store, loco)
+    derive.__name__: derive for derive in (parsers, containers, blocks, round_trip, delta_file, store, loco)
 }
 
 

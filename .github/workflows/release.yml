@@ -1,6 +1,6 @@
 name: Release
 
-# A tag such as v0.1.0 makes a draft release. A run by hand only builds the files.
+# A tag such as v0.2.0 makes a draft release. A run by hand only builds the files.
 on:
   push:
     tags: ["v*"]
@@ -34,12 +34,13 @@ jobs:
           if-no-files-found: error
 
   python:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.machine }}
     container: python:${{ matrix.python }}-bookworm
     timeout-minutes: 60
     strategy:
       matrix:
         python: ["3.11", "3.12", "3.13", "3.14"]
+        machine: [ubuntu-latest, ubuntu-24.04-arm]
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'
@@ -50,7 +51,7 @@ jobs:
         run: rm build/dist/*.tar.gz
       - uses: actions/upload-artifact@v4
         with:
-          name: python-${{ matrix.python }}
+          name: python-${{ matrix.python }}-${{ matrix.machine }}
           path: build/dist/
           if-no-files-found: error
 

@@ -2,8 +2,8 @@
 #include <fstream>
 #include <iostream>
 
-#include "base/file.h"
-#include "chain/succession.h"
+#include "behaviour.h"
+#include "chain/chain_reader.h"
 #include "codec/block_decoder.h"
 #include "loco.h"
 #include "pulsepack/delta_file.h"
@@ -14,13 +14,6 @@
 namespace pulsepack {
 namespace {
 
-std::optional<Step> step_of(const Json& request) {
-  if (request.at("step").is_null()) return std::nullopt;
-  return Step{std::stoull(text_at(request, "step"))};
-}
-
-Bytes bytes_at(const Json& request, const char* field) { return read_file(text_at(request, field), kGiB); }
-
 Json serve_decode_block(const Json& request) {
   Bytes block = request.at("base").is_null() ? Bytes(request.at("length").get<std::size_t>())
                                              : bytes_at(request, "base");
@@ -30,14 +23,7 @@ Json serve_decode_block(const Json& request) {
 }
 
 Json serve_patch(const Json& request) {
-  const File delta = File::open(text_at(request, "delta"));
-  std::uint64_t offset = 0;
-  const auto source = [&](MutableByteView buffer) {
-    const std::size_t count = delta.read_some_at(offset, buffer);
-    offset += count;
-    return count;
-  };
-  patch(text_at(request, "base"), source, text_at(request, "out"),
+  patch(text_at(request, "base"), source_at(request, "delta"), text_at(request, "out"),
         {.trust = hex_at<PublicKey>(request, "trust")});
   return {};
 }
@@ -45,18 +31,19 @@ Json serve_patch(const Json& request) {
 Json serve_restore(const Json& request) {
   const RestoreOptions options{.step = {step_of(request), hex_at<Digest>(request, "manifest")},
                                .trust = hex_at<PublicKey>(request, "trust")};
-  const Restored restored = restore(*open_store(text_at(request, "store")), text_at(request, "out"), options);
+  const Restored restored =
+      restore(*store_at(request, "store"), text_at(request, "out"), options, impatient());
   return {{"dropped_files", restored.pruned_files}};
 }
 
 Json serve_follow(const Json& request) {
   RestoreOptions options{.trust = hex_at<PublicKey>(request, "trust")};
-  std::optional<ChainMemory> memory;
+  std::optional<LastSeenChain> last_seen;
   for (const Json& read : request.at("reads")) {
-    const std::shared_ptr<Store> store = open_store(text_at(read, "store"));
-    const ChainView view = ChainView::load(*store, options.trust);
-    if (memory) check_not_older(*memory, view);
-    memory = remember(view);
+    const std::shared_ptr<Store> store = store_at(read, "store");
+    ChainReader chain(*store, {options.trust});
+    chain.continue_from(last_seen, *store);
+    last_seen = remember(chain.load());
     restore(*store, text_at(read, "out"), options);
     options.base = text_at(read, "out");
   }
@@ -70,7 +57,7 @@ Json serve_diff(const Json& request) {
 }
 
 Json serve_publish(const Json& request) {
-  Publisher publisher(open_store(text_at(request, "store")), {.writer = {.key = key_of(request)}});
+  Publisher publisher(store_at(request, "store"), {.writer = {.key = key_of(request)}}, impatient());
   for (const Json& checkpoint : request.at("checkpoints")) {
     publisher.publish(text_at(checkpoint, "path"),
                       {.step = step_of(checkpoint), .rewind = request.at("rewind").get<bool>()});
@@ -85,6 +72,14 @@ Json reply_to(const std::string& line) {
                                                                    {"follow", serve_follow},
                                                                    {"diff", serve_diff},
                                                                    {"publish", serve_publish},
+                                                                   {"apply", serve_apply},
+                                                                   {"pull", serve_pull},
+                                                                   {"prune", serve_prune},
+                                                                   {"compact", serve_compact},
+                                                                   {"verify", serve_verify},
+                                                                   {"copy", serve_copy},
+                                                                   {"repair", serve_repair},
+                                                                   {"recover", serve_recover},
                                                                    {"loco_contribute", serve_loco_contribute},
                                                                    {"loco_step", serve_loco_step},
                                                                    {"loco_replay", serve_loco_replay}};

@@ -3,7 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/bytes.h"
+#include "base/file.h"
+#include "pulsepack/delta_file.h"
 #include "pulsepack/keys.h"
+#include "pulsepack/store.h"
 
 namespace pulsepack {
 
@@ -11,6 +15,40 @@ using Json = nlohmann::json;
 
 inline std::string text_at(const Json& request, const char* field) {
   return request.at(field).get<std::string>();
+}
+
+inline std::uint64_t number_at(const Json& request, const char* field) {
+  return std::stoull(text_at(request, field));
+}
+
+inline std::optional<Step> step_of(const Json& request) {
+  if (request.at("step").is_null()) return std::nullopt;
+  return Step{number_at(request, "step")};
+}
+
+inline Bytes bytes_at(const Json& request, const char* field) {
+  return read_file(text_at(request, field), kGiB);
+}
+
+inline ByteSource source_at(const Json& request, const char* field) {
+  const auto file = std::make_shared<File>(File::open(text_at(request, field)));
+  return [file, offset = std::uint64_t{0}](MutableByteView buffer) mutable {
+    const std::size_t count = file->read_some_at(offset, buffer);
+    offset += count;
+    return count;
+  };
+}
+
+// Retries at once, since the runner's servers do not get better with time.
+inline Runtime impatient() {
+  return {.sleep = [](std::chrono::milliseconds) {}};
+}
+
+inline std::shared_ptr<Store> store_at(const Json& request, const char* field) {
+  std::string location = text_at(request, field);
+  if (location.starts_with("s3://"))
+    location += "?anonymous=true&region=us-east-1&addressing=path&endpoint=" + text_at(request, "endpoint");
+  return open_store(location, {}, impatient());
 }
 
 template <typename Value>

@@ -3,10 +3,11 @@
 `outcomes` are the answers that pass, between spaces: "ok" or error classes. `ids` are requirements, likewise.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
-from runner.cases import Case, Json, Tree
-from runner.verdict import fingerprint
+from runner.cases import Case, Json
+from runner.files import Tree, fingerprint
 
 from .coder import DENSE, Coder
 from .delta_file import delta_file
@@ -19,10 +20,11 @@ from .store import Store
 Named = Iterator[tuple[str, Case]]
 # A name, ids, outcomes and edits.
 Row = tuple[str, str, str, Edits]
+T = TypeVar("T")
 OLD, NEW = small(1), small(2)
 
 
-def under(folder: str, content: Tree | bytes) -> Tree:
+def under(folder: str, content: Mapping[str, T] | bytes) -> dict[str, T | bytes | None]:
     if isinstance(content, bytes):
         return {folder: content}
     return {f"{folder}/{path}": data for path, data in content.items()} or {folder: None}
@@ -130,10 +132,14 @@ def restore_case(
 
 
 def small_store(
-    steps: int, edits: Edits | None = None, coder: Coder | None = None, key: Signer | None = None
+    steps: int,
+    edits: Edits | None = None,
+    coder: Coder | None = None,
+    key: Signer | None = None,
+    serials: Sequence[int] = (),
 ) -> Store:
     """Serial n is step 10 n, with the checkpoint small(n). The first has an anchor, and the others deltas."""
-    store = Store(edits, coder, key)
+    store = Store(edits, coder, key, serials=serials)
     for serial in range(1, steps + 1):
         store.add(10 * serial, small(serial))
     return store
@@ -155,7 +161,7 @@ State = tuple[Tree, Tree]
 
 def state_of(store: Store, edits: Edits | None = None) -> State:
     """Commits `store`."""
-    return store.commit(edits), checkpoint_of(store.layouts[store.chain["steps"][-1]["serial"]])
+    return store.commit(edits), checkpoint_of(store.layouts[len(store.records)])
 
 
 def follow_case(ids: str, outcome: str, states: Sequence[State], trust: Signer | None = None) -> Case:

@@ -1,17 +1,23 @@
-"""All stored cases, and how they are saved."""
+"""All cases: the stored ones and how they are saved, and those that are made at run time."""
 
+import gc
 import io
 import json
 import re
 import shutil
 import tarfile
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from runner.cases import ARCHIVE, Case, Json, Tree, load, profile_of, stored_cases, write_tree
+from runner.cases import ARCHIVE, Case, Catalog, Json, Scenario, load, profile_of, stored_cases
+from runner.files import Tree, write_tree
 
 from .casework import Named
+from .descriptions import description_of
+from .planning import Planned
 
 SUITES = {
     "blocks": ["plane_payloads", "residual_payloads"],
@@ -19,8 +25,23 @@ SUITES = {
     "chain": ["manifests", "edges", "records", "reading", "following"],
     "signatures": ["signatures"],
     "writer": ["writing"],
+    "segments": ["segments"],
     "loco": ["loco_numbers", "loco_bundles", "loco_rounds"],
 }
+SWEEPS = [
+    "codes",
+    "wide_fields",
+    "wide_values",
+    "lone_faults",
+    "orders",
+    "buffers",
+    "bases",
+    "weak_keys",
+    "scale",
+    "contributions",
+    "writers",
+]
+BEHAVIOUR = ["held_tensors", "local_copies", "web_reading", "races", "pruning", "mirrors"]
 MOST_LOOSE_FILES, MOST_LOOSE_BYTES = 9, 16 << 10
 
 
@@ -29,7 +50,25 @@ def all_cases() -> Named:
     for profile, suites in SUITES.items():
         for suite in suites:
             for name, case in import_module(f"{__package__}.suites.{suite}").cases():
-                yield f"{profile}/{case.requirements[0]}-{name}".lower().replace("_", "-"), case
+                full_name = f"{profile}/{case.requirements[0]}-{name}".lower().replace("_", "-")
+                yield full_name, replace(case, description=description_of(full_name))
+
+
+def described(planned: Planned) -> Case | Scenario:
+    gc.disable()  # It would walk the tables of a large case again and again, and find nothing.
+    try:
+        return replace(planned.make(), description=planned.description)
+    finally:
+        gc.enable()
+
+
+def generated_cases() -> Catalog:
+    catalog: Catalog = {}
+    for module in [*(f"sweeps.{name}" for name in SWEEPS), *(f"behaviour.{name}" for name in BEHAVIOUR)]:
+        for planned in import_module(f"{__package__}.{module}").cases():
+            assert planned.name not in catalog, f"two cases are named {planned.name}"
+            catalog[planned.name] = partial(described, planned)
+    return catalog
 
 
 def needs_archive(inputs: Tree) -> bool:
@@ -40,14 +79,19 @@ def needs_archive(inputs: Tree) -> bool:
 
 
 def save(name: str, case: Case, directory: Path) -> None:
-    fields: Json = {"profile": profile_of(name), "requirements": case.requirements, "request": case.request}
+    fields: Json = {"profile": profile_of(name), "description": case.description}
+    fields |= {"requirements": case.requirements, "request": case.request}
     fields |= {"expect": case.expect, "then": case.then} if case.then else {"expect": case.expect}
     write_tree({"case.json": json.dumps(fields, indent=1).encode() + b"\n"}, directory)
-    if not needs_archive(case.inputs):
-        write_tree(case.inputs, directory)
+    inputs: Tree = {path: it for path, it in case.inputs.items() if it is None or isinstance(it, bytes)}
+    assert len(inputs) == len(case.inputs), (
+        "only a case that is made at run time may have links or huge files"
+    )
+    if not needs_archive(inputs):
+        write_tree(inputs, directory)
         return
     with tarfile.open(directory / ARCHIVE, "w:xz", encoding="utf-8", preset=3) as archive:
-        for path, data in case.inputs.items():
+        for path, data in inputs.items():
             item = tarfile.TarInfo(path)
             item.size = len(data or b"")
             item.type, item.mode = (tarfile.DIRTYPE, 0o755) if data is None else (tarfile.REGTYPE, 0o644)

@@ -1,15 +1,17 @@
 """The free choices of a writer, and blocks and edges coded by them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import TypeVar
 
+import numpy as np
 from runner.cases import Json
 
-from .flat import Style, little
-from .model import blocks_of, checksum
+from .flat import Style
+from .model import Block, blocks_of, checksum
 from .residual import encode_residual, gaps_of
 from .sections import Method, bytes_of, lz4, planes, stored, varint, zstd
 
@@ -25,7 +27,7 @@ def chunks(elements: list[T], size: int) -> list[list[T]]:
 
 
 def xor(a: bytes, b: bytes) -> bytes:
-    return little(int.from_bytes(a, "little") ^ int.from_bytes(b, "little"), len(a))
+    return bytes((np.frombuffer(a, np.uint8) ^ np.frombuffer(b, np.uint8)).data)
 
 
 def coded_block(block: int, encoding: int, payload: bytes, base: bytes | None, result: bytes) -> Json:
@@ -80,14 +82,15 @@ class Coder:
 
     def plan(self, base: Json | None, target: Json, dropped: Collection[int] = ()) -> Json:
         """The spans and coded blocks from one layout to another, but for the `dropped` files."""
-        olds = [old for old in blocks_of(base) if old.file not in dropped] if base else []
+        olds: dict[object, list[Block]] = defaultdict(list)
+        for block in (block for block in blocks_of(base) if block.file not in dropped) if base else ():
+            for trait in len(block.data), (len(block.data), block.identity), block.data:
+                olds[trait].append(block)
         spans: list[list[int]] = []
         coded = []
         for new in (block for block in blocks_of(target) if block.file not in dropped):
-            fitting = [old for old in olds if len(old.data) == len(new.data)]
-            related = [old for old in fitting if old.identity == new.identity]
-            related = related or [old for old in fitting if old.data == new.data]
-            candidates = fitting if self.rng.random() < self.wayward else related
+            related = olds[len(new.data), new.identity] or olds[new.data]
+            candidates = olds[len(new.data)] if self.rng.random() < self.wayward else related
             old = self.rng.choice(candidates) if candidates else None
             if old and spans and new.number - spans[-1][0] == old.number - spans[-1][2] == spans[-1][1]:
                 spans[-1][1] += 1

@@ -44,8 +44,8 @@ def delta_file(base: Json, target: Json, coder: Coder, edit: Editor, signer: Sig
 
     A frame may be given its own "size", "hash", "label" or "signer".
     """
-    out = edit("preamble", header("DeltaFile") + (signer.public if signer else bytes(32)))
-    previous = sha256(out)
+    out = bytearray(edit("preamble", header("DeltaFile") + (signer.public if signer else bytes(32))))
+    previous = sha256(bytes(out))
     for frame in edit("frames", frames_of(base, target, coder, edit)):
         content = (
             little(frame["type"], 4) + little(frame.get("size", len(frame["payload"])), 4) + frame["payload"]
@@ -56,4 +56,4 @@ def delta_file(base: Json, target: Json, coder: Coder, edit: Editor, signer: Sig
             out += frame.get("signer", signer).sign(
                 frame.get("label", b"pulsepack 1 delta file\0") + previous
             )
-    return bytes(edit("delta", out))
+    return bytes(edit("delta", bytes(out)))

@@ -39,6 +39,10 @@ def plus(amount: int) -> Callable[[int], int]:
     return lambda number: (number + amount) % 2**64
 
 
+def toggle(mask: int) -> Callable[[int], int]:
+    return lambda number: number ^ mask
+
+
 def put(offset: int, content: bytes) -> Callable[[bytes], bytes]:
     return lambda data: data[:offset] + content + data[offset:][len(content) :]
 

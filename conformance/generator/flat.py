@@ -4,6 +4,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from runner.cases import CONFORMANCE, Json
@@ -14,7 +15,7 @@ SCHEMA = re.sub(
 SIZES = {"bool": 1, "ubyte": 1, "ushort": 2, "uint": 4, "ulong": 8, "long": 8}
 SIZES |= {name: SIZES[base] for name, base in re.findall(r"enum (\w+) : (\w+)", SCHEMA)}
 # Keys of a value that are the generator's notes, and no fields.
-NOTES = {"style", "data", "payload"}
+NOTES = {"cuts", "style", "data", "pieces", "payload"}
 
 
 def definitions(keyword: str) -> dict[str, dict[str, str]]:
@@ -48,6 +49,7 @@ def is_inline(kind: str) -> bool:
     return kind in SIZES or kind in STRUCTS
 
 
+@cache
 def alignment(kind: str) -> int:
     return max(map(alignment, STRUCTS[kind].values())) if kind in STRUCTS else SIZES.get(kind, 4)
 
@@ -59,7 +61,9 @@ class Style:
     reverse: bool = False
     share: bool = False
     unknown_fields: bool = False
-    gap: int = 0
+    gap: int = 0  # before each table, vector and string
+    lead: int = 0  # before the first field of each table
+    spare_entries: int = 0  # zeros at the end of each vtable
     table_size: int | None = None
     misalign: str = ""  # a mark
     damage: Callable[["Buffer"], None] | None = None
@@ -76,12 +80,15 @@ class Buffer:
         self.style = style
         self.data = bytearray(4)
         self.marks = {"root@": 0}
+        self.alignments: dict[str, int] = {}
+        self.kinds: dict[str, str] = {}
         self.vtables: dict[bytes, int] = {}
         self.waiting: OrderedDict[object, tuple[str, str, Any, list[int]]] = OrderedDict()
         self.point(0, "root", root, value)
         while self.waiting:
             mark, kind, target, pointers = self.waiting.popitem(last=False)[1]
             self.data += b"\xa5" * style.gap
+            self.kinds[mark] = kind
             position = (self.write_table if kind in TABLES else self.write_vector)(mark, kind, target)
             for pointer in pointers:
                 self.data[pointer : pointer + 4] = little(position - pointer, 4)
@@ -96,6 +103,7 @@ class Buffer:
         self.waiting.setdefault(identity, (mark, kind, value, []))[3].append(pointer)
 
     def place(self, mark: str, content: bytes, align: int, lead: int = 0) -> int:
+        self.alignments[mark] = align
         self.data += bytes(
             -(len(self.data) + lead) % align + (align // 2 if mark == self.style.misalign else 0)
         )
@@ -133,10 +141,10 @@ class Buffer:
 
     def write_table(self, mark: str, kind: str, value: Json) -> int:
         fields = self.present_fields(kind, value)
-        entries = [0] * max((field[0] + 1 for field in fields), default=0)
+        entries = [0] * (max((field[0] + 1 for field in fields), default=0) + self.style.spare_entries)
         size = 4 + 2 * len(entries)
         at = 0 if self.style.vtables_last else self.place(f"{mark}^", bytes(size), 2)
-        position = self.place(mark, bytes(4), 4)
+        position = self.place(mark, bytes(4) + b"\xa5" * self.style.lead, 4)
         for number, name, field_kind, content in fields:
             stored = inline(field_kind, content) if is_inline(field_kind) else bytes(4)
             entries[number] = self.place(f"{mark}.{name}@", stored, alignment(field_kind)) - position

@@ -1,5 +1,6 @@
 """Cases made from a seed, which no adapter can know by heart. The real compressors take part in these."""
 
+from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -9,7 +10,10 @@ from runner.cases import Case, Catalog
 
 from . import sections
 from .coder import Coder, erratic_coder
+from .loco_scenarios import random_loco
 from .scenarios import random_block, random_patch, random_publish, random_restore
+
+PROFILES = ["blocks", "delta-file", "chain", "signatures", "writer", "loco"]
 
 
 def library_coder(rng: Random) -> Coder:
@@ -24,9 +28,9 @@ def library_coder(rng: Random) -> Coder:
     return erratic_coder(rng, (sections.stored, sections.zstd, sections.lz4, zstd, lz4_section))
 
 
-def fresh_case(profile: str, name: str) -> Case:
-    coder = library_coder(Random(name))
-    damaged = coder.rng.random() < 0.25
+def random_case(profile: str, coder: Coder, damaged: bool) -> Case:
+    if profile == "loco":
+        return random_loco(coder, damaged)
     if profile == "blocks":
         return random_block(coder, damaged)
     if profile == "writer":
@@ -36,7 +40,13 @@ def fresh_case(profile: str, name: str) -> Case:
     return (random_patch if profile == "delta-file" else random_restore)(coder, damaged, False)
 
 
+def fresh_case(profile: str, name: str) -> Case:
+    coder = library_coder(Random(name))
+    damaged = coder.rng.random() < 0.25
+    fault = ", with one defect" if damaged and profile != "writer" else ""
+    return replace(random_case(profile, coder, damaged), description=f"All was drawn at random{fault}.")
+
+
 def fresh_cases(count: int, seed: int) -> Catalog:
-    profiles = ["blocks", "delta-file", "chain", "signatures", "writer"]
-    names = {f"{profile}/random-{seed}-{i}": profile for profile in profiles for i in range(count)}
+    names = {f"{profile}/random-{seed}-{i}": profile for profile in PROFILES for i in range(count)}
     return {name: partial(fresh_case, profile, name) for name, profile in names.items()}

@@ -24,6 +24,10 @@ class Signer:
     seed: bytes = b""
 
 
+class NoNonceError(Exception):
+    """No signature of the wanted form exists for this key and message."""
+
+
 @cache
 def named_key(name: str) -> Signer:
     seed = sha256(name.encode())
@@ -38,6 +42,7 @@ def add(a: Point, b: Point) -> Point:
     return x * (1 - cross) * inverse % P, y * (1 + cross) * inverse % P
 
 
+@cache
 def times(count: int, point: Point) -> Point:
     total = IDENTITY
     for bit in f"{count:b}":
@@ -79,11 +84,11 @@ def odd_signer(
     key = public or encoded(add(times(secret, BASE), times(key_twist, ORDER_8)))
 
     def sign(message: bytes) -> bytes:
-        for r in range(nonce, nonce + 1000):
+        for r in range(nonce, nonce + (1 if commitment else 1000)):
             first = commitment or encoded(add(times(r, BASE), times(nonce_twist, ORDER_8)))
             k = int.from_bytes(hashlib.sha512(first + key + message).digest(), "little") % L
             if ((nonce_twist + k * key_twist) % 8 == 0) == exact:
                 return first + little((r + k * secret) % L, 32)
-        raise AssertionError("no nonce fits")
+        raise NoNonceError
 
     return Signer(key, sign)

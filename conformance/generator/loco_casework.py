@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from runner.cases import Case, Json, Tree
+from runner.cases import Case, Json
+from runner.files import Tree
 
 from .casework import answers, under
 from .edits import Editor, Edits
@@ -111,12 +112,14 @@ def replay_case(
     *,
     rounds: Sequence[tuple[Sequence[int], Outer]] = (((0, 1), DEFAULTS), ((0, 2), DEFAULTS)),
     snapshot: int | None = None,
+    leap: int = 0,
     key: Signer | None = None,
     trust: Sequence[Signer] = (),
     **choices: Any,
 ) -> Case:
     """`rounds` has the members and settings from round 1 on. Rank 1 contributes to each, in time or not.
 
+    The store numbers each round after round 0 `leap` higher, which only a reader of a snapshot can follow.
     Stages: roundN, rNcRANK, those of a snapshot, start for the reader's theta, and store for the objects.
     """
     builder = Builder(SHAPES, Editor(edits), **choices)
@@ -125,23 +128,23 @@ def replay_case(
     value: Json = {}
     for number, (ranks, outer) in enumerate([((), DEFAULTS), *rounds]):
         sent = {rank: update_of(state[0], f"{number} {rank}") for rank in sorted({*ranks, 1}) if number}
-        members = []
+        members, stated = [], number + leap if number else 0
         for rank, entries in sent.items():
-            root, packs, _ = builder.contribution(f"r{number}c{rank}", number, rank, state[0], entries, key)
+            root, packs, _ = builder.contribution(f"r{number}c{rank}", stated, rank, state[0], entries, key)
             members += [[sha256(root), rank]] * (rank in ranks)
             if snapshot is None or number > snapshot:
-                stem = f"contributions/{number:010}-{rank:05}"
+                stem = f"contributions/{stated:010}-{rank:05}"
                 store |= {f"{stem}.contribution": root} | {
                     f"{stem}-{name}": data for name, data in packs.items()
                 }
         if number:
             state = stepped(*state, [sent[rank] for rank in ranks], outer)
             value |= {"members": members, **outer.fields(len(ranks))}
-        value |= {"round": number, "theta": digest(SHAPES, state[0]), "momentum": digest(SHAPES, state[1])}
-        sealed = store[f"rounds/{number:010}.round"] = builder.envelope(f"round{number}", "Round", value, key)
+        value |= {"round": stated, "theta": digest(SHAPES, state[0]), "momentum": digest(SHAPES, state[1])}
+        sealed = store[f"rounds/{stated:010}.round"] = builder.envelope(f"round{number}", "Round", value, key)
         value = {"parent": sha256(sealed)}
         if number == snapshot:
-            store |= builder.snapshot(number, *state, key)
+            store |= builder.snapshot(stated, *state, key)
     inputs = under("store", builder.edit("store", store))
     inputs |= files_of(theta=builder.edit("start", THETA)) if snapshot is None else {}
     builder.edit.finish()

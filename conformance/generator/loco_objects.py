@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from runner.cases import Json, Tree
+from runner.cases import Json
+from runner.files import Tree
 
 from .coder import chunks
 from .edits import Editor

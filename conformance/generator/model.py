@@ -1,15 +1,20 @@
 """Checkpoints, their layouts and their digests.
 
-A layout has "files" and "tensors" as in the schema, and each of those has its item as "data".
+A layout has "files" and "tensors" as in the schema, and each of those has its item as "data". An item that
+is too large for that has its blocks as "pieces".
 """
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import xxhash
-from runner.cases import Json, Tree
+from runner.cases import Json
+from runner.files import Tree
 
 from .flat import little, utf8
 
@@ -42,15 +47,15 @@ def with_header(header: bytes, data: bytes = b"") -> bytes:
 
 
 def safetensors(tensors: Tensors) -> bytes:
-    header, data = {}, b""
+    header, data = {}, bytearray()
     for name, (dtype, shape, content) in tensors.items():
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(content)]}
         data += content
-    return with_header(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode(), data)
+    return with_header(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode(), bytes(data))
 
 
 def tensors_in(content: bytes, own_size: int, file: int) -> Iterator[Json]:
-    for name, entry in json.loads(content[8:own_size].rstrip(b" \0")).items():
+    for name, entry in json.loads(content[8:own_size].rstrip(b" \t\r\n\0")).items():
         if name != "__metadata__":
             fields = (
                 entry if isinstance(entry, list) else [entry[k] for k in ("dtype", "shape", "data_offsets")]
@@ -62,7 +67,7 @@ def tensors_in(content: bytes, own_size: int, file: int) -> Iterator[Json]:
                 "dtype": dtype,
                 "shape": shape,
                 **place,
-                "data": content[own_size:][start:end],
+                "data": content[own_size + start : own_size + end],
             }
 
 
@@ -82,9 +87,11 @@ def layout_of(checkpoint: Tree) -> Json:
 
 def checkpoint_of(layout: Json) -> Tree:
     checkpoint: Tree = {}
+    tensors = defaultdict(list)
+    for tensor in sorted(layout["tensors"], key=lambda t: int(t["offset"])):
+        tensors[tensor["file"]].append(tensor)
     for i, file in enumerate(layout["files"]):
-        tensors = sorted((t for t in layout["tensors"] if t["file"] == i), key=lambda t: int(t["offset"]))
-        content = b"".join(entry["data"] for entry in [file, *tensors])
+        content = b"".join(entry["data"] for entry in [file, *tensors[i]])
         checkpoint[file["path"]] = None if file["kind"] == EMPTY_DIRECTORY else content
     return checkpoint
 
@@ -98,11 +105,23 @@ def size_of(item: Json) -> int:
 
 
 def block_count(items: list[Json]) -> int:
-    return sum(-(-size_of(item) // MIB) for item in items)
+    return sum(len(blocks_in(item)) if is_cut(item) else -(-size_of(item) // MIB) for item in items)
 
 
 def cut_blocks(data: bytes) -> list[bytes]:
     return [data[start : start + MIB] for start in range(0, len(data), MIB)]
+
+
+def is_cut(item: Json) -> bool:
+    """The generator's note "cuts" has the offsets at which an item's pieces meet."""
+    return "cuts" in item
+
+
+def blocks_in(item: Json) -> list[bytes]:
+    if "pieces" in item:
+        return list(item["pieces"])
+    ends = [0, *item.get("cuts", ()), len(item["data"])]
+    return [block for start, end in pairwise(ends) for block in cut_blocks(item["data"][start:end])]
 
 
 class Block(NamedTuple):
@@ -117,7 +136,7 @@ def blocks_of(layout: Json) -> Iterator[Block]:
     first = 0
     for i, item in enumerate(items_of(layout)):
         file = item.get("file", i - len(layout["tensors"]))
-        for part, data in enumerate(cut_blocks(item["data"])):
+        for part, data in enumerate(blocks_in(item)):
             yield Block(first + part, file, (item.get("name"), item.get("path"), part), data)
         first += block_count([item])
 
@@ -129,9 +148,19 @@ def item_hash(data: bytes) -> bytes:
     return sha256(item_hash(data[:middle]) + item_hash(data[middle:]) + b"\1")
 
 
+def joined(hashes: list[bytes]) -> bytes:
+    if len(hashes) == 1:
+        return hashes[0]
+    middle = 1 << (len(hashes) - 1).bit_length() - 1
+    return sha256(joined(hashes[:middle]) + joined(hashes[middle:]) + b"\1")
+
+
 def item_digests(layout: Json) -> list[Json]:
-    contents = (item["data"] for item in items_of(layout))
-    return [{"hash": item_hash(data), "checksum": checksum_of_blocks(cut_blocks(data))} for data in contents]
+    hash_once = cache(item_hash)
+    return [
+        {"hash": joined(list(map(hash_once, blocks or [b""]))), "checksum": checksum_of_blocks(blocks)}
+        for blocks in map(blocks_in, items_of(layout))
+    ]
 
 
 def text(value: str | bytes | None) -> bytes:
@@ -152,7 +181,10 @@ def digests_of(layout: Json, items: list[Json]) -> Json:
     records = [(tensor, record_hash(tensor, item)) for tensor, item in zip(tensors, items, strict=False)]
     by_name = sorted((utf8(tensor["name"]), record) for tensor, record in records)
     files = [
-        text(file["path"]) + u64(file["kind"]) + u64(file["own_size"]) + item["hash"]
+        text(file["path"])
+        + u64(file["kind"])
+        + u64(file["own_size"])
+        + ((is_cut(file) and file.get("plain_hash")) or item["hash"])
         for file, item in zip(layout["files"], items[len(tensors) :], strict=True)
     ]
     placed = [u64(tensor["file"]) + u64(tensor["offset"]) + record for tensor, record in records]

@@ -84,8 +84,10 @@ def write_steps(to: Streams, group: Group, large_before: int) -> int:
     return len(large)
 
 
-def streams_of(groups: Sequence[Group], exponent_bits: int = 0, lowest: int = 0) -> Streams:
-    to = Streams()
+def streams_of(
+    groups: Sequence[Group], exponent_bits: int = 0, lowest: int = 0, to: Streams | None = None
+) -> Streams:
+    to = to or Streams()
     if exponent_bits:
         to.bits(lowest, exponent_bits)
         to.bits(len(groups) - 1, 4)

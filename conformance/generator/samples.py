@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from runner.cases import Tree
+from runner.files import Tree
 
 from .model import Tensors, safetensors
 from .sections import bytes_of, numbers_of

@@ -24,7 +24,7 @@ def zstd_blocks(content: bytes, block_size: int = ZSTD_BLOCK) -> bytes:
     out = bytearray()
     for start in range(0, len(content), block_size):
         piece = content[start : start + block_size]
-        run = piece.count(piece[0]) == len(piece)
+        run = piece == piece[:1] * len(piece)
         out += little(len(piece) << 3 | run << 1 | (start + block_size >= len(content)), 3)
         out += piece[:1] if run else piece
     return bytes(out)

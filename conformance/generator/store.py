@@ -6,7 +6,8 @@ stored object NAME also has NAME_key, NAME_ref and NAME_stored, which comes afte
 
 from collections.abc import Collection, Sequence
 
-from runner.cases import Json, Tree
+from runner.cases import Json
+from runner.files import Tree
 
 from .coder import Coder, chunks, with_sizes
 from .edits import Editor, Edits
@@ -30,7 +31,10 @@ class Store:
         coder: Coder | None = None,
         key: Signer | None = None,
         run: bytes = RUN_ID,
+        serials: Sequence[int] = (),
     ) -> None:
+        """Records count from 1 in stages and arguments. The chain gives them `serials`, if there are any."""
+        self.serials = dict(enumerate(serials, 1))
         self.edit, self.coder, self.key, self.run = Editor(edits), coder or Coder(), key, run
         self.grants: list[Json] = (
             [{"key": key.public, "generation": 0, "signature": bytes(64)}] if key else []
@@ -104,7 +108,9 @@ class Store:
                 edge[field] = self.records[end]["manifest"]["sha256"]
                 edge[count] = block_count(items_of(self.layouts[end]))
         root = self.put(f"{kind}s", name, flat_object(kind.title(), name, edge, self.coder, self.edit))
-        return {"base_serial": base, "root": root, "total_size": root["size"] + sum(p["size"] for p in packs)}
+        indexes = [pack["index"]["stored"] for pack in packs if "stored" in pack["index"]]
+        total_size = sum(part["size"] for part in [root, *packs, *indexes])
+        return {"base_serial": self.serials.get(base, base), "root": root, "total_size": total_size}
 
     def add(
         self, step: int, checkpoint: Tree, bases: Sequence[int] = (), dropped: Collection[int] = ()
@@ -113,7 +119,7 @@ class Store:
         serial = len(self.records) + 1
         self.layouts[serial] = self.edit(f"layout{serial}", layout_of(checkpoint))
         self.records[serial] = record = {
-            "serial": serial,
+            "serial": self.serials.get(serial, serial),
             "step": step,
             "manifest": self.put_manifest(serial, step),
         }

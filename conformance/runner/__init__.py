@@ -1,1 +1,1 @@
-"""Gives cases to an adapter and judges its answers, with the standard library alone."""
+"""Gives cases to an adapter and judges its answers. Stored cases need the standard library alone."""

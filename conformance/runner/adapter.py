@@ -13,7 +13,7 @@ import time
 from .cases import Json, UsageError
 
 OUTCOMES = ("ok", "rejected", "unsupported", "error")
-LONGEST_REPLY = 16 << 20
+LONGEST_REPLY = 64 << 20
 SHOWN_LOG = 2000
 
 
@@ -42,12 +42,13 @@ class Adapter:
         self.process: subprocess.Popen[bytes] | None = None
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
 
-    def ask(self, request: Json) -> Json:
+    def ask(self, request: Json, patience: float = 1) -> Json:
         """The reply, or one of our own whose outcome is `crash`, `time-out` or `bad reply`."""
         self.log.truncate(0)
         self.process = self.process or self.start()
         try:
-            return parse_reply(self.exchange(self.process, json.dumps(request).encode() + b"\n"))
+            line = json.dumps(request).encode() + b"\n"
+            return parse_reply(self.exchange(self.process, line, self.timeout * patience))
         except NoReplyError as error:
             self.stop(patience=0)
             return {"outcome": error.outcome, "message": str(error)}
@@ -55,6 +56,10 @@ class Adapter:
     def last_log(self) -> str:
         self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - SHOWN_LOG))
         return self.log.read(SHOWN_LOG).decode(errors="replace")
+
+    def restart(self) -> None:
+        """The next request goes to a new process."""
+        self.stop(patience=2)
 
     def close(self) -> None:
         self.stop(patience=2)
@@ -70,18 +75,16 @@ class Adapter:
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot start the adapter {self.command!r}: {error}") from error
 
-    def exchange(self, process: subprocess.Popen[bytes], request: bytes) -> bytes:
+    def exchange(self, process: subprocess.Popen[bytes], request: bytes, timeout: float) -> bytes:
         assert process.stdin and process.stdout
-        deadline = time.monotonic() + self.timeout
+        deadline = time.monotonic() + timeout
         os.set_blocking(process.stdin.fileno(), False)
-        reply = b""
+        reply = bytearray()
         while not reply.endswith(b"\n") and len(reply) < LONGEST_REPLY:
             left = max(0, deadline - time.monotonic())
             readable, writable, _ = select.select([process.stdout], [process.stdin] * bool(request), [], left)
             if not left:
-                raise NoReplyError(
-                    "time-out", f"no reply in {self.timeout:g} s; flush it, or raise --timeout"
-                )
+                raise NoReplyError("time-out", f"no reply in {timeout:g} s; flush it, or raise --timeout")
             if writable:
                 with contextlib.suppress(BrokenPipeError):
                     request = request[process.stdin.write(request) or 0 :]
@@ -90,7 +93,7 @@ class Adapter:
                 if not piece:
                     raise NoReplyError("crash", f"the adapter ended with status {self.stop(patience=1)}")
                 reply += piece
-        return reply
+        return bytes(reply)
 
     def stop(self, patience: float) -> int | None:
         """Ends the adapter with all that it started, and returns its exit status."""

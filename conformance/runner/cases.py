@@ -2,11 +2,16 @@
 
 import json
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from .files import Entry, Tree, read_tree
+
+if TYPE_CHECKING:
+    from .trial import Trial
 
 CONFORMANCE = Path(__file__).resolve().parents[1]
 CASES = CONFORMANCE / "cases"
@@ -19,12 +24,16 @@ PROFILES = {
     "chain": "delta-file",
     "signatures": "chain",
     "writer": "signatures",
+    "segments": "chain",
+    "held": None,
+    "http": None,
+    "races": None,
+    "pruning": None,
+    "mirrors": None,
     "loco": None,
 }
 
 Json = dict[str, Any]
-# Files by relative path. None is an empty directory.
-Tree = dict[str, bytes | None]
 
 
 class UsageError(Exception):
@@ -33,46 +42,45 @@ class UsageError(Exception):
 
 @dataclass
 class Case:
+    """One request, and the answers that pass."""
+
     requirements: list[str]
     request: Json
     expect: list[Json]
-    inputs: Tree
+    inputs: Mapping[str, Entry]
     then: list[Json] = field(default_factory=list)
+    description: str = ""
+
+
+@dataclass
+class Scenario:
+    """A case that is a program: it sends several requests, or serves or changes files meanwhile."""
+
+    requirements: list[str]
+    play: Callable[["Trial"], None]
+    description: str = ""
 
 
 # Cases by PROFILE/NAME. Some are large, so each is made only when it is needed.
-Catalog = dict[str, Callable[[], Case]]
+Catalog = dict[str, Callable[[], Case | Scenario]]
 
 
 def profile_of(name: str) -> str:
     return name.partition("/")[0]
 
 
+def is_large(name: str) -> bool:
+    """Whether a case takes seconds, or gigabytes."""
+    return "/large-" in name
+
+
 def rungs_up_to(profile: str | None) -> list[str]:
     return [*rungs_up_to(PROFILES[profile]), profile] if profile else []
 
 
-def leaves(path: Path) -> Iterator[Path]:
-    """All that is at or below `path`, but for the directories that hold something."""
-    children = sorted(path.iterdir()) if path.is_dir() and not path.is_symlink() else []
-    for child in children:
-        yield from leaves(child)
-    if not children and (path.is_symlink() or path.exists()):
-        yield path
-
-
-def write_tree(tree: Tree, directory: Path) -> None:
-    for name, content in tree.items():
-        path = directory / name
-        (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
-        if content is not None:
-            path.write_bytes(content)
-
-
 def read_inputs(directory: Path) -> Tree:
     if not (directory / ARCHIVE).exists():
-        files = (path for path in leaves(directory) if path != directory / "case.json")
-        return {path.relative_to(directory).as_posix(): path.read_bytes() for path in files}
+        return {name: content for name, content in read_tree(directory).items() if name != "case.json"}
     with tarfile.open(directory / ARCHIVE, "r|xz", encoding="utf-8", bufsize=512) as archive:
         return {item.name: file.read() if (file := archive.extractfile(item)) else None for item in archive}
 
@@ -80,10 +88,8 @@ def read_inputs(directory: Path) -> Tree:
 def load(directory: Path) -> Case:
     try:
         fields = json.loads((directory / "case.json").read_bytes())
-        inputs = read_inputs(directory)
-        return Case(
-            fields["requirements"], fields["request"], fields["expect"], inputs, fields.get("then", [])
-        )
+        head = fields["requirements"], fields["request"], fields["expect"]
+        return Case(*head, read_inputs(directory), fields.get("then", []), fields.get("description", ""))
     except (OSError, ValueError, KeyError, tarfile.TarError) as error:
         raise UsageError(f"the case {directory} is damaged ({error!r}); check it out again") from error
 

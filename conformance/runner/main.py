@@ -3,20 +3,33 @@
 import argparse
 import secrets
 import shlex
+import shutil
 import sys
+import tempfile
 from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
 from .adapter import Adapter
-from .cases import CONFORMANCE, PROFILES, Catalog, UsageError, profile_of, rungs_up_to, stored_cases
+from .cases import (
+    CASES,
+    CONFORMANCE,
+    PROFILES,
+    Catalog,
+    UsageError,
+    is_large,
+    profile_of,
+    rungs_up_to,
+    stored_cases,
+)
 from .known_failures import read_known_failures
-from .reports import Report, printable
-from .verdict import run_case
+from .reports import VERSION, Report, printable
+from .verdict import Audit, run_case
 
 DEFAULT_JUDGE = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
 DEFAULT_TIMEOUT = 60.0
+ROOM_FOR_LARGE_CASES = 5 << 30
 INSTALL = f"{sys.executable} -m pip install -r {CONFORMANCE / 'requirements.txt'}"
 
 
@@ -31,7 +44,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--adapter", metavar="COMMAND", help="the program to test, with its arguments")
     add("--profile", choices=PROFILES, help="run this profile and those that it builds on (default: writer)")
     add("--filter", metavar="GLOB", action="append", default=[], help="run only these cases; may be repeated")
-    add("--random", metavar="N", type=int, default=0, help="add N fresh cases to each profile")
+    add("--quick", action="store_true", help="leave out the large cases, and say so")
+    add("--random", metavar="N", type=int, default=0, help="add N fresh cases to each profile that has them")
     add("--seed", metavar="S", type=int, help="the seed of those (default: a new one)")
     add(
         "--known-failures", metavar="FILE", type=Path, help="cases that have to fail, one name or glob a line"
@@ -49,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--keep", metavar="DIRECTORY", type=Path, help="copy the files of failed cases here")
     add("--fail-fast", action="store_true", help="stop at the first failure")
     add("--list", action="store_true", help="print the names of the selected cases, and run none")
+    add("--version", action="version", version=VERSION)
     parser.set_defaults(profile="writer")
     options = parser.parse_args()
     if options.adapter is None and not options.list:
@@ -62,14 +77,29 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def random_cases(count: int, seed: int) -> Catalog:
-    if not count:
-        return {}
+def generated_parts(options: argparse.Namespace, report: Report) -> tuple[Catalog, Audit | None]:
+    """The cases that are made at run time, and the inspection of writers. Both need packages."""
     try:
+        from audit.writers import audit_writer
+        from generator.catalog import generated_cases
         from generator.fresh import fresh_cases
     except ModuleNotFoundError as error:
-        raise UsageError(f"--random needs the Python package {error.name}; run: {INSTALL}") from error
-    return fresh_cases(count, seed)
+        lack = f"the Python package {error.name}; run: {INSTALL}"
+        if options.random or not any(CASES.glob(f"{options.profile}/*")):
+            raise UsageError(f"these cases need {lack}") from error
+        report.left_out.append(f"the generated cases and the inspection of writers, which need {lack}")
+        return {}, None
+    return generated_cases() | fresh_cases(options.random, options.seed), audit_writer
+
+
+def without_large_cases(names: list[str], quick: bool, report: Report) -> list[str]:
+    """Unless they are wanted, and there is room for them."""
+    count, scratch = sum(map(is_large, names)), tempfile.gettempdir()
+    if not count or (not quick and shutil.disk_usage(scratch).free >= ROOM_FOR_LARGE_CASES):
+        return names
+    cause = "because of --quick" if quick else f"which need 5 GiB free in {scratch}; set TMPDIR"
+    report.left_out.append(f"{count} large cases, {cause}")
+    return [name for name in names if not is_large(name)]
 
 
 def select(catalog: Catalog, profile: str, patterns: list[str]) -> list[str]:
@@ -81,7 +111,8 @@ def select(catalog: Catalog, profile: str, patterns: list[str]) -> list[str]:
             raise UsageError(
                 f"no case up to the profile {profile} matches {pattern!r}; --list shows the names"
             )
-    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])]
+    chosen = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])]
+    return sorted(chosen, key=is_large)  # so that most failures show early
 
 
 def check_judge(judge: Adapter) -> None:
@@ -108,19 +139,23 @@ def rerun_command(options: argparse.Namespace, name: str) -> str:
 
 
 def run(options: argparse.Namespace) -> bool:
-    catalog = stored_cases() | random_cases(options.random, options.seed)
-    names = select(catalog, options.profile, options.filter)
+    report = Report(options.adapter, options.seed, partial(rerun_command, options))
+    generated, audit = generated_parts(options, report)
+    catalog = stored_cases() | generated
+    names = without_large_cases(select(catalog, options.profile, options.filter), options.quick, report)
+    if options.random and not any("/random-" in name for name in select(catalog, options.profile, [])):
+        report.left_out.append(f"random cases, which the profile {options.profile} does not have")
     if options.list:
+        sys.stderr.writelines(f"not listed: {what}\n" for what in report.left_out)
         print(*names, sep="\n")
         return True
     known = read_known_failures(options.known_failures, catalog) if options.known_failures else set()
-    report = Report(options.adapter, options.seed, partial(rerun_command, options))
     adapter, judge = Adapter(options.adapter, options.timeout), Adapter(options.judge, DEFAULT_TIMEOUT)
     with closing(adapter), closing(judge):
         if "writer" in map(profile_of, names):
             check_judge(judge)
         for name in names:
-            verdict = run_case(name, catalog[name](), adapter, judge, options.keep)
+            verdict = run_case(name, catalog[name](), adapter, judge, audit, options.keep)
             verdict.known = name in known
             report.verdicts.append(verdict)
             if verdict.fails_run:

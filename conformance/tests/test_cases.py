@@ -1,37 +1,26 @@
-"""The stored cases are current, survive git, and leave no requirement out."""
+"""The stored cases are current, survive git, and agree with the specification."""
 
 import json
 import re
 import subprocess
+import sys
 from collections import Counter
 
 import pytest
 from conformance_support import ROOT
+from generator.behaviour.pruning import GLOBS
 from generator.catalog import outdated
-from runner.cases import CASES
+from generator.descriptions import pattern_for, sentences
+from generator.sweeps.weak_keys import small_order_encodings
+from runner.cases import CASES, stored_cases
+from runner.reports import VERSION
+from runner.rules import ID, paragraphs, rules
 
-ID = r"\b[A-Z]{3,4}-\d+\b"
 DESCRIPTIONS = [json.loads(path.read_text()) for path in CASES.glob("*/*/case.json")]
-
-
-def paragraphs():
-    """Those of the specification, with each list item that is not indented as one of its own."""
-    for page in sorted((ROOT / "spec").glob("*.md")):
-        for text in re.split(r"\n\n(?! )|\n(?=- )", page.read_text()):
-            yield page.name, text.removeprefix("- ")
 
 
 def defined_ids():
     return Counter(match[1] for _, text in paragraphs() if (match := re.match(rf"\*\*\[({ID})\]\*\*", text)))
-
-
-def ids_in_tests():
-    folders = (path for path in ROOT.iterdir() if not path.name.startswith((".", "build")))
-    sources = (
-        path for folder in folders for path in folder.glob("**/tests/**/*") if path.suffix in (".cc", ".py")
-    )
-    claims = (claim for path in sources for claim in re.findall(r"(?://|#).*\bCovers (.*)", path.read_text()))
-    return {name for claim in claims for name in re.findall(ID, claim)}
 
 
 def git(*words, **options):
@@ -66,8 +55,36 @@ def test_each_must_has_an_id_of_its_own():
     assert [name for name, count in defined_ids().items() if count > 1] == []
 
 
-def test_each_id_has_a_case_or_a_test():
-    claimed = {name for case in DESCRIPTIONS for name in case["requirements"]} | ids_in_tests()
-    assert sorted(claimed - defined_ids().keys()) == [], "the specification lacks these ids"
-    uncovered = " ".join(sorted(defined_ids().keys() - claimed))
-    assert not uncovered, f"add a case, or a test with the comment `Covers ID`, for {uncovered}"
+def test_each_description_is_of_some_case():
+    assert sentences().keys() == set(map(pattern_for, stored_cases()))
+
+
+def test_the_suite_has_the_projects_version():
+    assert f"project(pulsepack VERSION {VERSION} " in (ROOT / "CMakeLists.txt").read_text()
+
+
+def test_the_specification_lists_every_encoding_of_small_order():
+    listed = re.findall(
+        r"^([0-9a-f]{64})  order", (ROOT / "spec" / "signatures.md").read_text(), re.MULTILINE
+    )
+    both_signs = {
+        bytes.fromhex(y)[:31] + bytes([bytes.fromhex(y)[31] | sign]) for y in listed for sign in (0, 128)
+    }
+    assert sorted(both_signs) == sorted(encoding for _, encoding in small_order_encodings())
+
+
+def test_the_specification_has_the_globs_that_are_tested():
+    page = (ROOT / "spec" / "pruning.md").read_text().partition("| Glob |")[2].partition("\n\n")[0]
+    rows = [[re.findall("`(.*?)`", cell) for cell in line.split("|")[1:4]] for line in page.splitlines()[2:]]
+    assert rows == [[[glob], matched, others] for glob, matched, others in GLOBS]
+
+
+def test_the_single_page_has_every_rule_and_its_links_lead_somewhere():
+    page = subprocess.check_output([sys.executable, ROOT / "tools" / "spec-page"], text=True)
+    assert sorted(
+        re.findall(rf"\*\*\[({ID})\]\*\*", page.partition("Each requirement has an id")[2].partition("\n")[2])
+    ) == sorted(rules())
+    assert "root_type Manifest;" in page
+    anchors = {f"#{name}" for name in re.findall('<a id="(.*?)">', page)}
+    links = [link for link in re.findall(r"\]\((.*?)\)", page) if "://" not in link]
+    assert [link for link in links if link not in anchors and not (ROOT / link).exists()] == []

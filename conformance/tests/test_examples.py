@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from generator.model import digests_of, item_digests, layout_of
 from generator.suites.layouts import TWINS, every_dtype
 from runner.adapter import Adapter
-from runner.cases import write_tree
+from runner.files import write_tree
 
 FUNCTIONS = {"SHA-256": hashlib.sha256, "XXH3-64": xxhash.xxh3_64}
 

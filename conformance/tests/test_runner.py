@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import pytest
 from conformance_support import PROGRAMS, REFERENCE, Run, faulty
 from runner.cases import CASES, CONFORMANCE
+from runner.files import PIECE, ZEROS, Pieces, first_difference, write_tree
 
 OK = '{"outcome": "ok"}'
 UNSUPPORTED = '{"outcome": "rejected", "class": "unsupported"}'
@@ -23,14 +24,14 @@ MIXED = [*UNKNOWN_ENCODINGS, "--filter", GOOD_BLOCK]
 
 
 def test_an_adapter_that_accepts_everything_passes_nothing(tmp_path):
-    run = Run(tmp_path, faulty("reply", OK), "--filter", "*/*-[12]-[a-h]*", "--judge", REFERENCE)
+    run = Run(tmp_path, faulty("reply", OK), "--filter", "*/???-[12]-[a-h]*", "--judge", REFERENCE)
     assert run.status == 1
     assert len(run.with_status("failed")) == len(run.cases) > 50
 
 
 def test_an_adapter_that_rejects_everything_passes_only_that_class(tmp_path):
     run = Run(
-        tmp_path, faulty("reply", '{"outcome": "rejected", "class": "malformed"}'), "--profile", "blocks"
+        tmp_path, faulty("reply", '{"outcome": "rejected", "class": "malformed"}'), "--filter", "blocks/blk-*"
     )
     assert run.status == 1
     for name, case in run.cases.items():
@@ -75,7 +76,7 @@ def test_the_outcome_unsupported_is_not_the_class(tmp_path):
 @pytest.mark.parametrize(
     ("field", "reply", "cases", "words"),
     [
-        ("out", OK, GOOD_BLOCK, "ok, but 'out' is"),
+        ("out", OK, GOOD_BLOCK, "'out' has 5 bytes and should have 1; the first difference is at offset 0"),
         ("out", UNSUPPORTED, "blocks/blk-1-*", "should be absent"),
         ("base", UNSUPPORTED, "blocks/blk-1-*", "the input 'base' was changed"),
     ],
@@ -142,9 +143,95 @@ def test_a_run_that_cannot_start_says_why(tmp_path, options, words):
 
 
 def test_stored_cases_need_only_the_standard_library(tmp_path):
-    assert Run(tmp_path, REFERENCE, *MIXED, python=["-S"]).status == 0
+    run = Run(tmp_path, REFERENCE, *MIXED, python=["-S"])
+    assert (run.status, "NOT RUN: the generated cases" in run.text, len(run.report["not_run"])) == (
+        0,
+        True,
+        1,
+    )
     run = Run(tmp_path, REFERENCE, *MIXED, "--random", "1", python=["-S"])
     assert (run.status, "pip install -r" in run.text) == (2, True)
+
+
+def test_a_failure_has_the_case_the_rule_and_the_version(tmp_path):
+    run = Run(tmp_path, faulty("reply", OK), "--filter", "blocks/blk-1-encoding-5")
+    assert "case: The encoding is 5, which is not in the table." in run.text
+    assert "BLK-1 (spec/blocks.md): A reader MUST refuse an encoding that is not in the table" in run.text
+    assert f"suite {run.report['suite_version']}" in run.text
+
+
+def test_quick_says_what_it_leaves_out(tmp_path):
+    run = Run(tmp_path, REFERENCE, "--quick", "--filter", GOOD_BLOCK, "--filter", "chain/large-pack-*")
+    assert (list(run.cases), run.report["not_run"]) == ([GOOD_BLOCK], ["2 large cases, because of --quick"])
+    assert "not the whole suite" in run.text
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        (ZEROS + b"ab", None),
+        (
+            ZEROS + b"ax",
+            f"has {PIECE + 2} bytes and should have {PIECE + 2}; "
+            f"the first difference is at offset {PIECE + 1}",
+        ),
+        (ZEROS, f"has {PIECE} bytes and should have {PIECE + 2}; the first difference is at offset {PIECE}"),
+        (
+            ZEROS + b"abc",
+            f"has {PIECE + 3} bytes and should have {PIECE + 2}; "
+            f"the first difference is at offset {PIECE + 2}",
+        ),
+    ],
+    ids=["equal", "changed", "shorter", "longer"],
+)
+def test_the_first_difference_is_found_across_pieces(tmp_path, found, words):
+    write_tree({"file": found}, tmp_path)
+    assert first_difference(tmp_path / "file", Pieces([ZEROS, b"ab"])) == words
+
+
+@pytest.mark.parametrize(
+    ("profile", "failures"),
+    [
+        (
+            "held",
+            {"pull-there-and-back": "notes.txt", "pull-beside-puller": "busy", "pull-beside-reader": "LOC-3"},
+        ),
+        (
+            "http",
+            {
+                "ranges-ignored": "got rejected",
+                "stale-cache": "and should be",
+                "pack-403": "got rejected as missing",
+            },
+        ),
+        ("races", {"next-step": "STO-15", "locked-directory": "STO-7"}),
+        ("pruning", {"keep-last-steps": "PRU-13", "glob-0": "PRU-14", "sweep": "PRU-12"}),
+        ("mirrors", {"copy-older": "rollback", "copy-leftovers": "MIR-3", "verify-wrong-bytes": "mismatch"}),
+    ],
+)
+def test_the_optional_profiles_catch_a_naive_implementation(tmp_path, profile, failures):
+    naive = shlex.join(
+        [
+            sys.executable,
+            str(Path(__file__).with_name("naive_adapter.py")),
+            str(PROGRAMS / "pulsepack-adapter"),
+        ]
+    )
+    run = Run(tmp_path, naive, "--profile", profile, *(f"--filter={profile}/{name}" for name in failures))
+    for name, words in failures.items():
+        assert words in str(run.cases[f"{profile}/{name}"]["problem"]), run.text
+
+
+def test_mutation_reports_a_fault_that_the_cases_miss():
+    def mutate(cases):
+        options = ["--faults", "blocks.read_group_byte: require(*", "--filter", cases]
+        return subprocess.run(
+            [sys.executable, "-m", "mutation", *options], cwd=CONFORMANCE, capture_output=True, text=True
+        )
+
+    found, missed = mutate("blocks/blk-11-*"), mutate(GOOD_BLOCK)
+    assert (found.returncode, "find 1 of 1 faults" in found.stdout) == (0, True), found.stderr
+    assert (missed.returncode, "survives: blocks.read_group_byte" in missed.stdout) == (1, True)
 
 
 def test_reports_keep_an_adapters_words_as_text(tmp_path):
@@ -153,7 +240,7 @@ def test_reports_keep_an_adapters_words_as_text(tmp_path):
     )
     assert r"last words \x1b[2J\x00" in run.text
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
-    assert (suite.get("tests"), suite.get("failures")) == ("3", "1")
+    assert (suite.get("tests"), suite.get("failures")) == (str(len(run.cases)), "1")
     assert "last words" in suite.findtext("testcase/failure")
     assert "status -9" in suite.find("testcase/failure").get("message")
 
@@ -174,7 +261,7 @@ def test_the_actions_last_step_runs_the_suite(tmp_path):
     python.parent.mkdir(parents=True)
     python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     python.chmod(0o755)
-    inputs = {"ADAPTER": REFERENCE, "PROFILE": "blocks", "KNOWN": "", "RANDOM": "1", "REPORTS": "my reports"}
+    inputs = {"ADAPTER": REFERENCE, "PROFILE": "held", "KNOWN": "", "RANDOM": "1", "REPORTS": "my reports"}
     environment = os.environ | {f"PULSEPACK_{name}": value for name, value in inputs.items()}
     environment |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(CONFORMANCE)}
     subprocess.run(["bash", "-e", "-c", script], env=environment, cwd=tmp_path, check=True)

@@ -50,8 +50,8 @@ def panel(
 
 def figure(runs: list[Run], dense_size: int) -> str:
     rewards = [Curve(METHODS[run.gate][1], 0, run.rewards) for run in runs]
-    fiftieths = [50 * reward for run in runs for reward in run.rewards]
-    reward_ticks = {n / 50: f"{n / 50:.2f}" for n in range(int(min(fiftieths)), int(max(fiftieths)) + 2)}
+    tenths = [10 * reward for run in runs for reward in run.rewards]
+    reward_ticks = {n / 10: f"{n / 10:.1f}" for n in range(int(min(tenths)), int(max(tenths)) + 2)}
     sizes = [Curve(METHODS[run.gate][1], 1, run.sizes) for run in runs]
     sizes.append(Curve("#666", 1, [dense_size] * len(runs[0].sizes)))
     powers = [math.log10(size) for curve in sizes for size in curve.values]

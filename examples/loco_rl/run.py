@@ -1,6 +1,6 @@
 """Post-trains a small model with PULSELoCo and with dense DiLoCo, and compares rewards and bytes.
 
-Example: tools/with-servers python examples/loco_rl/run.py --svg docs/loco.svg
+Example: tools/with-servers python examples/loco_rl/run.py --svg docs/pictures/loco.svg
 """
 
 import argparse
@@ -89,8 +89,8 @@ def main() -> None:
     parser.add_argument(
         "--store", default=store, required=not minio, help="default: the MinIO of with-servers"
     )
-    parser.add_argument("--lr", type=float, default=2e-6, help="of the local Adam steps")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--lr", type=float, default=2e-4, help="of the local Adam steps")
+    parser.add_argument("--rounds", type=int, default=120)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--svg", type=Path, help="where to draw the curves")
     parser.add_argument("--json", type=Path, help="where to write every measurement")

@@ -72,7 +72,10 @@ void fuzz_parsers(ByteView object) {
     const auto decode = [&](ByteView bytes) { return decode_edge(bytes, kind); };
     check_rewrite(object, decode, encode_edge);
   }
-  if (kind == ObjectKind::digest_page) check_page(object, encode_digest_pages);
+  if (kind == ObjectKind::digest_page) {
+    check_page(
+        object, +[](std::span<const ItemDigest> items) { return encode_digest_pages(items); });
+  }
   if (kind == ObjectKind::file_page) {
     const Layout layout(check_page(object, encode_file_pages), {});
   }

@@ -3,7 +3,7 @@
 #include "checkpoint/safetensors.h"
 #include "harness.h"
 #include "in_memory.h"
-#include "transfer/delta_writer.h"
+#include "pipeline/delta_writer.h"
 
 namespace pulsepack::fuzz {
 namespace {

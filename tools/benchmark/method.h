@@ -3,9 +3,9 @@
 
 #include <memory>
 
+#include "pipeline/block_pass.h"
 #include "recipe_coder.h"
 #include "snapshot.h"
-#include "transfer/block_pass.h"
 
 namespace pulsepack::bench {
 

@@ -1,8 +1,9 @@
-"""Sets pulsepack beside zstd, xdelta3 and ZipNN, on the safetensors files of a folder of checkpoints.
+"""Sets pulsepack beside zstd, xdelta3, arc_v3 and ZipNN, on the safetensors files of a folder of checkpoints.
 
 It needs the programs zstd and xdelta3. ZipNN comes from `pip install zipnn`, and its version 0.5.4 needs a
-PyTorch that still has torch.jit.script. Every tool works from files to files on one thread, and its result is
-decoded and compared. The checkpoints must have the same files, in BF16.
+PyTorch that still has torch.jit.script. arc_v3 comes from `pip install fireworks-delta-compression`. Every
+tool works from files to files and is timed by its CPU time, and its result is decoded and compared. The
+checkpoints must have the same files, in BF16.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from pathlib import Path
 import numpy as np
 
 ANCHOR_LEVELS = (1, 9)
+FIREWORKS = "fireworks_delta_compression"
 
 # From the base, if there is one, and an input, to an output.
 Coder = Callable[[Path | None, Path, Path], None]
@@ -81,6 +83,18 @@ def zipnn(action: str, _base: Path | None, source: Path, out: Path) -> None:
     out.write_bytes(getattr(coder, action)(source.read_bytes()))
 
 
+def arc_v3_encode(base: Path | None, source: Path, out: Path) -> None:
+    importlib.import_module(FIREWORKS).delta_compress_files_to_file(
+        src=str(base), dst=str(source), diff_file=str(out), compression_format="arc_v3"
+    )
+
+
+def arc_v3_apply(_base: Path | None, source: Path, out: Path) -> None:
+    importlib.import_module(FIREWORKS).delta_decompress_inplace(
+        base_path=str(out), diff_path=str(source), compression_format="arc_v3"
+    )
+
+
 def try_rival(encode: Coder, decode: Coder, steps: list[tuple[Path | None, Path]], scratch: Path) -> Cost:
     cost, coded, decoded = Cost(), scratch / "coded", scratch / "decoded"
     for before, after in steps:
@@ -88,6 +102,9 @@ def try_rival(encode: Coder, decode: Coder, steps: list[tuple[Path | None, Path]
             base = before and (before / file.name).resolve()
             cost.encode_seconds += cpu_seconds(partial(encode, base, file.resolve(), coded))
             cost.size += coded.stat().st_size
+            # It works in place, so the copy is not on its clock.
+            if base and decode is arc_v3_apply:
+                shutil.copyfile(base, decoded)
             cost.decode_seconds += cpu_seconds(partial(decode, base, coded, decoded))
             require_same(file, decoded)
             decoded.unlink()
@@ -147,6 +164,15 @@ def print_row(name: str, cost: Cost, count: int, figure: str) -> None:
     print(f"| {name} | {cost.size // count:,} | {figure} | {seconds} |", flush=True)
 
 
+def is_loaded(module: str, rival: str) -> bool:
+    """Imports it now, so that this is not on the rival's clock."""
+    if importlib.util.find_spec(module) is None:
+        print(f"\n{rival} is not installed, and is left out.")
+        return False
+    importlib.import_module(module)
+    return True
+
+
 def compare_deltas(program: Path, steps: list[Path], levels: list[int], scratch: Path) -> None:
     pairs = list(pairwise(steps))
     changes = sum(count_changes(*pair) for pair in pairs)
@@ -160,6 +186,8 @@ def compare_deltas(program: Path, steps: list[Path], levels: list[int], scratch:
         f"zstd -{level} --patch-from": (partial(zstd, f"-{level}"), partial(zstd, "-d")) for level in levels
     }
     rivals["xdelta3 -9 -S lzma"] = partial(xdelta, ["-e", "-9", "-S", "lzma"]), partial(xdelta, ["-d"])
+    if is_loaded(FIREWORKS, "arc_v3"):
+        rivals["arc_v3"] = arc_v3_encode, arc_v3_apply
 
     def report(name: str, cost: Cost) -> None:
         print_row(name, cost, len(pairs), f"{8 * cost.size / changes:.2f}")
@@ -172,10 +200,7 @@ def compare_deltas(program: Path, steps: list[Path], levels: list[int], scratch:
 
 def compare_anchors(program: Path, step: Path, scratch: Path) -> None:
     rivals: dict[str, tuple[Coder, Coder]] = {}
-    if importlib.util.find_spec("zipnn") is None:
-        print("\nZipNN is not installed, and is left out.")
-    else:
-        importlib.import_module("zipnn")  # not on its clock
+    if is_loaded("zipnn", "ZipNN"):
         rivals["ZipNN"] = partial(zipnn, "compress"), partial(zipnn, "decompress")
     rivals |= {f"zstd -{level}": (partial(zstd, f"-{level}"), partial(zstd, "-d")) for level in ANCHOR_LEVELS}
 

@@ -22,6 +22,7 @@ class Snapshot final : public Checkpoint {
     return layout_->items()[layout_->place_of(block).item].format;
   }
   ByteView read(std::uint64_t index, MutableByteView /*scratch*/) override { return block(index); }
+  ByteView peek(std::uint64_t index) override { return block(index); }
 
   // The same blocks at their places in another layout, with zeros where this one has none.
   Snapshot rearranged(const Layout& layout);

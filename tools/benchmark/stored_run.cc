@@ -1,11 +1,11 @@
 #include "stored_run.h"
 
 #include "base/fail.h"
-#include "memory/staged_update.h"
-#include "transfer/edge_writer.h"
-#include "transfer/encode_blocks.h"
-#include "transfer/replay.h"
-#include "transfer/step_contents.h"
+#include "pipeline/edge_writer.h"
+#include "pipeline/replay.h"
+#include "pipeline/step_contents.h"
+#include "pipeline/step_source.h"
+#include "tensors/staged_update.h"
 
 namespace pulsepack::bench {
 namespace {
@@ -21,17 +21,15 @@ TensorCheckpoint tensors_of(Snapshot& weights) {
 
 class Pulsepack final : public Method {
  public:
-  Pulsepack(const EncodingOptions& options, Workers& workers) : options_(options), workers_(workers) {}
+  Pulsepack(const EncodingOptions& options, Workers& workers) : run_(options, workers) {}
 
-  void forget() override { run_.emplace(options_, workers_); }
-  std::uint64_t encode(Snapshot* base, Snapshot& target) override { return run_.value().add(base, target); }
+  void forget() override { run_.clear(); }
+  std::uint64_t encode(Snapshot* base, Snapshot& target) override { return run_.add(base, target); }
   bool offers(Checks /*checks*/) const override { return true; }
-  void apply(Snapshot& weights, Checks checks) override { run_.value().apply(weights, 0, 1, checks); }
+  void apply(Snapshot& weights, Checks checks) override { run_.apply(weights, 0, 1, checks); }
 
  private:
-  EncodingOptions options_;
-  Workers& workers_;
-  std::optional<StoredRun> run_;
+  StoredRun run_;
 };
 
 }  // namespace
@@ -39,25 +37,29 @@ class Pulsepack final : public Method {
 std::uint64_t StoredRun::add(Snapshot* base, Snapshot& target) {
   const Layout& layout = target.layout();
   const ItemSet items = all_items(layout);
+  PackJob job{.local_base = base};
   Edge edge{.block_count = layout.block_count()};
   if (base != nullptr) {
-    edge.base = Digest{};
-    edge.base_block_count = layout.block_count();
-    edge.spans = identity_spans(layout, items);
+    edge = {{}, Digest{}, layout.block_count(), layout.block_count(), identity_spans(layout, items)};
+    job.base = {.spans = edge.spans};
   }
-  Attempt attempt(store_, 0, workers_.runtime());
-  attempt.set_may_be_referenced(true);
-  EdgeWriter writer(attempt, base != nullptr ? ObjectKind::delta : ObjectKind::anchor, Step{});
-  std::uint64_t size = 0;
-  const auto store = [&](const CodedBlock& coded, ByteView payload) {
-    size += payload.size();
-    writer.add(coded, payload);
-  };
-  results_.push_back(
-      encode_blocks({layout, items, target, edge.spans, base}, options_, workers_, store).items);
-  edge.packs = writer.finish_packs();
-  hops_.push_back({writer.write_root(edge, kNoBase).root, edge.target, edge.base});
-  return size;
+  Transaction transaction(store_, 0, workers_.runtime());
+  transaction.set_may_be_referenced(true);
+  PackedBlocks packed =
+      LocalStepSource(target, {layout, items}, options_, workers_).pack_blocks(job, transaction);
+  results_.push_back(packed.encoded.digests.item_digests(layout));
+  edge.packs = std::move(packed.packs);
+  hops_.push_back(
+      {EdgeWriter(transaction, job.kind(), Step{}).write_root(edge, kNoBase).root, edge.target, edge.base});
+  std::uint64_t payload_size = 0;
+  for (const Pack& pack : edge.packs) payload_size += pack.size - object_header(ObjectKind::pack).size();
+  return payload_size;
+}
+
+void StoredRun::clear() {
+  store_.recycle();
+  hops_.clear();
+  results_.clear();
 }
 
 void StoredRun::apply(Snapshot& weights, std::size_t first, std::size_t count, Checks checks) {
@@ -70,22 +72,25 @@ void StoredRun::apply(Snapshot& weights, std::size_t first, std::size_t count, C
   StagedUpdate update(tensors_of(weights), workers_.runtime());
   BlockPass pass = update.pass(verification);
   // An update has only tensors. Headers and other files are written at once, and so is all of an anchor.
-  pass.in_parallel = [&, record = pass.in_parallel](const VisitedBlock& visited) {
-    const MutableByteView block = weights.block(visited.block);
+  pass.process = [&, record = pass.process](const Block& visited) {
+    const MutableByteView block = weights.block(visited.number);
     if (!from_anchor && visited.place.item < layout.tensors().size()) return record(visited);
-    if (visited.from_held) return visited.from_held->change.apply_to(block);
-    std::memmove(block.data(), visited.bytes.data(), block.size());
+    if (visited.from_current) return visited.from_current->change.apply_to(block);
+    if (visited.bytes.data() != block.data()) std::ranges::copy(visited.bytes, block.begin());
   };
+  // As Follower::load() does.
+  if (from_anchor) pass.destination = [&](const Block& visited) { return weights.block(visited.number); };
   Replay replay(store_,
                 {.path = {path.begin(), path.end()},
                  .layout = &layout,
                  .spans = identity_spans(layout, items),
                  .block_count = layout.block_count(),
                  .start = from_anchor ? nullptr : &weights,
-                 .changes_will_do = pass.changes_will_do()},
+                 .needs_only_changes = pass.needs_only_changes()},
                 workers_.runtime());
-  const std::vector<ItemDigest> found = visit_blocks(layout, items, replay, workers_, pass);
-  if (const auto wrong = first_wrong_item({.items = results_[first + count - 1]}, items, found, verification))
+  const DigestTable found = run_pass({layout, items}, replay, workers_, pass);
+  if (const auto wrong = first_wrong_item(
+          {.layout = weights.shared_layout(), .items = results_[first + count - 1]}, found, verification))
     fail(ErrorClass::mismatch, "{} does not match its digest", layout.describe(*wrong));
   if (!from_anchor)
     update.commit(checks == Checks::again_at_commit ? CommitCheck::checksums : CommitCheck::none);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "method.h"
+#include "pipeline/fetch.h"
 #include "store/memory_store.h"
-#include "transfer/fetch.h"
 
 namespace pulsepack::bench {
 
@@ -15,6 +15,8 @@ class StoredRun {
   // Codes, hashes and stores an edge, which is an anchor if `base` is null. Returns the size of its payloads.
   std::uint64_t add(Snapshot* base, Snapshot& target);
   std::size_t size() const { return hops_.size(); }
+  // The store keeps its memory for the next edges, as the baselines keep that of their output.
+  void clear();
 
   // Takes `weights` through `count` edges as a follower does: it prepares, verifies, and then commits.
   void apply(Snapshot& weights, std::size_t first, std::size_t count, Checks checks);

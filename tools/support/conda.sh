@@ -14,7 +14,7 @@ import asyncio, os, sys
 from rattler import VirtualPackage, install, solve
 
 async def main() -> None:
-    records = await solve(["conda-forge"], [sys.argv[2]], virtual_packages=VirtualPackage.detect())
+    records = await solve(["conda-forge"], sys.argv[2:], virtual_packages=VirtualPackage.detect())
     await install(records, sys.argv[1], show_progress=False)
 
 asyncio.run(main())
@@ -22,13 +22,13 @@ os._exit(0)  # the library can crash while Python shuts down
 PYTHON
 )
 
-# install_from_conda PREFIX PACKAGE=VERSION
+# install_from_conda PREFIX PACKAGE=VERSION...
 install_from_conda() {
   local installer
-  say "installing conda-forge's $2 in $1"
+  say "installing conda-forge's ${*:2} in $1"
   for installer in micromamba mamba conda; do
     if command -v "$installer" >/dev/null; then
-      "$installer" create --quiet --yes --prefix "$1" --override-channels -c conda-forge "$2"
+      "$installer" create --quiet --yes --prefix "$1" --override-channels -c conda-forge "${@:2}"
       return
     fi
   done

@@ -21,13 +21,15 @@ packages_for() {
   case $1 in
     build)
       echo g++ cmake ninja-build 'pkg-config|pkgconf' flatbuffers-compiler libflatbuffers-dev libcli11-dev \
-        'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libpugixml-dev libssl-dev \
-        libxxhash-dev libzstd-dev nlohmann-json3-dev
+        'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libminizip-dev libpugixml-dev \
+        libssl-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
       ;;
     test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-dev python3-venv time ;;
+    engines) echo jq ;;
+    shells) echo fish zsh ;;
     scale) echo python3 time ;;
     servers) echo curl 'nginx-light|nginx|nginx-core' ;;
-    package) echo dpkg-dev file git ;;
+    package) echo dpkg-dev file git python3 ;;
     exports) echo clang ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
     sanitizers) echo clang libclang-rt-dev llvm ;;

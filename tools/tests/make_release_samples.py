@@ -10,6 +10,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,23 @@ def paged_store(cli, inputs):
     return store.describe()
 
 
+def store_with_features(cli, inputs):
+    """A zip file laid out as torch.save does it, whose tensor moves; a tag; and a stored policy."""
+    store = SampleStore(cli, "features")
+    state = np.zeros(2**15, "<f4")
+    policy = ("--prune", "--keep-every", 1, "--keep-files", "optimizer.pt=1,every=3")
+    for step, checkpoint in enumerate(write_run(inputs / "features", range(1, 6), elements=200), start=1):
+        state[step] = step
+        with zipfile.ZipFile(checkpoint / "optimizer.pt", "w") as saved:
+            saved.writestr("optimizer/data.pkl", bytes(7 * step))
+            saved.writestr("optimizer/data/0", state.tobytes())
+        store.publish(checkpoint, *policy)
+        if step == 2:
+            cli("tag", store.name, "best")
+    cli("prune", store.name)
+    return store.describe(tags={"best": 2})
+
+
 def delta_files(cli, inputs):
     old, new = varied_run(inputs / "pair", (1, 2), seed=3)
     shutil.copytree(old, cli.cwd / "base")
@@ -143,7 +161,7 @@ def main(program, out):
         cli("keygen", "first")
         cli("keygen", "second")
         expected = {
-            "stores": [signed_store(cli, Path(inputs)), paged_store(cli, Path(inputs))],
+            "stores": [make(cli, Path(inputs)) for make in (signed_store, paged_store, store_with_features)],
             "delta_files": list(delta_files(cli, Path(inputs))),
             "loco": rounds(cli.cwd),
         }

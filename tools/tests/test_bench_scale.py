@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-SCALE = Path(__file__).resolve().parents[1] / "scale"
-PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", SCALE.parents[1] / "build" / "bin")).resolve()
+SCALE = Path(__file__).resolve().parents[1] / "benchmark" / "scale"
+PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", SCALE.parents[2] / "build" / "bin")).resolve()
 
 sys.path.insert(0, str(SCALE))
 from large_models import ShardedCheckpoint, one_huge_tensor, size_of, transformer  # noqa: E402

@@ -138,8 +138,8 @@ def test_the_library_exports_the_public_api_and_nothing_else(prefix, library):
         "typeinfo for pulsepack::Error",
         "pulsepack::Publisher::finish()",
     } <= api.required
-    assert not api.required - exported, "declared, but not exported: see cmake/WriteExports.cmake"
-    assert not exported - api.required - api.optional, "leaked: see cmake/WriteExports.cmake"
+    assert not api.required - exported, "declared, but not marked PULSEPACK_API"
+    assert not exported - api.required - api.optional, "exported, but no part of the API"
 
 
 @needs("dpkg-shlibdeps")

@@ -42,6 +42,8 @@ def test_every_step_is_restored(cli, samples):
             selector = ("--manifest", step["manifest"]) if step["abandoned"] else ("--step", step["step"])
             listed["files"] = restored(cli, store, *selector)
             assert {field: listed[field] for field in step} == step
+        for tag, step in store.get("tags", {}).items():
+            assert restored(cli, store, "--step", tag) == restored(cli, store, "--step", step)
         for step in store["pruned_steps"]:
             cli("restore", store["path"], "gone", "--step", step, fails="pruned")
 
@@ -93,5 +95,8 @@ def test_the_samples_use_the_whole_format(cli, samples, tmp_path):
     assert len(history["keys"]) == 2
     assert any(step["abandoned"] for step in history["steps"])
     assert any(step["pruned_files"] for step in history["steps"])
+    if (tmp_path / "features").exists():
+        assert all(b"segments" in path.read_bytes() for path in tmp_path.glob("features/manifests/*"))
+        assert [step["pruned_files"] for step in cli.json("log", "features")["steps"]] == [1, 0, 0, 1, 0]
     assert cli.json("inspect", "paged/chain")["pages"]
     assert any(len(step["deltas"]) > 1 for step in cli.json("log", "paged")["steps"])

@@ -81,7 +81,7 @@ def blocks_between(count: int) -> Edits:
 SUPERSEDED: Edits = {"delta2_plan.blocks.0": DENSE_A}
 
 DELTAS: list[Row] = [
-    ("delta", "EDG-1", "ok", {}),
+    ("delta", "EDG-1 EDG-19 MOD-12 MOD-14", "ok", {}),
     ("delta-without-base", "EDG-1", "malformed", {"delta2.base": None}),
     ("delta-target", "EDG-2", "malformed", {"delta2.target": flip(0)}),
     ("delta-base", "EDG-2", "malformed", {"delta2.base": flip(31)}),
@@ -99,8 +99,18 @@ DELTAS: list[Row] = [
     ),
     ("first-block", "EDG-16", "malformed", {"delta2.packs.0.first_block": 1}),
     ("last-block", "EDG-16", "malformed", {"delta2.packs.0.last_block": 3}),
-    ("unneeded-encoding-5", "EDG-7", "unsupported", SUPERSEDED | {"anchor1_plan.blocks.0.encoding": 5}),
-    ("unneeded-empty-payload", "EDG-9", "malformed", SUPERSEDED | {"anchor1_plan.blocks.0.payload": b""}),
+    (
+        "unneeded-encoding-5",
+        "EDG-7 ERR-2",
+        "unsupported ok",
+        SUPERSEDED | {"anchor1_plan.blocks.0.encoding": 5},
+    ),
+    (
+        "unneeded-empty-payload",
+        "EDG-9 ERR-2",
+        "malformed ok",
+        SUPERSEDED | {"anchor1_plan.blocks.0.payload": b""},
+    ),
     ("wrong-block-kept", "RED-4", "mismatch", {"delta2.spans": [[0, 1, 0], [1, 1, 0], [2, 3, 2]]}),
     ("delta-kind", "OBJ-3", "malformed", {"delta2_bytes": flip(8, 15)}),
     ("block-count", "LIM-2", "limit malformed", blocks_between(2**27 + 1)),

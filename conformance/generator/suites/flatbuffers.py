@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runner.cases import Tree
+from runner.files import Tree
 
 from ..casework import Named, Row, patch_case, rows
 from ..coder import Coder

@@ -5,7 +5,7 @@ The frames from small(1) to small(2) are begin, base files, files, tensors, span
 
 from random import Random
 
-from runner.cases import Tree
+from runner.files import Tree
 
 from ..casework import NEW, OLD, Named, Row, patch_case, rows
 from ..coder import ENCODINGS, Coder, erratic_coder
@@ -42,8 +42,8 @@ FRAMES: list[Row] = [
     *((f"hash-of-frame-{i}", "DLF-2", "corrupt", {f"frames.{i}.hash": bytes(32)}) for i in (0, 3, 5, 6)),
     ("damaged-type", "DLF-2", "corrupt", {"delta": flip(49)}),
     ("damaged-payload", "DLF-2", "corrupt", {"delta": flip(57)}),
-    ("type-8", "DLF-3", "unsupported", insert(6, 8, b"")),
-    ("type-with-high-bits", "DLF-3", "unsupported", {"frames.5.type": 2**31 + RUN}),
+    ("type-8", "DLF-3 DLF-4", "unsupported malformed", insert(6, 8, b"")),
+    ("type-with-high-bits", "DLF-3 DLF-4", "unsupported malformed", {"frames.5.type": 2**31 + RUN}),
     ("type-0", "DLF-4", "malformed", {"frames.0.type": 0}),
     ("no-begin", "DLF-4", "malformed", {"frames": lambda frames: frames[1:]}),
     ("begin-of-type-2", "DLF-4", "malformed", {"frames.0.type": 2}),
@@ -66,7 +66,7 @@ FRAMES: list[Row] = [
     ("two-files", "DLF-9", "malformed", {"begin.single_file": True}),
     ("no-file", "DLF-9", "malformed", {"begin.single_file": True, "layout": layout_of({})}),
     ("a-directory", "DLF-9", "malformed", {"begin.single_file": True, "layout": layout_of({"d": None})}),
-    ("unlisted-files", "DLF-10", "ok", base_with("other.safetensors", b"not one")),
+    ("unlisted-files", "DLF-10 DLF-14", "ok", base_with("other.safetensors", b"not one")),
     ("file-absent", "DLF-10", "wrong_base", {"base": model(small_tensors(1))}),
     ("file-is-a-directory", "DLF-10", "wrong_base", base_with("config.json", None)),
     ("file-is-longer", "DLF-10", "wrong_base", base_with("config.json", bytes(15))),

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from random import Random
 
-from runner.cases import Json, Tree
+from runner.cases import Json
+from runner.files import Tree
 
 from ..casework import Named, Row, patch_case, rows
 from ..coder import erratic_coder

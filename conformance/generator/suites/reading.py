@@ -39,6 +39,9 @@ def selection() -> Named:
     store = numbered(10, 20)
     store.chain["steps"][0]["abandoned"] = True
     yield "builds-on-abandoned", restore_case("RED-2", "ok", store)
+    store = numbered(10, 20)
+    store.add(10, small(1), [1])
+    yield "restated-step", restore_case("RED-2", "ok", store)
     yield "abandoned", restore_case("RED-3", "not_found", numbered(10, 30, 20), select=30)
     yield "step-0-with-nothing-pruned", restore_case("RED-3", "not_found", numbered(10), select=0)
     yield "unknown-manifest", restore_case("RED-3", "not_found", numbered(10), select=bytes(32))

@@ -53,7 +53,7 @@ ONE_STEP: list[Row] = [
     ("too-many-commits", "CHN-14", "malformed", {"chain.commits": pick(0, 0)}),
     ("generation-0", "CHN-14", "malformed", {"chain.generation": 0}),
     ("floor-at-generation", "CHN-15", "ok", {"chain.sweep_floor": 1}),
-    ("floor-above-generation", "CHN-15", "malformed", {"chain.sweep_floor": 2}),
+    ("floor-above-generation", "CHN-15 ERR-2", "malformed ok", {"chain.sweep_floor": 2}),
     ("chain-feature", "VER-2", "unsupported", {"chain.read_features": ["x-unknown"]}),
     ("write-feature", "VER-3", "ok", {"chain.write_features": ["x-unknown"]}),
     ("notes-for-writers", "VER-3", "ok", {"chain.retention": RETENTION, "chain.last_anchor_serial": 1}),
@@ -157,4 +157,4 @@ def cases() -> Named:
     yield from rows(TWO_LEVELS, partial(paged_case, 1))
     yield "level", paged_case(8, "LIM-1", "ok", {})
     yield "steps-and-pages", restore_case("CHN-11", "malformed", steps_and_pages())
-    yield "page-not-needed", restore_case("CHN-10", "malformed", unread_page_with_reversed_steps())
+    yield "page-not-needed", restore_case("CHN-10 ERR-2", "malformed ok", unread_page_with_reversed_steps())

@@ -2,13 +2,13 @@
 
 from random import Random
 
-from runner.cases import Tree
+from runner.files import Tree
 
 from ..casework import NEW, OLD, Named, small_store
 from ..coder import Coder, erratic_coder
 from ..edits import Edits
 from ..flat import Style
-from ..model import MIB, safetensors
+from ..model import MIB, layout_of, safetensors
 from ..samples import model, patterned, random_run, small, small_tensors, trained, weights
 from ..store import Store
 from ..writer_casework import diff_case, publish_case
@@ -71,7 +71,10 @@ def onto_stores() -> Named:
         "write-feature",
         publish_case("VER-4", "unsupported", third, small_store(2, {"chain.write_features": ["x-unknown"]})),
     )
-    yield "same-again", publish_case("WRI-7", "ok", {20: NEW}, small_store(2))
+    # Without safetensors files every writer has the same layout, and so the same digest.
+    plain: Tree = {"notes.txt": b"the same", "logs": None}
+    store = small_store(2, {"layout2": layout_of(plain)})
+    yield "same-again", publish_case("WRI-7 WRI-14", "ok", {20: plain}, store)
     yield "other-content", publish_case("WRI-7", "conflict", {20: small(9)}, small_store(2))
     yield "lower-number", publish_case("WRI-7", "conflict", {15: small(9)}, small_store(2))
     yield "rewind", publish_case("WRI-7", "ok", {20: small(9)}, small_store(3), rewind=True)

@@ -81,6 +81,8 @@ def read_group_byte(cursor: Cursor) -> tuple[int, bool]:
 
 
 def read_planes(cursor: Cursor, width: int, rotated: bool, count: int) -> NDArray[Any]:
+    if width == 1 and not rotated:
+        return np.frombuffer(read_section(cursor, count), np.uint8)
     interleaved = bytearray(count * width)
     for j in range(width):
         interleaved[j::width] = read_section(cursor, count)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import files, signatures
 from .cursor import Cursor, u32
-from .digests import item_hash, list_checksum, sha256, two_digests
+from .digests import digests_of, list_checksum, sha256
 from .edges import Edge, Payloads, build_block, check_coded_blocks, take_payloads
 from .errors import MIB, limit, require
 from .flatbuffers import Table, parse, unpack
@@ -71,7 +71,8 @@ def read_base(path: Path, listed: list[Table], block_count: int) -> Checkpoint:
     check_files(listed)
     require(path.exists(), f"{path} does not exist", "not_found")
     base = files.load(path, {file.path: file.kind for file in listed}, "wrong_base")
-    require(base.layout.files == listed, "DLF-10: a file of the base has another size", "wrong_base")
+    sizes = [[(file.path, file.kind, file.own_size) for file in it] for it in (base.layout.files, listed)]
+    require(sizes[0] == sizes[1], "DLF-10: a file of the base has another size", "wrong_base")
     require(base.layout.block_count == block_count, "DLF-10: the base has other blocks", "wrong_base")
     return base
 
@@ -92,13 +93,13 @@ def patch(base_path: Path, delta: bytes, trust: bytes | None, out: Path) -> None
     coded = {coded.block: (coded, lambda: payloads) for coded in coded_blocks}
     edge = Edge(layout.block_count, begin.base_block_count, read_spans(frames[SPANS]), coded)
 
-    held = [block for item in base.items for block in cut(item)]
+    held = base.blocks()
     items, kept = [], []
     for item in range(len(layout.item_sizes)):
         blocks = {n: build_block([edge], n, length, held) for n, length in layout.blocks_of(item)}
         kept += [block for number, block in blocks.items() if number not in coded]
-        items.append(b"".join(blocks.values()))
+        items.append(list(blocks.values()))
     require(list_checksum(kept) == end.kept_checksum, "DLF-11: the kept blocks are others", "wrong_base")
-    digests = two_digests(layout, [item_hash(item) for item in items])
-    require(digests == (end.weights_digest, end.checkpoint_digest), "DLF-12: a digest is wrong", "mismatch")
-    files.save(Checkpoint(layout, items), out, begin.single_file)
+    target, stated = Checkpoint(layout, items), (end.weights_digest, end.checkpoint_digest)
+    require(digests_of(target) == stated, "DLF-12: a digest is wrong", "mismatch")
+    files.save(target, out, begin.single_file)

@@ -7,7 +7,7 @@ import xxhash
 
 from .cursor import u64
 from .flatbuffers import Table
-from .model import Layout, cut
+from .model import Checkpoint, Layout, cut
 
 
 def sha256(*parts: bytes) -> bytes:
@@ -18,15 +18,15 @@ def text(string: str) -> bytes:
     return u64(len(string.encode())) + string.encode()
 
 
-def tree(leaves: list[bytes]) -> bytes:
-    if len(leaves) == 1:
-        return sha256(leaves[0], b"\x00")
-    k = 1 << ((len(leaves) - 1).bit_length() - 1)
-    return sha256(tree(leaves[:k]), tree(leaves[k:]), b"\x01")
+def tree(hashes: list[bytes]) -> bytes:
+    if len(hashes) == 1:
+        return hashes[0]
+    k = 1 << ((len(hashes) - 1).bit_length() - 1)
+    return sha256(tree(hashes[:k]), tree(hashes[k:]), b"\x01")
 
 
 def item_hash(item: bytes) -> bytes:
-    return tree(cut(item, 65536) or [b""])
+    return tree([sha256(leaf, b"\x00") for leaf in cut(item, 65536) or [b""]])
 
 
 def record_hash(tensor: Table, hash: bytes) -> bytes:
@@ -41,6 +41,7 @@ def weights_digest(tensors: list[Table], hashes: list[bytes]) -> bytes:
 
 def two_digests(layout: Layout, item_hashes: list[bytes]) -> tuple[bytes, bytes]:
     """The weights digest and the checkpoint digest."""
+    item_hashes = [layout.plain_hashes.get(item, hash) for item, hash in enumerate(item_hashes)]  # FEA-5
     tensor_hashes, file_hashes = item_hashes[: len(layout.tensors)], item_hashes[len(layout.tensors) :]
     parts = [u64(len(layout.files))]
     for file, hash in zip(layout.files, file_hashes, strict=True):
@@ -60,5 +61,10 @@ def list_checksum(blocks: Iterable[bytes]) -> int:
     return checksum(b"".join(u64(checksum(block)) for block in blocks))
 
 
-def item_digest(item: bytes) -> Table:
-    return Table(hash=item_hash(item), checksum=list_checksum(cut(item)))
+def item_digest(blocks: list[bytes]) -> Table:
+    """The leaves of a block form a subtree, so this is right with segments (FEA-4) and without."""
+    return Table(hash=tree([item_hash(block) for block in blocks or [b""]]), checksum=list_checksum(blocks))
+
+
+def digests_of(checkpoint: Checkpoint) -> tuple[bytes, bytes]:
+    return two_digests(checkpoint.layout, [item_digest(blocks).hash for blocks in checkpoint.items])

@@ -11,6 +11,7 @@ from .cursor import Cursor, ascends
 from .digests import checksum, sha256
 from .errors import KIB, MIB, Refusal, limit, require
 from .flatbuffers import Table
+from .model import shared
 from .objects import ANCHOR, DELTA, PACK, PACK_INDEX, check_header, check_key, fetch, fetch_page, read_range
 
 Payloads = dict[int, bytes]  # Those of one run, by block number.
@@ -54,7 +55,7 @@ def check_coded_blocks(blocks: list[Table]) -> None:
         limit(coded.payload_size, MIB + 4 * KIB, "the size of a payload")
 
 
-def build_block(path: list[Edge], number: int, length: int, held: list[bytes]) -> bytes:
+def build_block(path: list[Edge], number: int, length: int, held: dict[int, bytes]) -> bytes:
     """Builds a block of the path's target. `held` are the blocks of its first base, if it has one."""
     to_apply: list[tuple[Table, bytes]] = []
     for edge in reversed(path):
@@ -66,6 +67,7 @@ def build_block(path: list[Edge], number: int, length: int, held: list[bytes]) -
                 break
         number = edge.base_of(number)
     else:
+        require(number in held, f"EDG-13: block {number} of the base is absent")
         block, blame = held[number], "wrong_base"
         require(len(block) == length, f"DLF-10: base block {number} has another length", blame)
 
@@ -75,7 +77,7 @@ def build_block(path: list[Edge], number: int, length: int, held: list[bytes]) -
             require(checksum(block) == coded.base_checksum, f"EDG-11: {name} has another base", blame)
         block, blame = decode_block(coded.encoding, payload, length, block), "mismatch"
         require(checksum(block) == coded.result_checksum, f"EDG-12: {name} decodes wrongly", blame)
-    return block
+    return shared(block)
 
 
 def take_payloads(cursor: Cursor, blocks: list[Table]) -> Payloads:

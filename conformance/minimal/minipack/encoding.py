@@ -7,7 +7,7 @@ from . import files
 from .blocks import DENSE, DENSE_XOR, encode_dense, xor
 from .cursor import u32, u64
 from .delta_file import BASE_FILES, BEGIN, END, FILES, RUN, SPANS, TENSORS, UNSIGNED
-from .digests import checksum, item_hash, list_checksum, sha256, two_digests
+from .digests import checksum, digests_of, list_checksum, sha256
 from .errors import MIB
 from .flatbuffers import Table, build, pack
 from .manifest import build_pages
@@ -21,7 +21,7 @@ def item_names(layout: Layout) -> list[tuple[str, str]]:
 
 
 class Changes:
-    """The spans and coded blocks of an edge. An item builds on one of the same name and size (EDG-6)."""
+    """An edge's spans and coded blocks. An item builds on one of the same name and block sizes (EDG-6)."""
 
     def __init__(self, base: Checkpoint | None, target: Checkpoint) -> None:
         self.spans: list[Table] = []
@@ -32,14 +32,17 @@ class Changes:
             for name, first, old in zip(
                 item_names(base.layout), base.layout.first_blocks, base.items, strict=True
             ):
-                partners[name, len(old)] = first, cut(old)  # Dropped items are empty, and so match nothing.
+                partners[name, *map(len, old)] = (
+                    first,
+                    old,
+                )  # Dropped items have no blocks, and match nothing.
         for name, first, new in zip(
             item_names(target.layout), target.layout.first_blocks, target.items, strict=True
         ):
-            base_first, old_blocks = partners.get((name, len(new)), (0, []))
+            base_first, old_blocks = partners.get((name, *map(len, new)), (0, []))
             if old_blocks:
                 self.spans.append(Table(first=first, count=len(old_blocks), base_first=base_first))
-            for i, block in enumerate(cut(new)):
+            for i, block in enumerate(new):
                 self.add_block(first + i, block, old_blocks[i] if old_blocks else None)
 
     def add_block(self, number: int, block: bytes, base: bytes | None) -> None:
@@ -72,7 +75,7 @@ def diff(base_path: Path, target_path: Path, signer: Signer | None) -> bytes:
         single_file=target_path.is_file(), same_tensors=same_tensors, base_block_count=base.layout.block_count
     )
     end = Table(kept_checksum=list_checksum(changes.kept))
-    end.weights_digest, end.checkpoint_digest = two_digests(target.layout, list(map(item_hash, target.items)))
+    end.weights_digest, end.checkpoint_digest = digests_of(target)
 
     def run_frame(run: list[Table]) -> bytes:
         return b"".join([u64(len(run)), *(pack("CodedBlock", c) for c in run), *(c.payload for c in run)])

@@ -16,4 +16,5 @@ def require(condition: object, message: str, error_class: str = "malformed") -> 
 
 
 def limit(value: int, most: int, what: str) -> None:
-    require(value <= most, f"LIM-2: {what} is {value}, and the limit is {most}", "limit")
+    if value > most:
+        raise Refusal("limit", f"LIM-2: {what} is {value}, and the limit is {most}")

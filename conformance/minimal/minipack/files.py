@@ -2,18 +2,28 @@
 
 import json
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
+from .blocks import BLOCK_SIZE
 from .cursor import Cursor
 from .errors import Refusal, require
 from .flatbuffers import Table
-from .model import EMPTY_DIRECTORY, OPAQUE, SAFETENSORS, Checkpoint, Layout
+from .model import EMPTY_DIRECTORY, OPAQUE, SAFETENSORS, Checkpoint, Layout, shared
 
 
-def parse_safetensors(content: bytes, file: int) -> list[tuple[Table, bytes]]:
-    """Each tensor with its bytes. `Layout` checks that they leave no gap."""
-    cursor = Cursor(content, "DLF-10")
-    text, data = cursor.take(cursor.number(8)), cursor.rest()
+def read_blocks(path: Path, offset: int, size: int) -> list[bytes]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return [shared(file.read(min(BLOCK_SIZE, size - start))) for start in range(0, size, BLOCK_SIZE)]
+
+
+def parse_safetensors(path: Path, file: int) -> tuple[int, list[Table]]:
+    """The size of the header, and the tensors. `Layout` checks that they leave no gap."""
+    with path.open("rb") as source:
+        header_size = Cursor(source.read(8), "DLF-10").number(8)
+        require(header_size <= 100_000_000, "a safetensors header is too long")
+        text = source.read(header_size)
     tensors = []
     try:
         for name, member in json.loads(text.rstrip(b" \t\r\n\0").decode("utf-8-sig")).items():
@@ -26,35 +36,42 @@ def parse_safetensors(content: bytes, file: int) -> list[tuple[Table, bytes]]:
             require(numbers_fit and isinstance(shape, list) and start <= end, f"{name!r} has a bad number")
             (name + dtype).encode()  # Fails on what is no text, such as half of a surrogate pair.
             tensor = Table(name=name, dtype=dtype, shape=shape, file=file, offset=start, size=end - start)
-            tensors.append((tensor, data[start:end]))
+            tensors.append(tensor)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise Refusal("malformed", f"a safetensors header is not valid: {error!r}") from error
-    require(sum(tensor.size for tensor, _ in tensors) == len(data), "tensors do not fill their file")
-    return tensors
+    own_size = 8 + header_size
+    require(own_size + sum(t.size for t in tensors) == path.stat().st_size, "tensors do not fill their file")
+    return own_size, tensors
 
 
 def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
     """Reads the files with these paths and kinds. A `root` that is a file stands for the only one."""
-    files, own_bytes, tensors = [], [], []
+    files, sources, tensors = [], [], []
     try:
         is_one_file = list(kinds.values()) in ([OPAQUE], [SAFETENSORS])
         require(root.is_dir() or is_one_file, "one file stands for a directory")
         for number, (path, kind) in enumerate(sorted(kinds.items())):
-            content = b""
+            source, own_size = root / path if root.is_dir() else root, 0
             if kind != EMPTY_DIRECTORY:
-                source = root / path if root.is_dir() else root
                 require(source.is_file(), f"{path!r} is absent")
-                content = source.read_bytes()
+                own_size = source.stat().st_size
             if kind == SAFETENSORS:
-                tensors += parse_safetensors(content, number)  # MOD-11
-                content = content[: 8 + int.from_bytes(content[:8], "little")]
-            files.append(Table(path=path, kind=kind, own_size=len(content)))
-            own_bytes.append(content)
-        tensors.sort(key=lambda pair: (pair[0].name, pair[0].file))
-        layout = Layout(files, [tensor for tensor, _ in tensors])
+                own_size, described = parse_safetensors(source, number)  # MOD-11
+                tensors += described
+            files.append(Table(path=path, kind=kind, own_size=own_size))
+            sources.append(source)
+        layout = Layout(files, sorted(tensors, key=lambda tensor: (tensor.name, tensor.file)))
     except Refusal as refusal:
         raise Refusal(error_class, f"{root}: {refusal}") from refusal
-    return Checkpoint(layout, [data for _, data in tensors] + own_bytes)
+    places = zip(layout.item_files, item_offsets(layout), layout.item_sizes, strict=True)
+    return Checkpoint(
+        layout, [read_blocks(sources[file], at, size) if size else [] for file, at, size in places]
+    )
+
+
+def item_offsets(layout: Layout) -> list[int]:
+    """Where each item starts in its file (MOD-12)."""
+    return [layout.files[t.file].own_size + t.offset for t in layout.tensors] + [0] * len(layout.files)
 
 
 def scan(root: Path) -> Checkpoint:
@@ -78,9 +95,12 @@ def scan(root: Path) -> Checkpoint:
 def save(checkpoint: Checkpoint, out: Path, single_file: bool = False) -> None:
     """ERR-1: nothing is at `out` until all of it is."""
     layout = checkpoint.layout
-    pieces = [[(0, own_bytes)] for own_bytes in checkpoint.items[len(layout.tensors) :]]
-    for tensor, data in zip(layout.tensors, checkpoint.items, strict=False):
-        pieces[tensor.file].append((layout.files[tensor.file].own_size + tensor.offset, data))
+    pieces = defaultdict(list)
+    for file_number, offset, blocks in zip(
+        layout.item_files, item_offsets(layout), checkpoint.items, strict=True
+    ):
+        if blocks:
+            pieces[file_number].append((offset, blocks))
 
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         root = Path(scratch) / "result"
@@ -93,5 +113,8 @@ def save(checkpoint: Checkpoint, out: Path, single_file: bool = False) -> None:
             if file.kind == EMPTY_DIRECTORY:
                 path.mkdir()
             else:
-                path.write_bytes(b"".join(data for _, data in sorted(pieces[number])))
+                with path.open("wb") as output:
+                    for offset, blocks in pieces[number]:
+                        output.seek(offset)
+                        output.writelines(blocks)
         (root / layout.files[0].path if single_file else root).rename(out)

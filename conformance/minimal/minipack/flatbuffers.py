@@ -5,6 +5,7 @@ lists. An absent number is 0, an absent list is empty, and anything else that is
 """
 
 import re
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -46,11 +47,13 @@ def is_inline(type: str) -> bool:
     return type in NUMBERS or type in STRUCTS
 
 
+@cache
 def size_of(type: str) -> int:
     """In a table or a vector, where all that is not inline is a pointer."""
     return sum(size_of(field.type) for field in STRUCTS[type]) if type in STRUCTS else NUMBERS.get(type, 4)
 
 
+@cache
 def alignment_of(type: str) -> int:
     return max(alignment_of(field.type) for field in STRUCTS[type]) if type in STRUCTS else size_of(type)
 
@@ -190,7 +193,8 @@ def parse(root_type: str, buffer: bytes) -> Table:
     root: Table = Reader(buffer).value(root_type, 0)
     features = getattr(root, "read_features", [])
     limit(max(len(features), len(getattr(root, "write_features", []))), 64, "the number of features")
-    require(not features, f"VER-2: unknown features {features}", "unsupported")
+    known = {"segments"} if hasattr(root, "file_pages") else set()
+    require(known.issuperset(features), f"VER-2: unknown features {features}", "unsupported")
     return root
 
 

@@ -54,7 +54,8 @@ def read_manifest(store: Path, run: bytes, record: Table) -> tuple[Layout, list[
     def read_list(kind: Kind, pages: list[Table]) -> list[Table]:
         return join_pages(kind, (fetch_page(store, kind, page) for page in pages))
 
-    layout = Layout(read_list(FILE_PAGE, manifest.file_pages), read_list(TENSOR_PAGE, manifest.tensor_pages))
+    files, tensors = read_list(FILE_PAGE, manifest.file_pages), read_list(TENSOR_PAGE, manifest.tensor_pages)
+    layout = Layout(files, tensors, "segments" in manifest.read_features)  # FEA-1
     digests = read_list(DIGEST_PAGE, manifest.digest_pages)
     require(len(digests) == len(layout.item_sizes), "MAN-2: not one digest for each item")
     require(manifest.size == sum(layout.item_sizes), "MAN-3: the size is not that of the items")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
 from math import prod
 
 from .blocks import BLOCK_SIZE
@@ -47,48 +48,77 @@ def check_tensors(files: list[Table], tensors: list[Table]) -> None:
     require(ascends((tensor.name, tensor.file) for tensor in tensors), "MOD-7: tensors do not ascend")
     ends = [0] * len(files)
     for tensor in sorted(tensors, key=lambda tensor: (tensor.offset, tensor.size)):
-        name = repr(tensor.name)
+        name = tensor.name
         limit(len(tensor.name.encode()), 1024, "the size of a tensor's name")
         limit(len(tensor.dtype.encode()), 32, "the size of a dtype")
         limit(len(tensor.shape), 32, "the number of dimensions")
         limit(tensor.size, 2**46, "the size of a tensor")
-        require(tensor.file < len(files), f"MOD-6: {name} is in no file")
-        require(files[tensor.file].kind == SAFETENSORS, f"MOD-6: {name} is not in a safetensors file")
-        require(tensor.dtype, f"MOD-8: {name} has no dtype")
+        require(tensor.file < len(files), f"MOD-6: {name!r} is in no file")
+        require(files[tensor.file].kind == SAFETENSORS, f"MOD-6: {name!r} is not in a safetensors file")
+        require(tensor.dtype, f"MOD-8: {name!r} has no dtype")
         if tensor.dtype in BITS:  # MOD-9
-            require(BITS[tensor.dtype] * prod(tensor.shape) == 8 * tensor.size, f"MOD-8: {name} is missized")
-        require(tensor.offset == ends[tensor.file], f"MOD-10: a gap or an overlap comes before {name}")
+            require(
+                BITS[tensor.dtype] * prod(tensor.shape) == 8 * tensor.size, f"MOD-8: {name!r} is missized"
+            )
+        require(tensor.offset == ends[tensor.file], f"MOD-10: a gap or an overlap comes before {name!r}")
         ends[tensor.file] += tensor.size
+
+
+def piece_sizes(file: Table) -> list[int]:
+    """spec/features.md."""
+    limit(len(file.segments), 2**16, "FEA-3: the number of segments")
+    ends = [0, *(end for it in file.segments for end in (it.offset, it.offset + it.size)), file.own_size]
+    is_valid = file.kind == OPAQUE and all(it.size for it in file.segments) and ends == sorted(ends)
+    require(is_valid, f"FEA-2: {file.path!r} has a wrong segment")
+    require(file.plain_hash, f"FEA-5: {file.path!r} has no plain hash")
+    return [end - start for start, end in pairwise(ends)]
 
 
 def cut(data: bytes, size: int = BLOCK_SIZE) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
 
-class Layout:
-    """A valid layout, with three lists that have an entry for each item."""
+@lru_cache(maxsize=16)
+def shared(block: bytes) -> bytes:
+    """A recent block that is equal, so that gigabytes of zeros take no memory."""
+    return block
 
-    def __init__(self, files: list[Table], tensors: list[Table]) -> None:
+
+class Layout:
+    """A valid layout, with lists that have an entry for each item."""
+
+    def __init__(self, files: list[Table], tensors: list[Table], has_segments: bool = False) -> None:
         check_files(files)
         check_tensors(files, tensors)
         self.files, self.tensors = files, tensors
         self.item_files: list[int] = [tensor.file for tensor in tensors] + list(range(len(files)))
         self.item_sizes: list[int] = [tensor.size for tensor in tensors] + [file.own_size for file in files]
         limit(sum(self.item_sizes), 2**46, "the size of a checkpoint")
-        counts = (-(-size // BLOCK_SIZE) for size in self.item_sizes)
+        cut_files = {i: file for i, file in enumerate(files, len(tensors)) if has_segments and file.segments}
+        self.plain_hashes: dict[int, bytes] = {item: file.plain_hash for item, file in cut_files.items()}
+        self.pieces = [
+            piece_sizes(cut_files[i]) if i in cut_files else [size] for i, size in enumerate(self.item_sizes)
+        ]
+        counts = (sum(-(-size // BLOCK_SIZE) for size in sizes) for sizes in self.pieces)
         *self.first_blocks, self.block_count = accumulate(counts, initial=0)
 
     def blocks_of(self, item: int) -> Iterator[tuple[int, int]]:
         """The number and the length of each block."""
-        size = self.item_sizes[item]
-        for number, start in enumerate(range(0, size, BLOCK_SIZE), self.first_blocks[item]):
-            yield number, min(BLOCK_SIZE, size - start)
+        lengths = (
+            min(BLOCK_SIZE, size - at) for size in self.pieces[item] for at in range(0, size, BLOCK_SIZE)
+        )
+        return enumerate(lengths, self.first_blocks[item])
 
 
 @dataclass
 class Checkpoint:
-    """A layout and its bytes, all in memory. The items of dropped files are empty."""
+    """A layout and the blocks of each item, all in memory. The items of dropped files have none."""
 
     layout: Layout
-    items: list[bytes]
+    items: list[list[bytes]]
     dropped_files: frozenset[int] = frozenset()
+
+    def blocks(self) -> dict[int, bytes]:
+        """By number."""
+        numbered = map(enumerate, self.items, self.layout.first_blocks)
+        return dict(chain.from_iterable(numbered))

@@ -64,11 +64,11 @@ def read_step(chain: Chain, record: Table) -> Checkpoint:
 
     items = []
     for item, file in enumerate(layout.item_files):
-        data = b""
+        blocks = []
         if file not in dropped:  # RED-5
-            data = b"".join(build_block(path, n, length, []) for n, length in layout.blocks_of(item))
-            require(item_digest(data) == digests[item], f"RED-4: item {item} is wrong", "mismatch")
-        items.append(data)
+            blocks = [build_block(path, n, length, {}) for n, length in layout.blocks_of(item)]
+            require(item_digest(blocks) == digests[item], f"RED-4: item {item} is wrong", "mismatch")
+        items.append(blocks)
     return Checkpoint(layout, items, frozenset(dropped))
 
 

@@ -10,7 +10,7 @@ from .errors import require
 
 def bit_string(data: bytes) -> str:
     """The bits as "0" and "1", in the order in which they are read."""
-    return "".join(f"{byte:08b}"[::-1] for byte in data)
+    return f"{int.from_bytes(data, 'little'):0{8 * len(data)}b}"[::-1] if data else ""
 
 
 class Codes:

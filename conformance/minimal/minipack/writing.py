@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .chain import Chain
-from .digests import item_digest, item_hash, sha256, two_digests
+from .digests import digests_of, item_digest, sha256, two_digests
 from .encoding import Changes
 from .envelope import build_envelope
 from .errors import Refusal, limit, require
@@ -137,7 +137,7 @@ def create_store(store: Path, step: int, checkpoint: Checkpoint, signer: Signer 
 
 
 def has_content(chain: Chain, record: Table, checkpoint: Checkpoint) -> bool:
-    _, digest = two_digests(checkpoint.layout, [item_hash(item) for item in checkpoint.items])
+    _, digest = digests_of(checkpoint)
     return bool(fetch(chain.store, MANIFEST, record.manifest).checkpoint_digest == digest)
 
 

@@ -15,11 +15,11 @@ struct MergedDelta {
   Step base{};
   Step target{};
   std::uint64_t size = 0;
-  std::uint64_t replaces = 0;  // the bytes that a reader needed for the same way before
+  std::uint64_t replaces = 0;  // the bytes that a reader needed for the same path before
 };
 
-// Drops nothing. Each merged delta is committed by itself, so a second call goes on where the first stopped.
-std::vector<MergedDelta> compact(Store& store, const CompactOptions& options = {},
-                                 const Runtime& runtime = {});
+// Drops nothing. It commits as it goes, so a second call goes on from the first one's last commit.
+PULSEPACK_API std::vector<MergedDelta> compact(Store& store, const CompactOptions& options = {},
+                                               const Runtime& runtime = {});
 
 }  // namespace pulsepack

@@ -24,7 +24,7 @@ struct Copied {
 
 // Brings `destination` up to `source`'s chain, or leaves its chain as it was. Throws `rollback` unless the
 // source continues what the destination has.
-Copied copy_store(Store& source, Store& destination, const CopyOptions& options = {},
-                  const Runtime& runtime = {});
+PULSEPACK_API Copied copy_store(Store& source, Store& destination, const CopyOptions& options = {},
+                                const Runtime& runtime = {});
 
 }  // namespace pulsepack

@@ -26,18 +26,20 @@ struct DeltaSummary {
   std::uint64_t delta_size = 0;
 };
 
-DeltaSummary diff(const std::filesystem::path& old_checkpoint, const std::filesystem::path& new_checkpoint,
-                  const ByteSink& delta, const DiffOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API DeltaSummary diff(const std::filesystem::path& old_checkpoint,
+                                const std::filesystem::path& new_checkpoint, const ByteSink& delta,
+                                const DiffOptions& options = {}, const Runtime& runtime = {});
 
 // The file appears whole or not at all.
-DeltaSummary diff_to_file(const std::filesystem::path& old_checkpoint,
-                          const std::filesystem::path& new_checkpoint, const std::filesystem::path& delta,
-                          const DiffOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API DeltaSummary diff_to_file(const std::filesystem::path& old_checkpoint,
+                                        const std::filesystem::path& new_checkpoint,
+                                        const std::filesystem::path& delta, const DiffOptions& options = {},
+                                        const Runtime& runtime = {});
 
 // `out` appears whole and verified, or not at all. A file replaces a file; a directory must be absent or
 // empty.
-DeltaSummary patch(const std::filesystem::path& old_checkpoint, const ByteSource& delta,
-                   const std::filesystem::path& out, const PatchOptions& options = {},
-                   const Runtime& runtime = {});
+PULSEPACK_API DeltaSummary patch(const std::filesystem::path& old_checkpoint, const ByteSource& delta,
+                                 const std::filesystem::path& out, const PatchOptions& options = {},
+                                 const Runtime& runtime = {});
 
 }  // namespace pulsepack

@@ -4,7 +4,10 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
+
+#include "pulsepack/export.h"
 
 namespace pulsepack {
 
@@ -32,21 +35,25 @@ enum class ErrorClass {
   cancelled = 21,       // the caller asked to stop
 };
 
-std::string_view name_of(ErrorClass error_class);
+PULSEPACK_API std::string_view name_of(ErrorClass error_class);
 
 // what() is one line, safe to print on a terminal: what failed, why, and what to do next.
-class Error : public std::runtime_error {
+class PULSEPACK_API Error : public std::runtime_error {
  public:
-  Error(ErrorClass error_class, const std::string& message, std::string object = {})
-      : std::runtime_error(message), class_(error_class), object_(std::move(object)) {}
+  Error(ErrorClass error_class, const std::string& message, std::string object = {},
+        std::error_code cause = {})
+      : std::runtime_error(message), class_(error_class), object_(std::move(object)), cause_(cause) {}
 
   ErrorClass error_class() const { return class_; }
   // The key of the store object at fault, or empty.
   const std::string& object() const { return object_; }
+  // What the operating system said, if a call to it failed.
+  std::error_code cause() const { return cause_; }
 
  private:
   ErrorClass class_;
   std::string object_;
+  std::error_code cause_;
 };
 
 }  // namespace pulsepack

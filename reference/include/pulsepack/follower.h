@@ -12,6 +12,11 @@ struct StepInfo {
   std::map<std::string, std::string> metadata;
 };
 
+struct Head {
+  Step step{};
+  Digest manifest;
+};
+
 // New values for one tensor. It is dense where that is smaller, where a value is NaN, and for dtypes other
 // than real floats of 8 bits or more, because engines mark the unchanged elements with NaN.
 struct TensorPatch {
@@ -28,15 +33,19 @@ enum class CommitCheck {
 };
 
 // A step that is fetched and verified, and not yet written.
-class FollowerUpdate {
+class PULSEPACK_API FollowerUpdate {
  public:
   virtual ~FollowerUpdate() = default;
 
   virtual const StepInfo& step() const = 0;
 
   virtual std::size_t tensor_count() const = 0;
+  // Its name, dtype and shape alone.
+  virtual TensorPatch describe(std::size_t tensor) const;
   // Empty if that tensor stays as it is.
   virtual std::optional<TensorPatch> patch(std::size_t tensor) = 0;
+  // All of that tensor, whether or not it changes. Empty for a tensor that the follower does not follow.
+  virtual std::optional<TensorPatch> whole(std::size_t tensor);
 
   // Cannot be stopped. A second call does nothing. Throws `conflict` if the follower has moved on meanwhile.
   virtual void commit(CommitCheck check = CommitCheck::checksums) = 0;
@@ -46,7 +55,7 @@ struct FollowerOptions {
   std::optional<PublicKey> trust;  // empty: the first key that is seen
   Verification verification = Verification::digest;
   // Follow just the names that both the step and the tensors have. Otherwise any other name is an error,
-  // unless it is tied to one of those.
+  // unless it is tied to one of those. A notice names the tensors that stay as they are.
   bool partial = false;
 };
 
@@ -54,21 +63,28 @@ struct FollowerOptions {
 // thread at a time.
 class Follower {
  public:
-  Follower(std::shared_ptr<Store> store, FollowerOptions options = {}, Runtime runtime = {});
+  PULSEPACK_API Follower(std::shared_ptr<Store> store, FollowerOptions options = {}, Runtime runtime = {});
 
   // The views are writable, and own their memory.
-  TensorViews load(const StepSelector& selector = {});
+  PULSEPACK_API TensorViews load(const StepSelector& selector = {});
 
   // Only reads the tensors, which must outlive the update. Null if they are at that step already.
   // Throws `wrong_base` for a wrong name, dtype or shape, and if they are no longer the step that was last
   // loaded or committed, nor any other that is kept. A follower that holds no step rebuilds such tensors.
   // Tensors that lie elsewhere than last time are hashed first.
-  std::unique_ptr<FollowerUpdate> prepare(const TensorViews& tensors, const StepSelector& selector = {});
+  PULSEPACK_API std::unique_ptr<FollowerUpdate> prepare(const TensorViews& tensors,
+                                                        const StepSelector& selector = {});
 
-  std::optional<StepInfo> held() const;
+  // Names tensors of the steps that prepare() need not be given, such as copies that no loader reads.
+  PULSEPACK_API void leave_out(std::set<std::string> names);
 
-  // Goes on after a stop request, which the old store and runtime would obey for ever.
-  void resume(std::shared_ptr<Store> store, Runtime runtime);
+  // One conditional request. Empty while the store has no chain, or only an older one than was seen.
+  PULSEPACK_API std::optional<Head> poll();
+
+  PULSEPACK_API std::optional<StepInfo> held() const;
+
+  // Resumes after a cancellation, with a new store and runtime. It keeps its step and the last-seen chain.
+  PULSEPACK_API void resume(std::shared_ptr<Store> store, Runtime runtime);
 
  private:
   struct State;

@@ -24,6 +24,7 @@ struct KeptStep {
   std::uint64_t pruned_files = 0;
   std::optional<std::uint64_t> anchor_size;
   std::vector<KeptDelta> deltas;
+  std::vector<std::string> tags;
 };
 
 struct History {
@@ -40,6 +41,7 @@ struct HistoryOptions {
   std::uint64_t last = 0;  // only this many of the newest steps; 0: all
 };
 
-History read_history(Store& store, const HistoryOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API History read_history(Store& store, const HistoryOptions& options = {},
+                                   const Runtime& runtime = {});
 
 }  // namespace pulsepack

@@ -11,26 +11,26 @@ namespace pulsepack {
 // Copies share one immutable key, and may sign from many threads.
 class SigningKey {
  public:
-  static SigningKey generate();
+  PULSEPACK_API static SigningKey generate();
   // The key of a 32-byte RFC 8032 seed.
-  static SigningKey from_seed(ByteView seed);
-  static SigningKey load(const std::filesystem::path& file);
+  PULSEPACK_API static SigningKey from_seed(ByteView seed);
+  PULSEPACK_API static SigningKey load(const std::filesystem::path& file);
 
   // Writes NAME.key (mode 0600) and NAME.pub, and refuses to replace either.
-  void save(const std::filesystem::path& name) const;
+  PULSEPACK_API void save(const std::filesystem::path& name) const;
 
-  PublicKey public_key() const;
-  Signature sign(ByteView message) const;
+  PULSEPACK_API PublicKey public_key() const;
+  PULSEPACK_API Signature sign(ByteView message) const;
 
  private:
   struct Secret;
-  explicit SigningKey(std::shared_ptr<const Secret> secret);
+  PULSEPACK_API explicit SigningKey(std::shared_ptr<const Secret> secret);
   std::shared_ptr<const Secret> secret_;
 };
 
-PublicKey load_public_key(const std::filesystem::path& file);
+PULSEPACK_API PublicKey load_public_key(const std::filesystem::path& file);
 
 // Applies the acceptance rule of spec/signatures.md.
-bool is_valid_signature(const PublicKey& key, ByteView message, const Signature& signature);
+PULSEPACK_API bool is_valid_signature(const PublicKey& key, ByteView message, const Signature& signature);
 
 }  // namespace pulsepack

@@ -21,9 +21,9 @@ using Tensors = std::vector<Tensor>;
 // An entry is sent if it changes its weight's value in this format. `everything` is plain DiLoCo.
 enum class Gate : std::uint8_t { bf16 = 1, f16 = 2, f8_e4m3 = 3, f8_e5m2 = 4, everything = 5 };
 
-std::string_view name_of(Gate gate);
+PULSEPACK_API std::string_view name_of(Gate gate);
 // Throws `usage` for any other name.
-Gate gate_named(std::string_view name);
+PULSEPACK_API Gate gate_named(std::string_view name);
 
 struct OuterSettings {
   float lr = 0.7F;
@@ -42,17 +42,17 @@ struct ContributionOptions {
 // The next three are for a transport of your own. If one throws, it has changed nothing.
 
 // Returns what passes the gate, as a bundle, and leaves the rest in `error`. Only `error` is written.
-Bytes contribute(const Tensors& theta, const Tensors& local, const Tensors& error,
-                 const ContributionOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Bytes contribute(const Tensors& theta, const Tensors& local, const Tensors& error,
+                               const ContributionOptions& options = {}, const Runtime& runtime = {});
 
 // Returns what a bundle holds to the error buffer that it came from, after its round has left it out.
-void take_back(const Tensors& error, ByteView bundle, const Runtime& runtime = {});
+PULSEPACK_API void take_back(const Tensors& error, ByteView bundle, const Runtime& runtime = {});
 
 // Applies bundles, given in any order, and returns the digest of the new theta. Unless `trust` is empty, each
 // must be signed by one of its keys.
-Digest outer_step(const Tensors& theta, const Tensors& momentum, std::span<const ByteView> bundles,
-                  const OuterSettings& settings = {}, std::span<const PublicKey> trust = {},
-                  const Runtime& runtime = {});
+PULSEPACK_API Digest outer_step(const Tensors& theta, const Tensors& momentum,
+                                std::span<const ByteView> bundles, const OuterSettings& settings = {},
+                                std::span<const PublicKey> trust = {}, const Runtime& runtime = {});
 
 struct TrainerOptions {
   std::uint32_t rank = 0;
@@ -82,23 +82,23 @@ class Trainer {
  public:
   // Resumes from `state_dir`, or else joins the store's run, or else starts one from `theta`. Either way it
   // fills all three lists, whose memory must outlive it, for the last sealed round.
-  Trainer(std::shared_ptr<Store> store, const Tensors& theta, const Tensors& momentum, const Tensors& error,
-          TrainerOptions options = {}, Runtime runtime = {});
-  ~Trainer();
+  PULSEPACK_API Trainer(std::shared_ptr<Store> store, const Tensors& theta, const Tensors& momentum,
+                        const Tensors& error, TrainerOptions options = {}, Runtime runtime = {});
+  PULSEPACK_API ~Trainer();
 
   // Contributes, waits until the round is sealed, and brings theta up to date. The caller then copies theta
   // to `local`. After an error it can be called again with the same weights, which never count twice.
-  Synced sync(const Tensors& local);
+  PULSEPACK_API Synced sync(const Tensors& local);
 
   // The last round that was applied, and the digest of theta after it.
-  std::uint64_t round() const;
-  Digest digest() const;
+  PULSEPACK_API std::uint64_t round() const;
+  PULSEPACK_API Digest digest() const;
 
   // Stores theta and the momentum, so that a new trainer need not replay the rounds so far.
-  void snapshot();
+  PULSEPACK_API void snapshot();
   // Takes a snapshot, and removes older ones and the contributions of all but the last `keep_rounds` rounds.
   // Returns the number of bytes freed.
-  std::uint64_t clean(std::uint64_t keep_rounds);
+  PULSEPACK_API std::uint64_t clean(std::uint64_t keep_rounds);
 
  private:
   class State;

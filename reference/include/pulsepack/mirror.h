@@ -12,18 +12,21 @@ namespace pulsepack {
 // A mirror and its updates are for one thread at a time.
 class Mirror {
  public:
-  Mirror(std::shared_ptr<Store> store, const std::filesystem::path& directory, PullerOptions options = {},
-         Runtime runtime = {});
+  PULSEPACK_API Mirror(std::shared_ptr<Store> store, const std::filesystem::path& directory,
+                       PullerOptions options = {}, Runtime runtime = {});
 
   // The first update has every tensor, dense. Null if this rank is at that step already. While another rank
   // has a step prepared, that step counts as the head, and asking for any other is `busy`.
   // A dense patch throws `conflict` if the directory has gone past its step; then prepare again.
-  std::unique_ptr<FollowerUpdate> prepare(const StepSelector& selector = {});
+  PULSEPACK_API std::unique_ptr<FollowerUpdate> prepare(const StepSelector& selector = {});
 
-  std::optional<StepInfo> held() const;
+  // One conditional request. Empty while the store has no chain, or only an older one than was seen.
+  PULSEPACK_API std::optional<Head> poll();
 
-  // Goes on after a stop request, which the old store and runtime would obey for ever.
-  void resume(std::shared_ptr<Store> store, Runtime runtime);
+  PULSEPACK_API std::optional<StepInfo> held() const;
+
+  // Resumes after a cancellation, with a new store and runtime.
+  PULSEPACK_API void resume(std::shared_ptr<Store> store, Runtime runtime);
 
  private:
   struct State;

@@ -21,17 +21,27 @@ struct Progress {
   std::uint64_t total_bytes = 0;
 };
 
+enum class Phase { fetch, decode, verify, encode, upload };
+
+// One piece of an operation. Pieces overlap, because threads share the work.
+struct Work {
+  Phase phase = Phase::fetch;
+  std::chrono::nanoseconds time{0};
+  std::uint64_t bytes = 0;  // moved from or to the store
+};
+
 // What an operation takes from its surroundings. Callbacks may run on any thread.
 struct Runtime {
   unsigned threads = 0;  // 0: one for each core
   std::function<void(const Progress&)> on_progress;
-  // Things that a person should know although the operation goes on, such as a detour around a bad delta.
+  // Things that a person should know although the operation goes on, such as a fallback around a bad delta.
   std::function<void(std::string_view)> on_notice;
   std::stop_token stop;
   std::filesystem::path scratch_dir;                     // empty: the system's temporary directory
   std::function<void(MutableByteView)> random;           // empty: the system's generator
   std::function<void(std::chrono::milliseconds)> sleep;  // empty: real time
   std::function<std::int64_t()> unix_time;               // empty: the system's clock
+  std::function<void(const Work&)> on_work;              // must not throw
 };
 
 enum class Encoding { automatic, residual, overwrite, dense };
@@ -44,9 +54,9 @@ struct EncodingOptions {
 };
 
 // The settings that move a step fastest, end to end, over a link of this speed.
-EncodingOptions encoding_for_bandwidth(double bits_per_second);
+PULSEPACK_API EncodingOptions encoding_for_bandwidth(double bits_per_second);
 
-// How a checkpoint on disk is read. Globs follow docs/cli.md.
+// How a checkpoint on disk is read. Globs follow docs/reference/conventions.md.
 struct InputOptions {
   std::vector<std::string> exclude;  // files to leave out
   std::vector<std::string> opaque;   // safetensors files to store without parsing them
@@ -61,18 +71,19 @@ enum class Verification {
 struct WriterOptions {
   std::optional<SigningKey> key;
   std::optional<PublicKey> trust;
-  // Promises that nobody else writes, which a store that ignores preconditions needs.
+  // Promises that nobody else writes. A store that ignores preconditions needs this.
   bool single_writer = false;
 };
 
 struct FileRetention {
   std::string glob;
   std::uint64_t keep_steps = 0;
+  std::uint64_t keep_every = 0;  // also in the steps that this divides
   bool operator==(const FileRetention&) const = default;
 };
 
-// What pruning keeps, besides the head. Zero means that a rule is not set. With none of the first three set,
-// every step stays.
+// What pruning keeps, besides the head and tagged steps, which keep all their files. Zero means that a rule
+// is not set. With none of the first three set, every step stays.
 struct Retention {
   std::uint64_t keep_steps = 0;
   std::uint64_t keep_anchors = 0;
@@ -84,10 +95,14 @@ struct Retention {
 // The policy of the PULSE paper.
 inline Retention default_retention() { return {.keep_steps = 100, .keep_anchors = 10}; }
 
-// Names one step: by number, by manifest hash, or the head if neither is set.
+// Names one step: by number, by manifest hash, by tag, or the head if none is set.
 struct StepSelector {
   std::optional<Step> step;
   std::optional<Digest> manifest;
+  std::optional<std::string> tag;
 };
+
+// From a number, a tag or "latest". Throws `usage` for anything else.
+PULSEPACK_API StepSelector parse_step_selector(std::string_view text);
 
 }  // namespace pulsepack

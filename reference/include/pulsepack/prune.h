@@ -43,6 +43,6 @@ struct Pruned {
 
 // Throws `usage` if there is neither a policy nor a sweep to apply. Every step that stays can be restored at
 // every moment, whenever this is stopped.
-Pruned prune(Store& store, const PruneOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Pruned prune(Store& store, const PruneOptions& options = {}, const Runtime& runtime = {});
 
 }  // namespace pulsepack

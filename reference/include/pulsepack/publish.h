@@ -3,11 +3,20 @@
 
 #include <map>
 #include <memory>
+#include <span>
 
 #include "pulsepack/options.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
+
+// Whether to find the tensors in torch.save, DCP and GGUF files. Release 0.1.0 cannot read a step that has
+// them.
+enum class Containers {
+  automatic,  // in a new store, and after a step that has them
+  on,
+  off,
+};
 
 struct PublisherOptions {
   WriterOptions writer;
@@ -20,14 +29,26 @@ struct PublisherOptions {
   bool prune = false;
   std::optional<Retention>
       retention;  // for `prune`; empty: the one that is stored, or else default_retention()
+  // A regular expression whose first group finds the step in a checkpoint's name. Empty:
+  // docs/reference/trainers.md.
+  std::string step_pattern;
+  // In place of `anchor_every`: an anchor once the deltas since the last cost half as much, and merged
+  // deltas.
+  bool anchors_by_cost = false;
+  Containers containers = Containers::automatic;
+  // For publish_all() and watch(): delete all but this many of the newest published checkpoints from the
+  // disk, each once all its bytes have been read back from the store.
+  std::optional<std::uint64_t> keep_sources;
 };
 
 struct StepOptions {
-  std::optional<Step> step;  // empty: the number that ends the checkpoint's name, or else the head's plus one
+  std::optional<Step> step;  // empty: the one in the checkpoint's name, or else the head's plus one
   // A local copy of the step before, which saves reading that from the store.
   std::optional<std::filesystem::path> base;
   std::map<std::string, std::string> metadata;
-  bool rewind = false;  // abandon the steps from this one on, if there are any
+  bool rewind = false;  // make this step the head, and abandon any from its number on
+  // Allow a step below the head whose number is free, and keep the later steps. publish_all() does so anyway.
+  bool insert = false;
 };
 
 struct Published {
@@ -35,31 +56,41 @@ struct Published {
   Digest manifest;
   Digests digests;
   std::uint64_t size = 0;
-  bool was_there = false;                    // the store had this very step already
-  std::optional<std::uint64_t> delta_size;   // with its index
+  bool was_there = false;  // the store had this very step already
+  // Together, the bytes that the step adds to the store. The first that is set includes its manifest.
+  std::optional<std::uint64_t> delta_size;
   std::optional<std::uint64_t> anchor_size;  // a background anchor may not be committed yet
+  // Of the tensors that a delta was made for: the elements compared with its base, and those that differ.
+  std::uint64_t compared_elements = 0;
+  std::uint64_t changed_elements = 0;
 };
 
 // For one thread at a time. After an error the store is unchanged or has the whole step, and the publisher
 // can go on.
 class Publisher {
  public:
-  Publisher(std::shared_ptr<Store> store, PublisherOptions options = {}, Runtime runtime = {});
+  PULSEPACK_API Publisher(std::shared_ptr<Store> store, PublisherOptions options = {}, Runtime runtime = {});
   // Waits, as finish() does.
-  ~Publisher();
+  PULSEPACK_API ~Publisher();
 
   // Returns once the step is committed. Creates the store if there is none.
-  Published publish(const std::filesystem::path& checkpoint, const StepOptions& options = {});
+  PULSEPACK_API Published publish(const std::filesystem::path& checkpoint, const StepOptions& options = {});
+
+  // Publishes what is new among checkpoints and trainers' output folders, in order of step. One that was
+  // pruned or abandoned is passed over with a notice, unless it is the only path.
+  PULSEPACK_API void publish_all(std::span<const std::filesystem::path> paths,
+                                 const StepOptions& options = {},
+                                 const std::function<void(const Published&)>& on_published = nullptr);
 
   // Waits for a background anchor. One that fails is only a notice, since the next publish makes up for it.
-  void finish();
+  PULSEPACK_API void finish();
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-// 500 for checkpoint-500 or step500.safetensors.
-std::optional<Step> step_in_name(const std::filesystem::path& checkpoint);
+// 500 for checkpoint-500, step500.safetensors or global_step_500/actor. Empty for epoch-3.
+PULSEPACK_API std::optional<Step> step_in_name(const std::filesystem::path& checkpoint);
 
 }  // namespace pulsepack

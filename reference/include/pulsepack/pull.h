@@ -14,7 +14,8 @@ struct PullerOptions {
   std::optional<std::filesystem::path> base;  // local weights, used where they match
   std::vector<std::string> exclude;           // files to leave out
   bool start_over = false;                    // forget the run, the key and the chain seen before
-  bool wait_on_older = false;                 // take an older chain for a stale cache, and not for an error
+  // Treat an older chain as a stale cache and wait, instead of failing.
+  bool wait_on_older = false;
 };
 
 // What a directory holds.
@@ -54,19 +55,20 @@ struct TensorUpdate {
 // after its puller's next prepare(), all but summary() throw `usage`.
 class PreparedUpdate {
  public:
-  const Pulled& summary() const;
+  PULSEPACK_API const Pulled& summary() const;
 
   // Every tensor of the new step, by name and then file. The two readers take a position in this list.
-  std::vector<TensorUpdate> tensors() const;
+  PULSEPACK_API std::vector<TensorUpdate> tensors() const;
   // For a sparse tensor: ascending row-major indices, and the new bytes of those elements. Both outputs have
   // exactly `changed_elements` entries.
-  void read_sparse(std::size_t tensor, std::span<std::int64_t> indices, MutableByteView values) const;
+  PULSEPACK_API void read_sparse(std::size_t tensor, std::span<std::int64_t> indices,
+                                 MutableByteView values) const;
   // For a tensor of any form: all its new bytes.
-  void read_dense(std::size_t tensor, MutableByteView out) const;
+  PULSEPACK_API void read_dense(std::size_t tensor, MutableByteView out) const;
 
   // Waits for the directory's readers, and then writes. Needs no store. Throws `wrong_base`, with nothing
   // written, if the files changed since prepare(). After other errors the next prepare() finishes the commit.
-  void commit();
+  PULSEPACK_API void commit();
 
  private:
   friend class Puller;
@@ -80,19 +82,26 @@ class PreparedUpdate {
 class Puller {
  public:
   // Finishes a commit that was cut off. Makes no request, and creates nothing.
-  Puller(std::shared_ptr<Store> store, const std::filesystem::path& directory, PullerOptions options = {},
-         Runtime runtime = {});
+  PULSEPACK_API Puller(std::shared_ptr<Store> store, const std::filesystem::path& directory,
+                       PullerOptions options = {}, Runtime runtime = {});
 
   // As recorded: only prepare() checks the files. Empty before the first commit, and while the directory is
   // between two steps.
-  std::optional<PulledStep> held() const;
+  PULSEPACK_API std::optional<PulledStep> held() const;
 
   // Changes no file of the checkpoint. Empty if the directory is at that step already. The first call reads
   // all files to be sure of that. Later ones make one conditional request, and trust unchanged file times.
-  std::optional<PreparedUpdate> prepare(const StepSelector& step = {});
+  PULSEPACK_API std::optional<PreparedUpdate> prepare(const StepSelector& step = {});
 
  private:
   std::shared_ptr<class LocalCopy> copy_;
+};
+
+struct FollowStatus {
+  std::optional<Step> step;  // what the directory holds
+  std::optional<Step> head;  // as last seen
+  bool is_at_head = false;
+  bool has_failed = false;  // the poll, the update or the command
 };
 
 struct PullOptions : PullerOptions {
@@ -101,14 +110,17 @@ struct PullOptions : PullerOptions {
   std::string on_update;
   // Called after each commit, before that command.
   std::function<void(const Pulled&)> on_commit;
+  // Called by follow() after each poll and the update that it led to.
+  std::function<void(const FollowStatus&)> on_poll;
 };
 
-Pulled pull(std::shared_ptr<Store> store, const std::filesystem::path& directory,
-            const StepSelector& step = {}, const PullOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Pulled pull(std::shared_ptr<Store> store, const std::filesystem::path& directory,
+                          const StepSelector& step = {}, const PullOptions& options = {},
+                          const Runtime& runtime = {});
 
-// Keeps the directory at the head, and returns when `runtime.stop` asks. Errors that time may mend are only
+// Keeps the directory at the head, and returns when `runtime.stop` asks. Errors that may pass are only
 // notices.
-void follow(std::shared_ptr<Store> store, const std::filesystem::path& directory,
-            std::chrono::milliseconds interval, PullOptions options, const Runtime& runtime);
+PULSEPACK_API void follow(std::shared_ptr<Store> store, const std::filesystem::path& directory,
+                          std::chrono::milliseconds interval, PullOptions options, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -13,6 +13,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// As in export.h, so that this header needs no other.
+#define PULSEPACK_API __attribute__((visibility("default")))
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -45,16 +48,16 @@ enum {
 };
 
 // "0.1.0", for ever valid.
-const char* pulsepack_version(void);
+PULSEPACK_API const char* pulsepack_version(void);
 // One printable line about this thread's last failure, valid until its next one. Empty before the first.
-const char* pulsepack_error_message(void);
+PULSEPACK_API const char* pulsepack_error_message(void);
 
 // Makes the calls that were given it, now and later, fail with PULSEPACK_ERROR_CANCELLED. That includes all
 // calls of a publisher or follower that was opened with it, apart from a commit.
 typedef struct pulsepack_canceller pulsepack_canceller;
-pulsepack_status pulsepack_canceller_new(pulsepack_canceller** canceller);
-pulsepack_status pulsepack_cancel(pulsepack_canceller* canceller);
-void pulsepack_canceller_free(pulsepack_canceller* canceller);
+PULSEPACK_API pulsepack_status pulsepack_canceller_new(pulsepack_canceller** canceller);
+PULSEPACK_API pulsepack_status pulsepack_cancel(pulsepack_canceller* canceller);
+PULSEPACK_API void pulsepack_canceller_free(pulsepack_canceller* canceller);
 
 enum {
   PULSEPACK_CAST_TO_BF16 = 1 << 0,   // digest, diff, publisher: round F32 tensors to BF16
@@ -95,13 +98,13 @@ typedef struct pulsepack_tensor {
 // A list of tensors. Their data must outlive it and its updates, and no other thread may write it during a
 // call. Only pulsepack_patch and pulsepack_update_commit write it.
 typedef struct pulsepack_tensors pulsepack_tensors;
-pulsepack_status pulsepack_tensors_new(const pulsepack_tensor* list, size_t count,
-                                       pulsepack_tensors** tensors);
-pulsepack_status pulsepack_tensors_count(const pulsepack_tensors* tensors, size_t* count);
+PULSEPACK_API pulsepack_status pulsepack_tensors_new(const pulsepack_tensor* list, size_t count,
+                                                     pulsepack_tensors** tensors);
+PULSEPACK_API pulsepack_status pulsepack_tensors_count(const pulsepack_tensors* tensors, size_t* count);
 // The name, dtype and shape are valid as long as `tensors` is.
-pulsepack_status pulsepack_tensors_get(const pulsepack_tensors* tensors, size_t index,
-                                       pulsepack_tensor* tensor);
-void pulsepack_tensors_free(pulsepack_tensors* tensors);
+PULSEPACK_API pulsepack_status pulsepack_tensors_get(const pulsepack_tensors* tensors, size_t index,
+                                                     pulsepack_tensor* tensor);
+PULSEPACK_API void pulsepack_tensors_free(pulsepack_tensors* tensors);
 
 // The two roots of spec/digests.md.
 typedef struct pulsepack_digests {
@@ -109,20 +112,22 @@ typedef struct pulsepack_digests {
   uint8_t checkpoint[32];
 } pulsepack_digests;
 
-pulsepack_status pulsepack_digest(const pulsepack_tensors* tensors, const pulsepack_options* options,
-                                  pulsepack_digests* digests);
+PULSEPACK_API pulsepack_status pulsepack_digest(const pulsepack_tensors* tensors,
+                                                const pulsepack_options* options, pulsepack_digests* digests);
 
 // The bytes of a delta file.
 typedef struct pulsepack_delta pulsepack_delta;
-pulsepack_status pulsepack_diff(const pulsepack_tensors* old_tensors, const pulsepack_tensors* new_tensors,
-                                const pulsepack_options* options, pulsepack_delta** delta);
+PULSEPACK_API pulsepack_status pulsepack_diff(const pulsepack_tensors* old_tensors,
+                                              const pulsepack_tensors* new_tensors,
+                                              const pulsepack_options* options, pulsepack_delta** delta);
 // The bytes are valid as long as `delta` is.
-pulsepack_status pulsepack_delta_bytes(const pulsepack_delta* delta, const void** bytes, size_t* size);
-void pulsepack_delta_free(pulsepack_delta* delta);
+PULSEPACK_API pulsepack_status pulsepack_delta_bytes(const pulsepack_delta* delta, const void** bytes,
+                                                     size_t* size);
+PULSEPACK_API void pulsepack_delta_free(pulsepack_delta* delta);
 
 // In place. Nothing is written unless the result has the delta's weights digest.
-pulsepack_status pulsepack_patch(const pulsepack_tensors* tensors, const void* delta, size_t size,
-                                 const pulsepack_options* options);
+PULSEPACK_API pulsepack_status pulsepack_patch(const pulsepack_tensors* tensors, const void* delta,
+                                               size_t size, const pulsepack_options* options);
 
 // For a step number: the head when following, and the head's plus one (0 in a new store) when publishing.
 #define PULSEPACK_LATEST UINT64_MAX
@@ -141,27 +146,33 @@ typedef struct pulsepack_step_options {
 
 // Keeps one copy of the last step. `store` is a directory, or an s3:// or gs:// URL.
 typedef struct pulsepack_publisher pulsepack_publisher;
-pulsepack_status pulsepack_publisher_open(const char* store, const pulsepack_options* options,
-                                          pulsepack_publisher** publisher);
+PULSEPACK_API pulsepack_status pulsepack_publisher_open(const char* store, const pulsepack_options* options,
+                                                        pulsepack_publisher** publisher);
 // Returns once the step is committed. After an error the publisher can go on. `published` is optional.
-pulsepack_status pulsepack_publish(pulsepack_publisher* publisher, const pulsepack_tensors* tensors,
-                                   uint64_t step, const pulsepack_step_options* options,
-                                   pulsepack_step* published);
-void pulsepack_publisher_free(pulsepack_publisher* publisher);
+PULSEPACK_API pulsepack_status pulsepack_publish(pulsepack_publisher* publisher,
+                                                 const pulsepack_tensors* tensors, uint64_t step,
+                                                 const pulsepack_step_options* options,
+                                                 pulsepack_step* published);
+PULSEPACK_API void pulsepack_publisher_free(pulsepack_publisher* publisher);
+
+// Makes a kept step the head, and abandons the steps after it. `head` is optional.
+PULSEPACK_API pulsepack_status pulsepack_rewind(const char* store, uint64_t step,
+                                                const pulsepack_options* options, pulsepack_step* head);
 
 // `store` may also be an http(s) URL.
 typedef struct pulsepack_follower pulsepack_follower;
 // A step that is fetched and verified, and not yet written.
 typedef struct pulsepack_update pulsepack_update;
-pulsepack_status pulsepack_follower_open(const char* store, const pulsepack_options* options,
-                                         pulsepack_follower** follower);
+PULSEPACK_API pulsepack_status pulsepack_follower_open(const char* store, const pulsepack_options* options,
+                                                       pulsepack_follower** follower);
 // These tensors own their data, which is released with them and their updates. `loaded` is optional.
-pulsepack_status pulsepack_follower_load(pulsepack_follower* follower, uint64_t step,
-                                         pulsepack_tensors** tensors, pulsepack_step* loaded);
+PULSEPACK_API pulsepack_status pulsepack_follower_load(pulsepack_follower* follower, uint64_t step,
+                                                       pulsepack_tensors** tensors, pulsepack_step* loaded);
 // Only reads the tensors, so they can go on serving. `*update` is NULL if they are at that step already.
-pulsepack_status pulsepack_follower_prepare(pulsepack_follower* follower, const pulsepack_tensors* tensors,
-                                            uint64_t step, pulsepack_update** update);
-void pulsepack_follower_free(pulsepack_follower* follower);
+PULSEPACK_API pulsepack_status pulsepack_follower_prepare(pulsepack_follower* follower,
+                                                          const pulsepack_tensors* tensors, uint64_t step,
+                                                          pulsepack_update** update);
+PULSEPACK_API void pulsepack_follower_free(pulsepack_follower* follower);
 
 // New values for one tensor, for an engine that keeps a copy of its own, such as one on a GPU.
 typedef struct pulsepack_change {
@@ -170,15 +181,16 @@ typedef struct pulsepack_change {
   size_t index_count;
 } pulsepack_change;
 
-pulsepack_status pulsepack_update_step(const pulsepack_update* update, pulsepack_step* step);
-pulsepack_status pulsepack_update_tensor_count(const pulsepack_update* update, size_t* count);
+PULSEPACK_API pulsepack_status pulsepack_update_step(const pulsepack_update* update, pulsepack_step* step);
+PULSEPACK_API pulsepack_status pulsepack_update_tensor_count(const pulsepack_update* update, size_t* count);
 // Before the commit. What `change` points to is valid until the next call with this update.
-pulsepack_status pulsepack_update_change(pulsepack_update* update, size_t index, pulsepack_change* change);
+PULSEPACK_API pulsepack_status pulsepack_update_change(pulsepack_update* update, size_t index,
+                                                       pulsepack_change* change);
 // Writes the tensors, which nobody may read meanwhile. If they changed since the update was prepared, they
 // are left as they are, with PULSEPACK_ERROR_WRONG_BASE.
-pulsepack_status pulsepack_update_commit(pulsepack_update* update);
+PULSEPACK_API pulsepack_status pulsepack_update_commit(pulsepack_update* update);
 // Drops the update if it was not committed.
-void pulsepack_update_free(pulsepack_update* update);
+PULSEPACK_API void pulsepack_update_free(pulsepack_update* update);
 
 #ifdef __cplusplus
 }

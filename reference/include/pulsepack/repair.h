@@ -33,7 +33,7 @@ struct Repaired {
 };
 
 // Finds damage as a deep verify does, and mends what it can. Deletes nothing, and keeps every step.
-Repaired repair(Store& store, const RepairOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Repaired repair(Store& store, const RepairOptions& options = {}, const Runtime& runtime = {});
 
 struct RecoveredChain {
   std::uint64_t epoch = 0;
@@ -46,6 +46,7 @@ struct RecoveredChain {
 
 // Builds a new chain from a listing, for a store whose chain, or a page of it, is lost. Signs with
 // `options.writer.key` if there is one. An older chain in a mirror supplies the run's earlier keys.
-RecoveredChain recover_chain(Store& store, const RepairOptions& options, const Runtime& runtime = {});
+PULSEPACK_API RecoveredChain recover_chain(Store& store, const RepairOptions& options,
+                                           const Runtime& runtime = {});
 
 }  // namespace pulsepack

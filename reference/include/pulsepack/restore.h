@@ -26,7 +26,7 @@ struct Restored {
 };
 
 // `out` must be absent or empty. It appears whole and verified, or not at all.
-Restored restore(Store& store, const std::filesystem::path& out, const RestoreOptions& options = {},
-                 const Runtime& runtime = {});
+PULSEPACK_API Restored restore(Store& store, const std::filesystem::path& out,
+                               const RestoreOptions& options = {}, const Runtime& runtime = {});
 
 }  // namespace pulsepack

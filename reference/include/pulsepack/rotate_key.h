@@ -12,7 +12,7 @@ struct Rotated {
 };
 
 // `writer.key` is the current key. Readers that trust it go on accepting the store.
-Rotated rotate_key(Store& store, const WriterOptions& writer, const SigningKey& new_key,
-                   const Runtime& runtime = {});
+PULSEPACK_API Rotated rotate_key(Store& store, const WriterOptions& writer, const SigningKey& new_key,
+                                 const Runtime& runtime = {});
 
 }  // namespace pulsepack

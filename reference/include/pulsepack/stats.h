@@ -1,4 +1,5 @@
-// How much a run changes, and what that costs to send and to keep. docs/stats.md defines each figure.
+// How much a run changes, and what that costs to send and to keep. docs/reference/stats.md defines each
+// figure.
 #pragma once
 
 #include <map>
@@ -15,6 +16,7 @@ struct Assumptions {
   double beta2 = 0.999;
   double bits_per_second = 400e6;
   double step_seconds = 60;
+  double price_per_gb_month = 0.023;  // in any currency, for 10^9 bytes
 };
 
 struct StatsOptions {
@@ -35,10 +37,10 @@ struct ChangeCount {
   std::uint64_t changed = 0;
   std::uint64_t payload_size = 0;  // in the default encoding; not measured for windows and magnitudes
 
-  std::optional<double> changed_share() const;
-  std::optional<double> sparsity() const;
-  std::optional<double> bits_per_change() const;
-  ChangeCount& operator+=(const ChangeCount& other);
+  PULSEPACK_API std::optional<double> changed_share() const;
+  PULSEPACK_API std::optional<double> sparsity() const;
+  PULSEPACK_API std::optional<double> bits_per_change() const;
+  PULSEPACK_API ChangeCount& operator+=(const ChangeCount& other);
 };
 
 struct StepStats {
@@ -134,6 +136,19 @@ struct StoredEdge {
   bool abandoned = false;
 };
 
+// What the kept steps take as checkpoints, and in the store.
+struct Usage {
+  struct Part {
+    std::string kind;  // of file, going by its name; or the store's own records
+    std::uint64_t raw_size = 0;
+    std::uint64_t stored_size = 0;
+  };
+  std::vector<Part> parts;
+  Part total;
+  double raw_monthly_cost = 0;
+  double stored_monthly_cost = 0;
+};
+
 struct Stats {
   std::string source;
   Assumptions assumptions;
@@ -161,19 +176,24 @@ struct Stats {
   std::vector<StatsWarning> warnings;
 
   std::vector<StoredEdge> edges;  // empty for two checkpoints
+  std::optional<Usage> usage;     // likewise
 };
 
+// The `usage` of store_stats() alone. It reads manifests and indexes, but no weights.
+PULSEPACK_API Usage store_usage(Store& store, const StatsOptions& options = {}, const Runtime& runtime = {});
+
 // Rebuilds and verifies each step that is not abandoned, from the one before it, in scratch files.
-Stats store_stats(Store& store, const StatsOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Stats store_stats(Store& store, const StatsOptions& options = {}, const Runtime& runtime = {});
 
 // The two count as steps 0 and 1.
-Stats pair_stats(const std::filesystem::path& old_checkpoint, const std::filesystem::path& new_checkpoint,
-                 const StatsOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Stats pair_stats(const std::filesystem::path& old_checkpoint,
+                               const std::filesystem::path& new_checkpoint, const StatsOptions& options = {},
+                               const Runtime& runtime = {});
 
 // For a terminal, without the warnings or a final newline.
-std::string stats_text(const Stats& stats);
+PULSEPACK_API std::string stats_text(const Stats& stats);
 
 // One page with no script, which loads nothing.
-std::string stats_html(const Stats& stats);
+PULSEPACK_API std::string stats_html(const Stats& stats);
 
 }  // namespace pulsepack

@@ -38,12 +38,15 @@ struct ListedObject {
 
 // Back ends retry passing faults themselves, then throw `unavailable`, `denied` or `io`.
 // Errors carry the key in Error::object().
-class Store {
+class PULSEPACK_API Store {
  public:
   virtual ~Store() = default;
 
-  // Where the store is, without credentials.
+  // Where the store is, for messages: without credentials, and safe to print on a terminal.
   virtual std::string location() const = 0;
+
+  // Where the credentials come from, for people, without any secret. It may have to look them up.
+  virtual std::string credentials_source() { return "none are needed"; }
 
   // Gives `sink` each byte of the non-empty `range` once, in order, as it arrives. Throws `missing` if there
   // is no such object, and `corrupt` if it ends before the range does.
@@ -88,7 +91,8 @@ struct NetworkOptions {
 
 // `location` is a directory, s3://bucket/prefix, gs://bucket/prefix or an http(s) URL.
 // Opening creates nothing and makes no request.
-std::shared_ptr<Store> open_store(const std::string& location, const NetworkOptions& network = {},
-                                  const Runtime& runtime = {});
+PULSEPACK_API std::shared_ptr<Store> open_store(const std::string& location,
+                                                const NetworkOptions& network = {},
+                                                const Runtime& runtime = {});
 
 }  // namespace pulsepack

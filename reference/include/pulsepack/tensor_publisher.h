@@ -10,26 +10,28 @@ namespace pulsepack {
 // restart or a rewind, it reads the base from the store. For one thread at a time.
 class TensorPublisher {
  public:
-  TensorPublisher(std::shared_ptr<Store> store, PublisherOptions options = {}, Runtime runtime = {});
+  PULSEPACK_API TensorPublisher(std::shared_ptr<Store> store, PublisherOptions options = {},
+                                Runtime runtime = {});
   // Waits, as finish() does.
-  ~TensorPublisher();
+  PULSEPACK_API ~TensorPublisher();
 
-  // Takes in what changed. The tensors are free again when it returns. It replaces an unpublished capture.
-  void capture(const TensorViews& tensors, const Arrangement& arrangement = {});
+  // Copies what changed, and replaces any unpublished capture. The caller may change the tensors once it
+  // returns.
+  PULSEPACK_API void capture(const TensorViews& tensors, const Arrangement& arrangement = {});
 
   // Returns once the captured step is committed. After an error the copy is back at the last committed step.
   // Ignores `options.base`.
-  Published publish_captured(const StepOptions& options = {});
+  PULSEPACK_API Published publish_captured(const StepOptions& options = {});
 
   // Both in one pass over memory, which is faster. The tensors must not change until it returns.
-  Published publish(const TensorViews& tensors, const StepOptions& options = {},
-                    const Arrangement& arrangement = {});
+  PULSEPACK_API Published publish(const TensorViews& tensors, const StepOptions& options = {},
+                                  const Arrangement& arrangement = {});
 
   // Waits for a background anchor.
-  void finish();
+  PULSEPACK_API void finish();
 
-  // Goes on with the same copy after a stop request, which the old store and runtime would obey for ever.
-  void resume(std::shared_ptr<Store> store, Runtime runtime);
+  // Resumes after a cancellation, with a new store and runtime. It keeps its copy and the last-seen chain.
+  PULSEPACK_API void resume(std::shared_ptr<Store> store, Runtime runtime);
 
  private:
   struct State;

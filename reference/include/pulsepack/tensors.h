@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
 #include "pulsepack/delta_file.h"
 
@@ -11,7 +12,7 @@ namespace pulsepack {
 // Reaches a tensor that is not one run of host memory: one on a GPU, say, or with strides. Offsets count the
 // bytes of the tensor in row-major order, and are whole elements. Calls come from many threads at once, and
 // each moves at most 2 MiB.
-class TensorAccess {
+class PULSEPACK_API TensorAccess {
  public:
   virtual ~TensorAccess() = default;
 
@@ -41,25 +42,30 @@ using TensorViews = std::vector<TensorView>;
 struct Arrangement {
   // A checkpoint whose names, shards and other files to keep, such as a hub snapshot. A tensor that it lacks
   // must be tied to one that it has, and is left out. A tensor that only it has is carried as it is.
+  // A tensor is refused if it would contradict the checkpoint's config.json or its quantisation scales.
   std::optional<std::filesystem::path> like;
-  // Rounds F32 tensors to BF16, to nearest even. Spares those that `like` keeps as F32 among BF16 ones.
+  // Rounds F32 tensors to BF16, to nearest even. Spares quantisation scales, those that
+  // `like` keeps as F32 among BF16 ones, and `keep_f32`.
   bool cast_to_bf16 = false;
   // Files to carry, and folders to carry the files of, apart from weights.
   std::vector<std::filesystem::path> file_sources;
-  std::map<std::string, Bytes> files;  // by path; these replace any others
+  std::map<std::string, Bytes> files;          // by path; these replace any others
+  std::map<std::string, Bytes> default_files;  // by path; these replace those of `like` alone
+  std::set<std::string> keep_f32;
+  std::string weights_file = "model.safetensors";  // without `like`
 };
 
-Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement = {},
-                       const Runtime& runtime = {});
+PULSEPACK_API Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement = {},
+                                     const Runtime& runtime = {});
 
 // Writes a delta file. It also applies to files that are arranged in the same way.
-DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new_tensors,
-                          const ByteSink& delta, const DiffOptions& options = {},
-                          const Arrangement& arrangement = {}, const Runtime& runtime = {});
+PULSEPACK_API DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new_tensors,
+                                        const ByteSink& delta, const DiffOptions& options = {},
+                                        const Arrangement& arrangement = {}, const Runtime& runtime = {});
 
 // Applies the tensor part of any delta file that keeps names, dtypes and shapes, and returns the weights
 // digest. Nothing is written unless that digest is the delta's.
-Digest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
-                     const std::optional<PublicKey>& trust = {}, const Runtime& runtime = {});
+PULSEPACK_API Digest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
+                                   const std::optional<PublicKey>& trust = {}, const Runtime& runtime = {});
 
 }  // namespace pulsepack

@@ -10,15 +10,17 @@
 #include <string_view>
 #include <vector>
 
+#include "pulsepack/export.h"
+
 namespace pulsepack {
 
 using Bytes = std::vector<std::uint8_t>;
 using ByteView = std::span<const std::uint8_t>;
 using MutableByteView = std::span<std::uint8_t>;
 
-std::string to_hex(ByteView bytes);
+PULSEPACK_API std::string to_hex(ByteView bytes);
 // False unless `text` is exactly two hex digits for each byte of `out`.
-bool parse_hex(std::string_view text, MutableByteView out);
+PULSEPACK_API bool parse_hex(std::string_view text, MutableByteView out);
 
 // `Tag` keeps identifiers of one size from being mixed up.
 template <std::size_t Size, typename Tag>

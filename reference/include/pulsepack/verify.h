@@ -32,7 +32,7 @@ struct Damage {
 
   bool empty() const { return faults.empty(); }
   // The class with the lowest value. There must be a fault.
-  ErrorClass error_class() const;
+  PULSEPACK_API ErrorClass error_class() const;
 };
 
 struct VerifyOptions {
@@ -54,7 +54,7 @@ struct Verified {
 
 // Returns the damage that it finds. Throws if it cannot judge: the chain itself is absent, damaged or
 // untrusted, the store cannot be reached, or an object needs a later release.
-Verified verify(Store& store, const VerifyOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API Verified verify(Store& store, const VerifyOptions& options = {}, const Runtime& runtime = {});
 
 struct VerifyStepOptions {
   StepSelector step;
@@ -74,6 +74,7 @@ struct VerifiedStep {
 };
 
 // Rebuilds one step as a restore does, and throws what that would, but writes nothing.
-VerifiedStep verify_step(Store& store, const VerifyStepOptions& options = {}, const Runtime& runtime = {});
+PULSEPACK_API VerifiedStep verify_step(Store& store, const VerifyStepOptions& options = {},
+                                       const Runtime& runtime = {});
 
 }  // namespace pulsepack

@@ -16,9 +16,10 @@ struct WatchOptions {
   std::function<void(const Published&)> on_published;
 };
 
-// Runs until `runtime.stop` is requested, and outlasts outages of the store. Anchors go in the background.
-// docs/publishing.md says which entries of the folder are checkpoints, and when one is whole.
-void watch(const std::shared_ptr<Store>& store, const std::filesystem::path& folder,
-           PublisherOptions publisher, const WatchOptions& options, const Runtime& runtime);
+// Runs until `runtime.stop` is requested, and outlasts bad checkpoints and outages of the store. Anchors go
+// in the background. docs/reference/trainers.md says which entries of the folder are checkpoints, and when
+// one is whole.
+PULSEPACK_API void watch(const std::shared_ptr<Store>& store, const std::filesystem::path& folder,
+                         PublisherOptions publisher, const WatchOptions& options, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -14,19 +14,22 @@ class PythonAccess : public TensorAccess {
   explicit PythonAccess(nb::handle access) : access_(access) {}
 
   void read(std::uint64_t offset, MutableByteView out) override {
-    const nb::gil_scoped_acquire gil;
-    const auto bytes = nb::cast<nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>(
-        access_.attr("read")(offset, out.size()));
-    if (bytes.size() != out.size()) fail(ErrorClass::usage, "a tensor changed its size while it was read");
-    const nb::gil_scoped_release release;
-    std::memcpy(out.data(), bytes.data(), out.size());
+    with_gil([&] {
+      const auto bytes =
+          nb::cast<nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>(
+              access_.attr("read")(offset, out.size()));
+      if (bytes.size() != out.size()) fail(ErrorClass::usage, "a tensor changed its size while it was read");
+      const GilReleased released;
+      std::memcpy(out.data(), bytes.data(), out.size());
+    });
   }
 
   void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
     std::vector<std::uint32_t> own_positions(positions.begin(), positions.end());
     Bytes own_values(values.begin(), values.end());
-    const nb::gil_scoped_acquire gil;
-    access_.attr("write")(offset, array_of(std::move(own_positions)), array_of(std::move(own_values)));
+    with_gil([&] {
+      access_.attr("write")(offset, array_of(std::move(own_positions)), array_of(std::move(own_values)));
+    });
   }
 
  private:
@@ -60,7 +63,7 @@ std::shared_ptr<TensorAccess> access_of(nb::handle view, nb::handle access) {
 nb::object read_cuda(int device, std::uint64_t address, std::size_t size) {
   Bytes bytes;
   {
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     bytes.resize(size);
     read_from_cuda({device, address}, bytes);
   }
@@ -87,14 +90,21 @@ TensorViews views_from(nb::handle views) {
 }
 
 Arrangement arrangement_from(nb::handle arrangement) {
-  Arrangement result{field<std::optional<std::filesystem::path>>(arrangement, "like"),
-                     field<bool>(arrangement, "cast_to_bf16"),
-                     field<std::vector<std::filesystem::path>>(arrangement, "file_sources")};
-  for (const auto& [path, bytes] : field<std::map<std::string, nb::bytes>>(arrangement, "files")) {
-    const auto* data = static_cast<const std::uint8_t*>(bytes.data());
-    result.files[path].assign(data, data + bytes.size());
-  }
-  return result;
+  const auto contents = [&](const char* name) {
+    std::map<std::string, Bytes> files;
+    for (const auto& [path, bytes] : field<std::map<std::string, nb::bytes>>(arrangement, name)) {
+      const auto* data = static_cast<const std::uint8_t*>(bytes.data());
+      files[path].assign(data, data + bytes.size());
+    }
+    return files;
+  };
+  return {field<std::optional<std::filesystem::path>>(arrangement, "like"),
+          field<bool>(arrangement, "cast_to_bf16"),
+          field<std::vector<std::filesystem::path>>(arrangement, "file_sources"),
+          contents("files"),
+          contents("default_files"),
+          field<std::set<std::string>>(arrangement, "keep_f32"),
+          field<std::string>(arrangement, "weights_file")};
 }
 
 PublisherOptions publisher_options_from(nb::handle settings) {
@@ -102,15 +112,12 @@ PublisherOptions publisher_options_from(nb::handle settings) {
   options.writer.key = key_from(field<std::optional<std::filesystem::path>>(settings, "key"));
   options.writer.single_writer = field<bool>(settings, "single_writer");
   options.encoding = encoding_from(field<std::string>(settings, "encoding"));
-  options.anchor_every = field<std::uint64_t>(settings, "anchor_every");
+  options.anchors_by_cost = nb::isinstance<nb::str>(settings.attr("anchor_every"));
+  if (!options.anchors_by_cost) options.anchor_every = field<std::uint64_t>(settings, "anchor_every");
   options.background_anchors = field<bool>(settings, "background_anchors");
   const nb::object prune = settings.attr("prune");
   options.prune = !prune.is(Py_False);
-  if (options.prune && !prune.is(Py_True)) {
-    options.retention = {field<std::uint64_t>(prune, "keep_steps"),
-                         field<std::uint64_t>(prune, "keep_anchors"),
-                         field<std::uint64_t>(prune, "keep_every")};
-  }
+  if (options.prune && !prune.is(Py_True)) options.retention = retention_from(prune);
   return options;
 }
 
@@ -130,8 +137,23 @@ std::optional<PublicKey> trust_from(const std::optional<std::filesystem::path>& 
   return file ? std::optional(load_public_key(*file)) : std::nullopt;
 }
 
-StepSelector selector_from(std::optional<std::uint64_t> step) {
-  return step ? StepSelector{Step{*step}} : StepSelector{};
+std::optional<Step> step_from(std::optional<std::uint64_t> step) {
+  return step ? std::optional(Step{*step}) : std::nullopt;
+}
+
+StepSelector selector_from(const std::optional<std::string>& step) {
+  return step ? parse_step_selector(*step) : StepSelector{};
+}
+
+Retention retention_from(nb::handle retention) {
+  Retention result{field<std::uint64_t>(retention, "keep_steps"),
+                   field<std::uint64_t>(retention, "keep_anchors"),
+                   field<std::uint64_t>(retention, "keep_every")};
+  const nb::object files = retention.attr("files");
+  for (const nb::handle rule : files)
+    result.files.push_back({field<std::string>(rule, "glob"), field<std::uint64_t>(rule, "keep_steps"),
+                            field<std::uint64_t>(rule, "keep_every")});
+  return result;
 }
 
 nb::object array_of(const void* data, std::size_t size, std::shared_ptr<void> owner) {
@@ -156,6 +178,8 @@ nb::dict published_fields(const Published& published) {
   fields["was_there"] = published.was_there;
   fields["delta_size"] = published.delta_size;
   fields["anchor_size"] = published.anchor_size;
+  fields["compared_elements"] = published.compared_elements;
+  fields["changed_elements"] = published.changed_elements;
   return fields;
 }
 

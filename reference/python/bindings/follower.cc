@@ -2,7 +2,11 @@
 
 #include <nanobind/stl/unique_ptr.h>
 
+#include "base/bytes.h"
+#include "pulsepack/error.h"
 #include "pulsepack/mirror.h"
+#include "pulsepack/step_reader.h"
+#include "store/range_cache.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -15,11 +19,11 @@ nb::object info_fields(const std::optional<StepInfo>& info) {
   return fields;
 }
 
-nb::object patch_fields(FollowerUpdate& update, std::size_t tensor) {
+nb::object patch_fields(FollowerUpdate& update, std::size_t tensor, bool whole) {
   std::optional<TensorPatch> patch;
   {
-    const nb::gil_scoped_release release;
-    patch = update.patch(tensor);
+    const GilReleased released;
+    patch = whole ? update.whole(tensor) : update.patch(tensor);
   }
   if (!patch) return nb::none();
   return nb::make_tuple(patch->name, patch->dtype, patch->shape, array_of(std::move(patch->indices)),
@@ -27,44 +31,87 @@ nb::object patch_fields(FollowerUpdate& update, std::size_t tensor) {
 }
 
 void commit_update(FollowerUpdate& update, bool check) {
-  const nb::gil_scoped_release release;
+  const GilReleased released;
   update.commit(check ? CommitCheck::checksums : CommitCheck::none);
 }
 
 using OptionalPath = std::optional<std::filesystem::path>;
 
-// A Follower or a Mirror.
+// Steps of one run share their anchor and most of their deltas.
+RangeCache& step_reader_cache() {
+  struct Cache : RangeCache {
+    Cache() : RangeCache(256 * kMiB) {}
+  };
+  static const auto& each_process = *new PerProcess<Cache>;
+  return *each_process;
+}
+
+// A Follower, a Mirror or a StepReader.
 template <typename Reader>
 class Bound {
  public:
   template <typename... Settings>
   Bound(std::string store, nb::handle options, const Settings&... settings)
-      : session_(options),
-        store_(std::move(store)),
-        reader_(session_.open(store_), settings..., session_.runtime()) {}
+      : session_(options), store_(std::move(store)) {
+    guarded([&] { reader_ = std::make_unique<Reader>(open(), settings..., session_.runtime()); });
+  }
 
   template <typename Work>
   auto run(const Work& work) {
-    if (session_.renew()) reader_.resume(session_.open(store_), session_.runtime());
-    decltype(work(reader_)) result;
-    session_.run([&] { result = work(reader_); });
+    if (session_.renew()) reader_->resume(open(), session_.runtime());
+    decltype(work(*reader_)) result;
+    guarded([&] { result = work(*reader_); });
     return result;
   }
 
-  nb::object held() const { return info_fields(reader_.held()); }
+  Reader& reader() { return *reader_; }
+  nb::dict take_costs() { return session_.take_costs(); }
 
  private:
+  static constexpr bool kIsCached = std::is_same_v<Reader, StepReader>;
+
+  std::shared_ptr<Store> open() const {
+    return kIsCached ? step_reader_cache().in_front_of(session_.open(store_)) : session_.open(store_);
+  }
+
+  void guarded(const std::function<void()>& work) {
+    try {
+      session_.run(work);
+    } catch (const Error&) {
+      if (kIsCached) step_reader_cache().clear();
+      throw;
+    }
+  }
+
   Session session_;
   std::string store_;
-  Reader reader_;
+  std::unique_ptr<Reader> reader_;
 };
 
-void make_follower(Bound<Follower>* self, const std::string& store, const OptionalPath& trust, bool partial,
-                   nb::handle options) {
-  new (self) Bound<Follower>(store, options, FollowerOptions{.trust = trust_from(trust), .partial = partial});
+template <typename Reader>
+nb::class_<Bound<Reader>> bind_follower(nb::module_& module, const char* name) {
+  const auto poll = [](Bound<Reader>& self) -> nb::object {
+    const std::optional<Head> head = self.run([](Reader& reader) { return reader.poll(); });
+    if (!head) return nb::none();
+    return nb::make_tuple(number_of(head->step), head->manifest.hex());
+  };
+  return nb::class_<Bound<Reader>>(module, name)
+      .def("held", [](Bound<Reader>& self) { return info_fields(self.reader().held()); })
+      .def("poll", poll)
+      .def("take_costs", &Bound<Reader>::take_costs);
 }
 
-nb::list load_step(Bound<Follower>& self, std::optional<std::uint64_t> step) {
+Verification verification_of(bool checks_digest) {
+  return checks_digest ? Verification::digest : Verification::checksum;
+}
+
+void make_follower(Bound<Follower>* self, const std::string& store, const OptionalPath& trust, bool partial,
+                   bool checks_digest, nb::handle options) {
+  new (self) Bound<Follower>(store, options,
+                             FollowerOptions{trust_from(trust), verification_of(checks_digest), partial});
+}
+
+nb::list load_step(Bound<Follower>& self, const std::optional<std::string>& step) {
   nb::list tensors;
   for (const TensorView& view :
        self.run([&](Follower& follower) { return follower.load(selector_from(step)); }))
@@ -74,36 +121,78 @@ nb::list load_step(Bound<Follower>& self, std::optional<std::uint64_t> step) {
 }
 
 std::unique_ptr<FollowerUpdate> prepare_views(Bound<Follower>& self, nb::handle views,
-                                              std::optional<std::uint64_t> step) {
+                                              const std::optional<std::string>& step) {
   const TensorViews tensors = views_from(views);
   return self.run([&](Follower& follower) { return follower.prepare(tensors, selector_from(step)); });
 }
 
 void make_mirror(Bound<Mirror>* self, const std::string& store, const std::filesystem::path& directory,
-                 const OptionalPath& trust, const OptionalPath& base, nb::handle options) {
-  new (self)
-      Bound<Mirror>(store, options, directory, PullerOptions{.trust = trust_from(trust), .base = base});
+                 const OptionalPath& trust, const OptionalPath& base, bool checks_digest,
+                 nb::handle options) {
+  new (self) Bound<Mirror>(store, options, directory,
+                           PullerOptions{trust_from(trust), verification_of(checks_digest), base});
 }
 
-std::unique_ptr<FollowerUpdate> prepare_mirror(Bound<Mirror>& self, std::optional<std::uint64_t> step) {
+std::unique_ptr<FollowerUpdate> prepare_mirror(Bound<Mirror>& self, const std::optional<std::string>& step) {
   return self.run([&](Mirror& mirror) { return mirror.prepare(selector_from(step)); });
+}
+
+void make_step_reader(Bound<StepReader>* self, const std::string& store,
+                      const std::optional<std::string>& step, const OptionalPath& trust, nb::handle options) {
+  new (self) Bound<StepReader>(store, options, selector_from(step), trust_from(trust));
+}
+
+nb::list stored_tensors(Bound<StepReader>& self) {
+  nb::list tensors;
+  for (const StoredTensor& tensor : self.reader().tensors())
+    tensors.append(nb::make_tuple(tensor.name, tensor.file, tensor.dtype, tensor.shape, tensor.size));
+  return tensors;
+}
+
+nb::list stored_files(Bound<StepReader>& self) {
+  nb::list files;
+  for (const StoredFile& file : self.reader().files())
+    files.append(nb::make_tuple(file.path, file.size, file.is_pruned));
+  return files;
+}
+
+nb::object read_stored_tensor(Bound<StepReader>& self, const std::string& name) {
+  const TensorView view = self.run([&](StepReader& reader) { return reader.read_tensor(name); });
+  return array_of(view.data, view.size, view.owner);
+}
+
+nb::bytes read_stored_file(Bound<StepReader>& self, const std::string& path) {
+  const Bytes bytes = self.run([&](StepReader& reader) { return reader.read_file(path); });
+  return nb::bytes(bytes.data(), bytes.size());
 }
 
 const Bindings kFollower([](nb::module_& module) {
   nb::class_<FollowerUpdate>(module, "Update")
       .def("step", [](const FollowerUpdate& update) { return info_fields(update.step()); })
       .def("tensor_count", &FollowerUpdate::tensor_count)
+      .def("describe",
+           [](const FollowerUpdate& update, std::size_t tensor) {
+             const TensorPatch described = update.describe(tensor);
+             return nb::make_tuple(described.name, described.dtype, described.shape);
+           })
       .def("patch", patch_fields)
       .def("commit", commit_update);
-  nb::class_<Bound<Follower>>(module, "Follower")
+  bind_follower<Follower>(module, "Follower")
       .def("__init__", make_follower)
       .def("load", load_step)
       .def("prepare", prepare_views)
-      .def("held", &Bound<Follower>::held);
-  nb::class_<Bound<Mirror>>(module, "Mirror")
-      .def("__init__", make_mirror)
-      .def("prepare", prepare_mirror)
-      .def("held", &Bound<Mirror>::held);
+      .def("leave_out", [](Bound<Follower>& self, std::set<std::string> names) {
+        self.reader().leave_out(std::move(names));
+      });
+  bind_follower<Mirror>(module, "Mirror").def("__init__", make_mirror).def("prepare", prepare_mirror);
+  nb::class_<Bound<StepReader>>(module, "StepReader")
+      .def("__init__", make_step_reader)
+      .def("step", [](Bound<StepReader>& self) { return info_fields(self.reader().step()); })
+      .def("tensors", stored_tensors)
+      .def("files", stored_files)
+      .def("read_tensor", read_stored_tensor)
+      .def("take_costs", &Bound<StepReader>::take_costs)
+      .def("read_file", read_stored_file);
 });
 
 }  // namespace

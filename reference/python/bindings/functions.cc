@@ -4,6 +4,8 @@
 #include "pulsepack/digest.h"
 #include "pulsepack/history.h"
 #include "pulsepack/restore.h"
+#include "pulsepack/rewind.h"
+#include "pulsepack/tags.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -58,7 +60,7 @@ std::string patch_views(nb::handle views,
   return weights.hex();
 }
 
-nb::dict restore_step(const std::string& store, const Path& out, std::optional<std::uint64_t> step,
+nb::dict restore_step(const std::string& store, const Path& out, const std::optional<std::string>& step,
                       const std::optional<Path>& trust, const std::optional<Path>& base,
                       const std::vector<std::string>& tensors, const std::vector<std::string>& exclude,
                       nb::handle options) {
@@ -68,6 +70,18 @@ nb::dict restore_step(const std::string& store, const Path& out, std::optional<s
   Restored restored;
   session.run([&] { restored = restore(*session.open(store), out, wanted, session.runtime()); });
   return step_fields(restored.step, restored.manifest, restored.digests);
+}
+
+nb::dict rewind_store(const std::string& store, const std::string& step, const std::optional<Path>& key,
+                      bool single_writer, nb::handle options) {
+  Session session(options);
+  const WriterOptions writer{.key = key_from(key), .single_writer = single_writer};
+  Rewound rewound;
+  session.run([&] {
+    const std::shared_ptr<Store> opened = session.open(store);
+    rewound = rewind(*opened, step_number_of(*opened, selector_from(step)), writer, session.runtime());
+  });
+  return step_fields(rewound.step, rewound.manifest, rewound.digests);
 }
 
 nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, std::uint64_t last,
@@ -87,6 +101,7 @@ nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, 
     fields["metadata"] = step.metadata;
     fields["abandoned"] = step.abandoned;
     fields["anchor_size"] = step.anchor_size;
+    fields["tags"] = nb::tuple(nb::cast(step.tags));
     fields["delta_sizes"] = deltas;
     steps.append(fields);
   }
@@ -105,6 +120,7 @@ const Bindings kFunctions([](nb::module_& module) {
   module.def("diff", diff_views);
   module.def("patch", patch_views);
   module.def("restore", restore_step);
+  module.def("rewind", rewind_store);
   module.def("log", kept_steps);
   module.def("keygen", generate_key);
 });

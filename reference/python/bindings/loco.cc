@@ -4,7 +4,6 @@
 #include <nanobind/stl/string_view.h>
 
 #include "kernels/kernel_set.h"
-#include "object_store.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -83,13 +82,12 @@ loco::TrainerOptions trainer_options_from(nb::handle settings) {
 // Python keeps the store object and the tensors alive.
 class BoundTrainer {
  public:
-  BoundTrainer(nb::handle store, nb::handle theta, nb::handle momentum, nb::handle error, nb::handle settings,
-               nb::handle options)
+  BoundTrainer(const std::string& store, nb::handle theta, nb::handle momentum, nb::handle error,
+               nb::handle settings, nb::handle options)
       : session_(options) {
     const std::array lists = {floats_from(theta), floats_from(momentum), floats_from(error)};
     const loco::TrainerOptions trainer_options = trainer_options_from(settings);
-    const std::shared_ptr<Store> opened =
-        nb::isinstance<nb::str>(store) ? session_.open(nb::cast<std::string>(store)) : store_from(store);
+    const std::shared_ptr<Store> opened = session_.open(store);
     session_.run(
         [&] { trainer_.emplace(opened, lists[0], lists[1], lists[2], trainer_options, session_.runtime()); });
   }
@@ -137,7 +135,7 @@ const Bindings kLoco([](nb::module_& module) {
       .def("instruction_sets", instruction_set_names)
       .def("force_instruction_set", force_kernels);
   nb::class_<BoundTrainer>(module, "LocoTrainer")
-      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle>())
+      .def(nb::init<const std::string&, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle>())
       .def("sync", &BoundTrainer::sync)
       .def("head", &BoundTrainer::head)
       .def("snapshot", &BoundTrainer::snapshot)

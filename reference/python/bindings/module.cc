@@ -1,5 +1,8 @@
+#include <condition_variable>
 #include <future>
+#include <list>
 
+#include "object_store.h"
 #include "pulsepack/error.h"
 #include "support.h"
 
@@ -19,13 +22,50 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object raised =
-        nb::module_::import_("pulsepack.errors")
-            .attr("_from_core")(static_cast<int>(error.error_class()), lenient_text(error.what()),
-                                lenient_text(error.object()));
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    call_python([&] {
+      const nb::object raised =
+          nb::module_::import_("pulsepack.errors")
+              .attr("_from_core")(static_cast<int>(error.error_class()), lenient_text(error.what()),
+                                  lenient_text(error.object()));
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    });
   }
 }
+
+// The work that daemon threads have begun. It must end before the libraries that it uses are torn down.
+class RunningWork {
+ public:
+  explicit RunningWork(const std::stop_source& stop) {
+    const std::scoped_lock lock(all().mutex);
+    entry_ = all().stops.insert(all().stops.end(), stop);
+  }
+  RunningWork(const RunningWork&) = delete;
+  ~RunningWork() {
+    const std::scoped_lock lock(all().mutex);
+    all().stops.erase(entry_);
+    all().ended.notify_all();
+  }
+
+  static void stop_all() {
+    std::unique_lock lock(all().mutex);
+    for (const std::stop_source& stop : all().stops) stop.request_stop();
+    all().ended.wait_for(lock, std::chrono::seconds(2), [] { return all().stops.empty(); });
+  }
+
+ private:
+  struct All {
+    std::mutex mutex;
+    std::condition_variable ended;
+    std::list<std::stop_source> stops;
+  };
+
+  static All& all() {
+    static const auto& each_process = *new PerProcess<All>;
+    return *each_process;
+  }
+
+  std::list<std::stop_source>::iterator entry_;
+};
 
 }  // namespace
 
@@ -37,8 +77,14 @@ Session::Session(nb::handle options) {
   runtime_.stop = stop_.get_token();
   // Notices wait for the calling thread, so that no destructor ever waits for a thread that needs the GIL.
   runtime_.on_notice = [notices = notices_](std::string_view notice) {
-    const std::scoped_lock lock(notices->mutex);
-    notices->waiting.emplace_back(notice);
+    const std::scoped_lock lock((*notices)->mutex);
+    (*notices)->waiting.emplace_back(notice);
+  };
+  runtime_.on_work = [costs = costs_](const Work& work) {
+    const std::scoped_lock lock((*costs)->mutex);
+    Work& sum = (*costs)->sums[work.phase];
+    sum.time += work.time;
+    sum.bytes += work.bytes;
   };
   network_ = {
       field<unsigned>(options, "connections"),
@@ -51,13 +97,18 @@ Session::Session(nb::handle options) {
 }
 
 std::shared_ptr<Store> Session::open(const std::string& location) const {
-  return open_store(location, network_, runtime_);
+  const std::shared_ptr<Store> object = open_object_store(location);
+  return object ? object : open_store(location, network_, runtime_);
 }
 
 void Session::run(const std::function<void()>& work) {
-  std::future<void> done = std::async(std::launch::async, work);
+  auto running = std::make_unique<RunningWork>(stop_);
+  std::future<void> done = std::async(std::launch::async, [&] {
+    const std::unique_ptr<RunningWork> until_done = std::move(running);
+    work();
+  });
   const auto finishes_soon = [&] {
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     return done.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
   };
   try {
@@ -67,11 +118,29 @@ void Session::run(const std::function<void()>& work) {
     }
   } catch (...) {
     cancel();
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     done.wait();
     throw;
   }
   done.get();
+}
+
+nb::dict Session::take_costs() {
+  std::map<Phase, Work> sums;
+  {
+    const std::scoped_lock lock((*costs_)->mutex);
+    sums.swap((*costs_)->sums);
+  }
+  const auto seconds = [&](Phase phase) { return std::chrono::duration<double>(sums[phase].time).count(); };
+  nb::dict fields;
+  fields["fetched_bytes"] = sums[Phase::fetch].bytes;
+  fields["uploaded_bytes"] = sums[Phase::upload].bytes;
+  fields["fetch_seconds"] = seconds(Phase::fetch);
+  fields["decode_seconds"] = seconds(Phase::decode);
+  fields["verify_seconds"] = seconds(Phase::verify);
+  fields["encode_seconds"] = seconds(Phase::encode);
+  fields["commit_seconds"] = seconds(Phase::upload);
+  return fields;
 }
 
 bool Session::renew() {
@@ -84,11 +153,11 @@ bool Session::renew() {
 void Session::log_notices() {
   std::vector<std::string> notices;
   {
-    const std::scoped_lock lock(notices_->mutex);
-    notices.swap(notices_->waiting);
+    const std::scoped_lock lock((*notices_)->mutex);
+    notices.swap((*notices_)->waiting);
   }
   for (const std::string& notice : notices)
-    nb::module_::import_("pulsepack.errors").attr("_log_notice")(lenient_text(notice));
+    call_python([&] { nb::module_::import_("pulsepack.errors").attr("_log_notice")(lenient_text(notice)); });
 }
 
 }  // namespace pulsepack::python
@@ -97,6 +166,7 @@ NB_MODULE(_core, module) {
   // Objects that are still alive when the interpreter ends are the program's business.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(pulsepack::python::translate);
+  Py_AtExit(pulsepack::python::RunningWork::stop_all);
   module.attr("VERSION") = PULSEPACK_VERSION;
   for (const auto bind : pulsepack::python::binders()) bind(module);
 }

@@ -1,5 +1,7 @@
 #include "object_store.h"
 
+#include <nanobind/stl/pair.h>
+
 #include "base/fail.h"
 #include "base/text.h"
 #include "store/object_rules.h"
@@ -7,74 +9,126 @@
 namespace pulsepack::python {
 namespace {
 
+ByteView view_of(const nb::bytes& bytes) {
+  return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
+}
+nb::bytes python_bytes(ByteView bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
 class ObjectStore final : public Store {
  public:
-  explicit ObjectStore(nb::handle object)
-      : object_(object), location_(field<std::string>(object, "location")) {}
-
-  std::string location() const override { return location_; }
-
-  void get_range(const std::string& /*key*/, ByteRange /*range*/, const ByteSink& /*sink*/) override {
-    fail(ErrorClass::unsupported, "{} gives only whole objects", quote(location_));
-  }
-
-  VersionedObject get(const std::string& key, std::uint64_t max_size,
-                      const std::optional<ObjectVersion>& /*known*/) override {
-    const std::optional<std::uint64_t> size = size_of(key);
-    if (!size) return {};
-    if (*size > max_size) fail_too_large(*this, key, max_size);
-    return in_python([&]() -> VersionedObject {
-      const auto bytes = nb::cast<std::optional<nb::bytes>>(object_.attr("get")(key));
-      if (!bytes) return {};
-      const auto* data = static_cast<const std::uint8_t*>(bytes->data());
-      return {VersionedObject::State::fetched, Bytes(data, data + bytes->size())};
+  explicit ObjectStore(std::string handle) : handle_(std::move(handle)) {
+    with_gil([&] {
+      location_ = escape(field<std::string>(object(), "location"));
+      parallelism_ = field<unsigned>(object(), "parallelism");
     });
   }
 
-  std::optional<std::uint64_t> size_of(const std::string& key) override {
-    return in_python([&] { return nb::cast<std::optional<std::uint64_t>>(object_.attr("size_of")(key)); });
+  std::string location() const override { return location_; }
+  std::string credentials_source() override { return "the store object's own"; }
+
+  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
+    check_range(key, range);
+    const auto bytes = call(key, [&](nb::handle store) -> std::optional<Bytes> {
+      const auto found =
+          nb::cast<std::optional<nb::bytes>>(store.attr("get_range")(key, range.offset, range.size));
+      return found ? std::optional(Bytes(view_of(*found).begin(), view_of(*found).end())) : std::nullopt;
+    });
+    if (!bytes) fail_absent(*this, key);
+    if (bytes->size() != range.size) fail_too_short(*this, key, range);
+    sink(*bytes);
   }
 
-  // What rounds write again under one key has the same bytes.
-  void put(const std::string& key, ByteView bytes) override { compare_and_swap(key, bytes, std::nullopt); }
+  VersionedObject get(const std::string& key, std::uint64_t max_size,
+                      const std::optional<ObjectVersion>& known) override {
+    check_key(key);
+    // Others may write the objects in folders, so their size is asked first. A poll stays one request.
+    if (!is_mutable_key(key) && size_of(key).value_or(0) > max_size) fail_too_large(*this, key, max_size);
+    VersionedObject object = call(key, [&](nb::handle store) -> VersionedObject {
+      using Found = std::pair<std::optional<nb::bytes>, std::string>;
+      const auto found = nb::cast<std::optional<Found>>(store.attr("get")(key, known));
+      if (!found) return {};
+      const auto& [bytes, version] = *found;
+      if (!bytes) return {VersionedObject::State::unchanged, {}, version};
+      return unless_known(Bytes(view_of(*bytes).begin(), view_of(*bytes).end()), version, known);
+    });
+    if (object.bytes.size() > max_size) fail_too_large(*this, key, max_size);
+    return object;
+  }
+
+  std::optional<std::uint64_t> size_of(const std::string& key) override {
+    check_key(key);
+    return call(key, [&](nb::handle store) {
+      return nb::cast<std::optional<std::uint64_t>>(store.attr("size_of")(key));
+    });
+  }
+
+  void put(const std::string& key, ByteView bytes) override {
+    check_key(key);
+    call(key, [&](nb::handle store) { return store.attr("put")(key, python_bytes(bytes)).is_none(); });
+  }
 
   bool compare_and_swap(const std::string& key, ByteView bytes,
                         const std::optional<ObjectVersion>& expected) override {
-    if (expected) fail(ErrorClass::unsupported, "{} never replaces an object", quote(location_));
-    return in_python(
-        [&] { return nb::cast<bool>(object_.attr("create")(key, nb::bytes(bytes.data(), bytes.size()))); });
+    check_key(key);
+    return call(key, [&](nb::handle store) {
+      return nb::cast<bool>(store.attr("compare_and_swap")(key, python_bytes(bytes), expected));
+    });
   }
 
   void remove(const std::string& key) override {
-    in_python([&] { object_.attr("remove")(key); });
+    check_key(key);
+    call(key, [&](nb::handle store) { return store.attr("remove")(key).is_none(); });
   }
 
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
-    const auto sizes = in_python(
-        [&] { return nb::cast<std::map<std::string, std::uint64_t>>(object_.attr("list")(prefix)); });
-    for (const auto& [key, size] : sizes) visit({key, size});
-  }
-
-  bool honours_preconditions() override { return true; }
-  unsigned parallelism() const override { return 1; }
-
- private:
-  template <typename Call>
-  std::invoke_result_t<Call> in_python(const Call& call) const {
-    const nb::gil_scoped_acquire gil;
-    try {
-      return call();
-    } catch (const nb::python_error& error) {
-      fail(ErrorClass::unavailable, "{} failed: {}", quote(location_), quote(nb::str(error.value()).c_str()));
+    check_key_prefix(prefix);
+    const auto sizes = call("", [&](nb::handle store) {
+      return nb::cast<std::map<std::string, std::uint64_t>>(store.attr("list")(prefix));
+    });
+    for (const auto& [key, size] : sizes) {
+      if (key.starts_with(prefix) && is_valid_key(key)) visit({key, size});
     }
   }
 
-  nb::handle object_;
+  bool honours_preconditions() override {
+    return call("", [&](nb::handle store) { return nb::cast<bool>(store.attr("honours_preconditions")()); });
+  }
+  unsigned parallelism() const override { return parallelism_; }
+
+ private:
+  nb::object object() const {
+    return nb::module_::import_("pulsepack._stores").attr("checked_store_at")(handle_);
+  }
+
+  template <typename Call>
+  std::invoke_result_t<Call, nb::handle> call(const std::string& key, const Call& work) const {
+    std::invoke_result_t<Call, nb::handle> result{};
+    with_gil([&] {
+      try {
+        result = work(object());
+      } catch (const nb::python_error& error) {
+        throw Error(error.matches(PyExc_PermissionError) ? ErrorClass::denied : ErrorClass::unavailable,
+                    fmt::format("{} failed: {}", quote(location_), escape(nb::repr(error.value()).c_str())),
+                    key);
+      } catch (const nb::cast_error&) {
+        fail(ErrorClass::usage, "{} gave a result of another type than pulsepack.ObjectStore documents",
+             quote(location_));
+      }
+    });
+    return result;
+  }
+
+  std::string handle_;
   std::string location_;
+  unsigned parallelism_ = 1;
 };
 
 }  // namespace
 
-std::shared_ptr<Store> store_from(nb::handle object) { return std::make_shared<ObjectStore>(object); }
+std::shared_ptr<Store> open_object_store(const std::string& location) {
+  // No path and no URL has a NUL.
+  return location.starts_with(std::string_view("\0object ", 8)) ? std::make_shared<ObjectStore>(location)
+                                                                : nullptr;
+}
 
 }  // namespace pulsepack::python

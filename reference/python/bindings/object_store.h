@@ -1,11 +1,12 @@
-// A Python object as a store, as far as the rounds of PULSELoCo need one.
+// A Python object as a store.
 #pragma once
 
 #include "support.h"
 
 namespace pulsepack::python {
 
-// `object` is like a pulsepack.loco._key_values.KeyValueStore, and must outlive the result.
-std::shared_ptr<Store> store_from(nb::handle object);
+// Null unless `location` is one that pulsepack._stores has given to an object. The result holds no reference
+// to that object, so any thread may drop it.
+std::shared_ptr<Store> open_object_store(const std::string& location);
 
 }  // namespace pulsepack::python

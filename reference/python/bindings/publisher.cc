@@ -22,8 +22,8 @@ class BoundPublisher {
                    bool rewind) {
     Published published;
     session_.run([&] {
-      published = publisher_.publish_captured(
-          {.step = selector_from(step).step, .metadata = metadata, .rewind = rewind});
+      published =
+          publisher_.publish_captured({.step = step_from(step), .metadata = metadata, .rewind = rewind});
     });
     return published_fields(published);
   }
@@ -36,7 +36,7 @@ class BoundPublisher {
     Published published;
     session_.run([&] {
       published = publisher_.publish(
-          tensors, {.step = selector_from(step).step, .metadata = metadata, .rewind = rewind}, arranged);
+          tensors, {.step = step_from(step), .metadata = metadata, .rewind = rewind}, arranged);
     });
     return published_fields(published);
   }
@@ -45,6 +45,7 @@ class BoundPublisher {
     resume_if_stopped();
     session_.run([&] { publisher_.finish(); });
   }
+  nb::dict take_costs() { return session_.take_costs(); }
   void cancel() { session_.cancel(); }
 
  private:
@@ -63,6 +64,7 @@ const Bindings kPublisher([](nb::module_& module) {
       .def("capture", &BoundPublisher::capture)
       .def("publish", &BoundPublisher::publish)
       .def("capture_and_publish", &BoundPublisher::capture_and_publish)
+      .def("take_costs", &BoundPublisher::take_costs)
       .def("finish", &BoundPublisher::finish)
       .def("cancel", &BoundPublisher::cancel);
 });

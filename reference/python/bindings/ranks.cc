@@ -1,7 +1,7 @@
 #include <nanobind/stl/pair.h>
 
-#include "memory/rank_leader.h"
-#include "memory/rank_share.h"
+#include "publish/rank_leader.h"
+#include "publish/rank_share.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -38,22 +38,25 @@ class BoundRank {
   nb::dict lead(nb::handle ask, std::optional<std::uint64_t> step,
                 const std::map<std::string, std::string>& metadata, bool rewind) {
     const AskRanks ask_ranks = [&](const Bytes& order) {
-      const nb::gil_scoped_acquire gil;
       std::vector<std::optional<Bytes>> replies;
-      const nb::object answers = ask(nb::bytes(order.data(), order.size()));
-      for (const nb::handle answer : answers) {
-        replies.emplace_back();
-        if (answer.is_none()) continue;
-        const ByteView reply = rank_message(nb::cast<nb::bytes>(answer));
-        replies.back().emplace(reply.begin(), reply.end());
-      }
+      with_gil([&] {
+        const nb::object answers = ask(nb::bytes(order.data(), order.size()));
+        for (const nb::handle answer : answers) {
+          replies.emplace_back();
+          if (answer.is_none()) continue;
+          const ByteView reply = rank_message(nb::cast<nb::bytes>(answer));
+          replies.back().emplace(reply.begin(), reply.end());
+        }
+      });
       return replies;
     };
-    const StepOptions options{.step = selector_from(step).step, .metadata = metadata, .rewind = rewind};
+    const StepOptions options{.step = step_from(step), .metadata = metadata, .rewind = rewind};
     Published published;
     session_.run([&] { published = lead_ranks(*steps_, share_.layout(), options, ask_ranks); });
     return published_fields(published);
   }
+
+  nb::dict take_costs() { return session_.take_costs(); }
 
  private:
   Session session_;
@@ -66,6 +69,7 @@ const Bindings kRanks([](nb::module_& module) {
   nb::class_<BoundRank>(module, "Rank")
       .def(nb::init<const std::string&, bool, nb::handle, nb::handle>())
       .def("capture", &BoundRank::capture)
+      .def("take_costs", &BoundRank::take_costs)
       .def("serve", &BoundRank::serve)
       .def("lead", &BoundRank::lead);
 });

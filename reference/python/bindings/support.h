@@ -6,11 +6,14 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
 
+#include "base/process.h"
+#include "gil.h"
 #include "pulsepack/publish.h"
 #include "pulsepack/tensors.h"
 
@@ -40,6 +43,9 @@ class Session {
   // that of Ctrl-C does, it stops the work, waits for it, and lets that exception through.
   void run(const std::function<void()>& work);
 
+  // The fields of a pulsepack.Costs, for the work since the last call.
+  nb::dict take_costs();
+
   void cancel() { stop_.request_stop(); }
   // True if there was a stop request. What has a copy of the old runtime then needs the new one.
   bool renew();
@@ -50,9 +56,15 @@ class Session {
     std::vector<std::string> waiting;
   };
 
+  struct Costs {
+    std::mutex mutex;
+    std::map<Phase, Work> sums;
+  };
+
   void log_notices();
 
-  std::shared_ptr<Notices> notices_ = std::make_shared<Notices>();
+  std::shared_ptr<PerProcess<Notices>> notices_ = std::make_shared<PerProcess<Notices>>();
+  std::shared_ptr<PerProcess<Costs>> costs_ = std::make_shared<PerProcess<Costs>>();
   std::stop_source stop_;
   Runtime runtime_;
   NetworkOptions network_;
@@ -67,7 +79,11 @@ PublisherOptions publisher_options_from(nb::handle settings);
 EncodingOptions encoding_from(const std::string& name);
 std::optional<SigningKey> key_from(const std::optional<std::filesystem::path>& file);
 std::optional<PublicKey> trust_from(const std::optional<std::filesystem::path>& file);
-StepSelector selector_from(std::optional<std::uint64_t> step);
+std::optional<Step> step_from(std::optional<std::uint64_t> step);
+// From a number in digits, a tag or "latest".
+StepSelector selector_from(const std::optional<std::string>& step);
+// From a pulsepack.Retention.
+Retention retention_from(nb::handle retention);
 
 // A flat NumPy array of bytes that keeps `owner` alive.
 nb::object array_of(const void* data, std::size_t size, std::shared_ptr<void> owner);

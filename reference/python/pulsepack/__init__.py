@@ -1,11 +1,14 @@
-"""Publish the weights of a training run as small, verified deltas, and follow them. See docs/python.md."""
+"""Publish the weights of a training run as small, verified deltas, and follow them."""
 
 from . import _core, loco
-from ._follower import Follower, Patch, Update
-from ._functions import diff, digest, keygen, log, patch, restore
+from ._archive import Comparison, Difference, Usage, archive, compare, prune, tag, tags, untag, usage
+from ._follower import Follower, Head, Patch, Update
+from ._functions import StoreCheck, check_store, diff, digest, keygen, log, patch, restore, rewind
 from ._publisher import Publisher
-from ._settings import Options, Retention
-from ._steps import KeptStep, Published, StepInfo
+from ._settings import FileRetention, Options, Retention
+from ._steps import Costs, KeptStep, Published, StepInfo
+from ._stored_step import StoredStep
+from ._stores import ObjectStore
 from ._tensors import RawTensor
 from .errors import (
     BadCheckpointError,
@@ -33,15 +36,23 @@ from .errors import (
 
 __version__ = _core.VERSION
 
+open = StoredStep
+"""Another name for StoredStep: `with pulsepack.open(store, step=500) as step`."""
+
 __all__ = [
     "BadCheckpointError",
     "BusyError",
     "CancelledError",
+    "Comparison",
     "ConflictError",
     "CorruptError",
+    "Costs",
     "DeniedError",
+    "Difference",
     "Error",
+    "FileRetention",
     "Follower",
+    "Head",
     "IoError",
     "KeptStep",
     "LimitError",
@@ -49,6 +60,7 @@ __all__ = [
     "MismatchError",
     "MissingError",
     "NotFoundError",
+    "ObjectStore",
     "Options",
     "Patch",
     "PrunedError",
@@ -58,18 +70,30 @@ __all__ = [
     "Retention",
     "RollbackError",
     "StepInfo",
+    "StoreCheck",
+    "StoredStep",
     "TornError",
     "UnavailableError",
     "UnsupportedError",
     "UntrustedError",
     "Update",
+    "Usage",
     "UsageError",
     "WrongBaseError",
+    "archive",
+    "check_store",
+    "compare",
     "diff",
     "digest",
     "keygen",
     "loco",
     "log",
     "patch",
+    "prune",
     "restore",
+    "rewind",
+    "tag",
+    "tags",
+    "untag",
+    "usage",
 ]

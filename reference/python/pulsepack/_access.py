@@ -27,18 +27,18 @@ def _pieces(tensor: Any, start: int, stop: int) -> Iterator[Any]:
         yield from _pieces(tensor[last], 0, stop - last * row)
 
 
-def _unravelled(flat: Any, shape: Sequence[int]) -> tuple[Any, ...]:
+def unravelled(flat: Any, shape: Sequence[int]) -> tuple[Any, ...]:
     """Works on the device that holds `flat`."""
     if len(shape) == 1:
         return (flat,)
-    return (*_unravelled(flat // shape[-1], shape[:-1]), flat % shape[-1])
+    return (*unravelled(flat // shape[-1], shape[:-1]), flat % shape[-1])
 
 
 class Access(ABC):
     """Moves elements as integers, so that no bit of a NaN changes."""
 
     def __init__(self, bits: Any) -> None:
-        self._bits = bits if bits.ndim else bits.reshape(1)
+        self.bits = bits if bits.ndim else bits.reshape(1)
         self._width: int = bits.itemsize
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Access(ABC):
     def _widened(self, integers: Any) -> Any: ...
 
     def read(self, offset: int, size: int) -> ByteArray:
-        pieces = _pieces(self._bits, offset // self._width, (offset + size) // self._width)
+        pieces = _pieces(self.bits, offset // self._width, (offset + size) // self._width)
         flat: ByteArray = np.concatenate([self._to_host(piece.reshape(-1)) for piece in pieces])
         return flat.view(np.uint8)
 
@@ -59,12 +59,14 @@ class Access(ABC):
         start = offset // self._width
         rest = self._from_host(values.view(f"i{self._width}"))
         if positions.size:
-            flat = self._widened(self._from_host(positions.view(np.int32))) + start
-            self._bits[_unravelled(flat, self._bits.shape)] = rest
+            self.scatter(self._widened(self._from_host(positions.view(np.int32))) + start, rest)
             return
-        for piece in _pieces(self._bits, start, start + len(rest)):
+        for piece in _pieces(self.bits, start, start + len(rest)):
             count = math.prod(piece.shape)
             piece[...], rest = rest[:count].reshape(piece.shape), rest[count:]
+
+    def scatter(self, positions: Any, bits: Any) -> None:
+        self.bits[unravelled(positions, self.bits.shape)] = bits
 
 
 class NumpyAccess(Access):
@@ -93,7 +95,7 @@ class TorchAccess(Access):
         return piece.cpu().numpy()
 
     def _from_host(self, array: Any) -> Any:
-        return self._torch.from_numpy(array).to(self._bits.device)
+        return self._torch.from_numpy(array).to(self.bits.device)
 
     def _widened(self, integers: Any) -> Any:
         return integers.long()
@@ -102,3 +104,39 @@ class TorchAccess(Access):
         # Engines make their weights in this mode, and only in it may those be changed.
         with self._torch.inference_mode():
             super().write(offset, positions, values)
+
+
+class ComputedTensor(ABC):
+    """Stands for a PyTorch tensor that is made from others only while it is read."""
+
+    def __init__(self, like: Any, origin: Any, recipe: str) -> None:
+        self.like = like
+        """Has its shape and dtype."""
+        self.origin = origin
+        """A tensor that it is made from."""
+        self.recipe = recipe
+
+    @abstractmethod
+    def value(self) -> Any: ...
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Makes the next value() read the other tensors again."""
+
+    @abstractmethod
+    def is_writable(self) -> bool: ...
+
+    @abstractmethod
+    def scatter(self, positions: Any, bits: Any) -> None: ...
+
+    def read(self, offset: int, size: int) -> ByteArray:
+        return TorchAccess(self.value().detach()).read(offset, size)
+
+    def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
+        torch, width = sys.modules["torch"], self.like.itemsize
+        bits = torch.from_numpy(values.view(f"i{width}"))
+        within = (
+            torch.from_numpy(positions.view(np.int32)).long() if positions.size else torch.arange(len(bits))
+        )
+        with torch.inference_mode():
+            self.scatter(within + offset // width, bits)

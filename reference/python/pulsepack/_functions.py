@@ -2,29 +2,43 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from . import _core
-from ._settings import DEFAULT_OPTIONS, Encoding, Options, StrPath, arrangement, step_number, whole_number
+from ._models import Weights, exporter_for
+from ._settings import (
+    DEFAULT_OPTIONS,
+    Encoding,
+    Options,
+    StepName,
+    StrPath,
+    arrangement,
+    step_name,
+    whole_number,
+)
 from ._steps import KeptStep, StepInfo
+from ._stores import Store, location_of
 from ._tensors import Tensors, views_of, wait_for_devices
 
 
 def digest(
-    weights: Tensors | StrPath,
+    weights: Weights | StrPath,
     *,
     base: StrPath | None = None,
     dtype: object = None,
+    adapter: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> str:
-    """The weights digest of tensors, or of a checkpoint on disk, as `pulsepack digest` prints it.
+    """The weights digest of a model, of tensors, or of a checkpoint on disk, as `pulsepack digest` prints it.
 
-    With `base` or `dtype`, it is that of the step which a Publisher with those would make of the tensors.
+    It is that of the step which a Publisher with the same `base`, `dtype` and `adapter` would make.
     """
     if isinstance(weights, str | os.PathLike):
         return _core.digest_path(weights, options)
-    return _core.digest(views_of(weights), arrangement(base, dtype), options)
+    export = exporter_for(base, dtype, adapter=adapter).export(weights)
+    return _core.digest(views_of(export.tensors()), export.arrangement, options)
 
 
 def diff(
@@ -59,10 +73,10 @@ def _globs(globs: str | Sequence[str]) -> list[str]:
 
 
 def restore(
-    store: StrPath,
+    store: Store,
     out: StrPath,
     *,
-    step: int | None = None,
+    step: StepName = None,
     trust: StrPath | None = None,
     base: StrPath | None = None,
     tensors: str | Sequence[str] = (),
@@ -71,17 +85,47 @@ def restore(
 ) -> StepInfo:
     """Builds a step in the new directory `out`, as `pulsepack restore` does."""
     fields = _core.restore(
-        os.fspath(store), out, step_number(step), trust, base, _globs(tensors), _globs(exclude), options
+        location_of(store), out, step_name(step), trust, base, _globs(tensors), _globs(exclude), options
     )
     return StepInfo(**fields)
 
 
+def rewind(
+    store: Store,
+    step: int | str,
+    *,
+    key: StrPath | None = None,
+    single_writer: bool = False,
+    options: Options = DEFAULT_OPTIONS,
+) -> StepInfo:
+    """Makes a kept step the head, and abandons the steps after it, as `pulsepack rewind` does."""
+    number = step if isinstance(step, str) else str(whole_number("step", step))
+    return StepInfo(**_core.rewind(location_of(store), number, key, bool(single_writer), options))
+
+
 def log(
-    store: StrPath, *, last: int = 0, trust: StrPath | None = None, options: Options = DEFAULT_OPTIONS
+    store: Store, *, last: int = 0, trust: StrPath | None = None, options: Options = DEFAULT_OPTIONS
 ) -> list[KeptStep]:
     """The steps that a store keeps, or the `last` few, ending with the head."""
-    steps = _core.log(os.fspath(store), trust, whole_number("last", last), options)
+    steps = _core.log(location_of(store), trust, whole_number("last", last), options)
     return [KeptStep(**fields) for fields in steps]
+
+
+class StoreCheck(NamedTuple):
+    """One operation that check_store() tried. For a failure, `detail` has the cause and the remedy."""
+
+    name: str
+    outcome: str
+    """One of ok, failed and skipped."""
+    detail: str
+
+
+def check_store(store: Store, *, options: Options = DEFAULT_OPTIONS) -> list[StoreCheck]:
+    """Tries each operation under a scratch key, as `pulsepack check-store` does."""
+    checks = _core.check_store(location_of(store), options)
+    return [
+        StoreCheck(name, ("ok", "failed", "skipped")[outcome], detail) for name, outcome, detail in checks
+    ]
 
 
 def keygen(name: StrPath) -> str:

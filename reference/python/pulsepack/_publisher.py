@@ -1,61 +1,76 @@
 """Publishing from a trainer."""
 
 import contextlib
-import logging
-import os
-import threading
+import time
 from collections.abc import Mapping
 from concurrent import futures
-from typing import Literal, Self, overload
+from typing import Any, Literal, Self, overload
 
 from . import _core, _settings
-from ._settings import DEFAULT_OPTIONS, Encoding, Files, Options, PublisherSettings, Retention, StrPath
-from ._steps import Published
-from ._tensors import Tensors, views_of
+from ._fork import CallLock
+from ._models import Weights, exporter_for
+from ._settings import (
+    DEFAULT_OPTIONS,
+    AnchorInterval,
+    Encoding,
+    Files,
+    Options,
+    PublisherSettings,
+    Retention,
+    StrPath,
+)
+from ._steps import Costs, Published
+from ._stores import ObjectLocation, Store, location_of
+from ._tensors import views_of
+from ._uploads import Uploader
 from .errors import CancelledError, UsageError
-
-
-def _log_failure(upload: futures.Future[Published]) -> None:
-    """The next call may be far off, or may never come."""
-    if not upload.cancelled() and (error := upload.exception()):
-        logging.getLogger("pulsepack").error("a step was not published: %s", error)
 
 
 class Publisher:
     """Adds steps to a store, which it creates if there is none. It keeps one copy of the weights in memory.
 
+    key: the file of the private key that signs the chain.
     base: a checkpoint, such as a hub snapshot, whose tensor names, shards and other files each step keeps.
-    dtype: "bfloat16" casts FP32 tensors as they are captured.
+    dtype: "bfloat16" casts FP32 tensors as they are captured, but for scales and what a model keeps in FP32.
     files: config and tokenizer files, as paths of files and folders, or as a mapping from name to contents.
-    prune: True applies the store's retention policy, or the default one, as the run goes.
+    tokenizer: a tokenizer or processor of `transformers`, whose files each step carries.
+    adapter: a PEFT model goes out as its adapter, and not merged.
+    anchor_every: publishes between anchors, or "auto" for one whenever a restore would fetch too much.
+    background_anchors: each anchor is spooled to disk, and uploaded while later steps go out.
+    prune: a Retention to apply as the run goes. True applies the store's own, or the default one.
+    encoding, single_writer: as for `pulsepack publish`.
     """
 
     def __init__(
         self,
-        store: StrPath,
+        store: Store,
         *,
         key: StrPath | None = None,
         base: StrPath | None = None,
         dtype: object = None,
         files: Files = (),
-        anchor_every: int = 50,
+        tokenizer: Any = None,
+        adapter: bool = False,
+        anchor_every: AnchorInterval = 50,
         background_anchors: bool = True,
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
         single_writer: bool = False,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
+        self._location = location_of(store)
+        # A thread that needs the GIL could not be joined while this object is collected.
+        background_anchors = background_anchors and not isinstance(self._location, ObjectLocation)
         settings = PublisherSettings(key, encoding, anchor_every, background_anchors, prune, single_writer)
-        self._arrangement = _settings.arrangement(base, dtype, files)
-        self._core: _core.Publisher | None = _core.Publisher(os.fspath(store), settings, options)
-        self._lock = threading.Lock()
-        self._uploader = futures.ThreadPoolExecutor(1, "pulsepack")
-        self._upload: futures.Future[Published] | None = None
+        self._exporter = exporter_for(base, dtype, files, tokenizer, adapter)
+        self._core: _core.Publisher | None = _core.Publisher(self._location, settings, options)
+        self._lock = CallLock("publisher")
+        self._uploader = Uploader(self._lock)
 
     @overload
     def publish(
         self,
-        weights: Tensors,
+        weights: Weights,
         step: int | None = None,
         *,
         metadata: Mapping[str, object] | None = None,
@@ -66,7 +81,7 @@ class Publisher:
     @overload
     def publish(
         self,
-        weights: Tensors,
+        weights: Weights,
         step: int | None = None,
         *,
         metadata: Mapping[str, object] | None = None,
@@ -76,52 +91,53 @@ class Publisher:
 
     def publish(
         self,
-        weights: Tensors,
+        weights: Weights,
         step: int | None = None,
         *,
         metadata: Mapping[str, object] | None = None,
         rewind: bool = False,
         wait: bool = True,
     ) -> Published | futures.Future[Published]:
-        """Publishes `weights` as `step`, by default the head's plus one.
+        """Publishes a model, or a mapping from names to tensors, as `step`, by default the head's plus one.
 
-        With rewind=True, the steps from this one on are abandoned. With wait=False, it returns once the
-        weights are captured; a failure is then raised by the future, and by the next publish() or close().
+        With rewind=True, it becomes the head even if there are later steps. With wait=False, it returns once
+        the weights are captured; the future then raises any failure, as does the next publish() or close().
         """
         number = _settings.step_number(step)
         texts = _settings.metadata_texts(metadata)
         with self._lock:
             if (core := self._core) is None:
                 raise UsageError("the publisher is closed")
-            self._wait_for_upload()
-            settings = (number, texts, bool(rewind))
-            if wait:
-                return Published(**core.capture_and_publish(views_of(weights), self._arrangement, *settings))
-            core.capture(views_of(weights), self._arrangement)
-            self._upload = self._uploader.submit(lambda: Published(**core.publish(*settings)))
-            self._upload.add_done_callback(_log_failure)
-            return self._upload
+            self._uploader.wait()
+            start = time.perf_counter()
 
-    def _wait_for_upload(self) -> None:
-        if (upload := self._upload) is not None:
-            futures.wait([upload])
-            self._upload = None
-            if not upload.cancelled():
-                upload.result()
+            def report(fields: dict[str, Any]) -> Published:
+                return Published(
+                    **fields, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs())
+                )
+
+            export = self._exporter.export(weights)
+            views, settings = views_of(export.tensors()), (number, texts, bool(rewind))
+            if wait:
+                return report(core.capture_and_publish(views, export.arrangement, *settings))
+            core.capture(views, export.arrangement)
+            return self._uploader.start(lambda: report(core.publish(*settings)))
 
     def close(self) -> None:
         """Waits for what is still uploading, and frees the copy of the weights."""
+        if self._lock.is_lost:
+            return
         with self._lock:
             if (core := self._core) is None:
                 return
             try:
-                self._wait_for_upload()
+                self._uploader.wait()
             except KeyboardInterrupt:
                 core.cancel()
                 raise
             finally:
                 self._core = None
-                self._uploader.shutdown()
+                self._uploader.shut_down()
                 core.finish()
 
     def __enter__(self) -> Self:

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -11,6 +11,8 @@ from .errors import UsageError
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Encoding: TypeAlias = Literal["auto", "residual", "overwrite", "dense"]
+StepName: TypeAlias = int | str | None
+AnchorInterval: TypeAlias = int | Literal["auto"]
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
 
 
@@ -27,13 +29,20 @@ def step_number(step: int | None) -> int | None:
     return None if step is None else whole_number("step", step)
 
 
+def step_name(step: StepName) -> str:
+    """For a step that the store has, which may also be named by a tag or as "latest"."""
+    if step is None:
+        return "latest"
+    return step if isinstance(step, str) else str(whole_number("step", step))
+
+
 def metadata_texts(metadata: Mapping[str, object] | None) -> dict[str, str]:
     return {str(name): str(value) for name, value in (metadata or {}).items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Threads, scratch space and the network."""
+    """Threads, scratch space and the network. The network settings mean what the flags of the command do."""
 
     threads: int = 0
     """0 means one for each core."""
@@ -59,6 +68,21 @@ class Options:
 DEFAULT_OPTIONS = Options()
 
 
+@dataclass(frozen=True)
+class FileRetention:
+    """Keeps the files that match in only the last `keep_steps` steps, those that `keep_every` divides, and
+    tagged ones.
+    """
+
+    glob: str
+    keep_steps: int
+    keep_every: int = 0
+
+    def __post_init__(self) -> None:
+        whole_number("keep_steps", self.keep_steps, least=1)
+        whole_number("keep_every", self.keep_every)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Retention:
     """What pruning keeps, as for `pulsepack prune`. Zero leaves a rule unset."""
@@ -66,23 +90,27 @@ class Retention:
     keep_steps: int = 0
     keep_anchors: int = 0
     keep_every: int = 0
+    files: Sequence[FileRetention] = ()
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            whole_number(name, value)
+        for name in ("keep_steps", "keep_anchors", "keep_every"):
+            whole_number(name, getattr(self, name))
+        if not all(isinstance(rule, FileRetention) for rule in self.files):
+            raise UsageError(f"files must be a list of pulsepack.FileRetention, not {self.files!r}")
 
 
 @dataclass(frozen=True)
 class PublisherSettings:
     key: StrPath | None
     encoding: Encoding
-    anchor_every: int
+    anchor_every: AnchorInterval
     background_anchors: bool
     prune: bool | Retention
     single_writer: bool
 
     def __post_init__(self) -> None:
-        whole_number("anchor_every", self.anchor_every)
+        if self.anchor_every != "auto":
+            whole_number("anchor_every", self.anchor_every)
         if not isinstance(self.prune, bool | Retention):
             raise UsageError(f"prune must be True, False or a pulsepack.Retention, not {self.prune!r}")
 
@@ -93,6 +121,9 @@ class Arrangement:
     cast_to_bf16: bool
     file_sources: list[Path]
     files: dict[str, bytes]
+    default_files: dict[str, bytes] = field(default_factory=dict)
+    keep_f32: set[str] = field(default_factory=set)
+    weights_file: str = "model.safetensors"
 
 
 def arrangement(base: StrPath | None = None, dtype: object = None, files: Files = ()) -> Arrangement:

@@ -1,39 +1,28 @@
 """What each rank has of each tensor, and how it reads the blocks that fall to it."""
 
 import ctypes
-import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from . import _core
 from ._access import Access, ByteArray
 from ._shard_plan import Fragment, Holding, RankPlan
 from ._tensors import Tensors, View, views_of
-from .errors import UsageError
 
 
-def _first_row(name: str, tensor: Any) -> int:
-    first, rows = 0, tensor.shape[0] if tensor.ndim else 0
-    mesh = tensor.device_mesh
-    for axis, placement in enumerate(tensor.placements):
-        if type(placement) is Shard and placement.dim == 0:
-            chunk = -(-rows // mesh.size(axis))
-            skipped = min(chunk * mesh.get_local_rank(axis), rows)
-            first, rows = first + skipped, min(chunk, rows - skipped)
-        elif not isinstance(placement, Replicate):
-            raise UsageError(
-                f"tensor {name!r} is placed as {tensor.placements}; redistribute() it to Shard(0)"
-            )
-    if tensor.ndim and tensor.to_local().shape != (rows, *tensor.shape[1:]):
-        raise UsageError(f"the shard of tensor {name!r} is not the one that torch.chunk() would give")
-    return first
+class Run(NamedTuple):
+    """Consecutive elements of a tensor that has `total`, from the one numbered `first`."""
+
+    elements: Any
+    shape: tuple[int, ...]
+    total: int
+    first: int
 
 
-def _read(view: View, start: int, size: int) -> ByteArray:
+def read_bytes(view: View, start: int, size: int) -> ByteArray:
     if view.cuda_device is not None:
         return _core.read_cuda(view.cuda_device, view.address + start, size)
     if view.access is not None:
@@ -58,33 +47,34 @@ class _HeldBytes:
         ]
         if self._shard is not None and sum(len(data) for _, data in pieces) < size:
             first, last = max(offset, self._start), min(end, self._start + self._shard.size)
-            pieces.append((first, _read(self._shard, first - self._start, last - first)))
+            pieces.append((first, read_bytes(self._shard, first - self._start, last - first)))
         pieces.sort(key=lambda piece: piece[0])
         return pieces[0][1] if len(pieces) == 1 else np.concatenate([data for _, data in pieces])
 
 
 class Shards:
-    """This rank's part of a state dict. Copies nothing but fragments."""
+    """This rank's part of a checkpoint's tensors. Copies nothing but fragments."""
 
     def __init__(self, weights: Tensors) -> None:
-        sharded = {name: tensor for name, tensor in weights.items() if isinstance(tensor, DTensor)}
-        local = {**weights, **{name: tensor.to_local() for name, tensor in sharded.items()}}
+        runs = {name: it for name, it in weights.items() if isinstance(it, Run)}
+        local = {**weights, **{name: run.elements for name, run in runs.items()}}
         self._views = {view.name: view for view in views_of(local)}
         self.holdings: dict[str, Holding] = {}
         first_names: dict[Hashable, str] = {}
         for name, view in sorted(self._views.items()):
             shape, size, start = view.shape, view.size, 0
-            if (tensor := sharded.get(name)) is not None:
-                row_size = math.prod(tensor.shape[1:]) * tensor.element_size()
-                shape = (*tensor.shape[:1], *view.shape[1:])
-                size, start = tensor.numel() * tensor.element_size(), _first_row(name, tensor) * row_size
-            memory = first_names.setdefault((view.device, view.address, view.shape, view.strides), name)
+            if (run := runs.get(name)) is not None:
+                width = run.elements.itemsize
+                shape, size, start = run.shape, run.total * width, run.first * width
+            memory = first_names.setdefault(
+                (view.device, view.address, view.shape, view.strides, view.recipe), name
+            )
             self.holdings[name] = Holding(view.dtype, shape, size, start, start + view.size, memory)
 
     def pack(self, fragments: list[Fragment]) -> ByteArray:
         return np.concatenate(
             [
-                _read(self._views[name], start - self.holdings[name].start, end - start)
+                read_bytes(self._views[name], start - self.holdings[name].start, end - start)
                 for name, start, end in fragments
             ]
         )

@@ -2,18 +2,21 @@
 
 import importlib
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
 
-from ._access import Access, ByteArray, NumpyAccess, TorchAccess
+from ._access import Access, ByteArray, ComputedTensor, NumpyAccess, TorchAccess
 from .errors import UsageError
 
 Framework: TypeAlias = Literal["numpy", "torch"]
 Tensors: TypeAlias = Mapping[str, Any]
+Places: TypeAlias = list[list[object]]
 
 # NumPy, ml_dtypes and PyTorch agree on the names on the right.
 _TYPE_NAMES = {
@@ -53,14 +56,16 @@ class View:
     address: int
     strides: tuple[int, ...]
     device: str
-    writable: bool
+    writable: bool = field(compare=False)
     access: Access | None = field(compare=False)
     owner: object = field(compare=False)
     cuda_device: int | None = None
     """Set if the tensor is one run of an NVIDIA GPU's memory, which the extension copies by itself."""
+    recipe: str = ""
+    """Tells apart the tensors that are computed from the one at `address`."""
 
 
-def _is_torch(tensor: object) -> bool:
+def is_torch(tensor: object) -> bool:
     # Whoever has a tensor has imported PyTorch.
     return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
 
@@ -125,16 +130,57 @@ def _torch_view(name: str, given: Any) -> View:
     )
 
 
-def _view(name: object, tensor: object) -> View:
+def _computed_view(name: str, tensor: ComputedTensor, to_write: bool) -> View:
+    like = tensor.like
+    return replace(
+        _torch_view(name, tensor.origin),
+        dtype=_dtype_of(name, str(like.dtype).removeprefix("torch.")),
+        shape=tuple(like.shape),
+        size=like.nbytes,
+        writable=to_write and tensor.is_writable(),
+        access=cast(Access, tensor),
+        cuda_device=None,
+        recipe=tensor.recipe,
+    )
+
+
+def _view(name: object, tensor: object, to_write: bool) -> View:
     if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
         raise UsageError(f"the tensor name {name!r} is not text")
+    if isinstance(tensor, ComputedTensor):
+        return _computed_view(name, tensor, to_write)
     if isinstance(tensor, RawTensor):
         return _numpy_view(name, tensor.data, tensor)
     if isinstance(tensor, np.ndarray):
         return _numpy_view(name, np.asarray(tensor))
-    if _is_torch(tensor):
+    if is_torch(tensor):
         return _torch_view(name, tensor)
     raise UsageError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
+
+
+def places_of(tensors: Tensors) -> Places | None:
+    """Equal as long as the same names have the same elements, and far cheaper than views.
+
+    It keeps no tensor alive. None if the tensors are of kinds for which only a view can tell.
+    """
+    values = list(tensors.values())
+
+    def columns(*getters: Callable[[Any], object]) -> Places:
+        return [list(map(getter, values)) for getter in getters]
+
+    kinds = set(map(type, values))
+    if kinds <= {np.ndarray}:
+        # An array keeps its memory for life. Its weak reference tells it from a later array at its address.
+        references: list[object] = list(map(weakref.ref, values))
+        layouts = columns(attrgetter("shape"), attrgetter("strides"), attrgetter("dtype"))
+        return [list(tensors), list(map(id, references)), references, *layouts]
+    torch = sys.modules.get("torch")
+    if torch is None or not kinds <= {torch.Tensor, torch.nn.Parameter}:
+        return None
+    if any(tensor.is_nested or tensor.layout != torch.strided for tensor in values):
+        return None
+    getters = torch.Tensor.data_ptr, torch.Tensor.size, torch.Tensor.stride, attrgetter("dtype")
+    return [list(tensors), *columns(*getters)]
 
 
 def _overlapping_on_gpus(views: Sequence[View]) -> set[Access | None]:
@@ -150,16 +196,16 @@ def _overlapping_on_gpus(views: Sequence[View]) -> set[Access | None]:
     return found
 
 
-def views_of(tensors: Tensors) -> list[View]:
-    """Copies nothing. The list keeps the memory alive."""
+def views_of(tensors: Tensors, to_write: bool = False) -> list[View]:
+    """Copies nothing. The list keeps the memory alive. Computed tensors are read-only unless `to_write`."""
     if not isinstance(tensors, Mapping):
         raise UsageError(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
-    views = [_view(name, tensor) for name, tensor in tensors.items()]
+    views = [_view(name, tensor, to_write) for name, tensor in tensors.items()]
     # The library knows tied weights by their one access.
     accesses: dict[Hashable, Access] = {}
     for i, view in enumerate(views):
         if view.access is not None:
-            place = (view.device, view.address, view.dtype, view.shape, view.strides)
+            place = (view.device, view.address, view.dtype, view.shape, view.strides, view.recipe)
             views[i] = replace(view, access=accesses.setdefault(place, view.access))
     overlapping = _overlapping_on_gpus(views)
     wait_for_devices(views)
@@ -173,13 +219,19 @@ def wait_for_devices(views: Sequence[View]) -> None:
 
 
 def framework_of(tensors: Tensors) -> Framework:
-    return "torch" if any(map(_is_torch, tensors.values())) else "numpy"
+    return (
+        "torch" if any(is_torch(it) or isinstance(it, ComputedTensor) for it in tensors.values()) else "numpy"
+    )
 
 
 def check_framework(framework: str) -> None:
     if framework not in ("numpy", "torch"):
         raise UsageError(f"framework must be 'numpy' or 'torch', not {framework!r}")
     importlib.import_module(framework)
+
+
+def torch_dtype(dtype: str) -> Any:
+    return getattr(sys.modules["torch"], _TYPE_NAMES.get(dtype, _TORCH_F4_PAIRS))
 
 
 def tensor_from(data: ByteArray, dtype: str, shape: Sequence[int], framework: Framework) -> Any:

@@ -1,23 +1,39 @@
-"""Publishing from all ranks of a torch.distributed job at once. See docs/training.md."""
+"""Publishing from all ranks of a torch.distributed job at once. See docs/guides/training.md."""
 
-import os
-import threading
+import time
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from concurrent import futures
+from dataclasses import replace
+from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 import torch.distributed as dist
 
 from . import _core, _settings
+from ._boxes import Fingerprints, Shard
+from ._fork import CallLock
+from ._gather_plan import GatherPlan, Offer, plan_gathers
+from ._models import Export, Weights, exporter_for
+from ._rank_tensors import RankTensors
 from ._ranks import LEADER, Ranks
-from ._settings import DEFAULT_OPTIONS, Encoding, Files, Options, PublisherSettings, Retention, StrPath
+from ._settings import (
+    DEFAULT_OPTIONS,
+    AnchorInterval,
+    Encoding,
+    Files,
+    Options,
+    PublisherSettings,
+    Retention,
+    StrPath,
+)
 from ._shard_plan import Holding, RankPlan, plan_ranks
 from ._shards import Shards
-from ._steps import Published
-from ._tensors import Tensors
+from ._steps import Costs, Published
+from ._stores import ObjectLocation, Store, absolute_location, location_of
+from ._uploads import Uploader
 from .errors import Error, IoError, UnavailableError, UsageError
 
-__all__ = ["ShardedPublisher"]
+__all__ = ["Shard", "ShardedPublisher"]
 
 _T = TypeVar("_T")
 
@@ -49,14 +65,16 @@ class ShardedPublisher:
 
     def __init__(
         self,
-        store: StrPath,
+        store: Store,
         *,
         group: Any = None,
         key: StrPath | None = None,
         base: StrPath | None = None,
         dtype: object = None,
         files: Files = (),
-        anchor_every: int = 50,
+        tokenizer: Any = None,
+        adapter: bool = False,
+        anchor_every: AnchorInterval = 50,
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
         single_writer: bool = False,
@@ -69,54 +87,97 @@ class ShardedPublisher:
         self._own_group = dist.new_group(backend="gloo") if group is None else None
         self._ranks = Ranks(self._own_group if group is None else group)
         self._is_leader = self._ranks.rank == LEADER
-        self._lock = threading.Lock()
+        self._lock = CallLock("publisher of several ranks", survives_fork=False)
         self._planned: tuple[list[dict[str, Holding]], list[RankPlan]] = ([], [])
         self._core: _core.Rank | None = None
+        self._uploader = Uploader(self._lock)
+        self._fingerprints = Fingerprints() if self._ranks.count > 1 else None
 
         def open_store() -> None:
+            self._location = location_of(store)
             settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer)
-            self._arrangement = _settings.arrangement(base, dtype, files if self._is_leader else ())
-            self._core = _core.Rank(os.fspath(store), self._is_leader, settings, options)
+            carried, own_tokenizer = (files, tokenizer) if self._is_leader else ((), None)
+            self._exporter = exporter_for(base, dtype, carried, own_tokenizer, adapter)
+            self._core = _core.Rank(self._location, self._is_leader, settings, options)
 
         try:
             self._on_every_rank(open_store)
-            self._check_store_is_shared(os.fspath(store))
+            self._check_store_is_shared(self._location)
         except Error:
             self.close()
             raise
 
+    @overload
     def publish(
         self,
-        weights: Tensors,
+        weights: Weights,
         step: int | None = None,
         *,
         metadata: Mapping[str, object] | None = None,
         rewind: bool = False,
-    ) -> Published:
-        """Takes DTensors that are sharded by rows, and plain tensors, which count as replicas.
+        wait: Literal[True] = True,
+    ) -> Published: ...
 
-        All ranks return the same result or raise the same error. The metadata is rank 0's.
+    @overload
+    def publish(
+        self,
+        weights: Weights,
+        step: int | None = None,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        rewind: bool = False,
+        wait: Literal[False],
+    ) -> futures.Future[Published]: ...
+
+    def publish(
+        self,
+        weights: Weights,
+        step: int | None = None,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        rewind: bool = False,
+        wait: bool = True,
+    ) -> Published | futures.Future[Published]:
+        """Takes a model, or a mapping of DTensors, of Shards or lists of them, and of plain tensors.
+
+        Plain tensors of one name must be equal on all ranks that have them. All ranks get the same result or
+        the same error, but for its costs. The metadata is rank 0's. `wait` is as for Publisher.
         """
         with self._lock:
             if (core := self._core) is None:
                 raise UsageError("the publisher is closed")
+
+            def upload() -> Published:
+                step_info = (
+                    self._lead(core, step, metadata, bool(rewind)) if self._is_leader else self._follow(core)
+                )
+                return replace(
+                    step_info, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs())
+                )
+
             try:
+                self._uploader.wait()
+                start = time.perf_counter()
                 self._capture(core, weights, step, bool(rewind))
-                if not self._is_leader:
-                    return self._follow(core)
-                return self._lead(core, step, metadata, bool(rewind))
+                return upload() if wait else self._uploader.start(upload)
             except KeyboardInterrupt:
                 # The ranks are no longer at the same message.
                 self._core = None
                 raise
 
     def close(self) -> None:
-        """Frees this rank's copy of its blocks. It waits for no other rank."""
+        """Waits for what is still uploading, and frees this rank's copy of its blocks."""
+        if self._lock.is_lost:
+            return
         with self._lock:
-            self._core = None
-            if self._own_group is not None and dist.is_initialized():
-                dist.destroy_process_group(self._own_group)
-            self._own_group = None
+            try:
+                if self._core is not None:
+                    self._uploader.wait()
+            finally:
+                self._core = None
+                if self._own_group is not None and dist.is_initialized():
+                    dist.destroy_process_group(self._own_group)
+                self._own_group = None
 
     def __enter__(self) -> Self:
         return self
@@ -152,23 +213,44 @@ class ShardedPublisher:
                 raise UsageError("the ranks were given different stores; give all the same one")
             return [None] * len(stores)
 
-        self._on_every_rank(lambda: store if "://" in store else os.path.abspath(store), compare)
+        if isinstance(store, ObjectLocation):
+            store = f"object://{store.store.location}"
+        self._on_every_rank(lambda: absolute_location(store), compare)
 
-    def _plan(self, offers: list[tuple[object, dict[str, Holding]]]) -> list[RankPlan]:
-        if len(calls := {call for call, _ in offers}) > 1:
-            raise UsageError(f"the ranks disagree on the step and rewind: {sorted(map(str, calls))}")
-        if (holdings := [held for _, held in offers]) != self._planned[0]:
-            self._planned = holdings, plan_ranks(holdings, self._arrangement.cast_to_bf16)
+    def _plan(self, holdings: list[dict[str, Holding]], may_cast: bool) -> list[RankPlan]:
+        if holdings != self._planned[0]:
+            self._planned = holdings, plan_ranks(holdings, may_cast)
         return self._planned[1]
 
-    def _capture(self, core: _core.Rank, weights: Tensors, step: int | None, rewind: bool) -> None:
+    def _check_ranks_live(self) -> None:
+        if self._ranks.lost:
+            raise _lost(min(self._ranks.lost))
+
+    def _capture(self, core: _core.Rank, weights: Weights, step: int | None, rewind: bool) -> None:
+        export: Export
+        tensors: RankTensors
         shards: Shards
         outgoing, incoming = {}, {}
 
-        def offer() -> tuple[object, dict[str, Holding]]:
+        def offer() -> tuple[object, dict[str, Offer], set[str]]:
+            nonlocal export, tensors
+            export = self._exporter.export(weights)
+            tensors = RankTensors(export, self._fingerprints)
+            return (_settings.step_number(step), rewind), tensors.offers, export.arrangement.keep_f32
+
+        def share_out(offers: list[Any]) -> list[tuple[GatherPlan, set[str]]]:
+            if len(calls := {call for call, _, _ in offers}) > 1:
+                raise UsageError(f"the ranks disagree on the step and rewind: {sorted(map(str, calls))}")
+            keep_f32 = set().union(*(names for _, _, names in offers))
+            plans = plan_gathers([offered for _, offered, _ in offers])
+            return [(plan, keep_f32) for plan in plans]
+
+        def gather() -> dict[str, Holding]:
             nonlocal shards
-            shards = Shards(weights)
-            return (_settings.step_number(step), rewind), shards.holdings
+            tensors.gather(gathers, self._ranks)
+            self._check_ranks_live()
+            shards = Shards(tensors.tensors())
+            return shards.holdings
 
         def prepare_fragments() -> None:
             for peer, fragments in plan.sends.items():
@@ -178,12 +260,20 @@ class ShardedPublisher:
 
         def take_blocks() -> None:
             self._ranks.exchange(outgoing, incoming)
-            if self._ranks.lost:
-                raise _lost(min(self._ranks.lost))
+            self._check_ranks_live()
             outgoing.clear()
-            core.capture(shards.whole_views(plan, incoming), plan.held, self._arrangement)
+            arrangement = replace(export.arrangement, keep_f32=keep_f32)
+            if not self._is_leader:
+                # Rank 0 carries the files, and checks the tensors against the config that the step has.
+                arrangement = replace(
+                    arrangement, file_sources=[], files={"config.json": b""}, default_files={}
+                )
+            core.capture(shards.whole_views(plan, incoming), plan.held, arrangement)
 
-        plan: RankPlan = self._on_every_rank(offer, self._plan)
+        gathers, keep_f32 = self._on_every_rank(offer, share_out)
+        plan: RankPlan = self._on_every_rank(
+            gather, lambda held: self._plan(held, export.arrangement.cast_to_bf16)
+        )
         self._on_every_rank(prepare_fragments)
         self._on_every_rank(take_blocks)
 

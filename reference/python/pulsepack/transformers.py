@@ -1,71 +1,142 @@
-"""A callback for the Trainer of `transformers`, on which TRL's trainers build. See docs/training.md."""
+"""A callback for the Trainer of `transformers`, on which TRL's trainers build."""
 
+import inspect
+from concurrent import futures
 from typing import Any
 
 import torch.distributed as dist
 from transformers import TrainerCallback
+from transformers.trainer_callback import CallbackHandler
 
 from ._publisher import Publisher
-from ._settings import StrPath, whole_number
+from ._settings import whole_number
 from ._steps import Published
+from ._stores import Store
 from .distributed import ShardedPublisher
-from .errors import UsageError
+from .errors import _log_notice
 
 __all__ = ["PublishCallback"]
 
 
-def _config_files(model: Any, is_cast: bool) -> dict[str, str]:
-    if not hasattr(model, "save_pretrained"):
-        return {}
-    config = type(model.config).from_dict(model.config.to_dict())
-    config.architectures = config.architectures or [type(model).__name__.removeprefix("FSDP")]
-    config.dtype = "bfloat16" if is_cast else model.dtype
-    return {"config.json": config.to_json_string()}
+class _PublishLogger(TrainerCallback):
+    """Adds the figures of the latest publish to the Trainer's next log entry."""
+
+    def __init__(self) -> None:
+        self.unlogged: Published | None = None
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if (published := self.unlogged) is None:
+            return
+        self.unlogged = None
+        figures = {
+            "pulsepack/step": published.step,
+            "pulsepack/bytes": (published.delta_size or 0) + (published.anchor_size or 0),
+            "pulsepack/seconds": published.costs.seconds,
+        }
+        if published.changed_share is not None:
+            figures["pulsepack/changed_share"] = published.changed_share
+        for entry in [logs, *state.log_history[-1:]]:
+            entry.update(figures)
+
+    def go_first(self) -> None:
+        """TensorBoard, W&B and the like come before users' callbacks, and see only what is logged by then.
+
+        The Trainer gives its callbacks no way to their list, so it is found among the callers.
+        """
+        frame = inspect.currentframe()
+        while frame is not None and not isinstance(frame.f_locals.get("self"), CallbackHandler):
+            frame = frame.f_back
+        if frame is not None and self not in (handler := frame.f_locals["self"]).callbacks:
+            handler.callbacks = [self, *handler.callbacks]
 
 
 class PublishCallback(TrainerCallback):
-    """Publishes the model when training begins, after every `every` optimizer steps, and when it ends.
+    """Publishes the model when training begins, after every `every` optimizer steps, and at the last step.
 
     rewind: lets a run that resumes from an earlier checkpoint abandon the steps that came after it.
-    The other arguments are those of Publisher, or with several ranks those of ShardedPublisher.
+    wait: False lets training go on once the weights are captured. A failure then stops it at the next
+        publish.
+
+    The other arguments are those of Publisher, or with several ranks those of ShardedPublisher. The tokenizer
+    is by default the Trainer's tokenizer or processor.
     """
 
-    def __init__(self, store: StrPath, *, every: int = 1, rewind: bool = False, **arguments: Any) -> None:
+    def __init__(
+        self, store: Store, *, every: int = 1, rewind: bool = False, wait: bool = True, **arguments: Any
+    ) -> None:
         self._store = store
         self._every = whole_number("every", every, least=1)
         self._rewind = rewind
+        self._waits = wait
         self._arguments = arguments
         self._publisher: Publisher | ShardedPublisher | None = None
+        self._logger = _PublishLogger()
+        self._captured_step: int | None = None
+        self._upload: futures.Future[Published] | None = None
         self.last: Published | None = None
+        """The latest step that the store has taken."""
+
+    def publish(self, model: Any, step: int, processing_class: Any = None) -> Published:
+        """Publishes `step` now, unless it was the last one, and waits until the store has it."""
+        if self._publisher is None:
+            self._open(processing_class)
+        self._publish(model, step)
+        self._collect(wait=True)
+        assert self.last is not None
+        return self.last
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        model = given["model"]
-        _refuse_hidden_shards(model)
-        arguments = dict(self._arguments)
-        if arguments.get("base") is None and "files" not in arguments:
-            arguments["files"] = _config_files(model, arguments.get("dtype") is not None)
-        is_sharded = dist.is_initialized() and dist.get_world_size() > 1
-        self._publisher = (ShardedPublisher if is_sharded else Publisher)(self._store, **arguments)
-        self.last = None
-        self._publish(model, state.global_step)
+        self._open(given.get("processing_class"))
+        self._logger.go_first()
+        self._publish(given["model"], state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if state.global_step % self._every == 0:
+        if state.global_step % self._every == 0 or control.should_training_stop:
+            self._publish(given["model"], state.global_step)
+        self._collect(wait=False)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # By on_train_end(), the Trainer may have gone back to its best model.
+        if control.should_training_stop:
             self._publish(given["model"], state.global_step)
 
+    on_evaluate = on_save = on_epoch_end
+
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._publisher is not None:
+        if self._publisher is None:
+            return
+        try:
             with self._publisher:
-                self._publish(given["model"], state.global_step)
+                has_gone_back = args.load_best_model_at_end and state.best_model_checkpoint is not None
+                if not has_gone_back or getattr(state, "best_global_step", None) == state.global_step:
+                    self._publish(given["model"], state.global_step)
+                elif self._captured_step != state.global_step:
+                    _log_notice(f"step {state.global_step} is not published: the best model has replaced it")
+            self._collect(wait=True)
+        finally:
             self._publisher = None
 
+    def _open(self, processing_class: Any) -> None:
+        if self._publisher is not None:
+            self._publisher.close()
+        is_sharded = dist.is_initialized() and dist.get_world_size() > 1
+        arguments = {"tokenizer": processing_class, **self._arguments}
+        self._publisher = (ShardedPublisher if is_sharded else Publisher)(self._store, **arguments)
+        self.last = self._captured_step = self._upload = None
+
     def _publish(self, model: Any, step: int) -> None:
-        if self._publisher is not None and (self.last is None or self.last.step != step):
-            self.last = self._publisher.publish(model.state_dict(), step, rewind=self._rewind)
+        if self._publisher is None or self._captured_step == step:
+            return
+        self._collect(wait=True)
+        if self._waits:
+            self.last = self._logger.unlogged = self._publisher.publish(model, step, rewind=self._rewind)
+        else:
+            self._upload = self._publisher.publish(model, step, rewind=self._rewind, wait=False)
+        self._captured_step = step
 
-
-def _refuse_hidden_shards(model: Any) -> None:
-    """These keep pieces of the weights in plain tensors, which would be taken for the whole."""
-    for parameter in model.parameters():
-        if hasattr(parameter, "ds_id") or getattr(parameter, "_fsdp_flattened", False):
-            raise UsageError("DeepSpeed ZeRO-3 and FSDP1 are not supported; use FSDP2, DDP or one process")
+    def _collect(self, wait: bool) -> None:
+        """A failure is raised only where all ranks wait, so that they stop together."""
+        upload = self._upload
+        if upload is not None and (wait or (upload.done() and upload.exception() is None)):
+            self._upload = None
+            self.last = self._logger.unlogged = upload.result()

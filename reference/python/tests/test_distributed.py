@@ -16,7 +16,7 @@ from pulsepack._ranks import Ranks  # noqa: E402
 from pulsepack.distributed import ShardedPublisher  # noqa: E402
 from torch.distributed.device_mesh import init_device_mesh  # noqa: E402
 from torch.distributed.fsdp import fully_shard  # noqa: E402
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor  # noqa: E402
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor  # noqa: E402
 
 FILES = {"config.json": "{}"}
 # Rows that divide neither by the ranks nor into blocks, fewer rows than ranks, and no elements at all.
@@ -125,7 +125,9 @@ def fail_and_go_on(rank, store):
             outcome(lambda: publisher.publish(weights | ({"extra": "text"} if rank == 1 else {}))),
             outcome(lambda: publisher.publish(weights | {"count": torch.zeros(rank + 1)})),
             outcome(lambda: publisher.publish(weights, step=rank + 1)),
-            outcome(lambda: publisher.publish(sharded({"w": torch.ones(4, 4)}, mesh, [Shard(1)]))),
+            outcome(
+                lambda: publisher.publish({"w": DTensor.from_local(torch.ones(4, 4), mesh, [Partial()])})
+            ),
             outcome(lambda: publisher.publish({"small": weights["small"]} if rank else weights)),
             outcome(lambda: ShardedPublisher(store / str(rank))),
         ]

@@ -12,11 +12,15 @@ transformers = need("transformers")
 need("accelerate")
 
 from pulsepack.transformers import PublishCallback  # noqa: E402
-from torch_support import train  # noqa: E402
+from torch_support import make_llama, make_tokenizer, train  # noqa: E402
 
 
 def live_steps(store):
     return [step.step for step in pulsepack.log(store) if not step.abandoned]
+
+
+def digest_as_saved(trained):
+    return pulsepack.digest({name: tensor for name, tensor in trained.items() if name != "lm_head.weight"})
 
 
 def test_a_run_restores_to_what_transformers_loads(tmp_path):
@@ -40,13 +44,15 @@ def test_a_resumed_run_rewinds_only_if_asked(tmp_path):
         tmp_path, PublishCallback(store, dtype="bfloat16", rewind=True), steps=4, resume=checkpoint
     )
     assert live_steps(store) == [0, 1, 2, 3, 4]
-    assert pulsepack.log(store)[-1].weights_digest == pulsepack.digest(trained)
+    assert pulsepack.log(store)[-1].weights_digest == digest_as_saved(trained)
 
 
 def train_on_rank(rank, folder):
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     os.environ["MASTER_ADDR"] = "127.0.0.1"
-    return pulsepack.digest(train(folder, PublishCallback(folder / "store", dtype="bfloat16"), steps=2))
+    return digest_as_saved(
+        train(folder, PublishCallback(folder / "store", dtype="bfloat16", wait=False), steps=2)
+    )
 
 
 def test_two_ranks_publish_one_chain(tmp_path):
@@ -59,5 +65,55 @@ def test_two_ranks_publish_one_chain(tmp_path):
 def test_parameters_marked_as_hidden_shards_are_refused(tmp_path, mark):
     model = torch.nn.Linear(2, 2)
     setattr(model.bias, mark, True)
-    with pytest.raises(pulsepack.UsageError, match="not supported"):
+    with pytest.raises(pulsepack.UsageError, match="'bias' is sharded"):
         PublishCallback(tmp_path).on_train_begin(None, transformers.TrainerState(), None, model=model)
+
+
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_the_best_model_never_gets_a_later_steps_number(tmp_path, stops_early):
+    rows, costs = [{"input_ids": torch.arange(6), "labels": torch.arange(6)}] * 64, iter(range(9))
+    settings = {"eval_strategy": "steps", "eval_steps": 1, "save_steps": 1, "max_steps": 4, "use_cpu": True}
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "cost", "greater_is_better": False}
+    transformers.Trainer(
+        make_llama(),
+        transformers.TrainingArguments(tmp_path, report_to=[], **settings, **best),
+        train_dataset=rows,
+        eval_dataset=rows[:1],
+        compute_metrics=lambda _: {"cost": next(costs)},
+        callbacks=[
+            PublishCallback(tmp_path / "store", every=3),
+            *[transformers.EarlyStoppingCallback()] * stops_early,
+        ],
+    ).train()
+    head = pulsepack.log(tmp_path / "store")[-1]
+    assert head.step == (2 if stops_early else 4)
+    assert head.weights_digest == pulsepack.digest(tmp_path / f"checkpoint-{head.step}")
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_grpo_run_carries_its_tokenizer_and_logs_its_figures(tmp_path, wait):
+    trl, datasets, logged = need("trl"), need("datasets"), []
+
+    class Reporter(transformers.TrainerCallback):
+        def on_log(self, *_, logs, **__):
+            logged.append(dict(logs))
+
+    settings = {"max_steps": 3, "num_generations": 2, "max_completion_length": 4, "logging_steps": 1}
+    trainer = trl.GRPOTrainer(
+        make_llama(),
+        lambda completions, **_: [float(len(text)) for text in completions],
+        trl.GRPOConfig(tmp_path, use_cpu=True, bf16=False, report_to=[], save_strategy="no", **settings),
+        datasets.Dataset.from_dict({"prompt": ["w3 w4"] * 8}),
+        processing_class=make_tokenizer(),
+        callbacks=[Reporter(), PublishCallback(tmp_path / "store", wait=wait)],
+    )
+    trainer.train()
+    assert live_steps(tmp_path / "store") == [0, 1, 2, 3]
+    assert pulsepack.log(tmp_path / "store")[-1].weights_digest == pulsepack.digest(trainer.model)
+    pulsepack.restore(tmp_path / "store", tmp_path / "out")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("w7 w9").input_ids == [7, 9]
+    for entries in (logged, trainer.state.log_history):
+        entry = next(entry for entry in entries if entry.get("pulsepack/step"))
+        added = (tmp_path / "store").glob(f"*/*.step{entry['pulsepack/step']}.*")
+        assert entry["pulsepack/bytes"] == sum(path.stat().st_size for path in added)
+        assert entry["pulsepack/changed_share"] > 0 and entry["pulsepack/seconds"] > 0

@@ -33,6 +33,13 @@ def make_llama():
     )
 
 
+def make_tokenizer():
+    tokenizers, transformers = need("tokenizers"), need("transformers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(99)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="w0", eos_token="w2")
+
+
 def train(folder, callback, steps=5, resume=None, use_cpu=True):
     """Returns the trained weights in BF16."""
     transformers = need("transformers")

@@ -12,7 +12,7 @@ def need(module):
     """Imports a module that only CI must have."""
     if os.environ.get("CI") == "true":
         return importlib.import_module(module)
-    return pytest.importorskip(module, reason=f"NOT TESTED: {module} is missing; see docs/python.md")
+    return pytest.importorskip(module, reason=f"NOT TESTED: {module} is missing; see CONTRIBUTING.md")
 
 
 def make_weights(seed=0):

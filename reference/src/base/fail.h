@@ -24,12 +24,12 @@ template <typename... Args>
 
 // Runs `action`, and puts the blame for its errors on the store object `key` unless they name one already.
 template <typename Action>
-decltype(auto) blaming(const std::string& key, Action&& action) {
+decltype(auto) with_error_context(const std::string& key, Action&& action) {
   try {
     return action();
   } catch (const Error& error) {
     if (!error.object().empty() || error.error_class() == ErrorClass::cancelled) throw;
-    throw Error(error.error_class(), key + ": " + error.what(), key);
+    throw Error(error.error_class(), key + ": " + error.what(), key, error.cause());
   }
 }
 

@@ -1,16 +1,19 @@
 #include "base/file.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/permissions.h"
+#include "base/process.h"
 #include "base/runtime.h"
 #include "base/text.h"
 
@@ -25,6 +28,7 @@ auto uninterrupted(const Call& call) {
 }
 
 int open_descriptor(const fs::path& path, int flags, unsigned mode) {
+  reserve_standard_descriptors();
   return uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); });
 }
 
@@ -40,30 +44,61 @@ FileStatus to_status(const struct stat& info) {
           .is_regular = S_ISREG(info.st_mode)};
 }
 
-int flock_operation(File::Lock kind) { return kind == File::Lock::shared ? LOCK_SH : LOCK_EX; }
+bool is_lack_of_space(int cause) { return cause == ENOSPC || cause == EDQUOT; }
+
+// SMB refuses to rename a file, or over one, for as long as a reader or a virus scanner has it open.
+bool rename_patiently(const fs::path& from, const fs::path& to) {
+  constexpr auto kLongestPause = std::chrono::seconds(3);
+  for (std::chrono::milliseconds pause(5); std::rename(from.c_str(), to.c_str()) != 0; pause *= 2) {
+    const int cause = errno;
+    const bool may_pass = (cause == EACCES || cause == EBUSY || cause == ETXTBSY) &&
+                          ::access(directory_of(to).c_str(), W_OK) == 0;
+    errno = cause;
+    if (!may_pass || pause > kLongestPause) return false;
+    std::this_thread::sleep_for(pause);
+  }
+  return true;
+}
 
 }  // namespace
 
 void fail_io(std::string_view action, const fs::path& path) {
   const int cause = errno;
-  fail(ErrorClass::io, "cannot {} {}: {}{}", action, quote(path.string()),
-       std::generic_category().message(cause),
-       cause == ENOSPC || cause == EDQUOT ? "; free some space and run the command again" : "");
+  const std::error_code code(cause, std::generic_category());
+  const char* advice = is_lack_of_space(cause) ? "; free some space and run the command again"
+                       : cause == ENOSYS || cause == ENOTSUP
+                           ? "; this file system cannot do that, so use a local disk and copy the result"
+                           : "";
+  throw Error(ErrorClass::io,
+              fmt::format("cannot {} {}: {}{}", action, quote(path.string()), code.message(), advice), {},
+              code);
 }
+
+bool errno_means_unsupported() { return errno == ENOSYS || errno == ENOTSUP || errno == EINVAL; }
+
+bool is_disk_full(const Error& error) { return is_lack_of_space(error.cause().value()); }
 
 File::File(int descriptor, fs::path path) : descriptor_(descriptor), path_(std::move(path)) {}
 
 File::File(File&& other) noexcept
-    : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+    : descriptor_(std::exchange(other.descriptor_, -1)),
+      is_private_(other.is_private_),
+      path_(std::move(other.path_)) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
+  std::swap(is_private_, other.is_private_);
   std::swap(path_, other.path_);
   return *this;
 }
 
 File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+  if (descriptor_ >= 0) (is_private_ ? close_private : ::close)(descriptor_);
+}
+
+void File::make_private() {
+  keep_from_children(descriptor_);
+  is_private_ = true;
 }
 
 File File::open_with(const fs::path& path, int flags, unsigned mode) {
@@ -94,6 +129,13 @@ File File::scratch(const fs::path& directory) {
   File file = create(temporary_sibling(directory / "scratch"), 0600);
   remove_file(file.path());
   return file;
+}
+
+std::pair<File, File> File::pipe() {
+  reserve_standard_descriptors();
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_io("make", "a pipe");
+  return {File(ends[0], "a pipe"), File(ends[1], "a pipe")};
 }
 
 FileStatus File::status() const {
@@ -133,9 +175,23 @@ void File::write_at(std::uint64_t offset, ByteView bytes) const {
 }
 
 void File::resize(std::uint64_t size) const {
-  if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0) {
-    fail_io("resize", path_);
+  if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) == 0) return;
+  if (!errno_means_unsupported() && errno != EPERM) fail_io("resize", path_);
+  if (status().size > size) open_with(path_, O_WRONLY | O_TRUNC | O_NOFOLLOW, 0);
+  if (status().size < size) write_at(size - 1, std::array<std::uint8_t, 1>{});
+}
+
+void File::reserve(std::uint64_t size) const {
+  constexpr std::uint64_t kPage = 4096;
+  for (; size >= kPage; size /= 2) {
+    if (::fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) == 0) return;
+    if (!is_lack_of_space(errno)) return;
   }
+}
+
+bool File::takes_space() const {
+  struct stat info {};
+  return ::fstat(descriptor_, &info) == 0 && info.st_blocks > 0;
 }
 
 void File::sync() const {
@@ -148,16 +204,6 @@ void File::start_writeback(std::uint64_t offset, std::uint64_t size) const {
   ::sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), SYNC_FILE_RANGE_WRITE);
 }
 
-void File::lock(Lock kind) const {
-  if (uninterrupted([&] { return ::flock(descriptor_, flock_operation(kind)); }) != 0) fail_io("lock", path_);
-}
-
-bool File::try_lock(Lock kind) const {
-  if (::flock(descriptor_, flock_operation(kind) | LOCK_NB) == 0) return true;
-  if (errno != EWOULDBLOCK) fail_io("lock", path_);
-  return false;
-}
-
 std::optional<FileStatus> status_of(const fs::path& path) {
   struct stat info {};
   if (::stat(path.c_str(), &info) == 0) return to_status(info);
@@ -165,7 +211,18 @@ std::optional<FileStatus> status_of(const fs::path& path) {
   return std::nullopt;
 }
 
+std::vector<fs::path> entries_of(const fs::path& directory) {
+  try {
+    return {fs::directory_iterator(directory), fs::directory_iterator()};
+  } catch (const fs::filesystem_error& error) {
+    errno = error.code().value();
+    if (errno == ENOENT || errno == ENOTDIR) return {};
+    fail_io("list", directory);
+  }
+}
+
 Bytes read_file(const fs::path& path, std::uint64_t max_size) {
+  reserve_standard_descriptors();
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rbe"), std::fclose);
   if (!stream) fail_io("open", path);
   Bytes bytes;
@@ -183,20 +240,28 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size) {
 PendingFile::PendingFile(const fs::path& path) : PendingFile(path, temporary_sibling(path)) {}
 
 PendingFile::PendingFile(fs::path path, const fs::path& temporary)
-    : path_(std::move(path)), file_(File::create(temporary)) {}
+    : path_(std::move(path)), temporary_(temporary), file_(File::create(temporary)) {
+  try {
+    prepare_permissions(path_, temporary_);
+  } catch (...) {
+    discard(temporary_);
+    throw;
+  }
+}
 
 PendingFile::~PendingFile() {
-  if (!renamed_) discard(file_.path());
+  if (!renamed_) discard(temporary_);
 }
 
 void PendingFile::append(ByteView bytes) {
-  file_.write_at(size_, bytes);
+  file_.value().write_at(size_, bytes);
   size_ += bytes.size();
 }
 
 void PendingFile::commit() {
-  file_.sync();
-  rename_path(file_.path(), path_);
+  file_.value().sync();
+  file_.reset();  // some mounts upload a file when it is closed, and do not rename an open one
+  replace_path(temporary_, path_);
   renamed_ = true;
   sync_directory(directory_of(path_));
 }
@@ -235,10 +300,30 @@ void make_directories(const fs::path& path) {
   sync_directory(parent);
 }
 
-void sync_directory(const fs::path& path) { File::open(path).sync(); }
+void sync_directory(const fs::path& path) {
+  const File directory = File::open(path);
+  if (uninterrupted([&] { return ::fsync(directory.descriptor()); }) == 0) return;
+  if (!errno_means_unsupported() && errno != EBADF && errno != EISDIR && errno != EACCES && errno != EPERM)
+    fail_io("sync", path);
+}
 
 void rename_path(const fs::path& from, const fs::path& to) {
-  if (std::rename(from.c_str(), to.c_str()) != 0) fail_io("rename a file to", to);
+  if (!rename_patiently(from, to)) fail_io("rename a file to", to);
+}
+
+void replace_path(const fs::path& from, const fs::path& to) {
+  copy_permissions(to, from);
+  rename_path(from, to);
+}
+
+bool try_replace_directory(const fs::path& from, const fs::path& to) {
+  copy_permissions(to, from);
+  if (rename_patiently(from, to)) return true;
+  // gcsfuse says EMFILE for a folder with too many objects, and overlays say EXDEV.
+  constexpr std::array kRefusals = {EMFILE, EXDEV, EPERM, EACCES, EBUSY};
+  if (!errno_means_unsupported() && std::ranges::count(kRefusals, errno) == 0)
+    fail_io("rename a folder to", to);
+  return false;
 }
 
 void remove_file(const fs::path& path) {

@@ -5,7 +5,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <utility>
+#include <vector>
 
+#include "pulsepack/error.h"
 #include "pulsepack/types.h"
 
 namespace pulsepack {
@@ -34,6 +37,8 @@ class File {
   static File create(const fs::path& path, unsigned mode = 0666);
   // A file without a name, which vanishes when it is closed.
   static File scratch(const fs::path& directory);
+  // The end to read, and the end to write.
+  static std::pair<File, File> pipe();
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -42,40 +47,48 @@ class File {
   const fs::path& path() const { return path_; }
   // For handing the file to a child process.
   int descriptor() const { return descriptor_; }
+  // Keeps the file from the child of a fork(), which finds /dev/null in its place.
+  void make_private();
   FileStatus status() const;
 
   // Returns less than out.size() only at the end of the file.
   std::size_t read_some_at(std::uint64_t offset, MutableByteView out) const;
   void read_at(std::uint64_t offset, MutableByteView out) const;
   void write_at(std::uint64_t offset, ByteView bytes) const;
+  // A file that is too long may lose all its bytes, where the file system cannot truncate.
   void resize(std::uint64_t size) const;
+  // Takes up to `size` bytes of the disk without making the file longer, until resize() gives them back.
+  void reserve(std::uint64_t size) const;
+  bool takes_space() const;
   void sync() const;
   // A hint that sets the disk to work on a large range now, which leaves less for sync() to wait for.
   void start_writeback(std::uint64_t offset, std::uint64_t size) const;
-
-  // Advisory locks, which last until the file is closed.
-  enum class Lock { shared, exclusive };
-  void lock(Lock kind) const;
-  bool try_lock(Lock kind) const;
 
  private:
   File(int descriptor, fs::path path);
   static File open_with(const fs::path& path, int flags, unsigned mode);
 
   int descriptor_;
+  bool is_private_ = false;
   fs::path path_;
 };
 
 // Throws `io` for the current errno: "cannot ACTION PATH: cause".
 [[noreturn]] void fail_io(std::string_view action, const fs::path& path);
+// Whether errno says that this file system lacks the operation.
+bool errno_means_unsupported();
+bool is_disk_full(const Error& error);
 
 // Follows symbolic links. Empty if nothing is there.
 std::optional<FileStatus> status_of(const fs::path& path);
+// Empty if there is no such directory.
+std::vector<fs::path> entries_of(const fs::path& directory);
 
 // Reads to the end, from a pipe too. Throws `limit` past `max_size`.
 Bytes read_file(const fs::path& path, std::uint64_t max_size);
 
 // Replaces `path` atomically and durably, by way of a temporary sibling that is removed unless committed.
+// The new file has the permissions of the old.
 class PendingFile {
  public:
   explicit PendingFile(const fs::path& path);
@@ -89,7 +102,8 @@ class PendingFile {
 
  private:
   fs::path path_;
-  File file_;
+  fs::path temporary_;
+  std::optional<File> file_;
   std::uint64_t size_ = 0;
   bool renamed_ = false;
 };
@@ -102,12 +116,18 @@ constexpr std::string_view kTemporarySuffix = ".pulsepack-tmp";
 
 // Creates the directory and its missing parents, durably.
 void make_directories(const fs::path& path);
+// Does nothing where the file system cannot sync a directory.
 void sync_directory(const fs::path& path);
 // The directory that holds `path`: "." for a bare name.
 fs::path directory_of(const fs::path& path);
 
-// These three are durable only after sync_directory(). Removing what is absent succeeds.
+// These are durable only after sync_directory(). Removing what is absent succeeds.
+// Renaming waits a few seconds for a file server that refuses while somebody has the file open.
 void rename_path(const fs::path& from, const fs::path& to);
+// rename_path(), after `from` has got the permissions of what is at `to`.
+void replace_path(const fs::path& from, const fs::path& to);
+// replace_path() for a directory. False if the file system cannot rename one.
+bool try_replace_directory(const fs::path& from, const fs::path& to);
 void remove_file(const fs::path& path);
 // False if the directory is not empty.
 bool remove_empty_directory(const fs::path& path);

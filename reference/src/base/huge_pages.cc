@@ -10,17 +10,22 @@
 namespace pulsepack {
 namespace {
 
-class HugePageMemory final : public std::pmr::memory_resource {
-  static constexpr std::size_t kHugePage = 2 * kMiB;
+constexpr std::size_t kHugePage = 2 * kMiB;
 
+// For the whole pages within the memory. It is only a hint, so a refusal does not matter.
+void ask_for_huge_pages(void* memory, std::size_t size) {
+  if (std::align(kHugePage, kHugePage, memory, size) != nullptr)
+    ::madvise(memory, size - size % kHugePage, MADV_HUGEPAGE);
+}
+
+class HugePageMemory final : public std::pmr::memory_resource {
   static std::align_val_t alignment_for(std::size_t size, std::size_t wanted) {
     return std::align_val_t{size >= kHugePage ? std::max(kHugePage, wanted) : wanted};
   }
 
   void* do_allocate(std::size_t size, std::size_t alignment) override {
     void* const memory = ::operator new(size, alignment_for(size, alignment));
-    // Only a hint, so a refusal does not matter.
-    if (size >= kHugePage) ::madvise(memory, size - size % kHugePage, MADV_HUGEPAGE);
+    ask_for_huge_pages(memory, size);
     return memory;
   }
   void do_deallocate(void* memory, std::size_t size, std::size_t alignment) override {
@@ -41,6 +46,12 @@ std::shared_ptr<std::uint8_t> allocate_bytes(std::size_t size) {
   constexpr std::size_t kCacheLine = 64;
   return {static_cast<std::uint8_t*>(huge_page_memory().allocate(size, kCacheLine)),
           [size](void* memory) { huge_page_memory().deallocate(memory, size, kCacheLine); }};
+}
+
+void reserve_huge_pages(Bytes& bytes, std::size_t size) {
+  if (size <= bytes.capacity()) return;
+  bytes.reserve(size);
+  ask_for_huge_pages(bytes.data(), bytes.capacity());
 }
 
 }  // namespace pulsepack

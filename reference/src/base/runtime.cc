@@ -1,24 +1,19 @@
 #include "base/runtime.h"
 
 #include <openssl/rand.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
-#include <thread>
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/usable_cores.h"
 
 namespace pulsepack {
 
 unsigned thread_count(const Runtime& runtime) {
-  if (runtime.threads != 0) return runtime.threads;
-  // A container or a job scheduler may allow far fewer cores than the machine has.
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1U, std::thread::hardware_concurrency());
+  return runtime.threads != 0 ? runtime.threads : usable_cores();
 }
 
 void notify(const Runtime& runtime, std::string_view notice) {

@@ -21,6 +21,25 @@ void sleep_for(const Runtime& runtime, std::chrono::milliseconds duration);
 // Sleeps for a random time that doubles with each `attempt`, counted from 0, up to `longest`.
 void back_off(const Runtime& runtime, unsigned attempt, std::chrono::milliseconds longest);
 
+// Reports the time until it is destroyed as one piece of work.
+class WorkTimer {
+ public:
+  WorkTimer(const Runtime& runtime, Phase phase, std::uint64_t bytes = 0)
+      : runtime_(runtime), work_{phase, {}, bytes} {}
+  WorkTimer(const WorkTimer&) = delete;
+  ~WorkTimer() {
+    work_.time = std::chrono::steady_clock::now() - start_;
+    if (runtime_.on_work) runtime_.on_work(work_);
+  }
+
+  void add_bytes(std::uint64_t bytes) { work_.bytes += bytes; }
+
+ private:
+  const Runtime& runtime_;
+  Work work_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
 // Reports the progress of one activity, and is where a long loop notices cancellation. Thread-safe.
 class ProgressMeter {
  public:

@@ -76,7 +76,7 @@ class Loop {
 
 ThreadPool::ThreadPool(unsigned size) : size_(std::max(size, 1U)) {}
 
-ThreadPool::~ThreadPool() {
+ThreadPool::Crew::~Crew() {
   {
     const std::scoped_lock lock(mutex_);
     closing_ = true;
@@ -90,15 +90,15 @@ void ThreadPool::for_each(std::uint64_t count, const Task& task) { for_each_orde
 void ThreadPool::for_each_ordered(std::uint64_t count, const Task& produce,
                                   const std::function<void(std::uint64_t)>& consume) {
   Loop loop(count, window(), produce, consume);
-  run_on(static_cast<unsigned>(std::min<std::uint64_t>(size_, count)),
-         [&](unsigned worker) { loop.work(worker); });
+  crew_->run_on(static_cast<unsigned>(std::min<std::uint64_t>(size_, count)),
+                [&](unsigned worker) { loop.work(worker); });
   loop.rethrow();
 }
 
-void ThreadPool::run_on(unsigned workers, const std::function<void(unsigned)>& job) {
+void ThreadPool::Crew::run_on(unsigned workers, const std::function<void(unsigned)>& job) {
   std::unique_lock lock(mutex_);
   while (threads_.size() + 1 < workers) {
-    threads_.emplace_back(&ThreadPool::serve, this, static_cast<unsigned>(threads_.size() + 1), round_);
+    threads_.emplace_back(&Crew::serve, this, static_cast<unsigned>(threads_.size() + 1), round_);
   }
   job_ = &job;
   busy_ = threads_.size();
@@ -110,7 +110,7 @@ void ThreadPool::run_on(unsigned workers, const std::function<void(unsigned)>& j
   changed_.wait(lock, [&] { return busy_ == 0; });
 }
 
-void ThreadPool::serve(unsigned worker, std::uint64_t last_round) {
+void ThreadPool::Crew::serve(unsigned worker, std::uint64_t last_round) {
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return closing_ || round_ != last_round; });

@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/process.h"
+
 namespace pulsepack {
 
 // Runs one loop at a time. The caller's thread is worker 0, and the others start when first needed.
@@ -19,7 +21,6 @@ class ThreadPool {
   using Task = std::function<void(unsigned worker, std::uint64_t index)>;
 
   explicit ThreadPool(unsigned size);
-  ~ThreadPool();
 
   unsigned size() const { return size_; }
 
@@ -33,17 +34,25 @@ class ThreadPool {
   std::size_t window() const { return std::size_t{4} * size_; }
 
  private:
-  void run_on(unsigned workers, const std::function<void(unsigned)>& job);
-  void serve(unsigned worker, std::uint64_t last_round);
+  class Crew {
+   public:
+    ~Crew();
+    void run_on(unsigned workers, const std::function<void(unsigned)>& job);
+
+   private:
+    void serve(unsigned worker, std::uint64_t last_round);
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    const std::function<void(unsigned)>* job_ = nullptr;
+    std::uint64_t round_ = 0;
+    std::size_t busy_ = 0;
+    bool closing_ = false;
+    std::vector<std::thread> threads_;
+  };
 
   unsigned size_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  const std::function<void(unsigned)>* job_ = nullptr;
-  std::uint64_t round_ = 0;
-  std::size_t busy_ = 0;
-  bool closing_ = false;
-  std::vector<std::thread> threads_;
+  PerProcess<Crew> crew_;
 };
 
 }  // namespace pulsepack

@@ -4,6 +4,7 @@
 #include "c_api/boundary.h"
 #include "c_api/settings.h"
 #include "c_api/values.h"
+#include "pulsepack/rewind.h"
 #include "pulsepack/tensor_publisher.h"
 
 using namespace pulsepack;
@@ -67,6 +68,16 @@ pulsepack_status pulsepack_publish(pulsepack_publisher* publisher, const pulsepa
 }
 
 void pulsepack_publisher_free(pulsepack_publisher* publisher) { delete publisher; }
+
+pulsepack_status pulsepack_rewind(const char* store, uint64_t step, const pulsepack_options* options,
+                                  pulsepack_step* head) {
+  return guarded([&] {
+    const Settings settings(options);
+    const Rewound rewound =
+        rewind(*settings.open(store), Step{step}, settings.publisher().writer, settings.runtime());
+    if (head != nullptr) *head = step_for_c(rewound);
+  });
+}
 
 pulsepack_status pulsepack_follower_open(const char* store, const pulsepack_options* options,
                                          pulsepack_follower** follower) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "c_api/boundary.h"
-#include "memory/names.h"
+#include "tensors/names.h"
 
 namespace pulsepack::c_api {
 namespace {

@@ -15,13 +15,14 @@ constexpr std::ptrdiff_t kRefsInPage = 16;
 
 class RecordRewriter {
  public:
-  RecordRewriter(const ChainView* view, const ChainEdit& edit, Attempt& attempt)
-      : view_(view), edit_(edit), attempt_(attempt) {}
+  RecordRewriter(const ChainView* view, const ChainEdit& edit, Transaction& transaction)
+      : view_(view), edit_(edit), transaction_(transaction) {}
 
   // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
   RecordList replace_in(const RecordList& records) {
     RecordList result;
-    // Pruning thins pages out. Their records are gathered, so that pages follow the steps that are kept.
+    // Pruning leaves pages half empty. Their records are merged, so that the number of pages follows the
+    // number of kept steps.
     std::vector<StepRecord> gathered;
     const auto flush = [&] {
       if (!gathered.empty()) result.pages.push_back(write_page({.steps = std::exchange(gathered, {})}, 0));
@@ -70,7 +71,7 @@ class RecordRewriter {
   std::vector<std::string> take_superseded() { return std::move(superseded_); }
 
  private:
-  // The records of the last of the pages, which is then no longer named, if it has room for `more`.
+  // If the last page has room for `more` records, removes it from `refs` and returns its records.
   std::vector<StepRecord> take_back_page(std::vector<ChainPageRef>& refs, std::ptrdiff_t more) {
     if (more == 0 || refs.empty() || refs.back().level != 0) return {};
     std::vector<StepRecord> records = view_->page(refs.back())->steps;
@@ -97,19 +98,48 @@ class RecordRewriter {
       fail(ErrorClass::limit, "a chain page would be larger than {} bytes", limits::kPageSize);
     // A page that readers would refuse must never be committed.
     decode_chain_page(object);
-    return {attempt_.put_new("pages", "page", object), level, records.bounds()};
+    return {transaction_.put_new("pages", "page", object), level, records.bounds()};
   }
 
   const ChainView* view_;
   const ChainEdit& edit_;
-  Attempt& attempt_;
+  Transaction& transaction_;
   std::vector<std::string> superseded_;
 };
 
 }  // namespace
 
-std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Attempt& attempt) {
-  RecordRewriter rewriter(view, edit, attempt);
+void ChainEdit::replace(StepRecord record) {
+  if (!record.abandoned && record.has_anchor())
+    chain.last_anchor_serial = std::max(chain.last_anchor_serial, record.serial);
+  replaced[record.serial] = std::move(record);
+}
+
+void ChainEdit::add_edge(const ChainView& current, const StepRecord* base, const StepRecord& target,
+                         const EdgeRecord& edge, const EdgeRecord* old) {
+  // An anchor that has more files than its step now keeps is still right.
+  const auto as_built = [&](const StepRecord& built) {
+    std::optional<StepRecord> record = current.find_serial(built.serial);
+    if (!record || record->manifest != built.manifest ||
+        (base != nullptr && record->dropped_files != built.dropped_files))
+      fail(ErrorClass::conflict, "step {} was pruned meanwhile", number_of(built.step));
+    return std::move(*record);
+  };
+  if (base != nullptr) as_built(*base);
+  StepRecord record = as_built(target);
+  if (const auto edited = replaced.find(record.serial); edited != replaced.end())
+    record = edited->second.value();
+  if (old != nullptr) std::erase(record.edges, *old);
+  if (old == nullptr && std::ranges::find(record.edges, edge.base, &EdgeRecord::base) != record.edges.end()) {
+    fail(ErrorClass::conflict, "another writer has given step {} that {} already", number_of(record.step),
+         edge.is_anchor() ? "anchor" : "delta");
+  }
+  record.edges.push_back(edge);
+  replace(std::move(record));
+}
+
+std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Transaction& transaction) {
+  RecordRewriter rewriter(view, edit, transaction);
   RecordList records = rewriter.replace_in(edit.chain.records);
   records.steps.insert(records.steps.end(), edit.appended.begin(), edit.appended.end());
   rewriter.spill(records);

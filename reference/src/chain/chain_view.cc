@@ -4,15 +4,15 @@
 
 #include "base/fail.h"
 #include "base/sha256.h"
-#include "chain/succession.h"
+#include "base/text.h"
 #include "format/limits.h"
-#include "transfer/fetch.h"
+#include "pipeline/fetch.h"
 
 namespace pulsepack {
 
 ChainView::ChainView(Store& store, VersionedObject object, const std::optional<PublicKey>& trust)
     : store_(&store), object_(std::move(object)), hash_(sha256(object_.bytes)) {
-  blaming(kChainKey, [&] {
+  with_error_context(kChainKey, [&] {
     Envelope envelope = open_envelope(ObjectKind::chain, object_.bytes, trust);
     identity_ = std::move(envelope.identity);
     chain_ = decode_chain(envelope.body);
@@ -36,7 +36,7 @@ ChainView ChainView::load(Store& store, const std::optional<PublicKey>& trust) {
 
 std::shared_ptr<const RecordList> ChainView::page(const ChainPageRef& ref) const {
   constexpr std::size_t kMostCachedPages = 128;
-  return blaming(ref.page.key, [&] {
+  return with_error_context(ref.page.key, [&] {
     auto cached = pages_.find(ref.page.sha256);
     if (cached == pages_.end()) {
       auto records = std::make_shared<const RecordList>(decode_chain_page(fetch_object(*store_, ref.page)));
@@ -96,7 +96,23 @@ std::optional<StepRecord> ChainView::find_at_most(Step step) const {
                 [&](const ChainPageRef& ref) { return ref.bounds.lowest_step <= step; });
 }
 
+std::optional<StepRecord> ChainView::find_again(Serial serial, const Digest& manifest) const {
+  const auto is_it = [&](const StepRecord& record) { return record.manifest.sha256 == manifest; };
+  if (const std::optional<StepRecord> record = find_serial(serial))
+    return is_it(*record) ? record : std::nullopt;
+  return search(is_it, [&](const ChainPageRef& ref) { return ref.bounds.last_serial > serial; });
+}
+
 StepRecord ChainView::select(const StepSelector& selector) const {
+  if (selector.tag) {
+    const auto tag = chain_.tags.find(*selector.tag);
+    const auto record = tag != chain_.tags.end() ? find_serial(tag->second) : std::nullopt;
+    if (record && selector.manifest.value_or(record->manifest.sha256) == record->manifest.sha256)
+      return *record;
+    fail(ErrorClass::not_found,
+         "the store has no such step with the tag {}; `pulsepack tag STORE` lists the tags",
+         quote(*selector.tag));
+  }
   if (selector.manifest) {
     const auto record =
         search([&](const StepRecord& candidate) { return candidate.manifest.sha256 == *selector.manifest; });
@@ -121,28 +137,6 @@ StepRecord ChainView::select(const StepSelector& selector) const {
 void fail_no_chain(const Store& store) {
   fail(ErrorClass::not_found, "there is no store at {}: it has no object named 'chain'; check the location",
        store.location());
-}
-
-bool may_be_pruned(const Error& error) {
-  return !error.object().empty() &&
-         (error.error_class() == ErrorClass::missing || error.error_class() == ErrorClass::denied);
-}
-
-void read_chain(Store& store, const std::optional<PublicKey>& trust,
-                const std::function<void(const ChainView&)>& read) {
-  constexpr int kMostReloads = 16;
-  ChainView view = ChainView::load(store, trust);
-  for (int reloads = 0;; ++reloads) {
-    try {
-      read(view);
-      return;
-    } catch (const Error& error) {
-      if (!may_be_pruned(error) || reloads == kMostReloads) throw;
-      ChainView newer = ChainView::load(store, trust);
-      if (compare_chains(remember(view), newer) != Succession::newer) throw;
-      view = std::move(newer);
-    }
-  }
 }
 
 }  // namespace pulsepack

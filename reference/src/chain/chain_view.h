@@ -28,6 +28,8 @@ class ChainView {
   // Throws `not_found` or `pruned`.
   StepRecord select(const StepSelector& selector) const;
   std::optional<StepRecord> find_serial(Serial serial) const;
+  // A step that was seen under `serial`. It has a higher one if an older step was inserted since.
+  std::optional<StepRecord> find_again(Serial serial, const Digest& manifest) const;
   // Throws `malformed` if an edge names a serial that is not kept.
   StepRecord base_of(const EdgeRecord& edge) const;
   // The latest step that is not abandoned and not above `step`.
@@ -56,13 +58,5 @@ class ChainView {
 };
 
 [[noreturn]] void fail_no_chain(const Store& store);
-
-// Whether the error is what a store answers for an object that a later commit dropped.
-bool may_be_pruned(const Error& error);
-
-// Runs `read` on the current chain. If an object has gone because a writer pruned or rewrote it meanwhile,
-// runs it again on the newer chain, where a step that was dropped is `pruned` and not `missing`.
-void read_chain(Store& store, const std::optional<PublicKey>& trust,
-                const std::function<void(const ChainView&)>& read);
 
 }  // namespace pulsepack

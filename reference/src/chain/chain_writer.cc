@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "format/features.h"
 #include "format/limits.h"
+#include "store/directory_store.h"
 
 namespace pulsepack {
 namespace {
@@ -36,47 +39,37 @@ void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& 
 }
 
 void check_write_features(const ChainView& view) {
-  if (!view.chain().write_features.empty()) {
-    fail(ErrorClass::unsupported, "changing this store needs the feature {}; upgrade pulsepack",
-         quote(view.chain().write_features.front()));
+  for (const std::string& name : view.chain().write_features) {
+    if (!features::is_known_to_writers(name))
+      fail(ErrorClass::unsupported, "changing this store needs the feature {}; upgrade pulsepack",
+           quote(name));
   }
 }
 
 void check_preconditions_work(Store& store, bool single_writer) {
   if (!single_writer && !store.honours_preconditions()) {
     fail(ErrorClass::unsupported,
-         "{} ignores conditional writes, so two writers could overwrite each other; pass --single-writer if "
-         "only one ever runs",
-         store.location());
+         "{} {}, so two writers could overwrite each other; pass --single-writer if only one ever runs",
+         store.location(),
+         directory_of_store(store) ? "is on a file system without flock" : "ignores conditional writes");
   }
 }
 
 ChainWriter::ChainWriter(Store& store, WriterOptions options, const Runtime& runtime)
-    : store_(store), options_(std::move(options)), runtime_(runtime) {}
+    : store_(store),
+      options_(std::move(options)),
+      runtime_(runtime),
+      reader_(store, {.trust = options_.trust, .check = [key = options_.key](const ChainView& view) {
+                        check_signer(view.identity(), key);
+                        check_write_features(view);
+                      }}) {}
 
 std::optional<ChainView> ChainWriter::load_if_exists() {
-  // A store that was seen once must still be there: starting a new run in its place would hide the loss.
-  if (memory_) return load();
-  check_preconditions_work(store_, options_.single_writer);
-  std::optional<ChainView> view = ChainView::load_if_exists(store_, options_.trust);
-  if (view) accept(*view);
-  return view;
+  if (!reader_.last_seen()) check_preconditions_work(store_, options_.single_writer);
+  return reader_.load_if_exists();
 }
 
-ChainView ChainWriter::load() {
-  ChainView view = ChainView::load(store_, options_.trust);
-  accept(view);
-  return view;
-}
-
-void ChainWriter::accept(const ChainView& view) {
-  if (memory_) check_not_older(*memory_, view);
-  check_signer(view.identity(), options_.key);
-  check_write_features(view);
-  memory_ = remember(view);
-}
-
-ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Attempt& attempt,
+ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Transaction& transaction,
                                            const ChainChange& change, const RunId& run) {
   ChainEdit edit{.identity = {.run = run}, .signer = options_.key};
   if (current) {
@@ -86,28 +79,28 @@ ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& curre
     edit.identity.keys.push_back({options_.key->public_key()});
   }
   Chain& chain = edit.chain;
-  if (attempt.generation() < chain.sweep_floor) {
+  if (transaction.generation() < chain.sweep_floor) {
     fail(ErrorClass::conflict,
          "a sweep of orphans overtook this upload and may have deleted it; run the command again");
   }
   ++chain.generation;
-  chain.commits.insert(chain.commits.begin(), {attempt.id(), current ? current->hash() : Digest{}});
+  chain.commits.insert(chain.commits.begin(), {transaction.id(), current ? current->hash() : Digest{}});
   chain.commits.resize(std::min(chain.commits.size(), kRememberedCommits));
 
   const ChainView* view = current ? &*current : nullptr;
   change(view, edit);
-  Proposal proposal{.superseded = rewrite_records(view, edit, attempt)};
+  Proposal proposal{.superseded = rewrite_records(view, edit, transaction)};
   proposal.object = seal_envelope(ObjectKind::chain, edit.identity, encode_chain(chain), edit.signer);
   if (proposal.object.size() > limits::kChainSize) {
     fail(ErrorClass::limit, "the chain would be larger than {} bytes", limits::kChainSize);
   }
   // Read back as a reader would: a chain that readers refuse must never be committed.
-  proposal.memory = remember(ChainView(store_, {.bytes = proposal.object}, std::nullopt));
+  proposal.chain = remember(ChainView(store_, {.bytes = proposal.object}, std::nullopt));
   return proposal;
 }
 
 // True if the proposal landed. Otherwise `current` becomes the chain that landed in its place.
-bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& proposal, Attempt& attempt,
+bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& proposal, Transaction& transaction,
                        bool& fate_unknown) {
   for (unsigned resends = 0;; ++resends) {
     std::exception_ptr failure;
@@ -121,20 +114,21 @@ bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& propos
       failure = std::current_exception();
     }
     std::optional<ChainView> found = ChainView::load_if_exists(store_, options_.trust);
-    if (found && std::ranges::find(found->chain().commits, attempt.id(), &Commit::attempt) !=
+    if (found && std::ranges::find(found->chain().commits, transaction.id(), &Commit::attempt) !=
                      found->chain().commits.end()) {
       return true;
     }
     if (found && (!current || found->hash() != current->hash())) {
-      // Only a list of commits that reaches back to ours proves that ours is not among them.
+      // Our commit is known to have failed only if the chain's list of commits reaches back to our
+      // generation.
       fate_unknown =
           fate_unknown || generation_of(found) - generation_of(current) > found->chain().commits.size();
-      attempt.set_may_be_referenced(fate_unknown);
+      transaction.set_may_be_referenced(fate_unknown);
       if (current && found->chain().epoch != current->chain().epoch) {
         fail(ErrorClass::conflict, "the chain was recovered while this command ran; run it again");
       }
       if (!current) fail(ErrorClass::conflict, "another writer created the store at the same moment");
-      accept(*found);
+      reader_.accept(*found);
       current = std::move(found);
       return false;
     }
@@ -147,28 +141,28 @@ bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& propos
   }
 }
 
-std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Attempt& attempt,
+std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Transaction& transaction,
                                              const ChainChange& change, const RunId& run) {
   check_preconditions_work(store_, options_.single_writer);
-  // Without preconditions nothing else would notice a commit that this same writer made meanwhile.
+  // A store without preconditions would let this overwrite a commit that our background thread made.
   if (from && options_.single_writer) from = load();
   bool fate_unknown = false;
   for (unsigned races = 0; races < kMostRaces; ++races) {
     throw_if_cancelled(runtime_);
     Proposal proposal;
     try {
-      proposal = propose(from, attempt, change, run);
+      proposal = propose(from, transaction, change, run);
     } catch (const Error& error) {
       // A commit that came first may have replaced a page of this chain, and deleted it.
-      if (!from || !may_be_pruned(error)) throw;
+      if (!from || error.object().empty() || !allows(Recovery::reload, error)) throw;
       ChainView newer = load();
       if (newer.hash() == from->hash() || newer.chain().epoch != from->chain().epoch) throw;
       from = std::move(newer);
       continue;
     }
-    attempt.set_may_be_referenced(true);
-    if (swap(from, proposal, attempt, fate_unknown)) {
-      memory_ = proposal.memory;
+    transaction.set_may_be_referenced(true);
+    if (swap(from, proposal, transaction, fate_unknown)) {
+      reader_.continue_from(proposal.chain, store_);
       return std::move(proposal.superseded);
     }
     if (races > 1) back_off(runtime_, races - 2, std::chrono::seconds(1));

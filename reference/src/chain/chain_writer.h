@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chain/chain_edit.h"
-#include "chain/succession.h"
+#include "chain/chain_reader.h"
 
 namespace pulsepack {
 
@@ -11,8 +11,8 @@ void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& 
 void check_write_features(const ChainView& view);
 void check_preconditions_work(Store& store, bool single_writer);
 
-// Fills in the edit, after checking its own preconditions against `current`, which is null in a new store.
-// Throws `conflict` if they no longer hold. It runs again for each chain that wins a race against it.
+// Checks its preconditions against `current`, which is null in a new store, and fills in the edit. Throws
+// `conflict` if they no longer hold. It is called again after each lost race.
 using ChainChange = std::function<void(const ChainView* current, ChainEdit& edit)>;
 
 // Refuses a chain that does not continue the last one that it saw. Not thread-safe; a copy is independent.
@@ -22,32 +22,32 @@ class ChainWriter {
 
   Store& store() const { return store_; }
 
-  // The current chain, which this writer's key may continue.
+  // It accepts only chains that this writer's key may continue.
+  ChainReader& reader() { return reader_; }
   std::optional<ChainView> load_if_exists();
-  ChainView load();
+  ChainView load() { return reader_.load(); }
 
-  // `from` is the chain that the attempt began at, and `run` the id to give a store that has none.
+  // `from` is the chain that the transaction began at, and `run` the id to give a store that has none.
   // Returns the keys of the chain pages that the commit replaced.
-  std::vector<std::string> commit(std::optional<ChainView> from, Attempt& attempt, const ChainChange& change,
-                                  const RunId& run = {});
+  std::vector<std::string> commit(std::optional<ChainView> from, Transaction& transaction,
+                                  const ChainChange& change, const RunId& run = {});
 
  private:
   struct Proposal {
     Bytes object;
-    ChainMemory memory;
+    LastSeenChain chain;
     std::vector<std::string> superseded;
   };
 
-  void accept(const ChainView& view);
-  Proposal propose(const std::optional<ChainView>& current, Attempt& attempt, const ChainChange& change,
-                   const RunId& run);
-  bool swap(std::optional<ChainView>& current, const Proposal& proposal, Attempt& attempt,
+  Proposal propose(const std::optional<ChainView>& current, Transaction& transaction,
+                   const ChainChange& change, const RunId& run);
+  bool swap(std::optional<ChainView>& current, const Proposal& proposal, Transaction& transaction,
             bool& fate_unknown);
 
   Store& store_;
   WriterOptions options_;
   const Runtime& runtime_;
-  std::optional<ChainMemory> memory_;
+  ChainReader reader_;
 };
 
 }  // namespace pulsepack

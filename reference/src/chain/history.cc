@@ -4,8 +4,9 @@
 
 #include "base/runtime.h"
 #include "base/thread_pool.h"
+#include "chain/chain_reader.h"
 #include "chain/chain_view.h"
-#include "transfer/step_contents.h"
+#include "pipeline/step_contents.h"
 
 namespace pulsepack {
 namespace {
@@ -20,6 +21,9 @@ KeptStep describe_record(const ChainView& view, const StepRecord& record) {
       step.deltas.push_back({view.base_of(edge).step, edge.total_size});
     }
   }
+  for (const auto& [name, serial] : view.chain().tags) {
+    if (serial == record.serial) step.tags.push_back(name);
+  }
   return step;
 }
 
@@ -27,7 +31,7 @@ KeptStep describe_record(const ChainView& view, const StepRecord& record) {
 
 History read_history(Store& store, const HistoryOptions& options, const Runtime& runtime) {
   History history;
-  read_chain(store, options.trust, [&](const ChainView& view) {
+  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
     history = {.run = view.identity().run,
                .epoch = view.chain().epoch,
                .generation = view.chain().generation,

@@ -1,4 +1,5 @@
 #include "chain/planner.h"
+#include "base/error_policy.h"
 
 #include <algorithm>
 #include <queue>
@@ -12,16 +13,18 @@ std::uint64_t cost_of(const EdgeRecord& edge) {
   return std::min(edge.total_size, kLargest) + (edge.is_anchor() ? 8 * kKiB : kKiB);
 }
 
-// The best known way from a serial towards the target.
+// The cheapest known path from a serial to the target: its first edge, and its total cost.
 struct Link {
   std::uint64_t cost = 0;
   EdgeRecord edge;
   Serial next = 0;
-  Digest manifest;  // of this serial, once it is visited
+  Digest manifest;  // set once the search has reached this serial
 };
 
-Path follow_links(const std::map<Serial, Link>& links, Serial start, Serial target) {
+Path follow_links(const std::map<Serial, Link>& links, Serial start, Serial target,
+                  const std::optional<Error>& page_error) {
   Path path;
+  if (page_error) path.bad_page = page_error->what();
   for (Serial serial = start; serial != target; serial = links.at(serial).next) {
     const Link& link = links.at(serial);
     path.hops.push_back({link.edge.root, links.at(link.next).manifest,
@@ -45,26 +48,28 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> frontier;
   std::map<Serial, Link> links{{request.target, Link{.edge = {.base = request.target}}}};
   frontier.emplace(0, request.target);
-  std::exception_ptr page_error;
+  std::optional<Error> page_error;
   while (!frontier.empty()) {
     const auto [cost, serial] = frontier.top();
     frontier.pop();
     if (cost > links.at(serial).cost) continue;
-    if (serial == kNoBase) return follow_links(links, serial, request.target);
+    if (serial == kNoBase) return follow_links(links, serial, request.target, page_error);
     StepRecord record;
     try {
       record = view.base_of(links.at(serial).edge);
     } catch (const Error& error) {
-      // A path that stays clear of a bad chain page is as good as any.
-      if (error.error_class() != ErrorClass::corrupt && !may_be_pruned(error)) throw;
-      page_error = std::current_exception();
+      // Another path may not need the damaged chain page.
+      if (!allows(Recovery::rewrite, error)) throw;
+      page_error = error;
       continue;
     }
     links.at(serial).manifest = record.manifest.sha256;
-    if (serial == request.held) return follow_links(links, serial, request.target);
+    if (serial == request.current) return follow_links(links, serial, request.target, page_error);
+    if (request.pending != nullptr && request.pending->contains(serial))
+      std::ranges::copy(request.pending->at(serial), std::back_inserter(record.edges));
     for (const EdgeRecord& edge : record.edges) {
       if (request.avoided.contains(edge.root.key)) continue;
-      if (!request.may_use_anchor && (edge.is_anchor() || edge.base < request.held)) continue;
+      if (!request.may_use_anchor && (edge.is_anchor() || edge.base < request.current)) continue;
       const std::uint64_t total = cost + std::min(cost_of(edge), UINT64_MAX - cost);
       const auto known = links.find(edge.base);
       if (known != links.end() && known->second.cost <= total) continue;
@@ -72,7 +77,7 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
       frontier.emplace(total, edge.base);
     }
   }
-  if (page_error) std::rethrow_exception(page_error);
+  if (page_error) throw Error(*page_error);
   return std::nullopt;
 }
 

@@ -1,28 +1,35 @@
-// The cheapest way through a chain's anchors and deltas to a step.
+// Finds the cheapest path of anchors and deltas to a step.
 #pragma once
 
 #include <set>
 
 #include "chain/chain_view.h"
-#include "transfer/fetch.h"
+#include "pipeline/fetch.h"
 
 namespace pulsepack {
 
+// Edges that are stored and not yet committed, by the serial of their target.
+using PendingEdges = std::map<Serial, std::vector<EdgeRecord>>;
+
 struct PathRequest {
   Serial target = 0;
-  std::optional<Serial> held;  // a step that the reader has
+  std::optional<Serial> current;  // a step that the reader has
   bool may_use_anchor = true;
   std::set<std::string> avoided;  // keys of edges' roots
+  const PendingEdges* pending = nullptr;
 };
 
 struct Path {
-  std::vector<Hop> hops;  // oldest first; empty if the target is the held step
+  std::vector<Hop> hops;  // oldest first; empty if the target is the current step
+
+  std::optional<std::string> bad_page;  // the error of a chain page that a cheaper path might have needed
 
   bool starts_with_anchor() const { return !hops.empty() && !hops.front().base; }
   std::uint64_t total_size() const;
 };
 
-// Reads only the part of the chain that is nearer to the target than the start that it finds.
+// Searches backwards from the target, so it reads only the chain pages between the target and the path's
+// start.
 std::optional<Path> plan_path(const ChainView& view, const PathRequest& request);
 
 }  // namespace pulsepack

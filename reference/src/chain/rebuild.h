@@ -2,13 +2,13 @@
 #pragma once
 
 #include "chain/planner.h"
-#include "transfer/local_blocks.h"
-#include "transfer/step_contents.h"
+#include "pipeline/local_blocks.h"
+#include "pipeline/step_contents.h"
 
 namespace pulsepack {
 
-// A step that the reader believes it has, whole.
-struct HeldStep {
+// The step that the reader believes it has, whole.
+struct CurrentStep {
   Serial serial = 0;
   Checkpoint* checkpoint = nullptr;
 };
@@ -17,19 +17,20 @@ struct RebuildRequest {
   Serial target = 0;
   const StepContents* contents = nullptr;
   ItemSet items;
-  // Its callbacks see the blocks before they are verified, and see them again after a detour.
+  // Its callbacks see the blocks before they are verified, and see them again after a fallback.
   BlockPass pass;
 
-  std::optional<HeldStep> held;
+  std::optional<CurrentStep> current;
   std::function<void()> before_try;
-  // Asked before a try, with whether its path starts at the held step, until such bytes have misled one.
-  std::function<std::vector<const LocalBlocks*>(bool from_held)> offer_local;
+  // Called before each try, with whether its path starts at the current step. It is not called again once
+  // its blocks have given a wrong result.
+  std::function<std::vector<const LocalBlocks*>(bool from_current)> find_local_blocks;
   // A step that the first try should go through, because local bytes match it.
   std::optional<Serial> waypoint;
 };
 
-// When an edge or the local bytes turn out bad, says so, drops them and plans again. If nothing is left to
-// try, throws the first error that was an edge's. Returns the path that worked.
+// If an edge or the local bytes turn out bad, gives a notice and tries without them. If nothing is left to
+// try, throws the error of the first bad edge. Returns the path that worked.
 Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& workers);
 
 }  // namespace pulsepack

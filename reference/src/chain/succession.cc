@@ -5,20 +5,20 @@
 namespace pulsepack {
 namespace {
 
-bool descends_from(const ChainMemory& memory, const ChainView& view) {
+bool descends_from(const LastSeenChain& seen, const ChainView& view) {
   const Chain& chain = view.chain();
-  const std::uint64_t distance = chain.generation - memory.generation;
-  if (distance == 0) return view.hash() == memory.hash;
-  if (distance <= chain.commits.size()) return chain.commits[distance - 1].previous == memory.hash;
-  // The list of commits does not reach back far enough, so the old head has to vouch, if it is still kept.
-  if (view.head().serial < memory.head_serial) return false;
-  const std::optional<StepRecord> old_head = view.find_serial(memory.head_serial);
-  return !old_head || old_head->manifest.sha256 == memory.head_manifest;
+  const std::uint64_t distance = chain.generation - seen.generation;
+  if (distance == 0) return view.hash() == seen.hash;
+  if (distance <= chain.commits.size()) return chain.commits[distance - 1].previous == seen.hash;
+  // The list of commits does not reach back far enough. Compare the old head's record instead, if it is kept.
+  if (view.head().serial < seen.head_serial) return false;
+  const std::optional<StepRecord> old_head = view.find_serial(seen.head_serial);
+  return !old_head || old_head->manifest.sha256 == seen.head_manifest;
 }
 
 }  // namespace
 
-ChainMemory remember(const ChainView& view) {
+LastSeenChain remember(const ChainView& view) {
   return {view.identity().run,
           view.identity().current_key(),
           view.chain().epoch,
@@ -28,35 +28,26 @@ ChainMemory remember(const ChainView& view) {
           view.head().manifest.sha256};
 }
 
-Succession compare_chains(const ChainMemory& memory, const ChainView& view) {
+Succession compare_chains(const LastSeenChain& seen, const ChainView& view) {
   const Chain& chain = view.chain();
-  if (view.identity().run != memory.run) {
+  if (view.identity().run != seen.run) {
     fail(ErrorClass::rollback, "{} now holds the run {}, not the run {} that it held before",
-         view.store().location(), view.identity().run.hex(), memory.run.hex());
+         view.store().location(), view.identity().run.hex(), seen.run.hex());
   }
-  // Before the key, because a stale copy from before a rotation cannot know the new key.
-  if (std::pair(chain.epoch, chain.generation) < std::pair(memory.epoch, memory.generation))
+  // Age is checked before the key, because a stale copy from before a key rotation lacks the new key.
+  if (std::pair(chain.epoch, chain.generation) < std::pair(seen.epoch, seen.generation))
     return Succession::older;
-  if (memory.key && !view.identity().has_key(*memory.key)) {
+  if (seen.key && !view.identity().has_key(*seen.key)) {
     fail(ErrorClass::untrusted,
          "the chain at {} is not signed by the key {} that signed it before, nor by a successor",
-         view.store().location(), memory.key->hex());
+         view.store().location(), seen.key->hex());
   }
-  if (chain.epoch == memory.epoch && !descends_from(memory, view)) {
+  if (chain.epoch == seen.epoch && !descends_from(seen, view)) {
     fail(ErrorClass::rollback,
          "the chain at {} has forked: it does not continue generation {} as that was seen before",
-         view.store().location(), memory.generation);
+         view.store().location(), seen.generation);
   }
-  return view.hash() == memory.hash ? Succession::same : Succession::newer;
-}
-
-void check_not_older(const ChainMemory& memory, const ChainView& view) {
-  if (compare_chains(memory, view) == Succession::older) {
-    fail(ErrorClass::rollback,
-         "the chain at {} went back from epoch {}, generation {} to epoch {}, generation {}",
-         view.store().location(), memory.epoch, memory.generation, view.chain().epoch,
-         view.chain().generation);
-  }
+  return view.hash() == seen.hash ? Succession::same : Succession::newer;
 }
 
 }  // namespace pulsepack

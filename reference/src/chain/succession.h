@@ -5,7 +5,7 @@
 
 namespace pulsepack {
 
-struct ChainMemory {
+struct LastSeenChain {
   RunId run;
   std::optional<PublicKey> key;
   std::uint64_t epoch = 0;
@@ -13,18 +13,15 @@ struct ChainMemory {
   Digest hash;
   Serial head_serial = 0;
   Digest head_manifest;
-  bool operator==(const ChainMemory&) const = default;
+  bool operator==(const LastSeenChain&) const = default;
 };
 
-ChainMemory remember(const ChainView& view);
+LastSeenChain remember(const ChainView& view);
 
 enum class Succession { same, newer, older };
 
 // Throws `rollback` for another run or a fork, and `untrusted` if the remembered key did not lead to this
 // one.
-Succession compare_chains(const ChainMemory& memory, const ChainView& view);
-
-// The same, and an older chain is `rollback` too.
-void check_not_older(const ChainMemory& memory, const ChainView& view);
+Succession compare_chains(const LastSeenChain& seen, const ChainView& view);
 
 }  // namespace pulsepack

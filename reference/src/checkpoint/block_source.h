@@ -1,49 +1,55 @@
-// Where the bytes of a checkpoint's blocks come from.
+// Where the bytes of a checkpoint's blocks come from: files, tensors in memory, or a replay of a store.
 #pragma once
 
 #include "codec/block_change.h"
-#include "format/layout.h"
+#include "format/digest_table.h"
 
 namespace pulsepack {
 
 struct Changes;
 
-// How a block differs from the one of the same number in the step that the reader holds.
-struct HeldChange {
+// How a block differs from the block with the same number in the reader's current step.
+struct KnownChange {
   BlockChange change;              // sparse, in elements of the dtype
-  std::uint64_t old_checksum = 0;  // unless nothing changed
+  std::uint64_t old_checksum = 0;  // not set if nothing changed
 };
 
-// A block, with what its source learned while making it. All is valid until this thread's next read.
+// A block, with the checksum and the changed elements if its source had to find those anyway.
+// Valid until this thread's next read.
 struct TracedBlock {
   ByteView bytes;
   std::optional<std::uint64_t> checksum;
-  std::optional<HeldChange> from_held;
+  std::optional<KnownChange> from_current;
 };
 
-// read() may be called from many threads at once.
+// All methods may be called from many threads at once.
 class BlockSource {
  public:
   virtual ~BlockSource() = default;
 
-  // `scratch` is exactly as long as the block. The result is `scratch`, filled, or a view of memory that
-  // the source already holds.
+  // `scratch` is exactly as long as the block. Returns it filled, or a view of the source's own memory.
   virtual ByteView read(std::uint64_t block, MutableByteView scratch) = 0;
   virtual TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) {
     return {read(block, scratch)};
   }
 
-  // An encoder is done with this block as a base, and says how the new one differs.
+  // The memory that reading this block would start from, if it is at hand. It is only for prefetching.
+  virtual ByteView peek(std::uint64_t /*block*/) { return {}; }
+  // Only a private copy may answer this, since nobody can have changed it after it was hashed.
+  virtual const BlockDigest* known_digest(std::uint64_t /*block*/) const { return nullptr; }
+  // Tells a base how the new block differs from it, after the encoder has finished reading both.
   virtual void note_changes(std::uint64_t /*block*/, const Changes& /*changes*/) {}
 };
 
-// A source that knows what it holds.
+// A source with a layout.
 class Checkpoint : public BlockSource {
  public:
   virtual const Layout& layout() const = 0;
 
   // Throws `bad_checkpoint` if the bytes may have changed since the checkpoint was opened.
   virtual void check_unchanged() const {}
+  // Gives a private copy the result of a pass over it, for known_digest().
+  virtual void keep_digests(const DigestTable& /*digests*/) {}
 };
 
 }  // namespace pulsepack

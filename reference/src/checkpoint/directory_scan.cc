@@ -43,21 +43,9 @@ FileStatus examine_entry(const fs::path& location) {
   return *status;
 }
 
-// Closes the directory before the walk goes deeper.
-std::vector<std::string> names_in_directory(const fs::path& directory) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory, error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  if (error == std::errc::no_such_file_or_directory) fail_changed(directory, "vanished");
-  if (error) fail(ErrorClass::io, "cannot list {}: {}", quote(directory.string()), error.message());
-  return names;
-}
-
 struct DirectoryWalk {
   std::span<const std::string> exclude;
+  std::vector<std::string>* excluded;
   std::vector<ScannedEntry> entries;
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ancestors;  // device and inode
 
@@ -67,10 +55,16 @@ struct DirectoryWalk {
       refuse_entry(directory, "is a loop of symbolic links");
     }
     ancestors.push_back(identity);
-    for (const std::string& name : names_in_directory(directory)) {
+    for (const fs::path& entry : entries_of(directory)) {
+      const std::string name = entry.filename();
       if (name == kStateFolder || name.ends_with(kTemporarySuffix)) continue;
-      if (!path_matches(exclude, prefix + name)) add(directory / name, prefix + name);
+      if (!path_matches(exclude, prefix + name)) {
+        add(directory / name, prefix + name);
+      } else if (excluded != nullptr) {
+        excluded->push_back(prefix + name);
+      }
     }
+    if (!status_of(directory)) fail_changed(directory, "vanished");
     ancestors.pop_back();
   }
 
@@ -95,8 +89,9 @@ std::int64_t file_clock_ns() {
 
 }  // namespace
 
-std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude) {
-  DirectoryWalk walk{exclude};
+std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude,
+                                         std::vector<std::string>* excluded) {
+  DirectoryWalk walk{exclude, excluded};
   walk.add_contents(root, examine_entry(root), "");
   std::ranges::sort(walk.entries, {}, &ScannedEntry::path);
   return std::move(walk.entries);
@@ -109,7 +104,8 @@ ScannedEntry scan_file(const fs::path& location) {
 }
 
 void wait_until_writes_show(std::span<const ScannedEntry> entries) {
-  constexpr std::int64_t kLongestTickNs = 20'000'000;  // a later time comes from another machine's clock
+  // A file time further ahead comes from another machine's clock.
+  constexpr std::int64_t kLongestTickNs = 20'000'000;
   for (const ScannedEntry& entry : entries) {
     const std::int64_t modified = entry.status.modified_ns;
     for (auto now = file_clock_ns(); now <= modified && modified < now + kLongestTickNs;

@@ -15,12 +15,13 @@ struct ScannedEntry {
 
 // Lists regular files and empty directories, in bytewise order of path, following symbolic links. What is
 // excluded counts as absent, and so do state folders and temporary files. Throws `bad_checkpoint` or `limit`.
-std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude);
+std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude,
+                                         std::vector<std::string>* excluded = nullptr);
 
 // The entry for one file that was given directly, under its own name.
 ScannedEntry scan_file(const fs::path& location);
 
-// File times tick only every few milliseconds. Returns once any further write would show in them.
+// File times advance only every few milliseconds. Waits until any further write would change them.
 void wait_until_writes_show(std::span<const ScannedEntry> entries);
 
 // Throws `bad_checkpoint`: "LOCATION `event` while the checkpoint was being read".

@@ -19,6 +19,10 @@ class FileSet {
   explicit FileSet(Opener open) : open_(std::move(open)) {}
 
   std::shared_ptr<const File> get(std::uint32_t file);
+  void close_all() {
+    const std::scoped_lock lock(mutex_);
+    recent_.clear();
+  }
 
  private:
   Opener open_;

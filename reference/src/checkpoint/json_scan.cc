@@ -60,8 +60,8 @@ class JsonForwarder final : public nlohmann::json_sax<nlohmann::json> {
   std::string key_;
 };
 
-// The parser would take a NUL for the end of the text. On an error it also copies all since the last string,
-// at eight bytes for each control character.
+// Refuses what the parser handles badly. It takes a NUL for the end of the text, and its error messages copy
+// each control character as eight bytes.
 void check_control_characters(std::string_view text) {
   std::size_t since_quote = 0;
   for (const char c : text) {

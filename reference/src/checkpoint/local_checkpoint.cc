@@ -4,7 +4,9 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/file_lock.h"
 #include "base/text.h"
+#include "checkpoint/containers.h"
 #include "checkpoint/directory_scan.h"
 #include "checkpoint/file_set.h"
 #include "checkpoint/safetensors.h"
@@ -25,11 +27,11 @@ std::optional<fs::path> pulled_directory_around(const fs::path& path) {
   return std::nullopt;
 }
 
-std::optional<File> hold_off_pull(const fs::path& directory) {
+std::optional<FileLock> hold_off_pull(const fs::path& directory) {
   constexpr auto kPatience = std::chrono::seconds(2);
-  std::optional<File> lock = File::open_if_exists(commit_lock_of(directory));
+  std::optional<FileLock> lock(File::open_if_exists(commit_lock_of(directory)));
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (lock && !lock->try_lock(File::Lock::shared)) {
+  while (lock && !lock->try_lock(FileLock::Kind::shared)) {
     if (std::chrono::steady_clock::now() > deadline) {
       fail(ErrorClass::busy, "`pulsepack pull` is updating {}; run the command again when it is done",
            quote(directory.string()));
@@ -57,6 +59,10 @@ struct LocalCheckpoint::State {
       fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(path.string()));
     }
     is_single_file = !fs::is_directory(path, error);
+    if (status_of((is_single_file ? directory_of(path) : path) / kUnfinishedMarker)) {
+      fail(ErrorClass::torn, "{} is not whole, because the command that wrote it was cut off; run that again",
+           quote(path.string()));
+    }
     if (const auto directory = pulled_directory_around(path)) commit_lock = hold_off_pull(*directory);
   }
 
@@ -127,6 +133,8 @@ struct LocalCheckpoint::State {
         fail(ErrorClass::bad_checkpoint, "{} has {} bytes, not {}",
              file.kind == FileKind::safetensors ? "its header" : "it", file.own_size, listed.own_size);
       }
+      file.segments = listed.segments;
+      file.plain_hash = listed.plain_hash;
       return file;
     } catch (const Error& error) {
       if (!blames_contents(error)) throw;
@@ -138,7 +146,7 @@ struct LocalCheckpoint::State {
 
   ScannedEntry find_listed(const FileEntry& listed) const {
     check_path(listed.path);
-    // An empty directory has no bytes to build on, so one that a copy has dropped is not missed.
+    // An empty directory holds no bytes for a delta, so it may be absent.
     if (listed.kind == FileKind::empty_directory) return {listed.path, root / listed.path, {}};
     const fs::path location = is_single_file ? root : root / listed.path;
     const std::optional<FileStatus> status = status_of(location);
@@ -151,9 +159,10 @@ struct LocalCheckpoint::State {
 
   fs::path root;
   bool is_single_file = false;
-  std::optional<File> commit_lock;
+  std::optional<FileLock> commit_lock;
   std::optional<std::vector<std::string>> scanned_except;  // set if `entries` are all that `root` holds
   std::vector<ScannedEntry> entries;                       // in the order of the layout's files
+  std::vector<std::string> excluded;
   FileSet open_files{[this](std::uint32_t index) { return open(index); }};
   Layout layout;
 };
@@ -163,7 +172,7 @@ LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& optio
   std::vector<ScannedEntry>& entries = state_->entries;
   if (!is_single_file()) {
     state_->scanned_except = options.exclude;
-    entries = scan_directory(path, options.exclude);
+    entries = scan_directory(path, options.exclude, &state_->excluded);
   } else if (!path_matches(options.exclude, path.filename())) {
     entries = {scan_file(path)};
   }
@@ -199,7 +208,28 @@ LocalCheckpoint::LocalCheckpoint(const fs::path& path, const std::vector<FileEnt
 
 LocalCheckpoint::~LocalCheckpoint() = default;
 
+std::vector<FileEntry> LocalCheckpoint::files_with_segments(std::span<const std::string> opaque) const {
+  std::vector<FileEntry> files = layout().files();
+  for (std::uint32_t i = 0; i < files.size(); ++i) {
+    if (files[i].kind != FileKind::opaque || path_matches(opaque, files[i].path)) continue;
+    files[i].segments = find_segments({files[i].own_size, [&](std::uint64_t offset, MutableByteView out) {
+                                         state_->read(i, offset, out);
+                                       }});
+  }
+  return files;
+}
+
+void LocalCheckpoint::cut_as(const std::vector<FileEntry>& files) {
+  const auto shape = [](const FileEntry& file) { return std::tie(file.path, file.kind, file.own_size); };
+  if (files != layout().files() && std::ranges::equal(files, layout().files(), {}, shape, shape))
+    state_->layout = Layout(files, layout().tensors());
+}
+
 bool LocalCheckpoint::is_single_file() const { return state_->is_single_file; }
+
+const std::vector<ScannedEntry>& LocalCheckpoint::entries() const { return state_->entries; }
+
+const std::vector<std::string>& LocalCheckpoint::excluded() const { return state_->excluded; }
 
 const Layout& LocalCheckpoint::layout() const { return state_->layout; }
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "base/file.h"
 #include "checkpoint/block_source.h"
+#include "checkpoint/directory_scan.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {
@@ -22,7 +22,18 @@ class LocalCheckpoint final : public Checkpoint {
 
   ~LocalCheckpoint() override;
 
+  // The files, with the segments that containers among them have, but without their plain hashes. A file that
+  // `opaque` matches gets none.
+  std::vector<FileEntry> files_with_segments(std::span<const std::string> opaque = {}) const;
+  // Gives the same files other segments, and so renumbers their blocks. Does nothing for other paths or
+  // sizes.
+  void cut_as(const std::vector<FileEntry>& files);
+
   bool is_single_file() const;
+  // In the order of the layout's files.
+  const std::vector<ScannedEntry>& entries() const;
+  // The paths that `exclude` left out.
+  const std::vector<std::string>& excluded() const;
   const Layout& layout() const override;
   ByteView read(std::uint64_t block, MutableByteView scratch) override;
   void check_unchanged() const override;

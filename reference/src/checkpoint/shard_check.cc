@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <regex>
 #include <set>
 #include <tuple>
 
@@ -77,26 +78,21 @@ struct ShardSet {
 struct ShardMembers {
   std::set<unsigned> numbers;
   std::size_t digits = std::string::npos;
+  std::string example;
 };
 
 void add_to_shard_set(const std::string& path, std::map<ShardSet, ShardMembers>& sets) {
-  constexpr std::string_view kDigits = "0123456789";
-  constexpr std::string_view kOf = "-of-";
-  constexpr std::size_t kMostDigits = 6;
-  const std::size_t of = path.rfind(kOf);
-  if (of == std::string::npos || of == 0 || path.find('/', of) != std::string::npos) return;
-  const std::size_t start = path.find_last_not_of(kDigits, of - 1) + 1;
-  const std::size_t count_start = of + kOf.size();
-  const std::string number = path.substr(start, of - start);
-  const std::string count =
-      path.substr(count_start, path.find_first_not_of(kDigits, count_start) - count_start);
-  if (number.empty() || count.empty() || std::max(number.size(), count.size()) > kMostDigits) return;
-  // Without the dash and the padding it may be a name like "epoch-2-of-3" or "best1-of-4".
-  if (!path.substr(0, start).ends_with('-') || number.size() < 3) return;
-  ShardMembers& members =
-      sets[{path.substr(0, start), path.substr(of), static_cast<unsigned>(std::stoul(count))}];
-  members.numbers.insert(std::stoul(number));
-  members.digits = std::min(members.digits, number.size());
+  // PyTorch puts shard-RANK- before the names of a set that several ranks save. Without the dash and the
+  // padding of the number, it may be a name like "epoch-2-of-3" or "best1-of-4".
+  static const std::regex form(R"((?:shard-\d+-(?=.+-\d+-of-))?(.*-)(\d{3,6})(-of-(\d{1,6})\D.*))");
+  const std::string name(last_component(path));
+  std::smatch part;
+  if (!std::regex_match(name, part, form)) return;
+  const std::string prefix = path.substr(0, path.size() - name.size()) + part.str(1);
+  ShardMembers& members = sets[{prefix, part[3], static_cast<unsigned>(std::stoul(part[4]))}];
+  members.numbers.insert(std::stoul(part[2]));
+  members.digits = std::min(members.digits, part.str(2).size());
+  members.example = path;
 }
 
 void check_shard_set(const ShardSet& set, const ShardMembers& members, const InputOptions& options) {
@@ -108,8 +104,8 @@ void check_shard_set(const ShardSet& set, const ShardMembers& members, const Inp
     if (path_matches(options.exclude, path) || path_matches(options.opaque, path)) continue;
     fail(ErrorClass::bad_checkpoint,
          "the shard {} is absent; wait until the checkpoint is completely saved, or name that shard with "
-         "--exclude to go on without it",
-         quote(path));
+         "--exclude to go on without it; if {} is a stray file, remove or --exclude that",
+         quote(path), quote(members.example));
   }
 }
 

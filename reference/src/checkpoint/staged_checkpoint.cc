@@ -5,10 +5,14 @@
 #include <unistd.h>
 
 #include <set>
+#include <sstream>
 
+#include "base/bytes.h"
 #include "base/fail.h"
+#include "base/permissions.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "checkpoint/state_folder.h"
 
 namespace pulsepack {
 namespace {
@@ -31,17 +35,19 @@ fs::path resolve_destination(const fs::path& out, StagedCheckpoint::Shape shape)
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
-// The same for every run, so that one can take over from another.
+// The name is fixed, so that a restarted command can resume it.
 fs::path staging_name(const fs::path& out) {
   return fmt::format(".partial-{}{}", sha256(bytes_of(out.filename().native())).hex().substr(0, 12),
                      kTemporarySuffix);
 }
 
-// A rename cannot replace a mount point, would strand a shell in its working directory, and needs the parent.
+// A rename cannot replace a mount point, would leave a shell in a deleted directory, and needs a writable
+// parent.
 bool must_fill_in_place(const fs::path& out) {
+  constexpr std::uint64_t kIsMountRoot = 0x2000;  // STATX_ATTR_MOUNT_ROOT, which older headers lack
   struct statx info {};
   if (::statx(AT_FDCWD, out.c_str(), 0, 0, &info) != 0) return false;
-  return (info.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 || fs::equivalent(out, ".") ||
+  return (info.stx_attributes & kIsMountRoot) != 0 || fs::equivalent(out, ".") ||
          ::access(out.parent_path().c_str(), W_OK) != 0 || fs::exists(out / staging_name(out));
 }
 
@@ -59,9 +65,10 @@ void StagedCheckpoint::check_destination(const fs::path& out, Shape shape) {
     if (!fs::is_directory(out)) {
       fail(ErrorClass::usage, "{} exists and is not a directory; name a new directory", quote(out.native()));
     }
-    const fs::path ours = staging_name(resolve_destination(out, shape));
+    if (fs::exists(out / kUnfinishedMarker)) return;
+    const std::string ours = staging_name(resolve_destination(out, shape));
     for (const fs::directory_entry& entry : fs::directory_iterator(out)) {
-      if (entry.path().filename() == ours) continue;
+      if (entry.path().filename().native().starts_with(ours)) continue;
       fail(ErrorClass::usage,
            "{} is not empty; name a new directory, or use `pulsepack pull` to update one in place",
            quote(out.native()));
@@ -80,6 +87,9 @@ StagedCheckpoint::StagedCheckpoint(const fs::path& out, const Layout& layout, Sh
                staging_name(out_);
     lock_staging();
     try {
+      prepare_permissions(out_, staging_);
+      take_back_moved_files();
+      check_renaming_works();
       remove_strangers();
       create_files();
     } catch (...) {
@@ -104,16 +114,44 @@ void StagedCheckpoint::lock_staging() {
   }
   try {
     make_directories(staging_);
-    lock_ = File::open(staging_);
+    lock_.emplace(File::open(staging_));
   } catch (const Error&) {
     if (!was_there) discard(staging_);
     throw;
   }
   // The run that held the lock may have renamed the directory into place just before letting go.
-  if (!lock_->try_lock(File::Lock::exclusive) ||
-      status_of(staging_).value_or(FileStatus{}).inode != lock_->status().inode) {
+  if (!lock_->try_lock(FileLock::Kind::exclusive) ||
+      status_of(staging_).value_or(FileStatus{}).inode != lock_->file().status().inode) {
     fail(ErrorClass::busy, "another process is writing {}; wait for it to end", quote(out_.native()));
   }
+}
+
+void StagedCheckpoint::take_back_moved_files() {
+  if (shape_ != Shape::directory || !fs::exists(out_ / kUnfinishedMarker)) return;
+  // The marker lists what was to be moved, which may have been another step. All else is the user's.
+  const Bytes list = read_file(out_ / kUnfinishedMarker, kGiB);
+  std::istringstream paths(std::string(list.begin(), list.end()));
+  for (std::string path; std::getline(paths, path, '\0');) {
+    const fs::path relative = fs::path(path).lexically_normal();
+    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") continue;
+    if (fs::is_regular_file(out_ / relative)) {
+      make_directories((staging_ / relative).parent_path());
+      rename_path(out_ / relative, staging_ / relative);
+    }
+    for (fs::path folder = relative; !folder.empty(); folder = folder.parent_path())
+      remove_empty_directory(out_ / folder);
+  }
+  remove_file(out_ / kUnfinishedMarker);
+  check_destination(out_, shape_);
+}
+
+// Some bucket mounts cannot rename at all. Find that out before the transfer.
+void StagedCheckpoint::check_renaming_works() {
+  const fs::path probe = temporary_sibling(staging_ / "probe");
+  const fs::path renamed = temporary_sibling(probe);
+  File::create(probe);
+  rename_path(probe, renamed);
+  remove_file(renamed);
 }
 
 void StagedCheckpoint::remove_strangers() {
@@ -145,6 +183,7 @@ void StagedCheckpoint::create_files() {
     } else {
       make_directories((staging_ / file.path).parent_path());
       files_.get(i)->resize(layout_.file_size(i));
+      if (shape_ == Shape::single_file) prepare_permissions(out_, staging_ / file.path);
     }
   }
 }
@@ -182,17 +221,35 @@ void StagedCheckpoint::sync_files() {
   for (const fs::path& directory : directories) sync_directory(directory);
 }
 
+void StagedCheckpoint::move_one_by_one() {
+  make_directories(out_);
+  prepare_permissions(out_, staging_);
+  std::string list;
+  for (const FileEntry& file : layout_.files()) list += file.path + '\0';
+  write_file_atomically(staging_ / kTemporarySuffix, bytes_of(list));
+  rename_path(staging_ / kTemporarySuffix, out_ / kUnfinishedMarker);
+  sync_directory(out_);
+  std::set<fs::path> directories;
+  for (const FileEntry& file : layout_.files()) {
+    const fs::path path = out_ / file.path;
+    make_directories(file.kind == FileKind::empty_directory ? path : path.parent_path());
+    if (file.kind != FileKind::empty_directory) rename_path(staging_ / file.path, path);
+    directories.insert(path.parent_path());
+  }
+  for (const fs::path& directory : directories) sync_directory(directory);
+  remove_file(out_ / kUnfinishedMarker);
+  sync_directory(out_);
+}
+
 void StagedCheckpoint::commit() {
   sync_files();
+  files_.close_all();
   if (shape_ == Shape::single_file) {
-    rename_path(staging_ / layout_.files().front().path, out_);
-  } else if (staging_.parent_path() == out_) {
-    std::set<fs::path> names;
-    for (const FileEntry& file : layout_.files()) names.insert(*fs::path(file.path).begin());
-    for (const fs::path& name : names) rename_path(staging_ / name, out_ / name);
-  } else {
-    rename_path(staging_, out_);
+    replace_path(staging_ / layout_.files().front().path, out_);
+  } else if (staging_.parent_path() != out_ && try_replace_directory(staging_, out_)) {
     owned_ = false;
+  } else {
+    move_one_by_one();
   }
   sync_directory(staging_.parent_path());
 }

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "base/file_lock.h"
 #include "checkpoint/block_source.h"
 #include "checkpoint/file_set.h"
 
@@ -33,15 +34,18 @@ class StagedCheckpoint final : public BlockSource {
 
  private:
   void lock_staging();
+  void take_back_moved_files();
+  void check_renaming_works();
   void remove_strangers();
   void create_files();
   void sync_files();
+  void move_one_by_one();
 
   const Layout& layout_;
   Shape shape_;
   fs::path out_;
   fs::path staging_;
-  std::optional<File> lock_;
+  std::optional<FileLock> lock_;
   FileSet files_;
   std::atomic<bool> has_content_ = false;
   bool owned_ = false;

@@ -1,4 +1,5 @@
-// The files by which `pull` tells other processes the state of its directory (spec/reading.md).
+// The files by which `pull` and `restore` tell other processes the state of a directory
+// (spec/local-copies.md).
 #pragma once
 
 #include "base/file.h"
@@ -15,5 +16,8 @@ inline fs::path commit_lock_of(const fs::path& directory) {
 
 // Exists exactly while the directory may be between two steps.
 inline fs::path journal_of(const fs::path& directory) { return state_folder_of(directory) / "journal"; }
+
+// Lies in a directory while `restore` moves the files into it one by one.
+constexpr std::string_view kUnfinishedMarker = "UNFINISHED.pulsepack";
 
 }  // namespace pulsepack

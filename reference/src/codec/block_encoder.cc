@@ -40,8 +40,10 @@ struct BlockEncoder::State {
     if (wanted == Encoding::dense) return put_as(BlockEncoding::dense_xor, changes, to);
     if (wanted == Encoding::overwrite) return put_as(BlockEncoding::overwrite, changes, to);
     put_as(BlockEncoding::residual, changes, to);
-    if (wanted == Encoding::residual || changes.format.exponent_bits > 0) return BlockEncoding::residual;
-    // What is not floats often changes in runs or patterns, which only a compressor finds.
+    const bool is_float = changes.format.exponent_bits > 0;
+    if (wanted == Encoding::residual || (is_float && !are_many(changes))) return BlockEncoding::residual;
+    // What is not floats often changes in runs or patterns, which only a compressor finds. So does optimizer
+    // state, in which nearly every float changes.
     const BlockEncoding other =
         put_as(are_many(changes) ? BlockEncoding::dense_xor : BlockEncoding::overwrite, changes, rival);
     if (rival.size() >= to.size()) return BlockEncoding::residual;
@@ -63,9 +65,9 @@ struct BlockEncoder::State {
     return rival.size() <= limit;
   }
 
-  // A dense block lets replay skip all earlier deltas, which is worth up to a third more bytes.
+  // A dense block lets replay skip all earlier deltas, which is worth a few more bytes.
   std::size_t worth_of_dense(std::size_t delta_size) const {
-    return wanted == Encoding::automatic ? delta_size + delta_size / 3 : delta_size;
+    return wanted == Encoding::automatic ? delta_size + delta_size / 64 : delta_size;
   }
 
   // Saves coding a delta that would be thrown away.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "chain_generated.h"
+#include "format/features.h"
 #include "format/flat.h"
 #include "format/limits.h"
 
@@ -29,16 +31,17 @@ FlatOffset<fb::ChainPageRef> write_page_ref(FlatBuilder& builder, const ChainPag
 
 FlatOffset<fb::Retention> write_retention(FlatBuilder& builder, const Retention& retention) {
   const auto files = write_tables(builder, retention.files, [](FlatBuilder& to, const FileRetention& rule) {
-    return fb::CreateFileRetention(to, to.CreateString(rule.glob), rule.keep_steps);
+    return fb::CreateFileRetention(to, to.CreateString(rule.glob), rule.keep_steps, rule.keep_every);
   });
   return fb::CreateRetention(builder, retention.keep_steps, retention.keep_anchors, retention.keep_every,
                              files);
 }
 
-Retention read_retention(FlatReader& reader, const fb::Retention& flat) {
+Retention read_retention(FlatReader& reader, const fb::Retention& flat, bool has_milestones) {
   return {flat.keep_steps(), flat.keep_anchors(), flat.keep_every(),
           reader.tables(flat.files(), [&](const fb::FileRetention& rule) {
-            return FileRetention{reader.text(rule.glob(), "glob"), rule.keep_steps()};
+            return FileRetention{reader.text(rule.glob(), "glob"), rule.keep_steps(),
+                                 has_milestones ? rule.keep_every() : 0};
           })};
 }
 
@@ -107,6 +110,30 @@ RecordList read_records(FlatReader& reader, const Flat& flat) {
   return records;
 }
 
+std::map<std::string, Serial> read_tags(FlatReader& reader, const fb::Chain& flat) {
+  std::map<std::string, Serial> tags;
+  const auto read = [&](const fb::Tag& tag) {
+    return std::pair(reader.text(tag.name(), "name"), tag.serial());
+  };
+  for (const auto& tag : reader.tables(flat.tags(), read)) {
+    if (!is_tag_name(tag.first) || (!tags.empty() && tags.rbegin()->first >= tag.first))
+      fail(ErrorClass::malformed, "the tag {} is invalid, repeated or out of order", quote(tag.first));
+    tags.insert(tag);
+  }
+  if (tags.size() > limits::kTags) fail(ErrorClass::limit, "it has more than {} tags", limits::kTags);
+  return tags;
+}
+
+std::vector<std::string> write_features_of(const Chain& chain) {
+  std::vector<std::string> names = chain.write_features;
+  std::erase_if(names, features::is_known_to_writers);
+  const auto has_milestones = [](const FileRetention& rule) { return rule.keep_every != 0; };
+  if (chain.retention && std::ranges::any_of(chain.retention->files, has_milestones))
+    names.emplace_back(features::kFileMilestones);
+  if (!chain.tags.empty()) names.emplace_back(features::kTags);
+  return names;
+}
+
 void check_chain(const Chain& chain) {
   if (chain.records.steps.empty() || chain.records.steps.back().abandoned) {
     fail(ErrorClass::malformed, "it has no head");
@@ -120,6 +147,17 @@ void check_chain(const Chain& chain) {
 }
 
 }  // namespace
+
+bool is_tag_name(std::string_view name) {
+  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+  return !name.empty() && name.size() <= limits::kTagSize && name != "latest" &&
+         kAllowed.find(name[0]) < kAllowed.find('0') &&
+         name.find_first_not_of(kAllowed) == std::string_view::npos;
+}
+
+bool Chain::is_tagged(Serial serial) const {
+  return std::ranges::any_of(tags, [&](const auto& tag) { return tag.second == serial; });
+}
 
 bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_anchor); }
 
@@ -138,18 +176,20 @@ RecordBounds RecordList::bounds() const {
 
 Bytes encode_chain(const Chain& chain) {
   FlatBuilder builder;
-  const auto write_features =
-      write_tables(builder, chain.write_features,
-                   [](FlatBuilder& to, const std::string& name) { return to.CreateString(name); });
+  const auto features = write_features(builder, write_features_of(chain));
+  const auto write_tag = [](FlatBuilder& to, const auto& tag) {
+    return fb::CreateTag(to, to.CreateString(tag.first), tag.second);
+  };
+  const auto tags = chain.tags.empty() ? 0 : write_tables(builder, chain.tags, write_tag);
   const auto commits = write_structs<fb::Commit>(builder, chain.commits);
   const auto pages = write_tables(builder, chain.records.pages, write_page_ref);
   const auto steps = write_tables(builder, chain.records.steps, write_step_record);
   const auto retention =
       chain.retention ? write_retention(builder, *chain.retention) : FlatOffset<fb::Retention>();
   return finish_flat({}, builder,
-                     fb::CreateChain(builder, {}, write_features, chain.epoch, chain.generation, commits,
-                                     pages, steps, chain.sweep_floor, chain.last_anchor_serial,
-                                     FlatStruct<fb::StepRange>(chain.pruned).get(), retention));
+                     fb::CreateChain(builder, {}, features, chain.epoch, chain.generation, commits, pages,
+                                     steps, chain.sweep_floor, chain.last_anchor_serial,
+                                     FlatStruct<fb::StepRange>(chain.pruned).get(), retention, tags));
 }
 
 Chain decode_chain(ByteView body) {
@@ -163,9 +203,14 @@ Chain decode_chain(ByteView body) {
               .records = read_records(reader, flat),
               .sweep_floor = flat.sweep_floor(),
               .last_anchor_serial = flat.last_anchor_serial()};
+  const auto names = [&](std::string_view feature) {
+    return std::ranges::count(chain.write_features, feature) != 0;
+  };
+  if (names(features::kTags)) chain.tags = read_tags(reader, flat);
   if (flat.pruned() != nullptr) chain.pruned = std::bit_cast<StepRange>(*flat.pruned());
   if (flat.retention() != nullptr)
-    chain.retention = read_retention(reader, reader.table(flat.retention(), "retention"));
+    chain.retention =
+        read_retention(reader, reader.table(flat.retention(), "retention"), names(features::kFileMilestones));
   check_chain(chain);
   return chain;
 }

@@ -1,6 +1,7 @@
 // The body of the chain, and its pages (spec/chain.md).
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "format/object.h"
@@ -88,10 +89,16 @@ struct Chain {
   Serial last_anchor_serial = 0;
   std::optional<StepRange> pruned;
   std::optional<Retention> retention;
+  std::map<std::string, Serial> tags;
+
+  bool is_tagged(Serial serial) const;
   bool operator==(const Chain&) const = default;
 };
 
-// The body alone: see envelope.h for what surrounds it.
+bool is_tag_name(std::string_view name);
+
+// Names the write features that the chain's fields need. The body alone: see envelope.h for what surrounds
+// it.
 Bytes encode_chain(const Chain& chain);
 Chain decode_chain(ByteView body);
 

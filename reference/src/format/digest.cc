@@ -89,6 +89,11 @@ std::uint64_t checksum_of_list(std::span<const std::uint64_t> checksums) {
   return checksum({reinterpret_cast<const std::uint8_t*>(checksums.data()), checksums.size_bytes()});
 }
 
+const Digest& plain_hash_of(const Layout& layout, std::span<const ItemDigest> items, std::size_t item) {
+  const FileEntry& file = layout.files()[layout.items()[item].file];
+  return file.segments.empty() ? items[item].hash : file.plain_hash;
+}
+
 Digests digests_of(const Layout& layout, std::span<const ItemDigest> items) {
   const std::vector<Digest> tensor_hashes = hash_tensors(layout, items);
   Message message;
@@ -96,7 +101,7 @@ Digests digests_of(const Layout& layout, std::span<const ItemDigest> items) {
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
     message.text(file.path).number(static_cast<std::uint8_t>(file.kind)).number(file.own_size);
-    message.digest(items[layout.item_of_file(i)].hash);
+    message.digest(plain_hash_of(layout, items, layout.item_of_file(i)));
   }
   message.number(tensor_hashes.size());
   for (std::size_t i = 0; i < tensor_hashes.size(); ++i) {

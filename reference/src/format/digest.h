@@ -35,4 +35,7 @@ std::uint64_t checksum_of_list(std::span<const std::uint64_t> checksums);
 // `items` has one entry for each item of the layout.
 Digests digests_of(const Layout& layout, std::span<const ItemDigest> items);
 
+// The item's hash as it is without segments, which depends on its bytes alone.
+const Digest& plain_hash_of(const Layout& layout, std::span<const ItemDigest> items, std::size_t item);
+
 }  // namespace pulsepack

@@ -73,15 +73,15 @@ Edge decode_edge(ByteView object, ObjectKind kind) {
   return edge;
 }
 
-std::vector<RunPlace> PackIndex::run_places() const {
-  std::vector<RunPlace> places;
+std::vector<ChunkPlace> PackIndex::chunk_places() const {
+  std::vector<ChunkPlace> places;
   std::span<const CodedBlock> rest = blocks;
   std::uint64_t offset = 0;
-  for (const Run& run : runs) {
+  for (const Chunk& chunk : chunks) {
     const std::uint64_t header = places.empty() ? kHeaderSize : 0;
-    RunPlace place{offset, header, header, rest.first(run.block_count)};
+    ChunkPlace place{offset, header, header, rest.first(chunk.block_count)};
     for (const CodedBlock& coded : place.blocks) place.size += coded.payload_size;
-    rest = rest.subspan(run.block_count);
+    rest = rest.subspan(chunk.block_count);
     offset += place.size;
     places.push_back(place);
   }
@@ -90,33 +90,33 @@ std::vector<RunPlace> PackIndex::run_places() const {
 
 Bytes encode_pack_index(const PackIndex& index) {
   FlatBuilder builder;
-  const auto runs = write_structs<fb::Run>(builder, index.runs);
+  const auto chunks = write_structs<fb::Run>(builder, index.chunks);
   const auto blocks = write_structs<fb::CodedBlock>(builder, index.blocks);
   return finish_flat(object_header(ObjectKind::pack_index), builder,
-                     fb::CreatePackIndex(builder, runs, blocks));
+                     fb::CreatePackIndex(builder, chunks, blocks));
 }
 
 PackIndex decode_pack_index(ByteView object) {
   FlatReader reader(body_of(object, ObjectKind::pack_index));
   const auto& flat = reader.root<fb::PackIndex>();
-  PackIndex index{reader.values<Run>(flat.runs()), reader.values<CodedBlock>(flat.blocks())};
+  PackIndex index{reader.values<Chunk>(flat.runs()), reader.values<CodedBlock>(flat.blocks())};
   check_coded_blocks(index.blocks, 0);
   std::uint64_t left = index.blocks.size();
-  for (const Run& run : index.runs) {
-    if (run.block_count == 0 || run.block_count > left)
+  for (const Chunk& chunk : index.chunks) {
+    if (chunk.block_count == 0 || chunk.block_count > left)
       fail(ErrorClass::malformed, "a run has no blocks or too many");
-    left -= run.block_count;
+    left -= chunk.block_count;
   }
   if (left != 0) fail(ErrorClass::malformed, "some blocks are in no run");
-  for (const RunPlace& place : index.run_places()) {
-    if (place.size > limits::kRunSize)
-      fail(ErrorClass::limit, "a run is larger than {} bytes", limits::kRunSize);
+  for (const ChunkPlace& place : index.chunk_places()) {
+    if (place.size > limits::kChunkSize)
+      fail(ErrorClass::limit, "a run is larger than {} bytes", limits::kChunkSize);
   }
   return index;
 }
 
 void check_index_fits(const PackIndex& index, const Pack& pack) {
-  const RunPlace last = index.run_places().back();
+  const ChunkPlace last = index.chunk_places().back();
   if (index.blocks.front().block != pack.first_block || index.blocks.back().block != pack.last_block ||
       last.offset + last.size != pack.size) {
     fail(ErrorClass::malformed, "the index of {} disagrees with its size or its range of blocks", pack.key);

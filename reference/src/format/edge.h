@@ -19,14 +19,16 @@ struct CodedBlock {
   bool operator==(const CodedBlock&) const = default;
 };
 
-struct Run {
+// Consecutive payloads of a pack that are hashed and fetched together. The specification and the schema call
+// this a run.
+struct Chunk {
   Digest sha256;
   std::uint64_t block_count = 0;
-  bool operator==(const Run&) const = default;
+  bool operator==(const Chunk&) const = default;
 };
 
-// Where a run lies in its pack, and which entries of the index it holds.
-struct RunPlace {
+// Where a chunk lies in its pack, and which entries of the index it holds.
+struct ChunkPlace {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
   std::uint64_t first_payload = 0;  // counted from `offset`
@@ -34,11 +36,11 @@ struct RunPlace {
 };
 
 struct PackIndex {
-  std::vector<Run> runs;
+  std::vector<Chunk> chunks;
   std::vector<CodedBlock> blocks;
 
-  // One for each run. They point into `blocks`.
-  std::vector<RunPlace> run_places() const;
+  // One for each chunk. They point into `blocks`.
+  std::vector<ChunkPlace> chunk_places() const;
   bool operator==(const PackIndex&) const = default;
 };
 

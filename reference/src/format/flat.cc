@@ -43,12 +43,15 @@ std::vector<std::string> FlatReader::features(const FlatTables<flatbuffers::Stri
   return out;
 }
 
-void FlatReader::refuse_features(const FlatTables<flatbuffers::String>* names) {
-  const std::vector<std::string> needed = features(names);
+bool FlatReader::refuse_features(const FlatTables<flatbuffers::String>* names,
+                                 std::optional<std::string_view> known) {
+  std::vector<std::string> needed = features(names);
+  const bool has_known = known && std::erase(needed, *known) != 0;
   if (!needed.empty()) {
     fail(ErrorClass::unsupported, "reading it needs the feature {}; upgrade pulsepack",
          quote(needed.front()));
   }
+  return has_known;
 }
 
 ObjectRef FlatReader::ref(const fb::Ref* field, std::uint64_t max_size) {
@@ -74,6 +77,12 @@ Page FlatReader::page(const fb::Page& field) {
 std::uint64_t FlatReader::number(std::uint64_t value, std::string_view name) {
   if (value > limits::kNumber) fail(ErrorClass::limit, "the {} {} is not below 2^63", name, value);
   return value;
+}
+
+FlatOffset<FlatTables<flatbuffers::String>> write_features(FlatBuilder& builder,
+                                                           const std::vector<std::string>& names) {
+  return write_tables(builder, names,
+                      [](FlatBuilder& to, const std::string& name) { return to.CreateString(name); });
 }
 
 FlatOffset<fb::Ref> write_ref(FlatBuilder& builder, const ObjectRef& ref) {

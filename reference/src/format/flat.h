@@ -69,7 +69,9 @@ class FlatReader {
   std::string key(const flatbuffers::String* field);
   std::vector<std::string> features(const FlatTables<flatbuffers::String>* names);
   // This release knows no optional features, so any name is refused.
-  void refuse_features(const FlatTables<flatbuffers::String>* names);
+  // Refuses all but `known`, and returns whether that is among them.
+  bool refuse_features(const FlatTables<flatbuffers::String>* names,
+                       std::optional<std::string_view> known = {});
   ObjectRef ref(const fb::Ref* field, std::uint64_t max_size);
   Page page(const fb::Page& field);
 
@@ -122,6 +124,8 @@ auto write_tables(FlatBuilder& builder, const Values& values, const Write& write
   return offsets.empty() ? decltype(builder.CreateVector(offsets))() : builder.CreateVector(offsets);
 }
 
+FlatOffset<FlatTables<flatbuffers::String>> write_features(FlatBuilder& builder,
+                                                           const std::vector<std::string>& names);
 FlatOffset<fb::Ref> write_ref(FlatBuilder& builder, const ObjectRef& ref);
 FlatOffset<fb::Page> write_page(FlatBuilder& builder, const Page& page);
 

@@ -114,27 +114,27 @@ DeltaEnd decode_end(ByteView payload) {
           flat.kept_checksum()};
 }
 
-Bytes encode_run(const DeltaRun& run) {
+Bytes encode_chunk(const DeltaChunk& chunk) {
   Bytes payload;
-  append_le<std::uint64_t>(payload, run.blocks.size());
-  for (const CodedBlock& coded : run.blocks) append_le(payload, coded);
-  append(payload, run.payloads);
+  append_le<std::uint64_t>(payload, chunk.blocks.size());
+  for (const CodedBlock& coded : chunk.blocks) append_le(payload, coded);
+  append(payload, chunk.payloads);
   return payload;
 }
 
-DeltaRun decode_run(ByteView payload, std::uint64_t lowest_block) {
+DeltaChunk decode_chunk(ByteView payload, std::uint64_t lowest_block) {
   ByteReader reader(payload);
-  DeltaRun run;
+  DeltaChunk chunk;
   std::uint64_t payloads_size = 0;
   for (auto count = reader.take_le<std::uint64_t>(); count > 0; --count) {
-    run.blocks.push_back(reader.take_le<CodedBlock>());
-    payloads_size += run.blocks.back().payload_size;
+    chunk.blocks.push_back(reader.take_le<CodedBlock>());
+    payloads_size += chunk.blocks.back().payload_size;
   }
-  check_coded_blocks(run.blocks, lowest_block);
+  check_coded_blocks(chunk.blocks, lowest_block);
   if (payloads_size != reader.rest().size())
     fail(ErrorClass::malformed, "a run frame is not as long as its payloads");
-  run.payloads.assign(reader.rest().begin(), reader.rest().end());
-  return run;
+  chunk.payloads.assign(reader.rest().begin(), reader.rest().end());
+  return chunk;
 }
 
 std::vector<Bytes> encode_span_frames(const Spans& spans) {

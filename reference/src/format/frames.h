@@ -14,7 +14,7 @@ enum class FrameType : std::uint32_t {
   files = 3,
   tensors = 4,
   spans = 5,
-  run = 6,
+  chunk = 6,
   end = 7
 };
 
@@ -64,7 +64,7 @@ struct DeltaEnd {
   std::uint64_t kept_checksum = 0;
 };
 
-struct DeltaRun {
+struct DeltaChunk {
   std::vector<CodedBlock> blocks;
   Bytes payloads;
 };
@@ -73,8 +73,8 @@ Bytes encode_begin(const DeltaBegin& begin);
 DeltaBegin decode_begin(ByteView payload);
 Bytes encode_end(const DeltaEnd& end);
 DeltaEnd decode_end(ByteView payload);
-Bytes encode_run(const DeltaRun& run);
-DeltaRun decode_run(ByteView payload, std::uint64_t lowest_block);
+Bytes encode_chunk(const DeltaChunk& chunk);
+DeltaChunk decode_chunk(ByteView payload, std::uint64_t lowest_block);
 std::vector<Bytes> encode_span_frames(const Spans& spans);
 // Adds one frame's spans to those of the frames before it.
 void decode_span_frame(ByteView payload, Spans& spans);

@@ -24,6 +24,20 @@ std::optional<std::uint32_t> find_path(const std::vector<FileEntry>& files, std:
   return static_cast<std::uint32_t>(found - files.begin());
 }
 
+void check_segments(const FileEntry& file) {
+  if (file.segments.size() > limits::kSegments)
+    fail(ErrorClass::limit, "{} has more than {} segments", quote(file.path), limits::kSegments);
+  std::uint64_t end = 0;
+  for (const Segment& segment : file.segments) {
+    if (file.kind != FileKind::opaque || segment.size == 0 || segment.offset < end ||
+        segment.offset > file.own_size || segment.size > file.own_size - segment.offset) {
+      fail(ErrorClass::malformed, "a segment of {} is empty, out of order, or outside an opaque file",
+           quote(file.path));
+    }
+    end = segment.offset + segment.size;
+  }
+}
+
 void check_file(const FileEntry& file) {
   check_path(file.path);
   if (file.own_size > limits::kCheckpointSize) {
@@ -32,6 +46,7 @@ void check_file(const FileEntry& file) {
   if (file.kind == FileKind::empty_directory && file.own_size != 0) {
     fail(ErrorClass::malformed, "the directory {} has a size", quote(file.path));
   }
+  check_segments(file);
 }
 
 void check_files(const std::vector<FileEntry>& files) {
@@ -156,7 +171,10 @@ Layout::Layout(std::vector<FileEntry> files, std::vector<TensorEntry> tensors)
     add_item(tensor.file, files_[tensor.file].own_size + tensor.offset, tensor.size,
              dtype != nullptr ? dtype->format : ElementFormat{});
   }
-  for (std::uint32_t file = 0; file < files_.size(); ++file) add_item(file, 0, files_[file].own_size, {});
+  for (std::uint32_t file = 0; file < files_.size(); ++file) {
+    add_item(file, 0, files_[file].own_size, {});
+    if (!files_[file].segments.empty()) cut_last_item();
+  }
   file_sizes_ = tile_files(files_, tensors_);
 }
 
@@ -187,6 +205,24 @@ void Layout::add_item(std::uint32_t file, std::uint64_t file_offset, std::uint64
   }
 }
 
+void Layout::cut_last_item() {
+  Item& item = items_.back();
+  std::vector<Piece>& pieces = pieces_[item.file];
+  block_count_ = item.first_block;
+  const auto cut_at = [&](std::uint64_t end) {
+    const std::uint64_t start = pieces.empty() ? 0 : pieces.back().offset + pieces.back().size;
+    pieces.push_back({start, end - start, block_count_});
+    block_count_ += divide_up(end - start, kBlockSize);
+  };
+  for (const Segment& segment : files_[item.file].segments) {
+    cut_at(segment.offset);
+    cut_at(segment.offset + segment.size);
+  }
+  cut_at(item.size);
+  item.block_count = block_count_ - item.first_block;
+  if (block_count_ > limits::kBlocks) fail(ErrorClass::limit, "more than {} blocks", limits::kBlocks);
+}
+
 std::optional<std::uint32_t> Layout::find_file(std::string_view path) const {
   return find_path(files_, path);
 }
@@ -194,9 +230,12 @@ std::optional<std::uint32_t> Layout::find_file(std::string_view path) const {
 BlockPlace Layout::place_of(std::uint64_t block) const {
   const auto item = std::ranges::partition_point(
       items_, [&](const Item& candidate) { return candidate.first_block + candidate.block_count <= block; });
-  const std::uint64_t offset = (block - item->first_block) * kBlockSize;
+  Piece piece{0, item->size, item->first_block};
+  if (const auto cut = pieces_.find(item->file); cut != pieces_.end())
+    piece = *std::prev(std::ranges::upper_bound(cut->second, block, {}, &Piece::first_block));
+  const std::uint64_t offset = piece.offset + (block - piece.first_block) * kBlockSize;
   return {static_cast<std::size_t>(item - items_.begin()), item->file, offset, item->file_offset + offset,
-          std::min<std::size_t>(kBlockSize, item->size - offset)};
+          std::min<std::size_t>(kBlockSize, piece.offset + piece.size - offset)};
 }
 
 std::string Layout::describe(std::size_t item) const {

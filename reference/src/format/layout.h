@@ -1,11 +1,13 @@
 // What a checkpoint holds and where, without its bytes: the data model of spec/model.md.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "codec/block.h"
+#include "pulsepack/types.h"
 
 namespace pulsepack {
 
@@ -14,11 +16,21 @@ constexpr std::string_view kStateFolder = ".pulsepack";
 
 enum class FileKind : std::uint8_t { opaque = 1, safetensors = 2, empty_directory = 3 };
 
+// A tensor inside an opaque file (spec/features.md). It has the bytes of the schema's struct.
+struct Segment {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::uint64_t sketch = 0;  // a sample of bits that training rarely changes
+  bool operator==(const Segment&) const = default;
+};
+
 struct FileEntry {
   std::string path;
   FileKind kind = FileKind::opaque;
   // The bytes outside tensors: all of an opaque file, or the 8 + N header bytes of a safetensors file.
   std::uint64_t own_size = 0;
+  std::vector<Segment> segments;
+  Digest plain_hash;  // if there are segments: the hash of the file as one run of blocks
   bool operator==(const FileEntry&) const = default;
 };
 
@@ -40,6 +52,13 @@ struct Item {
   std::uint64_t first_block = 0;
   std::uint64_t block_count = 0;
   ElementFormat format;
+};
+
+// A segment, or the bytes between two. Each starts a block.
+struct Piece {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::uint64_t first_block = 0;
 };
 
 struct BlockPlace {
@@ -70,6 +89,10 @@ class Layout {
   std::uint64_t block_count() const { return block_count_; }
   BlockPlace place_of(std::uint64_t block) const;
 
+  bool has_segments() const { return !pieces_.empty(); }
+  // For a file with segments. Segment i is piece 2i + 1, so the pieces between segments may be empty.
+  const std::vector<Piece>& pieces_of(std::uint32_t file) const { return pieces_.at(file); }
+
   // For messages: "tensor 'w' in 'model.safetensors'".
   std::string describe(std::size_t item) const;
 
@@ -77,11 +100,13 @@ class Layout {
 
  private:
   void add_item(std::uint32_t file, std::uint64_t file_offset, std::uint64_t size, ElementFormat format);
+  void cut_last_item();
 
   std::vector<FileEntry> files_;
   std::vector<TensorEntry> tensors_;
   std::vector<Item> items_;
   std::vector<std::uint64_t> file_sizes_;
+  std::map<std::uint32_t, std::vector<Piece>> pieces_;
   std::uint64_t total_size_ = 0;
   std::uint64_t block_count_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "format/layout_pages.h"
 
+#include <bit>
 #include <iterator>
 
 #include "format/flat.h"
@@ -11,12 +12,12 @@ namespace {
 
 // Cuts `entries` into pages of about 2 MiB, going by an upper bound on the size of each.
 template <typename Entry, typename Size, typename Write>
-std::vector<Bytes> paginate(std::span<const Entry> entries, ObjectKind kind, const Size& size_of,
-                            const Write& write) {
+std::vector<Bytes> paginate(std::span<const Entry> entries, ObjectKind kind, std::size_t most_entries,
+                            const Size& size_of, const Write& write) {
   std::vector<Bytes> pages;
   while (!entries.empty()) {
     std::size_t count = 0;
-    for (std::uint64_t size = 0; count < entries.size() && size < 2 * kMiB; ++count)
+    for (std::uint64_t size = 0; count < std::min(entries.size(), most_entries) && size < 2 * kMiB; ++count)
       size += size_of(entries[count]);
     FlatBuilder builder;
     pages.push_back(finish_flat(object_header(kind), builder, write(builder, entries.first(count))));
@@ -33,8 +34,11 @@ void extend(std::vector<Entry>& all, std::vector<Entry> page, std::uint64_t most
 }
 
 FlatOffset<fb::File> write_file(FlatBuilder& builder, const FileEntry& file) {
-  return fb::CreateFile(builder, builder.CreateString(file.path), static_cast<fb::FileKind>(file.kind),
-                        file.own_size);
+  const auto path = builder.CreateString(file.path);
+  const auto kind = static_cast<fb::FileKind>(file.kind);
+  if (file.segments.empty()) return fb::CreateFile(builder, path, kind, file.own_size);
+  return fb::CreateFile(builder, path, kind, file.own_size,
+                        write_structs<fb::Segment>(builder, file.segments), FlatHash(file.plain_hash).get());
 }
 
 FlatOffset<fb::Tensor> write_tensor(FlatBuilder& builder, const TensorEntry& tensor) {
@@ -56,7 +60,8 @@ FileKind to_file_kind(fb::FileKind kind) {
 
 std::vector<Bytes> encode_file_pages(std::span<const FileEntry> files) {
   return paginate(
-      files, ObjectKind::file_page, [](const FileEntry& file) { return 64 + file.path.size(); },
+      files, ObjectKind::file_page, SIZE_MAX,
+      [](const FileEntry& file) { return 64 + file.path.size() + sizeof(Segment) * file.segments.size(); },
       [](FlatBuilder& builder, auto page) {
         return fb::CreateFilePage(builder, write_tables(builder, page, write_file));
       });
@@ -64,7 +69,7 @@ std::vector<Bytes> encode_file_pages(std::span<const FileEntry> files) {
 
 std::vector<Bytes> encode_tensor_pages(std::span<const TensorEntry> tensors) {
   return paginate(
-      tensors, ObjectKind::tensor_page,
+      tensors, ObjectKind::tensor_page, SIZE_MAX,
       [](const TensorEntry& tensor) {
         return 96 + tensor.name.size() + tensor.dtype.size() + 8 * tensor.shape.size();
       },
@@ -73,18 +78,30 @@ std::vector<Bytes> encode_tensor_pages(std::span<const TensorEntry> tensors) {
       });
 }
 
-std::vector<Bytes> encode_digest_pages(std::span<const ItemDigest> items) {
+std::size_t digests_in_a_page(std::size_t items) {
+  constexpr std::size_t kMostInOnlyPage = 2048;
+  constexpr std::size_t kFewestInPage = 512;
+  constexpr std::size_t kMostPages = 64;
+  if (items <= kMostInOnlyPage) return kMostInOnlyPage;
+  // A power of two, so that a few more items do not move every cut.
+  return std::min(std::max(kFewestInPage, std::bit_ceil(divide_up(items, kMostPages))), kMostDigestsInPage);
+}
+
+std::vector<Bytes> encode_digest_pages(std::span<const ItemDigest> items, std::size_t page_entries) {
   return paginate(
-      items, ObjectKind::digest_page, [](const ItemDigest&) { return sizeof(ItemDigest); },
+      items, ObjectKind::digest_page, page_entries, [](const ItemDigest&) { return sizeof(ItemDigest); },
       [](FlatBuilder& builder, auto page) {
         return fb::CreateDigestPage(builder, write_structs<fb::ItemDigest>(builder, page));
       });
 }
 
-void decode_page(ByteView object, std::vector<FileEntry>& files) {
+void decode_page(ByteView object, std::vector<FileEntry>& files, bool has_segments) {
   FlatReader reader(body_of(object, ObjectKind::file_page));
   const auto read = [&](const fb::File& file) {
-    return FileEntry{reader.text(file.path(), "path"), to_file_kind(file.kind()), file.own_size()};
+    FileEntry entry{reader.text(file.path(), "path"), to_file_kind(file.kind()), file.own_size()};
+    if (has_segments) entry.segments = reader.values<Segment>(file.segments());
+    if (!entry.segments.empty()) entry.plain_hash = FlatReader::digest(file.plain_hash(), "plain_hash");
+    return entry;
   };
   extend(files, reader.tables(reader.root<fb::FilePage>().files(), read), limits::kFiles);
 }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "format/features.h"
 #include "format/flat.h"
 #include "format/limits.h"
 #include "manifest_generated.h"
@@ -75,10 +76,13 @@ Bytes encode_manifest(const Manifest& manifest) {
   const auto tensor_pages = write_tables(builder, manifest.tensor_pages, write_page);
   const auto digest_pages = write_tables(builder, manifest.digest_pages, write_page);
   const auto metadata = write_tables(builder, manifest.metadata, write_metadata_entry);
+  const auto read_features =
+      manifest.has_segments ? write_features(builder, {std::string(features::kSegments)}) : 0;
   return finish_flat(
       object_header(ObjectKind::manifest), builder,
-      fb::CreateManifest(builder, {}, FlatStruct<fb::Id>(manifest.run).get(), number_of(manifest.step),
-                         FlatHash(manifest.parent).get(), FlatHash(manifest.digests.weights).get(),
+      fb::CreateManifest(builder, read_features, FlatStruct<fb::Id>(manifest.run).get(),
+                         number_of(manifest.step), FlatHash(manifest.parent).get(),
+                         FlatHash(manifest.digests.weights).get(),
                          FlatHash(manifest.digests.checkpoint).get(), manifest.size, file_pages, tensor_pages,
                          digest_pages, metadata, manifest.published_at));
 }
@@ -86,7 +90,7 @@ Bytes encode_manifest(const Manifest& manifest) {
 Manifest decode_manifest(ByteView object) {
   FlatReader reader(body_of(object, ObjectKind::manifest));
   const auto& flat = reader.root<fb::Manifest>();
-  reader.refuse_features(flat.read_features());
+  const bool has_segments = reader.refuse_features(flat.read_features(), features::kSegments);
   const auto read_page = [&](const fb::Page& page) { return reader.page(page); };
   Manifest manifest{.run = std::bit_cast<RunId>(FlatReader::required(flat.run(), "run")),
                     .step = Step{flat.step()},
@@ -97,7 +101,8 @@ Manifest decode_manifest(ByteView object) {
                     .tensor_pages = reader.tables(flat.tensor_pages(), read_page),
                     .digest_pages = reader.tables(flat.digest_pages(), read_page),
                     .metadata = read_metadata(reader, flat),
-                    .published_at = flat.published_at()};
+                    .published_at = flat.published_at(),
+                    .has_segments = has_segments};
   if (flat.parent() != nullptr) manifest.parent = FlatReader::digest(flat.parent(), "parent");
   check_page_lists(manifest);
   return manifest;

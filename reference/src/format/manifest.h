@@ -21,6 +21,7 @@ struct Manifest {
   std::vector<Page> digest_pages;
   Metadata metadata;
   std::int64_t published_at = 0;
+  bool has_segments = false;  // it names that feature
 
   // The pages of all three kinds that are objects of their own.
   std::vector<ObjectRef> stored_pages() const;

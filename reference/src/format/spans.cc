@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/fail.h"
+#include "format/segment_match.h"
 
 namespace pulsepack {
 namespace {
@@ -14,6 +16,32 @@ std::string without_folder_digits(std::string_view path) {
   std::string folder(path.substr(0, name_start));
   std::erase_if(folder, [](char c) { return c >= '0' && c <= '9'; });
   return folder.append(path.substr(name_start));
+}
+
+// A container whose path is new builds on the likest of those whose path is gone.
+void match_renamed(const Layout& base, const Layout& target,
+                   std::vector<std::optional<std::uint32_t>>& matches) {
+  constexpr int kMostCandidates = 16;
+  std::set<std::uint32_t> gone;
+  for (std::uint32_t i = 0; i < base.files().size(); ++i) {
+    if (!base.files()[i].segments.empty()) gone.insert(i);
+  }
+  for (const std::optional<std::uint32_t>& match : matches) {
+    if (match) gone.erase(*match);
+  }
+  for (std::size_t i = 0; i < matches.size(); ++i) {
+    const std::vector<Segment>& segments = target.files()[i].segments;
+    if (matches[i] || segments.empty()) continue;
+    double best = 0;
+    auto candidate = gone.begin();
+    for (int tried = 0; tried < kMostCandidates && candidate != gone.end(); ++tried, ++candidate) {
+      if (const double likeness = likeness_of(base.files()[*candidate].segments, segments); likeness > best) {
+        best = likeness;
+        matches[i] = *candidate;
+      }
+    }
+    if (const std::optional<std::uint32_t>& match = matches[i]) gone.erase(*match);
+  }
 }
 
 std::vector<std::optional<std::uint32_t>> match_files(const Layout& base, const Layout& target) {
@@ -29,6 +57,7 @@ std::vector<std::optional<std::uint32_t>> match_files(const Layout& base, const 
       matches.back() = found->second;
     }
   }
+  match_renamed(base, target, matches);
   return matches;
 }
 
@@ -79,6 +108,17 @@ void append_span(Spans& spans, const Span& span) {
   }
 }
 
+Spans filter_spans(const Spans& spans, const std::function<bool(std::uint64_t, std::uint64_t)>& keep) {
+  Spans kept;
+  for (const Span& span : spans) {
+    for (std::uint64_t i = 0; i < span.count; ++i) {
+      if (keep(span.first + i, span.base_first + i))
+        append_span(kept, {span.first + i, 1, span.base_first + i});
+    }
+  }
+  return kept;
+}
+
 Spans identity_spans(const Layout& layout, const ItemSet& items) {
   Spans spans;
   for (std::size_t i = 0; i < items.size(); ++i) {
@@ -101,11 +141,14 @@ Spans match_blocks(const Layout& base, const ItemSet& usable, const Layout& targ
       match = base.item_of_file(*file);
     }
     if (!match || !usable[*match]) continue;
-    // A block and its base have one length, so an item that was resized keeps only its whole blocks.
     const Item& old = base.items()[*match];
-    const std::uint64_t count =
-        old.size == item.size ? item.block_count : std::min(old.size, item.size) / kBlockSize;
-    append_span(spans, {item.first_block, count, old.first_block});
+    const bool is_cut = !target.files()[item.file].segments.empty();
+    if (is_cut == base.files()[old.file].segments.empty()) continue;
+    if (is_cut) {
+      match_pieces(base, old.file, target, item.file, spans);
+    } else {
+      append_span(spans, {item.first_block, shared_block_count(old.size, item.size), old.first_block});
+    }
   }
   return spans;
 }

@@ -1,6 +1,7 @@
 // Which block of a base each block of a target builds on.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -29,8 +30,16 @@ std::optional<std::uint64_t> base_block_of(const Spans& spans, std::uint64_t blo
 // Adds a span after the others, and joins it to the last if it continues that.
 void append_span(Spans& spans, const Span& span);
 
+// The parts of `spans` for which `keep` holds, given a block of the target and that of the base.
+Spans filter_spans(const Spans& spans, const std::function<bool(std::uint64_t, std::uint64_t)>& keep);
+
 // Maps each block of the chosen items to itself.
 Spans identity_spans(const Layout& layout, const ItemSet& items);
+
+// A block and its base have one length, so bytes that were resized keep only their whole blocks.
+inline std::uint64_t shared_block_count(std::uint64_t old_size, std::uint64_t size) {
+  return old_size == size ? divide_up(size, kBlockSize) : std::min(old_size, size) / kBlockSize;
+}
 
 // Pairs the blocks of `target` with those of the `usable` items of `base`: tensors by name, files by path.
 Spans match_blocks(const Layout& base, const ItemSet& usable, const Layout& target);

@@ -45,4 +45,10 @@ void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
   kernels().hash_leaves(bytes, out, upcoming);
 }
 
+std::vector<Digest> sha256_of_each(std::span<const ByteView> messages) {
+  std::vector<Digest> hashes(messages.size());
+  kernels().hash_messages(messages, hashes);
+  return hashes;
+}
+
 }  // namespace pulsepack

@@ -84,6 +84,7 @@ struct KernelSet {
   // The checksum that `base` would have with `values` at the ascending `positions`.
   std::uint64_t (*checksum_changed)(ByteView base, unsigned width, ConstIndexList positions, ByteView values);
   void (*hash_leaves)(ByteView bytes, std::span<Digest> out, ByteView upcoming);
+  void (*hash_messages)(std::span<const ByteView> messages, std::span<Digest> out);
 };
 
 // The sets that this machine can run, fastest first. The last is "portable", which is plain C++.

@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "kernels/elements.h"
 #include "kernels/leaf_hash.h"
+#include "kernels/portable_ranks.h"
 
 namespace pulsepack {
 namespace portable {
@@ -40,39 +41,6 @@ void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
 }
 
 void copy_bytes(ByteView from, std::uint8_t* to) { std::ranges::copy(from, to); }
-
-void sort_into_classes(ByteView base, ClassWindow window, ConstIndexList positions, ByteView olds,
-                       ByteView news, SortedChanges out) {
-  with_element_type(window.width, [&]<typename T>(T) {
-    std::array<std::uint32_t, kMaxClasses> seen{};
-    for (std::size_t i = 0, next = 0; i < positions.size(); ++i) {
-      for (; next < positions[i]; ++next) ++seen[window.class_of(element_at<T>(base, next))];
-      const T old = element_at<T>(olds, i);
-      const unsigned c = window.class_of(old);
-      const std::uint32_t at = out.next[c]++;
-      out.ranks[at] = seen[c];
-      set_element(out.olds, at, old);
-      set_element(out.news, at, element_at<T>(news, i));
-    }
-  });
-}
-
-bool select_in_classes(ByteView base, ClassWindow window, const IndexList* ranks, std::uint8_t* copy) {
-  if (copy != nullptr) copy_bytes(base, copy);
-  std::array<std::uint32_t, kMaxClasses> seen{};
-  std::array<std::size_t, kMaxClasses> done{};
-  with_element_type(window.width, [&]<typename T>(T) {
-    for (std::uint32_t i = 0; i < base.size() / sizeof(T); ++i) {
-      const unsigned c = window.class_of(element_at<T>(base, i));
-      if (done[c] < ranks[c].size() && ranks[c][done[c]] == seen[c]) ranks[c][done[c]++] = i;
-      ++seen[c];
-    }
-  });
-  for (unsigned c = 0; c < window.classes; ++c) {
-    if (done[c] < ranks[c].size()) return false;
-  }
-  return true;
-}
 
 void split_planes(ByteView elements, PlaneFormat format, std::uint8_t* const* planes) {
   with_element_type(format.width, [=]<typename T>(T) {
@@ -114,9 +82,13 @@ void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
   }
 }
 
-constexpr KernelSet kSet{"portable",  find_changes,      find_and_checksum, xor_bytes,
-                         copy_bytes,  sort_into_classes, select_in_classes, split_planes,
-                         join_planes, checksum,          checksum_changed,  hash_leaves};
+void hash_messages(std::span<const ByteView> messages, std::span<Digest> out) {
+  std::ranges::transform(messages, out.begin(), sha256);
+}
+
+constexpr KernelSet kSet{"portable",        find_changes,      find_and_checksum, xor_bytes,   copy_bytes,
+                         sort_into_classes, select_in_classes, split_planes,      join_planes, checksum,
+                         checksum_changed,  hash_leaves,       hash_messages};
 
 }  // namespace
 }  // namespace portable

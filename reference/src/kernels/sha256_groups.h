@@ -1,4 +1,4 @@
-// What the kernels that hash several leaves at once share: the constants of FIPS 180-4, and the outer loop.
+// What the kernels that hash several leaves at once share: the constants of FIPS 180-4, and prefetching.
 #pragma once
 
 #include <array>
@@ -35,19 +35,6 @@ inline constexpr auto kLeafTrailer = [] {
 inline void fetch_upcoming(const std::uint8_t* upcoming, std::size_t at, std::size_t leaves) {
   for (std::size_t i = 0; i < leaves; ++i)
     __builtin_prefetch(upcoming + at * leaves + i * kShaBlockSize, 0, 2);
-}
-
-// Gives whole leaves to `hash_group`, `group` at a time, and what is left to `hash_rest`.
-inline void hash_leaf_groups(ByteView bytes, std::span<Digest> out, ByteView upcoming, std::size_t group,
-                             void (*hash_group)(const std::uint8_t*, Digest*, const std::uint8_t*),
-                             void (*hash_rest)(ByteView, std::span<Digest>, ByteView)) {
-  if (upcoming.size() < bytes.size()) upcoming = bytes;
-  for (; bytes.size() >= group * kLeafSize; bytes = bytes.subspan(group * kLeafSize)) {
-    hash_group(bytes.data(), out.data(), upcoming.data());
-    out = out.subspan(group);
-    upcoming = upcoming.subspan(group * kLeafSize);
-  }
-  if (!out.empty()) hash_rest(bytes, out, upcoming);
 }
 
 }  // namespace pulsepack

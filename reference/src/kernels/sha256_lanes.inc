@@ -79,26 +79,48 @@ void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, 
   for (std::size_t i = 0; i < 8; ++i) state[i] = state[i] + v[i];
 }
 
-void hash_lanes(const std::uint8_t* leaves, Digest* out, const std::uint8_t* upcoming) {
+// Hashes `count` whole leaves. The lanes past them do idle work.
+void hash_lanes(const std::uint8_t* leaves, std::size_t count, Digest* out, const std::uint8_t* upcoming) {
   std::array<WordVector, 8> state;
   for (std::size_t i = 0; i < 8; ++i) state[i] = hn::Set(kWords, kShaInitialState[i]);
+  // The lanes' blocks all fall in one set of the cache, and evict each other. So each is read once, to here.
+  alignas(64) std::array<std::array<std::uint8_t, kLanes * kShaBlockSize>, 2> gathered{};
+  const auto gather = [&](std::size_t at) {
+    std::uint8_t* const to = gathered[at / kShaBlockSize % 2].data();
+    for (std::size_t lane = 0; lane < count; ++lane) {
+      for (std::size_t part = 0; part < kShaBlockSize; part += kVectorSize)
+        hn::Store(hn::LoadU(kBytes, leaves + lane * kLeafSize + at + part), kBytes,
+                  to + lane * kShaBlockSize + part);
+      prefetch_far(leaves, lane * kLeafSize + at + 4 * kShaBlockSize);
+    }
+  };
+  gather(0);
   for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize) {
-    fetch_upcoming(upcoming, at, kLanes);
-    compress_lanes(state, leaves + at, kLeafSize);
+    if (at + kShaBlockSize < kLeafSize) gather(at + kShaBlockSize);
+    if (upcoming != nullptr) fetch_upcoming(upcoming, at, count);
+    compress_lanes(state, gathered[at / kShaBlockSize % 2].data(), kShaBlockSize);
   }
   compress_lanes(state, kLeafTrailer.data(), 0);
   for (std::size_t i = 0; i < 8; ++i) {
     std::array<std::uint32_t, kLanes> words;
     hn::StoreU(state[i], kWords, words.data());
-    for (std::size_t lane = 0; lane < kLanes; ++lane)
+    for (std::size_t lane = 0; lane < count; ++lane)
       store_le(&out[lane].bytes[4 * i], __builtin_bswap32(words[lane]));
   }
 }
 
 void hash_leaves_in_lanes(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
+  // A vector that is half full still outruns the other ways.
+  while (bytes.size() >= kLanes / 2 * kLeafSize) {
+    const std::size_t count = std::min(bytes.size() / kLeafSize, kLanes);
+    const bool fetches = upcoming.size() >= count * kLeafSize;
+    hash_lanes(bytes.data(), count, out.data(), fetches ? upcoming.data() : nullptr);
+    bytes = bytes.subspan(count * kLeafSize);
+    out = out.subspan(count);
+    if (fetches) upcoming = upcoming.subspan(count * kLeafSize);
+  }
   const bool leaves_many = kLanes == 16 && has_sha_instructions();
-  hash_leaf_groups(bytes, out, upcoming, kLanes, hash_lanes,
-                   leaves_many ? hash_leaves_sha_ni : portable_kernels().hash_leaves);
+  (leaves_many ? hash_leaves_sha_ni : portable_kernels().hash_leaves)(bytes, out, upcoming);
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
 // A round instruction waits for the one before it, so one message leaves the SHA unit half idle. Several
-// leaves, interleaved, fill it.
+// messages, interleaved, fill it.
 #include "kernels/x86.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#include "kernels/portable.h"
+#include <algorithm>
+
 #include "kernels/sha256_groups.h"
 
 #define PULSEPACK_SHA_NI __attribute__((target("sha,sse4.1")))
@@ -27,10 +28,11 @@ PULSEPACK_SHA_NI __m128i swap_word_bytes(__m128i words) {
   return _mm_shuffle_epi8(words, _mm_set_epi64x(0x0c0d0e0f08090a0b, 0x0405060700010203));
 }
 
-// Stream s takes its block from `data + s * stride`.
+// Stream s takes its block from `data[s] + at`.
 template <std::size_t Streams>
 PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
-    std::array<ShaStream, Streams>& streams, const std::uint8_t* data, std::size_t stride) {
+    std::array<ShaStream, Streams>& streams, const std::array<const std::uint8_t*, Streams>& data,
+    std::size_t at) {
   const std::array<ShaStream, Streams> before = streams;
   __m128i schedule[Streams][4];
 #pragma GCC unroll 16
@@ -40,7 +42,7 @@ PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
       __m128i* recent = schedule[s];
       __m128i& words = recent[quad % 4];
       if (quad < 4) {
-        words = swap_word_bytes(load_quad(data + s * stride + 16 * quad));
+        words = swap_word_bytes(load_quad(data[s] + at + 16 * quad));
       } else {
         const __m128i last = recent[(quad + 3) % 4];
         words = _mm_sha256msg1_epu32(words, recent[(quad + 1) % 4]);
@@ -59,36 +61,94 @@ PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
   }
 }
 
-template <std::size_t Streams>
-PULSEPACK_SHA_NI void hash_interleaved(const std::uint8_t* leaves, Digest* out,
-                                       const std::uint8_t* upcoming) {
+constexpr std::size_t kMostStreams = 4;
+
+// A message on its way through the hash.
+struct Lane {
+  ShaStream state;
+  ByteView rest;
+  std::uint64_t size;
+  Digest* out;
+};
+
+PULSEPACK_SHA_NI Lane start_lane(ByteView message, Digest* out) {
   const __m128i dcba = _mm_shuffle_epi32(load_quad(kShaInitialState.data()), 0x1B);
   const __m128i hgfe = _mm_shuffle_epi32(load_quad(&kShaInitialState[4]), 0x1B);
+  return {{_mm_unpackhi_epi64(hgfe, dcba), _mm_unpacklo_epi64(hgfe, dcba)}, message, message.size(), out};
+}
+
+// Takes `size` bytes, which are whole blocks, off each lane. Meanwhile it fetches as many of `upcoming`.
+template <std::size_t Streams>
+PULSEPACK_SHA_NI void advance(Lane* lanes, std::size_t size, ByteView& upcoming) {
   std::array<ShaStream, Streams> streams;
-  streams.fill({_mm_unpackhi_epi64(hgfe, dcba), _mm_unpacklo_epi64(hgfe, dcba)});
-
-  for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize) {
-    fetch_upcoming(upcoming, at, Streams);
-    compress_streams(streams, leaves + at, kLeafSize);
+  std::array<const std::uint8_t*, Streams> data;
+  for (std::size_t s = 0; s < Streams; ++s) {
+    streams[s] = lanes[s].state;
+    data[s] = lanes[s].rest.data();
   }
-  compress_streams(streams, kLeafTrailer.data(), 0);
+  const std::size_t fetched = std::min(size, upcoming.size() / Streams / kShaBlockSize * kShaBlockSize);
+  const std::uint8_t* const ahead = upcoming.data();
+  for (std::size_t at = 0; at < size; at += kShaBlockSize) {
+    if (at < fetched) fetch_upcoming(ahead, at, Streams);
+    compress_streams(streams, data, at);
+  }
+  upcoming = upcoming.subspan(fetched * Streams);
+  for (std::size_t s = 0; s < Streams; ++s) {
+    lanes[s].state = streams[s];
+    lanes[s].rest = lanes[s].rest.subspan(size);
+  }
+}
 
-  for (const ShaStream& stream : streams) {
-    const __m128i abcd = _mm_shuffle_epi32(_mm_unpackhi_epi64(stream.cdgh, stream.abef), 0x1B);
-    const __m128i efgh = _mm_shuffle_epi32(_mm_unpacklo_epi64(stream.cdgh, stream.abef), 0x1B);
-    auto* digest = reinterpret_cast<__m128i*>(out++->bytes.data());
-    _mm_storeu_si128(digest, swap_word_bytes(abcd));
-    _mm_storeu_si128(digest + 1, swap_word_bytes(efgh));
+// For a lane with less than a block left. The padding is a one bit, zeros, and the big-endian length in bits.
+PULSEPACK_SHA_NI void finish_lane(Lane lane, std::size_t label_size) {
+  std::array<std::uint8_t, 2 * kShaBlockSize> ending{};
+  std::ranges::copy(lane.rest, ending.begin());
+  const std::size_t used = lane.rest.size() + label_size;
+  const std::size_t size = used + 9 <= kShaBlockSize ? kShaBlockSize : ending.size();
+  ending[used] = 0x80;
+  store_le(&ending[size - 8], __builtin_bswap64(8 * (lane.size + label_size)));
+  lane.rest = ending;
+  ByteView nothing;
+  advance<1>(&lane, size, nothing);
+  const __m128i abcd = _mm_shuffle_epi32(_mm_unpackhi_epi64(lane.state.cdgh, lane.state.abef), 0x1B);
+  const __m128i efgh = _mm_shuffle_epi32(_mm_unpacklo_epi64(lane.state.cdgh, lane.state.abef), 0x1B);
+  auto* digest = reinterpret_cast<__m128i*>(lane.out->bytes.data());
+  _mm_storeu_si128(digest, swap_word_bytes(abcd));
+  _mm_storeu_si128(digest + 1, swap_word_bytes(efgh));
+}
+
+// Hashes message(0), message(1) and so on, each followed by `label_size` zeros.
+template <typename Message>
+void hash_in_lanes(const Message& message, std::span<Digest> out, std::size_t label_size, ByteView upcoming) {
+  constexpr std::array kAdvance{advance<1>, advance<2>, advance<3>, advance<4>};
+  std::array<Lane, kMostStreams> lanes;
+  std::size_t busy = 0;
+  for (std::size_t next = 0; busy > 0 || next < out.size();) {
+    // Of five that are left, three go first, so that none has to run alone.
+    const std::size_t wanted = busy + out.size() - next == kMostStreams + 1 ? kMostStreams - 1 : kMostStreams;
+    for (; busy < wanted && next < out.size(); ++next) lanes[busy++] = start_lane(message(next), &out[next]);
+    std::size_t shortest = SIZE_MAX;
+    for (std::size_t s = 0; s < busy; ++s) shortest = std::min(shortest, lanes[s].rest.size());
+    kAdvance[busy - 1](lanes.data(), shortest - shortest % kShaBlockSize, upcoming);
+    for (std::size_t s = busy; s-- > 0;) {
+      if (lanes[s].rest.size() >= kShaBlockSize) continue;
+      finish_lane(lanes[s], label_size);
+      lanes[s] = lanes[--busy];
+    }
   }
 }
 
 }  // namespace
 
 void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
-  const auto in_pairs = [](ByteView rest, std::span<Digest> rest_out, ByteView rest_upcoming) {
-    hash_leaf_groups(rest, rest_out, rest_upcoming, 2, hash_interleaved<2>, portable_kernels().hash_leaves);
+  const auto leaf = [bytes](std::size_t i) {
+    return bytes.subspan(i * kLeafSize, std::min(kLeafSize, bytes.size() - i * kLeafSize));
   };
-  hash_leaf_groups(bytes, out, upcoming, 4, hash_interleaved<4>, in_pairs);
+  hash_in_lanes(leaf, out, 1, upcoming);
+}
+
+void hash_messages_sha_ni(std::span<const ByteView> messages, std::span<Digest> out) {
+  hash_in_lanes([messages](std::size_t i) { return messages[i]; }, out, 0, {});
 }
 
 }  // namespace pulsepack

@@ -102,9 +102,11 @@ std::vector<KernelSet> simd_kernels() {
   [[maybe_unused]] const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   // `name_with_sha` is empty if lanes outrun the SHA instructions.
-  const auto add = [&](const KernelSet& set, std::string_view name_with_sha) {
+  const auto add = [&](KernelSet set, std::string_view name_with_sha) {
+    if (name_with_sha.empty() && has_sha_instructions()) set.hash_messages = hash_messages_sha_ni;
     if (!name_with_sha.empty() && has_sha_instructions()) {
       sets.push_back(set);
+      sets.back().hash_messages = hash_messages_sha_ni;
       sets.back().name = name_with_sha;
       sets.back().hash_leaves = hash_leaves_sha_ni;
     }

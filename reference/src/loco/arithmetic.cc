@@ -95,7 +95,7 @@ bool step_from(const StepJob& job, std::uint32_t first) {
     const float gradient = job.sum[i] / static_cast<float>(divisor);
     const float momentum = mu * job.momentum[i] + gradient;
     const float theta = job.theta[i] - lr * (gradient + mu * momentum);
-    // A momentum that is not finite leaves no finite theta.
+    // A momentum that is not finite makes theta not finite, so checking theta is enough.
     finite &= magnitude_of(theta) < kInfinityBits;
     job.new_momentum[i] = momentum;
     job.new_theta[i] = theta;

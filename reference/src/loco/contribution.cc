@@ -52,7 +52,7 @@ void check_block_count(const ContributionRoot& root, const Arrays& like) {
 
 Contribution open_bundle(std::string name, ByteView bundle, Trust trust) {
   Contribution contribution{std::move(name)};
-  blaming(contribution.name, [&] {
+  with_error_context(contribution.name, [&] {
     contribution.object = root_of_bundle(bundle);
     contribution.root = decode_contribution(contribution.object, trust);
     contribution.packs = bundle.subspan(contribution.object.size());
@@ -78,7 +78,7 @@ void check_base(const ContributionRoot& root, const Arrays& theta, const Digest&
 
 void check_entries(const Contribution& contribution, const Arrays& like, ThreadPool& pool) {
   std::vector<EntryReader> readers(pool.size());
-  blaming(contribution.name, [&] {
+  with_error_context(contribution.name, [&] {
     check_block_count(contribution.root, like);
     pool.for_each(like.block_count(), [&](unsigned worker, std::uint64_t block) {
       readers[worker].take(contribution.payloads[block], like, block);

@@ -8,7 +8,7 @@ namespace pulsepack::loco {
 
 // An authenticated bundle. Its payloads are not decoded yet.
 struct Contribution {
-  std::string name;  // what errors blame
+  std::string name;  // the name to use in errors
   ContributionRoot root;
   ByteView object;
   ByteView packs;

@@ -1,7 +1,9 @@
 #include "loco/open_round.h"
 
 #include <algorithm>
+#include <future>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 
@@ -47,14 +49,27 @@ void OpenRound::wait() {
 void OpenRound::collect() {
   Attendance ranks = rounds_.attendance(gathered_.round);
   expected_.merge(ranks.announced);
+  std::vector<std::uint32_t> fresh;
   for (const std::uint32_t rank : ranks.contributed) {
-    if (gathered_.contributions.contains(rank) || refused_.contains(rank)) continue;
+    if (!gathered_.contributions.contains(rank) && !refused_.contains(rank)) fresh.push_back(rank);
+  }
+  // Each keeps its own failure, so that one bad contribution stops no other download.
+  std::vector<std::packaged_task<Contribution()>> downloads;
+  downloads.reserve(fresh.size());
+  for (const std::uint32_t rank : fresh)
+    downloads.emplace_back(
+        [&, rank] { return rounds_.fetch_contribution(head_, state_.theta, rank, std::nullopt); });
+  ThreadPool(rounds_.store().parallelism()).for_each(downloads.size(), [&](unsigned, std::uint64_t i) {
+    downloads[i]();
+  });
+  for (std::size_t i = 0; i < fresh.size(); ++i) {
+    const std::uint32_t rank = fresh[i];
     try {
-      Contribution contribution = rounds_.fetch_contribution(head_, state_.theta, rank, std::nullopt);
+      Contribution contribution = downloads[i].get_future().get();
       check_entries(contribution, state_.theta, pool_);
       gathered_.contributions.emplace(rank, std::move(contribution));
     } catch (const Error& error) {
-      if (!is_refusal(error)) throw;
+      if (!can_replace(ErrorOrigin::peer, error)) throw;
       refused_.insert(rank);
       notify(runtime_, fmt::format("refused the contribution of rank {} ({}): {}", rank,
                                    pulsepack::name_of(error.error_class()), error.what()));

@@ -27,7 +27,7 @@ class OuterStep::Worker {
     const std::span<float> sum = sum_.take(theta.size());
     std::ranges::fill(sum, 0.0F);
     for (const Contribution& contribution : step.contributions_) {
-      const Entries entries = blaming(
+      const Entries entries = with_error_context(
           contribution.name, [&] { return reader_.take(contribution.payloads[block], state.theta, block); });
       add_entries(entries.positions, entries.values, sum.data());
     }
@@ -83,7 +83,7 @@ void OuterStep::check_members(const Digest& theta) const {
   const Contribution* before = nullptr;
   for (const Contribution& contribution : contributions_) {
     const ContributionRoot& root = contribution.root;
-    blaming(contribution.name, [&] {
+    with_error_context(contribution.name, [&] {
       check_base(root, state_.theta, theta);
       if (before == nullptr) return;
       if (root.rank == before->root.rank) {

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "base/sha256.h"
-#include "transfer/fetch.h"
+#include "pipeline/fetch.h"
 
 namespace pulsepack::loco {
 namespace {

@@ -1,7 +1,6 @@
 #include "loco/replica.h"
 
-#include <algorithm>
-
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "loco/stored_arrays.h"
@@ -32,13 +31,13 @@ void Replica::join() {
   try {
     if (load_snapshot_from(0)) return;
   } catch (const Error& error) {
-    if (!is_refusal(error) || state_.theta.digest(pool_) != head_.result.theta) throw;
+    if (!can_replace(ErrorOrigin::peer, error) || state_.theta.digest(pool_) != head_.result.theta) throw;
   }
   start_at_round_zero();
 }
 
 void Replica::start_at_round_zero() {
-  blaming(round_key(0), [&] {
+  with_error_context(round_key(0), [&] {
     const Digest theta = state_.theta.digest(pool_);
     if (theta != head_.result.theta) {
       fail(ErrorClass::wrong_base,
@@ -62,14 +61,14 @@ bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
     if (untried.empty()) break;
     const std::uint64_t round = *untried.rbegin();
     try {
-      blaming(snapshot_key(round), [&] {
+      with_error_context(snapshot_key(round), [&] {
         const Snapshot snapshot = rounds_.fetch_snapshot(round);
         if (snapshot.origin.run != head_.origin.run) fail(ErrorClass::rollback, "it belongs to another run");
         load(snapshot, rounds_.store(), snapshot_prefix(round));
       });
       return true;
     } catch (const Error& error) {
-      if (!is_refusal(error)) throw;
+      if (!can_replace(ErrorOrigin::peer, error)) throw;
       refusals[round] = std::current_exception();
       notify(runtime_, fmt::format("refused the snapshot of round {} ({}): {}", round,
                                    pulsepack::name_of(error.error_class()), error.what()));
@@ -109,7 +108,7 @@ Snapshot Replica::save(Store& to, const std::string& prefix) const {
 void Replica::catch_up(const Gathered& gathered) {
   while (const std::optional<Round> round = rounds_.find_round(head_.number + 1)) {
     try {
-      blaming(round_key(round->number), [&] { apply(*round, gathered); });
+      with_error_context(round_key(round->number), [&] { apply(*round, gathered); });
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::missing || !load_snapshot_from(round->number)) throw;
       notify(runtime_, fmt::format("round {} was cleaned up; took the snapshot of round {}", round->number,

@@ -1,4 +1,4 @@
-// Theta and the momentum at a sealed round of a store, and the ways to move them to a later one.
+// Theta and the momentum at one sealed round, with the methods that advance them to a later round.
 #pragma once
 
 #include <map>
@@ -8,7 +8,7 @@
 
 namespace pulsepack::loco {
 
-// What a trainer has in hand for one round, and so need not fetch or compute again.
+// The contributions that a trainer has fetched for one round, so that they are not fetched again.
 struct Gathered {
   std::uint64_t round = 0;
   std::map<std::uint32_t, Contribution> contributions;  // by rank

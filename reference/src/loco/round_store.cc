@@ -1,6 +1,5 @@
 #include "loco/round_store.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "base/fail.h"
@@ -53,18 +52,11 @@ std::string contribution_key(std::uint64_t round, std::uint64_t rank) {
 std::string snapshot_key(std::uint64_t round) { return key_stem(kSnapshotFolder, round) + ".snapshot"; }
 std::string snapshot_prefix(std::uint64_t round) { return key_stem(kSnapshotFolder, round) + "-"; }
 
-bool is_refusal(const Error& error) {
-  constexpr std::array kClasses = {ErrorClass::corrupt,    ErrorClass::malformed, ErrorClass::unsupported,
-                                   ErrorClass::limit,      ErrorClass::missing,   ErrorClass::untrusted,
-                                   ErrorClass::wrong_base, ErrorClass::mismatch,  ErrorClass::rollback};
-  return std::ranges::find(kClasses, error.error_class()) != kClasses.end();
-}
-
 std::optional<Round> RoundStore::find_round(std::uint64_t number) const {
   const std::string key = round_key(number);
   const VersionedObject object = store_->get(key, limits::kRoundSize, std::nullopt);
   if (object.state == VersionedObject::State::absent) return std::nullopt;
-  return blaming(key, [&] {
+  return with_error_context(key, [&] {
     Round round = decode_round(object.bytes, trust_);
     if (round.number != number) fail(ErrorClass::malformed, "it says that it is round {}", round.number);
     return round;
@@ -72,7 +64,7 @@ std::optional<Round> RoundStore::find_round(std::uint64_t number) const {
 }
 
 Round RoundStore::fetch_round(std::uint64_t number) const {
-  return blaming(round_key(number), [&] {
+  return with_error_context(round_key(number), [&] {
     std::optional<Round> round = find_round(number);
     if (!round)
       fail(ErrorClass::missing, "it is missing from {}; is that this run's store?",
@@ -129,7 +121,7 @@ Contribution RoundStore::fetch_contribution(const Round& head, const Arrays& the
   const std::uint64_t round = head.number + 1;
   const std::string key = contribution_key(round, rank);
   Bytes bundle = fetch_root(key);
-  blaming(key, [&] {
+  with_error_context(key, [&] {
     if (hash && sha256(bundle) != hash)
       fail(ErrorClass::corrupt, "it is not the object that its round names");
     const ContributionRoot root = decode_contribution(bundle, trust_);
@@ -154,7 +146,7 @@ std::set<std::uint64_t> RoundStore::snapshot_rounds() const {
 
 Snapshot RoundStore::fetch_snapshot(std::uint64_t round) const {
   const std::string key = snapshot_key(round);
-  return blaming(key, [&] {
+  return with_error_context(key, [&] {
     Snapshot snapshot = decode_snapshot(fetch_root(key), trust_);
     if (snapshot.round != round)
       fail(ErrorClass::malformed, "it says that it is of round {}", snapshot.round);

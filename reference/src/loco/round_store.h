@@ -14,9 +14,6 @@ std::string snapshot_key(std::uint64_t round);
 // What the keys of a snapshot's packs start with.
 std::string snapshot_prefix(std::uint64_t round);
 
-// Whether the error lies in an object, and not in the way to it.
-bool is_refusal(const Error& error);
-
 // The ranks that have left something in the store for one round.
 struct Attendance {
   std::set<std::uint32_t> contributed;

@@ -13,10 +13,10 @@ namespace {
 const std::string kStatePrefix = "trainer-";
 const std::string kStateKey = kStatePrefix + "state.snapshot";
 
-File lock_directory(const fs::path& path) {
+FileLock lock_directory(const fs::path& path) {
   make_directories(path);
-  File lock = File::open_for_update(path / ".trainer-lock");
-  if (!lock.try_lock(File::Lock::exclusive)) {
+  FileLock lock(File::open_for_update(path / ".trainer-lock"));
+  if (!lock.try_lock(FileLock::Kind::exclusive)) {
     fail(ErrorClass::busy, "another trainer is using {}; give each its own directory", quote(path.string()));
   }
   return lock;
@@ -36,6 +36,7 @@ StateDirectory::StateDirectory(const fs::path& path, ThreadPool& pool, const Run
 
 void StateDirectory::save(const Replica& replica, const Arrays& error,
                           const Contribution& contribution) const {
+  lock_.check_held();
   Snapshot snapshot = replica.save(*store_, kStatePrefix);
   snapshot.error = put_arrays(*store_, kStatePrefix, error, pool_);
   snapshot.contribution.assign(contribution.object.begin(), contribution.object.end());
@@ -59,7 +60,7 @@ std::optional<Contribution> StateDirectory::load(Replica& replica, const Arrays&
   const VersionedObject object = store_->get(kStateKey, limits::kRootSize, std::nullopt);
   if (object.state == VersionedObject::State::absent) return std::nullopt;
   const std::string name = fmt::format("the state in {}", quote(store_->location()));
-  return blaming(name, [&] {
+  return with_error_context(name, [&] {
     const Snapshot snapshot = decode_snapshot(object.bytes, {});
     Bytes bundle = snapshot.contribution;
     fetch_packs(*store_, kStatePrefix, decode_contribution(bundle, {}).packs, bundle);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "base/file_lock.h"
 #include "loco/replica.h"
 
 namespace pulsepack::loco {
@@ -18,7 +19,7 @@ class StateDirectory {
 
  private:
   std::shared_ptr<Store> store_;
-  File lock_;
+  FileLock lock_;
   ThreadPool& pool_;
 };
 

@@ -2,7 +2,6 @@
 
 #include "base/fail.h"
 #include "base/runtime.h"
-#include "base/text.h"
 #include "format/limits.h"
 #include "loco/entries.h"
 #include "loco/open_round.h"
@@ -48,8 +47,9 @@ class Trainer::State {
     Arrays::check_apart({&shared_.theta, &shared_.momentum, &error_}, {});
     if (!rounds_.store().honours_preconditions()) {
       fail(ErrorClass::unsupported,
-           "{} ignores create-only writes, so two trainers could seal one round; use another store",
-           quote(rounds_.store().location()));
+           "{} ignores create-only writes, or is on a file system without flock, so two trainers could seal "
+           "one round; use another store",
+           rounds_.store().location());
     }
     if (!options_.state_dir.empty()) {
       pending_ =
@@ -80,7 +80,8 @@ class Trainer::State {
 
   std::uint64_t clean(std::uint64_t keep_rounds) const {
     snapshot();
-    // What goes must have a successor that these trainers accept.
+    // Before deleting old rounds, check that the snapshot which replaces them is one that these trainers
+    // accept.
     const std::uint64_t round = rounds_.fetch_snapshot(head().number).round;
     return rounds_.remove_below(round, round + 1 - std::min(keep_rounds, round));
   }
@@ -119,7 +120,7 @@ class Trainer::State {
     stage_ = Stage::made;
   }
 
-  // Nothing may reach the store that a restart would not know of.
+  // Save locally before uploading, so that a restarted trainer knows of all that is in the store.
   void deliver(const Contribution& own) {
     if (stage_ == Stage::made) {
       if (directory_) directory_->save(replica_, error_, own);

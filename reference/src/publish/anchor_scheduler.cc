@@ -1,56 +1,56 @@
 #include "publish/anchor_scheduler.h"
 
+#include "base/error_policy.h"
 #include "base/fail.h"
-#include "publish/step_upload.h"
 
 namespace pulsepack {
-namespace {
-
-ChainChange adding_anchor(Serial serial, const Digest& manifest, const EdgeRecord& anchor) {
-  return [=](const ChainView* current, ChainEdit& edit) {
-    std::optional<StepRecord> record = current->find_serial(serial);
-    if (!record || record->manifest.sha256 != manifest)
-      fail(ErrorClass::conflict, "the step was pruned meanwhile");
-    if (record->has_anchor()) fail(ErrorClass::conflict, "the step has an anchor already");
-    record->edges.push_back(anchor);
-    if (!record->abandoned) edit.chain.last_anchor_serial = std::max(edit.chain.last_anchor_serial, serial);
-    edit.replaced[serial] = std::move(record);
-  };
-}
-
-}  // namespace
 
 bool AnchorScheduler::is_due(Serial last_anchor, Serial parent, Serial serial) {
   if (is_uploading()) return false;
-  if (background_.valid()) {
+  if (background_->upload.valid()) {
     // It may have been committed after the caller read the chain.
-    if (background_.get()) last_anchor = std::max(last_anchor, background_serial_);
+    if (background_->upload.get()) last_anchor = std::max(last_anchor, background_->serial);
   }
   // An anchor that a rewind left behind is of no use to the steps that follow.
   return options_.anchor_every != 0 &&
          (last_anchor > parent || serial - last_anchor >= options_.anchor_every);
 }
 
-std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, const StepContents& contents,
-                                                         Serial serial, ChainWriter writer) {
-  const Step step = contents.manifest.step;
+std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, const StoredStep& target,
+                                                         ChainWriter writer, Workers& workers) {
+  const Step step = target.record.step;
   try {
     ChainView view = writer.load();
-    auto attempt = std::make_unique<Attempt>(writer.store(), view.chain().generation, runtime_);
-    if (options_.background_anchors) attempt->start_spooling(runtime_);
-    const EdgeRecord anchor = upload_anchor(source, contents, *attempt);
-    ChainChange change = adding_anchor(serial, contents.ref.sha256, anchor);
-    if (!options_.background_anchors) {
-      writer.commit(std::move(view), *attempt, change);
+    std::unique_ptr<Transaction> transaction;
+    const auto build = [&](bool spools) {
+      transaction = std::make_unique<Transaction>(writer.store(), view.chain().generation, runtime_);
+      if (spools) transaction->start_spooling(runtime_);
+      EdgeBuilder builder(*transaction, step, source.layout(), target.kept(), nullptr);
+      builder.encode(source, {}, workers);
+      return builder.finish(target.contents).record;
+    };
+    std::optional<EdgeRecord> spooled_anchor;
+    try {
+      if (options_.background_anchors) spooled_anchor = build(true);
+    } catch (const Error& error) {
+      fall_back(ErrorOrigin::scratch, error, runtime_,
+                "uploading the anchor directly, which holds up the next step");
+    }
+    const EdgeRecord anchor = spooled_anchor ? *spooled_anchor : build(false);
+    const ChainChange change = [record = target.record, anchor](const ChainView* current, ChainEdit& edit) {
+      edit.add_edge(*current, nullptr, record, anchor);
+    };
+    if (!spooled_anchor) {
+      writer.commit(std::move(view), *transaction, change);
       return anchor.total_size;
     }
-    background_serial_ = serial;
-    background_ =
-        std::async(std::launch::async, [this, step, writer, spooled = std::move(attempt), change]() mutable {
-          const std::unique_ptr<Attempt> owned = std::move(spooled);
+    background_->serial = target.record.serial;
+    background_->upload = std::async(
+        std::launch::async, [this, step, writer, spooled = std::move(transaction), change]() mutable {
+          const std::unique_ptr<Transaction> owned = std::move(spooled);
           try {
             owned->upload_spool(runtime_);
-            const std::scoped_lock lock(commit_mutex_);
+            const std::scoped_lock lock(commit_mutex());
             writer.commit(writer.load(), *owned, change);
             return true;
           } catch (const Error& error) {
@@ -66,11 +66,12 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
 }
 
 bool AnchorScheduler::is_uploading() const {
-  return background_.valid() && background_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  return background_->upload.valid() &&
+         background_->upload.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
 void AnchorScheduler::wait() {
-  if (background_.valid()) background_.get();
+  if (background_->upload.valid()) background_->upload.get();
 }
 
 void AnchorScheduler::report_failure(Step step, const Error& error) const {

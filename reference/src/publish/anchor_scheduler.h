@@ -1,10 +1,11 @@
-// Gives every so many steps an anchor, in a commit after that of their delta.
+// Adds an anchor to every Nth step, in a second commit after that of the step's delta.
 #pragma once
 
 #include <future>
 
+#include "base/process.h"
 #include "chain/chain_writer.h"
-#include "publish/step_source.h"
+#include "pipeline/edge_builder.h"
 #include "pulsepack/error.h"
 #include "pulsepack/publish.h"
 
@@ -19,23 +20,27 @@ class AnchorScheduler {
   bool is_due(Serial last_anchor, Serial parent, Serial serial);
 
   // Returns the anchor's size. A failure is only a notice, because the step is committed already.
-  std::optional<std::uint64_t> add_anchor(StepSource& source, const StepContents& contents, Serial serial,
-                                          ChainWriter writer);
+  std::optional<std::uint64_t> add_anchor(StepSource& source, const StoredStep& target, ChainWriter writer,
+                                          Workers& workers);
 
   bool is_uploading() const;
   void wait();
 
-  // Held for each commit. A store without preconditions could not keep two of our own apart.
-  std::mutex& commit_mutex() { return commit_mutex_; }
+  // Held during each commit, because a store without preconditions cannot order those of our two threads.
+  std::mutex& commit_mutex() { return background_->commit_mutex; }
 
  private:
+  struct Background {
+    std::mutex commit_mutex;
+    Serial serial = 0;
+    std::future<bool> upload;
+  };
+
   void report_failure(Step step, const Error& error) const;
 
   const PublisherOptions& options_;
   const Runtime& runtime_;
-  std::mutex commit_mutex_;
-  Serial background_serial_ = 0;
-  std::future<bool> background_;  // last, so that it is joined while the rest is alive
+  PerProcess<Background> background_;  // last, so that it is joined while the rest is alive
 };
 
 }  // namespace pulsepack

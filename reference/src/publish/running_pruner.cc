@@ -4,13 +4,12 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "maintain/chain_races.h"
-#include "maintain/retention.h"
+#include "prune/retention.h"
 
 namespace pulsepack {
 namespace {
 
-// A pass every so many publishes keeps at most an eighth more than each rule asks for.
+// Pruning at this interval keeps at most an eighth more steps than each rule asks for.
 std::uint64_t publishes_between_passes(const Retention& retention) {
   std::uint64_t shortest = 128;
   if (retention.keep_steps != 0) shortest = std::min(shortest, retention.keep_steps);
@@ -18,7 +17,8 @@ std::uint64_t publishes_between_passes(const Retention& retention) {
   return std::max<std::uint64_t>(shortest / 8, 1);
 }
 
-// Enough to wait for the next anchor even if one fails, so that a run with anchors never builds a bridge.
+// How many extra steps to keep. It is enough to reach the next anchor even if one fails, so that no bridging
+// delta is needed.
 std::uint64_t slack_for(std::uint64_t anchor_every) {
   return anchor_every == 0 ? 50 : 2 * std::min<std::uint64_t>(anchor_every, 100);
 }
@@ -40,10 +40,11 @@ void RunningPruner::prune_if_due(ChainWriter& writer, Workers& workers) {
   if (!due_) return;
   const PruneRules rules{*std::exchange(due_, std::nullopt), slack_for(options_.anchor_every)};
   try {
-    ChainView view = writer.load();
-    retry_on_newer_chain(
-        view, [&] { return writer.load(); },
-        [&] { apply_retention(view, &writer, rules, options_.encoding, workers); });
+    writer.reader().with_chain([&](const ChainView& view) {
+      if (view.chain().retention != rules.retention)
+        report_idle_file_rules(view, rules.retention, workers.runtime());
+      apply_retention(view, &writer, rules, options_.encoding, workers);
+    });
   } catch (const Error& error) {
     notify(workers.runtime(),
            fmt::format("the step is published, but pruning failed: {}; a later publish will try again",

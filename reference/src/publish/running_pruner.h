@@ -2,8 +2,8 @@
 #pragma once
 
 #include "chain/chain_writer.h"
+#include "pipeline/block_pass.h"
 #include "pulsepack/publish.h"
-#include "transfer/block_pass.h"
 
 namespace pulsepack {
 
@@ -14,8 +14,8 @@ class RunningPruner {
   // `before` is the chain that the step was added to, or null if it made the store.
   void note_published(const Chain* before, Serial serial);
 
-  // A failure is only a notice, because the step is committed already. No anchor may be on its way: this
-  // could drop its step, or files that it holds.
+  // A failure is only a notice, because the step is committed already. Call it only while no anchor is
+  // uploading, since it could drop that anchor's step or files.
   void prune_if_due(ChainWriter& writer, Workers& workers);
 
  private:

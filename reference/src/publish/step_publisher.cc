@@ -1,8 +1,12 @@
 #include "publish/step_publisher.h"
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "chain/path_search.h"
+#include "checkpoint/trainer_save.h"
 #include "format/limits.h"
+#include "publish/path_keeper.h"
 #include "store/directory_store.h"
 
 namespace pulsepack {
@@ -18,34 +22,25 @@ void check_step_options(Step step, const StepOptions& options) {
   }
 }
 
-void abandon_from(Step step, const ChainView& view, ChainEdit& edit) {
-  view.search([&](const StepRecord& record) {
-    if (record.abandoned) return false;
-    if (record.step < step) return true;
-    edit.replaced[record.serial].emplace(record).abandoned = true;
-    return false;
-  });
+std::vector<std::string> file_names(const Layout& layout) {
+  std::vector<std::string> names;
+  for (const FileEntry& file : layout.files()) names.push_back(file.path);
+  return names;
 }
 
-ChainChange appending(const StepRecord& record, const ParentStep* parent) {
-  return [&record, parent](const ChainView* current, ChainEdit& edit) {
-    if (current != nullptr) {
-      if (current->head().serial + 1 != record.serial) {
-        fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
-             number_of(current->head().step), number_of(record.step));
-      }
-      if (parent != nullptr) {
-        const std::optional<StepRecord> kept = current->find_serial(parent->record.serial);
-        if (!kept || kept->dropped_files != parent->record.dropped_files) {
-          fail(ErrorClass::conflict, "step {} was pruned meanwhile; publish again",
-               number_of(parent->record.step));
-        }
-      }
-      abandon_from(record.step, *current, edit);
+// A save that went wrong may leave files that are valid, and hold too little.
+std::optional<std::string> loss_between(const Layout& before, const Layout& now) {
+  if (now.tensors().empty() && !before.tensors().empty())
+    return fmt::format("none of the {} tensors", before.tensors().size());
+  for (std::uint32_t file = 0; file < now.files().size(); ++file) {
+    const FileEntry& entry = now.files()[file];
+    const std::optional<std::uint32_t> old = before.find_file(entry.path);
+    if (entry.kind == FileKind::safetensors && now.file_size(file) == entry.own_size && old &&
+        before.file_size(*old) > before.files()[*old].own_size) {
+      return fmt::format("none of the tensor data in {}", quote(entry.path));
     }
-    if (record.has_anchor()) edit.chain.last_anchor_serial = record.serial;
-    edit.appended.push_back(record);
-  };
+  }
+  return fewer_rank_files(file_names(before), file_names(now));
 }
 
 }  // namespace
@@ -64,54 +59,99 @@ void StepPublisher::finish() {
   pruner_.prune_if_due(writer_, workers_);
 }
 
-Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const BaseOffer& base) {
-  LocalStepSource source(target, all_items(target.layout()), options_.encoding, workers_);
+LocalStepSource StepPublisher::source_of(Checkpoint& checkpoint) {
+  return {checkpoint, {checkpoint.layout(), all_items(checkpoint.layout())}, options_.encoding, workers_};
+}
+
+Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const LocalBase& base) {
+  LocalStepSource source = source_of(target);
   return publish(source, options, base);
 }
 
-Published StepPublisher::publish(StepSource& target, const StepOptions& options, const BaseOffer& base) {
+Published StepPublisher::publish(StepSource& target, const StepOptions& options, const LocalBase& base) {
   const std::optional<ChainView> view = writer_.load_if_exists();
   if (!view) check_fit_for_new_store(*store_);
   const Step step = options.step.value_or(view ? Step{number_of(view->head().step) + 1} : Step{0});
   check_step_options(step, options);
+  std::optional<StepRecord> same;
   if (view && step <= view->head().step) {
-    if (const std::optional<Published> same = find_published(*view, target, step)) return *same;
-    if (!options.rewind) {
+    same = find_same(*view, target, step);
+    if (same && (!options.rewind || (step == view->head().step && same->dropped_files.empty())))
+      return as_already_published(*view, *same, options);
+    const std::optional<StepRecord> taken = view->find_at_most(step);
+    const bool is_free = !taken || taken->step != step;
+    if (!options.rewind && !(is_free && options.insert)) {
       fail(ErrorClass::conflict,
-           "the store is at step {} and does not have this content as step {}; choose a higher --step, or "
+           "the store is at step {} and does not have this content as step {}; {}choose a higher --step, or "
            "pass --rewind to abandon the steps from {} on",
-           number_of(view->head().step), number_of(step), number_of(step));
+           number_of(view->head().step), number_of(step),
+           is_free ? "pass --insert to add it before the later steps, " : "", number_of(step));
     }
   }
   try {
+    if (same && same->dropped_files.empty()) return publish_again(*view, target, *same, options);
     return publish_after(view, target, step, options, base);
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::conflict) throw;
-    // The winner may have published the very same step, or may have been this writer, with its reply lost.
-    if (const std::optional<Published> same = find_published(writer_.load(), target, step)) return *same;
-    throw;
+    // The step may be there after all: another writer published the same bytes, or our own reply was lost.
+    const ChainView now = writer_.load();
+    const std::optional<StepRecord> landed = find_same(now, target, step);
+    if (!landed || (same && landed->serial == same->serial)) throw;
+    return as_already_published(now, *landed, options);
   }
 }
 
-std::optional<Published> StepPublisher::find_published(const ChainView& view, StepSource& target, Step step) {
-  const std::optional<StepRecord> record = view.find_at_most(step);
+std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSource& target, Step step) {
+  std::optional<StepRecord> record = view.find_at_most(step);
   if (!record || record->step != step) return std::nullopt;
   Manifest manifest;
   try {
     manifest = fetch_manifest(*store_, view.identity().run, *record);
   } catch (const Error& error) {
-    if (!may_be_pruned(error) || writer_.load().find_serial(record->serial)) throw;
+    if (!allows(Recovery::reload, error) || writer_.load().find_serial(record->serial)) throw;
     return std::nullopt;  // pruned since `view` was read
   }
   const Layout& layout = target.layout();
-  if (manifest.size != layout.total_size()) return std::nullopt;
-  const Digests digests = digests_of(layout, target.hash_items());
-  if (digests != manifest.digests) return std::nullopt;
-  return Published{step, record->manifest.sha256, digests, manifest.size, true};
+  if (manifest.size != layout.total_size() ||
+      digests_of(layout, target.hash_blocks().item_digests(layout)) != manifest.digests)
+    return std::nullopt;
+  last_found_ = {record->manifest.sha256, std::move(manifest)};
+  return record;
+}
+
+Published StepPublisher::as_already_published(const ChainView& view, const StepRecord& record,
+                                              const StepOptions& options) {
+  const std::uint64_t step = number_of(record.step);
+  // Fetching it again could lose a race with prune.
+  const Manifest manifest = last_found_.first == record.manifest.sha256
+                                ? last_found_.second
+                                : fetch_manifest(*store_, view.identity().run, record);
+  for (const auto& [key, value] : options.metadata) {
+    if (const auto kept = manifest.metadata.find(key);
+        kept == manifest.metadata.end() || kept->second != value) {
+      notify(runtime_,
+             fmt::format("step {} was published before and cannot change, so the note {} is not kept", step,
+                         quote(key + "=" + value)));
+    }
+  }
+  if (!record.dropped_files.empty()) {
+    notify(
+        runtime_,
+        fmt::format("step {} has lost {} to pruning, and publishing it again does not undo that", step,
+                    describe_dropped_files(*fetch_contents(*store_, manifest.run, record).layout, record)));
+  }
+  return {record.step, record.manifest.sha256, manifest.digests, manifest.size, true};
+}
+
+Published StepPublisher::publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
+                                       const StepOptions& options) {
+  auto transaction = std::make_unique<Transaction>(*store_, view.chain().generation, runtime_);
+  UploadedStep restated = restate_step(view, same, options.metadata, *transaction, runtime_);
+  return commit(view, target, {std::move(transaction), std::move(restated)}, &same, true);
 }
 
 Published StepPublisher::publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
-                                       const StepOptions& options, const BaseOffer& base) {
+                                       const StepOptions& options, const LocalBase& base) {
   Manifest manifest{.step = step, .metadata = options.metadata, .published_at = unix_time(runtime_)};
   std::optional<StepRecord> parent_record;
   if (view) {
@@ -120,71 +160,118 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
   } else {
     fill_random(runtime_, manifest.run.bytes);
   }
-  std::optional<ParentStep> known_parent;
+  std::optional<StoredStep> known_parent;
   try {
     if (parent_record) {
       known_parent = {*parent_record, fetch_contents(*store_, manifest.run, *parent_record,
                                                      last_published_ ? &*last_published_ : nullptr)};
     }
   } catch (const Error& error) {
-    if (!may_be_pruned(error) && error.error_class() != ErrorClass::corrupt) throw;
-    notify(runtime_, fmt::format("{}; publishing step {} as an anchor", error.what(), number_of(step)));
+    fall_back(ErrorOrigin::store, error, runtime_,
+              fmt::format("publishing step {} as an anchor", number_of(step)));
   }
-  const ParentStep* parent = known_parent ? &*known_parent : nullptr;
+  const StoredStep* parent = known_parent ? &*known_parent : nullptr;
 
-  Upload uploaded = upload(view, {target, manifest, parent, workers_}, base);
+  const bool is_new_layout = parent == nullptr || *parent->contents.layout != target.layout();
+  if (is_new_layout) check_layout_size(target.layout());
+  const Published published = commit(view, target, upload(view, target, manifest, parent, base),
+                                     parent != nullptr ? &parent->record : nullptr, options.rewind);
+  if (parent != nullptr && is_new_layout) {
+    if (const std::optional<std::string> loss = loss_between(*parent->contents.layout, target.layout())) {
+      notify(runtime_, fmt::format("step {0} has {1} that step {2} has; if its save went wrong, go back with "
+                                   "`pulsepack rewind --step {2}`",
+                                   number_of(step), *loss, number_of(parent->record.step)));
+    }
+  }
+  return published;
+}
+
+Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource& target, Upload uploaded,
+                                const StepRecord* base, bool rewinds) {
   const EdgeRecord& edge = uploaded.step.edge;
+  const Step step = uploaded.step.contents.manifest.step;
   const StepRecord record{view ? view->head().serial + 1 : 1, step, uploaded.step.contents.ref, {edge}};
+  const bool is_inserted = view && step < view->head().step && !rewinds;
+  // An anchor that is still uploading names its step by a serial, which inserting changes.
+  if (is_inserted) anchors_.wait();
   {
     const std::scoped_lock lock(anchors_.commit_mutex());
-    writer_.commit(view, *uploaded.attempt, appending(record, parent), manifest.run);
+    writer_.commit(view, *uploaded.transaction, (is_inserted ? inserting : appending)(record, base),
+                   uploaded.step.contents.manifest.run);
   }
   const StepContents& contents = last_published_.emplace(std::move(uploaded.step.contents));
 
   Published published{step, contents.ref.sha256, contents.manifest.digests, contents.manifest.size};
-  (edge.is_anchor() ? published.anchor_size : published.delta_size) = edge.total_size;
+  (edge.is_anchor() ? published.anchor_size : published.delta_size) =
+      edge.total_size + size_added_by(contents, *uploaded.transaction);
+  published.compared_elements = uploaded.elements.compared;
+  published.changed_elements = uploaded.elements.changed;
+  if (is_inserted) {
+    notify(runtime_,
+           fmt::format("step {} is added before the later steps, and the head is still step {}; if the run "
+                       "went back to it, use `pulsepack rewind`",
+                       number_of(step), number_of(view->head().step)));
+    return published;
+  }
   const bool needs_anchor =
-      !edge.is_anchor() && anchors_.is_due(view->chain().last_anchor_serial, edge.base, record.serial);
+      !edge.is_anchor() &&
+      (options_.anchors_by_cost
+           ? !anchors_.is_uploading() &&
+                 shorten_path(record, contents.manifest, writer_, options_.encoding, workers_)
+           : anchors_.is_due(view->chain().last_anchor_serial, edge.base, record.serial));
   pruner_.note_published(view ? &view->chain() : nullptr, record.serial);
-  // On a slow link the moment between two background anchors is the only one without an upload.
+  // Prune before the next background anchor starts. On a slow link there may be no other moment without one.
   if (needs_anchor && options_.background_anchors) pruner_.prune_if_due(writer_, workers_);
-  if (needs_anchor) published.anchor_size = anchors_.add_anchor(target, contents, record.serial, writer_);
+  if (needs_anchor)
+    published.anchor_size = anchors_.add_anchor(target, {record, contents}, writer_, workers_);
   if (!anchors_.is_uploading()) pruner_.prune_if_due(writer_, workers_);
   return published;
 }
 
-// Tries the cheapest way first. Each try has keys of its own, and takes back its objects if it fails.
-StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view, const StepUpload& job,
-                                            const BaseOffer& base) {
-  const auto with_attempt = [&](const std::function<UploadedStep(Attempt&)>& write) {
-    auto attempt = std::make_unique<Attempt>(*store_, view ? view->chain().generation : 0, runtime_);
-    UploadedStep step = write(*attempt);
-    return Upload{std::move(attempt), std::move(step)};
+// Tries a delta from the local base, then a delta from the store, and then an anchor. Each try is a
+// transaction of its own, which removes its objects if it fails.
+StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view, StepSource& target,
+                                            const Manifest& manifest, const StoredStep* parent,
+                                            const LocalBase& base) {
+  const Layout& layout = target.layout();
+  const auto upload_edge = [&](const StoredStep* from, const BaseBlocks& blocks) {
+    auto transaction = std::make_unique<Transaction>(*store_, view ? view->chain().generation : 0, runtime_);
+    EdgeBuilder builder(*transaction, manifest.step, layout, all_items(layout), from);
+    std::vector<ItemDigest> items = builder.encode(target, blocks, workers_).item_digests(layout);
+    const StepContents* known = parent != nullptr ? &parent->contents : nullptr;
+    const auto shared_layout =
+        known != nullptr && *known->layout == layout ? known->layout : std::make_shared<const Layout>(layout);
+    StepContents contents = write_contents(*transaction, manifest, shared_layout, std::move(items), known);
+    EdgeRecord edge = builder.finish(contents).record;
+    return Upload{std::move(transaction), {std::move(contents), std::move(edge)}, builder.elements()};
   };
-  const auto as_delta = [&] {
+  if (parent == nullptr) return upload_edge(nullptr, {});
+  bool base_is_refused = false;
+  try {
     try {
-      if (const std::shared_ptr<Checkpoint> local = base.open ? base.open(job.parent->contents) : nullptr) {
-        return with_attempt([&](Attempt& attempt) { return job.as_delta_from(*local, attempt); });
+      if (const std::shared_ptr<Checkpoint> local = base.open ? base.open(parent->contents) : nullptr)
+        return upload_edge(parent, {local.get()});
+    } catch (const Error& error) {
+      base_is_refused = base.must_fit && can_replace(ErrorOrigin::local_base, error);
+      target.check_unchanged();
+      if (base_is_refused) {
+        fail(error.error_class(), "{}; give step {} as --base, or leave --base out", error.what(),
+             number_of(parent->record.step));
       }
-    } catch (const Error& error) {
-      if (base.must_fit || !error.object().empty()) throw;
-      job.target.check_unchanged();
+      fall_back(ErrorOrigin::local_base, error, runtime_,
+                fmt::format("reading step {} from the store instead", number_of(parent->record.step)));
     }
-    return with_attempt([&](Attempt& attempt) { return job.as_delta_from(*view, attempt); });
-  };
-  if (job.parent != nullptr) {
-    try {
-      return as_delta();
-    } catch (const Error& error) {
-      // Errors of the store name an object. The others are about the base, which the user vouched for.
-      if (base.must_fit && error.object().empty()) throw;
-      throw_if_cancelled(runtime_);
-      job.target.check_unchanged();
-      notify(runtime_, fmt::format("no delta could be stored for step {} ({}); trying an anchor",
-                                   number_of(job.manifest.step), error.what()));
-    }
+    PathSearch paths(view.value(), runtime_);
+    return paths.retry(
+        [&] { return upload_edge(parent, {.path = paths.plan({parent->record.serial}).hops}); });
+  } catch (const Error& error) {
+    if (base_is_refused) throw;
+    throw_if_cancelled(runtime_);
+    target.check_unchanged();
+    notify(runtime_, fmt::format("no delta could be stored for step {} ({}); trying an anchor",
+                                 number_of(manifest.step), error.what()));
   }
-  return with_attempt([&](Attempt& attempt) { return job.as_anchor(attempt); });
+  return upload_edge(nullptr, {});
 }
 
 }  // namespace pulsepack

@@ -3,15 +3,15 @@
 
 #include "publish/anchor_scheduler.h"
 #include "publish/running_pruner.h"
-#include "publish/step_upload.h"
+#include "publish/step_append.h"
 
 namespace pulsepack {
 
 // A local copy of the step that the new one follows.
-struct BaseOffer {
+struct LocalBase {
   // May return null.
   std::function<std::shared_ptr<Checkpoint>(const StepContents& parent)> open;
-  // If not, and the offer turns out wrong, the parent is read from the store.
+  // If false, a base that turns out wrong is replaced by reading the parent from the store.
   bool must_fit = false;
 };
 
@@ -21,22 +21,39 @@ class StepPublisher {
 
   const Store& store() const { return *store_; }
   const PublisherOptions& options() const { return options_; }
+  const Runtime& runtime() const { return runtime_; }
+  std::optional<ChainView> load_chain() { return writer_.load_if_exists(); }
+  Workers& workers() { return workers_; }
+  ChainReader& chain() { return writer_.reader(); }
+  LocalStepSource source_of(Checkpoint& checkpoint);
+
+  // The live step with this number, if it has the target's bytes.
+  std::optional<StepRecord> find_same(const ChainView& view, StepSource& target, Step step);
+  // The result of publishing a step that the store has already. Gives a notice for metadata and pruned files,
+  // which that does not store.
+  Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options);
 
   // Ignores `options.base`.
-  Published publish(Checkpoint& target, const StepOptions& options, const BaseOffer& base);
-  Published publish(StepSource& target, const StepOptions& options, const BaseOffer& base);
+  Published publish(Checkpoint& target, const StepOptions& options, const LocalBase& base);
+  Published publish(StepSource& target, const StepOptions& options, const LocalBase& base);
   void finish();
 
  private:
   struct Upload {
-    std::unique_ptr<Attempt> attempt;
+    std::unique_ptr<Transaction> transaction;
     UploadedStep step;
+    ElementCounts elements;
   };
 
   Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
-                          const StepOptions& options, const BaseOffer& base);
-  Upload upload(const std::optional<ChainView>& view, const StepUpload& job, const BaseOffer& base);
-  std::optional<Published> find_published(const ChainView& view, StepSource& target, Step step);
+                          const StepOptions& options, const LocalBase& base);
+  Upload upload(const std::optional<ChainView>& view, StepSource& target, const Manifest& manifest,
+                const StoredStep* parent, const LocalBase& base);
+  Published publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
+                          const StepOptions& options);
+  // `base` is the record that the upload builds on, or null.
+  Published commit(const std::optional<ChainView>& view, StepSource& target, Upload uploaded,
+                   const StepRecord* base, bool rewinds);
 
   std::shared_ptr<Store> store_;
   PublisherOptions options_;
@@ -44,6 +61,7 @@ class StepPublisher {
   Workers workers_;
   ChainWriter writer_;
   std::optional<StepContents> last_published_;
+  std::pair<Digest, Manifest> last_found_;
   RunningPruner pruner_;
   AnchorScheduler anchors_;
 };

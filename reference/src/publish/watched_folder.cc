@@ -5,135 +5,173 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "checkpoint/directory_scan.h"
+#include "checkpoint/output_folder.h"
 
 namespace pulsepack {
-namespace {
 
-// How much longer than usual to wait for a checkpoint that seems to lack files.
-constexpr int kPatienceFactor = 30;
+using std::chrono::milliseconds;
 
-bool is_weights_name(const fs::path& path) {
-  constexpr std::array kExtensions = {".safetensors", ".bin",    ".pt",   ".pth",
-                                      ".ckpt",        ".distcp", ".gguf", ".npz"};
-  return std::ranges::find(kExtensions, path.extension().native()) != kExtensions.end();
+milliseconds WatchedFolder::patience() const { return 30 * options_.settle; }
+
+void WatchedFolder::say_once(const std::string& notice) {
+  if (said_.insert(notice).second) notify(publisher_.runtime(), notice);
 }
 
-bool is_temporary_name(const std::string& name) {
-  return name.starts_with('.') || name.starts_with("tmp") || name.find(".tmp") != std::string::npos;
+void WatchedFolder::pass_over(const fs::path& path, const std::string& reason) {
+  say_once(fmt::format("passing over {}: {}", quote(path.native()), reason));
 }
 
-// Steps, ranks and shard counts appear in file names, and may change.
-std::string without_digits(std::string name) {
-  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-  return name;
-}
-
-std::set<std::string> names_without_digits(const WatchedCheckpoint& checkpoint) {
-  std::set<std::string> names;
-  for (const auto& file : checkpoint.files) names.insert(without_digits(file.first));
-  return names;
-}
-
-}  // namespace
-
-std::map<Step, fs::path> WatchedFolder::list_checkpoints() const {
-  std::map<Step, fs::path> found;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder_, error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    const fs::path& path = entry->path();
-    std::error_code ignored;
-    if (is_temporary_name(path.filename()) || path_matches(input_.exclude, path.filename()) ||
-        !(entry->is_directory(ignored) || is_weights_name(path))) {
-      continue;
-    }
-    const std::optional<Step> step = step_in_name(path);
-    if (step && !found.emplace(*step, path).second) {
-      fail(ErrorClass::usage, "both {} and {} look like step {}; leave one out with --exclude",
-           quote(found[*step].native()), quote(path.native()), number_of(*step));
-    }
+void WatchedFolder::look(milliseconds elapsed) {
+  const OutputFolder listing = list_output_folder(folder_, publisher_.names(), publisher_.input().exclude);
+  for (const std::string& name : listing.excluded) publisher_.input_use().note_excluded(name);
+  for (const auto& [path, reason] : listing.passed_over) pass_over(path, reason);
+  std::map<fs::path, milliseconds> temporary_for;
+  for (const fs::path& path : listing.temporary) {
+    if ((temporary_for[path] = temporary_for_[path] + elapsed) >= patience())
+      pass_over(path, "its name is a temporary one");
   }
-  // A trainer may create its folder only at the first save.
-  if (error && error != std::errc::no_such_file_or_directory) {
-    errno = error.value();
-    fail_io("list", folder_);
-  }
-  return found;
-}
+  temporary_for_ = std::move(temporary_for);
 
-void WatchedFolder::look() {
-  const std::map<Step, fs::path> found = list_checkpoints();
   std::erase_if(checkpoints_, [&](const auto& known) {
-    if (found.contains(known.first)) return false;
-    if (!known.second.handled) {
-      notify(runtime_,
-             fmt::format("{} was deleted before it could be published", quote(known.second.path.native())));
-    }
+    const fs::path& path = known.second.save.path();
+    if (listing.checkpoints.contains(known.first)) return false;
+    if (!known.second.is_handled && !listing.passed_over.contains(path))
+      say_once(fmt::format("{} was deleted before it could be published", quote(path.native())));
     return true;
   });
-  for (const auto& [step, path] : found) {
+  for (const auto& [step, path] : listing.checkpoints) {
     WatchedCheckpoint& checkpoint = checkpoints_[step];
-    checkpoint.path = path;
-    update(checkpoint);
+    if (checkpoint.save.path() != path) checkpoint = {.save = TrainerSave(path, {})};
+    update(checkpoint, elapsed);
   }
+  has_looked_ = true;
 }
 
-void WatchedFolder::update(WatchedCheckpoint& checkpoint) {
-  std::map<std::string, FileStatus> files;
+void WatchedFolder::update(WatchedCheckpoint& checkpoint, milliseconds elapsed) {
+  TrainerSave now = checkpoint.save;
+  checkpoint.scan_fault.reset();
   try {
-    std::error_code ignored;
-    const bool is_directory = fs::is_directory(checkpoint.path, ignored);
-    for (ScannedEntry& entry : is_directory ? scan_directory(checkpoint.path, input_.exclude)
-                                            : std::vector{scan_file(checkpoint.path)}) {
-      entry.status.links = 0;  // a backup by hard link changes nothing
-      if (entry.status.is_regular) files.emplace(std::move(entry.path), entry.status);
-    }
-  } catch (const Error&) {
-    // It is being written or deleted. If the fault lasts, publishing it will name the cause.
-    files = checkpoint.files;
+    now = TrainerSave::scan(now.path(), publisher_.input().exclude);
+  } catch (const Error& error) {
+    checkpoint.scan_fault = error.what();
   }
-  if (files == checkpoint.files) {
-    checkpoint.unchanged_for += std::max(options_.interval, std::chrono::milliseconds(1));
+  if (now.files() == checkpoint.save.files()) {
+    checkpoint.unchanged_for += elapsed;
+    checkpoint.next_try_in -= elapsed;
     return;
   }
+  if (has_looked_) note_changes(checkpoint, now);
+  checkpoint.save = std::move(now);
+  checkpoint.unchanged_for = checkpoint.next_try_in = {};
+  checkpoint.waits_because.reset();
+}
+
+void WatchedFolder::note_changes(WatchedCheckpoint& checkpoint, const TrainerSave& now) {
+  const std::map<std::string, FileStatus>& before = checkpoint.save.files();
+  std::vector<std::string> changed;
+  for (const auto& [name, status] : now.files()) {
+    if (const auto known = before.find(name); known == before.end() || known->second != status)
+      changed.push_back(name);
+  }
   // Trainers also add reports to old checkpoints and delete their optimizer state. Neither is a new save.
-  bool saved_again = false;
-  for (const auto& [name, status] : files) {
-    const auto before = checkpoint.files.find(name);
-    if (before != checkpoint.files.end()) {
-      saved_again = saved_again || (before->second != status && is_weights_name(name));
-    } else if (checkpoint.handled && expected_names_.contains(without_digits(name))) {
-      saved_again = saved_again || is_weights_name(name);
-    } else if (checkpoint.handled) {
-      notify(runtime_, fmt::format("{} came too late to be published; if it belongs to the step, use "
-                                   "--ready-file or a longer --settle",
-                                   quote((checkpoint.path / name).native())));
+  const bool is_new_save = std::ranges::any_of(changed, [&](const std::string& name) {
+    return is_weights_name(name) || (!now.has_weights() && !is_report_name(name));
+  });
+  if (!is_new_save) {
+    for (const std::string& name : checkpoint.is_handled ? changed : std::vector<std::string>()) {
+      say_once(
+          fmt::format("{} came too late to be published; if it belongs to the step, use --ready-file or a "
+                      "longer --settle",
+                      quote((now.path() / name).native())));
+    }
+    return;
+  }
+  const bool saves_over = std::ranges::any_of(
+      changed, [&](const std::string& name) { return is_weights_name(name) && before.contains(name); });
+  if (checkpoint.is_handled && saves_over) {
+    for (const auto& [name, status] : before) {
+      if (is_weights_name(name)) checkpoint.outdated.insert(name);
     }
   }
-  checkpoint = {checkpoint.path, std::move(files), {}, checkpoint.handled && !saved_again};
+  std::erase_if(checkpoint.outdated, [&](const std::string& name) {
+    return !now.files().contains(name) || std::ranges::binary_search(changed, name);
+  });
+  // Weights that are only added to an old step, such as an export, do not mean that the trainer went back.
+  if (checkpoint.is_handled && !saves_over && checkpoint.save.has_weights() &&
+      &checkpoint != &checkpoints_.rbegin()->second) {
+    say_once(fmt::format("{} came too late to be published", quote((now.path() / changed.front()).native())));
+    return;
+  }
+  checkpoint.is_handled = false;
+  checkpoint.seen_saved = true;
 }
 
-bool WatchedFolder::has_expected_files(const WatchedCheckpoint& checkpoint) const {
-  return std::ranges::any_of(checkpoint.files,
-                             [](const auto& file) { return is_weights_name(file.first); }) &&
-         std::ranges::none_of(
-             checkpoint.files,
-             [](const auto& file) { return fs::path(file.first).filename().native().starts_with(".tmp"); }) &&
-         std::ranges::includes(names_without_digits(checkpoint), expected_names_);
+Saves WatchedFolder::saves() const {
+  Saves saves;
+  for (const auto& [step, checkpoint] : checkpoints_) saves[step] = &checkpoint.save;
+  return saves;
 }
 
-bool WatchedFolder::looks_whole(Step step) const {
+std::optional<std::string> WatchedFolder::doubt_about_files(const WatchedCheckpoint& checkpoint) const {
+  const std::vector<std::string> names = checkpoint.save.names();
+  if (!checkpoint.save.has_weights()) return "it has no file that looks like weights";
+  std::set<std::string> kinds;
+  for (const std::string& name : names) {
+    if (fs::path(name).filename().native().starts_with(".tmp"))
+      return fmt::format("it holds {}", quote(name));
+    kinds.insert(without_digits(name));
+  }
+  for (const std::string& name : last_whole_) {
+    if (!kinds.contains(without_digits(name)))
+      return fmt::format("it has no file like {}, as the step before had", quote(name));
+  }
+  return std::nullopt;
+}
+
+Wholeness WatchedFolder::wholeness_of(Step step, bool had_step) const {
   const WatchedCheckpoint& checkpoint = checkpoints_.at(step);
-  if (!options_.ready_file.empty()) return status_of(checkpoint.path / options_.ready_file).has_value();
-  if (checkpoint.files.empty() || checkpoint.unchanged_for < options_.settle) return false;
-  const bool trainer_moved_on = checkpoints_.rbegin()->first > step && !checkpoints_.rbegin()->second.handled;
-  return has_expected_files(checkpoint) || trainer_moved_on ||
-         checkpoint.unchanged_for >= kPatienceFactor * options_.settle;
+  const TrainerSave& save = checkpoint.save;
+  if (checkpoint.scan_fault) return {false, checkpoint.scan_fault};
+  const bool has_ready_file = !options_.ready_file.empty();
+  const std::optional<fs::path> marker =
+      has_ready_file ? save.path() / options_.ready_file : save.commit_marker();
+  const std::optional<FileStatus> marked = marker ? status_of(*marker) : std::nullopt;
+  if (has_ready_file && !marked) return {false, fmt::format("it has no file {}", quote(options_.ready_file))};
+  if (save.has_only_reports()) return {false, "it holds no weights"};
+  if (auto reason = save.unfinished_because(publisher_.input().exclude)) return {false, std::move(reason)};
+  // A file is created empty, and then written.
+  const bool is_ready = has_ready_file && (marked->size != 0 || marker->extension() != ".json");
+  if (!is_ready && checkpoint.unchanged_for < options_.settle) return {};
+
+  std::optional<std::string> doubt;
+  if (const std::optional<std::string> newer = marked ? save.newer_than(*marker) : std::nullopt) {
+    doubt = fmt::format("{} is newer than {}, so it may be a mixture of two saves", quote(*newer),
+                        quote(marker->filename().native()));
+    // A first save cannot be a mixture, but it can be a copy that did not keep the files' order.
+    if (had_step) return {false, std::move(doubt)};
+  } else if (!marked && !checkpoint.outdated.empty()) {
+    doubt = fmt::format("{} is still that of an earlier save", quote(*checkpoint.outdated.begin()));
+  } else if (const auto fewer = marked ? std::nullopt : fewer_rank_files(last_whole_, save.names())) {
+    doubt = fmt::format("it has {} that the step before had", *fewer);
+  } else if (!marked) {
+    doubt = doubt_about_files(checkpoint);
+  }
+  const bool trainer_moved_on =
+      std::any_of(checkpoints_.upper_bound(step), checkpoints_.end(), [&](const auto& later) {
+        return !later.second.is_handled && later.second.save.has_weights() &&
+               (!had_step || later.second.save.saved_at() > save.saved_at());
+      });
+  const bool has_waited = checkpoint.unchanged_for >= (trainer_moved_on ? options_.settle : patience());
+  return {!doubt || has_waited, std::move(doubt)};
 }
 
-void WatchedFolder::learn_from(const WatchedCheckpoint& whole) {
-  expected_names_ = names_without_digits(whole);
+void WatchedFolder::report_at_end() {
+  for (const auto& [path, age] : temporary_for_) pass_over(path, "its name is a temporary one");
+  for (const auto& [step, checkpoint] : checkpoints_) {
+    if (checkpoint.is_handled) continue;
+    say_once(fmt::format("{} was not published{}{}", quote(checkpoint.save.path().native()),
+                         checkpoint.waits_because ? ": " : "", checkpoint.waits_because.value_or("")));
+  }
 }
 
 }  // namespace pulsepack

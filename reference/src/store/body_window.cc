@@ -34,7 +34,7 @@ std::optional<BodyPlace> place_of_body(const HttpResponse& head) {
          quote(encoding));
   }
   const auto length = parse_decimal(head.header("content-length"));
-  // Some proxies pass a part on with the status 200, so the header counts for more than the status.
+  // Some proxies send a range with the status 200, so Content-Range counts for more than the status.
   if (head.status != 206 && !head.headers.contains("content-range")) return BodyPlace{0, length};
   const auto place = parse_content_range(head.header("content-range"));
   if (place && length && *length != place->end - place->offset) return std::nullopt;
@@ -44,7 +44,10 @@ std::optional<BodyPlace> place_of_body(const HttpResponse& head) {
 void BodyWindow::begin(const HttpResponse& head) {
   if (std::exchange(begun_, true)) return;
   const auto place = place_of_body(head);
-  misplaced_ = !place || place->offset > next_;
+  // Without a Content-Range, the body is the whole object or just the part. Only its length can tell.
+  const bool may_be_the_part =
+      is_ranged_ && next_ > 0 && place && place->end == UINT64_MAX && place->object_size.value_or(0) < end_;
+  misplaced_ = !place || place->offset > next_ || may_be_the_part;
   if (!misplaced_) place_ = *place;
 }
 
@@ -71,7 +74,7 @@ void BodyWindow::finish(HttpResponse& response) {
     return;
   }
   if (next_ == end_ || !response.fault.empty()) return;
-  // A reader that does not know the size cannot tell a cut from the end, and leaves that to the hash.
+  // Without a known size, a cut connection looks like the end of the object. The hash check catches that.
   const bool ends_the_object = place_.end == UINT64_MAX && (response.is_framed || end_ == UINT64_MAX);
   if (ends_the_object) place_.object_size = place_.offset;
   if (next_ < place_.object_size.value_or(UINT64_MAX)) response.fault = "the body ended early";

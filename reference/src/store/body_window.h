@@ -20,12 +20,13 @@ std::optional<BodyPlace> place_of_body(const HttpResponse& head);
 
 class BodyWindow {
  public:
-  // Wants the bytes from `next` up to `end`.
-  BodyWindow(std::uint64_t next, std::uint64_t end) : next_(next), end_(end) {}
+  // Wants the bytes from `next` up to `end`. `is_ranged` says whether the request names that range.
+  BodyWindow(std::uint64_t next, std::uint64_t end, bool is_ranged)
+      : next_(next), end_(end), is_ranged_(is_ranged) {}
 
   // Gives `sink` the wanted part of `piece`. False once the rest of the body is of no use.
   bool take(const HttpResponse& head, ByteView piece, const ByteSink& sink);
-  // Settles what the response showed. If that is neither all the bytes nor the object's end, it gets a fault.
+  // Call at the end of the response. Sets a fault on it unless all wanted bytes came, or the object ended.
   void finish(HttpResponse& response);
 
   std::uint64_t next() const { return next_; }
@@ -38,6 +39,7 @@ class BodyWindow {
 
   std::uint64_t next_;
   std::uint64_t end_;
+  bool is_ranged_;
   bool begun_ = false;
   bool misplaced_ = false;
   BodyPlace place_;  // its offset moves on with each piece

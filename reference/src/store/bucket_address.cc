@@ -1,5 +1,7 @@
 #include "store/bucket_address.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 
@@ -14,13 +16,13 @@ namespace {
 using BucketOptions = std::map<std::string, std::string>;
 
 BucketOptions options_in(const Url& location) {
-  constexpr std::array<std::string_view, 5> kNames = {"endpoint", "region", "profile", "addressing",
-                                                      "anonymous"};
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"endpoint", "region", "profile", "addressing", "anonymous", "sse",
+                                       "sse_kms_key_id", "storage_class", "requester_pays"});
   BucketOptions options;
   for (const auto& [name, value] : parse_query(location.query)) {
     if (std::ranges::find(kNames, name) == kNames.end()) {
-      fail(ErrorClass::usage,
-           "a bucket URL takes only the options endpoint, region, profile, addressing and anonymous");
+      fail(ErrorClass::usage, "a bucket URL takes only the options {}", fmt::join(kNames, ", "));
     }
     // An unset shell variable must not silently select the provider's default.
     if (value.empty() || !options.emplace(name, value).second) {
@@ -47,6 +49,37 @@ std::string prefix_in(const Url& location) {
 // A dot would take the host out of Amazon's wildcard certificate.
 bool fits_in_host(const std::string& bucket) { return is_word(bucket, "-") && bucket == lower_case(bucket); }
 
+bool switch_in(BucketOptions& options, const std::string& name) {
+  const std::string value = first_set({options[name], "false"});
+  if (value != "true" && value != "false") fail(ErrorClass::usage, "{} must be true or false", name);
+  return value == "true";
+}
+
+void choose_headers(BucketOptions& options, BucketAddress& address) {
+  const bool is_s3 = address.provider == Provider::s3;
+  const std::string& kms_key = options["sse_kms_key_id"];
+  const std::string encryption = first_set({options["sse"], is_s3 && !kms_key.empty() ? "aws:kms" : ""});
+  const bool requester_pays = switch_in(options, "requester_pays");
+  if (!is_s3 && (!encryption.empty() || requester_pays))
+    fail(ErrorClass::usage, "sse and requester_pays are for s3:// alone");
+  if (!encryption.empty() && encryption != "aws:kms" && encryption != "aws:kms:dsse" &&
+      (encryption != "AES256" || !kms_key.empty()))
+    fail(ErrorClass::usage, "sse must be aws:kms, aws:kms:dsse or, without sse_kms_key_id, AES256");
+  if (!encryption.empty()) address.write_headers["x-amz-server-side-encryption"] = encryption;
+  if (!kms_key.empty()) {
+    if (!is_word(kms_key, ":/_-."))
+      fail(ErrorClass::usage, "{} is not the name of a KMS key", quote(kms_key));
+    address.write_headers[is_s3 ? "x-amz-server-side-encryption-aws-kms-key-id"
+                                : "x-goog-encryption-kms-key-name"] = kms_key;
+  }
+  if (const std::string& storage_class = options["storage_class"]; !storage_class.empty()) {
+    if (!is_word(storage_class, "_"))
+      fail(ErrorClass::usage, "{} is not a storage class", quote(storage_class));
+    address.pack_headers[is_s3 ? "x-amz-storage-class" : "x-goog-storage-class"] = storage_class;
+  }
+  if (requester_pays) address.request_headers["x-amz-request-payer"] = "requester";
+}
+
 }  // namespace
 
 bool is_valid_region(std::string_view region) { return region.size() <= 63 && is_word(region, "-_"); }
@@ -70,7 +103,8 @@ BucketAddress BucketAddress::resolve(const Url& location) {
   std::string addressing = options["addressing"];
   if (address.provider == Provider::s3) {
     const AwsProfile profile = AwsProfile::load(address.profile);
-    // A profile in the URL stands for a provider, so its settings beat those meant for the other one.
+    // A profile in the URL selects a provider, so its settings override the environment, which may be for
+    // another.
     const auto chosen = [&](const std::string& setting) {
       return address.profile.empty() ? "" : profile[setting];
     };
@@ -96,16 +130,15 @@ BucketAddress BucketAddress::resolve(const Url& location) {
   } else {
     fail(ErrorClass::usage, "the addressing style must be auto, virtual or path, not {}", quote(addressing));
   }
-  const std::string anonymous = first_set({options["anonymous"], "false"});
-  if (anonymous != "true" && anonymous != "false") fail(ErrorClass::usage, "anonymous must be true or false");
-  address.anonymous = anonymous == "true";
+  address.anonymous = switch_in(options, "anonymous");
+  choose_headers(options, address);
   return address;
 }
 
 std::string BucketAddress::location() const {
   std::string text = fmt::format("{}://{}/{}", provider == Provider::gcs ? "gs" : "s3", bucket, prefix);
   text.pop_back();
-  return endpoint ? text + "?endpoint=" + endpoint->public_text() : text;
+  return escape(text) + (endpoint ? "?endpoint=" + endpoint->public_text() : "");
 }
 
 Url BucketAddress::url_of(const std::string& key, const std::string& bucket_region) const {

@@ -1,6 +1,7 @@
 // What an s3:// or gs:// location means, together with the environment and the profile.
 #pragma once
 
+#include "store/http.h"
 #include "store/url.h"
 
 namespace pulsepack {
@@ -17,6 +18,10 @@ struct BucketAddress {
   std::string ca_bundle;
   bool bucket_in_host = false;
   bool anonymous = false;
+  // Sent with every request, with every write, and with the writes of anchors and deltas.
+  HttpHeaders request_headers;
+  HttpHeaders write_headers;
+  HttpHeaders pack_headers;
 
   // Reads the configuration files, and makes no request.
   static BucketAddress resolve(const Url& location);

@@ -3,6 +3,8 @@
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "store/redirects.h"
+#include "store/retries.h"
 #include "store/settings.h"
 #include "store/signer.h"
 #include "store/xml_reply.h"
@@ -10,7 +12,7 @@
 namespace pulsepack {
 namespace {
 
-// One for a new region, and one for new credentials.
+// A request is repeated at most once for a new region, and once for new credentials.
 constexpr unsigned kMaxCorrections = 2;
 
 bool blames_credentials(const std::string& code) {
@@ -19,10 +21,11 @@ bool blames_credentials(const std::string& code) {
          code == "SignatureDoesNotMatch";
 }
 
-// These come with a status that would otherwise be final.
+// Error codes that are worth a retry, although their HTTP status is not.
 bool is_passing_code(const std::string& code) {
   return code == "ConditionalRequestConflict" || code == "OperationAborted" || code == "RequestTimeout" ||
-         code == "IncompleteBody" || code == "BadDigest" || code == "XAmzContentSHA256Mismatch";
+         code == "ClientDisconnect" || code == "IncompleteBody" || code == "BadDigest" ||
+         code == "XAmzContentSHA256Mismatch";
 }
 
 }  // namespace
@@ -34,7 +37,7 @@ BucketClient::BucketClient(BucketAddress address, Fetcher& fetcher)
       region_(address_.region) {}
 
 std::string BucketClient::region() {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(*mutex_);
   return region_;
 }
 
@@ -44,6 +47,10 @@ HttpResponse BucketClient::send_signed(const StoreCall& call, const Credentials&
   url.query = canonical_query(call.query);
   HttpRequest request = call.request;
   request.url = url.public_text() + (url.query.empty() ? "" : "?") + url.query;
+  request.headers.insert(address_.request_headers.begin(), address_.request_headers.end());
+  if (!credentials.bearer_token.empty())
+    request.headers["authorization"] = "Bearer " + credentials.bearer_token;
+  if (!credentials.quota_project.empty()) request.headers["x-goog-user-project"] = credentials.quota_project;
   if (!credentials.access_key.empty()) {
     sign_request(request, url, first_set({call.body_sha256, sha256({}).hex()}), credentials,
                  {address_.provider, region, wall_time()});
@@ -51,13 +58,33 @@ HttpResponse BucketClient::send_signed(const StoreCall& call, const Credentials&
   return fetcher_.perform(request);
 }
 
-// Only the region's name is taken from a redirect, never its host: a signed request goes where we choose.
+// Some buckets hand reads to a CDN. It gets the request as it was before it was signed, with its range.
+HttpResponse BucketClient::follow_redirects(const StoreCall& call, Url from, HttpResponse response) {
+  for (unsigned redirects = 0; !response.redirect_url.empty() && response.status != 304; ++redirects) {
+    if (redirects == kMaxRedirects)
+      fail(ErrorClass::unavailable, "{} redirects more than {} times", quote(address_.location()),
+           kMaxRedirects);
+    from = redirect_target(from, response.redirect_url, address_.location());
+    HttpRequest request = call.request;
+    request.url = request_url_of(from);
+    response = fetcher_.perform(request);
+    response.is_from_other_server = true;
+  }
+  return response;
+}
+
+std::string BucketClient::describe(const HttpResponse& response) {
+  const Credentials held = credentials_.current(wall_time());
+  return describe_answer(response, std::array{held.secret_key, held.session_token, held.bearer_token});
+}
+
+// A signed request goes only where we choose, so only the region's name is taken from such a redirect.
 bool BucketClient::follow_region(const HttpResponse& response, const std::string& tried) {
   if (response.status < 301 || response.status == 304 || response.status > 400) return false;
   const std::string named =
       first_set({response.header("x-amz-bucket-region"), xml_field(response.body, "Region")});
   if (named == tried || !is_valid_region(named)) return false;
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(*mutex_);
   region_ = named;
   return true;
 }
@@ -71,30 +98,34 @@ HttpResponse BucketClient::send(const StoreCall& call) {
     const bool may_be_error = !response.succeeded() || call.request.method == "PUT";
     const std::string code = may_be_error ? error_code_in(response.body) : "";
     if (corrections < kMaxCorrections &&
-        (follow_region(response, tried) ||
-         (blames_credentials(code) && credentials_.replace(credentials, wall_time())))) {
+        (follow_region(response, tried) || ((blames_credentials(code) || response.status == 401) &&
+                                            credentials_.replace(credentials, wall_time())))) {
       continue;
     }
+    if (!call.key.empty() && (call.request.method == "GET" || call.request.method == "HEAD"))
+      response = follow_redirects(call, address_.url_of(call.key, tried), std::move(response));
     if (code == "NoSuchBucket") {
       fail(ErrorClass::not_found,
-           "the bucket of {} does not exist; create it, or check its name and the endpoint",
-           quote(address_.location()));
+           "the bucket of {} does not exist ({}); create it, or check its name and the endpoint",
+           quote(address_.location()), describe(response));
     }
-    if (is_passing_code(code) || (response.succeeded() && !code.empty()))
-      response.fault = describe_answer(response);
+    const bool may_pass =
+        is_passing_code(code) || (!code.empty() && (response.succeeded() || is_passing_fault(response)));
+    if (may_pass && response.fault.empty()) response.fault = describe(response);
     return response;
   }
 }
 
 std::string BucketClient::advice_on_refusal(const StoreCall& call, const std::string& code) {
   if (code == "RequestTimeTooSkewed") return "set this machine's clock";
+  if (code == "InvalidObjectState")
+    return "the object is in cold storage; have the provider restore it first";
   if (blames_credentials(code)) return "the credentials are wrong or have expired";
   const bool is_s3 = address_.provider == Provider::s3;
   std::string advice = "check what the credentials may do";
-  if (credentials_.current(wall_time()).access_key.empty()) {
-    advice = fmt::format(
-        "the request was anonymous: set {0}_ACCESS_KEY_ID and {0}_SECRET_ACCESS_KEY, or name a profile",
-        is_s3 ? "AWS" : "GS");
+  if (credentials_.current(wall_time()).is_anonymous()) {
+    advice = fmt::format("the request was anonymous: set {0}_ACCESS_KEY_ID and {0}_SECRET_ACCESS_KEY, or {1}",
+                         is_s3 ? "AWS" : "GS", is_s3 ? "name a profile" : "GOOGLE_APPLICATION_CREDENTIALS");
   }
   if (is_s3 && call.request.method == "GET" && !call.key.empty()) {
     advice += ". Without the s3:ListBucket permission, an absent object also gives 403";
@@ -106,7 +137,9 @@ void BucketClient::fail_answer(const StoreCall& call, const HttpResponse& respon
   const std::string code = error_code_in(response.body);
   const int status = response.status;
   const std::string summary = fmt::format("{} answered a {} with {}", quote(address_.location()),
-                                          call.request.method, describe_answer(response));
+                                          call.request.method, describe(response));
+  if (code == "PathStyleRequestNotAllowed")
+    fail(ErrorClass::usage, "{}; add the option addressing=virtual to the URL", summary);
   if (status == 401 || status == 403 || status == 407 || status == 409 || blames_credentials(code)) {
     fail(ErrorClass::denied, "{}; {}", summary, advice_on_refusal(call, code));
   }

@@ -1,6 +1,7 @@
 // Sends signed requests to one bucket, and understands its errors.
 #pragma once
 
+#include "base/process.h"
 #include "store/credentials.h"
 #include "store/remote_store.h"
 
@@ -12,12 +13,18 @@ class BucketClient {
 
   const BucketAddress& address() const { return address_; }
 
-  // One try, repeated at once if the bucket is in another region or the credentials have been replaced.
+  // For people. It holds no secret.
+  std::string credentials_source() { return credentials_.current(wall_time()).source; }
+
+  // One try, with the redirects of a read. It is repeated at once if the bucket is in another region or the
+  // credentials have been replaced.
   HttpResponse send(const StoreCall& call);
   [[noreturn]] void fail_answer(const StoreCall& call, const HttpResponse& response);
 
  private:
   HttpResponse send_signed(const StoreCall& call, const Credentials& credentials, const std::string& region);
+  HttpResponse follow_redirects(const StoreCall& call, Url from, HttpResponse response);
+  std::string describe(const HttpResponse& response);
   std::string region();
   bool follow_region(const HttpResponse& response, const std::string& tried);
   std::string advice_on_refusal(const StoreCall& call, const std::string& code);
@@ -25,7 +32,7 @@ class BucketClient {
   BucketAddress address_;
   Fetcher& fetcher_;
   CredentialCache credentials_;
-  std::mutex mutex_;
+  PerProcess<std::mutex> mutex_;
   std::string region_;
 };
 

@@ -1,5 +1,8 @@
 #include "store/bucket_store.h"
 
+#include <openssl/evp.h>
+
+#include <atomic>
 #include <set>
 
 #include "base/fail.h"
@@ -16,13 +19,30 @@ namespace {
 
 constexpr std::uint64_t kMaxListingPage = 16 * kMiB;
 
-StoreCall write_call(const std::string& key, ByteView bytes, bool is_immutable) {
+// A bucket with Object Lock refuses a write without a checksum, and all servers know this one. It is no
+// security measure, so a machine in FIPS mode may compute it.
+std::string content_md5(ByteView bytes) {
+  std::array<std::uint8_t, 16> md5{};
+  if (EVP_Q_digest(nullptr, "MD5", "-fips", bytes.data(), bytes.size(), md5.data(), nullptr) == 0) return {};
+  return to_base64(text_of(md5));
+}
+
+StoreCall write_call(const BucketAddress& address, const std::string& key, ByteView bytes,
+                     bool is_immutable) {
   check_key(key);
-  const HttpHeaders headers = {{"cache-control", is_immutable ? "max-age=31536000, immutable" : "no-cache"},
-                               {"content-type", "application/octet-stream"}};
-  return {.key = key,
-          .request = {.method = "PUT", .headers = headers, .body = bytes},
-          .body_sha256 = sha256(bytes).hex()};
+  HttpHeaders headers = address.write_headers;
+  if (key.starts_with("anchors/") || key.starts_with("deltas/"))
+    headers.insert(address.pack_headers.begin(), address.pack_headers.end());
+  headers["cache-control"] = is_immutable ? "max-age=31536000, immutable" : "no-cache";
+  headers["content-type"] = "application/octet-stream";
+  const Digest hash = sha256(bytes);
+  if (const std::string md5 = content_md5(bytes); !md5.empty()) {
+    headers["content-md5"] = md5;
+  } else if (address.provider == Provider::s3) {
+    headers["x-amz-checksum-sha256"] = to_base64(text_of(hash.bytes));
+  }
+  return {
+      .key = key, .request = {.method = "PUT", .headers = headers, .body = bytes}, .body_sha256 = hash.hex()};
 }
 
 // A version is the ETag on S3. On GCS it is the generation, a space and the ETag.
@@ -34,13 +54,20 @@ class BucketStore final : public RemoteStore {
         client_(std::move(address), fetcher()) {}
 
   std::string location() const override { return client_.address().location(); }
+  std::string credentials_source() override { return client_.credentials_source(); }
 
   VersionedObject get(const std::string& key, std::uint64_t max_size,
                       const std::optional<ObjectVersion>& known) override {
     check_key(key);
-    return blaming(key, [&]() -> VersionedObject {
+    return with_error_context(key, [&]() -> VersionedObject {
       const ObjectVersion held = known.value_or("");
+      const bool is_replaced_on_condition = is_mutable_key(key) || key.starts_with("probes/");
+      if (has_cdn_ && is_replaced_on_condition) return get_through_cdn(key, max_size, known);
       HttpResponse response = fetch_whole(key, max_size, is_gcs_ ? held.substr(held.find(' ') + 1) : held);
+      if (response.is_from_other_server && is_replaced_on_condition) {
+        has_cdn_ = true;
+        return get_through_cdn(key, max_size, known);
+      }
       if (response.status == 304) {
         // The same bytes, written again, keep their ETag but get a new generation.
         const std::string generation = response.header("x-goog-generation");
@@ -50,20 +77,30 @@ class BucketStore final : public RemoteStore {
         response = fetch_whole(key, max_size, "");
       }
       if (response.status == 404) return {};
-      return unless_known(std::move(response.body), version_in(response), known);
+      const ObjectVersion version =
+          response.is_from_other_server ? version_from_content(response.body) : version_in(response);
+      return unless_known(std::move(response.body), version, known);
     });
   }
 
   void put(const std::string& key, ByteView bytes) override {
-    send_expecting_success(write_call(key, bytes, !is_mutable_key(key)));
+    send_expecting_success(write_call(client_.address(), key, bytes, !is_mutable_key(key)));
   }
 
   bool compare_and_swap(const std::string& key, ByteView bytes,
                         const std::optional<ObjectVersion>& expected) override {
-    const StoreCall call = write_call(key, bytes, /*is_immutable=*/false);
+    const StoreCall call = write_call(client_.address(), key, bytes, /*is_immutable=*/false);
     // Some releases of MinIO let If-Match pass when the object is absent.
     if (expected && !is_gcs_ && !size_of(key)) return false;
-    const Swap outcome = write_if(call, expected);
+    const bool had_bare_etags = has_bare_etags_;
+    Swap outcome = write_if(call, expected);
+    if (outcome == Swap::refused && expected && !is_gcs_ &&
+        get(key, UINT64_MAX, expected).state == VersionedObject::State::unchanged) {
+      // The condition was true. The probe finds out whether the server wants it in another form, or takes
+      // none.
+      if (!honours_preconditions()) outcome = Swap::not_implemented;
+      if (has_bare_etags_ != had_bare_etags) outcome = write_if(call, expected);
+    }
     if (outcome != Swap::not_implemented) return outcome == Swap::written;
     if (honours_preconditions()) {
       throw Error(ErrorClass::unavailable, key + ": the store no longer takes conditional writes; try again",
@@ -81,7 +118,7 @@ class BucketStore final : public RemoteStore {
   void remove(const std::string& key) override {
     check_key(key);
     const StoreCall call{.key = key, .request = {.method = "DELETE"}};
-    blaming(key, [&] {
+    with_error_context(key, [&] {
       const HttpResponse response = send_until_answered(call);
       if (!response.succeeded() && response.status != 404) fail_answer(call, response);
     });
@@ -117,7 +154,7 @@ class BucketStore final : public RemoteStore {
   }
 
   bool honours_preconditions() override {
-    const std::scoped_lock lock(probe_mutex_);
+    const std::scoped_lock lock(*probe_mutex_);
     if (!probe_result_) probe_result_ = probe();
     return *probe_result_;
   }
@@ -130,10 +167,11 @@ class BucketStore final : public RemoteStore {
     client_.fail_answer(call, response);
   }
 
-  void send_expecting_success(const StoreCall& call) {
-    blaming(call.key, [&] {
-      const HttpResponse response = send_until_answered(call);
+  HttpResponse send_expecting_success(const StoreCall& call) {
+    return with_error_context(call.key, [&] {
+      HttpResponse response = send_until_answered(call);
       if (!response.succeeded()) fail_answer(call, response);
+      return response;
     });
   }
 
@@ -148,17 +186,34 @@ class BucketStore final : public RemoteStore {
     return is_gcs_ ? generation + " " + etag : etag;
   }
 
+  // A CDN's ETag need not be the one that a conditional write takes. So the bucket is asked for that first:
+  // with a newer body it only makes the write fail.
+  VersionedObject get_through_cdn(const std::string& key, std::uint64_t max_size,
+                                  const std::optional<ObjectVersion>& known) {
+    const StoreCall call{.key = key,
+                         .request = {.method = "HEAD", .headers = {{"cache-control", "no-cache"}}}};
+    const HttpResponse head = send_until_answered(call);
+    if (head.status == 404) return {};
+    if (!head.succeeded()) fail_answer(call, head);
+    const ObjectVersion version = version_in(head);
+    if (version == known) return {VersionedObject::State::unchanged, {}, version};
+    HttpResponse response = fetch_whole(key, max_size, "");
+    if (response.status == 404) return {};
+    return {VersionedObject::State::fetched, std::move(response.body), version};
+  }
+
   Swap write_if(StoreCall call, const std::optional<ObjectVersion>& expected) {
     // An empty header would be dropped, and the write made unconditional.
-    const std::string version =
+    std::string version =
         expected ? expected->substr(0, is_gcs_ ? expected->find(' ') : std::string::npos) : "";
+    if (has_bare_etags_) std::erase(version, '"');
     if (expected && trimmed(version).empty()) return Swap::refused;
     if (is_gcs_) {
       call.request.headers["x-goog-if-generation-match"] = expected ? version : "0";
     } else {
       call.request.headers[expected ? "if-match" : "if-none-match"] = expected ? version : "*";
     }
-    return blaming(call.key, [&] {
+    return with_error_context(call.key, [&] {
       const HttpResponse response = send_until_answered(call);
       if (response.succeeded()) return Swap::written;
       if (response.status == 412 || (expected && response.status == 404)) return Swap::refused;
@@ -167,17 +222,29 @@ class BucketStore final : public RemoteStore {
     });
   }
 
+  // With the version that a read gives, as in a commit. Ceph takes an ETag only without its quotes.
+  bool takes_true_condition(const StoreCall& call) {
+    if (is_gcs_) return true;
+    const ObjectVersion version = get(call.key, kKiB, std::nullopt).version;
+    if (write_if(call, version) == Swap::written) return true;
+    has_bare_etags_ = true;
+    return write_if(call, version) == Swap::written;
+  }
+
   // The key is the prober's own, as writers that start together would upset each other's probes.
   bool probe() {
     std::array<std::uint8_t, 12> noise{};
     fill_random({}, noise);
-    const StoreCall call = write_call("probes/" + to_hex(noise), noise, /*is_immutable=*/false);
-    // A generation counts writes or microseconds, and neither gives this one.
+    const StoreCall call =
+        write_call(client_.address(), "probes/" + to_hex(noise), noise, /*is_immutable=*/false);
+    // No real object has this generation, so the precondition must fail.
     const ObjectVersion wrong = is_gcs_ ? "999999999999" : '"' + std::string(32, '0') + '"';
     send_expecting_success(call);
     bool honoured = false;
     try {
-      honoured = write_if(call, std::nullopt) == Swap::refused && write_if(call, wrong) == Swap::refused;
+      const auto refuses_wrong_version = [&] { return write_if(call, wrong) == Swap::refused; };
+      honoured = write_if(call, std::nullopt) == Swap::refused && refuses_wrong_version() &&
+                 takes_true_condition(call) && (!has_bare_etags_ || refuses_wrong_version());
     } catch (const Error&) {
       remove_probe(call.key);
       throw;
@@ -197,8 +264,10 @@ class BucketStore final : public RemoteStore {
 
   bool is_gcs_;
   BucketClient client_;
-  std::mutex probe_mutex_;
+  PerProcess<std::mutex> probe_mutex_;
   std::optional<bool> probe_result_;
+  std::atomic<bool> has_bare_etags_ = false;
+  std::atomic<bool> has_cdn_ = false;
 };
 
 }  // namespace

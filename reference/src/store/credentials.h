@@ -4,6 +4,7 @@
 #include <chrono>
 #include <mutex>
 
+#include "base/process.h"
 #include "store/bucket_address.h"
 #include "store/fetcher.h"
 
@@ -16,14 +17,19 @@ inline WallTime wall_time() {
 }
 
 struct Credentials {
-  std::string access_key;  // empty: anonymous
+  std::string access_key;
   std::string secret_key;
   std::string session_token;
   std::optional<WallTime> expiry;
+  std::string bearer_token;   // for GCS, in place of the keys
+  std::string quota_project;  // who pays for requests with that token, if the credentials say
+  std::string source = "none: requests are anonymous";
+
+  bool is_anonymous() const { return access_key.empty() && bearer_token.empty(); }
   bool operator==(const Credentials&) const = default;
 };
 
-// Asks the sources of docs/stores.md in their order. No instance metadata service is among them.
+// Asks the providers of docs/reference/stores.md in their order.
 Credentials find_credentials(const BucketAddress& address, Fetcher& fetcher);
 
 // Looks credentials up when they are first needed, and again before they expire. Thread-safe.
@@ -39,7 +45,7 @@ class CredentialCache {
   void renew(WallTime now);
 
   std::function<Credentials()> find_;
-  std::mutex mutex_;
+  PerProcess<std::mutex> mutex_;
   Credentials held_;
   WallTime renew_at_ = WallTime::min();
 };

@@ -3,10 +3,12 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <fcntl.h>
 #include <algorithm>
 #include <system_error>
 
 #include "base/fail.h"
+#include "base/process.h"
 #include "base/runtime.h"
 #include "base/text.h"
 #include "store/settings.h"
@@ -97,6 +99,14 @@ class CurlExchange {
   void set_connection_options() {
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_NOSIGNAL, 1L);
+    set(
+        CURLOPT_SOCKOPTFUNCTION, +[](void*, curl_socket_t socket, curlsocktype) -> int {
+          ::fcntl(socket, F_SETFD, FD_CLOEXEC);
+          keep_from_children(socket);
+          return CURL_SOCKOPT_OK;
+        });
+    set(
+        CURLOPT_CLOSESOCKETFUNCTION, +[](void*, curl_socket_t socket) { return close_private(socket); });
     set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_2TLS));
     set(CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
     set(CURLOPT_TCP_KEEPALIVE, 1L);
@@ -105,6 +115,7 @@ class CurlExchange {
     set(CURLOPT_SOCKOPTFUNCTION, &limit_unsent_bytes);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     if (!network_.proxy.empty()) set(CURLOPT_PROXY, network_.proxy.c_str());
+    if (request_.bypasses_proxy) set(CURLOPT_PROXY, "");
     if (!network_.ca_bundle.empty()) {
       set(CURLOPT_CAINFO, network_.ca_bundle.c_str());
       set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
@@ -181,6 +192,7 @@ class CurlExchange {
 
   std::size_t take_body(MutableByteView piece) {
     pace(piece.size());
+    response_.received_size += piece.size();
     if (request_.receiver && response_.succeeded()) {
       ended_early_ = !request_.receiver(response_, piece);
     } else {

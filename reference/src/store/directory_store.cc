@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/file_lock.h"
 #include "base/runtime.h"
 #include "base/text.h"
 #include "store/object_rules.h"
@@ -16,20 +17,9 @@ namespace pulsepack {
 namespace {
 
 constexpr std::uint64_t kReadPieceSize = 256 * kKiB;
-
-// Empty if the directory is not there.
-std::vector<std::string> names_in(const fs::path& directory) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory, error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory) {
-    fail(ErrorClass::io, "cannot list {}: {}", quote(directory.string()), error.message());
-  }
-  return names;
-}
+// Space that the lock file keeps for the chain, since a prune must commit before it may delete anything.
+constexpr std::uint64_t kReserveSize = 256 * kKiB;
+constexpr std::string_view kLockName = ".lock";
 
 // Includes what a first writer leaves while it runs, or when it is killed.
 bool may_be_in_new_store(std::string_view name) {
@@ -43,18 +33,20 @@ class DirectoryStore final : public Store {
  public:
   DirectoryStore(fs::path root, Runtime runtime) : root_(std::move(root)), runtime_(std::move(runtime)) {}
 
-  std::string location() const override { return root_; }
+  std::string location() const override { return escape(root_.native()); }
+  const fs::path& root() const { return root_; }
 
   void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
     check_range(key, range);
     const auto object = open_object(key);
     if (!object) fail_absent(*this, key);
     if (object->size < range.offset + range.size) fail_too_short(*this, key, range);
+    const WorkTimer timer(runtime_, Phase::fetch, range.size);
     Bytes buffer(std::min(range.size, kReadPieceSize));
     for (std::uint64_t done = 0; done < range.size; done += buffer.size()) {
       throw_if_cancelled(runtime_);
       buffer.resize(std::min(range.size - done, kReadPieceSize));
-      blaming(key, [&] { object->file.read_at(range.offset + done, buffer); });
+      with_error_context(key, [&] { object->file.read_at(range.offset + done, buffer); });
       sink(buffer);
     }
   }
@@ -65,18 +57,19 @@ class DirectoryStore final : public Store {
     const auto object = open_object(key);
     if (!object) return {};
     if (object->size > max_size) fail_too_large(*this, key, max_size);
+    const WorkTimer timer(runtime_, Phase::fetch, object->size);
     Bytes bytes(object->size);
-    blaming(key, [&] { object->file.read_at(0, bytes); });
+    with_error_context(key, [&] { object->file.read_at(0, bytes); });
     ObjectVersion version = version_from_content(bytes);
     // A writer that was killed, or whose sync failed, leaves a commit that a power cut would take back.
     if (is_mutable_key(key) && version != known && ::access(root_.c_str(), R_OK | W_OK) == 0)
-      blaming(key, [&] { sync_directory(root_); });
+      with_error_context(key, [&] { sync_directory(root_); });
     return unless_known(std::move(bytes), std::move(version), known);
   }
 
   std::optional<std::uint64_t> size_of(const std::string& key) override {
     const fs::path path = path_of(key);
-    const auto status = blaming(key, [&] { return status_of(path); });
+    const auto status = with_error_context(key, [&] { return status_of(path); });
     if (!status || !status->is_regular) return std::nullopt;
     return status->size;
   }
@@ -86,7 +79,7 @@ class DirectoryStore final : public Store {
     throw_if_cancelled(runtime_);
     std::array<std::uint8_t, 6> noise{};
     fill_random({}, noise);
-    blaming(key, [&] {
+    with_error_context(key, [&] {
       make_directories(path.parent_path());
       // A valid key that starts with the object's own, so that a sweep finds what a kill leaves.
       write(key, bytes, fmt::format("{}.{}.tmp", path.string(), to_hex(noise)));
@@ -96,10 +89,10 @@ class DirectoryStore final : public Store {
   bool compare_and_swap(const std::string& key, ByteView bytes,
                         const std::optional<ObjectVersion>& expected) override {
     const fs::path path = path_of(key);
-    return blaming(key, [&] {
+    return with_error_context(key, [&] {
       if (expected && !status_of(path)) return false;
       make_directories(path.parent_path());
-      const File lock = lock_beside(path);
+      const FileLock lock = lock_beside(path);
       if (expected ? get(key, UINT64_MAX, expected).state != VersionedObject::State::unchanged
                    : status_of(path).has_value()) {
         return false;
@@ -111,13 +104,14 @@ class DirectoryStore final : public Store {
       const fs::path temporary = path.string() + ".tmp";
       remove_file(temporary);
       write(key, bytes, temporary);
+      if (key == "chain") lock.file().reserve(kReserveSize);
       return true;
     });
   }
 
   void remove(const std::string& key) override {
     const fs::path path = path_of(key);
-    blaming(key, [&] { remove_file(path); });
+    with_error_context(key, [&] { remove_file(path); });
   }
 
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
@@ -127,15 +121,16 @@ class DirectoryStore final : public Store {
       if (!key.starts_with(prefix) || !is_valid_key(key)) return;
       if (const auto size = size_of(key)) visit({key, *size});
     };
-    for (const std::string& name : names_in(root_)) {
+    for (const fs::path& entry : entries_of(root_)) {
+      const std::string name = entry.filename();
       offer(name);
       const std::string folder = name + "/";
       if (!is_valid_key(name) || !(folder.starts_with(prefix) || prefix.starts_with(folder))) continue;
-      for (const std::string& inner : names_in(root_ / name)) offer(folder + inner);
+      for (const fs::path& inner : entries_of(entry)) offer(folder + inner.filename().native());
     }
   }
 
-  bool honours_preconditions() override { return true; }
+  bool honours_preconditions() override { return FileLock::is_supported_in(root_, root_ / kLockName); }
   unsigned parallelism() const override { return std::clamp(thread_count(runtime_), 2U, 8U); }
 
  private:
@@ -151,7 +146,7 @@ class DirectoryStore final : public Store {
 
   std::optional<OpenObject> open_object(const std::string& key) const {
     const fs::path path = path_of(key);
-    return blaming(key, [&]() -> std::optional<OpenObject> {
+    return with_error_context(key, [&]() -> std::optional<OpenObject> {
       auto file = File::open_if_exists(path);
       if (!file) return std::nullopt;
       const FileStatus status = file->status();
@@ -161,21 +156,38 @@ class DirectoryStore final : public Store {
   }
 
   void write(const std::string& key, ByteView bytes, const fs::path& temporary) const {
-    PendingFile file(root_ / key, temporary);
-    file.append(bytes);
-    file.commit();
+    const WorkTimer timer(runtime_, Phase::upload, bytes.size());
+    const auto attempt = [&] {
+      PendingFile file(root_ / key, temporary);
+      file.append(bytes);
+      file.commit();
+    };
+    try {
+      attempt();
+    } catch (const Error& error) {
+      if (!is_disk_full(error) || (key != "chain" && !key.starts_with("pages/")) || !release_reserve()) throw;
+      attempt();
+    }
     // Another writer may have made the folder, and not yet synced its name.
     if (!is_mutable_key(key)) sync_directory(root_);
   }
 
+  // False if that freed nothing.
+  bool release_reserve() const {
+    const File lock = File::open_for_update(root_ / kLockName);
+    if (!lock.takes_space()) return false;
+    lock.resize(0);
+    return true;
+  }
+
   // The lock dies with its holder. It is on a file, as NFS does not share locks on directories.
-  File lock_beside(const fs::path& path) const {
-    File file = File::open_for_update(path.parent_path() / ".lock");
-    while (!file.try_lock(File::Lock::exclusive)) {
+  FileLock lock_beside(const fs::path& path) const {
+    FileLock lock(File::open_for_update(path.parent_path() / kLockName));
+    while (!lock.try_lock(FileLock::Kind::exclusive)) {
       throw_if_cancelled(runtime_);
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
-    return file;
+    return lock;
   }
 
   fs::path root_;
@@ -193,15 +205,16 @@ std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime&
 }
 
 std::optional<fs::path> directory_of_store(const Store& store) {
-  if (dynamic_cast<const DirectoryStore*>(&store) == nullptr) return std::nullopt;
-  return store.location();
+  const auto* directory = dynamic_cast<const DirectoryStore*>(&store);
+  return directory != nullptr ? std::optional(directory->root()) : std::nullopt;
 }
 
 void check_fit_for_new_store(const Store& store) {
   const std::optional<fs::path> root = directory_of_store(store);
   if (!root) return;
   // A racing writer has made it a store by now, or trainers of PULSELoCo have.
-  std::vector<std::string> names = names_in(*root);
+  std::vector<std::string> names;
+  for (const fs::path& entry : entries_of(*root)) names.push_back(entry.filename());
   if (std::ranges::count(names, "chain") + std::ranges::count(names, "rounds") > 0) return;
   std::erase_if(names, may_be_in_new_store);
   if (names.empty()) return;

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/process.h"
 #include "pulsepack/store.h"
 #include "store/http.h"
 #include "store/rate_limiter.h"
@@ -18,21 +19,26 @@ class Fetcher {
   Fetcher(NetworkOptions network, Runtime runtime);
   ~Fetcher();
 
-  // One try, which follows no redirect. Throws for what no retry can mend, such as a bad certificate.
+  // One try, without following redirects. Throws for errors that a retry cannot fix, such as a bad
+  // certificate.
   HttpResponse perform(const HttpRequest& request);
 
   const NetworkOptions& network() const { return network_; }
   const Runtime& runtime() const { return runtime_; }
 
  private:
+  struct Idle {
+    std::mutex mutex;
+    // Each keeps its own connections. Separate TCP streams fill a long link better than one shared stream.
+    std::vector<std::unique_ptr<CurlHandles>> handles;
+  };
+
   std::unique_ptr<CurlHandles> take_handles();
 
   NetworkOptions network_;
   Runtime runtime_;
   RateLimiter limiter_;
-  std::mutex mutex_;
-  // Each keeps its own connections. Separate TCP streams fill a long link better than one shared stream.
-  std::vector<std::unique_ptr<CurlHandles>> idle_;
+  PerProcess<Idle> idle_;
 };
 
 }  // namespace pulsepack

@@ -21,11 +21,13 @@ inline std::string header_in(const HttpHeaders& headers, const std::string& name
 struct HttpResponse {
   int status = 0;
   HttpHeaders headers;
-  Bytes body;                   // unless a receiver took it
-  bool body_truncated = false;  // at HttpRequest::max_body
+  Bytes body;                       // unless a receiver took it
+  std::uint64_t received_size = 0;  // of the body, whoever took it
+  bool body_truncated = false;      // at HttpRequest::max_body
   // Whether the end of the body is marked. If only a closed connection marks it, a cut looks the same.
   bool is_framed = false;
-  std::string redirect_url;  // absolute
+  std::string redirect_url;           // absolute
+  bool is_from_other_server = false;  // a bucket redirected to it
   std::chrono::seconds retry_after{0};
   // Why the exchange broke off, if another try may do better.
   std::string fault;
@@ -43,6 +45,7 @@ struct HttpRequest {
   HttpHeaders headers;
   ByteView body;
   BodyReceiver receiver;
+  bool bypasses_proxy = false;
   std::uint64_t max_body = 64 * kKiB;  // how much to keep of a body that no receiver takes
 };
 

@@ -1,26 +1,23 @@
 #include "store/http_store.h"
 
 #include <curl/curl.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "store/object_rules.h"
+#include "store/redirects.h"
 #include "store/remote_store.h"
 #include "store/settings.h"
 
 namespace pulsepack {
 namespace {
 
-constexpr unsigned kMaxRedirects = 10;
-// What may stand unencoded in a URL that a person or a server wrote.
-constexpr std::string_view kUrlPunctuation = "!$%&'()*+,/:;=?@[]";
-
-// How many polls may rest on this response's ETag. Web servers make one of a file's time in seconds and its
-// size, which two quick commits can share. It is safe only once the file is old, and even then a copy that
-// keeps times can defeat it, so it is checked now and then.
+// How many polls may trust this response's ETag. Web servers derive it from a file's size and its time in
+// seconds, which two quick commits can share. So it is trusted only once the file is old, and even then not
+// for ever, because a copy may preserve times.
 std::uint64_t polls_to_trust(const HttpResponse& response) {
   constexpr std::size_t kShortestQuotedDigest = 34;
   constexpr std::time_t kSettledSeconds = 60;
@@ -39,9 +36,7 @@ std::uint64_t polls_to_trust(const HttpResponse& response) {
 std::string basic_authorization(const std::string& userinfo) {
   std::string plain = percent_decode(userinfo);
   if (userinfo.find(':') == std::string::npos) plain += ':';
-  Bytes encoded(4 * divide_up(plain.size(), 3) + 1);
-  encoded.resize(EVP_EncodeBlock(encoded.data(), bytes_of(plain).data(), static_cast<int>(plain.size())));
-  return "Basic " + std::string(text_of(encoded));
+  return "Basic " + to_base64(plain);
 }
 
 std::string authorization_for(const Url& url, const NetworkOptions& network) {
@@ -76,18 +71,24 @@ class HttpStore final : public RemoteStore {
         authorization_(authorization_for(base_, network)) {}
 
   std::string location() const override { return base_.public_text(); }
+  std::string credentials_source() override {
+    if (authorization_.starts_with("Basic")) return "the password in the URL";
+    return !authorization_.empty() ? "a bearer token"
+           : base_.query.empty()   ? "none: requests are anonymous"
+                                   : "the URL's query";
+  }
 
   // The version comes from the content. The server's ETag only saves a download.
   VersionedObject get(const std::string& key, std::uint64_t max_size,
                       const std::optional<ObjectVersion>& known) override {
     check_key(key);
     const std::string etag = known ? trusted_etag(key, *known) : "";
-    HttpResponse response = blaming(key, [&] { return fetch_whole(key, max_size, etag); });
+    HttpResponse response = with_error_context(key, [&] { return fetch_whole(key, max_size, etag); });
     if (response.status == 404) return {};
     if (response.status == 304) return {VersionedObject::State::unchanged, {}, known.value_or("")};
     ObjectVersion version = version_from_content(response.body);
     if (is_mutable_key(key)) {
-      const std::scoped_lock lock(mutex_);
+      const std::scoped_lock lock(*mutex_);
       last_seen_ = {key, version, response.header("etag"), polls_to_trust(response)};
     }
     return unless_known(std::move(response.body), std::move(version), known);
@@ -114,7 +115,7 @@ class HttpStore final : public RemoteStore {
   };
 
   std::string trusted_etag(const std::string& key, const ObjectVersion& known) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(*mutex_);
     if (last_seen_.key != key || last_seen_.version != known || last_seen_.polls_left == 0) return {};
     --last_seen_.polls_left;
     return last_seen_.etag;
@@ -130,26 +131,13 @@ class HttpStore final : public RemoteStore {
       } else if (!authorization_.empty()) {
         request.headers["authorization"] = authorization_;
       }
-      request.url = percent_encode(target.public_text() + (target.query.empty() ? "" : "?") + target.query,
-                                   kUrlPunctuation);
+      request.url = request_url_of(target);
       HttpResponse response = fetcher().perform(request);
       if (response.redirect_url.empty() || response.status == 304) return response;
-      target = redirect_target(target, response.redirect_url);
+      target = redirect_target(target, response.redirect_url, location());
     }
     fail(ErrorClass::unavailable, "{} redirects more than {} times; check the server's configuration",
          quote(location()), kMaxRedirects);
-  }
-
-  Url redirect_target(const Url& from, const std::string& text) const {
-    const std::optional<Url> to = Url::parse(text);
-    if (!to || !to->is_http()) {
-      fail(ErrorClass::unavailable, "{} redirects to something other than an http(s) URL", quote(location()));
-    }
-    if (from.scheme == "https" && to->scheme != "https") {
-      fail(ErrorClass::unavailable, "{} redirects from https to plain http, which is not followed",
-           quote(location()));
-    }
-    return *to;
   }
 
   [[noreturn]] void fail_answer(const StoreCall& /*call*/, const HttpResponse& response) override {
@@ -171,7 +159,7 @@ class HttpStore final : public RemoteStore {
 
   Url base_;
   std::string authorization_;
-  std::mutex mutex_;
+  PerProcess<std::mutex> mutex_;
   Validator last_seen_;
 };
 

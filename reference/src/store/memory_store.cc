@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/huge_pages.h"
 #include "store/object_rules.h"
 
 namespace pulsepack {
@@ -36,8 +37,22 @@ std::optional<std::uint64_t> MemoryStore::size_of(const std::string& key) {
 }
 
 void MemoryStore::write_locked(const std::string& key, ByteView bytes) {
-  objects_[key] =
-      std::make_shared<const Object>(Object{Bytes(bytes.begin(), bytes.end()), std::to_string(++writes_)});
+  Object object{.version = std::to_string(++writes_)};
+  if (const auto spare = spares_.lower_bound(bytes.size()); spare != spares_.end() && bytes.size() >= kMiB)
+    object.bytes = std::move(spares_.extract(spare).mapped());
+  reserve_huge_pages(object.bytes, bytes.size());
+  object.bytes.assign(bytes.begin(), bytes.end());
+  objects_[key] = std::make_shared<Object>(std::move(object));
+}
+
+void MemoryStore::recycle() {
+  const std::scoped_lock lock(mutex_);
+  spares_.clear();
+  for (const auto& [key, object] : objects_) {
+    const std::size_t capacity = object->bytes.capacity();
+    if (capacity >= kMiB) spares_.emplace(capacity, std::move(object->bytes));
+  }
+  objects_.clear();
 }
 
 void MemoryStore::put(const std::string& key, ByteView bytes) {

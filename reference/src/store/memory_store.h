@@ -30,12 +30,15 @@ class MemoryStore : public Store {
   };
   // The object as it is now, without a copy. Null if it is absent.
   std::shared_ptr<const Object> find(const std::string& key) const;
+  // Removes all objects, and keeps the memory of the large ones for the next. Nothing may be reading them.
+  void recycle();
 
  private:
   void write_locked(const std::string& key, ByteView bytes);
 
   mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<const Object>> objects_;
+  std::map<std::string, std::shared_ptr<Object>> objects_;
+  std::multimap<std::size_t, Bytes> spares_;  // by capacity
   std::uint64_t writes_ = 0;
 };
 

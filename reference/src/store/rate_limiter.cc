@@ -10,7 +10,7 @@ std::chrono::milliseconds RateLimiter::reserve(std::uint64_t bytes, Clock::time_
   // A little unused time carries over, or every late wake-up would lower the rate.
   constexpr milliseconds kCarriedOver{50};
   const std::chrono::nanoseconds cost(bytes * 1'000'000'000 / bytes_per_second_);
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(*mutex_);
   booked_until_ = std::max(booked_until_, now - kCarriedOver) + cost;
   return std::max(milliseconds(0), std::chrono::floor<milliseconds>(booked_until_ - now));
 }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <mutex>
+#include "base/process.h"
 
 namespace pulsepack {
 
@@ -19,7 +20,7 @@ class RateLimiter {
 
  private:
   std::uint64_t bytes_per_second_;
-  std::mutex mutex_;
+  PerProcess<std::mutex> mutex_;
   Clock::time_point booked_until_ = Clock::time_point::min();
 };
 

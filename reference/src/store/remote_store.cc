@@ -15,7 +15,7 @@ constexpr unsigned kMisplacedAnswers = 2;
 // The most that one PUT can write.
 constexpr std::uint64_t kLargestObject = 5 * kGiB;
 
-// Carries a sink's exception past the code that blames errors on the object.
+// Wraps an exception of the caller's sink, so that it is not reported as an error of the object.
 struct SinkFailure : std::exception {
   std::exception_ptr cause = std::current_exception();
 };
@@ -46,7 +46,7 @@ void RemoteStore::get_range(const std::string& key, ByteRange range, const ByteS
     }
   };
   try {
-    blaming(key, [&] { download_range(key, range, guarded); });
+    with_error_context(key, [&] { download_range(key, range, guarded); });
   } catch (const SinkFailure& failure) {
     std::rethrow_exception(failure.cause);
   }
@@ -57,17 +57,23 @@ void RemoteStore::download_range(const std::string& key, ByteRange range, const 
   std::uint64_t next = range.offset;
   unsigned misplaced = 0;
   for (Retries retries(fetcher_, location());;) {
-    BodyWindow window(next, end);
+    const bool is_ranged = misplaced < kMisplacedAnswers;
+    BodyWindow window(next, end, is_ranged);
     StoreCall call = read_call("GET", key);
-    if (misplaced < kMisplacedAnswers)
-      call.request.headers["range"] = fmt::format("bytes={}-{}", next, end - 1);
+    if (is_ranged) call.request.headers["range"] = fmt::format("bytes={}-{}", next, end - 1);
     call.request.receiver = [&](const HttpResponse& head, ByteView piece) {
       return window.take(head, piece, sink);
     };
     HttpResponse response = send(call);
     window.finish(response);
     if (window.next() == end) return;
-    if (response.status == 416 || window.object_size().value_or(end) < end) fail_too_short(*this, key, range);
+    if (response.status == 416 || window.object_size().value_or(end) < end) {
+      if (!is_ranged) fail_too_short(*this, key, range);
+      // A short object means a damaged store. Confirm that with a request without a range.
+      misplaced = kMisplacedAnswers;
+      next = window.next();
+      continue;
+    }
     if (!is_passing_fault(response)) {
       if (says_absent(response)) fail_absent(*this, key);
       fail_answer(call, response);
@@ -86,7 +92,7 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
   std::size_t most_held = 0;
   for (Retries retries(fetcher_, location());;) {
     const std::size_t held = bytes.size();
-    BodyWindow window(held, UINT64_MAX);
+    BodyWindow window(held, UINT64_MAX, held > 0);
     StoreCall call = read_call("GET", key);
     if (held > 0) call.request.headers["range"] = fmt::format("bytes={}-", held);
     if (held == 0 && !etag.empty()) call.request.headers["if-none-match"] = etag;
@@ -113,7 +119,10 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
       if (response.status == 304 && call.request.headers.contains("if-none-match")) return response;
       if (says_absent(response)) return {.status = 404};
       if (response.status != 200 && response.status != 206) fail_answer(call, response);
-      return {.status = 200, .headers = std::move(response.headers), .body = std::move(bytes)};
+      return {.status = 200,
+              .headers = std::move(response.headers),
+              .body = std::move(bytes),
+              .is_from_other_server = response.is_from_other_server};
     }
     if (bytes.size() > most_held) retries.note_progress();
     most_held = std::max(most_held, bytes.size());
@@ -125,7 +134,7 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
 
 std::optional<std::uint64_t> RemoteStore::size_of(const std::string& key) {
   check_key(key);
-  return blaming(key, [&]() -> std::optional<std::uint64_t> {
+  return with_error_context(key, [&]() -> std::optional<std::uint64_t> {
     const HttpResponse response = send_until_answered(read_call("HEAD", key));
     if (says_absent(response)) return std::nullopt;
     const auto place = response.status == 200 ? place_of_body(response) : std::nullopt;

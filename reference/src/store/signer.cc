@@ -1,8 +1,7 @@
 #include "store/signer.h"
 
+#include <fmt/chrono.h>
 #include <openssl/hmac.h>
-
-#include <ctime>
 
 #include "base/fail.h"
 #include "base/sha256.h"
@@ -27,11 +26,7 @@ std::string hmac_sha256(const std::string& key, const std::string& message) {
 }
 
 std::string compact_timestamp(WallTime time) {
-  const std::time_t seconds = time.time_since_epoch().count();
-  std::tm parts{};
-  ::gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y%m%dT%H%M%SZ", &parts)};
+  return fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(time.time_since_epoch().count()));
 }
 
 }  // namespace
@@ -40,7 +35,7 @@ void sign_request(HttpRequest& request, const Url& url, const std::string& body_
                   const Credentials& credentials, const SigningScope& scope) {
   const SignatureNames names = scope.provider == Provider::gcs
                                    ? SignatureNames{"GOOG4", "x-goog-", "storage", "goog4_request"}
-                                   : SignatureNames{"AWS4", "x-amz-", "s3", "aws4_request"};
+                                   : SignatureNames{"AWS4", "x-amz-", scope.aws_service, "aws4_request"};
   const std::string timestamp = compact_timestamp(scope.time);
   const std::string day = timestamp.substr(0, 8);
   HttpHeaders& headers = request.headers;
@@ -54,7 +49,10 @@ void sign_request(HttpRequest& request, const Url& url, const std::string& body_
   std::string signed_lines;
   for (const auto& [name, value] : headers) {
     const bool is_write_condition = request.method == "PUT" && name.starts_with("if-");
-    if (name != "host" && !name.starts_with(names.header_prefix) && !is_write_condition) continue;
+    // Ceph refuses a Content-Type that is not signed.
+    const bool is_signed =
+        name == "host" || name.starts_with("content-") || name.starts_with(names.header_prefix);
+    if (!is_signed && !is_write_condition) continue;
     signed_names += (signed_names.empty() ? "" : ";") + name;
     signed_lines += fmt::format("{}:{}\n", name, value);
   }

@@ -9,6 +9,7 @@ struct SigningScope {
   Provider provider = Provider::s3;
   std::string region;
   WallTime time;
+  std::string aws_service = "s3";
 };
 
 // Adds the host, the date, the body's hash, any session token, and a signature over all of the headers that

@@ -1,9 +1,12 @@
 #include "store/url.h"
 
+#include <openssl/evp.h>
+
 #include <fmt/core.h>
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "pulsepack/types.h"
 #include "store/settings.h"
 
@@ -96,6 +99,12 @@ std::string canonical_query(const QueryParameters& parameters) {
   for (const auto& [name, value] : encoded)
     query += fmt::format("{}{}={}", query.empty() ? "" : "&", name, value);
   return query;
+}
+
+std::string to_base64(std::string_view bytes) {
+  Bytes encoded(4 * divide_up(bytes.size(), 3) + 1);
+  encoded.resize(EVP_EncodeBlock(encoded.data(), bytes_of(bytes).data(), static_cast<int>(bytes.size())));
+  return std::string(text_of(encoded));
 }
 
 std::string lower_case(std::string_view text) {

@@ -40,6 +40,8 @@ QueryParameters parse_query(std::string_view query);
 // Encoded and sorted, as request signatures need it.
 std::string canonical_query(const QueryParameters& parameters);
 
+std::string to_base64(std::string_view bytes);
+
 std::string lower_case(std::string_view text);
 
 }  // namespace pulsepack

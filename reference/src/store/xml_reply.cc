@@ -4,6 +4,7 @@
 
 #include <pugixml.hpp>
 
+#include "base/text.h"
 #include "store/settings.h"
 
 namespace pulsepack {
@@ -21,9 +22,29 @@ std::string error_code_in(ByteView document) {
   return code.size() <= kLongestCode && is_word(code, ".") ? code : "";
 }
 
-std::string describe_answer(const HttpResponse& response) {
+std::string quote_server(std::string message, std::span<const std::string> secrets) {
+  constexpr std::size_t kLongestMessage = 300;
+  constexpr std::size_t kShortestSecret = 8;
+  constexpr std::size_t kShortestToken = 40;
+  for (const std::string& secret : secrets) {
+    for (std::size_t at = 0;
+         secret.size() >= kShortestSecret && (at = message.find(secret, at)) != std::string::npos;)
+      message.replace(at, secret.size(), "...");
+  }
+  // So long a word may be a signature, or a token in another encoding.
+  std::string shown;
+  for (std::size_t at = 0, end = 0; at < message.size() && shown.size() < kLongestMessage; at = end + 1) {
+    for (end = at; end < message.size() && is_word(message.substr(end, 1), "+/=%_");) ++end;
+    shown += (end - at < kShortestToken ? message.substr(at, end - at) : "...") + message.substr(end, 1);
+  }
+  return fmt::format("\"{}{}\"", escape(shown), shown.size() < kLongestMessage ? "" : "...");
+}
+
+std::string describe_answer(const HttpResponse& response, std::span<const std::string> secrets) {
   const std::string code = error_code_in(response.body);
-  return fmt::format("HTTP {}{}{}", response.status, code.empty() ? "" : " ", code);
+  const std::string message = xml_field(response.body, "Message");
+  return fmt::format("HTTP {}{}{}{}", response.status, code.empty() ? "" : " ", code,
+                     message.empty() ? "" : ": " + quote_server(message, secrets));
 }
 
 std::optional<ListingPage> parse_listing(ByteView document) {

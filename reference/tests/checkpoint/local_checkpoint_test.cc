@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "base/file_lock.h"
 #include "checkpoint/state_folder.h"
 #include "support/helpers.h"
 #include "support/safetensors_builder.h"
@@ -162,16 +163,16 @@ TEST_F(LocalInput, AFileThatShrinksOrIsSwappedFailsTheRead) {
 TEST_F(LocalInput, SharesTheLockOfAPulledDirectory) {
   fs::create_directory(state_folder_of(root_));
   EXPECT_EQ(tree_from_blocks(LocalCheckpoint(root_)), tree_);
-  const File pull = File::create(commit_lock_of(root_));  // which would fail had the reader made it
+  FileLock pull(File::create(commit_lock_of(root_)));  // which would fail had the reader made it
   {
     const LocalCheckpoint first(root_);
     const LocalCheckpoint second(root_);
-    EXPECT_FALSE(pull.try_lock(File::Lock::exclusive));
+    EXPECT_FALSE(pull.try_lock(FileLock::Kind::exclusive));
   }
   write_text(journal_of(root_), "");
   EXPECT_ERROR(torn, "pulsepack pull", LocalCheckpoint(root_));
   EXPECT_ERROR(torn, "pulsepack pull", LocalCheckpoint(model_));
-  ASSERT_TRUE(pull.try_lock(File::Lock::exclusive));
+  ASSERT_TRUE(pull.try_lock(FileLock::Kind::exclusive));
   EXPECT_ERROR(busy, "is updating", LocalCheckpoint(root_));
 }
 

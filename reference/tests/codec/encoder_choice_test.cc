@@ -42,12 +42,21 @@ TEST_F(EncoderChoice, AForcedEncodingIsUsedUnlessDenseIsSmaller) {
   }
 }
 
-TEST_F(EncoderChoice, FloatsGoWithoutABaseThatSavesLittleWhetherTypedOrOpaque) {
-  const Bytes momentum = as_f32(nudged(before, 2e-3F, 3));
+TEST_F(EncoderChoice, TheDefaultIsWithinTwoPercentOfTheBestOnOptimizerState) {
+  for (const float change : {2e-4F, 2e-3F, 2e-1F}) {
+    const std::vector<float> state = nudged(before, change, 3);
+    for (const auto& [old, now] :
+         {std::pair(as_f32(before), as_f32(state)), std::pair(base, as_bf16(state, 2))}) {
+      const std::size_t size = round_trip(old, now, "U8").payload.size();
+      for (const Encoding other : {Encoding::residual, Encoding::overwrite, Encoding::dense})
+        EXPECT_LE(size, round_trip(old, now, "U8", {other}).payload.size() * 102 / 100) << change;
+    }
+  }
+}
+
+TEST_F(EncoderChoice, FloatsGoWithoutABaseThatSavesNothingWhetherTypedOrOpaque) {
   for (const char* dtype : {"F32", "U8"}) {
-    const Coded coded = round_trip(as_f32(before), momentum, dtype);
-    EXPECT_EQ(coded.encoding, BlockEncoding::dense);
-    EXPECT_LT(coded.payload.size(), momentum.size() * 84 / 100);
+    EXPECT_EQ(round_trip(as_f32(before), as_f32(nudged(before, 1, 3)), dtype).encoding, BlockEncoding::dense);
     EXPECT_EQ(round_trip(as_f32(before), as_f32(after), dtype).encoding, BlockEncoding::residual);
   }
 }

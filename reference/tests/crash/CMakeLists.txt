@@ -1,4 +1,4 @@
-pulsepack_test(crash pulsepack_publish)
+pulsepack_test(crash pulsepack_all)
 # The linker sends the library's system calls to system_calls.cc, so the product needs no hooks.
 foreach(call open pread pwrite ftruncate fsync rename unlink mkdir rmdir)
   target_link_options(crash_test PRIVATE LINKER:--wrap=${call})

@@ -1,1 +1,1 @@
-pulsepack_test(guards pulsepack_transfer)
+pulsepack_test(guards pulsepack_pipeline)

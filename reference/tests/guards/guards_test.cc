@@ -9,10 +9,10 @@
 #include "format/layout_pages.h"
 #include "format/limits.h"
 #include "format/manifest.h"
+#include "pipeline/delta_reader.h"
+#include "pipeline/replay.h"
 #include "store/memory_store.h"
 #include "support/helpers.h"
-#include "transfer/delta_reader.h"
-#include "transfer/replay.h"
 
 namespace pulsepack {
 namespace {

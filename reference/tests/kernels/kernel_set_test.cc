@@ -204,8 +204,9 @@ TEST_P(Kernels, CopiesAnySize) {
 }
 
 TEST_P(Kernels, LeafHashesMatchOpenSsl) {
-  for (const std::size_t size : {std::size_t{0}, std::size_t{1}, kLeafSize, 2 * kLeafSize - 1, 2 * kLeafSize,
-                                 7 * kLeafSize + 55, 16 * kLeafSize, 35 * kLeafSize + 1}) {
+  for (const std::size_t size :
+       {std::size_t{0}, std::size_t{1}, kLeafSize, 2 * kLeafSize - 1, 2 * kLeafSize, 7 * kLeafSize + 55,
+        11 * kLeafSize + 64, 16 * kLeafSize, 35 * kLeafSize + 1}) {
     const ByteView bytes = unaligned_random(size);
     std::vector<Digest> digests(divide_up(size, kLeafSize));
     set.hash_leaves(bytes, digests, size % 2 == 0 ? unaligned_random(size) : ByteView());
@@ -213,6 +214,23 @@ TEST_P(Kernels, LeafHashesMatchOpenSsl) {
       const ByteView leaf = bytes.subspan(i * kLeafSize, std::min(kLeafSize, size - i * kLeafSize));
       ASSERT_EQ(digests[i].hex(), Sha256().update(leaf).update(Bytes{0}).finish().hex()) << size << " " << i;
     }
+  }
+}
+
+TEST_P(Kernels, MessagesOfMixedLengthsHashAsInOpenSsl) {
+  // Every length of the last block, beside longer and shorter neighbours, in batches of every size.
+  std::vector<ByteView> messages;
+  for (std::size_t size = 0; size < 200; ++size) {
+    messages.push_back(unaligned_random(size));
+    messages.push_back(unaligned_random(random() % 5000));
+  }
+  for (std::span<const ByteView> left = messages; !left.empty();) {
+    const std::span batch = left.first(std::min<std::size_t>(left.size(), random() % 12));
+    std::vector<Digest> digests(batch.size());
+    set.hash_messages(batch, digests);
+    for (std::size_t i = 0; i < batch.size(); ++i)
+      ASSERT_EQ(digests[i].hex(), sha256(batch[i]).hex()) << batch[i].size();
+    left = left.subspan(batch.size());
   }
 }
 

@@ -59,6 +59,30 @@ TEST_F(Rounds, TrainersWaitForEachOtherAndAgree) {
   EXPECT_FALSE(a.theta == Model(1003, 0.02F));
 }
 
+TEST_F(Rounds, ContributionsAreFetchedSideBySide) {
+  // Their quorum is never met, so they wait for the last trainer's seal.
+  const auto contribute = [&](std::uint32_t rank) {
+    Peer(store_, {.rank = rank, .trainers = 3, .quorum = 4}).sync(rank);
+  };
+  const std::array others{std::async(std::launch::async, contribute, 1),
+                          std::async(std::launch::async, contribute, 2)};
+  while (store_->keys(".contribution").size() < 2) std::this_thread::sleep_for(1ms);
+
+  const auto connection = std::make_shared<HookedStore>(&store_->behind());
+  connection->connections = 4;
+  std::atomic<unsigned> begun = 0;
+  std::promise<void> second;
+  bool overlapped = false;
+  connection->before = [&](std::string_view request, const std::string& key) {
+    if (request != "get" || !key.ends_with(".contribution") || key == contribution_key(1, 0)) return;
+    const unsigned number = ++begun;
+    if (number == 1) overlapped = second.get_future().wait_for(30s) == std::future_status::ready;
+    if (number == 2) second.set_value();
+  };
+  EXPECT_THAT(Peer(connection, {.trainers = 3}).sync(0).members, ElementsAre(0, 1, 2));
+  EXPECT_TRUE(overlapped);
+}
+
 // Covers LOCO-4.
 TEST_F(Rounds, AStragglerGetsItsWholeUpdateBackAndIsWaitedForAgain) {
   Peer fast(store_, {.rank = 0, .deadline = 0ms});

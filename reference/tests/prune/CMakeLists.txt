@@ -1,1 +1,1 @@
-pulsepack_test(prune pulsepack_publish)
+pulsepack_test(prune pulsepack_all)

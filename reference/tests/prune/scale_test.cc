@@ -29,8 +29,8 @@ void pad_chain(Store& store, Serial last) {
   const Runtime runtime = quick_runtime();
   ChainWriter writer(store, {}, runtime);
   const ChainView view = writer.load();
-  Attempt attempt(store, view.chain().generation, runtime);
-  writer.commit(view, attempt, [&](const ChainView*, ChainEdit& edit) {
+  Transaction transaction(store, view.chain().generation, runtime);
+  writer.commit(view, transaction, [&](const ChainView*, ChainEdit& edit) {
     for (StepRecord record = view.head(); record.serial < last;) {
       record.step = Step{++record.serial};
       edit.appended.push_back(record);
@@ -72,6 +72,36 @@ TEST(Scale, AHundredThousandStepsCostAboutWhatAHundredDo) {
   EXPECT_LE(late.largest_chain, 64 * kKiB);
   EXPECT_LE(late.requests, early.requests + 2);
   EXPECT_LE(late.bytes, early.bytes * 2);
+}
+
+// The requests that `work` makes of a store with so many steps.
+double requests_for(std::uint64_t steps, const std::function<void(Store&)>& work) {
+  TestRun run(kKiB);
+  run.options.anchor_every = 50;
+  run.offers_base = true;
+  run.publish_steps(1, steps);
+  const auto connection = run.connect();
+  work(*connection);
+  return static_cast<double>(connection->requests);
+}
+
+TEST(Scale, ThinningTakesRequestsInProportionToTheSteps) {
+  const auto thin = [](Store& store) {
+    prune(store, {.retention = Retention{.keep_every = 10}}, quick_runtime());
+  };
+  EXPECT_LT(requests_for(800, thin), 5 * requests_for(200, thin));
+}
+
+TEST(Scale, CompactingCommitsManyMergedDeltasAtOnce) {
+  TestRun run;
+  run.publish_steps(1, 65);
+  const auto connection = run.connect();
+  unsigned commits = 0;
+  connection->before_in_turn(
+      [&](std::string_view request, const std::string&) { commits += request == "swap"; });
+  EXPECT_GT(compact(*connection, {}, quick_runtime()).size(), 20);
+  EXPECT_EQ(commits, 1);
+  EXPECT_TRUE(run.is_tidy());
 }
 
 // Prints the mean cost of `action` over these steps.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "chain/chain_reader.h"
 #include "chain/rebuild.h"
 #include "pulsepack/verify.h"
 
@@ -145,7 +146,7 @@ Rebuilt rebuild(Store& store, const StepSelector& selector) {
   const Runtime runtime = quick_runtime();
   Workers workers(runtime);
   Rebuilt rebuilt;
-  read_chain(store, std::nullopt, [&](const ChainView& view) {
+  ChainReader(store, {}).with_chain([&](const ChainView& view) {
     const StepRecord record = view.select(selector);
     const StepContents contents = fetch_contents(store, view.identity().run, record);
     const std::vector<FileEntry>& files = contents.layout->files();
@@ -154,12 +155,12 @@ Rebuilt rebuild(Store& store, const StepSelector& selector) {
     for (std::size_t i = 0; i < files.size(); ++i) {
       if (kept[i]) rebuilt.files[files[i].path].resize(files[i].own_size);
     }
-    const auto write = [&](const VisitedBlock& visited) {
+    const auto write = [&](const Block& visited) {
       std::ranges::copy(visited.bytes,
                         &rebuilt.files.at(files[visited.place.file].path)[visited.place.file_offset]);
     };
     rebuilt.hops =
-        rebuild_step(view, {record.serial, &contents, kept, {.in_parallel = write}}, workers).hops.size();
+        rebuild_step(view, {record.serial, &contents, kept, {.process = write}}, workers).hops.size();
   });
   return rebuilt;
 }

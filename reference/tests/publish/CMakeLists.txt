@@ -1,2 +1,2 @@
-pulsepack_test(publish pulsepack_publish test_servers)
+pulsepack_test(publish test_runs test_servers)
 set_tests_properties(publish PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=40")

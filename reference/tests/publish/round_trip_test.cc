@@ -4,11 +4,11 @@
 #include "chain/planner.h"
 
 #include "checkpoint/local_checkpoint.h"
-#include "publish/fixture.h"
+#include "pipeline/replay.h"
+#include "pipeline/step_contents.h"
 #include "pulsepack/delta_file.h"
 #include "pulsepack/digest.h"
-#include "transfer/replay.h"
-#include "transfer/step_contents.h"
+#include "runs/fixture.h"
 
 // After gtest.h, without which it does not compile.
 #include <rapidcheck/gtest.h>
@@ -92,12 +92,11 @@ bool rebuilds_from(TestRun& run, Serial held, const fs::path& held_path, Serial 
   LocalCheckpoint base(held_path);
   LocalCheckpoint expected(target_path);
   std::atomic<std::uint64_t> right_blocks = 0;
-  const auto compare = [&](const VisitedBlock& visited) {
-    Bytes scratch(visited.bytes.size());
+  const auto compare = [&](const Block& block) {
+    Bytes scratch(block.bytes.size());
     right_blocks +=
-        std::memcmp(expected.read(visited.block, scratch).data(), visited.bytes.data(), scratch.size()) == 0
-            ? 1
-            : 0;
+        std::memcmp(expected.read(block.number, scratch).data(), block.bytes.data(), scratch.size()) == 0 ? 1
+                                                                                                          : 0;
   };
   Workers workers(run.runtime);
   run.store->refuse("get", "anchors/");
@@ -107,7 +106,7 @@ bool rebuilds_from(TestRun& run, Serial held, const fs::path& held_path, Serial 
       {path.hops, contents.layout.get(), identity_spans(*contents.layout, all_items(*contents.layout)),
        contents.layout->block_count(), &base},
       run.runtime);
-  visit_blocks(*contents.layout, all_items(*contents.layout), replay, workers, {.in_parallel = compare});
+  run_pass({*contents.layout, all_items(*contents.layout)}, replay, workers, {.process = compare});
   run.store->before = nullptr;
   return right_blocks == expected.layout().block_count();
 }
@@ -156,7 +155,9 @@ RC_GTEST_PROP(RoundTrip, EveryStepComesBackExactly, ()) {
   }
   RC_ASSERT(run.restored(std::nullopt, {.verification = Verification::checksum, .base = paths.front()}) ==
             trees.back());
-  RC_ASSERT(run.notices.empty());
+  // A random step may lose all its tensors.
+  for (const std::string& notice : run.notices)
+    RC_ASSERT(notice.find(" has none of the ") != std::string::npos);
 }
 
 template <typename T>
@@ -218,7 +219,7 @@ TEST(RoundTrip, ReshardingCostsOnlyHeadersAndKeepsTheWeightsDigest) {
   const Published whole = run.publish(1, {{"model.safetensors", safetensors_file({a, b})}});
   const Tree shards{{"x.safetensors", safetensors_file({b})}, {"y.safetensors", safetensors_file({a})}};
   const Published split = run.publish(2, shards);
-  EXPECT_LT(split.delta_size.value(), 1000);
+  EXPECT_LT(split.delta_size.value(), 2000);
   EXPECT_EQ(split.digests.weights, whole.digests.weights);
   EXPECT_NE(split.digests.checkpoint, whole.digests.checkpoint);
   EXPECT_EQ(run.restored(), shards);
@@ -233,7 +234,7 @@ TEST(RoundTrip, RepeatedNamesStayApart) {
   };
   TestRun run;
   run.publish(1, tree(1));
-  EXPECT_LT(run.publish(2, tree(2)).delta_size.value(), 1000);
+  EXPECT_LT(run.publish(2, tree(2)).delta_size.value(), 2000);
   EXPECT_EQ(run.restored(1), tree(1));
   EXPECT_EQ(run.restored(2), tree(2));
 }

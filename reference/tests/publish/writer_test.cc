@@ -3,13 +3,15 @@
 #include <latch>
 
 #include "chain/chain_writer.h"
-#include "publish/fixture.h"
+#include "format/limits.h"
+#include "pipeline/edge_writer.h"
+#include "publish/step_publisher.h"
 #include "pulsepack/history.h"
 #include "pulsepack/prune.h"
 #include "pulsepack/watch.h"
+#include "runs/fixture.h"
 #include "servers/fault_server.h"
 #include "servers/real_servers.h"
-#include "transfer/edge_writer.h"
 
 namespace pulsepack::test {
 namespace {
@@ -62,7 +64,8 @@ TEST(Writer, AnchorsCountPublishesAndStandAlone) {
   TestRun run;
   run.options.anchor_every = 3;
   for (const unsigned step : {0, 10, 20, 30, 40, 41}) run.publish(step, small_checkpoint(step));
-  EXPECT_LT(run.publish(42, small_checkpoint(41)).delta_size.value(), 200);
+  run.publish(42, small_checkpoint(41));
+  EXPECT_LT(read_history(*run.store).steps.back().deltas.at(0).size, 200);
   EXPECT_THAT(anchored_steps(*run.store), ElementsAre(0, 30, 42));
   run.store->refuse("get", "deltas/");
   EXPECT_EQ(run.restored(42), small_checkpoint(41));
@@ -208,8 +211,8 @@ TEST(Writer, RebasesOnHarmlessCommitsAndGivesUpOnOthers) {
     run.store->once_before("swap", kChainKey, [&run, change] {
       ChainWriter writer(*run.store, {}, run.runtime);
       ChainView view = writer.load();
-      Attempt attempt(*run.store, view.chain().generation, run.runtime);
-      writer.commit(std::move(view), attempt, change);
+      Transaction transaction(*run.store, view.chain().generation, run.runtime);
+      writer.commit(std::move(view), transaction, change);
     });
   };
   commit_meanwhile([](const ChainView*, ChainEdit& edit) { edit.chain.sweep_floor = 1; });
@@ -349,8 +352,8 @@ TEST(Writer, DeltasOvertakeASlowAnchorWhileWatching) {
 
 TEST(Writer, ADeltaIsOnItsWayLongBeforeItsLastBlock) {
   HookedStore store;
-  Attempt attempt(store, 0, {});
-  EdgeWriter writer(attempt, ObjectKind::delta, Step{1});
+  Transaction transaction(store, 0, {});
+  EdgeWriter writer(transaction, ObjectKind::delta, Step{1});
   const Bytes payload(kMiB / 4);
   for (std::uint64_t block = 0; block < 40; ++block)
     writer.add({.block = block, .payload_size = kMiB / 4, .encoding = BlockEncoding::dense}, payload);
@@ -358,6 +361,23 @@ TEST(Writer, ADeltaIsOnItsWayLongBeforeItsLastBlock) {
   const std::vector<Pack> packs = writer.finish_packs();
   EXPECT_EQ(packs.size(), 5);
   EXPECT_EQ(store.keys().size(), 5) << "their indexes are in the root";
+}
+
+TEST(Writer, ALayoutPastTheLimitIsRefusedBeforeAnyUpload) {
+  struct Unreadable : Checkpoint {
+    const Layout& layout() const override { return names; }
+    ByteView read(std::uint64_t, MutableByteView) override { throw std::logic_error("it was read"); }
+    void check_unchanged() const override {}
+    Layout names;
+  } checkpoint;
+  std::vector<TensorEntry> tensors;
+  for (std::uint64_t i = 0; i <= limits::kLayoutSize / 1000; ++i)
+    tensors.push_back({fmt::format("{:01000}", i), "U8", {0}});
+  checkpoint.names = Layout({{"a.safetensors", FileKind::safetensors, 8}}, std::move(tensors));
+  TestRun run;
+  EXPECT_ERROR(limit, "names, shapes and digests",
+               StepPublisher(run.store, {}, {}).publish(checkpoint, {}, {}));
+  EXPECT_EQ(run.store->bytes_written, 0);
 }
 
 TEST(Writer, StepComesFromTheEndOfTheName) {

@@ -1,1 +1,1 @@
-pulsepack_test(pull pulsepack_publish test_servers)
+pulsepack_test(pull pulsepack_all test_servers)

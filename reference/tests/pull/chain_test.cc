@@ -3,10 +3,10 @@
 #include "chain/chain_view.h"
 #include "checkpoint/state_folder.h"
 #include "format/layout_pages.h"
+#include "pipeline/step_contents.h"
 #include "pull/pull_fixture.h"
 #include "pulsepack/prune.h"
 #include "servers/fault_server.h"
-#include "transfer/step_contents.h"
 
 namespace pulsepack::test {
 namespace {

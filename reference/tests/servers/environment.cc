@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "store/settings.h"
 #include "store/url.h"
 
 namespace pulsepack::test {
@@ -24,13 +25,21 @@ void replace_user_settings() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::string name(text.substr(0, text.find('=')));
-    if (name.starts_with("AWS_") || lower_case(name).ends_with("_proxy")) names.push_back(name);
+    if (name.starts_with("AWS_") || name.starts_with("GOOGLE_") || name.starts_with("GCE_") ||
+        lower_case(name).ends_with("_proxy"))
+      names.push_back(name);
   }
   for (const std::string& name : names) set_variable(name, std::nullopt);
+  // Some servers take keys only in a form of their own.
   for (const std::string prefix : {"AWS", "GS"}) {
-    set_variable(prefix + "_ACCESS_KEY_ID", kAccessKey);
-    set_variable(prefix + "_SECRET_ACCESS_KEY", kSecretKey);
+    set_variable(prefix + "_ACCESS_KEY_ID",
+                 first_set({environment("PULSEPACK_TEST_ACCESS_KEY"), kAccessKey}));
+    set_variable(prefix + "_SECRET_ACCESS_KEY",
+                 first_set({environment("PULSEPACK_TEST_SECRET_KEY"), kSecretKey}));
   }
+  set_variable("AWS_EC2_METADATA_DISABLED", "true");
+  set_variable("NO_GCE_CHECK", "true");
+  set_variable("CLOUDSDK_CONFIG", "/dev/null");
   set_variable("AWS_CONFIG_FILE", "/dev/null");
   set_variable("AWS_SHARED_CREDENTIALS_FILE", "/dev/null");
 }

@@ -69,10 +69,10 @@ TEST_F(Bucket, MovesToTheRightRegionOnce) {
 }
 
 // Covers STO-18.
-TEST_F(Bucket, TakesNoHostFromARedirect) {
+TEST_F(Bucket, SendsNoWriteToTheHostOfARedirect) {
   const FaultServer other(Service::s3);
   always_reply(server, {307, {{"location", other.endpoint()}, {"x-amz-bucket-region", "x.test/"}}});
-  EXPECT_ERROR(unavailable, "HTTP 307", fetch(*store, "chain"));
+  EXPECT_ERROR(unavailable, "HTTP 307", store->put("deltas/a", {}));
   EXPECT_EQ(server.log().size(), 1U);
   EXPECT_TRUE(other.log().empty());
 }
@@ -86,8 +86,13 @@ TEST_F(Bucket, ExplainsRefusals) {
                fetch(*open_store("s3://other?endpoint=" + server.endpoint()), "chain"));
   always_reply(server, error_reply(403, "RequestTimeTooSkewed"));
   EXPECT_ERROR(denied, "clock", store->put("deltas/a", {}));
-  always_reply(server, {400, {}, "<Error><Code>InvalidToken</Code><Message>hush</Message></Error>"});
-  EXPECT_THAT(error_from([&] { store->remove("chain"); }).what(), testing::Not(testing::HasSubstr("hush")));
+  always_reply(
+      server,
+      {400,
+       {},
+       "<Error><Code>InvalidToken</Code><Message>Not testsecret123</Message><Token>hush</Token></Error>"});
+  EXPECT_THAT(error_from([&] { store->remove("chain"); }).what(),
+              testing::AllOf(testing::HasSubstr("\"Not ...\""), testing::Not(testing::HasSubstr("hush"))));
 }
 
 TEST_F(Bucket, RefusesAListingThatIsBrokenOrEndless) {

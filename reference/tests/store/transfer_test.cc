@@ -100,7 +100,7 @@ TEST_F(Transfer, RetriesAreBoundedAndWaitLongerEachTime) {
   const Error error = error_from([&] { server.open({.retries = 7}, runtime)->put(key, pack); });
   EXPECT_EQ(error.error_class(), ErrorClass::unavailable);
   EXPECT_EQ(error.object(), key);
-  EXPECT_THAT(error.what(), testing::HasSubstr("8 times in a row (HTTP 503)"));
+  EXPECT_THAT(error.what(), testing::HasSubstr("8 times in a row (HTTP 503 SlowDown)"));
   EXPECT_EQ(server.log().size(), 8U);
   ASSERT_EQ(sleeps.size(), 7U);
   EXPECT_TRUE(std::ranges::is_sorted(sleeps));

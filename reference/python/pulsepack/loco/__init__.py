@@ -1,4 +1,4 @@
-"""PULSELoCo: trainers exchange sparse pseudo-gradients, and all compute the same bits. See docs/loco.md.
+"""PULSELoCo: trainers exchange sparse pseudo-gradients, and all compute the same bits.
 
 The wrapper for a PyTorch training loop is in pulsepack.loco.torch.
 """

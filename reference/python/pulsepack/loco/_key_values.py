@@ -14,6 +14,9 @@ class KeyValueStore:
     Older releases of PyTorch cannot list keys, so each folder has an index, which may name absent objects.
     """
 
+    honours_preconditions = True
+    parallelism = 1
+
     def __init__(self, store: Any) -> None:
         self._store = store
         self.location = f"the torch.distributed {type(store).__name__}"
@@ -46,14 +49,24 @@ class KeyValueStore:
         pointer = self._value(f"objects/{key}")
         return int(pointer.split()[0]) if pointer else None
 
-    def get(self, key: str) -> bytes | None:
+    def get(self, key: str, known: str | None = None) -> tuple[bytes, str] | None:
         pointer = self._value(f"objects/{key}")
         if not pointer:
             return None
         chunks = [self._value(name) for name in self._chunks(pointer).values()]
-        return b"".join(chunks) if all(chunks) else None
+        return (b"".join(chunks), pointer.decode()) if all(chunks) else None
 
-    def create(self, key: str, content: bytes) -> bool:
+    def get_range(self, key: str, offset: int, size: int) -> bytes | None:
+        found = self.get(key)
+        return None if found is None else found[0][offset : offset + size]
+
+    def put(self, key: str, content: bytes) -> None:
+        """What rounds write again under one key has the same bytes."""
+        self.compare_and_swap(key, content, None)
+
+    def compare_and_swap(self, key: str, content: bytes, expected: str | None) -> bool:
+        if expected is not None:
+            raise ValueError("an object is never replaced")
         pointer = f"{len(content)} {secrets.token_hex(16)}".encode()
         for start, name in self._chunks(pointer).items():
             self._store.set(f"pulsepack/{name}", content[start : start + _CHUNK])

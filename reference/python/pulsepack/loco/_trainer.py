@@ -1,14 +1,14 @@
 """One trainer of a run whose rounds go through a store."""
 
-import os
-import threading
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from .. import _core
+from .._fork import CallLock
 from .._settings import DEFAULT_OPTIONS, Options, StrPath, whole_number
+from .._stores import location_of
 from .._tensors import Tensors
 from ..errors import UsageError
 from ._arguments import Gate, Outer, TrainerSettings, Trust, key_files, read, written
@@ -17,6 +17,8 @@ from ._key_values import KeyValueStore
 
 @dataclass(frozen=True, kw_only=True)
 class Synced:
+    """How a round went for this trainer."""
+
     round: int
     """The round contributed to. A straggler may have caught up past it."""
     included: bool
@@ -27,12 +29,8 @@ class Synced:
     """The bytes of this trainer's contribution."""
 
 
-def _store_from(store: Any) -> str | KeyValueStore:
-    if isinstance(store, str | os.PathLike):
-        return os.fsdecode(store)
-    if not hasattr(store, "compare_set"):
-        raise UsageError(f"store must be a directory, a URL or a torch.distributed.Store, not {store!r}")
-    return KeyValueStore(store)
+def _store_from(store: Any) -> str:
+    return location_of(KeyValueStore(store) if hasattr(store, "compare_set") else store)
 
 
 class Trainer:
@@ -40,7 +38,7 @@ class Trainer:
 
     It changes `theta` in place from then on, and nothing else may.
 
-    store: a directory, a bucket's URL or a torch.distributed.Store.
+    store: a directory, a bucket's URL, a pulsepack.ObjectStore or a torch.distributed.Store.
     trainers: round 1 waits for the ranks below this. Later rounds wait for whoever is there.
     deadline: the seconds to wait for the others, from when this trainer's contribution is stored.
     quorum: the fewest members with which this trainer seals a round, even past the deadline.
@@ -77,7 +75,7 @@ class Trainer:
         # The extension borrows these.
         self._store = _store_from(store)
         self._views = views, written("the momentum", self.momentum), written("the error buffer", self.error)
-        self._lock = threading.Lock()
+        self._lock = CallLock("trainer")
         self._core: _core.LocoTrainer | None = _core.LocoTrainer(self._store, *self._views, settings, options)
         self._head = self._core.head()
 
@@ -123,6 +121,8 @@ class Trainer:
 
     def close(self) -> None:
         """Releases `state_dir`. The others wait for this rank until one more deadline."""
+        if self._lock.is_lost:
+            return
         with self._lock:
             self._core = None
 

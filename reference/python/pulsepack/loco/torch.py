@@ -22,6 +22,7 @@ class Synchronizer:
 
     every: H, the number of calls of step() in a round.
     publisher: gets the BF16 view at the start and after each round, with the round as its step.
+
     Other keywords, `rank` among them, are those of pulsepack.loco.Trainer.
     """
 
@@ -81,6 +82,7 @@ class Synchronizer:
             )
 
     def close(self) -> None:
+        """Closes the trainer. The publisher stays open."""
         self.trainer.close()
 
     def __enter__(self) -> Self:

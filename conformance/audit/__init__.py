@@ -1,0 +1,6 @@
+"""Inspects what a writer left, field by field. It reads with minipack."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "minimal"))

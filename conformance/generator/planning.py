@@ -1,0 +1,60 @@
+"""Cases that are listed at once, and made only when they run."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, ParamSpec
+
+from runner.cases import Case, Scenario
+
+from .casework import patch_case, restore_case, small_store
+from .coder import Coder
+from .edits import Edits
+from .keys import Signer
+from .loco_casework import replay_case
+from .store import Store
+
+P = ParamSpec("P")
+
+
+class Planned(NamedTuple):
+    name: str  # with its profile
+    description: str
+    make: Callable[[], Case | Scenario]
+
+
+Plans = Iterator[Planned]
+# Makes a case of requirement ids, the outcomes that pass, and edits.
+Setting = Callable[[str, str, Edits], Case]
+
+
+def plan(
+    name: str, description: str, make: Callable[P, Case | Scenario], /, *args: P.args, **options: P.kwargs
+) -> Planned:
+    return Planned(name.lower().replace("_", "-"), description, partial(make, *args, **options))
+
+
+def in_delta_file(ids: str, outcomes: str, edits: Edits) -> Case:
+    """From small(1) to small(2)."""
+    return patch_case(ids, outcomes, edits)
+
+
+def paged_store(edits: Edits, coder: Coder | None = None, key: Signer | None = None) -> Store:
+    """Three steps with one path, so that restoring the last reads every object but the first two manifests.
+
+    The records 1 and 2 are in page1. Serials leave room for any bound of that page.
+    """
+    store = small_store(3, edits, coder or Coder(stored_pages=True), key, serials=(1, 2, 2**62))
+    store.fold("steps", 2)
+    return store
+
+
+def in_store(ids: str, outcomes: str, edits: Edits) -> Case:
+    return restore_case(ids, outcomes, paged_store(edits))
+
+
+def in_inlining_store(ids: str, outcomes: str, edits: Edits) -> Case:
+    return restore_case(ids, outcomes, paged_store(edits, Coder()))
+
+
+def from_snapshot(ids: str, outcomes: str, edits: Edits) -> Case:
+    return replay_case(ids, outcomes, edits, snapshot=1)

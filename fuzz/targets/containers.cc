@@ -1,0 +1,37 @@
+// The parsers of torch.save, DCP and GGUF files.
+#include "checkpoint/containers.h"
+
+#include <algorithm>
+
+#include "format/spans.h"
+#include "harness.h"
+
+namespace pulsepack::fuzz {
+namespace {
+
+void fuzz_containers(ByteView bytes) {
+  const ContainerFile file{bytes.size(), [&](std::uint64_t offset, MutableByteView out) {
+                             require(offset <= bytes.size() && out.size() <= bytes.size() - offset,
+                                     "only bytes of the file are read");
+                             std::ranges::copy(bytes.subspan(offset, out.size()), out.begin());
+                           }};
+  // find_segments() passes small files over.
+  torch_zip_entries(file);
+  gguf_tensors(file);
+  require_success([&] {
+    const Layout layout({{"file", FileKind::opaque, bytes.size(), find_segments(file)}}, {});
+    std::uint64_t end = 0;
+    for (std::uint64_t block = 0; block < layout.block_count(); ++block) {
+      require(layout.place_of(block).file_offset == end, "blocks follow each other");
+      end += layout.place_of(block).size;
+    }
+    require(end == bytes.size(), "blocks cover the file");
+    require(match_blocks(layout, all_items(layout), layout) == identity_spans(layout, all_items(layout)),
+            "a file builds on itself");
+  });
+}
+
+const Target kContainers("containers", fuzz_containers);
+
+}  // namespace
+}  // namespace pulsepack::fuzz

@@ -1,0 +1,104 @@
+#include "console.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "signals.h"
+
+namespace pulsepack::cli {
+namespace {
+
+// ASCII only, so that it is safe on a terminal too.
+std::string json_line(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+Console::Console(const ConsoleOptions& options) : options_(options) {
+  runtime_.threads = options.threads;
+  runtime_.stop = stop_on_signals();
+  runtime_.on_notice = [this](std::string_view text) { notice(text); };
+  if (!options.quiet && ProgressBar::can_show()) {
+    runtime_.on_progress = [this](const Progress& progress) { bar_.show(progress); };
+  }
+}
+
+void Console::result(const Json& json, std::string_view text) {
+  const std::string line = options_.json ? json_line(json) : fmt::format("{}\n", text);
+  bar_.clear();
+  if (results_to_stderr_) {
+    write_to_stderr(line);
+  } else {
+    write_to_stdout(bytes_of(line));
+  }
+}
+
+void Console::summary(const Json& json, std::string_view text) {
+  // Whoever closed standard output wants no summary, and the work itself is done.
+  const bool is_closed = !results_to_stderr_ && (::fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY;
+  if (!is_closed && (options_.json || !options_.quiet)) result(json, text);
+}
+
+void Console::notice(std::string_view text) {
+  if (options_.quiet) return;
+  bar_.clear();
+  write_to_stderr(options_.json ? json_line({{"notice", text}}) : fmt::format("pulsepack: {}\n", text));
+}
+
+void write_to_stdout(ByteView bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0) {
+    fail_io("write to", "standard output");
+  }
+}
+
+void write_to_stderr(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+int report_error(const std::exception& error, const ConsoleOptions& options) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  const bool out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  const int code = ours != nullptr ? static_cast<int>(ours->error_class()) : 1;
+  const std::string message = ours != nullptr ? error.what()
+                              : out_of_memory ? "out of memory"
+                                              : escape(error.what());
+  Json json = {{"error", ours != nullptr ? name_of(ours->error_class()) : "internal"},
+               {"code", code},
+               {"message", message}};
+  if (ours != nullptr && !ours->object().empty()) json["object"] = ours->object();
+  write_to_stderr(options.json ? json_line(json) : fmt::format("pulsepack: error: {}\n", message));
+  return code;
+}
+
+void add_digests(Json& json, const Digests& digests) {
+  json["weights_digest"] = digests.weights.hex();
+  json["checkpoint_digest"] = digests.checkpoint.hex();
+}
+
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string format_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    if (!text.empty()) text += '\n';
+    for (std::size_t i = 0; i < row.size(); ++i)
+      text += fmt::format("{:{}}", row[i], i + 1 < row.size() ? widths[i] + 2 : 0);
+    text.erase(text.find_last_not_of(' ') + 1);
+  }
+  return text;
+}
+
+}  // namespace pulsepack::cli

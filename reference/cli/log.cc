@@ -1,0 +1,101 @@
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "console.h"
+#include "pulsepack/history.h"
+#include "shared_options.h"
+#include "verbs.h"
+
+namespace pulsepack::cli {
+namespace {
+
+std::string format_time(std::int64_t seconds) {
+  const std::time_t time = seconds;
+  std::tm utc{};
+  std::array<char, 64> text{};
+  if (seconds == 0 || ::gmtime_r(&time, &utc) == nullptr) return "-";
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &utc)};
+}
+
+Json kept_step_json(const KeptStep& step) {
+  Json json = {{"step", number_of(step.step)},
+               {"manifest", step.manifest.hex()},
+               {"size", step.size},
+               {"published_at", step.published_at},
+               {"abandoned", step.abandoned},
+               {"pruned_files", step.pruned_files},
+               {"anchor_size", step.anchor_size ? Json(*step.anchor_size) : Json()},
+               {"deltas", Json::array()},
+               {"metadata", step.metadata},
+               {"tags", step.tags}};
+  for (const KeptDelta& delta : step.deltas)
+    json["deltas"].push_back({{"base", number_of(delta.base)}, {"size", delta.size}});
+  add_digests(json, step.digests);
+  return json;
+}
+
+Json history_json(const History& history) {
+  Json json = {{"run", history.run.hex()},
+               {"epoch", history.epoch},
+               {"generation", history.generation},
+               {"keys", Json::array()},
+               {"head", number_of(history.steps.back().step)},
+               {"steps", Json::array()}};
+  for (const PublicKey& key : history.keys) json["keys"].push_back(key.hex());
+  for (const KeptStep& step : history.steps) json["steps"].push_back(kept_step_json(step));
+  return json;
+}
+
+std::vector<std::string> kept_step_row(const KeptStep& step, std::size_t hash_digits) {
+  std::string deltas;
+  for (const KeptDelta& delta : step.deltas) {
+    deltas += fmt::format("{}{} from {}", deltas.empty() ? "" : ", ", format_size(delta.size),
+                          number_of(delta.base));
+  }
+  std::string notes = step.abandoned ? "(abandoned) " : "";
+  for (const std::string& tag : step.tags) notes += fmt::format("[{}] ", tag);
+  if (step.pruned_files != 0) notes += fmt::format("({} pruned) ", count_of(step.pruned_files, "file"));
+  for (const auto& [key, value] : step.metadata) notes += fmt::format("{}={} ", escape(key), escape(value));
+  return {std::to_string(number_of(step.step)),
+          step.manifest.hex().substr(0, hash_digits),
+          format_time(step.published_at),
+          format_size(step.size),
+          step.anchor_size ? format_size(*step.anchor_size) : "-",
+          deltas.empty() ? "-" : deltas,
+          notes};
+}
+
+class LogVerb final : public Verb {
+ public:
+  void declare(Command& command) override {
+    command.describe("List the steps that a store keeps", "pulsepack log s3://bucket/run --last 10");
+    store_.declare(command);
+    command.number_option("--last", "List only the newest N steps", options_.last);
+    command.flag("--long", "Print whole manifest hashes", long_);
+    add_trust_option(command, options_.trust);
+  }
+
+  void run(Console& console) override {
+    const History history = read_history(*store_.open(console.runtime()), options_, console.runtime());
+    std::vector<std::vector<std::string>> rows = {
+        {"step", "manifest", "published (UTC)", "size", "anchor", "deltas", "notes"}};
+    for (const KeptStep& step : history.steps) rows.push_back(kept_step_row(step, long_ ? 64 : 12));
+    console.result(history_json(history),
+                   fmt::format("run {}, generation {}, {}\n{}", history.run.hex(), history.generation,
+                               history.keys.empty() ? "not signed" : "signed by " + history.keys.back().hex(),
+                               format_table(rows)));
+  }
+
+ private:
+  StoreArgument store_;
+  HistoryOptions options_;
+  bool long_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Verb> make_log() { return std::make_unique<LogVerb>(); }
+
+}  // namespace pulsepack::cli

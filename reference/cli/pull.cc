@@ -1,0 +1,112 @@
+#include "pulsepack/pull.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "console.h"
+#include "follow_metrics.h"
+#include "shared_options.h"
+#include "values.h"
+#include "verbs.h"
+
+namespace pulsepack::cli {
+namespace {
+
+std::string describe_pull(const Pulled& pulled) {
+  if (!pulled.changed) return "is up to date";
+  if (!pulled.before) return "pulled";
+  if (pulled.before->manifest == pulled.now.manifest) return "brought back in line with the store";
+  return fmt::format("updated from step {}", number_of(pulled.before->step));
+}
+
+class PullVerb final : public Verb {
+ public:
+  void declare(Command& command) override {
+    command.describe(
+        "Keep a directory at the head, in place",
+        "pulsepack pull s3://bucket/run model --trust trainer.pub --follow --on-update ./reload");
+    store_.declare(command);
+    command.argument("DIR", "Any directory; what matches in it is not downloaded", directory_);
+    add_step_options(command, step_);
+    command.flag("--follow", "Keep polling, through any outage, until SIGINT or SIGTERM", follow_);
+    command.option("--interval", "TIME", "Between polls, such as 500ms or 1m (default: 2s)",
+                   [this](const std::string& text) {
+                     interval_ = parse_duration(text);
+                     if (interval_->count() == 0) fail(ErrorClass::usage, "it must be at least 1ms");
+                   });
+    command.option("--on-update", "COMMAND",
+                   "A shell command to run after each update. It gets PULSEPACK_STEP, PULSEPACK_MANIFEST and "
+                   "PULSEPACK_PATH",
+                   [this](const std::string& text) { options_.on_update = text; });
+    command.path_option("--metrics", "FILE", "With --follow, keep the step and lag there for Prometheus",
+                        metrics_file_);
+    command.path_option("--base", "CHECKPOINT", "Local weights; what matches a kept step is not downloaded",
+                        options_.base);
+    command.glob_option("--exclude", "Leave out the files that match", options_.exclude);
+    command.flag("--start-over", "Forget the run, the key and the chain that DIR followed before",
+                 options_.start_over);
+    add_verify_option(command, options_.verification);
+    add_trust_option(command, options_.trust);
+    command.forbid_together("--follow", "--step");
+    command.forbid_together("--follow", "--manifest");
+  }
+
+  void run(Console& console) override {
+    if (interval_ && !follow_) fail(ErrorClass::usage, "--interval needs --follow");
+    if (metrics_file_ && !follow_) fail(ErrorClass::usage, "--metrics needs --follow");
+    if (metrics_file_) {
+      options_.on_poll = [metrics = FollowMetrics(*metrics_file_)](const FollowStatus& status) mutable {
+        metrics.write(status);
+      };
+      // A file that cannot be written is a mistake to report now, and not at every poll.
+      options_.on_poll({});
+    }
+    options_.on_commit = [&](const Pulled& pulled) { report(console, pulled); };
+    const Runtime& runtime = console.runtime();
+    if (follow_) {
+      follow(store_.open(runtime), directory_, interval_.value_or(std::chrono::seconds(2)), options_,
+             runtime);
+    } else if (const Pulled pulled = pull(store_.open(runtime), directory_, step_, options_, runtime);
+               !pulled.changed) {
+      report(console, pulled);
+    }
+  }
+
+ private:
+  void report(Console& console, const Pulled& pulled) const {
+    const PulledStep& now = pulled.now;
+    for (const std::string& path : now.pruned_files) {
+      console.notice(
+          fmt::format("{} was pruned from step {}, and is not pulled", quote(path), number_of(now.step)));
+    }
+    Json json = {{"step", number_of(now.step)},
+                 {"manifest", now.manifest.hex()},
+                 {"path", directory_},
+                 {"changed", pulled.changed},
+                 {"previous_step", pulled.before ? Json(number_of(pulled.before->step)) : Json()},
+                 {"files", now.files},
+                 {"size", now.size},
+                 {"from_anchor", pulled.from_anchor},
+                 {"deltas", pulled.deltas},
+                 {"pruned_files", now.pruned_files}};
+    add_digests(json, now.digests);
+    console.summary(json,
+                    fmt::format("step {}: {} {} ({} in {})", number_of(now.step), escape(directory_),
+                                describe_pull(pulled), format_size(now.size), count_of(now.files, "file")));
+  }
+
+  StoreArgument store_;
+  std::string directory_;
+  StepSelector step_;
+  bool follow_ = false;
+  std::optional<std::chrono::milliseconds> interval_;
+  std::optional<std::filesystem::path> metrics_file_;
+  PullOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Verb> make_pull() { return std::make_unique<PullVerb>(); }
+
+}  // namespace pulsepack::cli

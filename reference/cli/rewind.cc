@@ -1,0 +1,50 @@
+#include "pulsepack/rewind.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "console.h"
+#include "pulsepack/tags.h"
+#include "shared_options.h"
+#include "values.h"
+#include "verbs.h"
+
+namespace pulsepack::cli {
+namespace {
+
+class RewindVerb final : public Verb {
+ public:
+  void declare(Command& command) override {
+    command.describe("Make an earlier step the head, and abandon the steps after it",
+                     "pulsepack rewind s3://bucket/run --step 500 --key trainer.key");
+    store_.declare(command);
+    command.required_option("--step", "N|TAG", "The step to go back to", step_);
+    add_writer_options(command, writer_);
+  }
+
+  void run(Console& console) override {
+    const std::shared_ptr<Store> store = store_.open(console.runtime());
+    const std::uint64_t step = number_of(step_number_of(*store, parse_step_selector(step_), writer_.trust));
+    const Rewound rewound = rewind(*store, Step{step}, writer_, console.runtime());
+    Json json = {{"step", step},
+                 {"manifest", rewound.manifest.hex()},
+                 {"was_head", rewound.was_head},
+                 {"abandoned", Json::array()}};
+    for (const Step later : rewound.abandoned) json["abandoned"].push_back(number_of(later));
+    add_digests(json, rewound.digests);
+    console.summary(json, rewound.was_head ? fmt::format("step {} is the head already", step)
+                                           : fmt::format("step {} is the head; abandoned {}", step,
+                                                         count_of(rewound.abandoned.size(), "later step")));
+  }
+
+ private:
+  StoreArgument store_;
+  std::string step_;
+  WriterOptions writer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Verb> make_rewind() { return std::make_unique<RewindVerb>(); }
+
+}  // namespace pulsepack::cli

@@ -1,0 +1,70 @@
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "console.h"
+#include "pulsepack/tags.h"
+#include "shared_options.h"
+#include "verbs.h"
+
+namespace pulsepack::cli {
+namespace {
+
+class TagVerb final : public Verb {
+ public:
+  void declare(Command& command) override {
+    command.describe("Set, move, list or delete names for steps; `prune` keeps a tagged step",
+                     "pulsepack tag s3://bucket/run best --step 500 --key trainer.key");
+    store_.declare(command);
+    command.optional_argument("NAME", "The tag to set; without it, the tags are listed", name_);
+    add_step_options(command, step_, "The step to tag (default: the head)");
+    command.flag("--delete", "Delete the tag", deletes_);
+    add_writer_options(command, writer_);
+    command.forbid_together("--delete", "--step");
+    command.forbid_together("--delete", "--manifest");
+  }
+
+  void run(Console& console) override {
+    const std::shared_ptr<Store> store = store_.open(console.runtime());
+    if (name_.empty() && !deletes_ && !step_.step && !step_.manifest && !step_.tag)
+      return list(*store, console);
+    if (name_.empty()) fail(ErrorClass::usage, "give the tag's name");
+    const Tag tag = deletes_ ? delete_tag(*store, name_, writer_, console.runtime())
+                             : set_tag(*store, name_, step_, writer_, console.runtime());
+    Json json = tag_json(tag);
+    json["deleted"] = deletes_;
+    console.summary(json, fmt::format("{} {} step {}", tag.name, deletes_ ? "no longer names" : "names",
+                                      number_of(tag.step)));
+  }
+
+ private:
+  static Json tag_json(const Tag& tag) {
+    return {{"name", tag.name},
+            {"step", number_of(tag.step)},
+            {"manifest", tag.manifest.hex()},
+            {"abandoned", tag.abandoned}};
+  }
+
+  void list(Store& store, Console& console) const {
+    Json json = {{"tags", Json::array()}};
+    std::vector<std::vector<std::string>> rows{{"tag", "step"}};
+    for (const Tag& tag : list_tags(store, writer_.trust)) {
+      json["tags"].push_back(tag_json(tag));
+      rows.push_back(
+          {tag.name, fmt::format("{}{}", number_of(tag.step), tag.abandoned ? " (abandoned)" : "")});
+    }
+    console.result(json, format_table(rows));
+  }
+
+  StoreArgument store_;
+  std::string name_;
+  StepSelector step_;
+  bool deletes_ = false;
+  WriterOptions writer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Verb> make_tag() { return std::make_unique<TagVerb>(); }
+
+}  // namespace pulsepack::cli

@@ -1,0 +1,21 @@
+// Finding out whether a store can do what pulsepack needs.
+#pragma once
+
+#include "pulsepack/error.h"
+#include "pulsepack/store.h"
+
+namespace pulsepack {
+
+struct StoreCheck {
+  enum class Outcome { passed, failed, skipped };
+
+  std::string name;  // credentials, read, create, conditional replace, range, list or delete
+  Outcome outcome = Outcome::passed;
+  std::string detail;  // where the credentials came from; or the cause and the remedy
+  std::optional<ErrorClass> error_class;
+};
+
+// Works under a new key in probes/, which it removes, and leaves the rest of the store alone.
+PULSEPACK_API std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime = {});
+
+}  // namespace pulsepack

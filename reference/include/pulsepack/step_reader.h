@@ -1,0 +1,48 @@
+// Looking into a stored step without restoring it.
+#pragma once
+
+#include "pulsepack/follower.h"
+
+namespace pulsepack {
+
+struct StoredTensor {
+  std::string name;  // PATH:NAME if several files have that name
+  std::string file;
+  std::string dtype;
+  std::vector<std::uint64_t> shape;
+  std::uint64_t size = 0;
+};
+
+struct StoredFile {
+  std::string path;
+  std::uint64_t size = 0;
+  bool is_pruned = false;
+};
+
+// Stays with the step that it opened, wherever the head goes. Reads fetch only the blocks that they need, and
+// check them against the step's digests. For one thread at a time.
+class StepReader {
+ public:
+  PULSEPACK_API StepReader(std::shared_ptr<Store> store, const StepSelector& step = {},
+                           const std::optional<PublicKey>& trust = {}, Runtime runtime = {});
+
+  PULSEPACK_API StepInfo step() const;
+  PULSEPACK_API std::vector<StoredTensor> tensors() const;
+  PULSEPACK_API std::vector<StoredFile> files() const;
+
+  // These throw `not_found` for an unknown name, and `pruned` for what is no longer kept.
+  // The view is writable, and owns its memory.
+  PULSEPACK_API TensorView read_tensor(const std::string& name);
+  PULSEPACK_API Bytes read_file(const std::string& path);
+  // For a file of any size: it waits in scratch space, and `sink` gets nothing until all of it is verified.
+  PULSEPACK_API void copy_file(const std::string& path, const ByteSink& sink);
+
+  // Resumes after a cancellation, with a new store and runtime.
+  PULSEPACK_API void resume(std::shared_ptr<Store> store, Runtime runtime);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace pulsepack

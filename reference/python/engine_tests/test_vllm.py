@@ -1,0 +1,171 @@
+"""A real vLLM server, fed by a real TRL run and by simulated steps. Run by tools/test-engines."""
+
+import os
+import subprocess
+import sys
+import uuid
+
+import datasets
+import huggingface_hub
+import pulsepack
+import pytest
+import torch
+import transformers
+import trl
+from cli_support import wait_until
+from page_commands import MODEL, ROOT, bucket_for_a_page, run_page
+from pulsepack.engines import EngineError, EngineSync
+from pulsepack.trl import with_pulsepack
+from safetensors.torch import load_file
+from vllm_support import Vllm
+
+
+@pytest.fixture(scope="session")
+def smol():
+    files = ["*.json", "model.safetensors"]
+    return os.environ.get("PULSEPACK_TEST_MODEL") or huggingface_hub.snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files
+    )
+
+
+def nudge(weights):
+    for tensor in weights.values():
+        tensor.view(torch.int16).view(-1)[torch.randint(tensor.numel(), (tensor.numel() // 100 + 1,))] ^= 1
+    return weights
+
+
+def assert_equal_to_full_reloads(server, store, states, folder):
+    assert len({str(state) for state in states.values()}) == len(states)
+    for step, state in states.items():
+        pulsepack.restore(store, folder / f"step-{step}", step=step)
+        server.reload(folder / f"step-{step}")
+        assert server.state() == state, step
+
+
+def test_a_server_follows_a_grpo_run_through_minio(tmp_path, smol):
+    store = f"s3://pulsepack-test/{uuid.uuid4().hex}?endpoint={os.environ['PULSEPACK_TEST_MINIO']}"
+    pulsepack.keygen(tmp_path / "trainer")
+    states = {}
+    with Vllm(tmp_path / "vllm.log").running(smol) as server:
+
+        def reward(completions, trainer_state, **_):
+            # The trainer has just generated these with the server.
+            assert server.get("weight_info") == {"weight_version": str(trainer_state.global_step)}
+            states[trainer_state.global_step] = server.state()
+            return [float(number % 2) for number in range(len(completions))]
+
+        command = [
+            sys.executable,
+            "-m",
+            "pulsepack.engines",
+            store,
+            server.url,
+            "--trust",
+            tmp_path / "trainer.pub",
+        ]
+        syncing = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        try:
+            settings = {"max_steps": 3, "num_generations": 2, "per_device_train_batch_size": 2, "bf16": False}
+            settings |= {"max_completion_length": 6, "gradient_checkpointing": False, "save_strategy": "no"}
+            settings |= {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": server.url}
+            kind = with_pulsepack(
+                trl.GRPOTrainer,
+                store,
+                drives_server=False,
+                key=tmp_path / "trainer.key",
+                base=smol,
+                dtype="bfloat16",
+            )
+            kind(
+                # Where the server can only decode greedily, dropout keeps the gradients from cancelling.
+                transformers.AutoModelForCausalLM.from_pretrained(
+                    smol, dtype="float32", attention_dropout=0.1
+                ),
+                reward,
+                trl.GRPOConfig(tmp_path, use_cpu=True, report_to=[], learning_rate=1e-6, **settings),
+                datasets.Dataset.from_dict({"prompt": ["The capital of France is", "Two and two make"] * 2}),
+            ).train()
+            wait_until(lambda: server.get("weight_info") == {"weight_version": "3"})
+        finally:
+            syncing.terminate()
+            print(lines := syncing.communicate()[0])
+        states[3] = server.state()
+        assert list(states) == [0, 1, 2, 3] and lines.count("patched") == 3
+        assert_equal_to_full_reloads(server, store, states, tmp_path)
+
+
+def test_the_guide(tmp_path, smol):
+    bucket, environment = bucket_for_a_page()
+    pulsepack.keygen(tmp_path / "trainer")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", environment["AWS_ENDPOINT_URL"])
+        with pulsepack.Publisher(f"{bucket}/run", base=smol, key=tmp_path / "trainer.key") as publisher:
+            publisher.publish(nudge(load_file(f"{smol}/model.safetensors")), step=7)
+        with Vllm(tmp_path / "vllm.log").running(smol) as server:
+            replacements = {"s3://bucket": bucket, "http://127.0.0.1:8000": server.url, MODEL: smol}
+            replacements["max_steps=2"] = "max_steps=2, use_cpu=True, bf16=False"
+            printed = run_page(ROOT / "docs/guides/vllm.md", tmp_path, None, replacements, has=["vLLM"])
+            assert "step 7: reloaded in full" in printed
+            assert [step.step for step in pulsepack.log(f"{bucket}/grpo")] == [0, 1, 2]
+            # The last command has brought the server back from the trainer's step.
+            assert server.get("weight_info") == {"weight_version": "7"}
+
+
+def test_tensor_parallel_workers_through_a_rewind_failures_and_a_restart(tmp_path, smol):
+    store, weights, server = (
+        tmp_path / "store",
+        load_file(f"{smol}/model.safetensors"),
+        Vllm(tmp_path / "vllm.log"),
+    )
+    engine, states = EngineSync(store, server.url), {}
+    with pulsepack.Publisher(store, base=smol) as publisher:
+        with server.running(smol, "--tensor-parallel-size", "3"):
+            for step in range(3):
+                publisher.publish(nudge(weights))
+                assert engine.update().is_full_reload == (step == 0)
+                states[step] = server.state()
+            assert engine.update() is None
+            pulsepack.rewind(store, 1)
+            assert engine.update().step == 1 and server.state() == states[1]
+            assert_equal_to_full_reloads(
+                server, store, states := {step: states[step] for step in (1, 0)}, tmp_path
+            )
+            # That has put step 0 there behind the plug-in's back.
+            publisher.publish(nudge(weights))
+            assert engine.update().is_full_reload
+            states = {2: server.state()}
+
+            with pulsepack.Publisher(store) as other:
+                other.publish(weights | {"model.norm.weight": torch.ones(3)})
+                with pytest.raises(pulsepack.UnsupportedError, match=r"model\.norm\.weight"):
+                    engine.update()
+                assert server.state() == states[2]
+                other.publish(weights | {"model.unknown.weight": torch.ones(3)})
+                with pytest.raises(EngineError, match=r"stays paused.*unknown"):
+                    engine.update()
+                assert server.get("is_paused") == {"is_paused": True}
+            pulsepack.rewind(store, 2)
+            assert engine.update().is_full_reload and server.state() == states[2]
+            assert_equal_to_full_reloads(server, store, states, tmp_path)
+        with server.running(smol):
+            assert engine.update().step == 2
+            assert_equal_to_full_reloads(server, store, {2: server.state()}, tmp_path / "cache")
+
+
+def test_a_small_moe_model(tmp_path, smol):
+    sizes = {"hidden_size": 128, "moe_intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 64}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts": 4, "num_experts_per_tok": 2}
+    model = transformers.Qwen3MoeForCausalLM(
+        transformers.Qwen3MoeConfig(vocab_size=49152, **sizes)
+    ).bfloat16()
+    tokenizer, store, states = transformers.AutoTokenizer.from_pretrained(smol), tmp_path / "store", {}
+    with pulsepack.Publisher(store, tokenizer=tokenizer) as publisher:
+        publisher.publish(model)
+        pulsepack.restore(store, tmp_path / "first")
+        with Vllm(tmp_path / "vllm.log").running(tmp_path / "first") as server:
+            for step in range(1, 4):
+                nudge(model.state_dict())
+                publisher.publish(model)
+                assert EngineSync(store, server.url).update().is_full_reload == (step == 1)
+                states[step] = server.state()
+            assert_equal_to_full_reloads(server, store, states, tmp_path)

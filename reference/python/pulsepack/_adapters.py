@@ -1,0 +1,98 @@
+"""PEFT models: merged a layer at a time by PEFT's own code, on copies, or as the adapter alone."""
+
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import peft
+import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
+from peft.utils import AuxiliaryTrainingWrapper
+
+from ._parts import Part
+from ._tensors import Tensors
+from .errors import UsageError
+
+
+def adapted_layers(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The outermost ones, each with the prefix of its tensors' names."""
+    for name, child in module._modules.items():
+        if isinstance(child, BaseTunerLayer | AuxiliaryTrainingWrapper):
+            yield f"{prefix}{name}.", child
+        elif child is not None:
+            yield from adapted_layers(child, f"{prefix}{name}.")
+
+
+def _own_tensors(layer: Any) -> dict[str, Any]:
+    return dict([*layer.named_parameters(), *layer.named_buffers()])
+
+
+def _unloaded(layer: Any, stand_ins: dict[int, Any], merge: bool) -> Tensors:
+    """Works on a copy of the layer, in which `stand_ins` replace the tensors that have those ids."""
+    layer = copy.deepcopy(layer, stand_ins)
+    if hasattr(layer, "unload_and_optionally_merge_module"):
+        plain = layer.unload_and_optionally_merge_module(merge=merge, safe_merge=False, adapter_names=None)
+    else:
+        if merge and not layer.merged:
+            layer.merge()
+        plain = layer.get_base_layer()
+    tensors: Tensors = plain.state_dict(keep_vars=True)
+    return tensors
+
+
+def _merged(layer: Any, names: dict[int, str], sources: Tensors) -> Tensors:
+    stand_ins = {}
+    for tensor in _own_tensors(layer).values():
+        clone = sources[names[id(tensor)]].detach().clone()
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        stand_ins[id(tensor)] = torch.nn.Parameter(clone, requires_grad=False) if is_parameter else clone
+    return _unloaded(layer, stand_ins, merge=True)
+
+
+def merged_parts(prefix: str, layer: Any, sources: dict[str, Any]) -> dict[str, Part]:
+    """The tensors of the plain layer. Adds those that the adapted one has to `sources`."""
+    own = _own_tensors(layer)
+    known = {id(tensor): name for name, tensor in sources.items()}
+    names = {id(tensor): known.get(id(tensor), prefix + name) for name, tensor in own.items()}
+    sources.update({names[id(tensor)]: tensor for tensor in own.values()})
+    same = {id(tensor): tensor for tensor in own.values()}
+    if not any(isinstance(inner, BaseTunerLayer) for inner in layer.modules()):
+        # A module that is trained whole has nothing to merge.
+        return {prefix + name: Part((names[id(it)],)) for name, it in _unloaded(layer, same, True).items()}
+    convert = functools.partial(_merged, layer, names)
+    return {
+        prefix + name: Part(
+            tuple(names.values()), torch.empty(it.shape, dtype=it.dtype, device="meta"), None, convert, name
+        )
+        for name, it in _unloaded(layer, same, False).items()
+    }
+
+
+def model_to_merge(model: Any) -> Any:
+    """The model inside a PeftModel, whose layers have the adapters."""
+    if isinstance(model, peft.PeftModel):
+        config = model.active_peft_config
+        if config.is_prompt_learning or config.is_adaption_prompt:
+            raise UsageError(f"an adapter of the kind {config.peft_type} cannot be merged; give adapter=True")
+        model = model.get_base_model()
+    elif isinstance(model, peft.PeftMixedModel):
+        model = model.base_model.model
+    if getattr(model, "hf_quantizer", None) is not None and (layer := next(adapted_layers(model), None)):
+        raise UsageError(f"merging would quantise {layer[0] + 'weight'!r} again; give adapter=True")
+    return model
+
+
+def adapter_of(model: Any, state: Tensors) -> tuple[Tensors, Any]:
+    """The active adapter's tensors among `state`, by their names in a checkpoint, and its config."""
+    if not getattr(model, "peft_config", None):
+        raise UsageError(f"adapter=True needs a PEFT model, not a {type(model).__name__}")
+    is_wrapped = isinstance(model, peft.PeftModel)
+    name, *others = model.active_adapters if is_wrapped else model.active_adapters()
+    if others:
+        raise UsageError(f"the adapters {[name, *others]} are all active; a step holds one, or all merged")
+    config = copy.deepcopy(model.peft_config[name])
+    config.inference_mode = True
+    tensors = peft.get_peft_model_state_dict(model, dict(state), name)
+    prefix = "" if is_wrapped else "base_model.model."
+    return {prefix + key: tensor for key, tensor in tensors.items()}, config

@@ -1,0 +1,147 @@
+"""Archiving checkpoints from disk, and looking after the archive. See docs/guides/archiving.md."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from . import _core
+from ._functions import _globs
+from ._settings import (
+    DEFAULT_OPTIONS,
+    AnchorInterval,
+    Encoding,
+    Options,
+    PublisherSettings,
+    Retention,
+    StepName,
+    StrPath,
+    step_name,
+    step_number,
+    whole_number,
+)
+from ._steps import Published
+from ._stores import Store, location_of
+from .errors import UsageError
+
+
+class Difference(NamedTuple):
+    """A file or a tensor that differs between two steps. The counts are None where none were made."""
+
+    name: str
+    kind: Literal["added", "removed", "changed", "retyped"]
+    changed_elements: int | None
+    elements: int | None
+
+
+class Comparison(NamedTuple):
+    """What compare() found."""
+
+    files: list[Difference]
+    tensors: list[Difference]
+
+
+class Usage(NamedTuple):
+    """What some files take as checkpoints, and in the store."""
+
+    raw_size: int
+    stored_size: int
+
+    def monthly_cost(self, price_per_gb: float) -> float:
+        """Of the stored bytes, at a monthly price for 10^9 of them."""
+        return price_per_gb * self.stored_size / 1e9
+
+
+def archive(
+    store: Store,
+    *checkpoints: StrPath,
+    step: int | None = None,
+    key: StrPath | None = None,
+    anchor_every: AnchorInterval = 50,
+    containers: bool | None = None,
+    keep_sources: int | None = None,
+    exclude: str | Sequence[str] = (),
+    prune: bool | Retention = False,
+    encoding: Encoding = "auto",
+    single_writer: bool = False,
+    options: Options = DEFAULT_OPTIONS,
+) -> list[Published]:
+    """Publishes checkpoints or a trainer's output folder from disk, as `pulsepack publish --insert` does."""
+    if not checkpoints:
+        raise UsageError("give at least one checkpoint, or a trainer's output folder")
+    settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer)
+    kept = None if keep_sources is None else whole_number("keep_sources", keep_sources)
+    steps = _core.archive(
+        location_of(store),
+        checkpoints,
+        step_number(step),
+        settings,
+        _globs(exclude),
+        containers,
+        kept,
+        options,
+    )
+    return [Published(**fields) for fields in steps]
+
+
+def tags(store: Store, *, trust: StrPath | None = None, options: Options = DEFAULT_OPTIONS) -> dict[str, int]:
+    """The step that each tag names."""
+    return _core.tags(location_of(store), trust, options)
+
+
+def tag(
+    store: Store,
+    name: str,
+    step: StepName = None,
+    *,
+    key: StrPath | None = None,
+    single_writer: bool = False,
+    options: Options = DEFAULT_OPTIONS,
+) -> int:
+    """Sets or moves a tag, by default to the head. Returns the step's number."""
+    return _core.change_tag(location_of(store), name, step_name(step), key, bool(single_writer), options)
+
+
+def untag(
+    store: Store,
+    name: str,
+    *,
+    key: StrPath | None = None,
+    single_writer: bool = False,
+    options: Options = DEFAULT_OPTIONS,
+) -> int:
+    """Deletes a tag. Returns the number of the step that it named."""
+    return _core.change_tag(location_of(store), name, None, key, bool(single_writer), options)
+
+
+def compare(
+    store: Store,
+    old: int | str,
+    new: StepName = None,
+    *,
+    count: bool = True,
+    trust: StrPath | None = None,
+    options: Options = DEFAULT_OPTIONS,
+) -> Comparison:
+    """What differs between two steps. Counting elements fetches the tensors that differ."""
+    found = _core.compare(location_of(store), step_name(old), step_name(new), bool(count), trust, options)
+    return Comparison(*([Difference(*fields) for fields in listed] for listed in found))
+
+
+def prune(
+    store: Store,
+    retention: Retention,
+    *,
+    key: StrPath | None = None,
+    single_writer: bool = False,
+    options: Options = DEFAULT_OPTIONS,
+) -> list[int]:
+    """Deletes what `retention` does not keep, as the command does. Returns the steps that it dropped."""
+    if not isinstance(retention, Retention):
+        raise UsageError(f"retention must be a pulsepack.Retention, not {retention!r}")
+    return _core.prune(location_of(store), retention, key, bool(single_writer), options)
+
+
+def usage(
+    store: Store, *, trust: StrPath | None = None, options: Options = DEFAULT_OPTIONS
+) -> dict[str, Usage]:
+    """What the kept steps take as checkpoints and in the store, for each kind of file and as "total"."""
+    return {kind: Usage(raw, stored) for kind, raw, stored in _core.usage(location_of(store), trust, options)}

@@ -1,0 +1,234 @@
+"""From what a program gives, a model or a mapping of tensors, to the tensors and files of a checkpoint."""
+
+import json
+import re
+import sys
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from . import _settings
+from ._model_files import saved_files, with_model_files
+from ._parts import Part, chained, tensors_of
+from ._settings import Arrangement, Files, StrPath
+from ._tensors import Tensors, is_torch
+from .errors import UsageError, _log_notice
+
+Weights: TypeAlias = Any
+"""A mapping from names to tensors, or a torch.nn.Module."""
+
+INDEX_FILE = "model.safetensors.index.json"
+ADAPTER_FILE = "adapter_model.safetensors"
+
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+
+
+def is_module(weights: Weights) -> bool:
+    return "torch" in sys.modules and isinstance(weights, sys.modules["torch"].nn.Module)
+
+
+def is_pretrained(model: Any) -> bool:
+    modeling = sys.modules.get("transformers.modeling_utils")
+    return modeling is not None and isinstance(model, modeling.PreTrainedModel)
+
+
+def unwrapped(model: Any) -> Any:
+    """Sees through torch.compile, DDP and DeepSpeed's engine. FSDP2 adds no layer."""
+    parallel = sys.modules["torch"].nn.parallel
+    while True:
+        if "_orig_mod" in model._modules:
+            model = model._orig_mod
+        elif isinstance(model, parallel.DistributedDataParallel | parallel.DataParallel) or (
+            type(model).__name__ == "DeepSpeedEngine"
+        ):
+            model = model.module
+        else:
+            return model
+
+
+def _as_defined(module: Any) -> Any:
+    """A stand-in with the same tensors, without wrappers and the classes that FSDP2 swaps in.
+
+    transformers goes by classes and paths, and takes one of FSDP2's classes for custom code.
+    """
+    while wrappers := [name for name in module._modules if _WRAPPERS.fullmatch(f"{name}.")]:
+        module = module._modules[wrappers[0]]
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    is_swapped = fsdp is not None and isinstance(module, fsdp.FSDPModule)
+    stand_in: Any = object.__new__(type(module).__bases__[-1] if is_swapped else type(module))
+    children = {
+        name: None if child is None else _as_defined(child) for name, child in module._modules.items()
+    }
+    vars(stand_in).update(vars(module), _modules=children)
+    return stand_in
+
+
+def _refuse_hidden_shards(model: Any) -> None:
+    """These keep pieces of the weights in plain tensors, which would be taken for the whole."""
+    for name, parameter in model.named_parameters():
+        is_ungathered = hasattr(parameter, "ds_id") and parameter.numel() != getattr(
+            parameter, "ds_numel", -1
+        )
+        if is_ungathered or getattr(parameter, "_fsdp_flattened", False):
+            raise UsageError(
+                f"tensor {name!r} is sharded by DeepSpeed ZeRO-3 or FSDP1; gather the parameters, or "
+                "use FSDP2"
+            )
+
+
+def _memory_of(tensor: Any) -> Hashable:
+    torch = sys.modules["torch"]
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta and tensor.numel():
+        return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+    return id(tensor)
+
+
+def shard_index(text: bytes) -> dict[str, str]:
+    """The file of each tensor."""
+    try:
+        return {str(name): str(file) for name, file in json.loads(text)["weight_map"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"{INDEX_FILE} has no weight_map that can be read ({error!r})") from None
+
+
+@dataclass
+class Export:
+    sources: Tensors
+    parts: dict[str, Part]
+    arrangement: Arrangement
+    buffers: set[str] = field(default_factory=set)
+    """The sources that are no parameters. DDP lets these differ between ranks."""
+
+    def tensors(self) -> dict[str, Any]:
+        return tensors_of(self.parts, self.sources)
+
+
+class Exporter:
+    """Remembers what it found out about the last model, and what it has told the user."""
+
+    def __init__(self, arrangement: Arrangement, adapter: bool = False) -> None:
+        self._arrangement = arrangement
+        self._adapter = adapter
+        self._said: set[str] = set()
+        self._traced: tuple[object, dict[str, Part]] = (None, {})
+
+    def export(self, weights: Weights) -> Export:
+        """The step that `weights` make."""
+        if is_module(weights):
+            export = self._export_model(unwrapped(weights))
+        elif self._adapter:
+            raise UsageError("adapter=True needs the PEFT model itself, not a mapping of tensors")
+        else:
+            export = Export(*self.parts_of(weights), self._arrangement)
+        like = self._arrangement.like
+        if like is None or not (like / INDEX_FILE).is_file():
+            return export
+        # Other files of the base may have the same names.
+        files = shard_index((like / INDEX_FILE).read_bytes())
+        spelled = {name: f"{files[name]}:{name}" if name in files else name for name in export.parts}
+        keep_f32 = {spelled[name] for name in export.arrangement.keep_f32}
+        export.parts = {spelled[name]: part for name, part in export.parts.items()}
+        export.arrangement = replace(export.arrangement, keep_f32=keep_f32)
+        return export
+
+    def parts_of(self, weights: Weights) -> tuple[Tensors, dict[str, Part]]:
+        """The sources, and a part for each name that the weights have in memory, with adapters merged."""
+        if not is_module(weights):
+            if not isinstance(weights, Mapping):
+                kind = type(weights).__name__
+                raise UsageError(f"expected a model or a mapping from names to tensors, not a {kind}")
+            extras = [name for name in weights if str(name).endswith("_extra_state")]
+            weights = self._without(weights, [name for name in extras if not hasattr(weights[name], "shape")])
+            return weights, {name: Part((name,)) for name in weights}
+        model = unwrapped(weights)
+        state, first_names = self._state_of(model), dict[Hashable, str]()
+        parts = {name: Part((first_names.setdefault(_memory_of(it), name),)) for name, it in state.items()}
+        sources = {name: state[name] for name in first_names.values()}
+        if "peft" in sys.modules:
+            from ._adapters import adapted_layers, merged_parts
+
+            for path, layer in adapted_layers(model):
+                prefix = _WRAPPERS.sub("", path)
+                parts = {name: part for name, part in parts.items() if not name.startswith(prefix)}
+                parts |= merged_parts(prefix, layer, sources)
+        return sources, parts
+
+    def adapter_parts(self, model: Any) -> tuple[Tensors, dict[str, Part], Any]:
+        """The same for a PEFT model's adapter alone, and its config."""
+        if "peft" not in sys.modules:
+            raise UsageError(f"adapter=True needs a PEFT model, not a {type(model).__name__}")
+        from ._adapters import adapter_of
+
+        sources, config = adapter_of(model, self._state_of(model))
+        return sources, {name: Part((name,)) for name in sources}, config
+
+    def as_checkpoint(self, model: Any, sources: Tensors, parts: dict[str, Part]) -> dict[str, Part]:
+        """Gives `parts` the names and shapes that they have in a checkpoint of `model`."""
+        from ._checkpoint_names import checkpoint_parts
+
+        likes = {name: sources[it.sources[0]] if it.like is None else it.like for name, it in parts.items()}
+        signature = model, [(name, it.shape, it.stride(), it.dtype) for name, it in likes.items()]
+        if signature != self._traced[0]:
+            self._traced = signature, checkpoint_parts(_as_defined(model), likes)
+        return chained(parts, self._traced[1])
+
+    def _without(self, entries: Tensors, names: list[str]) -> dict[str, Any]:
+        if names and not self._said.issuperset(names):
+            self._said.update(names)
+            _log_notice(f"left out {len(names)} of the entries, which are not tensors, such as {names[0]!r}")
+        left_out = set(names)
+        return {name: value for name, value in entries.items() if name not in left_out}
+
+    def _state_of(self, model: Any) -> dict[str, Any]:
+        _refuse_hidden_shards(model)
+        state = None
+        if (quantizer := getattr(model, "hf_quantizer", None)) is not None:
+            state, _ = quantizer.get_state_dict_and_metadata(model)
+        state = {
+            _WRAPPERS.sub("", name): it for name, it in (state or model.state_dict(keep_vars=True)).items()
+        }
+        return self._without(state, [name for name, value in state.items() if not is_torch(value)])
+
+    def _export_model(self, model: Any) -> Export:
+        arrangement = self._arrangement
+        if self._adapter:
+            sources, parts, config = self.adapter_parts(model)
+            files = saved_files(config.save_pretrained) | arrangement.default_files
+            return Export(
+                sources, parts, replace(arrangement, default_files=files, weights_file=ADAPTER_FILE)
+            )
+        if "peft" in sys.modules:
+            from ._adapters import model_to_merge
+
+            model = unwrapped(model_to_merge(model))
+        sources, parts = self.parts_of(model)
+        buffers = {_WRAPPERS.sub("", name) for name, _ in model.named_buffers()}
+        if not is_pretrained(model):
+            return Export(sources, parts, arrangement, buffers)
+        from ._checkpoint_names import matching, second_names
+
+        defined = _as_defined(model)
+        ties = getattr(model, "all_tied_weights_keys", None) or {}
+        is_untied = any(parts[a] != parts[b] for a, b in ties.items() if a in parts and b in parts)
+        # A base decides for itself under which names it keeps tied weights.
+        left_out = set() if arrangement.like else second_names(defined, parts)
+        left_out.update(model._keys_to_ignore_on_save or ())
+        parts = {name: part for name, part in parts.items() if name not in left_out}
+        strict = [
+            pattern.replace("*", ".*")
+            for inner in filter(is_pretrained, model.modules())
+            for pattern in getattr(inner, "_keep_in_fp32_modules_strict", None) or ()
+        ]
+        spared = {source for name in matching(strict, parts) for source in parts[name].sources}
+        parts = self.as_checkpoint(model, sources, parts)
+        keep_f32 = {name for name, part in parts.items() if not spared.isdisjoint(part.sources)}
+        arrangement = replace(with_model_files(arrangement, defined, is_untied), keep_f32=keep_f32)
+        return Export(sources, parts, arrangement, buffers)
+
+
+def exporter_for(
+    base: StrPath | None, dtype: object, files: Files = (), tokenizer: Any = None, adapter: bool = False
+) -> Exporter:
+    """Takes the arguments of Publisher."""
+    carried = {} if tokenizer is None else saved_files(tokenizer.save_pretrained)
+    return Exporter(replace(_settings.arrangement(base, dtype, files), default_files=carried), bool(adapter))

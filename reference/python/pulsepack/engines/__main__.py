@@ -1,0 +1,84 @@
+"""The command pulsepack-sync."""
+
+import argparse
+import dataclasses
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+
+from ..errors import Error
+from . import EngineSync, Synced
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "pulsepack-sync",
+        description="Keep a vLLM or SGLang server at the head of a store, until SIGINT or SIGTERM.",
+        epilog="The server's key is read from PULSEPACK_API_KEY or SGLANG_ADMIN_API_KEY. "
+        "Example: pulsepack-sync s3://bucket/run http://127.0.0.1:8000 --trust trainer.pub",
+    )
+    parser.add_argument("store", metavar="STORE", help="a directory, or an s3://, gs:// or http(s):// URL")
+    parser.add_argument("url", metavar="URL", help="the server")
+    parser.add_argument(
+        "--engine", choices=["auto", "vllm", "sglang"], default="auto", help="default: ask it"
+    )
+    parser.add_argument(
+        "--dir", help="where the server's machine keeps its copy of the step; SGLang needs it"
+    )
+    parser.add_argument("--trust", metavar="FILE", help="the publisher's public key")
+    parser.add_argument(
+        "--verify", choices=["digest", "checksum"], default="digest", help="as for pulsepack pull"
+    )
+    parser.add_argument(
+        "--interval", type=float, default=0.5, metavar="SECONDS", help="between polls (default: 0.5)"
+    )
+    parser.add_argument("--once", action="store_true", help="update the server once, and exit")
+    parser.add_argument("--step", metavar="N|TAG", help="go to this step, and exit")
+    parser.add_argument("--json", action="store_true", help="print a JSON object for each step")
+    return parser.parse_args()
+
+
+def main() -> int:
+    given = _parse()
+    logging.basicConfig(format="pulsepack-sync: %(message)s")
+
+    def report(synced: Synced) -> None:
+        how = "reloaded in full" if synced.is_full_reload else "patched"
+        costs = f"fetched {synced.fetched_bytes} bytes, paused {synced.pause_seconds:.3f} s"
+        line = f"step {synced.step}: {how}; {costs}"
+        print(json.dumps(dataclasses.asdict(synced)) if given.json else line, flush=True)
+
+    stop = threading.Event()
+
+    def stop_after_update(number: int, _: object) -> None:
+        # An update that is cut off leaves the server paused, so only a second signal does that.
+        signal.signal(number, signal.SIG_DFL)
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop_after_update)
+    try:
+        engine = EngineSync(
+            given.store,
+            given.url,
+            engine=given.engine,
+            trust=given.trust,
+            dir=given.dir,
+            api_key=os.environ.get("PULSEPACK_API_KEY"),
+            verify=given.verify,
+        )
+        if not given.once and given.step is None:
+            engine.follow(given.interval, on_sync=report, stop=stop)
+        elif (synced := engine.update(given.step)) is not None:
+            report(synced)
+    except Error as error:
+        print(f"pulsepack-sync: {error}", file=sys.stderr)
+        return error.exit_code
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,99 @@
+"""An inference server's HTTP routes, and what the drivers of all engines have in common."""
+
+import http.client
+import json
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from .._settings import Options
+from ..errors import DeniedError, IoError, UnavailableError, UsageError
+
+_LONGEST_MESSAGE = 500
+
+
+class EngineError(IoError):
+    """The server refused a request, or could not load a step."""
+
+    status: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synced:
+    """A step that a server has taken."""
+
+    step: int
+    manifest: str
+    fetched_bytes: int
+    prepare_seconds: float
+    """Fetching and verifying, while the server went on serving."""
+    pause_seconds: float
+    is_full_reload: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the steps come from."""
+
+    store: str
+    trust: str | None
+    dir: str | None
+    verify: Literal["digest", "checksum"]
+    options: Options
+
+
+class Driver(Protocol):
+    def serves(self, manifest: str) -> bool: ...
+
+    def update(self, step: int | str | None) -> Synced: ...
+
+
+class Server:
+    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise UsageError(f"the server's address must start with http:// or https://, unlike {url!r}")
+        if api_key is not None and not (api_key := api_key.strip()).isprintable():
+            raise UsageError("the API key has a control character")
+        self.url = url.rstrip("/")
+        self._api_key = api_key
+        self._timeout = timeout
+
+    def get(self, route: str) -> Any:
+        return self._request(route, None)
+
+    def post(self, route: str, **body: object) -> Any:
+        return self._request(route, json.dumps(body).encode())
+
+    def has(self, route: str) -> bool:
+        try:
+            self.get(route)
+        except EngineError as error:
+            if error.status != http.HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return True
+
+    def _request(self, route: str, body: bytes | None) -> Any:
+        request = urllib.request.Request(f"{self.url}/{route}", body, {"Content-Type": "application/json"})
+        if self._api_key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
+        try:
+            with urllib.request.urlopen(request, timeout=self._timeout) as reply:
+                return json.loads(reply.read() or b"null")
+        except urllib.error.HTTPError as reply:
+            said = reply.read(_LONGEST_MESSAGE).decode(errors="replace")
+            text = f"{self.url} answered /{route} with {reply.code}: {said!r}"
+            if reply.code in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
+                raise DeniedError(
+                    f"{text}; give the server's key, which for SGLang is its --admin-api-key"
+                ) from None
+            error = EngineError(text)
+            error.status = reply.code
+            raise error from None
+        except (OSError, http.client.HTTPException) as error:
+            raise UnavailableError(f"{self.url} did not answer /{route}: {error}") from None
+        except ValueError:
+            raise EngineError(
+                f"{self.url} did not answer /{route} with JSON; is it vLLM or SGLang?"
+            ) from None

@@ -1,0 +1,61 @@
+"""Drives SGLang through its update-from-disk route."""
+
+import time
+
+from .._follower import Follower
+from ..errors import UsageError, _log_notice
+from ._server import EngineError, Server, Source, Synced
+
+
+class SglangDriver:
+    def __init__(self, server: Server, source: Source) -> None:
+        if source.dir is None:
+            raise UsageError("SGLang loads from a directory; give one that it can read as dir= or --dir")
+        self._server, self._dir = server, source.dir
+        self._follower = Follower(
+            source.store, trust=source.trust, dir=source.dir, verify=source.verify, options=source.options
+        )
+        self._served: Synced | None = None
+
+    def serves(self, manifest: str) -> bool:
+        # A server that has restarted has lost its version.
+        version = self._server.get("model_info").get("weight_version")
+        return self._served is not None and (self._served.manifest, str(self._served.step)) == (
+            manifest,
+            version,
+        )
+
+    def update(self, step: int | str | None) -> Synced:
+        start, self._served = time.perf_counter(), None
+        # The server reads the files only when it is told to, so they can change while it serves.
+        if (update := self._follower.prepare(step=step)) is not None:
+            update.commit()
+        if (held := self._follower.held) is None:
+            raise EngineError(f"{self._dir!r} holds no step")
+        name = self._server.get("model_info").get("served_model_name")
+        paused = time.perf_counter()
+        # Running requests go back to the queue, so that the cache can be flushed.
+        self._server.post("pause_generation", mode="retract")
+        try:
+            self._server.post(
+                "update_weights_from_disk",
+                model_path=self._dir,
+                weight_version=str(held.step),
+                flush_cache=True,
+            )
+        except EngineError as error:
+            raise EngineError(
+                f"the server stays paused, since it may hold part of step {held.step}: {error}"
+            ) from None
+        self._server.post("continue_generation")
+        self._served = Synced(
+            step=held.step,
+            manifest=held.manifest,
+            fetched_bytes=update.costs.fetched_bytes if update else 0,
+            prepare_seconds=paused - start,
+            pause_seconds=time.perf_counter() - paused,
+            is_full_reload=True,
+        )
+        if name != (new_name := self._server.get("model_info").get("served_model_name")):
+            _log_notice(f"SGLang has renamed its model from {name!r} to {new_name!r}")
+        return self._served

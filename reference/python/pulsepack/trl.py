@@ -1,0 +1,69 @@
+"""Lets pulsepack carry a TRL trainer's weights to its vLLM server, in place of NCCL."""
+
+from collections.abc import Mapping
+from typing import Any
+from unittest import mock
+
+from accelerate.utils import broadcast_object_list
+from trl.generation.vllm_client import VLLMClient
+
+from ._settings import DEFAULT_OPTIONS, StrPath
+from .engines import EngineSync
+from .errors import Error, UsageError
+from .transformers import PublishCallback
+
+__all__ = ["with_pulsepack"]
+
+
+def with_pulsepack(
+    trainer_class: type,
+    store: StrPath,
+    *,
+    drives_server: bool = True,
+    sync: Mapping[str, Any] | None = None,
+    **arguments: Any,
+) -> type:
+    """A subclass of GRPOTrainer, RLOOTrainer or the like, for `use_vllm=True` and `vllm_mode="server"`.
+
+    Before it generates, it publishes the step and waits until the server has that.
+
+    drives_server: False if pulsepack-sync does that.
+    sync: arguments for EngineSync, such as `trust`. The other arguments are those of PublishCallback.
+    """
+
+    def __init__(trainer: Any, *given: Any, **named: Any) -> None:
+        # TRL opens its NCCL group here, and has no setting that leaves it out.
+        with mock.patch.object(VLLMClient, "init_communicator"):
+            trainer_class.__init__(trainer, *given, **named)  # type: ignore[misc]
+        generation = getattr(trainer, "vllm_generation", None)
+        if generation is None or generation.mode != "server":
+            raise UsageError(
+                "set use_vllm=True and vllm_mode='server', or use PublishCallback to publish only"
+            )
+        callback = PublishCallback(store, **arguments)
+        trainer.add_callback(callback)
+        engine = None
+        if trainer.accelerator.is_main_process:
+            settings = {
+                "engine": "vllm",
+                "options": arguments.get("options", DEFAULT_OPTIONS),
+                **(sync or {}),
+            }
+            engine = EngineSync(store, generation.vllm_client.base_url, **settings)
+
+        def sync_weights() -> None:
+            published = callback.publish(trainer.model, trainer.state.global_step, trainer.processing_class)
+            failures: list[Error | None] = [None]
+            try:
+                if engine is not None and drives_server:
+                    engine.update(published.step)
+                elif engine is not None:
+                    engine.wait_until_served(published.manifest, trainer.args.vllm_server_timeout)
+            except Error as error:
+                failures = [error]
+            if (failure := broadcast_object_list(failures)[0]) is not None:
+                raise failure
+
+        generation.sync_weights = sync_weights
+
+    return type(trainer_class.__name__, (trainer_class,), {"__init__": __init__})

@@ -1,0 +1,84 @@
+"""Anchors by cost, browsing and tags from Python. The weights are simulated."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pulsepack
+import pytest
+
+
+def publish_run(store, steps, share, **settings):
+    random = np.random.default_rng(0)
+    weights = {f"w{i}": random.normal(0, 0.02, 2**19).astype(ml_dtypes.bfloat16) for i in range(4)}
+    with pulsepack.Publisher(
+        store, background_anchors=False, files={"config.json": "{}"}, **settings
+    ) as publisher:
+        for step in range(steps):
+            for tensor in weights.values():
+                tensor.view(np.uint16)[random.integers(tensor.size, size=int(share * tensor.size))] ^= 1
+            publisher.publish(weights, metadata={"loss": step})
+    return weights
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def size_of(store):
+    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(("steps", "share", "anchors"), [(400, 0.002, 1), (60, 0.05, None)])
+def test_anchors_by_cost_keep_the_store_small_and_restores_cheap(tmp_path, steps, share, anchors):
+    publish_run(tmp_path / "auto", steps, share, anchor_every="auto")
+    log = pulsepack.log(tmp_path / "auto")
+    sizes = [step.anchor_size for step in log if step.anchor_size]
+    for step in [
+        steps - 1,
+        *(i - 1 for i in range(2, steps) if len(log[i].delta_sizes) > 1 or log[i].anchor_size),
+    ]:
+        before = bytes_read()
+        pulsepack.Follower(tmp_path / "auto").load(step)
+        assert 0.9 * sizes[0] < bytes_read() - before < 1.5 * sizes[0]
+    if anchors is None:
+        assert 1 < len(sizes) < steps / 8
+    else:
+        publish_run(tmp_path / "default", steps, share)
+        assert len(sizes) == anchors and size_of(tmp_path / "auto") < 0.35 * size_of(tmp_path / "default")
+
+
+def test_a_loop_over_steps_fetches_about_one_tensors_share(tmp_path):
+    weights, fetched = publish_run(tmp_path, 30, 0.05), 0
+    for step in range(30):
+        with pulsepack.open(tmp_path, step=step) as opened:
+            tensor = opened.get_tensor("w1")
+            assert (opened.keys(), opened.metadata()) == (list(weights), {"loss": str(step)})
+            fetched += opened.fetched_bytes
+    assert tensor.tobytes() == weights["w1"].tobytes() and opened.read_file("config.json") == b"{}"
+    assert fetched < 0.5 * size_of(tmp_path)
+    with pytest.raises(pulsepack.NotFoundError, match="step 29 has no tensor 'w9'"):
+        opened.get_tensor("w9")
+
+
+def test_steps_are_compared_by_number_or_tag(tmp_path):
+    old = {"same": np.ones(3), "changed": np.ones(300_000), "retyped": np.ones(2), "removed": np.ones(1)}
+    new = {"same": old["same"], "changed": old["changed"].copy(), "retyped": np.ones(3), "added": np.ones(1)}
+    new["changed"][::1000] = 2
+    with pulsepack.Publisher(tmp_path) as publisher:
+        publisher.publish(old)
+        assert pulsepack.tag(tmp_path, "first") == 0
+        publisher.publish(new)
+    files, tensors = pulsepack.compare(tmp_path, "first")
+    assert [file.name for file in files] == ["model.safetensors"]
+    assert tensors == [
+        (kind, kind, *((300, 300_000) if kind == "changed" else (None, None)))
+        for kind in ("added", "changed", "removed", "retyped")
+    ]
+    assert pulsepack.compare(tmp_path, 1, 0).tensors[1].changed_elements == 300
+    assert pulsepack.compare(tmp_path, 1, "latest") == ([], [])
+    assert pulsepack.Follower(tmp_path).load("first").keys() == old.keys()
+    assert pulsepack.prune(tmp_path, pulsepack.Retention(keep_steps=1)) == []
+    assert (pulsepack.tags(tmp_path), pulsepack.untag(tmp_path, "first")) == ({"first": 0}, 0)
+    assert pulsepack.prune(tmp_path, pulsepack.Retention(keep_steps=1)) == [0]
+    assert pulsepack.usage(tmp_path)["total"].stored_size == size_of(tmp_path)

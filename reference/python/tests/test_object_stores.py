@@ -1,0 +1,83 @@
+"""Stores that are Python objects. The weights are simulated."""
+
+import os
+import uuid
+
+import numpy as np
+import pulsepack
+import pytest
+from weights_support import need
+
+obstore = need("obstore")
+
+from pulsepack.obstore import Obstore  # noqa: E402
+
+
+@pytest.fixture(params=["memory", "minio", "folder"])
+def store(request, tmp_path):
+    if request.param == "memory":
+        return Obstore(obstore.store.MemoryStore())
+    if request.param == "folder":
+        return Obstore(obstore.store.LocalStore(tmp_path / "store", mkdir=True))
+    if "PULSEPACK_TEST_MINIO" not in os.environ:
+        assert os.environ.get("CI") != "true", "MinIO is not running"
+        pytest.skip("NOT TESTED: MinIO is not running; run the tests through tools/with-servers")
+    settings = {"endpoint": os.environ["PULSEPACK_TEST_MINIO"], "client_options": {"allow_http": True}}
+    keys = {name: os.environ[f"AWS_{name.upper()}"] for name in ("access_key_id", "secret_access_key")}
+    return Obstore(obstore.store.S3Store("pulsepack-test", prefix=uuid.uuid4().hex, **settings, **keys))
+
+
+def weights_at(step):
+    weights = np.random.default_rng(0).standard_normal(700_000, np.float32)
+    weights[step::100] += 1
+    return {"w": weights}
+
+
+def test_a_run_goes_through_a_store_object(store, tmp_path):
+    # obstore cannot replace a local file on a condition.
+    is_single = store.location.startswith("LocalStore")
+    failed = [check.name for check in pulsepack.check_store(store) if check.outcome != "ok"]
+    assert failed == ["conditional replace"] * is_single
+    follower, held = pulsepack.Follower(store), weights_at(9)
+    with pulsepack.Publisher(store, anchor_every=2, single_writer=is_single) as publisher:
+        for step in range(4):
+            publisher.publish(weights_at(step))
+            follower.prepare(held).commit()
+            assert follower.prepare(held) is None
+    assert np.array_equal(held["w"], weights_at(3)["w"])
+    pulsepack.tag(store, "first", 0, single_writer=is_single)
+    assert pulsepack.prune(store, pulsepack.Retention(keep_steps=1), single_writer=is_single) == [1, 2]
+    assert pulsepack.restore(store, tmp_path / "out", step="first").weights_digest == pulsepack.digest(
+        weights_at(0)
+    )
+    assert np.array_equal(pulsepack.open(store).get_tensor("w"), held["w"])
+
+
+def test_the_adapter_keeps_the_protocol(store):
+    assert (store.get("chain", None), store.size_of("a/b"), store.get_range("a/b", 0, 1)) == (
+        None,
+        None,
+        None,
+    )
+    store.remove("a/b")
+    assert store.compare_and_swap("a/b", b"12345", None) and not store.compare_and_swap("a/b", b"x", None)
+    data, version = store.get("a/b", None)
+    assert (data, store.get("a/b", version)[1]) == (b"12345", version)
+    assert [store.get_range("a/b", offset, 3) for offset in (1, 4, 9)] == [b"234", b"5", b""]
+    assert store.list("a/") == store.list("a/b") == {"a/b": 5}
+
+
+def test_an_objects_failures_get_their_classes():
+    class Broken(Obstore):
+        def put(self, key, data):
+            raise self.failure
+
+    store = Broken(obstore.store.MemoryStore())
+    for store.failure, expected in [
+        (PermissionError("no"), pulsepack.DeniedError),
+        (OSError("down"), pulsepack.UnavailableError),
+    ]:
+        with pytest.raises(expected, match=str(store.failure)):
+            pulsepack.Publisher(store).publish(weights_at(0))
+    with pytest.raises(pulsepack.UsageError, match=r"pulsepack\.obstore\.Obstore"):
+        pulsepack.log(obstore.store.MemoryStore())

@@ -1,0 +1,56 @@
+"""pulsepack-sync against a mock of SGLang's routes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pulsepack
+import pytest
+from cli_support import EXIT_CODES, wait_until
+from pulsepack.engines import EngineError, EngineSync
+from sglang_support import mock_sglang
+
+
+@pytest.fixture
+def server():
+    with mock_sglang() as server:
+        yield server
+
+
+def publish(store, value, step=None):
+    with pulsepack.Publisher(store) as publisher:
+        return publisher.publish({"w": np.full(9, value, np.float32)}, step, rewind=True).weights_digest
+
+
+def test_the_command_follows_through_a_rewind_and_a_restart(tmp_path, server):
+    command = [sys.executable, "-m", "pulsepack.engines", "store", server.url, "--interval", "0.01"]
+    first = publish(tmp_path / "store", 1)
+    for flags, failure, message in [
+        ([], "usage", "--dir"),
+        (["--dir", "policy"], "denied", "--admin-api-key"),
+    ]:
+        refused = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+        assert refused.returncode == EXIT_CODES[failure] and message in refused.stderr
+    with_key = os.environ | {"SGLANG_ADMIN_API_KEY": "admin\r\n"}
+    with subprocess.Popen([*command, "--dir", "policy"], cwd=tmp_path, env=with_key) as syncing:
+        try:
+            wait_until(lambda: server.digest == first)
+            second = publish(tmp_path / "store", 2, step=0)
+            wait_until(lambda: (server.digest, server.pause) == (second, None))
+            server.digest, server.version = None, "default"
+            wait_until(lambda: server.digest == second)
+        finally:
+            syncing.terminate()
+    assert (syncing.returncode, server.version, server.pause) == (0, "0", None)
+
+
+def test_a_server_that_refuses_stays_paused_and_is_quoted(tmp_path, server):
+    digest, server.refusal = publish(tmp_path / "store", 1), "no room \x1b[2J"
+    engine = EngineSync(tmp_path / "store", server.url, dir=tmp_path / "policy", api_key="admin")
+    with pytest.raises(EngineError, match=r"stays paused.*no room") as raised:
+        engine.update()
+    assert server.pause == "retract" and "\x1b" not in str(raised.value)
+    server.refusal = None
+    assert engine.update().step == 0
+    assert (server.digest, server.pause, engine.update()) == (digest, None, None)

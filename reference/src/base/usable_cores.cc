@@ -1,0 +1,59 @@
+#include "base/usable_cores.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "base/file.h"
+
+namespace pulsepack {
+namespace {
+
+// No limit is written as "max" in version 2, and as -1 in version 1.
+std::optional<unsigned> quota_of_group(const fs::path& group) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<unsigned>(std::min<std::int64_t>((quota - 1) / period + 1, UINT16_MAX));
+}
+
+unsigned cores_in_affinity_mask() {
+  std::array<cpu_set_t, 8> mask{};  // one set holds only 1024 cores
+  if (::sched_getaffinity(0, sizeof(mask), mask.data()) == 0) return CPU_COUNT_S(sizeof(mask), mask.data());
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+std::optional<unsigned> cgroup_quota(const fs::path& membership, const fs::path& mounts) {
+  std::optional<unsigned> tightest;
+  std::ifstream lines(membership);
+  // Each line is ID:CONTROLLERS:PATH, and version 2 names no controller.
+  for (std::string id, controllers, path;
+       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    // A container often sees its own group at the root, under a path that does not exist for it.
+    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+      const std::optional<unsigned> quota =
+          quota_of_group(mounts / (controllers.empty() ? "" : "cpu") / group);
+      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
+      if (group.empty()) break;
+    }
+  }
+  return tightest;
+}
+
+unsigned usable_cores() {
+  static const std::optional<unsigned> quota = cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+  return std::min(cores_in_affinity_mask(), quota.value_or(UINT32_MAX));
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,113 @@
+#include "chain/chain_reader.h"
+
+#include "base/error_policy.h"
+#include "base/fail.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+
+bool ChainReader::poll(OnOlderChain on_older) {
+  std::optional<ObjectVersion> known = view_ ? std::optional(view_->object().version) : std::nullopt;
+  if (older_version_) known = on_older == OnOlderChain::wait ? older_version_ : std::nullopt;
+  VersionedObject object = store_->get(kChainKey, limits::kChainSize, known);
+  if (object.state == VersionedObject::State::absent) return false;
+  if (object.state != VersionedObject::State::unchanged)
+    accept({*store_, std::move(object), options_.trust}, on_older);
+  return true;
+}
+
+bool ChainReader::accept(ChainView view, OnOlderChain on_older) {
+  try {
+    if (!last_seen_ && options_.load) last_seen_ = options_.load(view);
+    if (last_seen_ && compare_chains(*last_seen_, view) == Succession::older) {
+      if (on_older == OnOlderChain::fail) {
+        fail(ErrorClass::rollback,
+             "the chain at {} went back from epoch {}, generation {} to epoch {}, generation {}",
+             store_->location(), last_seen_->epoch, last_seen_->generation, view.chain().epoch,
+             view.chain().generation);
+      }
+      older_version_ = view.object().version;
+      if (!options_.on_notice) return false;
+      options_.on_notice(
+          fmt::format("the chain at {} is older than one seen before, perhaps from a stale cache; "
+                      "waiting for a newer one{}",
+                      store_->location(), options_.way_out));
+      return false;
+    }
+  } catch (const Error& error) {
+    const ErrorClass kind = error.error_class();
+    const bool is_refusal =
+        kind == ErrorClass::rollback || kind == ErrorClass::untrusted || kind == ErrorClass::corrupt;
+    if (!is_refusal || !error.object().empty()) throw;
+    throw Error(kind, error.what() + options_.way_out);
+  }
+  if (options_.check) options_.check(view);
+  const LastSeenChain seen = remember(view);
+  if (options_.save && seen != last_seen_) options_.save(seen);
+  if (options_.announces_pinned_key && options_.on_notice && seen.key && !options_.trust &&
+      !(last_seen_ && last_seen_->key)) {
+    options_.on_notice(
+        fmt::format("no key was given to trust, so this follower has pinned the key {}; pass "
+                    "--trust to be sure of it",
+                    seen.key->hex()));
+  }
+  last_seen_ = seen;
+  older_version_.reset();
+  view_ = std::move(view);
+  return true;
+}
+
+std::optional<ChainView> ChainReader::load_if_exists() {
+  if (!poll(OnOlderChain::fail) && (last_seen_ || view_)) fail_no_chain(*store_);
+  return view_;
+}
+
+ChainView ChainReader::load() {
+  if (!poll(OnOlderChain::fail)) fail_no_chain(*store_);
+  return view_.value();
+}
+
+void ChainReader::repeat_while_overtaken(const std::function<bool(const ChainView&)>& work,
+                                         OnOlderChain on_older) {
+  constexpr int kMostReloads = 16;
+  if (!poll(on_older)) fail_no_chain(*store_);
+  for (int reloads = 0; view_; ++reloads) {
+    // A copy, because the work may commit, and that replaces `view_`.
+    const ChainView view = *view_;
+    if (work(view)) return;
+    if (!poll(OnOlderChain::wait)) fail_no_chain(*store_);
+    if (!view_ || view_->hash() == view.hash()) return;
+    if (reloads == kMostReloads) {
+      fail(ErrorClass::conflict,
+           "the steps in {} were pruned or changed again and again while they were read; nothing is damaged, "
+           "so "
+           "try again, or keep more steps",
+           store_->location());
+    }
+  }
+}
+
+void ChainReader::with_chain(const std::function<void(const ChainView&)>& work, OnOlderChain on_older) {
+  std::exception_ptr failure;
+  const auto succeeds = [&](const ChainView& view) {
+    try {
+      failure = nullptr;
+      work(view);
+    } catch (const Error& error) {
+      if (!allows(Recovery::reload, error)) throw;
+      failure = std::current_exception();
+    }
+    return !failure;
+  };
+  repeat_while_overtaken(succeeds, on_older);
+  if (failure) std::rethrow_exception(failure);
+}
+
+void ChainReader::continue_from(std::optional<LastSeenChain> chain, Store& store) {
+  store_ = &store;
+  last_seen_ = chain;
+  view_.reset();
+  older_version_.reset();
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,50 @@
+// Which objects a chain names, directly or through others, and how to check their bytes.
+#pragma once
+
+#include "chain/chain_view.h"
+#include "format/edge.h"
+#include "format/manifest.h"
+
+namespace pulsepack {
+
+struct NamedObject {
+  std::string key;
+  std::uint64_t size = 0;
+  ObjectKind kind{};
+  Digest sha256;             // zero for a pack, which has none of its own
+  std::optional<Pack> pack;  // for a pack: its index has the hashes of its chunks
+  std::string edge_key;      // for a pack: the root that lists it
+};
+
+NamedObject named_object(const ObjectRef& ref, ObjectKind kind);
+NamedObject named_object(const Pack& pack, const std::string& edge_key);
+inline ObjectKind kind_of(const EdgeRecord& edge) {
+  return edge.is_anchor() ? ObjectKind::anchor : ObjectKind::delta;
+}
+
+// The stored pages, which other steps may name too, and then the manifest itself.
+std::vector<NamedObject> objects_of_manifest(const ObjectRef& ref, const Manifest& manifest);
+// Each pack after its stored index, and then the root. Another edge may name the same pack.
+std::vector<NamedObject> objects_of_edge(const EdgeRecord& record, const Edge& edge);
+
+// The root alone, without comparing its ends with the chain.
+Edge fetch_edge_root(Store& store, const EdgeRecord& record);
+
+// These fetch the root, and throw if it is missing, damaged or not understood. Thread-safe.
+std::vector<NamedObject> objects_of_manifest(Store& store, const ObjectRef& ref);
+std::vector<NamedObject> objects_of_edge(Store& store, const EdgeRecord& record);
+// The objects of the record's manifest and of all its edges.
+std::vector<NamedObject> objects_of_record(Store& store, const StepRecord& record);
+
+// The chain's pages at all levels. Fetches only those that hold other pages.
+std::vector<NamedObject> objects_of_pages(const ChainView& view);
+
+// The whole object. Throws `missing` or `corrupt` unless each byte is right. A pack's stored index is read
+// from the same store, and its faults name the index.
+Bytes fetch_checked(Store& store, const NamedObject& object);
+// The same for a pack whose index is at hand.
+Bytes fetch_pack(Store& store, const Pack& pack, const PackIndex& index);
+// `bytes` has the size of the pack that the index describes.
+void check_pack_bytes(ByteView bytes, const PackIndex& index);
+
+}  // namespace pulsepack

@@ -1,0 +1,46 @@
+// Makes new anchors and deltas for steps that a store has already, from the store alone.
+#pragma once
+
+#include "chain/path_search.h"
+#include "pipeline/edge_builder.h"
+
+namespace pulsepack {
+
+// The records given to it are those of the view, but with the dropped files that they will have once the edge
+// is committed. What a new edge replaces may be deleted, so each is read back, except in a dry run.
+class StoredEdges {
+ public:
+  StoredEdges(const ChainView& view, Transaction& transaction, const EncodingOptions& encoding,
+              Workers& workers, const PendingEdges* pending = nullptr)
+      : view_(view),
+        transaction_(transaction),
+        encoding_(encoding),
+        workers_(workers),
+        paths_(view, workers.runtime(), pending) {}
+
+  // An anchor if `base` is null.
+  BuiltEdge build(const StepRecord* base, const StepRecord& target);
+
+  // The edge without the blocks of the target's dropped files, and without need of the base's. Empty if `old`
+  // is so already. Reuses the packs that need no change, and copies payloads out of the others.
+  std::optional<BuiltEdge> trim(const EdgeRecord& old, const StepRecord* base, const StepRecord& target);
+
+ private:
+  std::optional<StoredStep> open(const StepRecord* record);
+  std::vector<Hop> path_to(const std::optional<StoredStep>& step);
+  // Encodes these items of the target, checks them, and returns the path to the base.
+  std::vector<Hop> encode(EdgeBuilder& builder, const std::optional<StoredStep>& base,
+                          const StoredStep& target, const ItemSet& items);
+  void read_back(const std::vector<Hop>& path, const StoredStep& target, const ItemSet& items);
+
+  const ChainView& view_;
+  Transaction& transaction_;
+  const EncodingOptions& encoding_;
+  Workers& workers_;
+  PathSearch paths_;
+  std::optional<StepContents> last_contents_;
+  // The path through the last edge built. Without it, each of many bridges would replay the whole run.
+  std::optional<std::pair<Serial, std::vector<Hop>>> shortcut_;
+};
+
+}  // namespace pulsepack

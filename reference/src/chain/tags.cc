@@ -1,0 +1,86 @@
+#include "pulsepack/tags.h"
+
+#include <charconv>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "chain/chain_writer.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+Tag tag_of(const std::string& name, const StepRecord& record) {
+  return {name, record.step, record.manifest.sha256, record.abandoned};
+}
+
+void commit_tags(Store& store, const WriterOptions& options, const Runtime& runtime,
+                 const ChainChange& change) {
+  ChainWriter writer(store, options, runtime);
+  ChainView view = writer.load();
+  Transaction transaction(store, view.chain().generation, runtime);
+  writer.commit(std::move(view), transaction, change);
+}
+
+}  // namespace
+
+StepSelector parse_step_selector(std::string_view text) {
+  if (text == "latest") return {};
+  if (is_tag_name(text)) return {.tag = std::string(text)};
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || number > limits::kNumber)
+    fail(ErrorClass::usage, "{} is not a step: give a whole number below 2^63, a tag, or latest",
+         quote(text));
+  return {Step{number}};
+}
+
+std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) {
+  std::vector<Tag> tags;
+  ChainReader(store, {trust}).with_chain([&](const ChainView& view) {
+    tags.clear();
+    for (const auto& [name, serial] : view.chain().tags)
+      tags.push_back(tag_of(name, view.select({.tag = name})));
+  });
+  return tags;
+}
+
+Tag set_tag(Store& store, const std::string& name, const StepSelector& step, const WriterOptions& writer,
+            const Runtime& runtime) {
+  if (!is_tag_name(name)) {
+    fail(ErrorClass::usage,
+         "{} cannot be a tag: start with a letter, use up to {} of A-Z, a-z, 0-9, '.', '-' and '_', and "
+         "avoid 'latest'",
+         quote(name), limits::kTagSize);
+  }
+  Tag tag;
+  commit_tags(store, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
+    const StepRecord record = current->select(step);
+    edit.chain.tags[name] = record.serial;
+    tag = tag_of(name, record);
+  });
+  return tag;
+}
+
+Tag delete_tag(Store& store, const std::string& name, const WriterOptions& writer, const Runtime& runtime) {
+  Tag tag;
+  commit_tags(store, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
+    tag = tag_of(name, current->select({.tag = name}));
+    edit.chain.tags.erase(name);
+  });
+  return tag;
+}
+
+Step step_number_of(Store& store, const StepSelector& step, const std::optional<PublicKey>& trust) {
+  if (step.step && !step.tag) return *step.step;
+  StepRecord record;
+  ChainReader(store, {trust}).with_chain([&](const ChainView& view) { record = view.select(step); });
+  if (record.abandoned) {
+    fail(ErrorClass::not_found,
+         "a rewind abandoned that step {}; restore it, and publish it again with --rewind",
+         number_of(record.step));
+  }
+  return record.step;
+}
+
+}  // namespace pulsepack

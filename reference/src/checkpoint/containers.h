@@ -1,0 +1,28 @@
+// Finding where the tensors lie in torch.save, DCP and GGUF files. Nothing is unpickled or run, and nothing
+// is trusted: a wrong answer can only make a delta larger.
+#pragma once
+
+#include <functional>
+
+#include "format/layout.h"
+
+namespace pulsepack {
+
+struct ContainerFile {
+  std::uint64_t size = 0;
+  // Is asked only for bytes within the file.
+  std::function<void(std::uint64_t offset, MutableByteView out)> read;
+};
+
+// A parser gives up past this many zip entries, or GGUF tensors or keys.
+inline constexpr std::uint64_t kMostContainerEntries = 1 << 20;
+
+// Valid segments for the file, with their sketches. None if it is no container, or holds too little to
+// matter.
+std::vector<Segment> find_segments(const ContainerFile& file);
+
+// These give the places alone, in any order, and none for a file that does not parse.
+std::vector<Segment> torch_zip_entries(const ContainerFile& file);
+std::vector<Segment> gguf_tensors(const ContainerFile& file);
+
+}  // namespace pulsepack

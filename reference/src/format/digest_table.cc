@@ -1,0 +1,59 @@
+#include "format/digest_table.h"
+
+#include "kernels/checksum.h"
+
+namespace pulsepack {
+
+std::optional<ItemDigest> digest_of_item(const Item& item,
+                                         const std::function<const BlockDigest*(std::uint64_t)>& find) {
+  TreeHasher tree;
+  const std::optional<std::uint64_t> sum = checksum_of_item(item, [&](std::uint64_t block) {
+    const BlockDigest* digest = find(block);
+    if (digest != nullptr) tree.add(digest->hash);
+    return digest != nullptr ? std::optional(digest->checksum) : std::nullopt;
+  });
+  return sum ? std::optional(ItemDigest{tree.finish(), *sum}) : std::nullopt;
+}
+
+std::optional<std::uint64_t> checksum_of_item(
+    const Item& item, const std::function<std::optional<std::uint64_t>(std::uint64_t)>& find) {
+  std::vector<std::uint64_t> checksums;
+  for (std::uint64_t i = 0; i < item.block_count; ++i) {
+    const std::optional<std::uint64_t> sum = find(item.first_block + i);
+    if (!sum) return std::nullopt;
+    checksums.push_back(*sum);
+  }
+  return checksum_of_list(checksums);
+}
+
+std::uint64_t checksum_of_item(ByteView bytes) {
+  std::vector<std::uint64_t> checksums;
+  for (std::size_t at = 0; at < bytes.size(); at += kBlockSize)
+    checksums.push_back(checksum(bytes.subspan(at, std::min(kBlockSize, bytes.size() - at))));
+  return checksum_of_list(checksums);
+}
+
+const BlockDigest* DigestTable::find(std::uint64_t block) const {
+  const auto found = blocks_.find(block);
+  return found != blocks_.end() ? &found->second : nullptr;
+}
+
+std::optional<ItemDigest> DigestTable::item_digest(const Item& item) const {
+  return digest_of_item(item, [this](std::uint64_t block) { return find(block); });
+}
+
+std::optional<std::uint64_t> DigestTable::item_checksum(const Item& item) const {
+  return checksum_of_item(item, [this](std::uint64_t block) {
+    const BlockDigest* digest = find(block);
+    return digest != nullptr ? std::optional(digest->checksum) : std::nullopt;
+  });
+}
+
+std::vector<ItemDigest> DigestTable::item_digests(const Layout& layout) const {
+  std::vector<ItemDigest> digests;
+  digests.reserve(layout.items().size());
+  for (const Item& item : layout.items()) digests.push_back(item_digest(item).value_or(ItemDigest{}));
+  return digests;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,60 @@
+// Packs coded blocks, and uploads each pack while the next is filled.
+#pragma once
+
+#include <deque>
+#include <future>
+
+#include "format/edge.h"
+#include "pipeline/transaction.h"
+
+namespace pulsepack {
+
+struct PackSizes {
+  std::uint64_t chunk = kMiB;
+  std::uint64_t pack = 32 * kMiB;
+};
+
+class EdgeWriter {
+ public:
+  // `kind` is anchor or delta. `step` only makes the keys readable.
+  EdgeWriter(Transaction& transaction, ObjectKind kind, Step step, PackSizes sizes = {});
+
+  // Blocks come in ascending order.
+  void add(const CodedBlock& coded, ByteView payload);
+
+  // Waits until every pack is durable. Packs from several writers may be put together in one edge.
+  std::vector<Pack> finish_packs();
+
+  // Stores the root, and returns its record for the chain.
+  EdgeRecord write_root(const Edge& edge, Serial base);
+
+ private:
+  struct Draft {
+    Bytes bytes;
+    PackIndex index;
+  };
+
+  struct Uploaded {
+    Pack pack;
+    Bytes buffer;
+  };
+
+  std::uint64_t pack_size() const;
+  void seal_pack(bool is_last);
+  Uploaded upload(Draft draft, const std::string& key, bool inline_index);
+  void await_oldest();
+
+  Transaction& transaction_;
+  bool is_delta_;
+  std::string_view folder_;
+  std::string label_;
+  PackSizes sizes_;
+  Draft draft_;
+  std::uint64_t chunk_size_ = 0;
+  std::uint64_t sealed_size_ = 0;
+  std::uint64_t sealed_blocks_ = 0;
+  std::vector<Pack> packs_;
+  std::deque<std::future<Uploaded>> uploads_;  // last, so that it is joined while the rest is alive
+};
+
+}  // namespace pulsepack

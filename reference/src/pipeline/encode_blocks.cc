@@ -1,0 +1,59 @@
+#include "pipeline/encode_blocks.h"
+
+#include "codec/block_encoder.h"
+#include "codec/changes.h"
+
+namespace pulsepack {
+
+EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& options, Workers& workers,
+                           const CodedBlockSink& sink) {
+  struct Slot {
+    std::optional<std::uint64_t> base_checksum;
+    std::optional<BlockEncoding> encoding;  // empty if the block equals its base
+    Bytes payload;
+    ElementCounts elements;
+  };
+  std::vector<std::optional<BlockEncoder>> encoders(workers.pool().size());
+  std::vector<Slot> slots(workers.pool().window());
+  EncodeResult result;
+  std::vector<std::uint64_t> kept;
+
+  const auto encode = [&](const Block& block) {
+    const WorkTimer timer(workers.runtime(), Phase::encode);
+    std::optional<BlockEncoder>& encoder = encoders[block.worker];
+    Slot& slot = slots[block.slot];
+    if (!encoder) encoder.emplace(options);
+    const ElementFormat format = input.blocks.layout().items()[block.place.item].format;
+    ChecksumPair checksums;
+    slot.encoding = encoder->encode(block.base, block.bytes, format, slot.payload, &checksums);
+    block.known_checksum = checksums.block;
+    slot.base_checksum = block.base.empty() ? std::nullopt : std::optional(checksums.base);
+    if (slot.base_checksum) input.base->note_changes(block.number, encoder->changes());
+    slot.elements = {};
+    if (slot.base_checksum && block.place.item < input.blocks.layout().tensors().size())
+      slot.elements = {block.bytes.size() / encoder->changes().format.width,
+                       encoder->changes().positions.size()};
+  };
+  const auto emit = [&](const Block& block) {
+    const Slot& slot = slots[block.slot];
+    if (slot.base_checksum) result.base_checksums.set(block.number, {.checksum = *slot.base_checksum});
+    result.elements.add(slot.elements);
+    if (!slot.encoding) return kept.push_back(block.checksum());
+    sink({.block = block.number,
+          .base_checksum = needs_base(*slot.encoding) ? slot.base_checksum.value() : 0,
+          .result_checksum = block.checksum(),
+          .payload_size = static_cast<std::uint32_t>(slot.payload.size()),
+          .encoding = *slot.encoding},
+         slot.payload);
+  };
+  result.digests = run_pass(input.blocks, input.target, workers,
+                            {.activity = "encoding",
+                             .process = encode,
+                             .finish = emit,
+                             .base = input.base,
+                             .base_spans = &input.spans});
+  result.kept_checksum = checksum_of_list(kept);
+  return result;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,112 @@
+#include "pipeline/replay.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "kernels/checksum.h"
+#include "pipeline/apply_block.h"
+
+namespace pulsepack {
+
+std::uint64_t replay_window_size(std::size_t hops) {
+  constexpr std::uint64_t kMostPlannedChanges = 1 << 20;
+  return std::clamp<std::uint64_t>(kMostPlannedChanges / std::max<std::size_t>(hops, 1), 1, 1 << 18);
+}
+
+Replay::Replay(Store& store, ReplayInput input, const Runtime& runtime)
+    : store_(store),
+      input_(std::move(input)),
+      runtime_(runtime),
+      window_size_(replay_window_size(input_.path.size())),
+      keeps_layout_(input_.start != nullptr &&
+                    (&input_.start->layout() == input_.layout || input_.start->layout() == *input_.layout)),
+      planner_(store, input_) {}
+
+std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
+  const std::scoped_lock lock(mutex_);
+  if (planning_error_) std::rethrow_exception(planning_error_);
+  const std::uint64_t first = block - block % window_size_;
+  std::shared_ptr<Window> window = windows_[first];
+  if (!window) {
+    window = windows_[first] = std::make_shared<Window>(store_, runtime_, input_.budget);
+    try {
+      window->recipes =
+          planner_.plan(first, std::min(window_size_, input_.layout->block_count() - first), window->fetcher);
+      window->fetcher.start();
+    } catch (...) {
+      planning_error_ = std::current_exception();
+      throw;
+    }
+    window->unread = std::ranges::count_if(window->recipes, [](const BlockRecipe& recipe) {
+      return recipe.source != nullptr || !recipe.changes.empty();
+    });
+  }
+  if (--window->unread == 0) windows_.erase(first);
+  return window;
+}
+
+void Replay::check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const {
+  if (checksum(start) == expected) return;
+  fail(ErrorClass::wrong_base, "the local copy of {} is not what the delta builds on",
+       input_.layout->describe(input_.layout->place_of(block).item));
+}
+
+void Replay::use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
+                         const std::function<void(ByteView)>& use) const {
+  with_edge_context(input_.path[change.hop], [&] {
+    Bytes spilled;
+    const ByteView payload =
+        window.fetcher.payload(change.chunk, {change.offset, change.coded.payload_size}, block, spilled);
+    const WorkTimer timer(runtime_, Phase::decode);
+    with_error_context(window.fetcher.pack_key(change.chunk), [&] { use(payload); });
+  });
+  window.fetcher.release(change.chunk);
+}
+
+TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
+  const std::shared_ptr<Window> window = claim(block);
+  const BlockRecipe& recipe = window->recipes[block % window_size_];
+  const bool from_current = keeps_layout_ && recipe.source == input_.start && recipe.source_block == block;
+  const auto read_start = [&] { return recipe.source->read(recipe.source_block, scratch); };
+  const ByteView start = recipe.source != nullptr ? read_start() : ByteView();
+  if (recipe.changes.empty()) {
+    if (recipe.source_checksum) check_start(start, *recipe.source_checksum, block);
+    return {start, recipe.source_checksum, from_current ? std::optional(KnownChange{}) : std::nullopt};
+  }
+
+  const CodedBlock& oldest = recipe.changes.back().coded;
+  const bool is_one_step = from_current && recipe.changes.size() == 1;
+  const unsigned width = input_.layout->items()[input_.layout->place_of(block).item].format.width;
+  TracedBlock traced{{}, recipe.changes.front().coded.result_checksum};
+  try {
+    use_payload(*window, recipe.changes.back(), block, [&](ByteView payload) {
+      std::optional<BlockChange> change;
+      if (is_one_step && input_.needs_only_changes)
+        change = check_sparse_overwrite(oldest, payload, start, width);
+      if (!change) {
+        change = apply_coded_block(oldest, payload, start, scratch);
+        traced.bytes = scratch;
+      }
+      if (is_one_step && change->is_sparse(width, scratch.size()))
+        traced.from_current = {*change, oldest.base_checksum};
+    });
+  } catch (const EdgeError&) {
+    // The base is checksummed only after a failure, to tell a wrong local base from a damaged edge.
+    if (recipe.source != nullptr) check_start(read_start(), oldest.base_checksum, block);
+    throw;
+  }
+  for (auto change = recipe.changes.rbegin() + 1; change != recipe.changes.rend(); ++change) {
+    if (change->coded.base_checksum != (change - 1)->coded.result_checksum) {
+      with_edge_context(input_.path[change->hop], [&] {
+        fail(ErrorClass::mismatch, "block {} builds on other bytes than the step before it gives",
+             change->coded.block);
+      });
+    }
+    use_payload(*window, *change, block,
+                [&](ByteView payload) { apply_coded_block(change->coded, payload, scratch, scratch); });
+  }
+  return traced;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,53 @@
+// Presents a path of edges as a checkpoint. Each block goes through all its deltas while it is in cache.
+#pragma once
+
+#include <map>
+
+#include "pipeline/replay_plan.h"
+
+namespace pulsepack {
+
+// How many blocks are planned at a time over a path of so many hops.
+std::uint64_t replay_window_size(std::size_t hops);
+
+// Each wanted block must be read exactly once, in nearly ascending order, as run_pass() does. Throws
+// EdgeError if an edge is at fault, and `wrong_base` if local bytes are. Blocks are checked by checksum only.
+class Replay final : public Checkpoint {
+ public:
+  Replay(Store& store, ReplayInput input, const Runtime& runtime);
+
+  const Layout& layout() const override { return *input_.layout; }
+  ByteView read(std::uint64_t block, MutableByteView scratch) override {
+    return read_traced(block, scratch).bytes;
+  }
+  TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) override;
+  ByteView peek(std::uint64_t block) override {
+    return keeps_layout_ ? input_.start->peek(block) : ByteView();
+  }
+
+ private:
+  // Blocks are planned a window at a time, so that memory does not follow the size of the model.
+  struct Window {
+    Window(Store& store, const Runtime& runtime, FetchBudget budget) : fetcher(store, runtime, budget) {}
+    ChunkFetcher fetcher;
+    std::vector<BlockRecipe> recipes;
+    std::size_t unread = 0;
+  };
+
+  std::shared_ptr<Window> claim(std::uint64_t block);
+  void check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const;
+  void use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
+                   const std::function<void(ByteView)>& use) const;
+
+  Store& store_;
+  const ReplayInput input_;
+  const Runtime& runtime_;
+  const std::uint64_t window_size_;
+  const bool keeps_layout_;  // whether the current step has the target's layout
+  std::mutex mutex_;
+  ReplayPlanner planner_;
+  std::map<std::uint64_t, std::shared_ptr<Window>> windows_;
+  std::exception_ptr planning_error_;
+};
+
+}  // namespace pulsepack

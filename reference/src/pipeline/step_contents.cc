@@ -1,0 +1,202 @@
+#include "pipeline/step_contents.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "format/layout_pages.h"
+#include "format/limits.h"
+#include "pipeline/fetch.h"
+
+namespace pulsepack {
+namespace {
+
+// Later steps can share a stored page, and a reader saves a request for an inlined one. A layout rarely
+// changes, and a lone page of digests always does.
+constexpr std::size_t kLargestInlinedPage = kKiB;
+
+template <typename Entry>
+std::vector<Entry> fetch_entries(Store& store, const std::vector<Page>& pages, const std::string& owner,
+                                 auto... features) {
+  std::vector<Entry> entries;
+  for (const Page& page : pages)
+    parse_page(store, page, owner, [&](ByteView object) { decode_page(object, entries, features...); });
+  return entries;
+}
+
+void fetch_digests(Store& store, StepContents& contents, const StepContents* known) {
+  const std::vector<Page>& pages = contents.manifest.digest_pages;
+  ThreadPool downloads(store.parallelism());
+  std::vector<std::vector<ItemDigest>> slots(downloads.window());
+  const auto fetch = [&](unsigned, std::uint64_t i) {
+    std::vector<ItemDigest>& items = slots[i % slots.size()];
+    items.clear();
+    if (known != nullptr && i < known->page_ends.size() && known->manifest.digest_pages[i] == pages[i]) {
+      items.assign(known->items.data() + (i == 0 ? 0 : known->page_ends[i - 1]),
+                   known->items.data() + known->page_ends[i]);
+    } else {
+      parse_page(store, pages[i], contents.ref.key, [&](ByteView object) { decode_page(object, items); });
+    }
+  };
+  downloads.for_each_ordered(pages.size(), fetch, [&](std::uint64_t i) {
+    std::ranges::copy(slots[i % slots.size()], std::back_inserter(contents.items));
+    contents.page_ends.push_back(contents.items.size());
+    if (contents.items.size() > contents.layout->items().size())
+      fail(ErrorClass::malformed, "it has more digests than files and tensors");
+  });
+}
+
+std::shared_ptr<const Layout> fetch_layout(Store& store, const StepContents& contents,
+                                           const StepContents* known) {
+  const Manifest& manifest = contents.manifest;
+  const bool same_files = known != nullptr && known->manifest.file_pages == manifest.file_pages &&
+                          known->manifest.has_segments == manifest.has_segments;
+  const bool same_tensors = known != nullptr && known->manifest.tensor_pages == manifest.tensor_pages;
+  if (same_files && same_tensors) return known->layout;
+  auto files = same_files ? known->layout->files()
+                          : fetch_entries<FileEntry>(store, manifest.file_pages, contents.ref.key,
+                                                     manifest.has_segments);
+  auto tensors = same_tensors ? known->layout->tensors()
+                              : fetch_entries<TensorEntry>(store, manifest.tensor_pages, contents.ref.key);
+  return std::make_shared<const Layout>(std::move(files), std::move(tensors));
+}
+
+}  // namespace
+
+Manifest fetch_manifest(Store& store, const RunId& run, const StepRecord& record) {
+  return with_error_context(record.manifest.key, [&] {
+    Manifest manifest = decode_manifest(fetch_object(store, record.manifest));
+    if (manifest.run != run || manifest.step != record.step) {
+      fail(ErrorClass::malformed, "it belongs to another run or step than the chain says");
+    }
+    return manifest;
+  });
+}
+
+StepContents fetch_contents(Store& store, const RunId& run, const StepRecord& record,
+                            const StepContents* known) {
+  if (known != nullptr && known->ref == record.manifest) return *known;
+  return with_error_context(record.manifest.key, [&] {
+    StepContents contents{record.manifest, fetch_manifest(store, run, record)};
+    contents.layout = fetch_layout(store, contents, known);
+    fetch_digests(store, contents, known);
+    if (contents.items.size() != contents.layout->items().size() ||
+        contents.manifest.size != contents.layout->total_size()) {
+      fail(ErrorClass::malformed, "its size or its number of digests does not fit its files and tensors");
+    }
+    if (digests_of(*contents.layout, contents.items) != contents.manifest.digests) {
+      fail(ErrorClass::mismatch, "its digests do not follow from its pages");
+    }
+    return contents;
+  });
+}
+
+StepContents write_contents(Transaction& transaction, Manifest manifest, std::shared_ptr<const Layout> layout,
+                            std::vector<ItemDigest> items, const StepContents* parent) {
+  const std::string label = fmt::format("step{}.", number_of(manifest.step));
+  std::vector<std::pair<std::string, Bytes>> uploads;
+  std::vector<ObjectRef> reusable =
+      parent != nullptr ? parent->manifest.stored_pages() : std::vector<ObjectRef>();
+  const auto place = [&](std::vector<Bytes> objects, const char* suffix, std::size_t largest_inlined) {
+    std::vector<Page> pages;
+    for (Bytes& object : objects) {
+      if (object.size() <= largest_inlined) {
+        pages.push_back({.inlined = std::move(object)});
+        continue;
+      }
+      const Digest hash = sha256(object);
+      auto same = std::ranges::find(reusable, hash, &ObjectRef::sha256);
+      if (same == reusable.end()) {
+        same = reusable.insert(same, {transaction.new_key("manifests", label + suffix), object.size(), hash});
+        uploads.emplace_back(same->key, std::move(object));
+      }
+      pages.push_back({.stored = *same});
+    }
+    return pages;
+  };
+  manifest.file_pages = place(encode_file_pages(layout->files()), "files", kLargestInlinedPage);
+  manifest.tensor_pages = place(encode_tensor_pages(layout->tensors()), "tensors", kLargestInlinedPage);
+  const std::size_t page_entries = digests_in_a_page(items.size());
+  manifest.digest_pages = place(encode_digest_pages(items, page_entries), "digests",
+                                items.size() <= page_entries ? SIZE_MAX : kLargestInlinedPage);
+  ThreadPool(transaction.store().parallelism()).for_each(uploads.size(), [&](unsigned, std::uint64_t i) {
+    transaction.put(uploads[i].first, uploads[i].second);
+  });
+  std::vector<std::size_t> page_ends;
+  for (std::size_t end = 0; end < items.size();)
+    page_ends.push_back(end = std::min(end + page_entries, items.size()));
+  manifest.digests = digests_of(*layout, items);
+  manifest.size = layout->total_size();
+  manifest.has_segments = layout->has_segments();
+  if (parent != nullptr) manifest.parent = parent->ref.sha256;
+  ObjectRef ref = transaction.put_new("manifests", label + "manifest", encode_manifest(manifest));
+  return {std::move(ref), std::move(manifest), std::move(layout), std::move(items), std::move(page_ends)};
+}
+
+std::uint64_t size_added_by(const StepContents& contents, const Transaction& transaction) {
+  std::map<std::string, std::uint64_t> added{{contents.ref.key, contents.ref.size}};
+  for (const ObjectRef& page : contents.manifest.stored_pages()) {
+    if (generation_of_key(page.key) == transaction.generation()) added[page.key] = page.size;
+  }
+  std::uint64_t total = 0;
+  for (const auto& [key, size] : added) total += size;
+  return total;
+}
+
+void check_layout_size(const Layout& layout) {
+  std::uint64_t size = 0;
+  const auto add = [&](const std::vector<Bytes>& pages) {
+    for (const Bytes& page : pages) size += page.size();
+  };
+  add(encode_file_pages(layout.files()));
+  add(encode_tensor_pages(layout.tensors()));
+  add(encode_digest_pages(std::vector<ItemDigest>(layout.items().size())));
+  if (size > limits::kLayoutSize) {
+    fail(ErrorClass::limit, "the names, shapes and digests of the checkpoint take more than {} bytes",
+         limits::kLayoutSize);
+  }
+}
+
+std::string describe_dropped_files(const Layout& layout, const StepRecord& record) {
+  std::uint64_t count = 0;
+  for (const FileRange& range : record.dropped_files) count += range.count;
+  return quote(layout.files().at(record.dropped_files.front().first).path) +
+         (count > 1 ? fmt::format(" and {} more", count - 1) : "");
+}
+
+ItemSet kept_items(const Layout& layout, const StepRecord& record) {
+  std::vector<bool> kept_files(layout.files().size(), true);
+  for (const FileRange& range : record.dropped_files) {
+    if (std::uint64_t{range.first} + range.count > kept_files.size()) {
+      fail(ErrorClass::malformed, "the chain drops a file that step {} does not have",
+           number_of(record.step));
+    }
+    std::fill_n(kept_files.begin() + range.first, range.count, false);
+  }
+  ItemSet kept;
+  for (const Item& item : layout.items()) kept.push_back(kept_files[item.file]);
+  return kept;
+}
+
+std::optional<std::size_t> first_wrong_item(const StepContents& contents, const DigestTable& found,
+                                            Verification verification) {
+  for (std::size_t i = 0; i < contents.items.size(); ++i) {
+    const Item& item = contents.layout->items()[i];
+    const ItemDigest& expected = contents.items[i];
+    if (verification == Verification::digest
+            ? found.item_digest(item).value_or(expected) != expected
+            : found.item_checksum(item).value_or(expected.checksum) != expected.checksum) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string describe_mismatch(const StepContents& contents, std::size_t item) {
+  return fmt::format("{} does not match the manifest of step {}", contents.layout->describe(item),
+                     number_of(contents.manifest.step));
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,24 @@
+// Finds the objects that a prune leaves unreferenced.
+#pragma once
+
+#include "chain/reachable.h"
+#include "prune/prune_plan.h"
+#include "pulsepack/prune.h"
+
+namespace pulsepack {
+
+// Sizes by key.
+using Garbage = std::map<std::string, std::uint64_t>;
+
+// What the plan's dropped steps and edges name, less the pages that a kept manifest names. Throws if one of
+// their roots is damaged or not understood. One that is absent is only a notice.
+Garbage garbage_of_plan(Store& store, const PrunePlan& plan, const Runtime& runtime);
+
+// Removes the objects of these edges from `garbage`. Throws unless each is in the store, with the right size.
+void spare_edges(Store& store, std::span<const EdgeRecord> edges, Garbage& garbage, const Runtime& runtime);
+
+ObjectTally tally_of(const Garbage& garbage);
+
+void remove_garbage(Store& store, const Garbage& garbage, const Runtime& runtime);
+
+}  // namespace pulsepack

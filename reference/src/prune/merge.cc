@@ -1,0 +1,105 @@
+#include "prune/merge.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/runtime.h"
+#include "chain/stored_edges.h"
+#include "pipeline/replay.h"
+
+namespace pulsepack {
+namespace {
+
+// What a reader fetches of each of the deltas. That is less than their sizes where a later delta replaces a
+// block whole, as it does with optimizer state.
+std::vector<std::uint64_t> needed_sizes(const ChainView& view, const Path& to_base, const Path& deltas,
+                                        const StepRecord& target, const Runtime& runtime) {
+  const StepContents contents = fetch_contents(view.store(), view.identity().run, target);
+  const Layout& layout = *contents.layout;
+  ReplayInput input = replay_input(to_base.hops, layout, kept_items(layout, target));
+  const std::size_t first_hop = input.path.size();
+  std::vector<std::uint64_t> sizes;
+  for (const Hop& hop : deltas.hops) {
+    input.path.push_back(hop);
+    sizes.push_back(hop.root.size);
+  }
+  ReplayPlanner planner(view.store(), input);
+  const std::uint64_t window = replay_window_size(input.path.size());
+  for (std::uint64_t first = 0; first < layout.block_count(); first += window) {
+    ChunkFetcher never_started(view.store(), runtime, {});
+    for (const BlockRecipe& recipe :
+         planner.plan(first, std::min(window, layout.block_count() - first), never_started)) {
+      for (const BlockRecipe::Change& change : recipe.changes) {
+        if (change.hop >= first_hop) sizes[change.hop - first_hop] += change.coded.payload_size;
+      }
+    }
+  }
+  return sizes;
+}
+
+bool saves_enough(std::uint64_t size, std::uint64_t replaced) { return size <= replaced - replaced / 20; }
+
+struct BuiltMerge {
+  StepRecord base;
+  StepRecord target;
+  EdgeRecord edge;
+  std::uint64_t replaced = 0;
+};
+
+std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge, const PendingEdges& pending,
+                                      Transaction& transaction, const EncodingOptions& encoding,
+                                      Workers& workers) {
+  const std::optional<StepRecord> base = view.find_serial(merge.base);
+  const std::optional<StepRecord> target = view.find_serial(merge.target);
+  if (!base || !target || target->abandoned || has_edge_from(*target, merge.base)) return std::nullopt;
+  std::vector<std::uint64_t> sizes;
+  PathSearch paths(view, workers.runtime(), &pending);
+  const Path path = paths.retry([&] {
+    Path deltas = paths.plan({merge.target, merge.base});
+    if (!deltas.starts_with_anchor())
+      sizes = needed_sizes(view, paths.plan({merge.base}), deltas, *target, workers.runtime());
+    return deltas;
+  });
+  if (path.starts_with_anchor()) return std::nullopt;
+  const std::uint64_t replaced = std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{0});
+  // A merged delta is at least as large as the last delta that it covers, so this needs no encoding.
+  if (!saves_enough(sizes.back(), replaced)) return std::nullopt;
+
+  const std::size_t savepoint = transaction.savepoint();
+  const EdgeRecord edge =
+      StoredEdges(view, transaction, encoding, workers, &pending).build(&*base, *target).record;
+  if (saves_enough(edge.total_size, replaced)) return BuiltMerge{*base, *target, edge, replaced};
+  transaction.roll_back_to(savepoint);
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool has_edge_from(const StepRecord& record, Serial base) {
+  return std::ranges::find(record.edges, base, &EdgeRecord::base) != record.edges.end();
+}
+
+std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
+                                      ChainWriter& writer, const EncodingOptions& encoding,
+                                      Workers& workers) {
+  Transaction transaction(view.store(), view.chain().generation, workers.runtime());
+  PendingEdges pending;
+  std::vector<BuiltMerge> built;
+  std::vector<MergedDelta> added;
+  for (const Merge& merge : merges) {
+    throw_if_cancelled(workers.runtime());
+    const std::optional<BuiltMerge> one = build_merge(view, merge, pending, transaction, encoding, workers);
+    if (!one) continue;
+    pending[merge.target].push_back(one->edge);
+    built.push_back(*one);
+    added.push_back({one->base.step, one->target.step, one->edge.total_size, one->replaced});
+  }
+  if (built.empty()) return {};
+  const auto add_all = [&](const ChainView* current, ChainEdit& edit) {
+    for (const BuiltMerge& one : built) edit.add_edge(*current, &one.base, one.target, one.edge);
+  };
+  for (const std::string& key : writer.commit(view, transaction, add_all)) view.store().remove(key);
+  return added;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,22 @@
+// Adding deltas that span several steps.
+#pragma once
+
+#include "chain/chain_writer.h"
+#include "pipeline/block_pass.h"
+#include "pulsepack/compact.h"
+
+namespace pulsepack {
+
+struct Merge {
+  Serial base = 0;
+  Serial target = 0;
+};
+
+bool has_edge_from(const StepRecord& record, Serial base);
+
+// Rebuilds the steps from the store, and adds the deltas in one commit. Leaves out those that are there
+// already, or would save too little. A merge may build on those before it.
+std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
+                                      ChainWriter& writer, const EncodingOptions& encoding, Workers& workers);
+
+}  // namespace pulsepack

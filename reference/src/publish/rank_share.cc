@@ -1,0 +1,91 @@
+#include "publish/rank_share.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "tensors/arrange.h"
+#include "tensors/names.h"
+
+namespace pulsepack {
+namespace {
+
+BlockSet held_blocks(const Layout& layout, const TensorViews& tensors, const HeldRanges& held,
+                     bool is_leader) {
+  std::vector<const TensorView*> views = match_names(layout, tensors).views;
+  views.resize(layout.items().size());
+  BlockSet blocks(layout);
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    const Item& item = layout.items()[i];
+    const auto take = [&](std::uint64_t start, std::uint64_t end, std::uint64_t block_size) {
+      const std::uint64_t first = divide_up(start, block_size);
+      const std::uint64_t last = std::min(divide_up(end, block_size), item.block_count);
+      if (first < last) blocks.append(item.first_block + first, last - first);
+    };
+    if (views[i] == nullptr) {
+      if (is_leader) take(0, item.size, kBlockSize);
+    } else if (const auto ranges = held.find(views[i]->name); ranges != held.end() && item.size != 0) {
+      for (const auto& [start, end] : ranges->second)
+        take(start, end, views[i]->size / item.size * kBlockSize);
+    }
+  }
+  return blocks;
+}
+
+}  // namespace
+
+RankShare::RankShare(Store& store, bool is_leader, const EncodingOptions& encoding, const Runtime& runtime)
+    : store_(store), is_leader_(is_leader), encoding_(encoding), workers_(runtime) {}
+
+void RankShare::capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement) {
+  snapshot_.undo();
+  // Only the leader's first capture gives notices about the arrangement.
+  TensorCheckpoint whole =
+      arrange(tensors, arrangement, is_leader_ && !layout_ ? workers_.runtime() : Runtime());
+  layout_ = whole.shared_layout();
+  blocks_ = held_blocks(*layout_, tensors, held, is_leader_);
+  snapshot_.advance(whole, *blocks_, workers_);
+}
+
+Bytes RankShare::serve(ByteView order) {
+  try {
+    return encode_rank_report(obey(decode_rank_order(order)));
+  } catch (const Error& error) {
+    return encode_rank_failure(error);
+  }
+}
+
+RankReport RankShare::obey(const RankOrder& order) {
+  if (transaction_ && order.kind == RankOrder::Kind::discard) transaction_->set_may_be_referenced(false);
+  transaction_.reset();
+  RankReport report{digest_of_shapes(layout())};
+  Checkpoint* share = snapshot_.advanced();
+  if (share == nullptr) return report;
+  LocalStepSource source(*share, blocks_.value(), encoding_, workers_);
+  PackedBlocks packed;
+  if (order.kind == RankOrder::Kind::hash) packed.encoded.digests = source.hash_blocks();
+  if (order.kind == RankOrder::Kind::pack) packed = pack_blocks(source, order);
+  if (order.kind == RankOrder::Kind::keep) snapshot_.keep(order.manifest);
+  report.elements = packed.encoded.elements;
+  report.packs = std::move(packed.packs);
+  for (const auto& [block, digest] : packed.encoded.digests.blocks()) {
+    const BlockDigest* base = packed.encoded.base_checksums.find(block);
+    report.blocks.push_back({block, digest, base != nullptr ? base->checksum : 0});
+  }
+  return report;
+}
+
+PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& order) {
+  std::shared_ptr<Checkpoint> previous = order.base ? snapshot_.previous(order.base->manifest) : nullptr;
+  const BlockSet& blocks = blocks_.value();
+  // A block that builds on one with another number may need what another rank holds.
+  for (std::uint64_t i = 0; previous && i < blocks.size(); ++i) {
+    if (base_block_of(order.base.value().spans, blocks[i]).value_or(blocks[i]) != blocks[i]) previous.reset();
+  }
+  transaction_ = std::make_unique<Transaction>(store_, order.generation, workers_.runtime());
+  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get()}, *transaction_);
+  // From here on the leader may commit, whether or not this rank hears of it.
+  transaction_->set_may_be_referenced(true);
+  return packed;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,41 @@
+// One rank's part of a sharded model: a copy of its blocks, which it hashes and encodes on the leader's
+// orders.
+#pragma once
+
+#include "publish/rank_messages.h"
+#include "publish/snapshot.h"
+
+namespace pulsepack {
+
+// For each tensor's name, ascending pairs of a start and an end, in bytes before any cast. A block belongs
+// to the rank that holds its start, and that rank must be able to read all of it.
+using HeldRanges = std::map<std::string, std::vector<std::pair<std::uint64_t, std::uint64_t>>>;
+
+class RankShare {
+ public:
+  // The leader also takes the files, and the tensors that only `Arrangement::like` has.
+  RankShare(Store& store, bool is_leader, const EncodingOptions& encoding, const Runtime& runtime);
+
+  // `tensors` are those of the whole model, and only their held ranges are read.
+  void capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement);
+  // The whole model's.
+  const Layout& layout() const { return *layout_; }
+
+  // Takes an encoded RankOrder. Returns an encoded report or failure.
+  Bytes serve(ByteView order);
+
+ private:
+  RankReport obey(const RankOrder& order);
+  PackedBlocks pack_blocks(LocalStepSource& source, const RankOrder& order);
+
+  Store& store_;
+  bool is_leader_;
+  EncodingOptions encoding_;
+  Workers workers_;
+  std::shared_ptr<const Layout> layout_;
+  std::optional<BlockSet> blocks_;
+  TensorSnapshot snapshot_;
+  std::unique_ptr<Transaction> transaction_;
+};
+
+}  // namespace pulsepack

@@ -1,0 +1,187 @@
+#include "pull/local_copy.h"
+
+#include "base/error_policy.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "pull/redo.h"
+
+namespace pulsepack {
+namespace {
+
+// Absolute, so that it outlives a change of the working directory.
+fs::path resolve_pulled_directory(const fs::path& directory) {
+  if (directory.empty()) fail(ErrorClass::usage, "the directory's path is empty");
+  if (const auto status = status_of(directory); status && status->is_regular)
+    fail(ErrorClass::usage, "{} is a file; name a directory", quote(directory.native()));
+  std::error_code error;
+  fs::path resolved = fs::absolute(directory, error);
+  if (!error) resolved = fs::weakly_canonical(resolved, error);
+  if (error) fail(ErrorClass::io, "cannot locate {}: {}", quote(directory.native()), error.message());
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+}  // namespace
+
+LocalCopy::LocalCopy(std::shared_ptr<Store> store, const fs::path& directory, PullerOptions options,
+                     Runtime runtime)
+    : store_(std::move(store)),
+      directory_(resolve_pulled_directory(directory)),
+      options_(std::move(options)),
+      runtime_(std::move(runtime)) {
+  if (options_.base && !status_of(*options_.base))
+    fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(options_.base->native()));
+  if (status_of(state_folder_of(directory_))) claim();
+}
+
+const PullFolder& LocalCopy::claim() {
+  // The child of a fork() starts afresh, and is refused for as long as its parent keeps the directory.
+  if (!folder_ || !folder_->lock().is_held()) {
+    may_be_stale_ = true;
+    folder_.emplace(directory_);
+    if (folder_->lock().is_local()) {
+      notify(runtime_,
+             fmt::format(
+                 "{} is on a file system without flock, so commits wait only for readers on this machine",
+                 quote(directory_.native())));
+    }
+  }
+  if (may_be_stale_) {
+    recover();
+    load_current();
+    may_be_stale_ = false;
+  }
+  return *folder_;
+}
+
+void LocalCopy::recover() {
+  const PullFolder& folder = folder_.value();
+  if (!folder.is_torn()) return;
+  const FileLock lock = folder.lock_for_commit(runtime_);
+  try {
+    const CurrentRecord current = redo_journal(folder, workers_);
+    notify(runtime_,
+           fmt::format("finished the commit of step {}, which was cut off", number_of(current.step)));
+  } catch (const Error& error) {
+    if (error.error_class() != ErrorClass::corrupt) throw;
+    notify(runtime_, fmt::format("cannot finish the commit that was cut off: {}; rebuilding from the store",
+                                 error.what()));
+  }
+}
+
+void LocalCopy::load_current() {
+  current_ = {};
+  try {
+    current_.record = folder_.value().load_current();
+  } catch (const Error& error) {
+    if (error.error_class() != ErrorClass::corrupt) throw;
+    notify(runtime_, fmt::format("{}; adopting what matches in the directory", error.what()));
+  }
+}
+
+void LocalCopy::load_current_contents() {
+  if (!current_.record || current_.contents) return;
+  const CurrentRecord& current = *current_.record;
+  try {
+    current_.contents = folder_.value().contents(*store_, current.run,
+                                                 {current.serial, current.step, current.manifest}, nullptr);
+  } catch (const Error& error) {
+    fall_back(ErrorOrigin::store, error, runtime_,
+              "without that manifest, only the blocks that match are kept");
+  }
+}
+
+const CurrentRecord* LocalCopy::held() const {
+  return folder_ && current_.record && !may_be_stale_ && !folder_->is_torn() ? &*current_.record : nullptr;
+}
+
+ChainReader::Options LocalCopy::chain_options() {
+  const auto load = [this](const ChainView& view) {
+    if (!folder_) view.select(wanted_);  // a mistyped command should leave no directory behind
+    const PullFolder& folder = claim();
+    return options_.start_over ? std::nullopt : folder.load_last_seen();
+  };
+  return {.trust = options_.trust,
+          .on_notice = runtime_.on_notice,
+          .announces_pinned_key = true,
+          .load = load,
+          .save = [this](const LastSeenChain& chain) { claim().save(chain); },
+          .way_out = fmt::format("; to make {} follow this chain all the same, pull once with --start-over",
+                                 quote(directory_.native()))};
+}
+
+std::shared_ptr<const Update> LocalCopy::prepare(const StepSelector& step) {
+  pending_.reset();
+  wanted_ = step;
+  if (folder_) claim();
+  chain_.with_chain(
+      [&](const ChainView& view) {
+        head_ = view.head();
+        pending_ = prepare_from(view, view.select(step));
+      },
+      options_.wait_on_older ? OnOlderChain::wait : OnOlderChain::fail);
+  return pending_;
+}
+
+std::shared_ptr<const Update> LocalCopy::prepare_from(const ChainView& view, const StepRecord& record) {
+  if (const CurrentRecord* now = held(); now != nullptr && now->manifest.sha256 == record.manifest.sha256 &&
+                                         verified_ == stamp_files(directory_, now->files)) {
+    return nullptr;
+  }
+  const UpdateContext context{folder_.value(), options_, workers_, exclude_use_};
+  load_current_contents();
+  StepContents contents = context.folder.contents(*store_, view.identity().run, record,
+                                                  current_.contents ? &*current_.contents : nullptr);
+  auto update = std::make_shared<Update>(plan_update(context, current_, record, std::move(contents)));
+  fill_update(context, view, *update);
+  if (update->summary.changed) return update;
+  verified_ = update->stamps;
+  remove_file(context.folder.prepared_journal());
+  context.folder.keep_only_objects_of(update->contents);
+  return nullptr;
+}
+
+void LocalCopy::check_pending(const Update& update) const {
+  if (&update != pending_.get())
+    fail(ErrorClass::usage, "this update was committed already, or a later prepare() has replaced it");
+}
+
+void LocalCopy::commit(const Update& update) {
+  check_pending(update);
+  const PullFolder& folder = folder_.value();
+  folder.lock().check_held();
+  const FileLock lock = folder.lock_for_commit(runtime_);
+  const std::shared_ptr<const Update> keep_alive = std::move(pending_);
+  const FileStamps stamps = stamp_files(directory_, update.plan.next.files);
+  for (std::size_t i = 0; i < stamps.size(); ++i) {
+    const OwnedFile& file = update.plan.next.files[i];
+    if (stamps[i] == update.stamps[i] || file.is_directory) continue;
+    fail(ErrorClass::wrong_base, "{} changed while step {} was being prepared; pull again",
+         quote((directory_ / file.path).native()), number_of(update.plan.next.step));
+  }
+  may_be_stale_ = true;
+  verified_.reset();
+  begin_commit(folder, update.plan);
+  current_ = {redo_journal(folder, workers_), update.contents};
+  may_be_stale_ = false;
+  verified_ = stamp_files(directory_, update.plan.next.files);
+  folder.keep_only_objects_of(update.contents);
+}
+
+bool LocalCopy::is_intact() {
+  const std::vector<OwnedFile>& files = current_.record.value().files;
+  const FileStamps stamps = stamp_files(directory_, files);
+  if (stamps != verified_ && stamps != refuted_) {
+    load_current_contents();
+    (are_as_pulled({folder_.value(), options_, workers_, exclude_use_}, current_, files) ? verified_
+                                                                                         : refuted_) = stamps;
+  }
+  return stamps == verified_;
+}
+
+void LocalCopy::mark_announced() {
+  CurrentRecord& current = current_.record.value();
+  current.announced = true;
+  folder_.value().save(current);
+}
+
+}  // namespace pulsepack

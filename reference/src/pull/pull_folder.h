@@ -1,0 +1,54 @@
+// The state folder of a pulled directory, as the one process that holds its lock sees it.
+#pragma once
+
+#include <set>
+
+#include "base/file_lock.h"
+#include "checkpoint/state_folder.h"
+#include "pipeline/step_contents.h"
+#include "pull/records.h"
+
+namespace pulsepack {
+
+class PullFolder {
+ public:
+  // Creates the folder if need be. Throws `busy` if another puller has it.
+  explicit PullFolder(fs::path directory);
+
+  const fs::path& directory() const { return directory_; }
+  const FileLock& lock() const { return lock_; }
+  fs::path path() const { return state_folder_of(directory_); }
+  // A journal has this name until its commit begins.
+  fs::path prepared_journal() const { return path() / "prepared"; }
+  fs::path staging() const { return path() / "staged"; }
+  // Where a new file is written before the commit. The name is fixed, so that a restarted pull can resume it.
+  fs::path staged(const std::string& file) const;
+  bool is_torn() const { return status_of(journal_of(directory_)).has_value(); }
+
+  // Empty if there is none. These two throw `corrupt`.
+  std::optional<LastSeenChain> load_last_seen() const;
+  std::optional<CurrentRecord> load_current() const;
+  void save(const LastSeenChain& memory) const;
+  void save(const CurrentRecord& current) const;
+
+  // Takes a manifest and its pages from the folder, and fetches and keeps those that it lacks.
+  StepContents contents(Store& store, const RunId& run, const StepRecord& record,
+                        const StepContents* known) const;
+  void keep_only_objects_of(const StepContents& contents) const;
+
+  // Waits until no other process reads the directory.
+  FileLock lock_for_commit(const Runtime& runtime) const;
+
+ private:
+  fs::path objects() const { return path() / "objects"; }
+  Bytes object(Store& store, const ObjectRef& ref) const;
+
+  fs::path directory_;
+  FileLock lock_;
+};
+
+// Does not follow a link at the end of the path.
+fs::file_type type_at(const fs::path& path);
+void remove_entries_except(const fs::path& directory, const std::set<fs::path>& wanted);
+
+}  // namespace pulsepack

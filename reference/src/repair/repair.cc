@@ -1,0 +1,156 @@
+#include "pulsepack/repair.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "base/sha256.h"
+#include "chain/chain_writer.h"
+#include "repair/recoder.h"
+#include "repair/replica_repair.h"
+
+namespace pulsepack {
+namespace {
+
+// Tries the least invasive remedy first: bytes from a replica, then recoded bytes, and then a commit with a
+// new edge.
+class Repairer {
+ public:
+  Repairer(Store& store, const RepairOptions& options, const Runtime& runtime)
+      : store_(store),
+        options_(options),
+        runtime_(runtime),
+        audit_(store, {options.writer.trust, true}, runtime, [this](const NamedObject& object) {
+          const std::optional<Bytes> bytes = find_in_replicas(store_, options_, object);
+          if (bytes) put_back(object.key, *bytes, Remedy::mirror);
+          return bytes.has_value();
+        }) {}
+
+  Repaired run() {
+    if (put_back_chain(store_, options_, runtime_)) remedies_[kChainKey] = Remedy::mirror;
+    audit_.run();
+    if (!faults().empty()) {
+      Recoder recoder(audit_, options_, runtime_);
+      while (!faults().empty() && (recode(recoder) || replace_edges(recoder) || anchor_lost_step(recoder)))
+        audit_again();
+    }
+    Repaired repaired{.new_edges = new_edges_, .damage = audit_.report().damage};
+    for (const auto& [key, remedy] : remedies_) {
+      if (!faults().contains(key)) repaired.mended.push_back({key, remedy});
+    }
+    return repaired;
+  }
+
+ private:
+  const std::map<std::string, FaultLog::Entry>& faults() const { return audit_.faults().entries(); }
+
+  void audit_again() {
+    for (const auto& [key, entry] : faults()) remedies_.emplace(key, Remedy::commit);
+    audit_.run();
+  }
+
+  void put_back(const std::string& key, ByteView bytes, Remedy remedy) {
+    store_.put(key, bytes);
+    const std::scoped_lock lock(mutex_);
+    remedies_[key] = remedy;
+    put_keys_.insert(key);
+  }
+
+  bool are_right_bytes(const NamedObject& object, ByteView bytes) {
+    if (bytes.size() != object.size) return false;
+    if (!object.pack) return sha256(bytes) == object.sha256;
+    return is_readable(
+        [&] { check_pack_bytes(bytes, fetch_pack_index(store_, *object.pack, object.edge_key)); });
+  }
+
+  void for_each_bad_edge(const std::function<void(const AuditedStep&, const EdgeRecord&)>& visit) const {
+    for (const AuditedStep& step : audit_.graph().steps) {
+      for (std::size_t i = 0; i < step.edges.size(); ++i) {
+        if (step.edges[i] <= EdgeHealth::damaged) visit(step, step.record.edges[i]);
+      }
+    }
+  }
+
+  // This and the next two say whether they changed anything.
+  bool recode(Recoder& recoder) {
+    const CandidateSink sink = [&](ByteView bytes) {
+      for (const auto& [key, entry] : faults()) {
+        if (entry.object && are_right_bytes(*entry.object, bytes)) put_back(key, bytes, Remedy::recoded);
+      }
+    };
+    const std::size_t at_start = put_keys_.size();
+    recoder.recode_pages(sink);
+    for_each_bad_edge([&](const AuditedStep& step, const EdgeRecord& edge) {
+      if (unmatched_.contains(edge.root.key) || !recoder.can_read(step.record.serial) ||
+          !recoder.can_read(edge.base))
+        return;
+      const std::size_t before = put_keys_.size();
+      recoder.recode_edge(step, edge, sink);
+      if (put_keys_.size() == before) unmatched_.insert(edge.root.key);
+    });
+    return put_keys_.size() > at_start;
+  }
+
+  bool replace_edges(Recoder& recoder) {
+    const StepGraph& graph = audit_.graph();
+    bool has_changed = false;
+    for_each_bad_edge([&](const AuditedStep& step, const EdgeRecord& edge) {
+      // An edge whose base is lost is left in place, since a replica may yet repair both.
+      if (!recoder.can_read(step.record.serial) || !graph.has_path(edge.base) || !recoder.can_read(edge.base))
+        return;
+      if (commit_edge(recoder, step, edge.base, &edge)) has_changed = true;
+    });
+    return has_changed;
+  }
+
+  // Only the oldest, since the steps after it may come back with it.
+  bool anchor_lost_step(Recoder& recoder) {
+    return std::ranges::any_of(audit_.graph().steps, [&](const AuditedStep& step) {
+      return audit_.is_lost(step) && recoder.has_local_copy(step) &&
+             commit_edge(recoder, step, kNoBase, nullptr);
+    });
+  }
+
+  bool commit_edge(Recoder& recoder, const AuditedStep& step, Serial base, const EdgeRecord* replaced) {
+    const Serial serial = step.record.serial;
+    if (!tried_edges_.emplace(serial, base).second) return false;
+    if (audit_.view().identity().current_key() && !options_.writer.key) {
+      notify(runtime_,
+             fmt::format("step {} can be given a new {}, which needs --key; or, if it was published "
+                         "with other --encoding or --compress settings, give those",
+                         number_of(step.record.step), name_of(kind_of(EdgeRecord{base}))));
+      return false;
+    }
+    ChainWriter writer(store_, options_.writer, runtime_);
+    const ChainView view = writer.load();
+    Transaction transaction(store_, view.chain().generation, runtime_);
+    const EdgeRecord edge = recoder.write_edge(step, base, transaction).record;
+    const AuditedStep* base_step = audit_.graph().find(base);
+    writer.commit(view, transaction, [&](const ChainView* current, ChainEdit& edit) {
+      edit.add_edge(*current, base_step != nullptr ? &base_step->record : nullptr, step.record, edge,
+                    replaced);
+    });
+    new_edges_.push_back(step.record.step);
+    return true;
+  }
+
+  Store& store_;
+  const RepairOptions& options_;
+  const Runtime& runtime_;
+  Audit audit_;
+  std::mutex mutex_;
+  std::map<std::string, Remedy> remedies_;
+  std::vector<Step> new_edges_;
+  // These sets only grow, so the repair ends even if the store loses what is written to it.
+  std::set<std::string> put_keys_;
+  std::set<std::string> unmatched_;  // edges whose recoded bytes were of no use
+  std::set<std::pair<Serial, Serial>> tried_edges_;
+};
+
+}  // namespace
+
+Repaired repair(Store& store, const RepairOptions& options, const Runtime& runtime) {
+  return Repairer(store, options, runtime).run();
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,118 @@
+#include "repair/replica_repair.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "chain/chain_writer.h"
+#include "chain/stored_chain.h"
+#include "format/limits.h"
+#include "pipeline/fetch.h"
+#include "repair/listed_objects.h"
+#include "verify/fault_log.h"
+
+namespace pulsepack {
+namespace {
+
+// A chain ends in its own hash, so either half identifies it.
+bool is_damaged_copy_of(ByteView damaged, ByteView chain) {
+  const std::size_t body_size = chain.size() - sizeof(Digest);
+  return damaged.size() >= body_size &&
+         (std::ranges::equal(damaged.first(body_size), chain.first(body_size)) ||
+          std::ranges::equal(damaged.last(sizeof(Digest)), chain.last(sizeof(Digest))));
+}
+
+void check_same_run(Store& store, const std::vector<std::string>& manifests, const ChainView& mirror) {
+  std::optional<RunId> other;
+  for (const std::string& key : manifests) {
+    FaultLog(nullptr).passes(
+        key, [&] { other = decode_manifest(store.get(key, limits::kRootSize, std::nullopt).bytes).run; });
+    if (other == mirror.identity().run) return;
+  }
+  if (!other) return;
+  fail(ErrorClass::rollback, "{} holds the run {}, and {} the run {}; check the two locations",
+       store.location(), other->hex(), mirror.store().location(), mirror.identity().run.hex());
+}
+
+void check_chain_fits_listing(Store& store, const ChainView& mirror, bool accept_older,
+                              const Runtime& runtime) {
+  const std::uint64_t replica_generation = mirror.chain().generation;
+  const std::vector<ListedImmutable> objects = list_immutable_objects(store, runtime);
+  std::vector<std::string> manifests;
+  std::string later;
+  for (const ListedImmutable& object : objects) {
+    if (object.root_kind == ObjectKind::manifest) manifests.push_back(object.key);
+    // An edge's root is the last thing that a writer stores before it commits.
+    const bool is_edge = object.root_kind && object.root_kind != ObjectKind::manifest;
+    if (object.generation + (is_edge ? 1 : 0) > replica_generation) later = std::max(later, object.key);
+  }
+  if (objects.empty()) {
+    fail(ErrorClass::not_found, "there is no store at {} to repair; `pulsepack copy` makes a new one",
+         store.location());
+  }
+  check_same_run(store, manifests, mirror);
+  if (later.empty() || accept_older) return;
+  fail(ErrorClass::rollback,
+       "the chain at {} ends at step {}, and {} was written after it; pass --recover-chain to keep the later "
+       "steps, or --accept-older-chain to give them up",
+       mirror.store().location(), number_of(mirror.head().step), later);
+}
+
+}  // namespace
+
+std::optional<Bytes> find_in_replicas(Store& store, const RepairOptions& options, const NamedObject& object) {
+  std::optional<PackIndex> index;
+  if (object.pack) index = fetch_pack_index(store, *object.pack, object.edge_key);
+  Bytes bytes;
+  for (const auto& mirror : options.mirrors) {
+    if (is_readable([&] {
+          bytes = index ? fetch_pack(*mirror, *object.pack, *index) : fetch_checked(*mirror, object);
+        }))
+      return bytes;
+  }
+  if (!index || options.mirrors.empty()) return std::nullopt;
+  SalvagedPack salvaged;
+  salvage_chunks(store, *object.pack, *index, salvaged);
+  for (const auto& mirror : options.mirrors) salvage_chunks(*mirror, *object.pack, *index, salvaged);
+  if (!std::ranges::all_of(salvaged.good_chunks, std::identity())) return std::nullopt;
+  return std::move(salvaged.bytes);
+}
+
+std::optional<ChainView> newest_replica_chain(const RepairOptions& options) {
+  const auto age = [](const ChainView& view) {
+    return std::pair(view.chain().epoch, view.chain().generation);
+  };
+  std::optional<ChainView> newest;
+  for (const auto& mirror : options.mirrors) {
+    std::optional<ChainView> view = StoredChain::load(*mirror, options.writer.trust).view;
+    if (view && (!newest || age(*view) > age(*newest))) newest = std::move(view);
+  }
+  return newest;
+}
+
+bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& runtime) {
+  const StoredChain stored = StoredChain::load(store, options.writer.trust);
+  if (stored.view) return false;
+  const std::optional<ChainView> mirror = newest_replica_chain(options);
+  if (!mirror) {
+    throw Error(
+        stored.is_absent() ? ErrorClass::not_found : ErrorClass::corrupt,
+        fmt::format("chain: it is {} {}, and no mirror has an intact one; name a mirror with --from, or "
+                    "build a new chain with --recover-chain",
+                    stored.is_absent() ? "missing from" : "damaged at", store.location()),
+        kChainKey);
+  }
+  const bool is_identical = is_damaged_copy_of(stored.object.bytes, mirror->object().bytes);
+  if (!is_identical) check_chain_fits_listing(store, *mirror, options.accept_older_chain, runtime);
+  check_preconditions_work(store, options.writer.single_writer);
+  if (!stored.replace_with(store, mirror->object().bytes))
+    fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; run the command again");
+  if (!is_identical) {
+    notify(runtime,
+           fmt::format("the chain is now the mirror's, at generation {}; any commit after that is undone",
+                       mirror->chain().generation));
+  }
+  return true;
+}
+
+}  // namespace pulsepack

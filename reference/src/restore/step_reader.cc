@@ -1,0 +1,139 @@
+#include "pulsepack/step_reader.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "chain/chain_reader.h"
+#include "chain/rebuild.h"
+#include "pipeline/step_info.h"
+#include "tensors/names.h"
+#include "tensors/tensor_checkpoint.h"
+
+namespace pulsepack {
+
+struct StepReader::State {
+  const Layout& layout() const { return *contents.layout; }
+
+  void read(const ItemSet& items, const std::function<void(const Block&)>& take) {
+    Workers workers(runtime);
+    chain.with_chain([&](const ChainView& view) {
+      const StepRecord record = view.select({.manifest = contents.ref.sha256});
+      kept = kept_items(layout(), record);
+      for (std::size_t i = 0; i < items.size(); ++i) {
+        if (items[i] && !kept[i])
+          fail(ErrorClass::pruned, "{} was pruned from step {}", layout().describe(i),
+               number_of(record.step));
+      }
+      rebuild_step(view, {record.serial, &contents, items, {"reading", Verification::digest, take}}, workers);
+    });
+  }
+
+  std::uint32_t number_of_file(const std::string& path) const {
+    const std::optional<std::uint32_t> file = layout().find_file(path);
+    if (!file || layout().files()[*file].kind == FileKind::empty_directory) fail_absent("file", path);
+    return *file;
+  }
+
+  ItemSet items_of(std::uint32_t file) const {
+    ItemSet items;
+    for (const Item& item : layout().items()) items.push_back(item.file == file);
+    return items;
+  }
+
+  [[noreturn]] void fail_absent(std::string_view kind, std::string_view name) const {
+    fail(ErrorClass::not_found, "step {} has no {} {}", number_of(contents.manifest.step), kind, quote(name));
+  }
+
+  std::shared_ptr<Store> store;
+  Runtime runtime;
+  ChainReader chain;
+  StepContents contents;
+  ItemSet kept;
+  std::map<std::string, std::size_t> tensor_numbers;
+};
+
+StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
+                       const std::optional<PublicKey>& trust, Runtime runtime) {
+  ChainReader chain(*store, {trust});
+  state_ = std::make_shared<State>(State{std::move(store), std::move(runtime), std::move(chain)});
+  State& state = *state_;
+  state.chain.with_chain([&](const ChainView& view) {
+    const StepRecord record = view.select(step);
+    state.contents = fetch_contents(view.store(), view.identity().run, record);
+    state.kept = kept_items(state.layout(), record);
+  });
+  for (std::size_t i = 0; i < state.layout().tensors().size(); ++i)
+    state.tensor_numbers.emplace(memory_name(state.layout(), i), i);
+}
+
+StepInfo StepReader::step() const { return info_of(state_->contents); }
+
+std::vector<StoredTensor> StepReader::tensors() const {
+  const Layout& layout = state_->layout();
+  std::vector<StoredTensor> tensors;
+  for (const TensorEntry& entry : layout.tensors()) {
+    tensors.push_back({memory_name(layout, tensors.size()), layout.files()[entry.file].path, entry.dtype,
+                       entry.shape, entry.size});
+  }
+  return tensors;
+}
+
+std::vector<StoredFile> StepReader::files() const {
+  const Layout& layout = state_->layout();
+  std::vector<StoredFile> files;
+  for (std::uint32_t i = 0; i < layout.files().size(); ++i) {
+    if (layout.files()[i].kind != FileKind::empty_directory)
+      files.push_back({layout.files()[i].path, layout.file_size(i), !state_->kept[layout.item_of_file(i)]});
+  }
+  return files;
+}
+
+TensorView StepReader::read_tensor(const std::string& name) {
+  const Layout& layout = state_->layout();
+  const auto found = state_->tensor_numbers.find(name);
+  if (found == state_->tensor_numbers.end()) state_->fail_absent("tensor", name);
+  const TensorEntry& entry = layout.tensors()[found->second];
+  TensorView view = allocate_view(entry.size);
+  view.name = name;
+  view.dtype = entry.dtype;
+  view.shape = entry.shape;
+  ItemSet items(layout.items().size());
+  items[found->second] = true;
+  auto* memory = static_cast<std::uint8_t*>(const_cast<void*>(view.data));
+  state_->read(items,
+               [&](const Block& block) { std::ranges::copy(block.bytes, memory + block.place.item_offset); });
+  return view;
+}
+
+Bytes StepReader::read_file(const std::string& path) {
+  const std::uint32_t file = state_->number_of_file(path);
+  Bytes bytes(state_->layout().file_size(file));
+  state_->read(state_->items_of(file),
+               [&](const Block& block) { std::ranges::copy(block.bytes, &bytes[block.place.file_offset]); });
+  return bytes;
+}
+
+void StepReader::copy_file(const std::string& path, const ByteSink& sink) {
+  const std::uint32_t file = state_->number_of_file(path);
+  const File spool = File::scratch(scratch_dir(state_->runtime));
+  state_->read(state_->items_of(file),
+               [&](const Block& block) { spool.write_at(block.place.file_offset, block.bytes); });
+  const std::uint64_t size = state_->layout().file_size(file);
+  Bytes piece;
+  for (std::uint64_t done = 0; done < size; done += piece.size()) {
+    throw_if_cancelled(state_->runtime);
+    piece.resize(std::min<std::uint64_t>(kBlockSize, size - done));
+    spool.read_at(done, piece);
+    sink(piece);
+  }
+}
+
+void StepReader::resume(std::shared_ptr<Store> store, Runtime runtime) {
+  state_->chain.continue_from(state_->chain.last_seen(), *store);
+  state_->store = std::move(store);
+  state_->runtime = std::move(runtime);
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,21 @@
+// What measured sizes and coding times come to over an assumed link. docs/reference/stats.md has the
+// formulas.
+#pragma once
+
+#include "pulsepack/stats.h"
+
+namespace pulsepack {
+
+// Throws `usage` for a value out of range. Within the ranges, every estimate is finite.
+void check_assumptions(const Assumptions& assumptions);
+
+double sync_seconds(const CodingCost& cost, double bits_per_second);
+double utilisation(const CodingCost& cost, double bits_per_second, double step_seconds);
+
+// `encodings` bring their names and costs, with the default first. `replayed_share` is the part of a default
+// delta that needs its base.
+Estimates make_estimates(std::vector<EncodingEstimate> encodings, const CodingCost& anchor,
+                         const CodingCost& whole_checkpoint, double replayed_share,
+                         const Assumptions& assumptions);
+
+}  // namespace pulsepack

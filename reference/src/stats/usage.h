@@ -1,0 +1,12 @@
+// What a store saves against the raw checkpoints, by kind of file.
+#pragma once
+
+#include "chain/chain_view.h"
+#include "pulsepack/stats.h"
+
+namespace pulsepack {
+
+// For the steps from `options.from` to `options.to`, abandoned ones too.
+Usage measure_usage(const ChainView& view, const StatsOptions& options, const Runtime& runtime);
+
+}  // namespace pulsepack

@@ -1,0 +1,69 @@
+#include "stats/wording.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+
+namespace pulsepack {
+namespace {
+
+bool starts_code_point(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) != 0x80; }
+
+std::size_t offset_of_code_point(std::string_view text, std::size_t index) {
+  std::size_t offset = 0;
+  while (offset < text.size() && !(starts_code_point(text[offset]) && index-- == 0)) ++offset;
+  return offset;
+}
+
+}  // namespace
+
+std::string percent_text(std::optional<double> share) {
+  if (!share) return "-";
+  const double percent = 100 * *share;
+  return percent > 0 && percent < 0.1 ? fmt::format("{:.2g}%", percent) : fmt::format("{:.2f}%", percent);
+}
+
+std::string bits_text(std::optional<double> bits) { return bits ? fmt::format("{:.2f}", *bits) : "-"; }
+
+std::string size_text(double bytes) { return format_size(std::llround(bytes)); }
+
+std::string seconds_text(double seconds) {
+  if (seconds < 0.9995) return fmt::format("{:.3g} ms", 1000 * seconds);
+  return seconds < 100 ? fmt::format("{:.3g} s", seconds) : fmt::format("{:.0f} s", seconds);
+}
+
+std::string bandwidth_text(double bits_per_second) {
+  if (bits_per_second >= 1e9) return fmt::format("{:g} Gbit/s", bits_per_second / 1e9);
+  if (bits_per_second >= 1e6) return fmt::format("{:g} Mbit/s", bits_per_second / 1e6);
+  return fmt::format("{:g} kbit/s", bits_per_second / 1e3);
+}
+
+std::string steps_text(Step first, Step last) {
+  if (first == last) return std::to_string(number_of(first));
+  return fmt::format("{}-{}", number_of(first), number_of(last));
+}
+
+std::size_t text_length(std::string_view text) { return std::ranges::count_if(text, starts_code_point); }
+
+std::string name_text(std::string_view name, std::size_t longest) {
+  std::string text = escape(name);
+  const std::size_t length = text_length(text);
+  if (length <= longest) return text;
+  const std::size_t kept = (longest - 3) / 2;
+  return text.substr(0, offset_of_code_point(text, kept)) + "..." +
+         text.substr(offset_of_code_point(text, length - kept));
+}
+
+std::string html_escape(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    const bool is_markup = std::string_view("&<>\"'").find(c) != std::string_view::npos;
+    escaped += is_markup ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
+  }
+  return escaped;
+}
+
+}  // namespace pulsepack

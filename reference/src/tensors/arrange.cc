@@ -1,0 +1,231 @@
+#include "tensors/arrange.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "base/text.h"
+#include "checkpoint/local_checkpoint.h"
+#include "checkpoint/safetensors.h"
+#include "tensors/model_rules.h"
+#include "tensors/names.h"
+#include "tensors/narrow.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr const char* kConfigFile = "config.json";
+
+// Globs for weights in other formats. Such copies would go stale, and some loaders would prefer them.
+std::vector<std::string> other_weights() {
+  return {"*.bin",
+          "*.bin.index.json",
+          "*.pt",
+          "*.pth",
+          "*.ckpt",
+          "*.h5",
+          "*.h5.index.json",
+          "*.ot",
+          "*.msgpack*",
+          "*.onnx*",
+          "*.tflite",
+          "*.gguf",
+          "onnx",
+          "coreml",
+          "openvino",
+          "original",
+          ".git",
+          ".cache",
+          "consolidated*",
+          "checkpoint-*"};
+}
+
+// Reads whole blocks only, which is all that a TensorCheckpoint asks for.
+class StoredItem final : public TensorAccess {
+ public:
+  StoredItem(std::shared_ptr<Checkpoint> source, std::size_t item)
+      : source_(std::move(source)), item_(item) {}
+
+  void read(std::uint64_t offset, MutableByteView out) override {
+    source_->read(source_->layout().items()[item_].first_block + offset / kBlockSize, out);
+  }
+
+ private:
+  std::shared_ptr<Checkpoint> source_;
+  std::size_t item_;
+};
+
+TensorView stored_view(const std::shared_ptr<LocalCheckpoint>& source, std::size_t item) {
+  return {.size = source->layout().items()[item].size, .access = std::make_shared<StoredItem>(source, item)};
+}
+
+struct DraftFile {
+  FileKind kind = FileKind::opaque;
+  TensorView own_bytes;
+  std::vector<TensorEntry> entries;
+  std::map<std::string, TensorView> tensors;
+
+  void add(TensorEntry entry, TensorView view) {
+    view.name = entry.name;
+    entry.dtype = view.dtype;
+    entry.shape = view.shape;
+    entry.size = view.size;
+    tensors.emplace(entry.name, std::move(view));
+    entries.push_back(std::move(entry));
+  }
+
+  void write_header() {
+    place_tensors(entries);
+    // transformers refuses a file that does not name its framework.
+    const auto header = std::make_shared<Bytes>(safetensors_header(entries, {{"format", "pt"}}));
+    own_bytes = {.data = header->data(), .size = header->size(), .owner = header};
+  }
+};
+
+using Draft = std::map<std::string, DraftFile>;
+
+class Caster {
+ public:
+  Caster(const TensorViews& tensors, const Arrangement& arrangement)
+      : arrangement_(arrangement), scales_(quantisation_scales(tensors)) {}
+
+  TensorView operator()(const TensorView& view) const {
+    const bool is_spared = scales_.contains(view.name) || arrangement_.keep_f32.contains(view.name);
+    return arrangement_.cast_to_bf16 && view.dtype == "F32" && !is_spared ? narrowed_to_bf16(view) : view;
+  }
+
+ private:
+  const Arrangement& arrangement_;
+  std::set<std::string> scales_;
+};
+
+Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime) {
+  check_views(tensors);
+  const auto wrapped = std::ranges::find_if(
+      tensors, [](const TensorView& view) { return without_wrappers(view.name) != view.name; });
+  if (wrapped != tensors.end()) {
+    notify(runtime,
+           fmt::format("names such as {} have a wrapper's prefix, so no loader will find them; give the "
+                       "model itself, or a base, to get {}",
+                       quote(wrapped->name), quote(without_wrappers(wrapped->name))));
+  }
+  const Caster cast(tensors, arrangement);
+  DraftFile file{FileKind::safetensors};
+  for (const TensorView& view : tensors) file.add({.name = view.name}, cast(view));
+  file.write_header();
+  return {{arrangement.weights_file, std::move(file)}};
+}
+
+std::shared_ptr<LocalCheckpoint> open_without(const fs::path& path, std::vector<std::string> globs) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) globs.clear();
+  return std::make_shared<LocalCheckpoint>(path, InputOptions{std::move(globs)});
+}
+
+Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrangement& arrangement,
+                 bool has_new_config, const Runtime& runtime) {
+  const std::shared_ptr<LocalCheckpoint> like = open_without(path, other_weights());
+  const Layout& layout = like->layout();
+  const NameMatch match = match_names(layout, tensors);
+  if (!match.unplaced.empty()) {
+    fail(ErrorClass::usage, "the safetensors files of {} have no tensor {}; rename it or leave it out",
+         quote(path.native()), quote(match.unplaced.front()->name));
+  }
+  const bool has_bf16 = std::ranges::count(layout.tensors(), "BF16", &TensorEntry::dtype) != 0;
+  const bool keeps_config = !has_new_config && layout.find_file(kConfigFile);
+  const Caster cast(tensors, arrangement);
+  std::vector<DraftFile> files(layout.files().size());
+  std::vector<bool> header_fits(files.size(), true);
+  std::vector<std::string_view> carried;
+  for (std::size_t i = 0; i < match.views.size(); ++i) {
+    const TensorEntry& entry = layout.tensors()[i];
+    TensorView view = stored_view(like, i);
+    if (match.views[i] != nullptr) {
+      view = has_bf16 && entry.dtype == "F32" ? *match.views[i] : cast(*match.views[i]);
+      check_fits_base(view, entry, layout, keeps_config);
+    } else {
+      view.dtype = entry.dtype;
+      view.shape = entry.shape;
+      carried.push_back(entry.name);
+    }
+    files[entry.file].add(entry, std::move(view));
+    if (files[entry.file].entries.back() != entry) header_fits[entry.file] = false;
+  }
+  if (!carried.empty()) {
+    notify(runtime, fmt::format("{} of the tensors of {} were not given, such as {}; they keep their values",
+                                carried.size(), quote(path.native()), quote(carried.front())));
+  }
+  Draft draft;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    files[i].kind = layout.files()[i].kind;
+    files[i].own_bytes = stored_view(like, layout.item_of_file(i));
+    if (!header_fits[i]) files[i].write_header();
+    if (files[i].kind != FileKind::empty_directory) draft[layout.files()[i].path] = std::move(files[i]);
+  }
+  return draft;
+}
+
+void add_plain_file(Draft& draft, const std::string& path, TensorView bytes) {
+  if (draft[path].kind == FileKind::safetensors || path.ends_with(".safetensors"))
+    fail(ErrorClass::usage, "{} cannot be carried as a file; give its tensors instead", quote(path));
+  draft[path].own_bytes = std::move(bytes);
+}
+
+void add_files_of(const fs::path& path, Draft& draft) {
+  std::vector<std::string> weights = other_weights();
+  weights.emplace_back("*.safetensors*");
+  const std::shared_ptr<LocalCheckpoint> source = open_without(path, std::move(weights));
+  const Layout& layout = source->layout();
+  for (std::size_t i = 0; i < layout.files().size(); ++i) {
+    const FileEntry& file = layout.files()[i];
+    if (file.kind == FileKind::safetensors)
+      fail(ErrorClass::usage, "{} holds tensors; give those instead of the file", quote(path.native()));
+    if (file.kind == FileKind::opaque)
+      add_plain_file(draft, file.path, stored_view(source, layout.item_of_file(i)));
+  }
+}
+
+TensorCheckpoint finish_draft(Draft& draft) {
+  std::vector<FileEntry> files;
+  std::vector<TensorEntry> entries;
+  for (auto& [path, file] : draft) {
+    for (TensorEntry& entry : file.entries) {
+      entry.file = static_cast<std::uint32_t>(files.size());
+      entries.push_back(std::move(entry));
+    }
+    files.push_back({path, file.kind, file.own_bytes.size});
+  }
+  std::shared_ptr<const Layout> layout;
+  try {
+    layout = std::make_shared<const Layout>(Layout::from_unsorted(std::move(files), std::move(entries)));
+  } catch (const Error& error) {
+    if (error.error_class() != ErrorClass::malformed) throw;
+    throw Error(ErrorClass::usage, error.what());
+  }
+  TensorViews items;
+  for (const TensorEntry& entry : layout->tensors())
+    items.push_back(std::move(draft[layout->files()[entry.file].path].tensors.at(entry.name)));
+  for (const FileEntry& file : layout->files()) items.push_back(std::move(draft[file.path].own_bytes));
+  return {std::move(layout), std::move(items)};
+}
+
+}  // namespace
+
+TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime) {
+  if (tensors.empty()) fail(ErrorClass::usage, "no tensors were given");
+  Draft files;
+  const auto add_contents = [&](const std::map<std::string, Bytes>& contents) {
+    for (const auto& [path, bytes] : contents)
+      add_plain_file(files, path, {.data = bytes.data(), .size = bytes.size()});
+  };
+  add_contents(arrangement.default_files);
+  for (const fs::path& source : arrangement.file_sources) add_files_of(source, files);
+  add_contents(arrangement.files);
+  Draft draft = arrangement.like ? draft_like(*arrangement.like, tensors, arrangement,
+                                              files.contains(kConfigFile), runtime)
+                                 : draft_one_file(tensors, arrangement, runtime);
+  for (auto& [path, file] : files) add_plain_file(draft, path, std::move(file.own_bytes));
+  return finish_draft(draft);
+}
+
+}  // namespace pulsepack

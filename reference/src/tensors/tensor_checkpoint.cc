@@ -1,0 +1,49 @@
+#include "tensors/tensor_checkpoint.h"
+
+#include "base/fail.h"
+#include "base/huge_pages.h"
+
+namespace pulsepack {
+
+void TensorAccess::write(std::uint64_t /*offset*/, std::span<const std::uint32_t> /*positions*/,
+                         ByteView /*values*/) {
+  fail(ErrorClass::usage, "a tensor is marked writable, but its TensorAccess cannot write");
+}
+
+TensorCheckpoint::TensorCheckpoint(std::shared_ptr<const Layout> layout, TensorViews items)
+    : layout_(std::move(layout)), items_(std::move(items)) {
+  items_.resize(layout_->items().size());
+}
+
+ItemSet TensorCheckpoint::tensor_items() const {
+  ItemSet here(items_.size());
+  for (std::size_t i = 0; i < layout_->tensors().size(); ++i) here[i] = !items_[i].dtype.empty();
+  return here;
+}
+
+ByteView TensorCheckpoint::read(std::uint64_t block, MutableByteView scratch) {
+  const BlockPlace place = layout_->place_of(block);
+  if (const ByteView memory = memory_of(place); !memory.empty()) {
+    if (!may_change_) return memory;
+    std::ranges::copy(memory, scratch.begin());
+    return scratch;
+  }
+  const std::shared_ptr<TensorAccess>& access = items_[place.item].access;
+  if (!access)
+    fail(ErrorClass::wrong_base, "{} is needed, and is not in memory", layout_->describe(place.item));
+  access->read(place.item_offset, scratch);
+  return scratch;
+}
+
+MutableByteView TensorCheckpoint::memory_of(const BlockPlace& place) const {
+  const TensorView& view = items_[place.item];
+  if (view.access || view.data == nullptr) return {};
+  return {static_cast<std::uint8_t*>(const_cast<void*>(view.data)) + place.item_offset, place.size};
+}
+
+TensorView allocate_view(std::uint64_t size) {
+  const std::shared_ptr<void> owner = allocate_bytes(size);
+  return {.data = owner.get(), .size = size, .writable = true, .owner = owner};
+}
+
+}  // namespace pulsepack

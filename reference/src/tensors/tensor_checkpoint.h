@@ -1,0 +1,40 @@
+// Tensors in memory, seen as the blocks of a checkpoint.
+#pragma once
+
+#include "checkpoint/block_source.h"
+#include "format/spans.h"
+#include "pulsepack/tensors.h"
+
+namespace pulsepack {
+
+class TensorCheckpoint final : public Checkpoint {
+ public:
+  // `items` has a view for each item of the layout. A default view stands for an item that is not in memory.
+  TensorCheckpoint(std::shared_ptr<const Layout> layout, TensorViews items);
+
+  const Layout& layout() const override { return *layout_; }
+  const std::shared_ptr<const Layout>& shared_layout() const { return layout_; }
+  const TensorViews& items() const { return items_; }
+  // The tensors that are in memory.
+  ItemSet tensor_items() const;
+
+  // For memory that its owner may write to meanwhile. read() then gives a copy, so that the encoder, the
+  // checksum and the digest all see the same bytes.
+  void expect_changes() { may_change_ = true; }
+
+  // Throws `wrong_base` for an item that is not here.
+  ByteView read(std::uint64_t block, MutableByteView scratch) override;
+  ByteView peek(std::uint64_t block) override { return memory_of(layout_->place_of(block)); }
+  // Empty unless the block lies in host memory.
+  MutableByteView memory_of(const BlockPlace& place) const;
+
+ private:
+  std::shared_ptr<const Layout> layout_;
+  TensorViews items_;
+  bool may_change_ = false;
+};
+
+// A writable view that owns `size` bytes, which are not initialised.
+TensorView allocate_view(std::uint64_t size);
+
+}  // namespace pulsepack

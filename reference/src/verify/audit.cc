@@ -1,0 +1,215 @@
+#include "verify/audit.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "base/thread_pool.h"
+#include "chain/chain_reader.h"
+#include "verify/deep_verify.h"
+
+namespace pulsepack {
+namespace {
+
+void check_stored_size(Store& store, const NamedObject& object) {
+  const std::optional<std::uint64_t> size = store.size_of(object.key);
+  if (!size) fail(ErrorClass::missing, "it is missing from {}", store.location());
+  if (*size != object.size)
+    fail(ErrorClass::corrupt, "it is damaged: it has {} bytes and should have {}", *size, object.size);
+}
+
+// The objects that a writer may have deleted after it dropped them from the chain.
+std::set<std::string> absent_objects(const FaultLog& faults) {
+  std::set<std::string> keys;
+  for (const auto& [key, entry] : faults.entries()) {
+    if (allows(Recovery::reload, entry.error)) keys.insert(key);
+  }
+  return keys;
+}
+
+}  // namespace
+
+Audit::Audit(Store& store, VerifyOptions options, const Runtime& runtime, ObjectRepairer repairer)
+    : store_(store), options_(options), runtime_(runtime), faults_(std::move(repairer)) {}
+
+// A missing object may just have been pruned. It counts as a fault only if a chain that is read afterwards
+// still names it.
+void Audit::run() {
+  std::set<std::string> absent_before;
+  ChainReader(store_, {options_.trust}).repeat_while_overtaken([&](const ChainView& current) {
+    view_ = current;
+    examine();
+    const std::set<std::string> absent = absent_objects(faults_);
+    return std::ranges::includes(std::exchange(absent_before, absent), absent);
+  });
+}
+
+void Audit::examine() {
+  faults_.clear();
+  graph_ = {};
+  lost_pages_.clear();
+  count(kChainKey, view().object().bytes.size());
+  read_records(view().chain().records);
+  check_step_order();
+
+  ThreadPool downloads(store_.parallelism());
+  std::vector<AuditedStep>& steps = graph_.steps;
+  std::vector<std::optional<StepContents>> known(downloads.size());
+  downloads.for_each(steps.size(), [&](unsigned worker, std::uint64_t i) {
+    throw_if_cancelled(runtime_);
+    steps[i].facts = check_manifest(steps[i].record, known[worker]);
+  });
+  known.clear();
+  downloads.for_each(steps.size(), [&](unsigned, std::uint64_t i) {
+    for (const EdgeRecord& edge : steps[i].record.edges) steps[i].edges.push_back(check_edge(steps[i], edge));
+  });
+  if (options_.deep) deep_verify(view(), graph_, faults_, runtime_);
+  graph_.settle(view().head().serial);
+  remember_good();
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
+void Audit::read_records(const RecordList& records) {
+  for (const ChainPageRef& ref : records.pages) {
+    throw_if_cancelled(runtime_);
+    count(ref.page.key, ref.page.size);
+    std::shared_ptr<const RecordList> page;
+    if (faults_.passes(named_object(ref.page, ObjectKind::chain_page), [&] { page = view().page(ref); })) {
+      read_records(*page);
+    } else {
+      lost_pages_.push_back(ref.bounds);
+    }
+  }
+  for (const StepRecord& record : records.steps) graph_.steps.push_back({record});
+}
+
+// Decoding a page checks the order within it.
+void Audit::check_step_order() {
+  std::optional<Step> last_live;
+  for (const AuditedStep& step : graph_.steps) {
+    if (step.record.abandoned) continue;
+    if (last_live && step.record.step <= *last_live) {
+      faults_.add(kChainKey, ErrorClass::malformed,
+                  fmt::format("step {} is repeated or out of order", number_of(step.record.step)));
+    }
+    last_live = step.record.step;
+  }
+}
+
+std::optional<ManifestFacts> Audit::check_manifest(const StepRecord& record,
+                                                   std::optional<StepContents>& known) {
+  if (const auto good = good_manifests_.find(record.manifest.key); good != good_manifests_.end())
+    return good->second;
+  count(record.manifest.key, record.manifest.size);
+  std::optional<StepContents> contents;
+  const auto fetch = [&] {
+    contents = fetch_contents(store_, view().identity().run, record, known ? &*known : nullptr);
+  };
+  if (!FaultLog(nullptr).passes(record.manifest.key, fetch)) contents = check_each_page(record);
+  if (!contents) return std::nullopt;
+  for (const ObjectRef& page : contents->manifest.stored_pages()) count(page.key, page.size);
+  if (!faults_.passes(kChainKey, [&] { kept_items(*contents->layout, record); })) return std::nullopt;
+  known = std::move(contents);
+  return ManifestFacts{known->layout->block_count(), known->manifest.digests.checkpoint};
+}
+
+// Slow path: reports each bad page, and tries to repair it.
+std::optional<StepContents> Audit::check_each_page(const StepRecord& record) {
+  const RunId& run = view().identity().run;
+  Manifest manifest;
+  if (!faults_.passes(named_object(record.manifest, ObjectKind::manifest),
+                      [&] { manifest = fetch_manifest(store_, run, record); })) {
+    return std::nullopt;
+  }
+  bool is_whole = true;
+  for (const NamedObject& object : objects_of_manifest(record.manifest, manifest)) {
+    count(object.key, object.size);
+    if (!faults_.passes(object, [&] { fetch_checked(store_, object); })) is_whole = false;
+  }
+  std::optional<StepContents> contents;
+  if (is_whole) faults_.passes(record.manifest.key, [&] { contents = fetch_contents(store_, run, record); });
+  return contents;
+}
+
+EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) {
+  throw_if_cancelled(runtime_);
+  if (good_edges_.contains(record.root.key)) return options_.deep ? EdgeHealth::verified : EdgeHealth::intact;
+  count(record.root.key, record.root.size);
+  Edge edge;
+  const bool is_usable = faults_.passes(named_object(record.root, kind_of(record)), [&] {
+    edge = fetch_edge_root(store_, record);
+    check_ends(step, record, edge);
+  });
+  if (!is_usable) return EdgeHealth::unusable;
+  EdgeHealth health = EdgeHealth::intact;
+  for (const NamedObject& object : objects_of_edge(record, edge)) {
+    count(object.key, object.size);
+    // A deep check is about to read all of it.
+    if (options_.deep || object.key == record.root.key) continue;
+    if (!faults_.passes(object, [&] { check_stored_size(store_, object); })) health = EdgeHealth::damaged;
+  }
+  return health;
+}
+
+void Audit::check_ends(const AuditedStep& step, const EdgeRecord& record, const Edge& edge) const {
+  const AuditedStep* base = graph_.find(record.base);
+  const auto holds_base = [&](const RecordBounds& page) {
+    return page.first_serial <= record.base && record.base <= page.last_serial;
+  };
+  if (!record.is_anchor() && base == nullptr && std::ranges::none_of(lost_pages_, holds_base))
+    fail(ErrorClass::malformed, "it builds on serial {}, which the chain does not keep", record.base);
+  if (edge.target != step.record.manifest.sha256 ||
+      (base != nullptr && edge.base != base->record.manifest.sha256)) {
+    fail(ErrorClass::malformed, "it joins other steps than the chain says");
+  }
+  const auto check_count = [](const AuditedStep* end, std::uint64_t count) {
+    if (end == nullptr || !end->facts || end->facts->block_count == count) return;
+    fail(ErrorClass::malformed, "it counts {} blocks in step {}, which has {}", count,
+         number_of(end->record.step), end->facts->block_count);
+  };
+  check_count(&step, edge.block_count);
+  check_count(base, edge.base_block_count);
+}
+
+void Audit::count(const std::string& key, std::uint64_t size) {
+  const std::scoped_lock lock(mutex_);
+  if (counted_.insert(key).second) counted_size_ += size;
+}
+
+void Audit::remember_good() {
+  const EdgeHealth good = options_.deep ? EdgeHealth::verified : EdgeHealth::intact;
+  for (const AuditedStep& step : graph_.steps) {
+    if (!step.facts) continue;
+    good_manifests_.emplace(step.record.manifest.key, *step.facts);
+    for (std::size_t i = 0; i < step.edges.size(); ++i) {
+      const EdgeRecord& edge = step.record.edges[i];
+      if (step.edges[i] == good && graph_.has_path(edge.base)) good_edges_.insert(edge.root.key);
+    }
+  }
+}
+
+bool Audit::is_lost(const AuditedStep& step) const {
+  return !step.facts || !(step.incoming_edge || (step.was_rebuilt && step.is_connected));
+}
+
+Verified Audit::report() const {
+  Verified verified{.run = view().identity().run,
+                    .generation = view().chain().generation,
+                    .key = view().identity().current_key(),
+                    .steps = graph_.steps.size(),
+                    .objects = counted_.size(),
+                    .size = counted_size_};
+  Damage& damage = verified.damage;
+  for (const auto& [key, entry] : faults_.entries())
+    damage.faults.push_back({key, entry.error.error_class(), entry.error.what()});
+  for (const AuditedStep& step : graph_.steps) {
+    if (is_lost(step))
+      damage.lost_steps.push_back({step.record.step, step.record.manifest.sha256, step.record.abandoned});
+  }
+  for (const RecordBounds& page : lost_pages_)
+    damage.lost_ranges.push_back({page.lowest_step, page.highest_step});
+  return verified;
+}
+
+}  // namespace pulsepack

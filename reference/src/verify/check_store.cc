@@ -1,0 +1,106 @@
+#include "pulsepack/check_store.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/runtime.h"
+#include "base/text.h"
+#include "chain/chain_writer.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+class Checks {
+ public:
+  explicit Checks(const Runtime& runtime) : runtime_(runtime) {}
+
+  // `permission` is what a bucket's policy must allow for it.
+  bool run(std::string name, std::string_view permission, const std::function<std::string()>& check) {
+    StoreCheck result{std::move(name)};
+    if (skip_reason_) {
+      result = {result.name, StoreCheck::Outcome::skipped, *skip_reason_};
+    } else {
+      try {
+        result.detail = check();
+      } catch (const Error& error) {
+        throw_if_cancelled(runtime_);
+        result = {result.name, StoreCheck::Outcome::failed, error.what(), error.error_class()};
+        if (error.error_class() == ErrorClass::denied && !permission.empty())
+          result.detail += fmt::format(" (in a bucket's policy, this is {})", permission);
+      }
+    }
+    results_.push_back(std::move(result));
+    return results_.back().outcome == StoreCheck::Outcome::passed;
+  }
+
+  void skip_the_rest(const std::string& reason) { skip_reason_ = skip_reason_.value_or(reason); }
+  const std::vector<StoreCheck>& results() const { return results_; }
+
+ private:
+  const Runtime& runtime_;
+  std::vector<StoreCheck> results_;
+  std::optional<std::string> skip_reason_;
+};
+
+std::string expect(bool holds, std::string_view otherwise) {
+  if (!holds) fail(ErrorClass::unsupported, "{}", otherwise);
+  return {};
+}
+
+}  // namespace
+
+std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime) {
+  std::array<std::uint8_t, 12> noise{};
+  fill_random(runtime, noise);
+  const std::string key = "probes/" + to_hex(noise);
+  const ByteView content = bytes_of(key);
+  Checks checks(runtime);
+  if (!checks.run("credentials", "", [&] { return store.credentials_source(); }))
+    checks.skip_the_rest("there are no credentials");
+  checks.run("read", "s3:GetObject", [&] {
+    const bool exists =
+        store.get(kChainKey, limits::kChainSize, std::nullopt).state == VersionedObject::State::fetched;
+    return exists ? "there is a run here" : "there is no run here yet";
+  });
+  const std::optional<ErrorClass> read_error = checks.results().back().error_class;
+  if (read_error && read_error != ErrorClass::denied) checks.skip_the_rest("the store cannot be reached");
+  if (store.location().starts_with("http://") || store.location().starts_with("https://"))
+    checks.skip_the_rest("an http(s) store is read-only");
+
+  const auto create = [&] {
+    store.put(key, content);
+    return expect(
+        std::ranges::equal(store.get(key, kKiB, std::nullopt).bytes, content),
+        "a new object did not come back as it was written; take away any cache or proxy before the store");
+  };
+  if (!checks.run("create", "s3:PutObject", create)) checks.skip_the_rest("nothing could be created");
+  checks.run("conditional replace", "s3:PutObject", [&] {
+    check_preconditions_work(store, false);
+    return expect(store.compare_and_swap(key, content, store.get(key, kKiB, std::nullopt).version),
+                  "a write with a true condition was refused; take away any cache or proxy before the store");
+  });
+  checks.run("range", "s3:GetObject", [&] {
+    Bytes part;
+    store.get_range(key, {3, 9}, [&](ByteView piece) { append(part, piece); });
+    return expect(std::ranges::equal(part, content.subspan(3, 9)),
+                  "a range gave other bytes; turn off compression in any proxy before the store");
+  });
+  checks.run("list", "s3:ListBucket", [&] {
+    bool is_listed = false;
+    store.list("probes/", [&](const ListedObject& object) {
+      is_listed = is_listed || (object.key == key && object.size == content.size());
+    });
+    return expect(is_listed,
+                  "a new object is not listed; only `prune --orphans`, `copy` and `repair` need listings");
+  });
+  checks.run("delete", "s3:DeleteObject", [&] {
+    store.remove(key);
+    return expect(
+        !store.size_of(key),
+        "a deleted object is still there; `prune` will free no space, so check the bucket's retention");
+  });
+  return checks.results();
+}
+
+}  // namespace pulsepack

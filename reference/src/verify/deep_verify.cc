@@ -1,0 +1,298 @@
+#include "verify/deep_verify.h"
+
+#include <algorithm>
+#include <deque>
+#include <future>
+#include <set>
+#include <utility>
+
+#include "base/fail.h"
+#include "pipeline/apply_block.h"
+#include "pipeline/replay.h"
+#include "pipeline/step_contents.h"
+#include "verify/scratch_blocks.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::uint64_t kLargestPrefetchedEdge = 4 * kMiB;
+constexpr unsigned kMostPackDownloads = 4;
+
+struct EdgeCheck {
+  AuditedStep* step = nullptr;
+  std::size_t edge = 0;
+  bool carries = false;  // whether later edges build on its result, so that it must stay in scratch space
+  bool is_last_of_base = false;
+
+  const EdgeRecord& record() const { return step->record.edges[edge]; }
+  // The sort key. All edges from one base are decoded together, so that the base can then be freed.
+  auto turn() const {
+    return std::tuple(record().is_anchor() ? step->record.serial : record().base, !record().is_anchor(),
+                      carries);
+  }
+};
+
+std::vector<EdgeCheck> plan_edge_checks(StepGraph& graph) {
+  std::vector<EdgeCheck> jobs;
+  std::set<Serial> bases;
+  for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
+    const auto first = std::ssize(jobs);
+    for (std::size_t i = 0; i < step->edges.size(); ++i) {
+      if (step->edges[i] != EdgeHealth::intact) continue;
+      jobs.push_back({&*step, i});
+      bases.insert(jobs.back().record().base);
+    }
+    const auto latest = std::ranges::max_element(jobs.begin() + first, jobs.end(), {}, &EdgeCheck::turn);
+    if (latest != jobs.end()) latest->carries = bases.contains(step->record.serial);
+  }
+  std::ranges::stable_sort(jobs, {}, &EdgeCheck::turn);
+  for (auto job = jobs.rbegin(); job != jobs.rend(); ++job)
+    job->is_last_of_base = bases.erase(job->record().base) != 0;
+  return jobs;
+}
+
+struct LoadedPack {
+  std::optional<PackIndex> index;
+  SalvagedPack content;
+  bool is_intact = false;
+};
+
+struct LoadedJob {
+  std::optional<StepContents> contents;
+  std::optional<Edge> edge;
+  std::vector<LoadedPack> packs;  // all of a small edge, and none of a large one
+};
+
+void forget_blocks(StepBlocks& blocks, std::uint64_t first, std::uint64_t count) {
+  blocks.erase(blocks.lower_bound(first), blocks.lower_bound(first + count));
+}
+
+class DeepVerifier {
+ public:
+  DeepVerifier(const ChainView& view, StepGraph& graph, FaultLog& faults, const Runtime& runtime)
+      : store_(view.store()),
+        run_(view.identity().run),
+        graph_(graph),
+        faults_(faults),
+        workers_(runtime),
+        scratch_(scratch_dir(runtime)) {}
+
+  void run() {
+    const std::vector<EdgeCheck> jobs = plan_edge_checks(graph_);
+    std::uint64_t total_size = 0;
+    for (const EdgeCheck& job : jobs) total_size += job.record().total_size;
+    meter_.emplace(workers_.runtime(), "verifying", total_size);
+    ThreadPool downloads(std::min(store_.parallelism(), kMostPackDownloads));
+    std::vector<LoadedJob> slots(downloads.window());
+    std::vector<std::optional<StepContents>> known(downloads.size());
+    downloads.for_each_ordered(
+        jobs.size(),
+        [&](unsigned worker, std::uint64_t i) { slots[i % slots.size()] = load(jobs[i], known[worker]); },
+        [&](std::uint64_t i) { verify_edge(jobs[i], std::exchange(slots[i % slots.size()], {})); });
+  }
+
+ private:
+  LoadedJob load(const EdgeCheck& job, std::optional<StepContents>& known) {
+    LoadedJob loaded;
+    const StepRecord& step = job.step->record;
+    const EdgeRecord& record = job.record();
+    faults_.passes(step.manifest.key, [&] {
+      if (!job.step->facts) return;
+      loaded.contents = fetch_contents(store_, run_, step, known ? &*known : nullptr);
+      known = loaded.contents;
+    });
+    if (!faults_.passes(record.root.key, [&] { loaded.edge = fetch_edge_root(store_, record); }))
+      return loaded;
+    std::uint64_t size = 0;
+    for (const Pack& pack : loaded.edge->packs) size += pack.size + pack.index.size();
+    if (size > kLargestPrefetchedEdge) return loaded;
+    for (const Pack& pack : loaded.edge->packs) loaded.packs.push_back(load_pack(pack, record.root.key));
+    return loaded;
+  }
+
+  LoadedPack load_pack(const Pack& pack, const std::string& edge_key) {
+    LoadedPack loaded;
+    const auto fetch_index = [&] { loaded.index = fetch_pack_index(store_, pack, edge_key); };
+    if (pack.index.stored) {
+      faults_.passes(named_object(*pack.index.stored, ObjectKind::pack_index), fetch_index);
+    } else {
+      faults_.passes(edge_key, fetch_index);
+    }
+    if (!loaded.index) return loaded;
+    loaded.is_intact = faults_.passes(named_object(pack, edge_key), [&] {
+      loaded.content = {fetch_pack(store_, pack, *loaded.index),
+                        std::vector(loaded.index->chunks.size(), true)};
+    });
+    // Keep the intact chunks, since later steps may not depend on the damaged ones.
+    if (!loaded.is_intact) salvage_chunks(store_, pack, *loaded.index, loaded.content);
+    return loaded;
+  }
+
+  void verify_edge(const EdgeCheck& job, LoadedJob loaded) {
+    const EdgeRecord& record = job.record();
+    EdgeHealth& health = job.step->edges[job.edge];
+    graph_.settle(record.base);
+    const Layout* layout = loaded.contents ? loaded.contents->layout.get() : nullptr;
+    StepBlocks blocks;
+    if (loaded.edge && layout != nullptr) blocks = map_base(bases_[record.base], *loaded.edge, *layout);
+    if (job.is_last_of_base) bases_.erase(record.base);
+    if (!loaded.edge) {
+      health = EdgeHealth::unusable;
+      return;
+    }
+    if (!apply_packs(job, loaded, layout, blocks)) health = EdgeHealth::damaged;
+    meter_->advance(record.root.size);
+    if (layout == nullptr) return;
+
+    const StepContents& contents = *loaded.contents;
+    const ItemSet kept = kept_items(*layout, job.step->record);
+    std::optional<std::size_t> bad_item = forget_wrong_items(contents, kept, blocks);
+    if (bad_item && health == EdgeHealth::intact) {
+      health =
+          graph_.has_path(record.base) ? replay_as_reader(job, contents, kept, blocks) : EdgeHealth::blocked;
+      if (health == EdgeHealth::intact) bad_item.reset();
+    }
+    if (!bad_item) job.step->was_rebuilt = true;
+    if (health == EdgeHealth::intact) health = EdgeHealth::verified;
+    if (job.carries) bases_[job.step->record.serial] = std::move(blocks);
+  }
+
+  static StepBlocks map_base(const StepBlocks& base, const Edge& edge, const Layout& layout) {
+    StepBlocks blocks;
+    for (const Span& span : edge.spans) {
+      const auto end = base.lower_bound(span.base_first + span.count);
+      for (auto known = base.lower_bound(span.base_first); known != end; ++known) {
+        const std::uint64_t number = span.first + (known->first - span.base_first);
+        if (known->second && known->second->size == layout.place_of(number).size)
+          blocks.emplace_hint(blocks.end(), number, known->second);
+      }
+    }
+    return blocks;
+  }
+
+  // Without a layout the packs can only be hashed. False if one is at fault.
+  bool apply_packs(const EdgeCheck& job, LoadedJob& loaded, const Layout* layout, StepBlocks& blocks) {
+    const std::vector<Pack>& packs = loaded.edge->packs;
+    std::deque<std::future<LoadedPack>> downloads;
+    std::vector<bool> is_coded(layout != nullptr ? layout->block_count() : 0);
+    bool is_good = true;
+    for (std::size_t i = 0; i < packs.size(); ++i) {
+      while (loaded.packs.empty() && downloads.size() < kMostPackDownloads &&
+             i + downloads.size() < packs.size()) {
+        downloads.push_back(std::async(std::launch::async, &DeepVerifier::load_pack, this,
+                                       std::cref(packs[i + downloads.size()]), job.record().root.key));
+      }
+      const LoadedPack pack = downloads.empty() ? std::move(loaded.packs[i]) : downloads.front().get();
+      if (!downloads.empty()) downloads.pop_front();
+      if (!pack.is_intact) is_good = false;
+      if (layout != nullptr && !apply_pack(job, packs[i], pack, *layout, is_coded, blocks)) is_good = false;
+      meter_->advance(packs[i].size + (packs[i].index.stored ? packs[i].index.size() : 0));
+    }
+    return is_good;
+  }
+
+  bool apply_pack(const EdgeCheck& job, const Pack& pack, const LoadedPack& loaded, const Layout& layout,
+                  std::vector<bool>& is_coded, StepBlocks& blocks) {
+    if (!loaded.index) {
+      forget_blocks(blocks, pack.first_block, pack.last_block - pack.first_block + 1);
+      return false;
+    }
+    std::atomic<bool> is_good = true;
+    std::vector<std::pair<const CodedBlock*, ByteView>> payloads;
+    const std::vector<ChunkPlace> places = loaded.index->chunk_places();
+    for (std::size_t run = 0; run < places.size(); ++run) {
+      std::uint64_t offset = places[run].offset + places[run].first_payload;
+      for (const CodedBlock& coded : places[run].blocks) {
+        if (is_coded[coded.block]) {
+          faults_.add(job.record().root.key, ErrorClass::malformed,
+                      fmt::format("block {} is in two packs", coded.block));
+          is_good = false;
+        }
+        if (loaded.content.good_chunks[run] && !is_coded[coded.block]) {
+          payloads.emplace_back(&coded, ByteView(loaded.content.bytes).subspan(offset, coded.payload_size));
+          blocks.try_emplace(coded.block);  // so that the threads below insert nothing
+        } else {
+          blocks[coded.block] = nullptr;
+        }
+        is_coded[coded.block] = true;
+        offset += coded.payload_size;
+      }
+    }
+    workers_.pool().for_each(payloads.size(), [&](unsigned worker, std::uint64_t i) {
+      const CodedBlock& coded = *payloads[i].first;
+      const auto base = std::exchange(blocks.at(coded.block), nullptr);
+      const MutableByteView bytes = workers_.scratch(worker, layout.place_of(coded.block).size);
+      if (needs_base(coded.encoding)) {
+        if (!base || base->checksum != coded.base_checksum) return;
+        scratch_.read(*base, bytes);
+      }
+      if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes, bytes); })) {
+        blocks.at(coded.block) = scratch_.add(bytes, coded.result_checksum, job.carries);
+      } else {
+        is_good = false;
+      }
+    });
+    return is_good;
+  }
+
+  // Returns the first kept item that is wrong or not known.
+  static std::optional<std::size_t> forget_wrong_items(const StepContents& contents, const ItemSet& kept,
+                                                       StepBlocks& blocks) {
+    std::optional<std::size_t> first;
+    for (std::size_t i = 0; i < kept.size(); ++i) {
+      const Item& item = contents.layout->items()[i];
+      const std::optional<ItemDigest> digest = digest_of_item(item, [&](std::uint64_t number) {
+        const auto known = blocks.find(number);
+        return known != blocks.end() ? known->second.get() : nullptr;
+      });
+      if (digest == contents.items[i]) continue;
+      if (digest) forget_blocks(blocks, item.first_block, item.block_count);
+      if (kept[i] && !first) first = i;
+    }
+    return first;
+  }
+
+  // Replays the whole path, as a restore would. Used if the edge's base is not in scratch space, and to
+  // confirm that an edge is wrong.
+  EdgeHealth replay_as_reader(const EdgeCheck& job, const StepContents& contents, const ItemSet& kept,
+                              StepBlocks& blocks) {
+    const std::string& key = job.record().root.key;
+    const Layout& layout = *contents.layout;
+    std::vector<Hop> path = graph_.path_to(job.record().base);
+    path.push_back(graph_.hop(*job.step, job.record()));
+    std::mutex mutex;
+    const auto keep = [&](const Block& visited) {
+      auto block = scratch_.add(visited.bytes, visited.checksum(), job.carries);
+      const std::scoped_lock lock(mutex);
+      blocks[visited.number] = std::move(block);
+    };
+    try {
+      Replay replay(store_, replay_input(path, layout, kept), workers_.runtime());
+      run_pass({layout, kept}, replay, workers_, {"rebuilding", Verification::checksum, keep});
+    } catch (const EdgeError& error) {
+      faults_.passes(key, [&] { throw Error(error); });
+      return error.edge() == key ? EdgeHealth::damaged : EdgeHealth::blocked;
+    }
+    const std::optional<std::size_t> wrong = forget_wrong_items(contents, kept, blocks);
+    if (!wrong) return EdgeHealth::intact;
+    faults_.add(key, ErrorClass::mismatch, describe_mismatch(contents, *wrong));
+    return EdgeHealth::damaged;
+  }
+
+  Store& store_;
+  RunId run_;
+  StepGraph& graph_;
+  FaultLog& faults_;
+  Workers workers_;
+  std::optional<ProgressMeter> meter_;
+  ScratchBlocks scratch_;
+  std::map<Serial, StepBlocks> bases_;
+};
+
+}  // namespace
+
+void deep_verify(const ChainView& view, StepGraph& graph, FaultLog& faults, const Runtime& runtime) {
+  DeepVerifier(view, graph, faults, runtime).run();
+}
+
+}  // namespace pulsepack

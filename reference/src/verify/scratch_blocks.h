@@ -1,0 +1,40 @@
+// Decoded blocks in a scratch file. Steps share the blocks that they have in common.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/file.h"
+#include "format/digest_table.h"
+
+namespace pulsepack {
+
+struct ScratchBlock : BlockDigest {
+  std::uint64_t size = 0;
+  std::uint64_t offset = 0;
+};
+
+// A step's blocks by number, absent or null where the bytes are not known. It is sparse because a small
+// manifest can claim 2^27 blocks.
+using StepBlocks = std::map<std::uint64_t, std::shared_ptr<const ScratchBlock>>;
+
+// Thread-safe. It must outlive its blocks, whose room is used again once nothing holds them.
+class ScratchBlocks {
+ public:
+  explicit ScratchBlocks(const fs::path& directory) : file_(File::scratch(directory)) {}
+
+  // Without `keep_bytes` the block has its hashes, and cannot be read.
+  std::shared_ptr<const ScratchBlock> add(ByteView bytes, std::uint64_t checksum, bool keep_bytes);
+  void read(const ScratchBlock& block, MutableByteView out) const { file_.read_at(block.offset, out); }
+
+ private:
+  std::uint64_t take_room(std::uint64_t size);
+
+  File file_;
+  std::mutex mutex_;
+  std::uint64_t end_ = 0;
+  std::multimap<std::uint64_t, std::uint64_t> free_offsets_;  // by size
+};
+
+}  // namespace pulsepack

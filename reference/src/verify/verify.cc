@@ -1,0 +1,52 @@
+#include "pulsepack/verify.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "chain/chain_reader.h"
+#include "chain/rebuild.h"
+#include "checkpoint/input_use.h"
+#include "pipeline/item_differences.h"
+#include "verify/audit.h"
+
+namespace pulsepack {
+
+ErrorClass Damage::error_class() const {
+  return std::ranges::min(faults, {}, &Fault::error_class).error_class;
+}
+
+Verified verify(Store& store, const VerifyOptions& options, const Runtime& runtime) {
+  Audit audit(store, options, runtime);
+  audit.run();
+  return audit.report();
+}
+
+VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
+  std::optional<LocalCheckpoint> local;
+  if (options.against) local.emplace(*options.against, options.input);
+  Workers workers(runtime);
+  VerifiedStep verified;
+  StepContents contents;
+  StepRecord record;
+  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
+    record = view.select(options.step);
+    contents = fetch_contents(store, view.identity().run, record);
+    const ItemSet kept = kept_items(*contents.layout, record);
+    const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
+    verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};
+  });
+  if (!local) return verified;
+  const Layout& layout = local->layout();
+  const std::vector<ItemDigest> items = hash_items(*local, workers);
+  verified.local_digests = digests_of(layout, items);
+  for (ItemDifference& difference : item_differences(contents, record, layout, items))
+    verified.differences.push_back(std::move(difference.text));
+  InputUse(options.input).note(*local).report(runtime);
+  // People delete a folder once it matches.
+  for (const std::string& path : local->excluded())
+    notify(runtime, fmt::format("{} was not compared, and the store may lack it", quote(path)));
+  return verified;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,1 @@
+pulsepack_test(chain test_runs)

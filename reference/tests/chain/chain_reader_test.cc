@@ -1,0 +1,78 @@
+// Every reader and writer has the same rules for polling and for older chains.
+#include "chain/chain_view.h"
+#include "pulsepack/mirror.h"
+#include "pulsepack/prune.h"
+#include "pulsepack/repair.h"
+#include "pulsepack/tensor_publisher.h"
+#include "runs/fixture.h"
+
+namespace pulsepack::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(ChainReader, AFollowerSaysOnceThatItWaitsOutAnOlderChain) {
+  TestRun run;
+  run.publish(1, small_checkpoint(1));
+  const Tree older = run.store->contents();
+  run.publish(2, small_checkpoint(2));
+  Follower follower(run.store, {}, run.runtime);
+  const TensorViews tensors = follower.load();
+  run.store->set_contents(older);
+  EXPECT_EQ(follower.prepare(tensors), nullptr);
+  EXPECT_EQ(follower.prepare(tensors), nullptr);
+  EXPECT_THAT(run.notices, ElementsAre(HasSubstr("older than one seen before")));
+  EXPECT_ERROR(rollback, "went back", follower.load());
+}
+
+TEST(ChainReader, AnIdlePollDownloadsNothing) {
+  TestRun run;
+  run.publish(1, small_checkpoint(1));
+  Follower follower(run.store, {}, run.runtime);
+  Mirror mirror(run.store, run.new_path(), {}, run.runtime);
+  const TensorViews tensors = follower.load();
+  mirror.prepare()->commit();
+  run.store->bytes_read = 0;
+  EXPECT_EQ(follower.prepare(tensors), nullptr);
+  EXPECT_EQ(mirror.prepare(), nullptr);
+  EXPECT_EQ(run.store->bytes_read, 0);
+}
+
+TEST(ChainReader, AResumedPublisherRemembersTheLastChain) {
+  TestRun run;
+  const Bytes weights(8);
+  const TensorViews tensors{{"w", "U8", {8}, weights.data(), 8}};
+  TensorPublisher publisher(run.store, {}, run.runtime);
+  publisher.publish(tensors);
+  const Tree older = run.store->contents();
+  publisher.publish(tensors);
+  publisher.resume(run.store, run.runtime);
+  run.store->set_contents(older);
+  EXPECT_ERROR(rollback, "went back", publisher.publish(tensors));
+  publisher.resume(run.store, run.runtime);
+  run.store->set_contents({});
+  EXPECT_ERROR(not_found, "no store", publisher.publish(tensors));
+}
+
+TEST(ChainReader, ADryRunDoesNotGoOnWithAnOlderChain) {
+  TestRun run;
+  run.publish(1, small_checkpoint(1));
+  const Tree older = run.store->contents();
+  for (unsigned step = 2; step <= 3; ++step) run.publish(step, small_checkpoint(step));
+  run.store->once_before("get", ".manifest", [&] { run.store->set_contents(older); });
+  EXPECT_THROW(prune(*run.store, {.retention = Retention{1}, .dry_run = true}, run.runtime), Error);
+}
+
+TEST(ChainEdit, AnAnchorOfAnAbandonedStepIsNotTheLastAnchor) {
+  TestRun run;
+  for (unsigned step = 1; step <= 3; ++step) run.publish(step, small_checkpoint(step));
+  for (const char* key : {"step2.pack", "step3.pack"}) run.store->remove(run.store->key_ending(key));
+  run.publish(2, small_checkpoint(2, 4000, 1), {.rewind = true});
+  const Repaired repaired = repair(*run.store, {.checkpoints = {run.save(small_checkpoint(3))}}, run.runtime);
+  EXPECT_THAT(repaired.new_edges, ElementsAre(Step{3}));
+  EXPECT_EQ(ChainView::load(*run.store, std::nullopt).chain().last_anchor_serial, 1);
+}
+
+}  // namespace
+}  // namespace pulsepack::test

@@ -1,0 +1,1 @@
+pulsepack_test(copy test_runs)

@@ -1,1 +1,0 @@
-pulsepack_test(maintain pulsepack_publish)

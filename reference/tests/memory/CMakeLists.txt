@@ -1,1 +1,0 @@
-pulsepack_test(memory pulsepack_memory)

@@ -1,0 +1,1 @@
+pulsepack_test(pipeline test_runs)

@@ -1,0 +1,1 @@
+pulsepack_test(repair test_runs)

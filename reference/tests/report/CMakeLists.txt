@@ -1,1 +1,0 @@
-pulsepack_test(report pulsepack_all)

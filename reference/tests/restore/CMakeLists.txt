@@ -1,0 +1,1 @@
+pulsepack_test(restore test_runs)

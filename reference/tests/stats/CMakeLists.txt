@@ -1,0 +1,1 @@
+pulsepack_test(stats pulsepack_all)

@@ -1,0 +1,1 @@
+pulsepack_test(tensors pulsepack_all)

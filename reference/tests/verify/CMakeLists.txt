@@ -1,0 +1,1 @@
+pulsepack_test(verify test_runs)

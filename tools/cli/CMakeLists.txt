@@ -1,8 +1,0 @@
-find_package(CLI11 REQUIRED)
-
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_executable(pulsepack ${sources})
-target_link_libraries(pulsepack PRIVATE pulsepack_all CLI11::CLI11)
-target_compile_definitions(pulsepack PRIVATE PULSEPACK_VERSION="${PROJECT_VERSION}")
-# Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
-target_compile_options(pulsepack PRIVATE ${cold_code})
