@@ -1,0 +1,90 @@
+"""The manual's commands work, and its generated pages are current."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pulsepack
+import pytest
+from page_commands import MODEL, ROOT, bucket_for_a_page, lay_out_run, run_page
+from sglang_support import mock_sglang
+from weights_support import need
+
+GUIDES = ROOT / "docs" / "guides"
+
+# Something that each guide's commands must print.
+PRINTED = {
+    "archiving": "bfloat16",
+    "following": "now at step 500",
+    "loco": "delta",
+    "recovery": "exit code 12",
+    "sglang": "step 500: reloaded in full",
+    "signing": "step 100",
+    "stores": "500",
+    "training": "mlp.down_proj.weight",
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    hub = need("huggingface_hub")
+    try:
+        return hub.snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    except (OSError, importlib.import_module("huggingface_hub.errors").HfHubHTTPError) as error:
+        pytest.skip(f"NOT TESTED: the hub does not give {MODEL}: {error}")
+
+
+@pytest.mark.parametrize("page", ["cli", "python"])
+def test_a_generated_page_is_current(page):
+    build = [Path(pulsepack.__file__).parents[2]] if page == "cli" else []
+    made = subprocess.check_output([sys.executable, ROOT / f"tools/site/{page}_page.py", *build], text=True)
+    is_current = (ROOT / f"docs/reference/{page}.md").read_text() == made
+    assert is_current, "run tools/build-site"
+
+
+def test_the_tutorial(tmp_path, model):
+    assert "Paris" in run_page(ROOT / "docs/tutorial.md", tmp_path, replacements={MODEL: model})
+    first, *later = pulsepack.log(tmp_path / "store")
+    assert first.anchor_size / first.size == pytest.approx(2 / 3, abs=0.01)
+    assert [sum(step.delta_sizes.values()) < step.size / 1000 for step in later] == [True] * 3
+    assert "<svg" in (tmp_path / "report.html").read_text()
+    shutil.rmtree(tmp_path)
+
+
+def test_every_guide_has_a_test():
+    # test_operations.py tries the policies, and tools/test-engines the guide to vLLM.
+    assert {page.stem for page in GUIDES.iterdir()} == {*PRINTED, "operations", "vllm"}
+
+
+@pytest.mark.parametrize("guide", PRINTED)
+def test_a_guide(tmp_path, request, guide):
+    page = GUIDES / f"{guide}.md"
+    bucket, environment = bucket_for_a_page()
+    replacements = {
+        "s3://bucket": bucket,
+        "examples/": f"{ROOT}/examples/",
+        "$(openssl rand -hex 16)": "admin",
+    }
+    if "torch" in page.read_text():
+        need("torch")
+    if MODEL in page.read_text():
+        model = request.getfixturevalue("model")
+        replacements |= {MODEL: model, "--steps 20": f"--steps 1 --model {model}"}
+        replacements |= {"max_steps=2": "max_steps=1, use_cpu=True, bf16=False"}
+    lay_out_run(tmp_path, f"{bucket}/run?endpoint={os.environ['PULSEPACK_TEST_MINIO']}")
+    with mock_sglang() as server:
+        replacements["http://127.0.0.1:30000"] = server.url
+        assert PRINTED[guide] in run_page(page, tmp_path, environment, replacements)
+
+
+@pytest.mark.parametrize(
+    "block",
+    ["```sh\nfalse\ntrue\n```", "```python\n1 / 0\n```", "<!-- test: keeps running -->\n```sh\nfalse\n```"],
+)
+def test_a_block_that_fails_fails_its_page(tmp_path, block):
+    (tmp_path / "page.md").write_text(f"{block}\n\n```sh\ntrue\n```\n")
+    with pytest.raises(AssertionError):
+        run_page(tmp_path / "page.md", tmp_path)
