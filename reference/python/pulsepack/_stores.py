@@ -92,6 +92,9 @@ class _CheckedStore:
                 _log_notice(f"left the test object {key} in the store: {error!r:.300}")
 
     def compare_and_swap(self, key: str, data: bytes, expected: str | None) -> bool:
+        # Some releases of MinIO let a replace pass when the object is absent, whichever client sends it.
+        if expected is not None and self._store.size_of(key) is None:
+            return False
         try:
             return bool(self._store.compare_and_swap(key, data, expected))
         except NotImplementedError:

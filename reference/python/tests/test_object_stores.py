@@ -6,6 +6,8 @@ import uuid
 import numpy as np
 import pulsepack
 import pytest
+import store_suite
+from pulsepack._stores import location_of
 from weights_support import need
 
 obstore = need("obstore")
@@ -13,18 +15,22 @@ obstore = need("obstore")
 from pulsepack.obstore import Obstore  # noqa: E402
 
 
-@pytest.fixture(params=["memory", "minio", "folder"])
-def store(request, tmp_path):
-    if request.param == "memory":
+def empty_store(kind, tmp_path):
+    if kind == "memory":
         return Obstore(obstore.store.MemoryStore())
-    if request.param == "folder":
-        return Obstore(obstore.store.LocalStore(tmp_path / "store", mkdir=True))
+    if kind == "folder":
+        return Obstore(obstore.store.LocalStore(tmp_path / uuid.uuid4().hex, mkdir=True))
     if "PULSEPACK_TEST_MINIO" not in os.environ:
         assert os.environ.get("CI") != "true", "MinIO is not running"
         pytest.skip("NOT TESTED: MinIO is not running; run the tests through tools/with-servers")
     settings = {"endpoint": os.environ["PULSEPACK_TEST_MINIO"], "client_options": {"allow_http": True}}
     keys = {name: os.environ[f"AWS_{name.upper()}"] for name in ("access_key_id", "secret_access_key")}
     return Obstore(obstore.store.S3Store("pulsepack-test", prefix=uuid.uuid4().hex, **settings, **keys))
+
+
+@pytest.fixture(params=["memory", "minio", "folder"])
+def store(request, tmp_path):
+    return empty_store(request.param, tmp_path)
 
 
 def weights_at(step):
@@ -51,6 +57,22 @@ def test_a_run_goes_through_a_store_object(store, tmp_path):
         weights_at(0)
     )
     assert np.array_equal(pulsepack.open(store).get_tensor("w"), held["w"])
+
+
+@pytest.mark.parametrize("kind", ["memory", "minio", "folder"])
+def test_the_adapter_passes_the_suite_of_the_built_in_stores(kind, tmp_path):
+    # Skips here if MinIO is not running, and not in the middle of the suite.
+    locations = [location_of(empty_store(kind, tmp_path))]
+
+    def new_location():
+        locations.append(location_of(empty_store(kind, tmp_path)))
+        return locations[-1]
+
+    outcomes = store_suite.run(new_location)
+    # Without a conditional replace, there can be only one writer.
+    expected = ["OneOfEightRacingWritersWins/object"] * (kind == "folder")
+    assert [name for name, passed in outcomes.items() if not passed] == expected
+    assert len(outcomes) >= 9
 
 
 def test_the_adapter_keeps_the_protocol(store):

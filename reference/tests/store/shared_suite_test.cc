@@ -2,7 +2,7 @@
 #include <atomic>
 #include <barrier>
 
-#include "servers/real_servers.h"
+#include "store/shared_suite.h"
 #include "store/store_helpers.h"
 
 namespace pulsepack::test {
@@ -10,51 +10,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-
-class StoreReading : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    const std::string& kind = GetParam();
-    if (kind == "memory") {
-      store = std::make_shared<MemoryStore>();
-    } else if (kind.starts_with("nginx")) {
-      REQUIRE_NGINX();
-      site.emplace();
-      writer = open_store(site->directory());
-      store = open_store(kind == "nginx" ? site->http_url() : site->https_url(),
-                         {.ca_bundle = NginxSite::ca_bundle()});
-    } else if (kind == "fake_http") {
-      auto objects = std::make_shared<MemoryStore>();
-      writer = objects;
-      server.emplace(Service::http, objects).set_quirks({.ignores_range = true, .gives_etags = false});
-      store = server->open();
-    } else if (kind == "minio_tls") {
-      REQUIRE_MINIO();
-      REQUIRE_NGINX();
-      ca_bundle.emplace("AWS_CA_BUNDLE", NginxSite::ca_bundle());
-      location = fresh_minio_tls_url();
-      store = open_store(location);
-    } else {
-      if (kind == "minio") REQUIRE_MINIO();
-      if (kind.starts_with("fake")) server.emplace(kind == "fake_s3" ? Service::s3 : Service::gcs);
-      location = server            ? server->url()
-                 : kind == "minio" ? fresh_minio_url()
-                                   : (folder / "new/store").string();
-      store = open_store(location);
-    }
-    if (!writer) writer = store;
-  }
-
-  TempDir folder;
-  std::optional<ScopedVariable> ca_bundle;
-  std::optional<NginxSite> site;
-  std::optional<FaultServer> server;
-  std::string location;
-  std::shared_ptr<Store> store;
-  std::shared_ptr<Store> writer;
-};
-
-class StoreWriting : public StoreReading {};
 
 // Covers STO-3.
 TEST_P(StoreReading, GivesWholeObjectsAndRanges) {
@@ -172,7 +127,7 @@ TEST_P(StoreWriting, OneOfEightRacingWritersWins) {
     std::atomic<int> winners = 0;
     std::string winning_text;
     const auto race = [&](int index) {
-      const auto own = location.empty() ? store : open_store(location);
+      const auto own = open_again ? open_again() : store;
       EXPECT_TRUE(round > 0 || own->honours_preconditions());
       const std::string text = std::to_string(round * kWriters + index);
       start.arrive_and_wait();
@@ -187,15 +142,6 @@ TEST_P(StoreWriting, OneOfEightRacingWritersWins) {
   }
   EXPECT_THAT(keys_in(*store), ElementsAre("chain"));
 }
-
-const auto kNamedByKind = [](const auto& kind) { return kind.param; };
-INSTANTIATE_TEST_SUITE_P(, StoreReading,
-                         testing::Values("memory", "directory", "minio", "minio_tls", "fake_s3", "fake_gcs",
-                                         "fake_http", "nginx", "nginx_tls"),
-                         kNamedByKind);
-INSTANTIATE_TEST_SUITE_P(, StoreWriting,
-                         testing::Values("memory", "directory", "minio", "minio_tls", "fake_s3", "fake_gcs"),
-                         kNamedByKind);
 
 }  // namespace
 }  // namespace pulsepack::test
