@@ -3,10 +3,11 @@ import json
 import os
 import resource
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
-from cli_support import EXIT_CODES, safetensors_bytes, tree, write_run
+from cli_support import EXIT_CODES, safetensors_bytes, save_files, tree, write_run
 
 
 def test_publishes_in_numeric_order_and_restores_each_step(cli, tmp_path):
@@ -109,6 +110,32 @@ def test_inspects_every_object_and_escapes_names(cli, tmp_path):
     text = "".join(cli("inspect", path).stdout for path in files) + cli("log", "store").stdout
     assert "\\x1b[2J" in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"{verb} @" for verb in ("log", "ls", "verify", "stats", "compact", "digest", "inspect", "tag")),
+        *(f"{verb} @ out" for verb in ("restore", "pull", "copy", "cat")),
+        "repair store --from @",
+        *(f"{verb} store @/out" for verb in ("restore", "pull", "copy")),
+        "publish store @/in",
+        "publish @/store step-1",
+        "prune @ --keep-steps 1",
+        "rewind @ --step 1",
+        "restore store out --trust @",
+        "patch step-1 @ -o out",
+        "keygen @/key",
+    ],
+)
+def test_a_path_in_an_error_is_escaped(cli, command):
+    cli("publish", "store", save_files(cli.cwd / "step-1", "model.bin"))
+    path = "in\x1b[31m"
+    (cli.cwd / path).write_text("neither a folder nor a file of any known kind")
+    words = command.replace("@", f"{path}/the-way").split()
+    process = cli.start(*words, stderr=subprocess.STDOUT)
+    said = process.communicate()[0]
+    assert process.returncode != 0 and "in\\x1b[31m" in said and "\x1b" not in said, said
 
 
 def test_no_store_is_started_among_other_files(cli, run):

@@ -1,5 +1,6 @@
 """`publish --watch` beside a stand-in for a trainer."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -160,6 +161,23 @@ def test_it_waits_for_the_slowest_file(cli, watch, out, name, early, late):
     save_files(folder, late)
     wait_until(lambda: live_steps(cli) == [1, 2])
     assert head_of(cli) == tree(folder)
+
+
+def test_a_save_that_ends_during_an_upload_is_whole_and_not_late(cli, watch, out):
+    save_files(out / "checkpoint-1", "model.bin", "done")
+    second = save_files(out / "checkpoint-2", "config.json")
+    (cli.cwd / "store").mkdir()
+    # The store's lock holds the commit of step 1 back, as a slow upload would.
+    with (cli.cwd / "store" / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        watcher = watch("--ready-file", "done")
+        wait_until((cli.cwd / "store" / "manifests").exists)
+        save_files(second, "model.bin", "done")
+    watcher.wait_for("step 2:")
+    save_files(out / "checkpoint-3", "model.bin", "done")
+    watcher.wait_for("step 3:")
+    assert "too late" not in watcher.stop()
+    cli("verify", "store", "--step", 2, "--against", second)
 
 
 def test_a_ready_file_that_never_comes_is_named(watch, out):

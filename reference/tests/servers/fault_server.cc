@@ -139,6 +139,7 @@ Reply FaultServer::reply_with(Fault fault, Quirks quirks, Request& request) {
 
   Reply reply = answer(service_, quirks, *objects_, request);
   if (fault == Fault::late_range && reply.status == 416) return error_reply(503, "SlowDown");
+  if (fault == Fault::bare_range && reply.headers.erase("content-range") > 0) reply.status = 200;
   if (fault == Fault::lost_reply) reply.ending = Reply::Ending::reset;
   if (fault == Fault::cut_body) reply.ending = Reply::Ending::cut;
   if (fault == Fault::stall) reply.ending = Reply::Ending::stall;

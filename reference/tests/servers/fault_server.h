@@ -22,6 +22,7 @@ enum class Fault {
   ignore_range,
   early_range,  // 206 from before the offset that was asked for
   late_range,   // 206 from after it
+  bare_range,   // 200 with the range alone, and no header that says so
   ignore_preconditions,
   redirect,  // 307 to the same URL; only plain HTTP stores follow it
 };

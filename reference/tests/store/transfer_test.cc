@@ -27,7 +27,8 @@ class Transfer : public testing::Test {
 // Covers STO-10.
 TEST_F(Transfer, ResumesInMidBodyWhateverTheServerThenSends) {
   const auto store = server.open();
-  for (const Fault resume : {Fault::none, Fault::ignore_range, Fault::early_range, Fault::late_range}) {
+  for (const Fault resume :
+       {Fault::none, Fault::ignore_range, Fault::early_range, Fault::late_range, Fault::bare_range}) {
     server.clear_log();
     server.script({}, {Fault::cut_body, resume});
     EXPECT_TRUE(read_range(*store, key, range) == slice(pack, range));
@@ -38,6 +39,17 @@ TEST_F(Transfer, ResumesInMidBodyWhateverTheServerThenSends) {
     EXPECT_TRUE(fetch(*store, key).bytes == pack);
     EXPECT_EQ(server.log().at(1).header("range"), "bytes=200000-");
   }
+}
+
+// Such a reply looks like a whole object, and is long enough to hold the range's own offsets.
+TEST_F(Transfer, TakesNoBareRangeForTheWholeObject) {
+  const auto store = server.open();
+  for (const ByteRange asked : {range, {1, 300'000}, {0, 300'000}, {399'000, 1000}}) {
+    server.script({}, {Fault::bare_range});
+    EXPECT_TRUE(read_range(*store, key, asked) == slice(pack, asked)) << asked.offset;
+  }
+  server.script({}, {Fault::bare_range, Fault::bare_range});
+  EXPECT_TRUE(read_range(*store, key, range) == slice(pack, range));
 }
 
 TEST_F(Transfer, StopsAskingForRangesThatKeepComingWrong) {
