@@ -18,6 +18,7 @@ from pathlib import Path
 import pulsepack
 import pytest
 from cli_support import write_run
+from weights_support import need
 
 ROOT = Path(__file__).resolve().parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,6 +48,14 @@ def script_of(text, has):
             lines.append(code)
     assert len(lines) > 1, "the page has nothing to run"
     return "\n".join([*lines, *stops])
+
+
+def download_model():
+    """The folder of MODEL. Its files are fetched by name, since a mirror of the hub may not list them."""
+    names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
+    files = [*(f"{name}.json" for name in names), "model.safetensors"]
+    paths = [need("huggingface_hub").hf_hub_download(MODEL, name) for name in files]
+    return str(Path(paths[-1]).parent)
 
 
 def bucket_for_a_page():

@@ -1,6 +1,5 @@
 """The manual's commands work, and its generated pages are current."""
 
-import importlib
 import os
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pulsepack
 import pytest
-from page_commands import MODEL, ROOT, bucket_for_a_page, lay_out_run, run_page
+from page_commands import MODEL, ROOT, bucket_for_a_page, download_model, lay_out_run, run_page
 from sglang_support import mock_sglang
 from weights_support import need
 
@@ -30,10 +29,10 @@ PRINTED = {
 
 @pytest.fixture(scope="module")
 def model():
-    hub = need("huggingface_hub")
+    errors = need("huggingface_hub.errors")
     try:
-        return hub.snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    except (OSError, importlib.import_module("huggingface_hub.errors").HfHubHTTPError) as error:
+        return download_model()
+    except (OSError, errors.HfHubHTTPError) as error:
         pytest.skip(f"NOT TESTED: the hub does not give {MODEL}: {error}")
 
 

@@ -6,14 +6,13 @@ import sys
 import uuid
 
 import datasets
-import huggingface_hub
 import pulsepack
 import pytest
 import torch
 import transformers
 import trl
 from cli_support import wait_until
-from page_commands import MODEL, ROOT, bucket_for_a_page, run_page
+from page_commands import MODEL, ROOT, bucket_for_a_page, download_model, run_page
 from pulsepack.engines import EngineError, EngineSync
 from pulsepack.trl import with_pulsepack
 from safetensors.torch import load_file
@@ -22,10 +21,7 @@ from vllm_support import Vllm
 
 @pytest.fixture(scope="session")
 def smol():
-    files = ["*.json", "model.safetensors"]
-    return os.environ.get("PULSEPACK_TEST_MODEL") or huggingface_hub.snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files
-    )
+    return os.environ.get("PULSEPACK_TEST_MODEL") or download_model()
 
 
 def nudge(weights):
