@@ -40,6 +40,7 @@ SWEEPS = [
     "scale",
     "contributions",
     "writers",
+    "large_writes",
 ]
 BEHAVIOUR = ["held_tensors", "local_copies", "web_reading", "races", "pruning", "mirrors"]
 MOST_LOOSE_FILES, MOST_LOOSE_BYTES = 9, 16 << 10

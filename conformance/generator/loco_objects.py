@@ -53,7 +53,7 @@ class Builder:
     pack_blocks: int = 100
 
     def payload(self, stage: str, sent: Sent, block: slice) -> bytes:
-        """Stages: STAGE for the fields, STAGE_summed for what the checksum covers, and STAGE_bytes."""
+        """Stages: STAGE for the fields, STAGE_summed for the checksum's input, STAGE_streams, STAGE_bytes."""
         mask = sent.mask[block]
         fields = {"count": int(mask.sum()), "values": sent.values[block][mask].tobytes(), "width": 4}
         fields = self.edit(stage, fields | {"positions": np.flatnonzero(mask).tolist()})
@@ -64,9 +64,8 @@ class Builder:
         summed = {"positions": np.array(listed, "<u4").tobytes(), "values": fields["values"]}
         checksum = u64(checksum_of_blocks(list(self.edit(f"{stage}_summed", summed).values())))
         # The streams are as in a residual, after its format byte.
-        payload = (
-            checksum + varint(fields["count"]) + group + streams.payload(4, 0)[1:] if mask.any() else b""
-        )
+        subset = self.edit(f"{stage}_streams", streams.payload(4, 0)[1:])
+        payload = checksum + varint(fields["count"]) + group + subset if mask.any() else b""
         return bytes(self.edit(f"{stage}_bytes", payload))
 
     def packs(self, name: str, sent: Sent) -> tuple[list[Json], list[bytes]]:

@@ -8,6 +8,7 @@ from runner.cases import Case
 from runner.files import Entry, Link, Tree
 
 from ..casework import NEW, OLD, patch_case, under
+from ..edits import flip
 from ..model import MIB, layout_of, with_header
 from ..planning import Plans, plan
 from ..samples import DTYPES, model, small_tensors
@@ -122,6 +123,14 @@ def with_base_header(text: str, data: bytes = b"1234", path: str = "m.safetensor
     )
 
 
+def with_wide_header_size(bit: int) -> Case:
+    """The delta is made from these very bytes, so only the header's stated size is wrong."""
+    old, new = ({"m.safetensors": with_header(tensor().encode(), data)} for data in (b"1234", b"4321"))
+    widen = flip(bit // 8, 1 << bit % 8)
+    edits = {"base_layout.files.0.data": widen, "base": {path: widen(data) for path, data in old.items()}}
+    return patch_case("DLF-10", "wrong_base", edits | {"begin.same_tensors": True}, {**old}, {**new})
+
+
 def every_dtype() -> Case:
     old, new = (
         model({dtype: (dtype, [8], bytes([n]) * bits) for dtype, bits in DTYPES.items()}) for n in (1, 2)
@@ -194,6 +203,9 @@ def cases() -> Plans:
         yield plan(
             f"delta-file/header-with-{name}", "The base's header has no tensor.", with_base_header, text, b""
         )
+    for bit in 16, 32, 63:
+        about = f"The base's header states a size that is 2^{bit} too large."
+        yield plan(f"delta-file/wide-header-size-{bit}", about, with_wide_header_size, bit)
     about = "The listed kind makes a file a safetensors file, whatever its name."
     yield plan("delta-file/header-under-any-name", about, with_base_header, tensor(), path="weights.bin")
     yield plan(

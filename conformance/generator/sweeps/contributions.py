@@ -12,7 +12,7 @@ from ..loco_casework import COUNT, SHAPES, THETA, contribute_case, step_case, st
 from ..loco_objects import BLOCK, Builder
 from ..model import KIB, MIB
 from ..planning import Plans, plan
-from ..sections import Method, sized, zstd_blocks, zstd_header
+from ..sections import Method, sized, varint, zstd_blocks, zstd_header
 
 
 def loco_blocks(count: int, share: float) -> Case:
@@ -23,8 +23,8 @@ def loco_blocks(count: int, share: float) -> Case:
     )
 
 
-def loco_tensors(pack_blocks: int) -> Case:
-    theta, shapes = noise("tensors", 1500, 0.05), {f"t{i}": [5] for i in range(300)}
+def loco_tensors(count: int, pack_blocks: int) -> Case:
+    theta, shapes = noise("tensors", 5 * count, 0.05), {f"t{i}": [5] for i in range(count)}
     return step_case(
         "LOCO-13",
         "ok",
@@ -67,6 +67,13 @@ def payload_of_size(size: int, outcome: str) -> Case:
     found = case(300_000 + (size - sizes[0] - 4 * long_forms) // 3, long_forms)
     assert sizes[-1] == size
     return found
+
+
+def with_longer_unary_stream(more: int) -> Case:
+    """The true size takes one byte."""
+    theta, edits = THETA[:8], {"c0_block0_streams": lambda data: varint(data[0] + more) + data[1:]}
+    sent = {0: Sent(theta, np.arange(8) == 5)}
+    return step_case("BLK-2", "malformed", edits, sent=sent, state=(theta, theta), shapes={"w": [8]})
 
 
 def sending(count: int, total: int) -> Case:
@@ -115,7 +122,12 @@ def cases() -> Plans:
         )
     for pack_blocks in 1, 300:
         about = f"There are 300 tensors, and {pack_blocks} payloads in a pack."
-        yield plan(f"loco/scale-300-tensors-{pack_blocks}", about, loco_tensors, pack_blocks)
+        yield plan(f"loco/scale-300-tensors-{pack_blocks}", about, loco_tensors, 300, pack_blocks)
+    about = "A contribution lists 1,500 packs, so its body has more than 2^16 bytes."
+    yield plan("loco/scale-1500-packs", about, loco_tensors, 1500, 1)
+    for bits in 8, 16:
+        about = f"The size of the unary stream is 2^{bits} larger than what follows it."
+        yield plan(f"loco/wide-varint-of-stream-{bits}", about, with_longer_unary_stream, 2**bits)
     for gate in 1, 5:
         yield plan(
             f"loco/large-contribution-{gate}",

@@ -10,7 +10,7 @@ import zstandard
 from runner.cases import Case, Json
 from runner.files import ZEROS, Pieces, Tree
 
-from ..casework import fingerprints, patch_case, restore_case, restore_request, small_store, under
+from ..casework import answers, fingerprints, patch_case, restore_case, restore_request, small_store, under
 from ..coder import DENSE_XOR, Coder
 from ..edits import Edits, pad_to
 from ..flat import Style, flatten
@@ -138,12 +138,12 @@ def stamped_pages(kind: str, entries: list[Json], count: int) -> list[bytes]:
     return [page.replace(b"~@@~", b"~%02d~" % number) for number in range(count)]
 
 
-def after_empty_items(as_tensors: bool) -> Case:
+def after_empty_items(as_tensors: bool, files_past_limit: int = 0) -> Case:
     """Nearly 2^20 empty files, or 2^20 empty tensors, are dropped. A model with one tensor follows them."""
     rows, pages = 2**14 if as_tensors else 2**14 - 1, 64
     names = [f"~@@~{row:05}" for row in range(rows)]
     kept: Tree = {"~~.safetensors": safetensors({"~~": ("U8", [4], b"last")})}
-    spare = 2**20 - 1 - rows * pages
+    spare = 2**20 - 1 - rows * pages + files_past_limit
     layout = layout_of(
         kept
         | ({"0.safetensors": safetensors({})} if as_tensors else {f"~99~{i:02}": b"" for i in range(spare)})
@@ -185,9 +185,10 @@ def after_empty_items(as_tensors: bool) -> Case:
     }
     store.add(1, {})
     expect = [{"outcome": "ok", "files": fingerprints(under("out", kept)), "dropped_files": dropped}]
-    return Case(
+    case = Case(
         ["LIM-1", "MOD-6", "CHN-8"], restore_request(None, None), expect, under("store", store.commit())
     )
+    return replace(case, requirements=["LIM-2"], expect=answers("limit", dict)) if files_past_limit else case
 
 
 def past_4_gib() -> tuple[Json, Pieces]:
@@ -436,6 +437,7 @@ def cases() -> Plans:
         after_empty_items,
         False,
     )
+    yield plan("chain/large-too-many-files", "There are 2^20 + 1 files.", after_empty_items, False, 1)
     yield plan(
         "chain/large-many-tensors",
         "There are 2^20 + 1 tensors. All but the last are dropped.",

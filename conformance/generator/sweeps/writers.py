@@ -145,6 +145,21 @@ def onto_long_ranges() -> Case:
     return publish_case("WRI-11", "ok", {3: NEW}, store)
 
 
+def onto_most_keys() -> Case:
+    store = small_store(1, key=KEYS[0])
+    for number in range(1, 256):
+        store.chain["generation"] = number
+        store.rotate(named_key(str(number)))
+    return publish_case("WRI-11 LIM-1", "ok", {20: small(2)}, store, store.key)
+
+
+def onto_last_but_one(field: str) -> Case:
+    """The commit adds one to the generation."""
+    store = small_store(2, serials=[1, 2**63 - 2] if field == "serial" else [])
+    store.chain["generation"] = 2**63 - 3 if field == "generation" else 1
+    return publish_case("WRI-11 LIM-1", "ok", {30: small(3)}, store)
+
+
 def onto_many_records(pages: bool) -> Case:
     """The chain is past the size at which a writer should move records into pages."""
     store = Store()
@@ -354,6 +369,7 @@ CONTENTS: dict[str, tuple[str, Callable[[int], Tree]]] = {
     "headers": ("Headers come in many valid forms.", headers),
     "resized": ("Items change their sizes and kinds.", resized),
     "shards": ("There are 300 safetensors files.", shards),
+    "tensors": ("3,000 tensors change, so an index has more than 2^16 bytes.", partial(many_tensors, 3000)),
     "blocks": ("Items have 3 to 11 blocks.", long_items),
     "late": ("Large blocks follow 300 small ones.", late_blocks),
     "noise": ("10 MiB of noise need several runs, and several frames.", partial(noise, 10 * MIB)),
@@ -364,11 +380,6 @@ def written(as_store: bool, make: Callable[[int], Tree]) -> Case:
     if as_store:
         return publish_case("WRI-10 MOD-11 EDG-6 CHN-17", "ok", {1: make(0), 2: make(1)}, audit_only=True)
     return diff_case("DLF-12 MOD-11 EDG-6", make(0), make(1))
-
-
-def one_large_step(make: Callable[[], Tree]) -> Case:
-    """No limit binds a writer to accept so much, but what it writes has to keep the limits."""
-    return publish_case("WRI-2 LIM-2", "ok limit", {1: make()}, audit_only=True)
 
 
 def cases() -> Plans:
@@ -384,6 +395,10 @@ def cases() -> Plans:
         about = "The parent has lost a file, which the new step has with the same bytes."
         yield plan(f"writer/keep-parent-without-file-{dropped[0]}", about, onto_dropped_files, dropped)
     yield plan("writer/keep-long-dropped-ranges", "An old step has lost hundreds of files.", onto_long_ranges)
+    yield plan("writer/keep-256-keys", "The chain has as many keys as it may.", onto_most_keys)
+    for field in "serial", "generation":
+        about = f"The next {field} is 2^63 - 1, the highest there is."
+        yield plan(f"writer/keep-up-to-last-{field}", about, onto_last_but_one, field)
     for bits in 8, 16, 32:
         about, edits = f"The sweep floor is 2^{bits}, ahead of the chain.", {"chain.sweep_floor": 2**bits}
         yield plan(
@@ -406,15 +421,3 @@ def cases() -> Plans:
         yield plan(f"writer/fresh-{name}", about, Scenario, ids.split(), partial(fresh_values, onto_store))
     for (name, (about, make)), as_store in product(CONTENTS.items(), (False, True)):
         yield plan(f"writer/content-{name}-{'store' if as_store else 'file'}", about, written, as_store, make)
-    yield plan(
-        "writer/large-pack",
-        "130 MiB of noise do not fit one pack.",
-        one_large_step,
-        partial(noise, 130 * MIB, 0),
-    )
-    yield plan(
-        "writer/large-pages",
-        "66,000 tensors do not fit one page.",
-        one_large_step,
-        partial(many_tensors, 66_000, 0),
-    )
