@@ -32,10 +32,11 @@ def published(make: Callable[[], list[Files]]) -> Case:
 def late_changes(version: int) -> Tree:
     """Version 1 loses one tensor and changes others, all with block numbers above 2^16."""
     numbers = [number for number in range(MANY) if not version or number != MANY - 200]
+    # Values repeat after a prime count, so a block number that is cut short leads to other bytes.
     values = {number: number + version * (number > MANY - 100) for number in numbers}
     return model(
         {
-            f"model.layers.{number:05}.mlp.experts.down_proj.weight": ("U8", [1, 1], bytes([value % 256]))
+            f"model.layers.{number:05}.mlp.experts.down_proj.weight": ("U8", [1, 1], bytes([value % 251]))
             for number, value in values.items()
         }
     )
