@@ -73,9 +73,8 @@ class Naming:
             parts = self.exporter.as_checkpoint(self.convert_as(weights), sources, parts)
         if is_module(weights):
             unsaved = set(getattr(unwrapped(weights), "_keys_to_ignore_on_save", None) or ())
-            parts = {
-                name: part for name, part in parts.items() if name not in unsaved - self.stored_names.keys()
-            }
+            unsaved -= self.stored_names.keys()
+            parts = {name: part for name, part in parts.items() if name not in unsaved}
         return sources, parts
 
     def names(self, weights: Weights) -> set[str]:
