@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "format/limits.h"
 
@@ -29,6 +30,18 @@ std::uint64_t sketch_of(const ContainerFile& file, const Segment& segment) {
 }
 
 }  // namespace
+
+ByteView ReadWindow::at(std::uint64_t offset, std::size_t size) {
+  if (offset < start_ || offset + size > start_ + bytes_.size()) {
+    // If the read throws, the window is left empty.
+    Bytes bytes = std::exchange(bytes_, {});
+    bytes.resize(std::min(std::max<std::uint64_t>(size, read_size_), end_ - offset));
+    file_.read(offset, bytes);
+    start_ = offset;
+    bytes_ = std::move(bytes);
+  }
+  return ByteView(bytes_).subspan(offset - start_, size);
+}
 
 std::vector<Segment> find_segments(const ContainerFile& file) {
   if (file.size < kSmallestContainer) return {};

@@ -14,6 +14,24 @@ struct ContainerFile {
   std::function<void(std::uint64_t offset, MutableByteView out)> read;
 };
 
+// Serves a parser's many small reads from a few large ones.
+class ReadWindow {
+ public:
+  // Each read of the file takes `read_size` bytes or more, but none at or past `end`.
+  ReadWindow(const ContainerFile& file, std::uint64_t end, std::uint64_t read_size)
+      : file_(file), end_(end), read_size_(read_size) {}
+
+  // The range must lie before `end`. The view is valid until the next call.
+  ByteView at(std::uint64_t offset, std::size_t size);
+
+ private:
+  const ContainerFile& file_;
+  std::uint64_t end_;
+  std::uint64_t read_size_;
+  std::uint64_t start_ = 0;
+  Bytes bytes_;
+};
+
 // A parser gives up past this many zip entries, or GGUF tensors or keys.
 inline constexpr std::uint64_t kMostContainerEntries = 1 << 20;
 

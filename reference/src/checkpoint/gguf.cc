@@ -19,7 +19,8 @@ constexpr std::array<std::uint64_t, 13> kValueSizes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0
 // After anything invalid, it only gives zeros.
 class HeaderReader {
  public:
-  explicit HeaderReader(const ContainerFile& file) : file_(file), end_(std::min(file.size, kLargestHeader)) {}
+  explicit HeaderReader(const ContainerFile& file)
+      : end_(std::min(file.size, kLargestHeader)), window_(file, end_, 64 * kKiB) {}
 
   bool is_valid() const { return is_valid_; }
   std::uint64_t position() const { return position_; }
@@ -30,16 +31,10 @@ class HeaderReader {
     if (is_valid_) position_ += count * size;
   }
 
-  // `size` is small.
   ByteView take(std::size_t size) {
     const std::uint64_t start = position_;
     skip(size);
-    if (!is_valid_) return {};
-    if (position_ > window_start_ + window_.size()) {
-      window_.resize(std::min(64 * kKiB, end_ - start));
-      file_.read(window_start_ = start, window_);
-    }
-    return ByteView(window_).subspan(start - window_start_, size);
+    return is_valid_ ? window_.at(start, size) : ByteView();
   }
 
   template <typename T>
@@ -67,12 +62,10 @@ class HeaderReader {
   }
 
  private:
-  const ContainerFile& file_;
   std::uint64_t end_;
   std::uint64_t position_ = 0;
   bool is_valid_ = true;
-  Bytes window_;
-  std::uint64_t window_start_ = 0;
+  ReadWindow window_;
 };
 
 }  // namespace

@@ -39,25 +39,19 @@ struct ArchiveStream {
   std::uint64_t size;
   std::uint64_t position = 0;
   std::exception_ptr failure;  // no exception may pass through the library
+  // The library reads headers a byte at a time.
+  ReadWindow window{file, start + size, 4 * kKiB};
 
   static ArchiveStream& of(void* stream) { return *static_cast<ArchiveStream*>(stream); }
 
   uLong read(void* out, uLong wanted) noexcept {
     const std::uint64_t count = std::min<std::uint64_t>(wanted, size - position);
     try {
-      // The library reads headers a byte at a time.
-      if (position < window_start || position + count > window_start + window.size()) {
-        window.resize(std::min(std::max(count, 4 * kKiB), size - position));
-        window_start = position;
-        file.read(start + position, window);
-      }
+      std::ranges::copy(window.at(start + position, count), static_cast<std::uint8_t*>(out));
     } catch (...) {
       failure = std::current_exception();
-      window.clear();
       return 0;
     }
-    std::copy_n(window.begin() + static_cast<std::ptrdiff_t>(position - window_start), count,
-                static_cast<std::uint8_t*>(out));
     position += count;
     return count;
   }
@@ -81,9 +75,6 @@ struct ArchiveStream {
         .opaque = this};
     return unzOpen2_64("", &functions);
   }
-
-  Bytes window;
-  std::uint64_t window_start = 0;
 };
 
 // False unless it is an archive of torch.save.
