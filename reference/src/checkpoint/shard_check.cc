@@ -11,14 +11,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "checkpoint/json_scan.h"
+#include "checkpoint/step_name.h"
 
 namespace pulsepack {
 namespace {
 
 constexpr std::string_view kSafetensorsExtension = ".safetensors";
 constexpr std::uint64_t kLargestShardIndex = 256 * kMiB;
-
-std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 // macOS puts `._NAME` beside a file, to hold its attributes.
 bool is_attribute_file(std::string_view path) { return last_component(path).starts_with("._"); }

@@ -198,6 +198,8 @@ fs::path normal_path(const fs::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
+std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
 std::string without_digits(std::string name) {
   std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
   return name;

@@ -13,8 +13,6 @@ namespace {
 
 constexpr std::string_view kTrainerState = "trainer_state.json";
 
-std::string file_name_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
-
 bool ends_with_any(std::string_view path, std::initializer_list<std::string_view> endings) {
   return std::ranges::any_of(endings, [&](std::string_view ending) { return path.ends_with(ending); });
 }
@@ -155,7 +153,7 @@ std::optional<TrainerSave::Absence> TrainerSave::unfinished_distributed_checkpoi
   std::error_code ignored;
   if (!fs::is_directory(path_, ignored)) return std::nullopt;
   for (const auto& [path, status] : files_) {
-    const std::string name = file_name_of(path);
+    const std::string name(last_component(path));
     const std::string folder = path.substr(0, path.size() - name.size());
     if (std::smatch rank; std::regex_match(name, rank, rank_file) && !files_.contains(folder + ".metadata") &&
                           !files_.contains(folder + rank.str(1) + ".metadata")) {

@@ -68,7 +68,6 @@ class FlatReader {
   std::string text(const flatbuffers::String* field, std::string_view name);
   std::string key(const flatbuffers::String* field);
   std::vector<std::string> features(const FlatTables<flatbuffers::String>* names);
-  // This release knows no optional features, so any name is refused.
   // Refuses all but `known`, and returns whether that is among them.
   bool refuse_features(const FlatTables<flatbuffers::String>* names,
                        std::optional<std::string_view> known = {});
