@@ -12,12 +12,11 @@ from runner.files import ZEROS, Entry, Pieces, Tree
 from runner.trial import Trial
 
 from ..casework import answers
-from ..model import safetensors
+from ..model import MIB, safetensors
 from ..planning import Plans, plan
-from ..samples import model
 from ..writer_casework import diff_case, publish_case
 from .scale import MANY, past_4_gib
-from .writers import noise
+from .writers import noise, one_byte_experts
 
 Files = Mapping[str, Entry]
 
@@ -33,13 +32,7 @@ def late_changes(version: int) -> Tree:
     """Version 1 loses one tensor and changes others, all with block numbers above 2^16."""
     numbers = [number for number in range(MANY) if not version or number != MANY - 200]
     # Values repeat after a prime count, so a block number that is cut short leads to other bytes.
-    values = {number: number + version * (number > MANY - 100) for number in numbers}
-    return model(
-        {
-            f"model.layers.{number:05}.mlp.experts.down_proj.weight": ("U8", [1, 1], bytes([value % 251]))
-            for number, value in values.items()
-        }
-    )
+    return one_byte_experts({number: (number + version * (number > MANY - 100)) % 251 for number in numbers})
 
 
 def diff_of_late_changes(trial: Trial) -> None:
@@ -61,7 +54,7 @@ def zeros_and(blocks: int, ending: bytes) -> Files:
 
 
 STEPS: dict[str, tuple[str, Callable[[], list[Files]]]] = {
-    "pack": ("130 MiB of noise do not fit one pack.", lambda: [noise(130 << 20, 0)]),
+    "pack": ("130 MiB of noise do not fit one pack.", lambda: [noise(130 * MIB, 0)]),
     "pages": (
         f"{MANY} tensors do not fit one page, and the second step changes only the last ones.",
         lambda: [late_changes(0), late_changes(1)],

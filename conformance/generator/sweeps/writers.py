@@ -314,12 +314,17 @@ def noise(size: int, version: int) -> Tree:
     return model({"w": ("U8", [size], Random(version).randbytes(size))})
 
 
-def many_tensors(count: int, version: int) -> Tree:
+def one_byte_experts(values: dict[int, int]) -> Tree:
+    """`values` has the byte of each layer."""
     tensors: Tensors = {
-        f"model.layers.{i:05}.mlp.experts.down_proj.weight": ("U8", [1, 1], bytes([(i + version) % 256]))
-        for i in range(count)
+        f"model.layers.{layer:05}.mlp.experts.down_proj.weight": ("U8", [1, 1], bytes([value]))
+        for layer, value in values.items()
     }
     return model(tensors)
+
+
+def many_tensors(count: int, version: int) -> Tree:
+    return one_byte_experts({i: (i + version) % 256 for i in range(count)})
 
 
 def headers(version: int) -> Tree:
