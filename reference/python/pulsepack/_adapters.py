@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,11 +51,10 @@ def _merged(layer: Any, names: dict[int, str], sources: Tensors) -> Tensors:
     return _unloaded(layer, stand_ins, merge=True)
 
 
-def merged_parts(prefix: str, layer: Any, sources: dict[str, Any]) -> dict[str, Part]:
-    """The tensors of the plain layer. Adds those that the adapted one has to `sources`."""
+def _merged_parts(prefix: str, layer: Any, sources: dict[str, Any], known: dict[int, str]) -> dict[str, Part]:
+    """The tensors of the plain layer. `known` has the name in `sources` for each tensor's id."""
     own = _own_tensors(layer)
-    known = {id(tensor): name for name, tensor in sources.items()}
-    names = {id(tensor): known.get(id(tensor), prefix + name) for name, tensor in own.items()}
+    names = {id(tensor): known.setdefault(id(tensor), prefix + name) for name, tensor in own.items()}
     sources.update({names[id(tensor)]: tensor for tensor in own.values()})
     same = {id(tensor): tensor for tensor in own.values()}
     if not any(isinstance(inner, BaseTunerLayer) for inner in layer.modules()):
@@ -67,6 +67,22 @@ def merged_parts(prefix: str, layer: Any, sources: dict[str, Any]) -> dict[str, 
         )
         for name, it in _unloaded(layer, same, False).items()
     }
+
+
+def with_layers_merged(
+    parts: dict[str, Part], layers: dict[str, Any], sources: dict[str, Any]
+) -> dict[str, Part]:
+    """Replaces the parts under each prefix of `layers`, and adds what the new ones need to `sources`."""
+    # A MoE model may have tens of thousands of adapted layers, so no layer goes through all the tensors.
+    merged = {
+        name: part
+        for name, part in parts.items()
+        if layers.keys().isdisjoint(itertools.accumulate(f"{word}." for word in name.split(".")[:-1]))
+    }
+    known = {id(tensor): name for name, tensor in sources.items()}
+    for prefix, layer in layers.items():
+        merged |= _merged_parts(prefix, layer, sources, known)
+    return merged
 
 
 def model_to_merge(model: Any) -> Any:

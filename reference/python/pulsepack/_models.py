@@ -145,12 +145,10 @@ class Exporter:
         parts = {name: Part((first_names.setdefault(_memory_of(it), name),)) for name, it in state.items()}
         sources = {name: state[name] for name in first_names.values()}
         if "peft" in sys.modules:
-            from ._adapters import adapted_layers, merged_parts
+            from ._adapters import adapted_layers, with_layers_merged
 
-            for path, layer in adapted_layers(model):
-                prefix = _WRAPPERS.sub("", path)
-                parts = {name: part for name, part in parts.items() if not name.startswith(prefix)}
-                parts |= merged_parts(prefix, layer, sources)
+            if layers := {_WRAPPERS.sub("", path): layer for path, layer in adapted_layers(model)}:
+                parts = with_layers_merged(parts, layers, sources)
         return sources, parts
 
     def adapter_parts(self, model: Any) -> tuple[Tensors, dict[str, Part], Any]:
