@@ -2,13 +2,16 @@
 
 import copy
 import importlib
+import itertools
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pulsepack
 import pytest
 from pulsepack import loco
+from pulsepack.loco._key_values import KeyValueStore
 from weights_support import need
 
 torch = need("torch")
@@ -99,3 +102,17 @@ def test_collectives_carry_payloads_with_subnormals_whatever_the_float_mode(tmp_
         torch.set_flush_denormal(False)
         distributed.destroy_process_group()
     assert torch.equal(theta["w"], tiny)
+
+
+def test_a_range_of_a_key_value_object_fetches_only_its_chunks(connect, monkeypatch):
+    monkeypatch.setattr("pulsepack.loco._key_values._CHUNK", 4)
+    client = Mock(wraps=connect())
+    store, content = KeyValueStore(client), bytes(range(10))
+    store.put("a/b", content)
+    assert store.get("a/b")[0] == content and store.get_range("a/c", 0, 1) is None
+    for offset, size in itertools.product(range(14), range(1, 12)):
+        assert store.get_range("a/b", offset, size) == content[offset : offset + size]
+    client.reset_mock()
+    store.get_range("a/b", 4, 4)
+    # One request is for the pointer.
+    assert len(client.mock_calls) == 2

@@ -1,6 +1,7 @@
 """A torch.distributed key-value store, as a store of objects that are created once and never replaced."""
 
 import secrets
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,14 @@ class KeyValueStore:
         size, token = pointer.decode().split()
         return {start: f"chunks/{token}/{start}" for start in range(0, int(size), _CHUNK)}
 
+    def _read(self, pointer: bytes, start: int, end: int) -> bytes | None:
+        """None if the object is absent, or is being deleted."""
+        if not pointer:
+            return None
+        first = start - start % _CHUNK
+        chunks = [self._value(name) for at, name in self._chunks(pointer).items() if first <= at < end]
+        return b"".join(chunks)[start - first : end - first] if all(chunks) else None
+
     def _delete_chunks(self, pointer: bytes) -> None:
         for name in self._chunks(pointer).values():
             self._store.delete_key(f"pulsepack/{name}")
@@ -51,14 +60,11 @@ class KeyValueStore:
 
     def get(self, key: str, known: str | None = None) -> tuple[bytes, str] | None:
         pointer = self._value(f"objects/{key}")
-        if not pointer:
-            return None
-        chunks = [self._value(name) for name in self._chunks(pointer).values()]
-        return (b"".join(chunks), pointer.decode()) if all(chunks) else None
+        content = self._read(pointer, 0, sys.maxsize)
+        return None if content is None else (content, pointer.decode())
 
     def get_range(self, key: str, offset: int, size: int) -> bytes | None:
-        found = self.get(key)
-        return None if found is None else found[0][offset : offset + size]
+        return self._read(self._value(f"objects/{key}"), offset, offset + size)
 
     def put(self, key: str, content: bytes) -> None:
         """What rounds write again under one key has the same bytes."""
