@@ -103,3 +103,18 @@ def test_an_objects_failures_get_their_classes():
             pulsepack.Publisher(store).publish(weights_at(0))
     with pytest.raises(pulsepack.UsageError, match=r"pulsepack\.obstore\.Obstore"):
         pulsepack.log(obstore.store.MemoryStore())
+
+
+def test_wrong_ranges_from_a_store_object_are_not_taken_for_damage(caplog):
+    class Misplacing(Obstore):
+        """Gives a pack's ranges from one byte too late, as a faulty proxy may."""
+
+        def get_range(self, key, offset, size):
+            data = super().get_range(key, offset, size)
+            return data[1:] + b"\0" if key.endswith(".pack") else data
+
+    store = Misplacing(obstore.store.MemoryStore())
+    with pulsepack.Publisher(store) as publisher:
+        publisher.publish(weights_at(0))
+    assert np.array_equal(pulsepack.Follower(store).load()["w"], weights_at(0)["w"])
+    assert "sent wrong bytes for a range" in caplog.text

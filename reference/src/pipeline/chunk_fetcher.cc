@@ -9,6 +9,7 @@
 #include "base/runtime.h"
 #include "format/limits.h"
 #include "kernels/leaf_hash.h"
+#include "store/directory_store.h"
 
 namespace pulsepack {
 
@@ -177,8 +178,7 @@ void ChunkFetcher::download(Request& request) {
   try {
     store_.get_range(request.key, request.range, receive);
   } catch (const Error&) {
-    const bool has_server = store_.location().find("://") != std::string::npos;
-    if (!request.has_wrong_hash || !has_server) throw;
+    if (!request.has_wrong_hash || directory_of_store(store_)) throw;
     // A server or proxy may have sent the wrong range. Download the whole object before blaming the store.
     const Bytes whole = store_.get(request.key, limits::kPackSize, std::nullopt).bytes;
     if (whole.size() < request.range.offset + request.range.size) throw;
