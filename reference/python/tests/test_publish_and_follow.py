@@ -139,10 +139,14 @@ def test_master_weights_are_rounded_to_nearest_even(store):
     assert same(loaded, {"w": expected, "back": expected[::-1], "count": others["count"]})
 
 
-def test_pruning_as_it_goes(store):
+@pytest.mark.parametrize("background_anchors", [False, True])
+def test_pruning_as_it_goes(store, background_anchors):
     steps = make_steps(12)
-    publish_all(store, steps, anchor_every=2, prune=pulsepack.Retention(keep_steps=2))
-    assert len(pulsepack.log(store)) < 6
+    retention = pulsepack.Retention(keep_steps=2)
+    publish_all(store, steps, anchor_every=2, prune=retention, background_anchors=background_anchors)
+    # A slow upload puts off the next anchor. Up to twice `anchor_every` older steps then stay, as a path.
+    oldest_allowed = range(6, 11) if background_anchors else [10]
+    assert [kept.step for kept in pulsepack.log(store)] in [list(range(step, 12)) for step in oldest_allowed]
     assert same(pulsepack.Follower(store).load(), steps[-1])
     with pytest.raises(pulsepack.PrunedError):
         pulsepack.Follower(store).load(step=1)

@@ -196,5 +196,22 @@ TEST(Race, PruningAsTheRunGoesWaitsForABackgroundAnchor) {
   EXPECT_TRUE(run.is_tidy());
 }
 
+TEST(Race, ASlowAnchorPutsOffTheNextAndKeepsThePathFromIt) {
+  TestRun run;
+  run.options = {.anchor_every = 2, .prune = true, .retention = Retention{.keep_steps = 2}};
+  SlowAnchor slow(run, "step2.anchor");
+  for (const std::uint64_t step : numbers(0, 7)) run.publish(slow.publisher(), step);
+  slow.release();
+  EXPECT_EQ(run.steps(), numbers(2, 7));
+  EXPECT_THAT(run.anchors(), ElementsAre(2));
+  for (const std::uint64_t step : numbers(8, 9)) {
+    run.publish(slow.publisher(), step);
+    slow.publisher().finish();
+  }
+  EXPECT_EQ(run.steps(), numbers(8, 9));
+  EXPECT_THAT(run.anchors(), ElementsAre(8));
+  EXPECT_TRUE(run.is_tidy());
+}
+
 }  // namespace
 }  // namespace pulsepack::test
