@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/huge_pages.h"
+#include "base/bytes.h"
 #include "store/object_rules.h"
 
 namespace pulsepack {
