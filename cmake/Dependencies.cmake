@@ -24,6 +24,7 @@ find_package(ZLIB)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(LZ4 IMPORTED_TARGET liblz4)
   pkg_check_modules(MINIZIP IMPORTED_TARGET minizip)
+  pkg_check_modules(RE2 IMPORTED_TARGET re2)
   pkg_check_modules(XXHASH IMPORTED_TARGET libxxhash)
   pkg_check_modules(ZSTD IMPORTED_TARGET libzstd)
 endif()
@@ -38,6 +39,7 @@ foreach(entry IN ITEMS PKG_CONFIG_FOUND:pkg-config:pkgconf-pkg-config CURL_FOUND
     OPENSSL_FOUND:libssl-dev:openssl-devel fmt_FOUND:libfmt-dev:fmt-devel hwy_FOUND:libhwy-dev:highway-devel
     nlohmann_json_FOUND:nlohmann-json3-dev:json-devel pugixml_FOUND:libpugixml-dev:pugixml-devel
     CLI11_FOUND:libcli11-dev:cli11-devel LZ4_FOUND:liblz4-dev:lz4-devel MINIZIP_FOUND:libminizip-dev:minizip-devel
+    RE2_FOUND:libre2-dev:re2-devel
     XXHASH_FOUND:libxxhash-dev:xxhash-devel ZLIB_FOUND:zlib1g-dev:zlib-devel ZSTD_FOUND:libzstd-dev:libzstd-devel)
   string(REPLACE ":" ";" entry ${entry})
   list(POP_FRONT entry found debian red_hat)

@@ -46,6 +46,7 @@ FileStatus examine_entry(const fs::path& location) {
 struct DirectoryWalk {
   std::span<const std::string> exclude;
   std::vector<std::string>* excluded;
+  std::span<const std::string> only;
   std::vector<ScannedEntry> entries;
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ancestors;  // device and inode
 
@@ -58,6 +59,7 @@ struct DirectoryWalk {
     for (const fs::path& entry : entries_of(directory)) {
       const std::string name = entry.filename();
       if (name == kStateFolder || name.ends_with(kTemporarySuffix)) continue;
+      if (prefix.empty() && !only.empty() && std::ranges::find(only, name) == only.end()) continue;
       if (!path_matches(exclude, prefix + name)) {
         add(directory / name, prefix + name);
       } else if (excluded != nullptr) {
@@ -90,8 +92,9 @@ std::int64_t file_clock_ns() {
 }  // namespace
 
 std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude,
-                                         std::vector<std::string>* excluded) {
-  DirectoryWalk walk{exclude, excluded};
+                                         std::vector<std::string>* excluded,
+                                         std::span<const std::string> only) {
+  DirectoryWalk walk{exclude, excluded, only};
   walk.add_contents(root, examine_entry(root), "");
   std::ranges::sort(walk.entries, {}, &ScannedEntry::path);
   return std::move(walk.entries);

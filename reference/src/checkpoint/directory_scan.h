@@ -13,10 +13,14 @@ struct ScannedEntry {
   FileStatus status;  // all zero for an empty directory
 };
 
+inline std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
 // Lists regular files and empty directories, in bytewise order of path, following symbolic links. What is
 // excluded counts as absent, and so do state folders and temporary files. Throws `bad_checkpoint` or `limit`.
+// Unless `only` is empty, it names the entries of `root` that count.
 std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude,
-                                         std::vector<std::string>* excluded = nullptr);
+                                         std::vector<std::string>* excluded = nullptr,
+                                         std::span<const std::string> only = {});
 
 // The entry for one file that was given directly, under its own name.
 ScannedEntry scan_file(const fs::path& location);

@@ -163,16 +163,19 @@ struct LocalCheckpoint::State {
   std::optional<std::vector<std::string>> scanned_except;  // set if `entries` are all that `root` holds
   std::vector<ScannedEntry> entries;                       // in the order of the layout's files
   std::vector<std::string> excluded;
+  std::vector<std::string> only;
   FileSet open_files{[this](std::uint32_t index) { return open(index); }};
   Layout layout;
 };
 
-LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& options)
+LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& options,
+                                 std::vector<std::string> only)
     : state_(std::make_unique<State>(path)) {
+  state_->only = std::move(only);
   std::vector<ScannedEntry>& entries = state_->entries;
   if (!is_single_file()) {
     state_->scanned_except = options.exclude;
-    entries = scan_directory(path, options.exclude, &state_->excluded);
+    entries = scan_directory(path, options.exclude, &state_->excluded, state_->only);
   } else if (!path_matches(options.exclude, path.filename())) {
     entries = {scan_file(path)};
   }
@@ -245,7 +248,8 @@ void LocalCheckpoint::check_unchanged() const {
     if (entry.status.is_regular) check_same_file(entry, status_of(entry.location));
   }
   if (!state_->scanned_except) return;
-  const std::vector<ScannedEntry> now = scan_directory(state_->root, *state_->scanned_except);
+  const std::vector<ScannedEntry> now =
+      scan_directory(state_->root, *state_->scanned_except, nullptr, state_->only);
   for (const ScannedEntry& entry : now) {
     const std::optional<std::uint32_t> known = layout().find_file(entry.path);
     if (!known || before[*known].status.is_regular != entry.status.is_regular) {

@@ -11,7 +11,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "checkpoint/json_scan.h"
-#include "checkpoint/step_name.h"
 
 namespace pulsepack {
 namespace {

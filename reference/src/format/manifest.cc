@@ -84,7 +84,8 @@ Bytes encode_manifest(const Manifest& manifest) {
                          number_of(manifest.step), FlatHash(manifest.parent).get(),
                          FlatHash(manifest.digests.weights).get(),
                          FlatHash(manifest.digests.checkpoint).get(), manifest.size, file_pages, tensor_pages,
-                         digest_pages, metadata, manifest.published_at));
+                         digest_pages, metadata, manifest.published_at, manifest.save.saved_at,
+                         manifest.save.output_folder, manifest.save.in_doubt, manifest.save.is_final));
 }
 
 Manifest decode_manifest(ByteView object) {
@@ -102,6 +103,7 @@ Manifest decode_manifest(ByteView object) {
                     .digest_pages = reader.tables(flat.digest_pages(), read_page),
                     .metadata = read_metadata(reader, flat),
                     .published_at = flat.published_at(),
+                    .save = {flat.saved_at(), flat.output_folder(), flat.in_doubt(), flat.is_final()},
                     .has_segments = has_segments};
   if (flat.parent() != nullptr) manifest.parent = FlatReader::digest(flat.parent(), "parent");
   check_page_lists(manifest);

@@ -10,6 +10,18 @@ namespace pulsepack {
 
 using Metadata = std::map<std::string, std::string>;
 
+// What a publisher knew about the trainer's save that a step was read from. All zero for tensors in memory.
+struct SaveNote {
+  std::int64_t saved_at = 0;        // nanoseconds since 1970, by the clock of the files
+  std::uint64_t output_folder = 0;  // a hash of its path
+  bool in_doubt = false;
+  bool is_final = false;
+
+  // Whether a run can resume from it, so that it may take an older step's place among the last N.
+  bool counts_as_checkpoint() const { return !in_doubt && !is_final; }
+  bool operator==(const SaveNote&) const = default;
+};
+
 struct Manifest {
   RunId run;
   Step step{};
@@ -21,6 +33,7 @@ struct Manifest {
   std::vector<Page> digest_pages;
   Metadata metadata;
   std::int64_t published_at = 0;
+  SaveNote save;
   bool has_segments = false;  // it names that feature
 
   // The pages of all three kinds that are objects of their own.

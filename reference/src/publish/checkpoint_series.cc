@@ -3,8 +3,8 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "checkpoint/output_folder.h"
 #include "publish/run_history.h"
+#include "trainers/output_folder.h"
 
 namespace pulsepack {
 namespace {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "checkpoint/input_use.h"
-#include "checkpoint/step_name.h"
-#include "checkpoint/trainer_save.h"
 #include "publish/step_publisher.h"
+#include "trainers/step_name.h"
+#include "trainers/trainer_save.h"
 
 namespace pulsepack {
 

@@ -1,9 +1,9 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "checkpoint/output_folder.h"
 #include "publish/checkpoint_series.h"
 #include "pulsepack/publish.h"
+#include "trainers/output_folder.h"
 
 namespace pulsepack {
 

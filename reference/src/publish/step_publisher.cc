@@ -4,7 +4,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "chain/path_search.h"
-#include "checkpoint/trainer_save.h"
 #include "format/limits.h"
 #include "publish/path_keeper.h"
 #include "store/directory_store.h"
@@ -20,27 +19,6 @@ void check_step_options(Step step, const StepOptions& options) {
     if (!is_utf8(key) || !is_utf8(value))
       fail(ErrorClass::usage, "the metadata entry {} is not UTF-8", quote(key));
   }
-}
-
-std::vector<std::string> file_names(const Layout& layout) {
-  std::vector<std::string> names;
-  for (const FileEntry& file : layout.files()) names.push_back(file.path);
-  return names;
-}
-
-// A save that went wrong may leave files that are valid, and hold too little.
-std::optional<std::string> loss_between(const Layout& before, const Layout& now) {
-  if (now.tensors().empty() && !before.tensors().empty())
-    return fmt::format("none of the {} tensors", before.tensors().size());
-  for (std::uint32_t file = 0; file < now.files().size(); ++file) {
-    const FileEntry& entry = now.files()[file];
-    const std::optional<std::uint32_t> old = before.find_file(entry.path);
-    if (entry.kind == FileKind::safetensors && now.file_size(file) == entry.own_size && old &&
-        before.file_size(*old) > before.files()[*old].own_size) {
-      return fmt::format("none of the tensor data in {}", quote(entry.path));
-    }
-  }
-  return fewer_rank_files(file_names(before), file_names(now));
 }
 
 }  // namespace
@@ -59,16 +37,23 @@ void StepPublisher::finish() {
   pruner_.prune_if_due(writer_, workers_);
 }
 
+void StepPublisher::prune_if_due() {
+  if (!anchors_.is_uploading()) pruner_.prune_if_due(writer_, workers_);
+}
+
 LocalStepSource StepPublisher::source_of(Checkpoint& checkpoint) {
   return {checkpoint, {checkpoint.layout(), all_items(checkpoint.layout())}, options_.encoding, workers_};
 }
 
-Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const LocalBase& base) {
+Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
+                                 const FromFolder& from) {
   LocalStepSource source = source_of(target);
-  return publish(source, options, base);
+  return publish(source, options, base, from);
 }
 
-Published StepPublisher::publish(StepSource& target, const StepOptions& options, const LocalBase& base) {
+Published StepPublisher::publish(StepSource& target, const StepOptions& options, const LocalBase& base,
+                                 const FromFolder& from) {
+  from_ = from;
   const std::optional<ChainView> view = writer_.load_if_exists();
   if (!view) check_fit_for_new_store(*store_);
   const Step step = options.step.value_or(view ? Step{number_of(view->head().step) + 1} : Step{0});
@@ -152,7 +137,8 @@ Published StepPublisher::publish_again(const ChainView& view, StepSource& target
 
 Published StepPublisher::publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                                        const StepOptions& options, const LocalBase& base) {
-  Manifest manifest{.step = step, .metadata = options.metadata, .published_at = unix_time(runtime_)};
+  Manifest manifest{
+      .step = step, .metadata = options.metadata, .published_at = unix_time(runtime_), .save = from_.save};
   std::optional<StepRecord> parent_record;
   if (view) {
     manifest.run = view->identity().run;
@@ -174,16 +160,8 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
 
   const bool is_new_layout = parent == nullptr || *parent->contents.layout != target.layout();
   if (is_new_layout) check_layout_size(target.layout());
-  const Published published = commit(view, target, upload(view, target, manifest, parent, base),
-                                     parent != nullptr ? &parent->record : nullptr, options.rewind);
-  if (parent != nullptr && is_new_layout) {
-    if (const std::optional<std::string> loss = loss_between(*parent->contents.layout, target.layout())) {
-      notify(runtime_, fmt::format("step {0} has {1} that step {2} has; if its save went wrong, go back with "
-                                   "`pulsepack rewind --step {2}`",
-                                   number_of(step), *loss, number_of(parent->record.step)));
-    }
-  }
-  return published;
+  return commit(view, target, upload(view, target, manifest, parent, base),
+                parent != nullptr ? &parent->record : nullptr, options.rewind);
 }
 
 Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource& target, Upload uploaded,
@@ -224,7 +202,7 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   if (needs_anchor && options_.background_anchors) pruner_.prune_if_due(writer_, workers_);
   if (needs_anchor)
     published.anchor_size = anchors_.add_anchor(target, {record, contents}, writer_, workers_);
-  if (!anchors_.is_uploading()) pruner_.prune_if_due(writer_, workers_);
+  if (!from_.defers_pruning) prune_if_due();
   return published;
 }
 

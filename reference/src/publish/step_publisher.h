@@ -15,6 +15,16 @@ struct LocalBase {
   bool must_fit = false;
 };
 
+// What the publisher of a trainer's folder adds to the user's options.
+struct FromFolder {
+  SaveNote save;
+  // Takes the place of the live step with this number, which alone is abandoned. Its tags move to the new
+  // one.
+  bool replaces = false;
+  // Leaves it to the caller to call prune_if_due().
+  bool defers_pruning = false;
+};
+
 class StepPublisher {
  public:
   StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime);
@@ -34,8 +44,12 @@ class StepPublisher {
   Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options);
 
   // Ignores `options.base`.
-  Published publish(Checkpoint& target, const StepOptions& options, const LocalBase& base);
-  Published publish(StepSource& target, const StepOptions& options, const LocalBase& base);
+  Published publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
+                    const FromFolder& from = {});
+  Published publish(StepSource& target, const StepOptions& options, const LocalBase& base,
+                    const FromFolder& from = {});
+  // Does nothing while an anchor is uploading.
+  void prune_if_due();
   void finish();
 
  private:
@@ -60,6 +74,7 @@ class StepPublisher {
   Runtime runtime_;
   Workers workers_;
   ChainWriter writer_;
+  FromFolder from_;  // of the publish that is under way
   std::optional<StepContents> last_published_;
   std::pair<Digest, Manifest> last_found_;
   RunningPruner pruner_;

@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "checkpoint/output_folder.h"
+#include "trainers/output_folder.h"
 
 namespace pulsepack {
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "checkpoint/step_name.h"
+#include "trainers/step_name.h"
 
 namespace pulsepack {
 

@@ -1,4 +1,4 @@
-#include "checkpoint/step_name.h"
+#include "trainers/step_name.h"
 
 #include <algorithm>
 #include <charconv>
@@ -197,8 +197,6 @@ fs::path normal_path(const fs::path& path) {
   const fs::path normal = fs::absolute(path, ignored).lexically_normal();
   return normal.has_filename() ? normal : normal.parent_path();
 }
-
-std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 std::string without_digits(std::string name) {
   std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });

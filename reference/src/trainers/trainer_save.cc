@@ -1,4 +1,4 @@
-#include "checkpoint/trainer_save.h"
+#include "trainers/trainer_save.h"
 
 #include <algorithm>
 #include <regex>
@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "checkpoint/step_name.h"
+#include "trainers/step_name.h"
 
 namespace pulsepack {
 namespace {

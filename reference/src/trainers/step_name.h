@@ -35,8 +35,6 @@ class StepNames {
 // Absolute, and without a trailing slash.
 fs::path normal_path(const fs::path& path);
 
-std::string_view last_component(std::string_view path);
-
 // Steps, ranks and shard counts appear in names, and change.
 std::string without_digits(std::string name);
 

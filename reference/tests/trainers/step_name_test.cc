@@ -1,4 +1,4 @@
-#include "checkpoint/step_name.h"
+#include "trainers/step_name.h"
 
 #include "support/helpers.h"
 

@@ -1,11 +1,11 @@
-#include "checkpoint/output_folder.h"
+#include "trainers/output_folder.h"
 
 #include <algorithm>
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "checkpoint/trainer_save.h"
 #include "format/layout.h"
+#include "trainers/trainer_save.h"
 
 namespace pulsepack {
 namespace {

@@ -1,0 +1,1 @@
+pulsepack_test(trainers pulsepack_trainers)
