@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -35,6 +36,10 @@ struct ListedObject {
   std::string key;
   std::uint64_t size = 0;
 };
+
+// How a bucket is to keep what is written, by the names of the URL's options: `sse`, `sse_kms_key_id` and
+// `storage_class`, with `gs_` in front for gs://. An empty value turns a remembered one off.
+using WriteSettings = std::map<std::string, std::string>;
 
 // Back ends retry passing faults themselves, then throw `unavailable`, `denied` or `io`.
 // Errors carry the key in Error::object().
@@ -77,6 +82,14 @@ class PULSEPACK_API Store {
 
   // How many transfers are worth having in flight.
   virtual unsigned parallelism() const = 0;
+
+  // What the user asked for in opening the store, for the chain to remember.
+  virtual WriteSettings write_settings() const { return {}; }
+
+  // Later writes use these, apart from the names in write_settings() and those that are for another kind of
+  // store. Each call replaces the last. Call it before any write, and before honours_preconditions(), which
+  // writes too. If the store should honour a setting and cannot, its writes throw `usage`.
+  virtual void adopt_write_settings(const WriteSettings& /*remembered*/) {}
 };
 
 struct NetworkOptions {

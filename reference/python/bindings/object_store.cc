@@ -2,9 +2,12 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <atomic>
+
 #include "base/fail.h"
 #include "base/text.h"
 #include "store/object_rules.h"
+#include "store/write_headers.h"
 
 namespace pulsepack::python {
 namespace {
@@ -20,6 +23,7 @@ class ObjectStore final : public Store {
     with_gil([&] {
       location_ = escape(field<std::string>(object(), "location"));
       parallelism_ = field<unsigned>(object(), "parallelism");
+      write_settings_ = field<WriteSettings>(object(), "write_settings");
     });
   }
 
@@ -64,12 +68,14 @@ class ObjectStore final : public Store {
 
   void put(const std::string& key, ByteView bytes) override {
     check_key(key);
+    require_encryption();
     call(key, [&](nb::handle store) { return store.attr("put")(key, python_bytes(bytes)).is_none(); });
   }
 
   bool compare_and_swap(const std::string& key, ByteView bytes,
                         const std::optional<ObjectVersion>& expected) override {
     check_key(key);
+    require_encryption();
     return call(key, [&](nb::handle store) {
       return nb::cast<bool>(store.attr("compare_and_swap")(key, python_bytes(bytes), expected));
     });
@@ -91,11 +97,35 @@ class ObjectStore final : public Store {
   }
 
   bool honours_preconditions() override {
+    require_encryption();
     return call("", [&](nb::handle store) { return nb::cast<bool>(store.attr("honours_preconditions")()); });
   }
   unsigned parallelism() const override { return parallelism_; }
 
+  WriteSettings write_settings() const override { return write_settings_; }
+
+  void adopt_write_settings(const WriteSettings& remembered) override {
+    WriteSettings settings = write_settings_;
+    settings.insert(remembered.begin(), remembered.end());
+    // The object may put them in headers, so they pass the checks of a URL's options.
+    for (const Provider provider : {Provider::s3, Provider::gcs}) write_headers_for(settings, provider);
+    const bool is_honoured = call(
+        "", [&](nb::handle store) { return nb::cast<bool>(store.attr("adopt_write_settings")(settings)); });
+    would_skip_encryption_ = !is_honoured && asks_for_encryption(settings);
+  }
+
  private:
+  // Nothing tells an object that writes to the run's own bucket from one that holds a copy, so it must say.
+  void require_encryption() const {
+    if (!would_skip_encryption_) return;
+    fail(ErrorClass::usage,
+         "the run in {} is written with server-side encryption, which this store object does not promise; "
+         "write "
+         "by the bucket's URL, or give the object a method adopt_write_settings (see "
+         "docs/reference/stores.md)",
+         quote(location_));
+  }
+
   nb::object object() const {
     return nb::module_::import_("pulsepack._stores").attr("checked_store_at")(handle_);
   }
@@ -121,6 +151,8 @@ class ObjectStore final : public Store {
   std::string handle_;
   std::string location_;
   unsigned parallelism_ = 1;
+  WriteSettings write_settings_;
+  std::atomic<bool> would_skip_encryption_ = false;
 };
 
 }  // namespace

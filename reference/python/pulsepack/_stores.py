@@ -60,12 +60,17 @@ class _CheckedStore:
         self._honours_preconditions: bool | None = getattr(store, "honours_preconditions", None)
         self.location = str(store.location)
         self.parallelism = max(1, getattr(store, "parallelism", 8))
+        self.write_settings = dict(getattr(store, "write_settings", {}))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
 
     def list(self, prefix: str) -> dict[str, int]:
         return dict(self._store.list(prefix))
+
+    def adopt_write_settings(self, settings: dict[str, str]) -> bool:
+        adopt = getattr(self._store, "adopt_write_settings", None)
+        return adopt is not None and bool(adopt(settings))
 
     def honours_preconditions(self) -> bool:
         with self._lock:

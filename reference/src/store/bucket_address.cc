@@ -55,31 +55,6 @@ bool switch_in(BucketOptions& options, const std::string& name) {
   return value == "true";
 }
 
-void choose_headers(BucketOptions& options, BucketAddress& address) {
-  const bool is_s3 = address.provider == Provider::s3;
-  const std::string& kms_key = options["sse_kms_key_id"];
-  const std::string encryption = first_set({options["sse"], is_s3 && !kms_key.empty() ? "aws:kms" : ""});
-  const bool requester_pays = switch_in(options, "requester_pays");
-  if (!is_s3 && (!encryption.empty() || requester_pays))
-    fail(ErrorClass::usage, "sse and requester_pays are for s3:// alone");
-  if (!encryption.empty() && encryption != "aws:kms" && encryption != "aws:kms:dsse" &&
-      (encryption != "AES256" || !kms_key.empty()))
-    fail(ErrorClass::usage, "sse must be aws:kms, aws:kms:dsse or, without sse_kms_key_id, AES256");
-  if (!encryption.empty()) address.write_headers["x-amz-server-side-encryption"] = encryption;
-  if (!kms_key.empty()) {
-    if (!is_word(kms_key, ":/_-."))
-      fail(ErrorClass::usage, "{} is not the name of a KMS key", quote(kms_key));
-    address.write_headers[is_s3 ? "x-amz-server-side-encryption-aws-kms-key-id"
-                                : "x-goog-encryption-kms-key-name"] = kms_key;
-  }
-  if (const std::string& storage_class = options["storage_class"]; !storage_class.empty()) {
-    if (!is_word(storage_class, "_"))
-      fail(ErrorClass::usage, "{} is not a storage class", quote(storage_class));
-    address.pack_headers[is_s3 ? "x-amz-storage-class" : "x-goog-storage-class"] = storage_class;
-  }
-  if (requester_pays) address.request_headers["x-amz-request-payer"] = "requester";
-}
-
 }  // namespace
 
 bool is_valid_region(std::string_view region) { return region.size() <= 63 && is_word(region, "-_"); }
@@ -131,7 +106,13 @@ BucketAddress BucketAddress::resolve(const Url& location) {
     fail(ErrorClass::usage, "the addressing style must be auto, virtual or path, not {}", quote(addressing));
   }
   address.anonymous = switch_in(options, "anonymous");
-  choose_headers(options, address);
+  if (switch_in(options, "requester_pays")) {
+    if (address.provider != Provider::s3) fail(ErrorClass::usage, "requester_pays is for s3:// alone");
+    address.request_headers["x-amz-request-payer"] = "requester";
+  }
+  address.write_settings = write_settings_in(options, address.provider);
+  // Refuses a bad value now, before any work is done.
+  write_headers_for(address.write_settings, address.provider);
   return address;
 }
 

@@ -3,10 +3,9 @@
 
 #include "store/http.h"
 #include "store/url.h"
+#include "store/write_headers.h"
 
 namespace pulsepack {
-
-enum class Provider { s3, gcs };
 
 struct BucketAddress {
   Provider provider = Provider::s3;
@@ -18,10 +17,8 @@ struct BucketAddress {
   std::string ca_bundle;
   bool bucket_in_host = false;
   bool anonymous = false;
-  // Sent with every request, with every write, and with the writes of anchors and deltas.
-  HttpHeaders request_headers;
-  HttpHeaders write_headers;
-  HttpHeaders pack_headers;
+  HttpHeaders request_headers;  // sent with every request
+  WriteSettings write_settings;
 
   // Reads the configuration files, and makes no request.
   static BucketAddress resolve(const Url& location);

@@ -18,6 +18,8 @@ namespace pulsepack {
 namespace {
 
 constexpr std::uint64_t kMaxListingPage = 16 * kMiB;
+constexpr std::string_view kSettingsAdvice =
+    "give sse, sse_kms_key_id or storage_class in the URL, with another value or none";
 
 // A bucket with Object Lock refuses a write without a checksum, and all servers know this one. It is no
 // security measure, so a machine in FIPS mode may compute it.
@@ -27,18 +29,18 @@ std::string content_md5(ByteView bytes) {
   return to_base64(text_of(md5));
 }
 
-StoreCall write_call(const BucketAddress& address, const std::string& key, ByteView bytes,
-                     bool is_immutable) {
+StoreCall put_call(Provider provider, const WriteHeaders& asked, const std::string& key, ByteView bytes,
+                   bool is_immutable) {
   check_key(key);
-  HttpHeaders headers = address.write_headers;
+  HttpHeaders headers = asked.for_all;
   if (key.starts_with("anchors/") || key.starts_with("deltas/"))
-    headers.insert(address.pack_headers.begin(), address.pack_headers.end());
+    headers.insert(asked.for_packs.begin(), asked.for_packs.end());
   headers["cache-control"] = is_immutable ? "max-age=31536000, immutable" : "no-cache";
   headers["content-type"] = "application/octet-stream";
   const Digest hash = sha256(bytes);
   if (const std::string md5 = content_md5(bytes); !md5.empty()) {
     headers["content-md5"] = md5;
-  } else if (address.provider == Provider::s3) {
+  } else if (provider == Provider::s3) {
     headers["x-amz-checksum-sha256"] = to_base64(text_of(hash.bytes));
   }
   return {
@@ -84,12 +86,12 @@ class BucketStore final : public RemoteStore {
   }
 
   void put(const std::string& key, ByteView bytes) override {
-    send_expecting_success(write_call(client_.address(), key, bytes, !is_mutable_key(key)));
+    send_expecting_success(write_call(key, bytes, !is_mutable_key(key)));
   }
 
   bool compare_and_swap(const std::string& key, ByteView bytes,
                         const std::optional<ObjectVersion>& expected) override {
-    const StoreCall call = write_call(client_.address(), key, bytes, /*is_immutable=*/false);
+    const StoreCall call = write_call(key, bytes, /*is_immutable=*/false);
     // Some releases of MinIO let If-Match pass when the object is absent.
     if (expected && !is_gcs_ && !size_of(key)) return false;
     const bool had_bare_etags = has_bare_etags_;
@@ -159,12 +161,46 @@ class BucketStore final : public RemoteStore {
     return *probe_result_;
   }
 
+  WriteSettings write_settings() const override { return client_.address().write_settings; }
+
+  void adopt_write_settings(const WriteSettings& remembered) override {
+    const std::scoped_lock lock(*settings_mutex_);
+    remembered_ = remembered;
+  }
+
  private:
   enum class Swap { written, refused, not_implemented };
 
+  WriteHeaders write_headers() const {
+    WriteSettings settings = write_settings();
+    const std::scoped_lock lock(*settings_mutex_);
+    settings.insert(remembered_.begin(), remembered_.end());
+    try {
+      return write_headers_for(std::move(settings), client_.address().provider);
+    } catch (const Error& error) {
+      fail(ErrorClass::usage, "{} remembers a setting that cannot be used: {}; {}", quote(location()),
+           error.what(), kSettingsAdvice);
+    }
+  }
+
+  StoreCall write_call(const std::string& key, ByteView bytes, bool is_immutable) const {
+    return put_call(client_.address().provider, write_headers(), key, bytes, is_immutable);
+  }
+
   HttpResponse send(const StoreCall& call) override { return client_.send(call); }
   [[noreturn]] void fail_answer(const StoreCall& call, const HttpResponse& response) override {
-    client_.fail_answer(call, response);
+    try {
+      client_.fail_answer(call, response);
+    } catch (const Error& error) {
+      // A copy of a run may lie in a bucket that lacks the key or the class.
+      if (call.request.method != "PUT" ||
+          write_headers() == write_headers_for(write_settings(), client_.address().provider))
+        throw;
+      fail(error.error_class(),
+           "{}. The write had the encryption or storage class that the run remembers; if this bucket lacks "
+           "that, {}",
+           error.what(), kSettingsAdvice);
+    }
   }
 
   HttpResponse send_expecting_success(const StoreCall& call) {
@@ -235,8 +271,7 @@ class BucketStore final : public RemoteStore {
   bool probe() {
     std::array<std::uint8_t, 12> noise{};
     fill_random({}, noise);
-    const StoreCall call =
-        write_call(client_.address(), "probes/" + to_hex(noise), noise, /*is_immutable=*/false);
+    const StoreCall call = write_call("probes/" + to_hex(noise), noise, /*is_immutable=*/false);
     // No real object has this generation, so the precondition must fail.
     const ObjectVersion wrong = is_gcs_ ? "999999999999" : '"' + std::string(32, '0') + '"';
     send_expecting_success(call);
@@ -266,6 +301,8 @@ class BucketStore final : public RemoteStore {
   BucketClient client_;
   PerProcess<std::mutex> probe_mutex_;
   std::optional<bool> probe_result_;
+  PerProcess<std::mutex> settings_mutex_;
+  WriteSettings remembered_;
   std::atomic<bool> has_bare_etags_ = false;
   std::atomic<bool> has_cdn_ = false;
 };

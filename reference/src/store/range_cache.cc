@@ -45,6 +45,10 @@ class RangeCache::CachedStore final : public Store {
   }
   bool honours_preconditions() override { return store_->honours_preconditions(); }
   unsigned parallelism() const override { return store_->parallelism(); }
+  WriteSettings write_settings() const override { return store_->write_settings(); }
+  void adopt_write_settings(const WriteSettings& remembered) override {
+    store_->adopt_write_settings(remembered);
+  }
 
  private:
   RangeCache& cache_;

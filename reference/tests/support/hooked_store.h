@@ -68,6 +68,10 @@ class HookedStore : public Store {
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override;
   bool honours_preconditions() override { return has_preconditions; }
   unsigned parallelism() const override { return connections; }
+  WriteSettings write_settings() const override { return behind_->write_settings(); }
+  void adopt_write_settings(const WriteSettings& remembered) override {
+    behind_->adopt_write_settings(remembered);
+  }
 
  private:
   void pass_on(std::string_view request, const std::string& key, const std::function<void()>& perform);

@@ -36,6 +36,10 @@ class MeteredStore final : public Store {
   }
   bool honours_preconditions() override { return store_->honours_preconditions(); }
   unsigned parallelism() const override { return store_->parallelism(); }
+  WriteSettings write_settings() const override { return store_->write_settings(); }
+  void adopt_write_settings(const WriteSettings& remembered) override {
+    store_->adopt_write_settings(remembered);
+  }
 
  private:
   std::shared_ptr<Store> store_;
