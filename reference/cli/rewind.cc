@@ -4,7 +4,6 @@
 
 #include "base/fail.h"
 #include "console.h"
-#include "pulsepack/tags.h"
 #include "shared_options.h"
 #include "values.h"
 #include "verbs.h"
@@ -18,14 +17,16 @@ class RewindVerb final : public Verb {
     command.describe("Make an earlier step the head, and abandon the steps after it",
                      "pulsepack rewind s3://bucket/run --step 500 --key trainer.key");
     store_.declare(command);
-    command.required_option("--step", "N|TAG", "The step to go back to", step_);
+    add_step_options(command, step_, "The step to go back to");
     add_writer_options(command, writer_);
   }
 
   void run(Console& console) override {
+    if (!step_.step && !step_.tag && !step_.manifest)
+      fail(ErrorClass::usage, "say which step to go back to, with --step or --manifest");
     const std::shared_ptr<Store> store = store_.open(console.runtime());
-    const std::uint64_t step = number_of(step_number_of(*store, parse_step_selector(step_), writer_.trust));
-    const Rewound rewound = rewind(*store, Step{step}, writer_, console.runtime());
+    const Rewound rewound = rewind(*store, step_, writer_, console.runtime());
+    const std::uint64_t step = number_of(rewound.step);
     Json json = {{"step", step},
                  {"manifest", rewound.manifest.hex()},
                  {"was_head", rewound.was_head},
@@ -39,7 +40,7 @@ class RewindVerb final : public Verb {
 
  private:
   StoreArgument store_;
-  std::string step_;
+  StepSelector step_;
   WriterOptions writer_;
 };
 

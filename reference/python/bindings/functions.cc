@@ -5,7 +5,6 @@
 #include "pulsepack/history.h"
 #include "pulsepack/restore.h"
 #include "pulsepack/rewind.h"
-#include "pulsepack/tags.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -79,7 +78,7 @@ nb::dict rewind_store(const std::string& store, const std::string& step, const s
   Rewound rewound;
   session.run([&] {
     const std::shared_ptr<Store> opened = session.open(store);
-    rewound = rewind(*opened, step_number_of(*opened, selector_from(step)), writer, session.runtime());
+    rewound = rewind(*opened, selector_from(step), writer, session.runtime());
   });
   return step_fields(rewound.step, rewound.manifest, rewound.digests);
 }

@@ -116,20 +116,22 @@ void ChainEdit::replace(StepRecord record) {
 }
 
 void ChainEdit::add_edge(const ChainView& current, const StepRecord* base, const StepRecord& target,
-                         const EdgeRecord& edge, const EdgeRecord* old) {
+                         const EdgeRecord& built_edge, const EdgeRecord* old) {
   // An anchor that has more files than its step now keeps is still right.
   const auto as_built = [&](const StepRecord& built) {
-    std::optional<StepRecord> record = current.find_serial(built.serial);
-    if (!record || record->manifest != built.manifest ||
-        (base != nullptr && record->dropped_files != built.dropped_files))
+    std::optional<StepRecord> record = current.find_again(built.serial, built.manifest.sha256);
+    if (!record || (base != nullptr && record->dropped_files != built.dropped_files))
       fail(ErrorClass::conflict, "step {} was pruned meanwhile", number_of(built.step));
     return std::move(*record);
   };
-  if (base != nullptr) as_built(*base);
+  // An insert gives steps new serials.
+  EdgeRecord edge = built_edge;
+  if (base != nullptr) edge.base = as_built(*base).serial;
   StepRecord record = as_built(target);
   if (const auto edited = replaced.find(record.serial); edited != replaced.end())
     record = edited->second.value();
-  if (old != nullptr) std::erase(record.edges, *old);
+  if (old != nullptr)
+    std::erase_if(record.edges, [&](const EdgeRecord& kept) { return kept.root == old->root; });
   if (old == nullptr && std::ranges::find(record.edges, edge.base, &EdgeRecord::base) != record.edges.end()) {
     fail(ErrorClass::conflict, "another writer has given step {} that {} already", number_of(record.step),
          edge.is_anchor() ? "anchor" : "delta");

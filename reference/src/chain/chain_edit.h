@@ -21,7 +21,7 @@ struct ChainEdit {
   // `old`. Throws `conflict` if either step has been pruned since, or if another writer has added such an
   // edge.
   void add_edge(const ChainView& current, const StepRecord* base, const StepRecord& target,
-                const EdgeRecord& edge, const EdgeRecord* old = nullptr);
+                const EdgeRecord& built_edge, const EdgeRecord* old = nullptr);
 };
 
 // Applies the record changes to `edit.chain`, and keeps it small by storing old records in pages. `view` is

@@ -83,7 +83,7 @@ void Transaction::upload_spool(const Runtime& runtime) {
 bool is_transaction_key(std::string_view key) {
   static const std::regex form(
       R"([a-z]+/\d{8,}-[0-9a-f]{16}-\d+(\.step\d+)?)"
-      R"(\.(manifest|files|tensors|digests|anchor|delta|pack|index|page)(\.[0-9a-f]{12}\.tmp)?)");
+      R"(\.(manifest|files|tensors|digests|anchor|delta|pack|index|page|pending)(\.[0-9a-f]{12}\.tmp)?)");
   return generation_of_key(key) && std::regex_match(key.begin(), key.end(), form);
 }
 

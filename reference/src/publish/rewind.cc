@@ -9,10 +9,16 @@
 namespace pulsepack {
 
 Rewound rewind(Store& store, Step step, const WriterOptions& writer, const Runtime& runtime) {
+  return rewind(store, StepSelector{step}, writer, runtime);
+}
+
+Rewound rewind(Store& store, const StepSelector& selector, const WriterOptions& writer,
+               const Runtime& runtime) {
   ChainWriter chain_writer(store, writer, runtime);
   Rewound rewound;
   chain_writer.reader().with_chain([&](const ChainView& view) {
-    const StepRecord old = view.select({step});
+    const StepRecord old = view.select(selector);
+    const Step step = old.step;
     const StepContents contents = fetch_contents(store, view.identity().run, old);
     rewound = {step, old.manifest.sha256, contents.manifest.digests, old.serial == view.head().serial};
     if (rewound.was_head) return;
@@ -22,18 +28,13 @@ Rewound rewind(Store& store, Step step, const WriterOptions& writer, const Runti
       fail(ErrorClass::pruned, "step {} has lost {} to pruning; publish it again with --rewind",
            number_of(step), describe_dropped_files(layout, old));
     }
-    view.search([&](const StepRecord& later) {
-      if (!later.abandoned && later.step > step) rewound.abandoned.push_back(later.step);
-      return later.serial == old.serial;
-    });
-    std::ranges::reverse(rewound.abandoned);
-
     Transaction transaction(store, view.chain().generation, runtime);
-    const UploadedStep restated = restate_step(view, old, {}, transaction, runtime);
-    const StepRecord record{view.head().serial + 1, step,  restated.contents.ref,
-                            {restated.edge},        false, old.dropped_files};
-    chain_writer.commit(view, transaction, appending(record, &old));
-    rewound.manifest = record.manifest.sha256;
+    const UploadedStep restated = restate_step(view, old, {}, {}, transaction, runtime);
+    const PlacedStep placed =
+        commit_step(chain_writer, view, transaction,
+                    {restated, Placement::rewind, &old, &old, old.dropped_files}, runtime);
+    rewound.manifest = placed.record.manifest.sha256;
+    for (const StepRecord& other : placed.abandoned) rewound.abandoned.push_back(other.step);
     if (!old.dropped_files.empty()) {
       notify(runtime, fmt::format("step {} is the head without {}, which pruning took", number_of(step),
                                   describe_dropped_files(layout, old)));

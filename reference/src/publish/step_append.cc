@@ -8,63 +8,190 @@
 namespace pulsepack {
 namespace {
 
-void abandon_from(Step step, const ChainView& view, ChainEdit& edit) {
-  view.search([&](const StepRecord& record) {
-    if (record.abandoned) return false;
-    if (record.step < step) return true;
-    edit.replaced[record.serial].emplace(record).abandoned = true;
-    return false;
-  });
+// Fits one new step into the chain that is current at the moment of the commit.
+class StepPlacer {
+ public:
+  StepPlacer(const ChainView& current, const NewStep& step, ChainEdit& edit, PlacedStep& placed)
+      : current_(current), step_(step), edit_(edit), placed_(placed), number_(placed.record.step) {}
+
+  void place(const StepRecord& seen_head) {
+    StepRecord& record = placed_.record;
+    record.serial = current_.head().serial + 1;
+    const bool becomes_head = step_.placement == Placement::append || step_.placement == Placement::rewind;
+    if (becomes_head) {
+      check_head_is(seen_head);
+    } else {
+      check_place_is_as_seen();
+    }
+    const std::optional<StepRecord> base = find_base();
+    if (base) record.edges.front().base = base->serial;
+    if (step_.predecessor != nullptr) {
+      if (const std::optional<StepRecord> old = find(*step_.predecessor)) {
+        move_tags(old->serial, record.serial);
+        if (step_.placement == Placement::replace) abandon(*old);
+      }
+    }
+    edit_.appended.push_back(record);
+    if (becomes_head) {
+      abandon_later_steps(base && base->abandoned ? base->serial : kNoBase);
+    } else if (number_ < current_.head().step) {
+      placed_.head = current_.head().step;
+      move_later_steps_behind();
+    }
+    if (record.has_anchor())
+      edit_.chain.last_anchor_serial = std::max(edit_.chain.last_anchor_serial, record.serial);
+  }
+
+ private:
+  std::optional<StepRecord> find(const StepRecord& seen) const {
+    return current_.find_again(seen.serial, seen.manifest.sha256);
+  }
+
+  void check_head_is(const StepRecord& seen) const {
+    if (current_.head().manifest == seen.manifest) return;
+    fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
+         number_of(current_.head().step), number_of(number_));
+  }
+
+  void check_place_is_as_seen() const {
+    const std::optional<StepRecord> found = current_.find_at_most(number_);
+    const bool is_taken = found && found->step == number_;
+    if (step_.placement == Placement::replace ? is_taken && found->manifest == step_.predecessor->manifest
+                                              : !is_taken && number_ < current_.head().step)
+      return;
+    fail(ErrorClass::conflict, "another writer {} step {} meanwhile; run the command again",
+         is_taken ? "published" : "pruned or went back past", number_of(number_));
+  }
+
+  std::optional<StepRecord> find_base() const {
+    if (step_.base == nullptr) return std::nullopt;
+    std::optional<StepRecord> base = find(*step_.base);
+    if (!base || base->dropped_files != step_.base->dropped_files)
+      fail(ErrorClass::conflict, "step {} was pruned meanwhile; publish again", number_of(step_.base->step));
+    if (base->abandoned != step_.base->abandoned) {
+      fail(ErrorClass::conflict, "another writer changed step {} meanwhile; run the command again",
+           number_of(base->step));
+    }
+    return base;
+  }
+
+  void move_tags(Serial from, Serial to) {
+    for (auto& [name, serial] : edit_.chain.tags) {
+      if (serial == from) serial = to;
+    }
+  }
+
+  void abandon(const StepRecord& record) {
+    edit_.replaced[record.serial].emplace(record).abandoned = true;
+    placed_.abandoned.push_back(record);
+  }
+
+  // With `revived`, the live steps become those that led up to that record.
+  void abandon_later_steps(Serial revived) {
+    Step next = number_;
+    current_.search([&](const StepRecord& record) {
+      const bool stays =
+          record.step < next && (revived == kNoBase ? !record.abandoned : record.serial < revived);
+      if (!stays && !record.abandoned) abandon(record);
+      if (!stays || !record.abandoned) return stays;
+      next = record.step;
+      revive(record);
+      return false;
+    });
+    if (const StepRecord* repeated = step_.predecessor)
+      std::erase_if(placed_.abandoned,
+                    [&](const StepRecord& old) { return old.manifest == repeated->manifest; });
+    std::ranges::reverse(placed_.abandoned);
+  }
+
+  void revive(const StepRecord& record) {
+    edit_.replaced[record.serial].emplace(record).abandoned = false;
+    // A restatement, which has a delta from a step with its own number, gives back the tags that it took.
+    for (const StepRecord& other : placed_.abandoned) {
+      if (other.step == record.step && std::ranges::count(other.edges, record.serial, &EdgeRecord::base) > 0)
+        move_tags(other.serial, record.serial);
+    }
+  }
+
+  // Live steps must ascend with their serials, so the later records get new ones.
+  void move_later_steps_behind() {
+    std::vector<StepRecord> later;
+    std::size_t up_to_first_live = 0;
+    current_.search([&](const StepRecord& record) {
+      if (!record.abandoned && record.step <= number_) return true;
+      later.push_back(record);
+      if (!record.abandoned) up_to_first_live = later.size();
+      return false;
+    });
+    later.resize(up_to_first_live);
+    std::ranges::reverse(later);
+    const Serial first_moved = later.front().serial;
+    const Serial own = placed_.record.serial;
+    const auto renumber = [&](Serial& serial) {
+      if (serial >= first_moved && serial != own) serial += own + 1 - first_moved;
+    };
+    for (StepRecord& moved : later) {
+      edit_.replaced[moved.serial] = std::nullopt;
+      renumber(moved.serial);
+      for (EdgeRecord& edge : moved.edges) renumber(edge.base);
+      edit_.appended.push_back(std::move(moved));
+    }
+    for (auto& [name, serial] : edit_.chain.tags) renumber(serial);
+    renumber(edit_.chain.last_anchor_serial);
+  }
+
+  const ChainView& current_;
+  const NewStep& step_;
+  ChainEdit& edit_;
+  PlacedStep& placed_;
+  Step number_;
+};
+
+void report_abandoned(const PlacedStep& placed, Placement placement, const Runtime& runtime) {
+  if (placed.abandoned.empty()) return;
+  const std::uint64_t first = number_of(placed.abandoned.front().step);
+  const StepRecord& last = placed.abandoned.back();
+  const std::string hash = last.manifest.sha256.hex();
+  if (placement == Placement::replace) {
+    notify(runtime, fmt::format("the earlier step {} is abandoned; `pulsepack restore STORE DIR --manifest "
+                                "{}` still gives it",
+                                first, hash));
+    return;
+  }
+  notify(runtime, fmt::format("{} abandoned; `pulsepack rewind STORE --manifest {}` undoes that",
+                              placed.abandoned.size() == 1 ? fmt::format("the earlier step {} is", first)
+                                                           : fmt::format("the earlier steps {} to {} are",
+                                                                         first, number_of(last.step)),
+                              hash));
+}
+
+std::int64_t unix_nanoseconds(const Runtime& runtime) {
+  constexpr std::int64_t kPerSecond = 1'000'000'000;
+  if (runtime.unix_time)
+    return std::clamp<std::int64_t>(runtime.unix_time(), 0, INT64_MAX / kPerSecond) * kPerSecond;
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace
 
-ChainChange appending(const StepRecord& record, const StepRecord* base) {
-  return [&record, base](const ChainView* current, ChainEdit& edit) {
-    if (current != nullptr) {
-      if (current->head().serial + 1 != record.serial) {
-        fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
-             number_of(current->head().step), number_of(record.step));
-      }
-      if (base != nullptr) {
-        const std::optional<StepRecord> kept = current->find_serial(base->serial);
-        if (!kept || kept->dropped_files != base->dropped_files)
-          fail(ErrorClass::conflict, "step {} was pruned meanwhile; publish again", number_of(base->step));
-      }
-      abandon_from(record.step, *current, edit);
-    }
-    if (record.has_anchor()) edit.chain.last_anchor_serial = record.serial;
-    edit.appended.push_back(record);
+PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Transaction& transaction,
+                       const NewStep& step, const Runtime& runtime) {
+  const StepContents& contents = step.uploaded.contents;
+  PlacedStep placed;
+  const auto change = [&](const ChainView* current, ChainEdit& edit) {
+    placed = {{1, contents.manifest.step, contents.ref, {step.uploaded.edge}, false, step.dropped_files},
+              contents.manifest.step};
+    if (current != nullptr) return StepPlacer(*current, step, edit, placed).place(view.value().head());
+    edit.appended.push_back(placed.record);
+    edit.chain.last_anchor_serial = placed.record.serial;
   };
-}
-
-ChainChange inserting(const StepRecord& record, const StepRecord* base) {
-  return [&record, base](const ChainView* current, ChainEdit& edit) {
-    const Serial last_anchor = edit.chain.last_anchor_serial;
-    appending(record, base)(current, edit);
-    const Serial first_moved = edit.replaced.begin()->first;
-    std::vector<StepRecord> later;
-    current->search([&](const StepRecord& moved) {
-      later.push_back(moved);
-      return moved.serial == first_moved;
-    });
-    const auto renumber = [&](Serial& serial) {
-      if (serial >= first_moved) serial += record.serial + 1 - first_moved;
-    };
-    std::ranges::reverse(later);
-    for (StepRecord& moved : later) {
-      edit.replaced[moved.serial] = std::nullopt;
-      renumber(moved.serial);
-      for (EdgeRecord& edge : moved.edges) renumber(edge.base);
-      edit.appended.push_back(std::move(moved));
-    }
-    for (auto& [name, serial] : edit.chain.tags) renumber(serial);
-    if (last_anchor >= first_moved) renumber(edit.chain.last_anchor_serial = last_anchor);
-  };
+  writer.commit(view, transaction, change, contents.manifest.run);
+  report_abandoned(placed, step.placement, runtime);
+  return placed;
 }
 
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
-                          Transaction& transaction, const Runtime& runtime) {
+                          const SaveNote& save, Transaction& transaction, const Runtime& runtime) {
   const StepContents old = fetch_contents(view.store(), view.identity().run, record);
   // The later time keeps the two manifests apart, whatever the clock says.
   Manifest manifest{
@@ -72,7 +199,12 @@ UploadedStep restate_step(const ChainView& view, const StepRecord& record, const
       .step = record.step,
       .parent = old.manifest.parent,
       .metadata = metadata,
-      .published_at = std::max(unix_time(runtime), std::min(old.manifest.published_at, INT64_MAX - 1) + 1)};
+      .published_at = std::max(unix_time(runtime), std::min(old.manifest.published_at, INT64_MAX - 1) + 1),
+      .save = save};
+  if (save.saved_at == 0) {
+    manifest.save = old.manifest.save;
+    manifest.save.saved_at = unix_nanoseconds(runtime);
+  }
   manifest.metadata.insert(old.manifest.metadata.begin(), old.manifest.metadata.end());
   check_metadata_size(manifest.metadata);
   StepContents contents = write_contents(transaction, std::move(manifest), old.layout, old.items, nullptr);

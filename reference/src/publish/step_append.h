@@ -1,4 +1,5 @@
-// The commits that give a chain a new head (spec/writing.md).
+// The one commit that adds a step to a chain: above the head, below it, or in place of others
+// (spec/writing.md).
 #pragma once
 
 #include "chain/chain_writer.h"
@@ -11,17 +12,38 @@ struct UploadedStep {
   EdgeRecord edge;
 };
 
-// Appends `record`, and abandons the steps from its number on. `base` is the record that it builds on, or
-// null. Both must outlive the change.
-ChainChange appending(const StepRecord& record, const StepRecord* base);
+enum class Placement {
+  append,   // above the head
+  rewind,   // becomes the head, and abandons the live steps from its number on
+  insert,   // at a free number below the head
+  replace,  // abandons only the live step with its number
+};
 
-// The same for a step below the head. Live steps must ascend with their serials, so the later records move
-// behind it, under new serials.
-ChainChange inserting(const StepRecord& record, const StepRecord* base);
+// The records are those of the chain that the upload began at.
+struct NewStep {
+  const UploadedStep& uploaded;
+  Placement placement = Placement::append;
+  // What the edge builds on. A rewind that builds on an abandoned step brings back the steps before that one.
+  const StepRecord* base = nullptr;
+  // The step that the new one replaces or repeats. Its tags move to the new one.
+  const StepRecord* predecessor = nullptr;
+  std::vector<FileRange> dropped_files;
+};
 
-// Uploads what makes a kept step the head again. The head is always the last record, so the step gets a new
-// record, with a new manifest and an empty delta. `metadata` overrides the step's own.
+struct PlacedStep {
+  StepRecord record;  // with the serials that the commit gave it
+  Step head{};
+  std::vector<StepRecord> abandoned;  // ascending, without the step that a rewind repeats
+};
+
+// Commits the step, and gives a notice of what that abandons. `view` is the chain that the upload began at.
+// Other commits may come first, as long as the steps that this one relies on stay as they were.
+PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Transaction& transaction,
+                       const NewStep& step, const Runtime& runtime);
+
+// Uploads what gives a kept step a new record: a new manifest and an empty delta. `metadata` overrides the
+// step's own. So does `save`, if it has a time; otherwise the step counts as saved now.
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
-                          Transaction& transaction, const Runtime& runtime);
+                          const SaveNote& save, Transaction& transaction, const Runtime& runtime);
 
 }  // namespace pulsepack

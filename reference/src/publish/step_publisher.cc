@@ -3,6 +3,7 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "chain/lost_chain.h"
 #include "chain/path_search.h"
 #include "format/limits.h"
 #include "publish/path_keeper.h"
@@ -19,6 +20,25 @@ void check_step_options(Step step, const StepOptions& options) {
     if (!is_utf8(key) || !is_utf8(value))
       fail(ErrorClass::usage, "the metadata entry {} is not UTF-8", quote(key));
   }
+}
+
+bool has_bytes_of(StepSource& target, const Manifest& manifest) {
+  const Layout& layout = target.layout();
+  return manifest.size == layout.total_size() &&
+         digests_of(layout, target.hash_blocks().item_digests(layout)) == manifest.digests;
+}
+
+// `is_taken` says whether a live step has the number.
+Placement choose_placement(Step head, Step step, bool is_taken, const StepOptions& options, bool replaces) {
+  if (step > head) return Placement::append;
+  if (replaces && is_taken) return Placement::replace;
+  if (options.rewind) return Placement::rewind;
+  if (!is_taken && (options.insert || replaces)) return Placement::insert;
+  fail(ErrorClass::conflict,
+       "the store is at step {} and does not have this content as step {}; {}choose a higher --step, or "
+       "pass --rewind to abandon the steps from {} on",
+       number_of(head), number_of(step), is_taken ? "" : "pass --insert to add it before the later steps, ",
+       number_of(step));
 }
 
 }  // namespace
@@ -55,33 +75,41 @@ Published StepPublisher::publish(StepSource& target, const StepOptions& options,
                                  const FromFolder& from) {
   from_ = from;
   const std::optional<ChainView> view = writer_.load_if_exists();
-  if (!view) check_fit_for_new_store(*store_);
   const Step step = options.step.value_or(view ? Step{number_of(view->head().step) + 1} : Step{0});
   check_step_options(step, options);
+  if (!view) {
+    check_fit_for_new_store(*store_);
+    check_no_chain_was_lost(
+        *store_, [&](const Manifest& found) { return found.step == step && has_bytes_of(target, found); });
+  }
   std::optional<StepRecord> same;
+  std::optional<StepRecord> taken;
   if (view && step <= view->head().step) {
     same = find_same(*view, target, step);
-    if (same && (!options.rewind || (step == view->head().step && same->dropped_files.empty())))
-      return as_already_published(*view, *same, options);
-    const std::optional<StepRecord> taken = view->find_at_most(step);
-    const bool is_free = !taken || taken->step != step;
-    if (!options.rewind && !(is_free && options.insert)) {
-      fail(ErrorClass::conflict,
-           "the store is at step {} and does not have this content as step {}; {}choose a higher --step, or "
-           "pass --rewind to abandon the steps from {} on",
-           number_of(view->head().step), number_of(step),
-           is_free ? "pass --insert to add it before the later steps, " : "", number_of(step));
+    if (same) {
+      const SaveNote& known = last_found_.second.save;
+      const bool is_news =
+          !same->dropped_files.empty() ||
+          (from.replaces ? known.in_doubt != from.save.in_doubt || known.is_final != from.save.is_final
+                         : step != view->head().step);
+      if (!is_news || !(options.rewind || from.replaces)) return as_already_published(*view, *same, options);
     }
+    taken = view->find_at_most(step);
+    if (taken && taken->step != step) taken.reset();
   }
+  const Placement placement =
+      view ? choose_placement(view->head().step, step, taken.has_value(), options, from.replaces)
+           : Placement::append;
   try {
-    if (same && same->dropped_files.empty()) return publish_again(*view, target, *same, options);
-    return publish_after(view, target, step, options, base);
+    if (same && same->dropped_files.empty()) return publish_again(*view, target, *same, options, placement);
+    return publish_after(view, target, step, options, base, placement,
+                         same || placement == Placement::replace ? &taken.value() : nullptr);
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::conflict) throw;
     // The step may be there after all: another writer published the same bytes, or our own reply was lost.
     const ChainView now = writer_.load();
     const std::optional<StepRecord> landed = find_same(now, target, step);
-    if (!landed || (same && landed->serial == same->serial)) throw;
+    if (!landed || (same && landed->manifest == same->manifest)) throw;
     return as_already_published(now, *landed, options);
   }
 }
@@ -96,10 +124,7 @@ std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSo
     if (!allows(Recovery::reload, error) || writer_.load().find_serial(record->serial)) throw;
     return std::nullopt;  // pruned since `view` was read
   }
-  const Layout& layout = target.layout();
-  if (manifest.size != layout.total_size() ||
-      digests_of(layout, target.hash_blocks().item_digests(layout)) != manifest.digests)
-    return std::nullopt;
+  if (!has_bytes_of(target, manifest)) return std::nullopt;
   last_found_ = {record->manifest.sha256, std::move(manifest)};
   return record;
 }
@@ -129,14 +154,16 @@ Published StepPublisher::as_already_published(const ChainView& view, const StepR
 }
 
 Published StepPublisher::publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
-                                       const StepOptions& options) {
+                                       const StepOptions& options, Placement placement) {
   auto transaction = std::make_unique<Transaction>(*store_, view.chain().generation, runtime_);
-  UploadedStep restated = restate_step(view, same, options.metadata, *transaction, runtime_);
-  return commit(view, target, {std::move(transaction), std::move(restated)}, &same, true);
+  UploadedStep restated = restate_step(view, same, options.metadata, from_.save, *transaction, runtime_);
+  const Upload uploaded{std::move(transaction), std::move(restated)};
+  return commit(view, target, uploaded, {uploaded.step, placement, &same, &same});
 }
 
 Published StepPublisher::publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
-                                       const StepOptions& options, const LocalBase& base) {
+                                       const StepOptions& options, const LocalBase& base, Placement placement,
+                                       const StepRecord* predecessor) {
   Manifest manifest{
       .step = step, .metadata = options.metadata, .published_at = unix_time(runtime_), .save = from_.save};
   std::optional<StepRecord> parent_record;
@@ -160,37 +187,34 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
 
   const bool is_new_layout = parent == nullptr || *parent->contents.layout != target.layout();
   if (is_new_layout) check_layout_size(target.layout());
-  return commit(view, target, upload(view, target, manifest, parent, base),
-                parent != nullptr ? &parent->record : nullptr, options.rewind);
+  const Upload uploaded = upload(view, target, manifest, parent, base);
+  const StepRecord* built_on = uploaded.step.edge.is_anchor() ? nullptr : &parent_record.value();
+  return commit(view, target, uploaded, {uploaded.step, placement, built_on, predecessor});
 }
 
-Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource& target, Upload uploaded,
-                                const StepRecord* base, bool rewinds) {
-  const EdgeRecord& edge = uploaded.step.edge;
-  const Step step = uploaded.step.contents.manifest.step;
-  const StepRecord record{view ? view->head().serial + 1 : 1, step, uploaded.step.contents.ref, {edge}};
-  const bool is_inserted = view && step < view->head().step && !rewinds;
-  // An anchor that is still uploading names its step by a serial, which inserting changes.
-  if (is_inserted) anchors_.wait();
-  {
-    const std::scoped_lock lock(anchors_.commit_mutex());
-    writer_.commit(view, *uploaded.transaction, (is_inserted ? inserting : appending)(record, base),
-                   uploaded.step.contents.manifest.run);
-  }
-  const StepContents& contents = last_published_.emplace(std::move(uploaded.step.contents));
+Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource& target,
+                                const Upload& uploaded, const NewStep& new_step) {
+  std::unique_lock lock(anchors_.commit_mutex());
+  const PlacedStep placed = commit_step(writer_, view, *uploaded.transaction, new_step, runtime_);
+  lock.unlock();
+  if (!view) unmark_first_publish(*store_, uploaded.first_publish_mark);
+  const StepRecord& record = placed.record;
+  const EdgeRecord& edge = record.edges.front();
+  const Step step = record.step;
+  const StepContents& contents = last_published_.emplace(uploaded.step.contents);
 
   Published published{step, contents.ref.sha256, contents.manifest.digests, contents.manifest.size};
   (edge.is_anchor() ? published.anchor_size : published.delta_size) =
       edge.total_size + size_added_by(contents, *uploaded.transaction);
   published.compared_elements = uploaded.elements.compared;
   published.changed_elements = uploaded.elements.changed;
-  if (is_inserted) {
+  if (new_step.placement == Placement::insert) {
     notify(runtime_,
            fmt::format("step {} is added before the later steps, and the head is still step {}; if the run "
                        "went back to it, use `pulsepack rewind`",
-                       number_of(step), number_of(view->head().step)));
-    return published;
+                       number_of(step), number_of(placed.head)));
   }
+  if (step != placed.head) return published;
   const bool needs_anchor =
       !edge.is_anchor() &&
       (options_.anchors_by_cost
@@ -220,8 +244,10 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
     const auto shared_layout =
         known != nullptr && *known->layout == layout ? known->layout : std::make_shared<const Layout>(layout);
     StepContents contents = write_contents(*transaction, manifest, shared_layout, std::move(items), known);
+    std::string mark = view ? "" : mark_first_publish(*transaction);
     EdgeRecord edge = builder.finish(contents).record;
-    return Upload{std::move(transaction), {std::move(contents), std::move(edge)}, builder.elements()};
+    return Upload{
+        std::move(transaction), {std::move(contents), std::move(edge)}, builder.elements(), std::move(mark)};
   };
   if (parent == nullptr) return upload_edge(nullptr, {});
   bool base_is_refused = false;

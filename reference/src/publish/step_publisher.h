@@ -57,17 +57,19 @@ class StepPublisher {
     std::unique_ptr<Transaction> transaction;
     UploadedStep step;
     ElementCounts elements;
+    std::string first_publish_mark;  // its key, in a new store
   };
 
+  // `predecessor` is the step whose tags the new one takes, or null.
   Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
-                          const StepOptions& options, const LocalBase& base);
+                          const StepOptions& options, const LocalBase& base, Placement placement,
+                          const StepRecord* predecessor);
   Upload upload(const std::optional<ChainView>& view, StepSource& target, const Manifest& manifest,
                 const StoredStep* parent, const LocalBase& base);
   Published publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
-                          const StepOptions& options);
-  // `base` is the record that the upload builds on, or null.
-  Published commit(const std::optional<ChainView>& view, StepSource& target, Upload uploaded,
-                   const StepRecord* base, bool rewinds);
+                          const StepOptions& options, Placement placement);
+  Published commit(const std::optional<ChainView>& view, StepSource& target, const Upload& uploaded,
+                   const NewStep& step);
 
   std::shared_ptr<Store> store_;
   PublisherOptions options_;
