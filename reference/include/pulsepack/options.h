@@ -59,7 +59,8 @@ PULSEPACK_API EncodingOptions encoding_for_bandwidth(double bits_per_second);
 // How a checkpoint on disk is read. Globs follow docs/reference/conventions.md.
 struct InputOptions {
   std::vector<std::string> exclude;  // files to leave out
-  std::vector<std::string> opaque;   // safetensors files to store without parsing them
+  std::vector<std::string> opaque;   // files to store without parsing them, or checking that they are whole
+  bool follow_links = false;         // also those that lead out of the checkpoint, to anything
 };
 
 enum class Verification {

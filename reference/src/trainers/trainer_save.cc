@@ -68,13 +68,6 @@ bool follows_trainer_checkpoint(const fs::path& folder, std::uint64_t step) {
 
 }  // namespace
 
-bool is_weights_name(std::string_view path) {
-  return ends_with_any(path, {".safetensors", ".bin", ".pt", ".pth", ".pth.tar", ".ckpt", ".distcp", ".gguf",
-                              ".npz", ".npy", ".msgpack", ".h5", ".keras", ".onnx", ".nemo", ".pdparams",
-                              ".ocdbt", ".zarray"}) ||
-         path.find(".data-0") != std::string_view::npos;
-}
-
 bool is_temporary_name(std::string_view name) {
   return name.starts_with('.') || name.starts_with("tmp") || name.find(".tmp") != std::string_view::npos ||
          name.find(".orbax-checkpoint-tmp") != std::string_view::npos ||

@@ -6,10 +6,10 @@
 #include <set>
 
 #include "checkpoint/directory_scan.h"
+#include "checkpoint/file_names.h"
 
 namespace pulsepack {
 
-bool is_weights_name(std::string_view path);
 // A name that a trainer uses until a save is complete.
 bool is_temporary_name(std::string_view name);
 // Logs, metrics and pictures, which trainers add to old checkpoints too.
