@@ -16,6 +16,8 @@ struct SaveNote {
   std::uint64_t output_folder = 0;  // a hash of its path
   bool in_doubt = false;
   bool is_final = false;
+  std::uint64_t series = 0;     // a hash of its name without the numbers
+  std::int64_t rewound_at = 0;  // saves from before this are of a branch that the run has left
 
   // Whether a run can resume from it, so that it may take an older step's place among the last N.
   bool counts_as_checkpoint() const { return !in_doubt && !is_final; }
