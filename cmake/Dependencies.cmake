@@ -19,13 +19,11 @@ endif()
 find_package(hwy)
 find_package(nlohmann_json)
 find_package(pugixml)
-# minizip's header includes zlib's, which Debian's package does not bring along.
-find_package(ZLIB)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(LZ4 IMPORTED_TARGET liblz4)
-  pkg_check_modules(MINIZIP IMPORTED_TARGET minizip)
   pkg_check_modules(RE2 IMPORTED_TARGET re2)
   pkg_check_modules(XXHASH IMPORTED_TARGET libxxhash)
+  pkg_check_modules(ZIP IMPORTED_TARGET libzip)
   pkg_check_modules(ZSTD IMPORTED_TARGET libzstd)
 endif()
 find_program(FLATC flatc)
@@ -38,9 +36,8 @@ foreach(entry IN ITEMS PKG_CONFIG_FOUND:pkg-config:pkgconf-pkg-config CURL_FOUND
     FLATC:flatbuffers-compiler:flatbuffers-compiler HAS_FLATBUFFERS:libflatbuffers-dev:flatbuffers-devel
     OPENSSL_FOUND:libssl-dev:openssl-devel fmt_FOUND:libfmt-dev:fmt-devel hwy_FOUND:libhwy-dev:highway-devel
     nlohmann_json_FOUND:nlohmann-json3-dev:json-devel pugixml_FOUND:libpugixml-dev:pugixml-devel
-    CLI11_FOUND:libcli11-dev:cli11-devel LZ4_FOUND:liblz4-dev:lz4-devel MINIZIP_FOUND:libminizip-dev:minizip-devel
-    RE2_FOUND:libre2-dev:re2-devel
-    XXHASH_FOUND:libxxhash-dev:xxhash-devel ZLIB_FOUND:zlib1g-dev:zlib-devel ZSTD_FOUND:libzstd-dev:libzstd-devel)
+    CLI11_FOUND:libcli11-dev:cli11-devel LZ4_FOUND:liblz4-dev:lz4-devel RE2_FOUND:libre2-dev:re2-devel
+    XXHASH_FOUND:libxxhash-dev:xxhash-devel ZIP_FOUND:libzip-dev:libzip-devel ZSTD_FOUND:libzstd-dev:libzstd-devel)
   string(REPLACE ":" ";" entry ${entry})
   list(POP_FRONT entry found debian red_hat)
   if(NOT ${found})

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import pickle
 import struct
 import sys
 import tarfile
@@ -94,6 +95,15 @@ def containers() -> Iterator[bytes]:
         texts = struct.pack("<Q1sIIQQ1s", 1, b"k", 9, 8, 1, 1, b"v")
         tensor = struct.pack("<Q1sIQIQ", 1, b"w", 1, size // 2, 1, 0)
         yield struct.pack("<4sIQQ", b"GGUF", 3, 1, 1) + texts + tensor + bytes(size + 32)
+    items = [{"relative_path": "__0_0.distcp", "offset": offset, "length": 9} for offset in (0, 300, 2**40)]
+    yield from (pickle.dumps(items, protocol) for protocol in (2, 4))
+    legacy = (0x1950A86A20F9469CFC6C, 1001, {}, ("storage", "torch.FloatStorage", "0", "cpu", 2), ["0"])
+    yield b"".join(pickle.dumps(part, 2) for part in legacy) + bytes(16)
+    header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }"
+    yield struct.pack("<6sHH", b"\x93NUMPY", 1, len(header)) + header + bytes(24)
+    yield struct.pack("<8s4B4Q", b"\x89HDF\r\n\x1a\n", 3, 8, 8, 0, 0, 0, 44, 0)
+    yield bytes(257) + b"ustar" + bytes(762)
+    yield b"PRIVATE KEY-----\\n" + b"A" * 63
 
 
 def blocks() -> Iterator[bytes]:

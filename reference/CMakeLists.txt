@@ -45,7 +45,7 @@ target_compile_options(pulsepack_codec PRIVATE -O3)
 # These kernels choose their own vectors; the compiler's would slow their scalar parts.
 set_source_files_properties(src/kernels/simd.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 pulsepack_layer(format pulsepack_codec flatbuffers::flatbuffers)
-pulsepack_layer(checkpoint pulsepack_format nlohmann_json::nlohmann_json PkgConfig::MINIZIP)
+pulsepack_layer(checkpoint pulsepack_format nlohmann_json::nlohmann_json PkgConfig::ZIP)
 pulsepack_layer(trainers pulsepack_checkpoint PkgConfig::RE2)
 pulsepack_layer(store pulsepack_base CURL::libcurl pugixml::pugixml nlohmann_json::nlohmann_json)
 pulsepack_layer(pipeline pulsepack_checkpoint pulsepack_store)

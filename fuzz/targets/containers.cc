@@ -1,8 +1,10 @@
-// The parsers of torch.save, DCP and GGUF files.
+// The parsers of torch.save, DCP and GGUF files, and of all that shows whether a file is whole.
 #include "checkpoint/containers.h"
 
 #include <algorithm>
 
+#include "checkpoint/dcp_metadata.h"
+#include "checkpoint/private_keys.h"
 #include "format/spans.h"
 #include "harness.h"
 
@@ -19,6 +21,11 @@ void fuzz_containers(ByteView bytes) {
   torch_zip_entries(file);
   gguf_tensors(file);
   require_success([&] {
+    require(!find_cut(file, "file") || find_segments(file).empty(), "a file that is cut off has no segments");
+    find_cut(file, "file.pt");
+    const DcpMetadata metadata = read_dcp_metadata(file);
+    if (!metadata.last_items.empty()) dcp_data_cut(file, metadata.last_items.begin()->second);
+    dcp_data_cut(file, {0, bytes.size()});
     const Layout layout({{"file", FileKind::opaque, bytes.size(), find_segments(file)}}, {});
     std::uint64_t end = 0;
     for (std::uint64_t block = 0; block < layout.block_count(); ++block) {
@@ -29,6 +36,7 @@ void fuzz_containers(ByteView bytes) {
     require(match_blocks(layout, all_items(layout), layout) == identity_spans(layout, all_items(layout)),
             "a file builds on itself");
   });
+  refuse_private_key("file", bytes);
 }
 
 const Target kContainers("containers", fuzz_containers);

@@ -119,8 +119,10 @@ void add_encoding_options(Command& command, EncodingOptions& encoding) {
 
 void add_input_options(Command& command, InputOptions& input) {
   command.glob_option("--exclude", "Leave out the files that match", input.exclude);
-  command.glob_option("--opaque", "Take the files that match as plain bytes, without parsing them",
-                      input.opaque);
+  command.glob_option(
+      "--opaque", "Take the files that match as plain bytes, without parsing or checking them", input.opaque);
+  command.flag("--follow-links", "Also take in the folders and files outside a checkpoint that it links to",
+               input.follow_links);
 }
 
 }  // namespace pulsepack::cli

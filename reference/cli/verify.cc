@@ -26,8 +26,9 @@ class VerifyVerb final : public Verb {
   }
 
   void run(Console& console) override {
-    if (!options_.against && !(options_.input.exclude.empty() && options_.input.opaque.empty()))
-      fail(ErrorClass::usage, "--exclude and --opaque need --against");
+    const InputOptions& input = options_.input;
+    if (!options_.against && (!input.exclude.empty() || !input.opaque.empty() || input.follow_links))
+      fail(ErrorClass::usage, "--exclude, --opaque and --follow-links need --against");
     const std::shared_ptr<Store> store = store_.open(console.runtime());
     if (options_.step.step || options_.step.manifest || options_.against) {
       report_step(console, verify_step(*store, options_, console.runtime()));

@@ -21,8 +21,8 @@ packages_for() {
   case $1 in
     build)
       echo g++ cmake ninja-build 'pkg-config|pkgconf' flatbuffers-compiler libflatbuffers-dev libcli11-dev \
-        'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libminizip-dev libpugixml-dev \
-        libre2-dev libssl-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
+        'libcurl4-openssl-dev|libcurl4-gnutls-dev' libfmt-dev libhwy-dev liblz4-dev libpugixml-dev libre2-dev \
+        libssl-dev libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev
       ;;
     test-build) echo ca-certificates git libgmock-dev libgtest-dev librapidcheck-dev python3-dev python3-venv time ;;
     engines) echo jq ;;

@@ -91,16 +91,11 @@ def test_a_store_stays_plain_unless_it_is_new_or_asked(tmp_path, caplog):
     assert names_the_feature(store) == [False, False, True, True] and last.delta_size < last.size / 50
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:-1], lambda data: data[:4] + bytes(100_000), lambda _: b"GGUF" * 30_000]
-)
-def test_small_and_broken_containers_are_plain_bytes(tmp_path, damage):
-    (folder,) = save_run(tmp_path / "run", save_torch, steps=1)
-    (folder / "epoch=1.ckpt").write_bytes(damage((folder / "epoch=1.ckpt").read_bytes()))
+@pytest.mark.parametrize("data", [b"GGUF" * 30_000, b"PK" + bytes(100_000)], ids=["gguf", "zip"])
+def test_small_containers_and_their_lookalikes_are_plain_bytes(tmp_path, data):
+    (folder := tmp_path / "step-1").mkdir()
+    (folder / "weights.bin").write_bytes(data)
     torch.save(torch.get_rng_state(), folder / "rng_state.pth")
-    (folder / "epoch=1.ckpt").rename(folder / "weights.dat")
     pulsepack.archive(tmp_path / "store", folder)
     assert names_the_feature(tmp_path / "store") == [False]
-    assert (
-        pulsepack.open(tmp_path / "store").read_file("weights.dat") == (folder / "weights.dat").read_bytes()
-    )
+    assert pulsepack.open(tmp_path / "store").read_file("weights.bin") == data

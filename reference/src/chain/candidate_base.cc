@@ -9,8 +9,6 @@
 namespace pulsepack {
 namespace {
 
-constexpr std::size_t kMostCandidates = 256;
-
 std::set<std::uint64_t> item_checksums(const Layout& layout, const LocalBlocks& local) {
   std::set<std::uint64_t> items;
   for (const Item& item : layout.items()) {
@@ -24,12 +22,12 @@ Spans cut_and_match(LocalCheckpoint& checkpoint, const Layout& target) {
   return match_blocks(checkpoint.layout(), all_items(checkpoint.layout()), target);
 }
 
-std::vector<StepRecord> likely_bases(const ChainView& view, Serial target) {
+std::vector<StepRecord> likely_bases(const ChainView& view, Serial target, std::size_t most) {
   std::vector<StepRecord> records{view.find_serial(view.chain().records.bounds().first_serial).value()};
   view.search(
       [&](const StepRecord& record) {
         if (record.serial <= target) records.push_back(record);
-        return records.size() > kMostCandidates;
+        return records.size() > most;
       },
       [&](const ChainPageRef& ref) { return ref.bounds.first_serial <= target; });
   return records;
@@ -48,7 +46,7 @@ std::optional<StepContents> contents_if_intact(const ChainView& view, const Step
 }  // namespace
 
 void search_likely_bases(const ChainView& view, const BaseSearch& search, const Runtime& runtime) {
-  const std::vector<StepRecord> records = likely_bases(view, search.target);
+  const std::vector<StepRecord> records = likely_bases(view, search.target, search.most_steps);
   ThreadPool downloads(view.store().parallelism());
   // Batches grow, since one of the first steps is the usual match.
   std::size_t batch_size = 1;
@@ -72,7 +70,7 @@ void search_likely_bases(const ChainView& view, const BaseSearch& search, const 
 CandidateBase::CandidateBase(const fs::path& path, const StepContents& target, Workers& workers)
     : target_(target),
       runtime_(workers.runtime()),
-      checkpoint_(path),
+      checkpoint_(path, LocalCheckpoint::Purpose::base),
       spans_(cut_and_match(checkpoint_, *target.layout)),
       source_(checkpoint_, spans_),
       blocks_(scan_blocks(*target.layout, spans_, source_, workers)) {}

@@ -14,10 +14,12 @@ struct BaseSearch {
   const StepContents* known = nullptr;  // shares its pages with the others
   std::function<bool(const StepRecord&)> is_worth_fetching;
   std::function<bool(const StepRecord&, const StepContents&)> stop_at;
+  std::size_t most_steps = 256;
 };
 
 // Visits the steps that local weights most likely match: the oldest, which is often the run's starting model,
-// and then the 256 steps up to the target, newest first. A damaged manifest is passed over with a notice.
+// and then `most_steps` steps up to the target, newest first. A damaged manifest is passed over with a
+// notice.
 void search_likely_bases(const ChainView& view, const BaseSearch& search, const Runtime& runtime);
 
 class CandidateBase {
@@ -26,6 +28,7 @@ class CandidateBase {
   CandidateBase(const fs::path& path, const StepContents& target, Workers& workers);
   CandidateBase(const CandidateBase&) = delete;
 
+  const Layout& layout() const { return checkpoint_.layout(); }
   const LocalBlocks& blocks() const { return blocks_; }
 
   // The stored step that these weights match best, if the path through it is the cheapest path to `target`.

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "checkpoint/link_rule.h"
 #include "format/layout.h"
 #include "format/limits.h"
 
@@ -47,6 +48,8 @@ struct DirectoryWalk {
   std::span<const std::string> exclude;
   std::vector<std::string>* excluded;
   std::span<const std::string> only;
+  Links links;
+  LinkRule link_rule;
   std::vector<ScannedEntry> entries;
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ancestors;  // device and inode
 
@@ -61,7 +64,7 @@ struct DirectoryWalk {
       if (name == kStateFolder || name.ends_with(kTemporarySuffix)) continue;
       if (prefix.empty() && !only.empty() && std::ranges::find(only, name) == only.end()) continue;
       if (!path_matches(exclude, prefix + name)) {
-        add(directory / name, prefix + name);
+        add_if_usable(directory / name, prefix + name);
       } else if (excluded != nullptr) {
         excluded->push_back(prefix + name);
       }
@@ -70,9 +73,29 @@ struct DirectoryWalk {
     ancestors.pop_back();
   }
 
+  void add_if_usable(const fs::path& location, const std::string& path) {
+    const std::size_t depth = ancestors.size();
+    try {
+      add(location, path);
+    } catch (const Error& error) {
+      if (links != Links::usable || error.error_class() != ErrorClass::bad_checkpoint) throw;
+      ancestors.resize(depth);
+    }
+  }
+
+  void check_link(const fs::path& location, const FileStatus& status) {
+    const std::optional<fs::path> target = link_rule.forbidden_target(location, status.is_regular);
+    if (!target) return;
+    fail(ErrorClass::bad_checkpoint,
+         "{} is a link to the {} {}, outside the checkpoint; leave it out with --exclude, or take it in with "
+         "--follow-links",
+         quote(location.string()), status.is_regular ? "file" : "folder", quote(target->string()));
+  }
+
   void add(const fs::path& location, const std::string& path) {
     check_scanned_path(path);
     const FileStatus status = examine_entry(location);
+    if (links == Links::of_models) check_link(location, status);
     const std::size_t count = entries.size();
     if (!status.is_regular) add_contents(location, status, path + '/');
     if (entries.size() > count) return;
@@ -93,11 +116,16 @@ std::int64_t file_clock_ns() {
 
 std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude,
                                          std::vector<std::string>* excluded,
-                                         std::span<const std::string> only) {
-  DirectoryWalk walk{exclude, excluded, only};
+                                         std::span<const std::string> only, Links links) {
+  DirectoryWalk walk{exclude, excluded, only, links, LinkRule(root)};
   walk.add_contents(root, examine_entry(root), "");
   std::ranges::sort(walk.entries, {}, &ScannedEntry::path);
   return std::move(walk.entries);
+}
+
+bool holds_file(std::span<const ScannedEntry> entries, const std::string& path) {
+  const auto found = std::ranges::lower_bound(entries, path, {}, &ScannedEntry::path);
+  return found != entries.end() && found->path == path && found->status.is_regular;
 }
 
 ScannedEntry scan_file(const fs::path& location) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "pulsepack/options.h"
 
 namespace pulsepack {
 
@@ -15,12 +16,25 @@ struct ScannedEntry {
 
 inline std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+enum class Links {
+  of_models,  // refuses those that LinkRule forbids
+  all,
+  usable,  // all, but passes over whatever cannot be part of a checkpoint, such as a link to nothing
+};
+
+inline Links links_of(const InputOptions& options) {
+  return options.follow_links ? Links::all : Links::of_models;
+}
+
 // Lists regular files and empty directories, in bytewise order of path, following symbolic links. What is
 // excluded counts as absent, and so do state folders and temporary files. Throws `bad_checkpoint` or `limit`.
-// Unless `only` is empty, it names the entries of `root` that count.
+// Unless `only` is empty, it names the entries of `root` that count. No file is opened.
 std::vector<ScannedEntry> scan_directory(const fs::path& root, std::span<const std::string> exclude,
                                          std::vector<std::string>* excluded = nullptr,
-                                         std::span<const std::string> only = {});
+                                         std::span<const std::string> only = {}, Links links = Links::all);
+
+// Whether the result of a scan has this regular file.
+bool holds_file(std::span<const ScannedEntry> entries, const std::string& path);
 
 // The entry for one file that was given directly, under its own name.
 ScannedEntry scan_file(const fs::path& location);

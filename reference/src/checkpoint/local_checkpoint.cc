@@ -9,9 +9,11 @@
 #include "checkpoint/containers.h"
 #include "checkpoint/directory_scan.h"
 #include "checkpoint/file_set.h"
+#include "checkpoint/private_keys.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/shard_check.h"
 #include "checkpoint/state_folder.h"
+#include "checkpoint/whole_check.h"
 #include "format/limits.h"
 
 namespace pulsepack {
@@ -79,6 +81,21 @@ struct LocalCheckpoint::State {
     }
   }
 
+  ContainerFile as_container(std::uint32_t index) {
+    return {entries[index].status.size,
+            [this, index](std::uint64_t offset, MutableByteView out) { read(index, offset, out); }};
+  }
+
+  void refuse_private_keys() {
+    Bytes start;
+    for (std::uint32_t i = 0; i < entries.size(); ++i) {
+      start.resize(std::min(entries[i].status.size, kSearchedForKeys));
+      if (start.empty()) continue;
+      read(i, 0, start);
+      refuse_private_key(entries[i].location.native(), start);
+    }
+  }
+
   FileEntry as_opaque(std::uint32_t index) const {
     const ScannedEntry& entry = entries[index];
     return {entry.path, entry.status.is_regular ? FileKind::opaque : FileKind::empty_directory,
@@ -115,7 +132,7 @@ struct LocalCheckpoint::State {
     } catch (const Error& error) {
       if (!blames_contents(error)) throw;
       check_same_file(entry, status_of(entry.location));
-      if (!must_parse) return as_opaque(index);
+      if (!must_parse || purpose == Purpose::base) return as_opaque(index);
       fail(error.error_class(),
            "cannot read {} as safetensors: {}; if it is still being saved, wait, or else name it with "
            "--opaque "
@@ -158,6 +175,8 @@ struct LocalCheckpoint::State {
   }
 
   fs::path root;
+  Purpose purpose = Purpose::base;
+  Links links = Links::usable;
   bool is_single_file = false;
   std::optional<FileLock> commit_lock;
   std::optional<std::vector<std::string>> scanned_except;  // set if `entries` are all that `root` holds
@@ -169,13 +188,15 @@ struct LocalCheckpoint::State {
 };
 
 LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& options,
-                                 std::vector<std::string> only)
+                                 std::vector<std::string> only, Purpose purpose)
     : state_(std::make_unique<State>(path)) {
   state_->only = std::move(only);
+  state_->purpose = purpose;
+  if (purpose != Purpose::base) state_->links = links_of(options);
   std::vector<ScannedEntry>& entries = state_->entries;
   if (!is_single_file()) {
     state_->scanned_except = options.exclude;
-    entries = scan_directory(path, options.exclude, &state_->excluded, state_->only);
+    entries = scan_directory(path, options.exclude, &state_->excluded, state_->only, state_->links);
   } else if (!path_matches(options.exclude, path.filename())) {
     entries = {scan_file(path)};
   }
@@ -184,7 +205,12 @@ LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& optio
          options.exclude.empty() ? "" : " that --exclude leaves in");
   }
   wait_until_writes_show(entries);
-  if (!is_single_file()) check_shards(entries, options);
+  if (purpose == Purpose::upload) state_->refuse_private_keys();
+  if (purpose != Purpose::base) {
+    if (!is_single_file()) check_shards(entries, options);
+    check_files_are_whole(entries, options, is_single_file(),
+                          [&](std::uint32_t index) { return state_->as_container(index); });
+  }
 
   std::vector<FileEntry> files;
   std::vector<TensorEntry> tensors;
@@ -215,9 +241,7 @@ std::vector<FileEntry> LocalCheckpoint::files_with_segments(std::span<const std:
   std::vector<FileEntry> files = layout().files();
   for (std::uint32_t i = 0; i < files.size(); ++i) {
     if (files[i].kind != FileKind::opaque || path_matches(opaque, files[i].path)) continue;
-    files[i].segments = find_segments({files[i].own_size, [&](std::uint64_t offset, MutableByteView out) {
-                                         state_->read(i, offset, out);
-                                       }});
+    files[i].segments = find_segments(state_->as_container(i));
   }
   return files;
 }
@@ -249,7 +273,7 @@ void LocalCheckpoint::check_unchanged() const {
   }
   if (!state_->scanned_except) return;
   const std::vector<ScannedEntry> now =
-      scan_directory(state_->root, *state_->scanned_except, nullptr, state_->only);
+      scan_directory(state_->root, *state_->scanned_except, nullptr, state_->only, state_->links);
   for (const ScannedEntry& entry : now) {
     const std::optional<std::uint32_t> known = layout().find_file(entry.path);
     if (!known || before[*known].status.is_regular != entry.status.is_regular) {

@@ -11,12 +11,20 @@ namespace pulsepack {
 
 class LocalCheckpoint final : public Checkpoint {
  public:
-  // Scans a directory or one file, and reads the safetensors headers. One file is a checkpoint that holds
-  // it under its own name. Throws `not_found`, `bad_checkpoint` or `limit`. A directory that `pull` keeps is
-  // locked for as long as this object lives, and refused if it is `busy` or `torn`.
-  // Unless `only` is empty, it names the entries of the directory that make up the checkpoint.
+  enum class Purpose {
+    upload,   // it must be whole, and hold no private key
+    inspect,  // it must be whole
+    base,     // whatever can be read is of use
+  };
+
+  // Scans a directory or one file, and reads the headers of its containers. One file is a checkpoint that
+  // holds it under its own name. Throws `not_found`, `bad_checkpoint` or `limit`. A directory that `pull`
+  // keeps is locked for as long as this object lives, and refused if it is `busy` or `torn`. Unless `only` is
+  // empty, it names the entries of the directory that make up the checkpoint.
   explicit LocalCheckpoint(const fs::path& path, const InputOptions& options = {},
-                           std::vector<std::string> only = {});
+                           std::vector<std::string> only = {}, Purpose purpose = Purpose::upload);
+  LocalCheckpoint(const fs::path& path, Purpose purpose, const InputOptions& options = {})
+      : LocalCheckpoint(path, options, {}, purpose) {}
 
   // Opens exactly the files that a delta file lists for its base, as the kinds that it gives. If `path` is
   // one file, it stands for the only entry, whatever their names. Throws `wrong_base` if they do not fit.

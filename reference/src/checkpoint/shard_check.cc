@@ -10,7 +10,9 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/json_scan.h"
+#include "format/limits.h"
 
 namespace pulsepack {
 namespace {
@@ -21,32 +23,35 @@ constexpr std::uint64_t kLargestShardIndex = 256 * kMiB;
 // macOS puts `._NAME` beside a file, to hold its attributes.
 bool is_attribute_file(std::string_view path) { return last_component(path).starts_with("._"); }
 
-// NAME.safetensors.index.json, which may have a variant such as `.fp16` on either side of `.index`.
+// NAME.index.json, which may have a variant such as `.fp16` on either side of `.index`.
 bool is_shard_index(const ScannedEntry& entry) {
   const std::string_view name = last_component(entry.path);
   return entry.status.is_regular && name.ends_with(".json") && !is_attribute_file(name) &&
-         name.find(".index.", name.find(kSafetensorsExtension)) != std::string::npos;
+         name.find(".index.") != std::string::npos;
 }
 
-bool holds_file(std::span<const ScannedEntry> entries, const std::string& path) {
-  const auto found = std::ranges::lower_bound(entries, path, {}, &ScannedEntry::path);
-  return found != entries.end() && found->path == path && found->status.is_regular;
+// Whether the name of an index says that it is one of weights. Any other may be a file of the user's.
+bool is_named_for_weights(std::string_view index) {
+  const std::string_view name = last_component(index);
+  for (std::size_t dot = 0; (dot = name.find('.', dot + 1)) != std::string::npos;) {
+    if (is_weights_name(name.substr(0, dot))) return true;
+  }
+  return false;
 }
 
-// Each of the index's values is only ever looked up among the scanned files, and never opened.
-void check_weight_map(const ScannedEntry& index, std::span<const ScannedEntry> entries,
-                      std::span<const std::string> exclude) {
+// The paths that an index names, or none if it has no weight_map.
+std::optional<std::set<std::string>> read_weight_map(const ScannedEntry& index) {
   using Kind = JsonEvent::Kind;
   if (index.status.size > kLargestShardIndex)
     fail(ErrorClass::limit, "it is larger than the limit of 256 MiB");
   const fs::path folder = fs::path(index.path).parent_path();
-  bool has_map = false;
+  std::optional<std::set<std::string>> shards;
   bool in_map = false;
   std::optional<std::string> last_shard;
   scan_json(read_file(index.location, kLargestShardIndex), [&](const JsonEvent& event) {
     if (event.depth == 1) {
       in_map = event.key == "weight_map" && event.kind == Kind::object;
-      has_map = has_map || in_map;
+      if (in_map && !shards) shards.emplace();
     }
     if (!in_map || event.depth != 2) return;
     if (event.kind != Kind::string || event.text.size() > PATH_MAX) {
@@ -54,13 +59,40 @@ void check_weight_map(const ScannedEntry& index, std::span<const ScannedEntry> e
     }
     if (last_shard == event.text) return;
     last_shard = event.text;
-    const std::string path = (folder / event.text).lexically_normal();
-    if (!holds_file(entries, path) && !path_matches(exclude, path)) {
-      fail(ErrorClass::bad_checkpoint, "it names the shard {}, which is absent and not covered by --exclude",
-           quote(path));
-    }
+    shards->insert((folder / event.text).lexically_normal());
+    if (shards->size() > limits::kFiles)
+      fail(ErrorClass::limit, "it names more than {} files", limits::kFiles);
   });
-  if (!has_map) fail(ErrorClass::bad_checkpoint, "it has no weight_map object");
+  return shards;
+}
+
+// Hub clients fetch every JSON file, but only the safetensors among several copies of the weights.
+bool is_for_another_copy(const ScannedEntry& index, const std::set<std::string>& shards,
+                         std::span<const ScannedEntry> entries) {
+  const fs::path folder = fs::path(index.path).parent_path();
+  return std::ranges::none_of(shards, [&](const std::string& path) { return holds_file(entries, path); }) &&
+         std::ranges::any_of(entries, [&](const ScannedEntry& entry) {
+           return is_safetensors_name(entry.path) && fs::path(entry.path).parent_path() == folder;
+         });
+}
+
+// Each of the index's values is only ever looked up among the scanned files, and never opened.
+void check_index(const ScannedEntry& index, std::span<const ScannedEntry> entries,
+                 std::span<const std::string> exclude) {
+  std::optional<std::set<std::string>> shards;
+  try {
+    shards = read_weight_map(index);
+  } catch (const Error& error) {
+    if (error.error_class() == ErrorClass::io || is_named_for_weights(index.path)) throw;
+  }
+  const bool is_of_safetensors = last_component(index.path).find(kSafetensorsExtension) != std::string::npos;
+  if (!shards && is_of_safetensors) fail(ErrorClass::bad_checkpoint, "it has no weight_map object");
+  if (!shards || (!is_of_safetensors && is_for_another_copy(index, *shards, entries))) return;
+  for (const std::string& path : *shards) {
+    if (holds_file(entries, path) || path_matches(exclude, path)) continue;
+    fail(ErrorClass::bad_checkpoint, "it names the shard {}, which is absent and not covered by --exclude",
+         quote(path));
+  }
 }
 
 // The files PREFIX + NUMBER + SUFFIX, where the suffix is like "-of-00003.safetensors".
@@ -82,10 +114,14 @@ struct ShardMembers {
 void add_to_shard_set(const std::string& path, std::map<ShardSet, ShardMembers>& sets) {
   // PyTorch puts shard-RANK- before the names of a set that several ranks save. Without the dash and the
   // padding of the number, it may be a name like "epoch-2-of-3" or "best1-of-4".
-  static const std::regex form(R"((?:shard-\d+-(?=.+-\d+-of-))?(.*-)(\d{3,6})(-of-(\d{1,6})\D.*))");
+  static const std::regex form(R"((?:shard-\d+-(?=.+-\d+-of-))?(.*-)(\d{3,6})(-of-(\d{1,6})(?:\D.*)?))");
   const std::string name(last_component(path));
   std::smatch part;
-  if (!std::regex_match(name, part, form)) return;
+  if (name.find("-of-") == std::string::npos || is_attribute_file(name) ||
+      !std::regex_match(name, part, form))
+    return;
+  // A hub client keeps notes there on whichever shards it last fetched.
+  if (path.starts_with(".cache/") || path.find("/.cache/") != std::string::npos) return;
   const std::string prefix = path.substr(0, path.size() - name.size()) + part.str(1);
   ShardMembers& members = sets[{prefix, part[3], static_cast<unsigned>(std::stoul(part[4]))}];
   members.numbers.insert(std::stoul(part[2]));
@@ -117,14 +153,15 @@ void check_shards(std::span<const ScannedEntry> entries, const InputOptions& opt
   std::map<ShardSet, ShardMembers> sets;
   std::vector<std::string> waived_prefixes;  // "model" for an opaque "model.safetensors.index.json"
   for (const ScannedEntry& entry : entries) {
-    if (entry.status.is_regular && is_safetensors_name(entry.path)) add_to_shard_set(entry.path, sets);
+    if (entry.status.is_regular) add_to_shard_set(entry.path, sets);
     if (!is_shard_index(entry)) continue;
     if (path_matches(options.opaque, entry.path)) {
-      waived_prefixes.push_back(entry.path.substr(0, entry.path.rfind(kSafetensorsExtension)));
+      const std::string_view name = last_component(entry.path);
+      waived_prefixes.push_back(entry.path.substr(0, entry.path.size() - name.size() + name.find('.', 1)));
       continue;
     }
     try {
-      check_weight_map(entry, entries, options.exclude);
+      check_index(entry, entries, options.exclude);
     } catch (const Error& error) {
       if (error.error_class() == ErrorClass::io) throw;
       fail(error.error_class(),

@@ -8,14 +8,14 @@
 namespace pulsepack {
 
 Digests digest_checkpoint(const fs::path& checkpoint, const InputOptions& input, const Runtime& runtime) {
-  LocalCheckpoint local(checkpoint, input);
+  LocalCheckpoint local(checkpoint, LocalCheckpoint::Purpose::inspect, input);
   InputUse(input).note(local).report(runtime);
   Workers workers(runtime);
   return digests_of(local.layout(), hash_items(local, workers));
 }
 
 Digest flat_digest(const fs::path& checkpoint, const InputOptions& input, const Runtime& runtime) {
-  LocalCheckpoint local(checkpoint, input);
+  LocalCheckpoint local(checkpoint, LocalCheckpoint::Purpose::inspect, input);
   InputUse(input).note(local).report(runtime);
   const Layout& layout = local.layout();
   std::uint64_t size = 0;

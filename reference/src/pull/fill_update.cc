@@ -12,6 +12,13 @@
 namespace pulsepack {
 namespace {
 
+// The tensors of such a file can be found only where the step has them.
+bool has_broken_shard(const Layout& layout) {
+  return std::ranges::any_of(layout.files(), [](const FileEntry& file) {
+    return file.kind == FileKind::opaque && is_safetensors_name(file.path);
+  });
+}
+
 // The local bytes that may save a download. Each kind is read only once it is needed.
 class LocalCandidates {
  public:
@@ -45,7 +52,8 @@ class LocalCandidates {
       local.push_back(&staged_blocks_);
     }
     if (from_current) return local;
-    local.push_back(adopted_ ? &adopted_->blocks() : &present_blocks());
+    if (adopted_) local.push_back(&adopted_->blocks());
+    if (!adopted_ || has_broken_shard(adopted_->layout())) local.push_back(&present_blocks());
     if (context_.options.base) local.push_back(&base().blocks());
     return local;
   }

@@ -113,7 +113,8 @@ Stats pair_stats(const fs::path& old_checkpoint, const fs::path& new_checkpoint,
   check_assumptions(options.assumptions);
   InputUse use(options.input);
   const auto open = [&](Step step, const fs::path& path) {
-    const auto checkpoint = std::make_shared<LocalCheckpoint>(path, options.input);
+    const auto checkpoint =
+        std::make_shared<LocalCheckpoint>(path, LocalCheckpoint::Purpose::inspect, options.input);
     use.note(*checkpoint);
     checkpoint->cut_as(checkpoint->files_with_segments(options.input.opaque));
     return Snapshot{step, checkpoint, all_items(checkpoint->layout())};

@@ -6,6 +6,7 @@
 #include "base/runtime.h"
 #include "base/text.h"
 #include "checkpoint/local_checkpoint.h"
+#include "checkpoint/private_keys.h"
 #include "checkpoint/safetensors.h"
 #include "tensors/model_rules.h"
 #include "tensors/names.h"
@@ -215,8 +216,10 @@ TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangem
   if (tensors.empty()) fail(ErrorClass::usage, "no tensors were given");
   Draft files;
   const auto add_contents = [&](const std::map<std::string, Bytes>& contents) {
-    for (const auto& [path, bytes] : contents)
+    for (const auto& [path, bytes] : contents) {
+      refuse_private_key(path, bytes);
       add_plain_file(files, path, {.data = bytes.data(), .size = bytes.size()});
+    }
   };
   add_contents(arrangement.default_files);
   for (const fs::path& source : arrangement.file_sources) add_files_of(source, files);

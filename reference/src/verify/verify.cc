@@ -24,7 +24,7 @@ Verified verify(Store& store, const VerifyOptions& options, const Runtime& runti
 
 VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
   std::optional<LocalCheckpoint> local;
-  if (options.against) local.emplace(*options.against, options.input);
+  if (options.against) local.emplace(*options.against, LocalCheckpoint::Purpose::inspect, options.input);
   Workers workers(runtime);
   VerifiedStep verified;
   StepContents contents;

@@ -93,7 +93,64 @@ TEST_F(LocalInput, FollowsLinksUnderTheirOwnNames) {
   fs::create_symlink("../blob", dir_ / "snapshot/model.safetensors");
   fs::create_symlink("../step/sub", dir_ / "snapshot/sub");
   fs::create_symlink("../step/void", dir_ / "snapshot/void");
-  EXPECT_EQ(tree_from_blocks(LocalCheckpoint(dir_ / "snapshot")), tree_);
+  EXPECT_ERROR(bad_checkpoint, "--follow-links", LocalCheckpoint(dir_ / "snapshot"));
+  EXPECT_EQ(tree_from_blocks(LocalCheckpoint(dir_ / "snapshot", InputOptions{.follow_links = true})), tree_);
+}
+
+TEST_F(LocalInput, FollowsLinksOutOfTheCheckpointOnlyToFilesOfAModel) {
+  for (const char* path :
+       {"hub/blobs/3f", "older/model.pt", "older/state.json", "older/tokenizer/vocab.txt", "older/.metadata",
+        "older/.netrc", "older/.aws/credentials", "home/notes.txt", "home/.cache/token"})
+    write_text(dir_ / path, "x");
+  const auto scan_with_link = [&](const fs::path& target, const InputOptions& options = {}) {
+    fs::remove(root_ / "link");
+    fs::create_symlink(target, root_ / "link");
+    return LocalCheckpoint(root_, options).entries().size();
+  };
+  const std::size_t own = LocalCheckpoint(root_).entries().size();
+  for (const char* target : {"sub", "sub/config.json", "../step/sub", "../hub/blobs/3f",
+                             "../older/state.json", "../older/tokenizer/vocab.txt", "../older/.metadata"})
+    EXPECT_GT(scan_with_link(target), own) << target;
+  fs::create_symlink("../home/notes.txt", dir_ / "older/relay");
+  for (const char* target : {"../older", "../home", "../home/notes.txt", "../home/.cache/token",
+                             "../older/.netrc", "../older/.aws/credentials", "../older/relay"}) {
+    EXPECT_ERROR(bad_checkpoint, "link' is a link to the", scan_with_link(target)) << target;
+    EXPECT_GT(scan_with_link(target, {.follow_links = true}), own);
+    EXPECT_EQ(scan_with_link(target, {.exclude = {"link"}}), own);
+  }
+  fs::remove(root_ / "link");
+  fs::create_symlink("step", dir_ / "latest");
+  EXPECT_EQ(LocalCheckpoint(dir_ / "latest").entries().size(), own);
+}
+
+TEST_F(LocalInput, RefusesToUploadAPrivateKeyUnderAnyName) {
+  SigningKey::from_seed(random_bytes(32, 1)).save(dir_ / "pair");
+  fs::copy_file(dir_ / "pair.pub", root_ / "pair.pub");
+  write_text(root_ / "sign.py", "if text.startswith('-----BEGIN PRIVATE KEY-----'): " + std::string(99, 'x'));
+  const std::string pem(text_of(read_file(dir_ / "pair.key", kMiB)));
+  const auto with_breaks = [&](std::string_view line_break) {
+    std::string text;
+    for (const char letter : pem) text += letter == '\n' ? line_break : std::string_view(&letter, 1);
+    return text;
+  };
+  for (const std::string& text :
+       {pem, "\xEF\xBB\xBF" + with_breaks("\r\n\n  "), "{\"key\":\"" + with_breaks("\\n")}) {
+    write_text(root_ / "sub/notes", text);
+    EXPECT_ERROR(bad_checkpoint, "notes' holds a private key",
+                 LocalCheckpoint(root_, InputOptions{.opaque = {"*"}}));
+    EXPECT_ERROR(bad_checkpoint, "private key", LocalCheckpoint(root_ / "sub/notes"));
+    EXPECT_NO_THROW(LocalCheckpoint(root_, InputOptions{.exclude = {"notes"}}));
+    EXPECT_NO_THROW(LocalCheckpoint(root_, LocalCheckpoint::Purpose::inspect));
+  }
+}
+
+TEST_F(LocalInput, ABaseIsTakenAsItIs) {
+  write_text(root_ / "cut.pt", "PK\3\4");
+  write_text(root_ / "cut-00001-of-00002.safetensors", "x");
+  const Tree readable = read_tree(root_);
+  fs::create_symlink("nowhere", root_ / "gone");
+  fs::create_symlink("..", root_ / "sub/loop");
+  EXPECT_EQ(tree_from_blocks(LocalCheckpoint(root_, LocalCheckpoint::Purpose::base)), readable);
 }
 
 TEST_F(LocalInput, RefusesWhatIsNotAFileOrDirectory) {

@@ -75,6 +75,26 @@ TEST_F(Shards, ANumberedSetMustBeWhole) {
   EXPECT_EQ(count_tensors(), 5);
 }
 
+TEST_F(Shards, SetsAndIndexesOfAnyFormatCount) {
+  for (const auto& [present, absent] : {std::pair{"m-00001-of-00002.gguf", "m-00002-of-00002.gguf"},
+                                        {"m-00002-of-00002.bin", "m-00001-of-00002.bin"},
+                                        {"m.data-00000-of-00002", "m.data-00001-of-00002"}}) {
+    write_text(root_ / present, "x");
+    EXPECT_ERROR(bad_checkpoint, absent, count_tensors());
+    write_text(root_ / absent, "x");
+  }
+  for (const char* index : {"pytorch_model.bin.index.json", "tf_model.h5.index.json", "own.index.json"}) {
+    add_index(index, "part");
+    EXPECT_ERROR(bad_checkpoint, "'part', which is absent", count_tensors()) << index;
+    fs::remove(root_ / index);
+  }
+  write_text(root_ / "search.index.json", "{}\n{}");
+  write_text(root_ / ".cache/m-00001-of-00002.bin.lock", "");
+  EXPECT_EQ(count_tensors(), 0);
+  write_text(root_ / "pytorch_model.bin.index.json", R"({"weight_map":{)");
+  EXPECT_ERROR(bad_checkpoint, "pytorch_model.bin.index.json", count_tensors());
+}
+
 TEST_F(Shards, OtherWaysOfNumberingAreUnderstood) {
   for (const std::string name : {"zero-00000-of-00002", "zero-00001-of-00002", "wide-00001-of-000001",
                                  "epoch-2-of-3", "best-of-4", "-of-", "x-001-of-99999999999999999999"}) {

@@ -1,0 +1,108 @@
+#include "checkpoint/cut_files.h"
+
+#include <charconv>
+
+#include "base/fail.h"
+#include "checkpoint/field_reader.h"
+#include "checkpoint/file_names.h"
+
+namespace pulsepack {
+namespace {
+
+constexpr std::uint64_t kLargestNpyHeader = 64 * kKiB;
+constexpr std::size_t kTarBlock = 512;
+
+// The text between `before` and the next `end`. Empty if there is none.
+std::string_view text_after(std::string_view text, std::string_view before, char end) {
+  const std::size_t start = text.find(before);
+  if (start == std::string_view::npos) return {};
+  text.remove_prefix(start + before.size());
+  return text.substr(0, text.find(end));
+}
+
+// The header is like {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }.
+Cut npy_cut(const ContainerFile& file) {
+  FieldReader reader(file, kLargestNpyHeader);
+  reader.skip(6);
+  const std::uint64_t version = reader.number(2);
+  reader.require(version >= 1 && version <= 3);
+  const std::string_view header = text_of(reader.take(reader.number(version == 1 ? 2 : 4)));
+  if (reader.ran_out()) return "it ends inside its NumPy header";
+  // Records and Python objects have no size here.
+  const std::string_view type = text_after(header, "'descr': '", '\'');
+  if (type.size() < 3 || type[1] == 'O') return std::nullopt;
+  std::uint64_t size = 0;
+  std::from_chars(type.data() + 2, type.data() + type.size(), size);
+  if (type[1] == 'U') size = capped_product(size, 4);
+  const std::string_view shape = text_after(header, "'shape': (", ')');
+  for (std::size_t at = 0; (at = shape.find_first_of("0123456789", at)) != std::string_view::npos;) {
+    std::uint64_t extent = 0;
+    at = std::from_chars(shape.data() + at, shape.data() + shape.size(), extent).ptr - shape.data();
+    size = capped_product(size, extent);
+  }
+  return cut_before(file.size, capped_sum(reader.position(), size), "its NumPy header");
+}
+
+// The superblock has flags that are set while a writer has the file open, and the address of the file's end.
+Cut hdf5_cut(const ContainerFile& file) {
+  FieldReader reader(file, kKiB);
+  reader.skip(8);
+  const std::uint64_t version = reader.number(1);
+  reader.require(version <= 3);
+  const bool is_early = version <= 1;
+  reader.skip(is_early ? 4 : 0);
+  const std::uint64_t address_size = reader.number(1);
+  reader.require(address_size >= 2 && address_size <= 8);
+  reader.skip(is_early ? 6 : 1);
+  const std::uint64_t flags = reader.number(is_early ? 4 : 1);
+  reader.skip((version == 1 ? 4 : 0) + 2 * address_size);
+  const std::uint64_t end = reader.number(address_size);
+  if (reader.ran_out()) return "it ends inside its HDF5 superblock";
+  if (!reader.is_valid()) return std::nullopt;
+  // Early releases of HDF5 left other bits set in closed files.
+  if (flags == 1 || (version == 3 && flags != 0)) return "its HDF5 superblock says that it was never closed";
+  return cut_before(file.size, end, "its HDF5 superblock");
+}
+
+Cut tar_cut(const ContainerFile& file) {
+  std::array<std::uint8_t, kTarBlock> last{};
+  file.read(file.size - last.size(), last);
+  if (file.size % kTarBlock == 0 && last == decltype(last){}) return std::nullopt;
+  return "it is a tar archive without the zeros that end one";
+}
+
+struct MagicFormat {
+  std::string_view magic;
+  Cut (*find_cut)(const ContainerFile&);
+};
+
+constexpr MagicFormat kMagicFormats[] = {
+    {"PK\3\4", zip_cut},
+    {"GGUF", gguf_cut},
+    {"\x93NUMPY", npy_cut},
+    {"\x89HDF\r\n\x1a\n", hdf5_cut},
+    {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", legacy_torch_cut}};
+
+}  // namespace
+
+Cut cut_before(std::uint64_t size, std::uint64_t needed, std::string_view source) {
+  if (size >= needed) return std::nullopt;
+  return fmt::format("it has {} bytes, and {} calls for {}", size, source, needed);
+}
+
+Cut find_cut(const ContainerFile& file, std::string_view path) {
+  const bool is_weights = is_weights_name(path);
+  // DCP leaves the file of a rank empty if that has nothing to save.
+  if (file.size == 0) return is_weights && !path.ends_with(".distcp") ? Cut("it is empty") : std::nullopt;
+  Bytes bytes(std::min<std::uint64_t>(file.size, kTarBlock));
+  file.read(0, bytes);
+  const std::string_view start = text_of(bytes);
+  for (const MagicFormat& format : kMagicFormats) {
+    if (start.starts_with(format.magic)) return format.find_cut(file);
+    if (is_weights && format.magic.starts_with(start)) return "it ends inside its magic number";
+  }
+  if (is_weights && start.size() == kTarBlock && start.substr(257).starts_with("ustar")) return tar_cut(file);
+  return std::nullopt;
+}
+
+}  // namespace pulsepack

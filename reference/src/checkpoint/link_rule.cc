@@ -1,0 +1,60 @@
+#include "checkpoint/link_rule.h"
+
+#include <algorithm>
+
+#include "checkpoint/file_names.h"
+
+namespace pulsepack {
+namespace {
+
+bool lies_within(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+// Credentials are kept under such names, and may lie in a home folder beside any weights.
+bool is_private_name(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') && name != ".metadata" && name != ".gitattributes" && !is_weights_name(name);
+}
+
+}  // namespace
+
+LinkRule::LinkRule(const fs::path& root) {
+  std::error_code error;
+  root_ = fs::canonical(root, error);
+  if (error) root_ = fs::absolute(root, error);
+}
+
+std::optional<fs::path> LinkRule::forbidden_target(const fs::path& entry, bool leads_to_file) {
+  std::error_code error;
+  if (!fs::is_symlink(entry, error)) return std::nullopt;
+  const fs::path target = fs::canonical(entry, error);
+  if (error) return entry;
+  if (lies_within(target, root_)) return std::nullopt;
+  const fs::path folder = target.parent_path();
+  const bool is_of_a_model = leads_to_file && !is_private_name(target) &&
+                             (is_weights_name(entry.filename().native()) || folder.filename() == "blobs" ||
+                              folder.parent_path().filename() == "blobs" || lies_with_weights(target));
+  return is_of_a_model ? std::nullopt : std::optional(target);
+}
+
+// Looks in the target's folder, and in those around it that are not also around the checkpoint.
+bool LinkRule::lies_with_weights(const fs::path& target) {
+  for (fs::path folder = target.parent_path(); !holds_weights(folder); folder = folder.parent_path()) {
+    if (is_private_name(folder) || lies_within(root_, folder.parent_path())) return false;
+  }
+  return true;
+}
+
+bool LinkRule::holds_weights(const fs::path& folder) {
+  const auto [known, is_new] = known_folders_.try_emplace(folder, false);
+  if (!is_new) return known->second;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && !known->second && entry != fs::end(entry);
+       entry.increment(error)) {
+    known->second = is_weights_name(entry->path().filename().native());
+  }
+  return known->second;
+}
+
+}  // namespace pulsepack
