@@ -18,7 +18,8 @@ class CopyVerb final : public Verb {
                      "pulsepack copy s3://bucket/run /backup/run --trust trainer.pub");
     command.argument("SOURCE", "Any store, an http(s) URL included", source_);
     command.argument("DESTINATION", "A directory or a bucket: new, or an earlier copy", destination_);
-    command.flag("--delete", "Then remove from the destination what the chain has dropped",
+    command.flag("--delete",
+                 "Then remove from the destination the steps and files that the source has pruned",
                  options_.delete_dropped);
     add_trust_option(command, options_.trust);
     add_single_writer_option(command, options_.single_writer);
@@ -33,9 +34,17 @@ class CopyVerb final : public Verb {
     text += copied.was_current ? "the mirror was current"
                                : fmt::format("copied {} in {}", format_size(copied.size),
                                              count_of(copied.objects, "object"));
+    if (copied.mended_objects != 0)
+      text += fmt::format(", of which the mirror had lost {}", copied.mended_objects);
+    std::vector<std::uint64_t> deleted_steps;
+    for (const Step step : copied.deleted_steps) deleted_steps.push_back(number_of(step));
     if (options_.delete_dropped) {
       text += fmt::format("; deleted {} in {}", format_size(copied.deleted_size),
                           count_of(copied.deleted_objects, "object"));
+    }
+    if (!deleted_steps.empty()) {
+      text += fmt::format(", with {} from {} to {}", count_of(deleted_steps.size(), "step"),
+                          deleted_steps.front(), deleted_steps.back());
     }
     console.summary({{"head", number_of(copied.head)},
                      {"generation", copied.generation},
@@ -43,7 +52,9 @@ class CopyVerb final : public Verb {
                      {"objects", copied.objects},
                      {"size", copied.size},
                      {"deleted_objects", copied.deleted_objects},
-                     {"deleted_size", copied.deleted_size}},
+                     {"deleted_size", copied.deleted_size},
+                     {"deleted_steps", deleted_steps},
+                     {"mended_objects", copied.mended_objects}},
                     text);
   }
 

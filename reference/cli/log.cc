@@ -29,7 +29,8 @@ Json kept_step_json(const KeptStep& step) {
                {"anchor_size", step.anchor_size ? Json(*step.anchor_size) : Json()},
                {"deltas", Json::array()},
                {"metadata", step.metadata},
-               {"tags", step.tags}};
+               {"tags", step.tags},
+               {"only_in_mirror", step.only_in_mirror}};
   for (const KeptDelta& delta : step.deltas)
     json["deltas"].push_back({{"base", number_of(delta.base)}, {"size", delta.size}});
   add_digests(json, step.digests);
@@ -55,6 +56,7 @@ std::vector<std::string> kept_step_row(const KeptStep& step, std::size_t hash_di
                           number_of(delta.base));
   }
   std::string notes = step.abandoned ? "(abandoned) " : "";
+  if (step.only_in_mirror) notes += "(only in this mirror) ";
   for (const std::string& tag : step.tags) notes += fmt::format("[{}] ", tag);
   if (step.pruned_files != 0) notes += fmt::format("({} pruned) ", count_of(step.pruned_files, "file"));
   for (const auto& [key, value] : step.metadata) notes += fmt::format("{}={} ", escape(key), escape(value));

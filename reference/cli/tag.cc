@@ -29,12 +29,18 @@ class TagVerb final : public Verb {
     if (name_.empty() && !deletes_ && !step_.step && !step_.manifest && !step_.tag)
       return list(*store, console);
     if (name_.empty()) fail(ErrorClass::usage, "give the tag's name");
-    const Tag tag = deletes_ ? delete_tag(*store, name_, writer_, console.runtime())
-                             : set_tag(*store, name_, step_, writer_, console.runtime());
+    const SetTag tag = deletes_ ? SetTag{delete_tag(*store, name_, writer_, console.runtime()), std::nullopt}
+                                : set_tag(*store, name_, step_, writer_, console.runtime());
     Json json = tag_json(tag);
     json["deleted"] = deletes_;
-    console.summary(json, fmt::format("{} {} step {}", tag.name, deletes_ ? "no longer names" : "names",
-                                      number_of(tag.step)));
+    json["previous"] = tag.previous ? tag_json(*tag.previous) : Json();
+    std::string text =
+        fmt::format("{} {} step {}", tag.name, deletes_ ? "no longer names" : "names", number_of(tag.step));
+    if (tag.previous) {
+      text += fmt::format(", and has left {}step {}", tag.previous->abandoned ? "the abandoned " : "",
+                          number_of(tag.previous->step));
+    }
+    console.summary(json, text);
   }
 
  private:

@@ -10,7 +10,7 @@ def kept_steps(cli):
 
 
 def size_of(folder):
-    return sum(map(len, tree(folder).values()))
+    return sum(len(data) for key, data in tree(folder).items() if not str(key).endswith(".spare"))
 
 
 def test_compact_adds_a_merged_delta_once(cli, run, tmp_path):

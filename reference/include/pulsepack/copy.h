@@ -8,18 +8,22 @@ namespace pulsepack {
 
 struct CopyOptions {
   std::optional<PublicKey> trust;
-  bool single_writer = false;   // as in WriterOptions, for the destination
-  bool delete_dropped = false;  // afterwards, remove from the destination what the chain no longer names
+  bool single_writer = false;  // as in WriterOptions, for the destination
+  // Afterwards, remove from the destination what the source has pruned. Otherwise those steps stay
+  // restorable.
+  bool delete_dropped = false;
 };
 
 struct Copied {
   Step head{};
   std::uint64_t generation = 0;
-  bool was_current = false;
+  bool was_current = false;   // it had the chain, and each object that this names with its size
   std::uint64_t objects = 0;  // written, the chain among them
   std::uint64_t size = 0;
   std::uint64_t deleted_objects = 0;
   std::uint64_t deleted_size = 0;
+  std::uint64_t mended_objects = 0;  // of those written: the destination had lost them
+  std::vector<Step> deleted_steps;   // ascending
 };
 
 // Brings `destination` up to `source`'s chain, or leaves its chain as it was. Throws `rollback` unless the

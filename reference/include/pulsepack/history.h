@@ -25,6 +25,7 @@ struct KeptStep {
   std::optional<std::uint64_t> anchor_size;
   std::vector<KeptDelta> deltas;
   std::vector<std::string> tags;
+  bool only_in_mirror = false;  // the source has pruned it, and this mirror keeps it
 };
 
 struct History {

@@ -45,7 +45,9 @@ struct RecoveredChain {
 };
 
 // Builds a new chain from a listing, for a store whose chain, or a page of it, is lost. Signs with
-// `options.writer.key` if there is one. An older chain in a mirror supplies the run's earlier keys.
+// `options.writer.key` if there is one. The store's spare of the chain, or a mirror's chain, supplies the
+// tags, the policy and the order of the steps. Where those are in doubt, the tag "recovery-hold" keeps every
+// step.
 PULSEPACK_API RecoveredChain recover_chain(Store& store, const RepairOptions& options,
                                            const Runtime& runtime = {});
 

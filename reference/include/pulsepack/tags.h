@@ -13,12 +13,16 @@ struct Tag {
   bool abandoned = false;  // a rewind went back past the step
 };
 
+struct SetTag : Tag {
+  std::optional<Tag> previous;  // the step that the name has left
+};
+
 // By name.
 PULSEPACK_API std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust = {});
 
 // Sets or moves a tag. A name is a letter, and then up to 127 letters, digits, dots, hyphens and underscores.
-PULSEPACK_API Tag set_tag(Store& store, const std::string& name, const StepSelector& step,
-                          const WriterOptions& writer = {}, const Runtime& runtime = {});
+PULSEPACK_API SetTag set_tag(Store& store, const std::string& name, const StepSelector& step,
+                             const WriterOptions& writer = {}, const Runtime& runtime = {});
 
 // Returns what the tag was. Throws `not_found` if there is none.
 PULSEPACK_API Tag delete_tag(Store& store, const std::string& name, const WriterOptions& writer = {},

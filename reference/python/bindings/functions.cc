@@ -101,6 +101,7 @@ nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, 
     fields["abandoned"] = step.abandoned;
     fields["anchor_size"] = step.anchor_size;
     fields["tags"] = nb::tuple(nb::cast(step.tags));
+    fields["only_in_mirror"] = step.only_in_mirror;
     fields["delta_sizes"] = deltas;
     steps.append(fields);
   }

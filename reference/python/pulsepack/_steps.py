@@ -66,3 +66,5 @@ class KeptStep(StepInfo):
     delta_sizes: dict[int, int]
     """By the step that each delta builds on."""
     tags: tuple[str, ...] = ()
+    only_in_mirror: bool = False
+    """The source has pruned it, and this mirror keeps it."""

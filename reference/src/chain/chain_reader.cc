@@ -103,10 +103,22 @@ void ChainReader::with_chain(const std::function<void(const ChainView&)>& work, 
   if (failure) std::rethrow_exception(failure);
 }
 
+void ChainReader::with_step(const StepSelector& step,
+                            const std::function<void(const ChainView&, const StepRecord&)>& work) {
+  with_chain([&](const ChainView& view) {
+    const bool is_known = selected_ && selected_->first == view.hash() && !step.step && !step.tag &&
+                          step.manifest == selected_->second.record.manifest.sha256;
+    if (!is_known) selected_.emplace(view.hash(), select_fullest(view, step, options_.trust));
+    const SelectedStep& selected = selected_->second;
+    work(selected.kept_chain ? *selected.kept_chain : view, selected.record);
+  });
+}
+
 void ChainReader::continue_from(std::optional<LastSeenChain> chain, Store& store) {
   store_ = &store;
   last_seen_ = chain;
   view_.reset();
+  selected_.reset();
   older_version_.reset();
 }
 

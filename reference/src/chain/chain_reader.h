@@ -1,6 +1,7 @@
 // The one way to read a store's chain: conditional polling, rollback protection, and retries after a prune.
 #pragma once
 
+#include "chain/kept_chains.h"
 #include "chain/succession.h"
 
 namespace pulsepack {
@@ -40,6 +41,9 @@ class ChainReader {
   // out.
   void with_chain(const std::function<void(const ChainView&)>& work,
                   OnOlderChain on_older = OnOlderChain::fail);
+  // The same for work on one step. In a mirror, the chain may be an earlier one that has more of the step.
+  void with_step(const StepSelector& step,
+                 const std::function<void(const ChainView&, const StepRecord&)>& work);
   // The same for work that returns false if a newer chain might give another result.
   void repeat_while_overtaken(const std::function<bool(const ChainView&)>& work,
                               OnOlderChain on_older = OnOlderChain::fail);
@@ -59,7 +63,8 @@ class ChainReader {
   Options options_;
   std::optional<LastSeenChain> last_seen_;
   std::optional<ChainView> view_;
-  std::optional<ObjectVersion> older_version_;  // of a chain that is being waited out
+  std::optional<ObjectVersion> older_version_;               // of a chain that is being waited out
+  std::optional<std::pair<Digest, SelectedStep>> selected_;  // by with_step(), in the chain with that hash
 };
 
 }  // namespace pulsepack

@@ -1,11 +1,14 @@
 #include "chain/chain_writer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "chain/lost_chain.h"
+#include "chain/spare_chain.h"
 #include "format/features.h"
 #include "format/limits.h"
 #include "store/directory_store.h"
@@ -96,7 +99,22 @@ ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& curre
   }
   // Read back as a reader would: a chain that readers refuse must never be committed.
   proposal.chain = remember(ChainView(store_, {.bytes = proposal.object}, std::nullopt));
+  if (needs_spare(view, edit)) proposal.draft = put_draft_of_spare(transaction, edit);
   return proposal;
+}
+
+void ChainWriter::replace_spare(Proposal& landed) {
+  std::vector<std::string> superseded = std::exchange(landed.superseded, {});
+  try {
+    const std::string spare = put_spare(store_, {store_, {.bytes = landed.object}, std::nullopt});
+    const auto pages =
+        list_if_allowed(store_, {"pages/"}).value_or(std::vector<ListedObject>{{landed.draft}});
+    if (std::ranges::none_of(pages, is_kept_chain_key, &ListedObject::key))
+      landed.superseded = std::move(superseded);
+    remove_older_spares(store_, spare, pages);
+  } catch (const Error&) {
+    // The commit has succeeded. Its draft serves a recovery too, and the next spare clears up.
+  }
 }
 
 // True if the proposal landed. Otherwise `current` becomes the chain that landed in its place.
@@ -163,8 +181,10 @@ std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Tran
     transaction.set_may_be_referenced(true);
     if (swap(from, proposal, transaction, fate_unknown)) {
       reader_.continue_from(proposal.chain, store_);
+      if (!proposal.draft.empty()) replace_spare(proposal);
       return std::move(proposal.superseded);
     }
+    if (!proposal.draft.empty() && !fate_unknown) is_readable([&] { store_.remove(proposal.draft); });
     if (races > 1) back_off(runtime_, races - 2, std::chrono::seconds(1));
   }
   fail(ErrorClass::conflict, "other writers changed the chain {} times in a row; run the command again",

@@ -28,7 +28,7 @@ class ChainWriter {
   ChainView load() { return reader_.load(); }
 
   // `from` is the chain that the transaction began at, and `run` the id to give a store that has none.
-  // Returns the keys of the chain pages that the commit replaced.
+  // Returns the keys of the chain pages that the commit replaced, and that may be deleted.
   std::vector<std::string> commit(std::optional<ChainView> from, Transaction& transaction,
                                   const ChainChange& change, const RunId& run = {});
 
@@ -37,12 +37,14 @@ class ChainWriter {
     Bytes object;
     LastSeenChain chain;
     std::vector<std::string> superseded;
+    std::string draft;  // its key, if the commit needs a spare of the chain
   };
 
   Proposal propose(const std::optional<ChainView>& current, Transaction& transaction,
                    const ChainChange& change, const RunId& run);
   bool swap(std::optional<ChainView>& current, const Proposal& proposal, Transaction& transaction,
             bool& fate_unknown);
+  void replace_spare(Proposal& landed);
 
   Store& store_;
   WriterOptions options_;

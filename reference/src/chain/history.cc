@@ -1,6 +1,7 @@
 #include "pulsepack/history.h"
 
 #include <algorithm>
+#include <list>
 
 #include "base/runtime.h"
 #include "base/thread_pool.h"
@@ -27,6 +28,46 @@ KeptStep describe_record(const ChainView& view, const StepRecord& record) {
   return step;
 }
 
+struct ListedRecord {
+  StepRecord record;
+  KeptStep step;
+};
+
+// Adds the steps that only a mirror's kept chains have, each before the first step with a higher number.
+void add_kept_steps(const ChainView& view, const HistoryOptions& options, std::vector<ListedRecord>& listed,
+                    const Runtime& runtime) {
+  std::map<Digest, ListedRecord*> known;
+  for (ListedRecord& one : listed) known[one.step.manifest] = &one;
+  std::list<ListedRecord> added;
+  const auto visit = [&](const std::string&, const ChainView& kept) {
+    for (const StepRecord& record : kept.all_records()) {
+      ListedRecord*& same = known[record.manifest.sha256];
+      if (same == nullptr) {
+        same = &added.emplace_back(ListedRecord{record, describe_record(kept, record)});
+        same->step.tags.clear();
+        same->step.only_in_mirror = true;
+      } else if (has_more_files(record, same->record)) {
+        same->record = record;
+        same->step.pruned_files = describe_record(kept, record).pruned_files;
+      }
+    }
+    return false;
+  };
+  search_kept_chains(view, options.trust, visit, [&](const Error& error) { notify(runtime, error.what()); });
+  added.sort(
+      [](const ListedRecord& one, const ListedRecord& other) { return one.step.step < other.step.step; });
+  std::vector<ListedRecord> merged;
+  for (ListedRecord& one : listed) {
+    for (; !added.empty() && (added.front().step.step <= one.step.step || &one == &listed.back());
+         added.pop_front())
+      merged.push_back(std::move(added.front()));
+    merged.push_back(std::move(one));
+  }
+  if (options.last != 0 && merged.size() > options.last)
+    merged.erase(merged.begin(), merged.end() - static_cast<std::ptrdiff_t>(options.last));
+  listed = std::move(merged);
+}
+
 }  // namespace
 
 History read_history(Store& store, const HistoryOptions& options, const Runtime& runtime) {
@@ -37,16 +78,17 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
                .generation = view.chain().generation,
                .retention = view.chain().retention};
     for (const KeyGrant& grant : view.identity().keys) history.keys.push_back(grant.key);
-    std::vector<StepRecord> records;
-    view.search([&](const StepRecord& record) {
-      records.push_back(record);
-      return records.size() == options.last;
+    std::vector<ListedRecord> listed;
+    const auto stopped_at = view.search([&](const StepRecord& record) {
+      listed.push_back({record, describe_record(view, record)});
+      return listed.size() == options.last;
     });
-    std::ranges::reverse(records);
-    for (const StepRecord& record : records) history.steps.push_back(describe_record(view, record));
-    ThreadPool(store.parallelism()).for_each(records.size(), [&](unsigned, std::uint64_t i) {
+    std::ranges::reverse(listed);
+    if (!stopped_at) add_kept_steps(view, options, listed, runtime);
+    for (const ListedRecord& one : listed) history.steps.push_back(one.step);
+    ThreadPool(store.parallelism()).for_each(listed.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime);
-      Manifest manifest = fetch_manifest(store, history.run, records[i]);
+      Manifest manifest = fetch_manifest(store, history.run, listed[i].record);
       KeptStep& step = history.steps[i];
       step.digests = manifest.digests;
       step.size = manifest.size;

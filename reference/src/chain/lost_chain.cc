@@ -4,16 +4,11 @@
 #include <set>
 
 #include "base/fail.h"
+#include "chain/spare_chain.h"
 #include "format/limits.h"
 
 namespace pulsepack {
 namespace {
-
-// What the keys of one transaction share.
-std::string_view attempt_in_key(std::string_view key) {
-  key.remove_prefix(key.find('/') + 1);
-  return key.substr(0, key.rfind('-'));
-}
 
 // Every attempt that began at a chain has a generation above 0. That leaves the store of a single step.
 bool holds_committed_steps(Store& store, const std::vector<ListedObject>& objects,
@@ -34,7 +29,21 @@ bool holds_committed_steps(Store& store, const std::vector<ListedObject>& object
   });
 }
 
+void fail_unless_chain_exists(Store& store) {
+  // Another writer may have created the store since the caller looked.
+  if (store.size_of(kChainKey)) return;
+  fail(ErrorClass::missing,
+       "{} holds the steps of a run, but its chain is lost; get it back with `pulsepack repair --from "
+       "MIRROR` or `pulsepack repair --recover-chain`, or write to another location",
+       store.location());
+}
+
 }  // namespace
+
+std::string_view attempt_in_key(std::string_view key) {
+  key.remove_prefix(key.find('/') + 1);
+  return key.substr(0, key.rfind('-'));
+}
 
 std::string mark_first_publish(Transaction& transaction) {
   std::string key = transaction.new_key("anchors", "pending");
@@ -50,33 +59,40 @@ void unmark_first_publish(Store& store, const std::string& key) {
   }
 }
 
-std::optional<std::vector<ListedObject>> list_run_objects(Store& store) {
+std::optional<std::vector<ListedObject>> list_if_allowed(Store& store,
+                                                         const std::vector<std::string>& folders) {
   std::vector<ListedObject> objects;
   try {
-    for (const char* folder : {"anchors/", "deltas/", "manifests/", "pages/"}) {
+    for (const std::string& folder : folders) {
       store.list(folder, [&](const ListedObject& object) {
         if (generation_of_key(object.key)) objects.push_back(object);
       });
     }
   } catch (const Error& error) {
-    if (error.error_class() != ErrorClass::denied && error.error_class() != ErrorClass::unsupported) throw;
+    // A web server gives `usage`.
+    const ErrorClass kind = error.error_class();
+    if (kind != ErrorClass::denied && kind != ErrorClass::unsupported && kind != ErrorClass::usage) throw;
     return std::nullopt;
   }
   return objects;
 }
 
 void check_no_chain_was_lost(Store& store, const std::function<bool(const Manifest&)>& is_repeated) {
-  const std::optional<std::vector<ListedObject>> objects = list_run_objects(store);
-  if (!objects || !holds_committed_steps(store, *objects, is_repeated)) return;
-  // Another writer may have created the store since the caller looked.
-  if (!store.size_of(kChainKey)) fail_lost_chain(store);
+  const std::optional<std::vector<ListedObject>> objects = list_if_allowed(store);
+  if (objects && holds_committed_steps(store, *objects, is_repeated)) fail_unless_chain_exists(store);
 }
 
-void fail_lost_chain(const Store& store) {
-  fail(ErrorClass::missing,
-       "{} holds the steps of a run, but its chain is lost; get it back with `pulsepack repair --from "
-       "MIRROR` or `pulsepack repair --recover-chain`, or write to another location",
-       store.location());
+void check_no_chain_was_lost(Store& store, const std::vector<ListedObject>& objects,
+                             const std::set<std::string>& manifests, std::uint64_t generation) {
+  if (std::ranges::count(objects, kFirstCopyKey, &ListedObject::key) != 0) return;
+  std::vector<ListedObject> foreign = objects;
+  std::erase_if(foreign, [&](const ListedObject& object) {
+    if (is_spare_key(object.key)) return generation_of_spare(object.key) <= generation;
+    return object.key.ends_with(".manifest") ? manifests.contains(object.key)
+                                             : generation_of_key(object.key) > 0U;
+  });
+  if (holds_committed_steps(store, foreign, [](const Manifest&) { return false; }))
+    fail_unless_chain_exists(store);
 }
 
 }  // namespace pulsepack

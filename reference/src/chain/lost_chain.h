@@ -1,6 +1,8 @@
 // Tells a new store from one that has lost its chain (spec/writing.md).
 #pragma once
 
+#include <set>
+
 #include "format/manifest.h"
 #include "pipeline/transaction.h"
 
@@ -15,9 +17,18 @@ void unmark_first_publish(Store& store, const std::string& key);
 // a chain once named, unless its only step is one that `is_repeated`. Passes a store that cannot be listed.
 void check_no_chain_was_lost(Store& store, const std::function<bool(const Manifest&)>& is_repeated);
 
-// The objects in the folders that chains name. Empty if the store cannot be listed.
-std::optional<std::vector<ListedObject>> list_run_objects(Store& store);
+// The same before a copy, whose chain has this `generation` and names these `manifests`. A first copy stores
+// the object kFirstCopyKey before all others, and removes it after the chain.
+void check_no_chain_was_lost(Store& store, const std::vector<ListedObject>& objects,
+                             const std::set<std::string>& manifests, std::uint64_t generation);
+inline const std::string kFirstCopyKey = "pages/00000000-copy.pending";
 
-[[noreturn]] void fail_lost_chain(const Store& store);
+// What the keys of one transaction share.
+std::string_view attempt_in_key(std::string_view key);
+
+// The objects of runs in these folders. Empty if the store cannot be listed.
+std::optional<std::vector<ListedObject>> list_if_allowed(Store& store,
+                                                         const std::vector<std::string>& folders = {
+                                                             "anchors/", "deltas/", "manifests/", "pages/"});
 
 }  // namespace pulsepack

@@ -1,5 +1,6 @@
 #include "chain/reachable.h"
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "pipeline/fetch.h"
@@ -13,6 +14,22 @@ void add_chain_pages(const ChainView& view, const RecordList& records, std::vect
     if (ref.level > 0) add_chain_pages(view, *view.page(ref), objects);
     objects.push_back(named_object(ref.page, ObjectKind::chain_page));
   }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
+void add_readable(const ChainView& view, const ChainView* other, const RecordList& records,
+                  ReadableRecords& found) {
+  for (const ChainPageRef& ref : records.pages) {
+    std::shared_ptr<const RecordList> page;
+    if (is_readable([&] { page = view.page(ref); }) ||
+        (other != nullptr && is_readable([&] { page = other->page(ref); }))) {
+      add_readable(view, other, *page, found);
+      found.pages.push_back(ref);
+    } else {
+      found.lost.push_back(ref.bounds);
+    }
+  }
+  found.records.insert(found.records.end(), records.steps.begin(), records.steps.end());
 }
 
 }  // namespace
@@ -86,6 +103,12 @@ std::vector<NamedObject> objects_of_pages(const ChainView& view) {
   std::vector<NamedObject> objects;
   add_chain_pages(view, view.chain().records, objects);
   return objects;
+}
+
+ReadableRecords readable_records(const ChainView& view, const ChainView* other) {
+  ReadableRecords found;
+  add_readable(view, other, view.chain().records, found);
+  return found;
 }
 
 Bytes fetch_checked(Store& store, const NamedObject& object) {

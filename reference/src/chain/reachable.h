@@ -39,6 +39,15 @@ std::vector<NamedObject> objects_of_record(Store& store, const StepRecord& recor
 // The chain's pages at all levels. Fetches only those that hold other pages.
 std::vector<NamedObject> objects_of_pages(const ChainView& view);
 
+struct ReadableRecords {
+  std::vector<StepRecord> records;  // oldest first
+  std::vector<ChainPageRef> pages;  // at all levels, and each after those below it
+  std::vector<RecordBounds> lost;   // of the pages that are missing or damaged
+};
+
+// Goes on past a page that is lost, unless the store of `other` has it.
+ReadableRecords readable_records(const ChainView& view, const ChainView* other = nullptr);
+
 // The whole object. Throws `missing` or `corrupt` unless each byte is right. A pack's stored index is read
 // from the same store, and its faults name the index.
 Bytes fetch_checked(Store& store, const NamedObject& object);

@@ -1,6 +1,7 @@
 #include "pulsepack/tags.h"
 
 #include <charconv>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -45,19 +46,21 @@ std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) 
   return tags;
 }
 
-Tag set_tag(Store& store, const std::string& name, const StepSelector& step, const WriterOptions& writer,
-            const Runtime& runtime) {
+SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, const WriterOptions& writer,
+               const Runtime& runtime) {
   if (!is_tag_name(name)) {
     fail(ErrorClass::usage,
          "{} cannot be a tag: start with a letter, use up to {} of A-Z, a-z, 0-9, '.', '-' and '_', and "
          "avoid 'latest'",
          quote(name), limits::kTagSize);
   }
-  Tag tag;
+  SetTag tag;
   commit_tags(store, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
     const StepRecord record = current->select(step);
-    edit.chain.tags[name] = record.serial;
-    tag = tag_of(name, record);
+    tag = {tag_of(name, record), std::nullopt};
+    if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
+        current->chain().tags.contains(name))
+      tag.previous = tag_of(name, current->select({.tag = name}));
   });
   return tag;
 }
@@ -76,8 +79,7 @@ Step step_number_of(Store& store, const StepSelector& step, const std::optional<
   StepRecord record;
   ChainReader(store, {trust}).with_chain([&](const ChainView& view) { record = view.select(step); });
   if (record.abandoned) {
-    fail(ErrorClass::not_found,
-         "a rewind abandoned that step {}; restore it, and publish it again with --rewind",
+    fail(ErrorClass::not_found, "a rewind abandoned that step {}; `pulsepack rewind` brings it back",
          number_of(record.step));
   }
   return record.step;

@@ -1,7 +1,10 @@
 #include "pulsepack/copy.h"
 
+#include <algorithm>
 #include <atomic>
+#include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error_policy.h"
 #include "base/fail.h"
@@ -9,8 +12,11 @@
 #include "base/thread_pool.h"
 #include "chain/chain_reader.h"
 #include "chain/chain_writer.h"
+#include "chain/lost_chain.h"
 #include "chain/reachable.h"
+#include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
+#include "format/limits.h"
 #include "pipeline/fetch.h"
 #include "store/directory_store.h"
 
@@ -26,29 +32,27 @@ struct CopyRoot {
   std::uint64_t total_size = 0;
 };
 
-// NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
-void gather_roots(const ChainView& view, const RecordList& records, const CopiedKeys& skipped_pages,
-                  std::vector<CopyRoot>& roots) {
-  for (const ChainPageRef& ref : records.pages) {
-    if (skipped_pages.contains(ref.page.key)) continue;
-    gather_roots(view, *view.page(ref), skipped_pages, roots);
-    roots.push_back({ref.page, ObjectKind::chain_page, ref.page.size});
-  }
-  for (const StepRecord& record : records.steps) {
+std::vector<CopyRoot> roots_of(const ReadableRecords& found) {
+  std::vector<CopyRoot> roots;
+  for (const StepRecord& record : found.records) {
     roots.push_back({record.manifest, ObjectKind::manifest, record.manifest.size});
     for (const EdgeRecord& edge : record.edges) roots.push_back({edge.root, kind_of(edge), edge.total_size});
   }
+  for (const ChainPageRef& ref : found.pages)
+    roots.push_back({ref.page, ObjectKind::chain_page, ref.page.size});
+  return roots;
 }
 
-// The roots that `view` names, except those under a chain page that `other` has too.
-std::vector<CopyRoot> roots_apart_from(const ChainView& view, const ChainView* other) {
-  CopiedKeys shared_pages;
-  if (other != nullptr) {
-    for (const NamedObject& page : objects_of_pages(*other)) shared_pages.insert(page.key);
-  }
-  std::vector<CopyRoot> roots;
-  gather_roots(view, view.chain().records, shared_pages, roots);
-  return roots;
+// The records of `earlier` that `current` lacks, or has fewer files of.
+std::vector<StepRecord> records_beyond(const ReadableRecords& earlier, const ReadableRecords& current) {
+  std::map<Digest, const StepRecord*> kept;
+  for (const StepRecord& record : current.records) kept[record.manifest.sha256] = &record;
+  std::vector<StepRecord> beyond = earlier.records;
+  std::erase_if(beyond, [&](const StepRecord& record) {
+    const auto now = kept.find(record.manifest.sha256);
+    return now != kept.end() && !has_more_files(record, *now->second);
+  });
+  return beyond;
 }
 
 // The objects that the root names, and last itself.
@@ -78,21 +82,34 @@ class StoreCopier {
     }
     if (before.is_absent()) check_fit_for_new_store(destination_);
     const ChainView* old = before.view ? &*before.view : nullptr;
+    const ReadableRecords old_records = old != nullptr ? readable_records(*old) : ReadableRecords();
+    list_destination();
     std::optional<ChainView> view;
+    ReadableRecords records;
     ChainReader(source_, {options_.trust}).with_chain([&](const ChainView& current) {
       view = current;
       if (old != nullptr) check_continues(*old, current);
       check_write_features(current);
-      if (old == nullptr || old->hash() != current.hash()) copy_objects(current, old);
+      records = records_of_source(current, old);
+      if (old == nullptr || old->hash() != current.hash())
+        check_preconditions_work(destination_, options_.single_writer);
+      if (old == nullptr) start_mirror(current, records);
+      copy_objects(records, old_records);
     });
-    Copied copied{view->head().step, view->chain().generation, old != nullptr && old->hash() == view->hash()};
-    if (!copied.was_current) {
+    const std::optional<std::string> spare = copy_spare(*view);
+    if (old == nullptr || old->hash() != view->hash()) {
+      if (!options_.delete_dropped &&
+          (!old_records.lost.empty() || !records_beyond(old_records, records).empty()))
+        keep_chain(before.view.value());
       if (!before.replace_with(destination_, view->object().bytes)) return std::nullopt;
       note_written(view->object().bytes.size());
     }
-    copied.objects = written_objects_;
-    copied.size = written_size_;
-    if (options_.delete_dropped) delete_dropped({destination_, view->object(), std::nullopt}, old, copied);
+    tidy_up(spare, old == nullptr);
+    Copied copied{view->head().step, view->chain().generation, written_objects_ == 0, written_objects_,
+                  written_size_};
+    copied.mended_objects = mended_objects_;
+    if (options_.delete_dropped)
+      delete_dropped({destination_, view->object(), std::nullopt}, records, old_records, copied);
     return copied;
   }
 
@@ -116,34 +133,72 @@ class StoreCopier {
          destination_.location(), old.chain().generation, source_.location(), current.chain().generation);
   }
 
-  void copy_objects(const ChainView& current, const ChainView* old) {
-    check_preconditions_work(destination_, options_.single_writer);
-    if (old != nullptr) {
-      for (const CopyRoot& root : roots_apart_from(*old, &current)) done_.insert(root.ref.key);
-    }
-    std::vector<CopyRoot> roots = roots_apart_from(current, old);
-    std::erase_if(roots, [&](const CopyRoot& root) { return done_.contains(root.ref.key); });
-    std::uint64_t total_size = 0;
-    for (const CopyRoot& root : roots) total_size += root.total_size;
-    ProgressMeter meter(runtime_, "copying", total_size);
-    for (std::span<const CopyRoot> rest = roots; !rest.empty();) {
-      const std::size_t count = std::min(rest.size(), kRootsInBatch);
-      copy_batch(rest.first(count), meter);
-      rest = rest.subspan(count);
-    }
+  void list_destination() {
+    listing_ = list_if_allowed(destination_);
+    sizes_.clear();
+    if (!listing_) return;
+    for (const ListedObject& object : *listing_) sizes_.emplace(object.key, object.size);
   }
 
-  // Roots are small, and are written even if they are there. In a directory that also makes the names of a
-  // killed run's objects durable.
-  void copy_batch(std::span<const CopyRoot> roots, ProgressMeter& meter) {
+  // Pages never change, so those that the destination has are read there.
+  ReadableRecords records_of_source(const ChainView& current, const ChainView* old) {
+    ReadableRecords records = old != nullptr
+                                  ? readable_records({destination_, current.object(), std::nullopt}, &current)
+                                  : readable_records(current);
+    if (records.lost.empty()) return records;
+    current.all_records();  // throws the page's own error
+    fail(ErrorClass::unavailable, "a page of the chain at {} could not be read", source_.location());
+  }
+
+  void start_mirror(const ChainView& current, const ReadableRecords& records) {
+    if (std::exchange(has_started_, true)) return;
+    std::set<std::string> manifests;
+    for (const StepRecord& record : records.records) manifests.insert(record.manifest.key);
+    if (listing_) check_no_chain_was_lost(destination_, *listing_, manifests, current.chain().generation);
+    destination_.put(kFirstCopyKey, {});
+  }
+
+  // What the destination's chain names comes first, since later roots name some of it too.
+  void copy_objects(const ReadableRecords& records, const ReadableRecords& old_records) {
+    CopiedKeys named;
+    for (const CopyRoot& root : roots_of(old_records)) named.insert(root.ref.key);
+    std::vector<CopyRoot> old_roots;
+    std::vector<CopyRoot> new_roots;
+    std::uint64_t total_size = 0;
+    for (const CopyRoot& root : roots_of(records)) {
+      if (done_.contains(root.ref.key)) continue;
+      (named.contains(root.ref.key) ? old_roots : new_roots).push_back(root);
+      if (!named.contains(root.ref.key)) total_size += root.total_size;
+    }
+    in_batches(old_roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr); });
+    ProgressMeter meter(runtime_, "copying", total_size);
+    in_batches(new_roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, &meter); });
+  }
+
+  static void in_batches(std::span<const CopyRoot> roots,
+                         const std::function<void(std::span<const CopyRoot>)>& work) {
+    for (std::size_t first = 0; first < roots.size(); first += kRootsInBatch)
+      work(roots.subspan(first, std::min(roots.size() - first, kRootsInBatch)));
+  }
+
+  // New roots are small, and are written even if they are there. In a directory that also makes the names of
+  // a killed run's objects durable. Without `meter`, the destination's chain names the roots, and only what
+  // it has lost is written.
+  void copy_batch(std::span<const CopyRoot> roots, ProgressMeter* meter) {
+    const bool are_named = meter == nullptr;
+    const std::uint64_t written_before = written_objects_;
     std::mutex mutex;
     std::map<std::string, NamedObject> below;
     transfers_.for_each(roots.size(), [&](unsigned, std::uint64_t i) {
-      const Bytes bytes = fetch_object(source_, roots[i].ref);
+      throw_if_cancelled(runtime_);
+      Bytes bytes;
+      const bool is_there =
+          are_named && is_readable([&] { bytes = fetch_object(destination_, roots[i].ref); });
+      if (!is_there) bytes = fetch_object(source_, roots[i].ref);
       std::vector<NamedObject> objects = objects_under(roots[i], bytes);
       objects.pop_back();
-      write(roots[i].ref.key, bytes);
-      meter.advance(bytes.size());
+      if (!is_there) write(roots[i].ref.key, bytes);
+      if (!are_named) meter->advance(bytes.size());
       const std::scoped_lock lock(mutex);
       for (const NamedObject& object : objects) {
         if (!done_.contains(object.key)) below.emplace(object.key, object);
@@ -153,13 +208,60 @@ class StoreCopier {
     objects.reserve(below.size());
     for (const auto& [key, object] : below) objects.push_back(&object);
     transfers_.for_each(objects.size(), [&](unsigned, std::uint64_t i) {
-      copy_unless_there(*objects[i]);
-      const bool is_in_total = objects[i]->pack || objects[i]->kind == ObjectKind::pack_index;
-      meter.advance(is_in_total ? objects[i]->size : 0);
+      throw_if_cancelled(runtime_);
+      if (!are_named || !has_its_size(*objects[i])) copy_unless_there(*objects[i]);
+      if (!are_named && (objects[i]->pack || objects[i]->kind == ObjectKind::pack_index))
+        meter->advance(objects[i]->size);
       const std::scoped_lock lock(mutex);
       done_.insert(objects[i]->key);
     });
     for (const CopyRoot& root : roots) done_.insert(root.ref.key);
+    if (are_named) mended_objects_ += written_objects_ - written_before;
+  }
+
+  bool has_its_size(const NamedObject& object) {
+    if (listing_) return sizes_.contains(object.key) && sizes_.at(object.key) == object.size;
+    std::optional<std::uint64_t> size;
+    is_readable([&] { size = destination_.size_of(object.key); });
+    return size == object.size;
+  }
+
+  // Gives the destination the source's spare of the chain, and returns its key. Where that cannot be had, the
+  // chain itself serves.
+  std::optional<std::string> copy_spare(const ChainView& view) {
+    const auto pages = list_if_allowed(source_, {"pages/"});
+    std::optional<std::string> key;
+    for (const ListedObject& object : pages.value_or(std::vector<ListedObject>())) {
+      const auto rank = [](const std::string& one) {
+        return std::pair(generation_of_spare(one), is_spare_key(one));
+      };
+      if ((is_spare_key(object.key) || is_draft_key(object.key)) && (!key || rank(object.key) > rank(*key)))
+        key = object.key;
+    }
+    if (pages && !key) return std::nullopt;
+    if (key && is_spare_key(*key) && generation_of_spare(*key) <= view.chain().generation) {
+      if (sizes_.contains(*key)) return key;
+      Bytes bytes;
+      if (is_readable([&] {
+            bytes = ChainView(source_, source_.get(*key, limits::kChainSize, std::nullopt), std::nullopt)
+                        .object()
+                        .bytes;
+          })) {
+        write(*key, bytes);
+        return key;
+      }
+    }
+    return sizes_.contains(key_of_spare(view)) ? key_of_spare(view) : put_spare(destination_, view);
+  }
+
+  // A copier need not have the right to delete, and what is left here is harmless.
+  void tidy_up(const std::optional<std::string>& spare, bool is_first_copy) {
+    try {
+      if (is_first_copy || sizes_.contains(kFirstCopyKey)) destination_.remove(kFirstCopyKey);
+      if (spare && listing_) remove_older_spares(destination_, *spare, *listing_);
+    } catch (const Error& error) {
+      if (error.error_class() != ErrorClass::denied) throw;
+    }
   }
 
   // An object that no chain of the destination names may be a partial copy, so its bytes are checked.
@@ -202,14 +304,42 @@ class StoreCopier {
 
   // An unnamed object may belong to a concurrent copy of a later chain. So it is deleted only if the source
   // no longer has it either.
-  void delete_dropped(const ChainView& current, const ChainView* old, Copied& copied) {
-    const CopiedKeys named = keys_under(roots_apart_from(current, nullptr), false);
-    const CopiedKeys named_before =
-        old != nullptr ? keys_under(roots_apart_from(*old, &current), true) : CopiedKeys();
+  void delete_dropped(const ChainView& current, const ReadableRecords& records,
+                      const ReadableRecords& old_records, Copied& copied) {
+    const CopiedKeys named = keys_under(roots_of(records), false);
+    std::map<std::string, CopyRoot> dropped_roots;
+    std::map<Digest, Step> dropped_steps;
+    const auto note_dropped = [&](const ReadableRecords& earlier) {
+      for (const CopyRoot& root : roots_of(earlier)) {
+        if (!named.contains(root.ref.key)) dropped_roots.emplace(root.ref.key, root);
+      }
+      for (const StepRecord& record : earlier.records) {
+        if (!named.contains(record.manifest.key)) dropped_steps[record.manifest.sha256] = record.step;
+      }
+    };
+    note_dropped(old_records);
+    search_kept_chains(
+        current, std::nullopt,
+        [&](const std::string&, const ChainView& kept) {
+          note_dropped(readable_records(kept));
+          return false;
+        },
+        [](const Error&) {});
+    std::vector<CopyRoot> roots;
+    for (const auto& [key, root] : dropped_roots) roots.push_back(root);
+    const CopiedKeys named_before = keys_under(roots, true);
+    for (const auto& [hash, step] : dropped_steps) copied.deleted_steps.push_back(step);
+    std::ranges::sort(copied.deleted_steps);
+
+    // The kept chains go first, and the newest first, so that those that a kill leaves are whole and are
+    // found.
+    const std::vector<std::string> kept_chains = list_kept_chains(destination_);
+    for (auto key = kept_chains.rbegin(); key != kept_chains.rend(); ++key) destination_.remove(*key);
     std::vector<ListedObject> unnamed;
     destination_.list("", [&](const ListedObject& object) {
       const std::optional<std::uint64_t> generation = generation_of_key(object.key);
-      if (generation && *generation < current.chain().generation && !named.contains(object.key))
+      if (generation && *generation < current.chain().generation && !named.contains(object.key) &&
+          !is_spare_key(object.key))
         unnamed.push_back(object);
     });
     std::mutex mutex;
@@ -232,6 +362,10 @@ class StoreCopier {
   const Runtime& runtime_;
   ThreadPool transfers_;
   CopiedKeys done_;  // objects that are in the destination, with all that they name
+  std::optional<std::vector<ListedObject>> listing_;      // of the destination, if it can be listed
+  std::unordered_map<std::string, std::uint64_t> sizes_;  // in that listing
+  bool has_started_ = false;
+  std::uint64_t mended_objects_ = 0;
   std::atomic<std::uint64_t> written_objects_ = 0;
   std::atomic<std::uint64_t> written_size_ = 0;
 };

@@ -156,7 +156,9 @@ bool is_tag_name(std::string_view name) {
 }
 
 bool Chain::is_tagged(Serial serial) const {
-  return std::ranges::any_of(tags, [&](const auto& tag) { return tag.second == serial; });
+  return std::ranges::any_of(tags, [&](const auto& tag) {
+    return tag.second == serial || (tag.second > serial && tag.first == kHoldTag);
+  });
 }
 
 bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_anchor); }

@@ -95,6 +95,9 @@ struct Chain {
   bool operator==(const Chain&) const = default;
 };
 
+// While a step has this tag, it and all before it count as tagged. Recovery sets it where it had to guess.
+inline constexpr std::string_view kHoldTag = "recovery-hold";
+
 bool is_tag_name(std::string_view name);
 
 // Names the write features that the chain's fields need. The body alone: see envelope.h for what surrounds

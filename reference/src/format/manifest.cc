@@ -80,12 +80,13 @@ Bytes encode_manifest(const Manifest& manifest) {
       manifest.has_segments ? write_features(builder, {std::string(features::kSegments)}) : 0;
   return finish_flat(
       object_header(ObjectKind::manifest), builder,
-      fb::CreateManifest(
-          builder, read_features, FlatStruct<fb::Id>(manifest.run).get(), number_of(manifest.step),
-          FlatHash(manifest.parent).get(), FlatHash(manifest.digests.weights).get(),
-          FlatHash(manifest.digests.checkpoint).get(), manifest.size, file_pages, tensor_pages, digest_pages,
-          metadata, manifest.published_at, manifest.save.saved_at, manifest.save.output_folder,
-          manifest.save.in_doubt, manifest.save.is_final, manifest.save.series, manifest.save.rewound_at));
+      fb::CreateManifest(builder, read_features, FlatStruct<fb::Id>(manifest.run).get(),
+                         number_of(manifest.step), FlatHash(manifest.parent).get(),
+                         FlatHash(manifest.digests.weights).get(),
+                         FlatHash(manifest.digests.checkpoint).get(), manifest.size, file_pages, tensor_pages,
+                         digest_pages, metadata, manifest.published_at, manifest.save.saved_at,
+                         manifest.save.output_folder, manifest.save.in_doubt, manifest.save.is_final,
+                         manifest.save.series, manifest.save.rewound_at, manifest.keeps_spares));
 }
 
 Manifest decode_manifest(ByteView object) {
@@ -105,7 +106,8 @@ Manifest decode_manifest(ByteView object) {
                     .published_at = flat.published_at(),
                     .save = {flat.saved_at(), flat.output_folder(), flat.in_doubt(), flat.is_final(),
                              flat.series(), flat.rewound_at()},
-                    .has_segments = has_segments};
+                    .has_segments = has_segments,
+                    .keeps_spares = flat.keeps_spares()};
   if (flat.parent() != nullptr) manifest.parent = FlatReader::digest(flat.parent(), "parent");
   check_page_lists(manifest);
   return manifest;

@@ -37,6 +37,7 @@ struct Manifest {
   std::int64_t published_at = 0;
   SaveNote save;
   bool has_segments = false;  // it names that feature
+  bool keeps_spares = false;  // its writer does
 
   // The pages of all three kinds that are objects of their own.
   std::vector<ObjectRef> stored_pages() const;

@@ -130,6 +130,7 @@ StepContents write_contents(Transaction& transaction, Manifest manifest, std::sh
   manifest.digests = digests_of(*layout, items);
   manifest.size = layout->total_size();
   manifest.has_segments = layout->has_segments();
+  manifest.keeps_spares = true;
   if (parent != nullptr) manifest.parent = parent->ref.sha256;
   ObjectRef ref = transaction.put_new("manifests", label + "manifest", encode_manifest(manifest));
   return {std::move(ref), std::move(manifest), std::move(layout), std::move(items), std::move(page_ends)};

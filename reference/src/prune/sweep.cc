@@ -50,6 +50,10 @@ class OrphanFinder {
     return below;
   }
 
+  void spare_kept(const ChainView& view) {
+    for (const std::string& key : keys_in_kept_chains(view, runtime_)) orphans_.erase(key);
+  }
+
   const Garbage& orphans() const { return orphans_; }
 
  private:
@@ -82,6 +86,8 @@ void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const R
     // Reload, because only a chain with the new floor guarantees that no later commit names a key below it.
     chain.with_chain(spare_named);
   }
+  // A copier keeps a chain before it replaces it, so none is missed if these are read last.
+  finder.spare_kept(view);
   const Garbage doomed = finder.orphans_below(floor);
   if (writer != nullptr) remove_garbage(store, doomed, runtime);
   const ObjectTally all = tally_of(finder.orphans());

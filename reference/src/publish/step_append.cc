@@ -203,7 +203,7 @@ UploadedStep restate_step(const ChainView& view, const StepRecord& record, const
       .save = save};
   if (save.saved_at == 0) {
     manifest.save = old.manifest.save;
-    manifest.save.saved_at = unix_nanoseconds(runtime);
+    manifest.save.saved_at = manifest.save.rewound_at = unix_nanoseconds(runtime);
   }
   manifest.metadata.insert(old.manifest.metadata.begin(), old.manifest.metadata.end());
   check_metadata_size(manifest.metadata);

@@ -1,15 +1,17 @@
 #include "repair/listed_steps.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "base/thread_pool.h"
+#include "chain/lost_chain.h"
 #include "format/limits.h"
 #include "pipeline/fetch.h"
 #include "pipeline/step_contents.h"
-#include "repair/listed_objects.h"
+#include "repair/step_order.h"
 #include "verify/fault_log.h"
 
 namespace pulsepack {
@@ -22,6 +24,7 @@ struct ListedManifest {
   std::optional<Digest> parent;
   // A parent was committed before its child's transaction began, so its key has a lower generation.
   std::pair<std::uint64_t, std::int64_t> age;
+  bool keeps_spares = false;
 };
 
 struct ListedEdge {
@@ -48,17 +51,33 @@ class StepLister {
  public:
   StepLister(Store& store, const Runtime& runtime) : store_(store), runtime_(runtime) {}
 
-  ListedSteps run(const std::optional<RunId>& run) {
-    read_listing();
-    result_.run = run ? *run : commonest_run();
+  ListedSteps run(const std::optional<ChainView>& own, const std::optional<ChainView>& mirror) {
+    const std::vector<ListedImmutable> listing = list_immutable_objects(store_, runtime_);
+    read_roots(listing);
     std::ranges::sort(manifests_, {},
                       [](const ListedManifest& listed) { return std::tie(listed.age, listed.ref.key); });
-    for (const ListedManifest& manifest : manifests_) place(manifest);
+    result_.run = own ? own->identity().run : mirror ? mirror->identity().run : commonest_run();
+    result_.earlier = find_earlier_chain(store_, listing, result_.run, own, mirror);
+    if (result_.earlier) {
+      for (const StepRecord& record : result_.earlier->found.records)
+        recorded_[record.manifest.sha256] = &record;
+    }
+    for (const ListedManifest& manifest : manifests_) {
+      if (manifest.run == result_.run)
+        by_hash_.emplace(manifest.ref.sha256, &manifest);
+      else
+        result_.left_out.push_back(manifest.ref.key + ": it belongs to another run");
+    }
+    look_for_unknown_commits();
+    const StepOrder order = order_steps();
+    for (const OrderedStep& step : order.steps()) place(step);
     if (result_.records.empty()) {
       fail(ErrorClass::not_found, "{} holds no manifest with an anchor, so no step can be recovered",
            store_.location());
     }
-    mark_abandoned();
+    if (result_.records.back().abandoned) revive_last_record();
+    if (order.is_guess()) result_.doubts.emplace_back("which steps were abandoned had to be inferred");
+    if (result_.records.size() < order.steps().size()) result_.doubts.emplace_back("some steps are gone");
     for (const auto& [target, edge] : edges_)
       result_.left_out.push_back(edge.record.root.key + ": a step at one of its ends is gone");
     for (const auto& [key, entry] : unreadable_.entries()) result_.left_out.emplace_back(entry.error.what());
@@ -67,9 +86,9 @@ class StepLister {
   }
 
  private:
-  void read_listing() {
+  void read_roots(const std::vector<ListedImmutable>& listing) {
     std::vector<ListedImmutable> roots;
-    for (const ListedImmutable& object : list_immutable_objects(store_, runtime_)) {
+    for (const ListedImmutable& object : listing) {
       result_.highest_generation = std::max(result_.highest_generation, object.generation);
       sizes_[object.key] = object.size;
       if (object.root_kind) roots.push_back(object);
@@ -90,7 +109,8 @@ class StepLister {
                             manifest.run,
                             manifest.step,
                             manifest.parent,
-                            {generation_of_key(key).value(), manifest.published_at}});
+                            {generation_of_key(key).value(), manifest.published_at},
+                            manifest.keeps_spares});
       return;
     }
     const Edge edge = decode_edge(bytes, kind);
@@ -104,10 +124,104 @@ class StepLister {
     edges_.emplace(edge.target, std::move(listed));
   }
 
+  // Of two with as many manifests, the earlier is what a failed first publish left.
   RunId commonest_run() const {
-    std::map<RunId, std::size_t> counts{{RunId{}, 0}};
-    for (const ListedManifest& manifest : manifests_) ++counts[manifest.run];
-    return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+    std::map<RunId, std::pair<std::size_t, std::int64_t>> weights{{RunId{}, {}}};
+    for (const ListedManifest& manifest : manifests_)
+      weights[manifest.run] = {weights[manifest.run].first + 1, manifest.age.second};
+    return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
+  }
+
+  // A writer that keeps no spares may have set tags. It shows in its manifests, or in generations that no
+  // edge accounts for.
+  void look_for_unknown_commits() {
+    const std::optional<EarlierChain>& earlier = result_.earlier;
+    const std::uint64_t known = earlier ? earlier->view.chain().generation : 0;
+    bool is_unknown = earlier && earlier->is_outdated;
+    for (const auto& [hash, manifest] : by_hash_)
+      is_unknown = is_unknown || (!manifest->keeps_spares && manifest->age.first >= known);
+    if (earlier && earlier->is_from_mirror) {
+      const auto head = by_hash_.find(earlier->view.head().manifest.sha256);
+      is_unknown = is_unknown || head == by_hash_.end() || !head->second->keeps_spares;
+    }
+    std::uint64_t latest = known;
+    for (const auto& [target, edge] : edges_) latest = std::max(latest, generation_of(edge.record));
+    std::set<std::string_view> attempts;
+    for (const auto& [target, edge] : edges_) {
+      if (generation_of(edge.record) < latest && !was_recorded(target, edge.record))
+        attempts.insert(attempt_in_key(edge.record.root.key));
+    }
+    if (is_unknown || latest - known > attempts.size())
+      result_.doubts.emplace_back(
+          "some commits left no spare of the chain, so tags and settings may be lost");
+    if (earlier && earlier->is_draft)
+      result_.doubts.emplace_back("a writer was stopped near its commit, which is taken to have landed");
+  }
+
+  static std::uint64_t generation_of(const EdgeRecord& edge) {
+    return generation_of_key(edge.root.key).value();
+  }
+
+  bool was_recorded(const Digest& target, const EdgeRecord& edge) const {
+    const auto record = recorded_.find(target);
+    return record != recorded_.end() &&
+           std::ranges::count(record->second->edges, edge.root, &EdgeRecord::root) > 0;
+  }
+
+  std::set<Digest> reachable_manifests() const {
+    std::multimap<std::optional<Digest>, Digest> targets;
+    for (const auto& [target, edge] : edges_) targets.emplace(edge.base, target);
+    std::set<Digest> reached;
+    for (std::vector<std::optional<Digest>> bases{std::nullopt}; !bases.empty();) {
+      const auto [first, end] = targets.equal_range(bases.back());
+      bases.pop_back();
+      for (auto edge = first; edge != end; ++edge) {
+        if (by_hash_.contains(edge->second) && reached.insert(edge->second).second)
+          bases.emplace_back(edge->second);
+      }
+    }
+    return reached;
+  }
+
+  // A restated step repeats the `parent` of an older manifest, which says nothing about its own time.
+  std::optional<Digest> parent_of(const ListedManifest& manifest) const {
+    for (auto [edge, end] = edges_.equal_range(manifest.ref.sha256); edge != end; ++edge) {
+      const auto base = edge->second.base ? by_hash_.find(*edge->second.base) : by_hash_.end();
+      if (base != by_hash_.end() && base->second->step == manifest.step) return std::nullopt;
+    }
+    return manifest.parent;
+  }
+
+  StepOrder order_steps() {
+    const std::optional<EarlierChain>& earlier = result_.earlier;
+    std::vector<OrderedStep> recorded;
+    std::uint64_t first_later = 0;
+    if (earlier) {
+      for (const StepRecord& record : earlier->found.records)
+        recorded.push_back({record.manifest.sha256, record.step, record.abandoned});
+      first_later = earlier->view.chain().generation - (earlier->is_draft ? 1 : 0);
+    }
+    StepOrder order(std::move(recorded));
+    StepOrder older;
+    std::set<Digest> unplaced = reachable_manifests();
+    for (const ListedManifest& manifest : manifests_) {
+      const OrderedStep step{manifest.ref.sha256, manifest.step};
+      if (manifest.run != result_.run || recorded_.contains(step.manifest)) continue;
+      if (unplaced.erase(step.manifest) == 0) {
+        result_.left_out.push_back(manifest.ref.key + ": no anchor or delta leads to it");
+      } else if (manifest.age.first >= first_later ||
+                 manifest.parent == earlier->view.head().manifest.sha256) {
+        // The second is an upload that the earlier chain's commit overtook.
+        order.add(step, parent_of(manifest));
+      } else if (earlier->is_draft || !earlier->found.lost.empty()) {
+        older.add(step, parent_of(manifest));
+      } else {
+        result_.left_out.push_back(manifest.ref.key + ": it was pruned, or never committed");
+        edges_.erase(step.manifest);
+      }
+    }
+    if (!older.steps().empty()) order.merge_older(older);
+    return order;
   }
 
   // Takes the step's edges whose bases are placed already. An incomplete edge is kept only if there is no
@@ -121,7 +235,7 @@ class StepLister {
         ++edge;
         continue;
       }
-      listed.record.base = listed.base ? placed_.at(*listed.base).serial : kNoBase;
+      listed.record.base = listed.base ? placed_.at(*listed.base) : kNoBase;
       (listed.is_whole ? whole : broken).push_back(listed.record);
       edge = edges_.erase(edge);
     }
@@ -131,32 +245,54 @@ class StepLister {
     return whole;
   }
 
-  void place(const ListedManifest& manifest) {
-    if (placed_.contains(manifest.ref.sha256)) return;
-    if (manifest.run != result_.run) {
-      result_.left_out.push_back(manifest.ref.key + ": it belongs to another run");
+  void place(const OrderedStep& step) {
+    const auto listed = by_hash_.find(step.manifest);
+    if (listed == by_hash_.end()) {
+      result_.left_out.push_back(recorded_.at(step.manifest)->manifest.key + ": it is gone");
       return;
     }
-    StepRecord record{result_.records.size() + 1, manifest.step, manifest.ref,
-                      take_edges(manifest.ref.sha256)};
+    const ObjectRef& manifest = listed->second->ref;
+    StepRecord record{result_.records.size() + 1, step.step, manifest, take_edges(step.manifest),
+                      step.abandoned};
     if (record.edges.empty()) {
-      result_.left_out.push_back(manifest.ref.key + ": no anchor or delta leads to it");
+      result_.left_out.push_back(manifest.key + ": no anchor or delta leads to it");
       return;
     }
-    std::ranges::sort(record.edges, {}, [](const EdgeRecord& edge) { return edge.root.key; });
+    std::ranges::sort(record.edges, {}, [&](const EdgeRecord& edge) {
+      return std::tuple(!was_recorded(step.manifest, edge), generation_of(edge), edge.root.key);
+    });
     // Faults are ignored here; `verify` will report them on the new chain.
-    FaultLog(nullptr).passes(manifest.ref.key, [&] { find_dropped_files(record); });
-    placed_[manifest.ref.sha256] = {record.serial, manifest.parent};
+    FaultLog(nullptr).passes(manifest.key, [&] { find_dropped_files(record); });
+    placed_[step.manifest] = record.serial;
     result_.records.push_back(std::move(record));
   }
 
-  // A file was pruned from a step if an edge does not give all its blocks.
+  // A file was pruned from a step if an edge does not give all its blocks. An edge that would take files from
+  // older, whole ones is of a prune that may never have been committed.
   void find_dropped_files(StepRecord& record) {
     throw_if_cancelled(runtime_);
     known_ = fetch_contents(store_, result_.run, record, known_ ? &*known_ : nullptr);
-    std::vector<bool> lacking(known_->layout->block_count());
-    for (const EdgeRecord& edge : record.edges) add_lacking_blocks(edge, lacking);
-    record.dropped_files = files_with_any(*known_->layout, lacking);
+    const Layout& layout = *known_->layout;
+    std::vector<bool> lacking(layout.block_count());
+    if (const auto recorded = recorded_.find(record.manifest.sha256); recorded != recorded_.end()) {
+      const ItemSet kept = kept_items(layout, *recorded->second);
+      for (std::uint64_t block = 0; block < lacking.size(); ++block)
+        lacking[block] = !kept[layout.place_of(block).item];
+    }
+    std::vector<EdgeRecord> edges;
+    for (const EdgeRecord& edge : record.edges) {
+      std::vector<bool> with_edge = lacking;
+      add_lacking_blocks(edge, with_edge);
+      if (edges.empty() || was_recorded(record.manifest.sha256, edge) ||
+          files_with_any(layout, with_edge) == files_with_any(layout, lacking)) {
+        lacking = std::move(with_edge);
+        edges.push_back(edge);
+      } else {
+        result_.left_out.push_back(edge.root.key + ": another edge gives more of its step's files");
+      }
+    }
+    record.edges = std::move(edges);
+    record.dropped_files = files_with_any(layout, lacking);
     if (!record.dropped_files.empty()) lacking_[record.serial] = std::move(lacking);
   }
 
@@ -180,23 +316,14 @@ class StepLister {
       lacking[block] = lacking[block] || !given[block];
   }
 
-  // The live steps are the newest and its ancestors. Where pruning broke that line, step numbers decide.
-  void mark_abandoned() {
-    const StepRecord* child = nullptr;
-    for (auto record = result_.records.rbegin(); record != result_.records.rend(); ++record) {
-      if (child != nullptr) {
-        const std::optional<Digest>& parent = placed_.at(child->manifest.sha256).parent;
-        const bool is_other = parent && placed_.contains(*parent) && *parent != record->manifest.sha256;
-        record->abandoned = record->step >= child->step || is_other;
-      }
-      if (!record->abandoned) child = &*record;
-    }
+  // The head is gone, and the last record must be live.
+  void revive_last_record() {
+    std::vector<OrderedStep> steps;
+    for (const StepRecord& record : result_.records) steps.push_back({{}, record.step, record.abandoned});
+    StepOrder order(std::move(steps));
+    order.go_back_to(result_.records.size() - 1);
+    for (StepRecord& record : result_.records) record.abandoned = order.steps()[record.serial - 1].abandoned;
   }
-
-  struct Placed {
-    Serial serial = 0;
-    std::optional<Digest> parent;
-  };
 
   Store& store_;
   const Runtime& runtime_;
@@ -205,16 +332,19 @@ class StepLister {
   std::mutex mutex_;
   std::map<std::string, std::uint64_t> sizes_;
   std::vector<ListedManifest> manifests_;
-  std::multimap<Digest, ListedEdge> edges_;  // by target, until they are placed
-  std::map<Digest, Placed> placed_;
+  std::multimap<Digest, ListedEdge> edges_;          // by target, until they are placed
+  std::map<Digest, const ListedManifest*> by_hash_;  // those of the run
+  std::map<Digest, const StepRecord*> recorded_;     // in the earlier chain
+  std::map<Digest, Serial> placed_;
   std::map<Serial, std::vector<bool>> lacking_;
   std::optional<StepContents> known_;
 };
 
 }  // namespace
 
-ListedSteps list_steps(Store& store, const std::optional<RunId>& run, const Runtime& runtime) {
-  return StepLister(store, runtime).run(run);
+ListedSteps list_steps(Store& store, const std::optional<ChainView>& own,
+                       const std::optional<ChainView>& mirror, const Runtime& runtime) {
+  return StepLister(store, runtime).run(own, mirror);
 }
 
 }  // namespace pulsepack

@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "chain/chain_writer.h"
+#include "chain/lost_chain.h"
+#include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "repair/listed_steps.h"
 #include "repair/replica_repair.h"
@@ -11,41 +14,77 @@
 namespace pulsepack {
 namespace {
 
-// `earlier` is some authentic chain of the run, if one is left.
-ChainEdit start_epoch(const ListedSteps& listed, const std::optional<ChainView>& earlier,
+// By manifest hash. A record in a lost page is found by its place, if as many records were recovered there as
+// the serials have room for.
+void carry_tags(ListedSteps& listed, Chain& chain) {
+  std::map<Digest, Serial> serials;
+  for (const StepRecord& record : listed.records) serials[record.manifest.sha256] = record.serial;
+  std::map<Serial, Serial> renumbered{{kNoBase, kNoBase}};
+  for (const StepRecord& record : listed.earlier.value().found.records) {
+    if (const auto now = serials.find(record.manifest.sha256); now != serials.end())
+      renumbered[record.serial] = now->second;
+  }
+  for (const auto& [name, serial] : std::exchange(chain.tags, {})) {
+    const auto next = renumbered.lower_bound(serial);
+    if (serial != kNoBase && next != renumbered.end() &&
+        (next->first == serial ||
+         next->first - std::prev(next)->first == next->second - std::prev(next)->second)) {
+      chain.tags[name] = next->second - (next->first - serial);
+    } else {
+      listed.doubts.push_back(fmt::format("the step with the tag {} was not found", name));
+    }
+  }
+}
+
+// `signed_chain` is one that the writer's key must continue, if there is any.
+ChainEdit start_epoch(ListedSteps& listed, const std::optional<ChainView>& signed_chain,
                       const std::optional<SigningKey>& key, const Runtime& runtime) {
   ChainEdit edit{.identity = {.run = listed.run}, .signer = key, .appended = listed.records};
+  if (key) edit.identity.keys.push_back({key->public_key()});
+  if (signed_chain) edit.identity = signed_chain->identity();
   Chain& chain = edit.chain;
-  if (earlier) {
-    edit.identity = earlier->identity();
-    chain.epoch = earlier->chain().epoch;
-    chain.generation = earlier->chain().generation;
-    chain.pruned = earlier->chain().pruned;
-    chain.retention = earlier->chain().retention;
-  } else if (key) {
-    edit.identity.keys.push_back({key->public_key()});
+  if (listed.earlier) {
+    const ChainView& earlier = listed.earlier->view;
+    check_write_features(earlier);
+    chain = earlier.chain();
+    chain.records = {};
+    carry_tags(listed, chain);
+    if (earlier.identity().current_key() == edit.identity.current_key()) edit.identity = earlier.identity();
   }
+  if (!listed.doubts.empty()) chain.tags[std::string(kHoldTag)] = listed.records.back().serial;
   // The lost chain's epoch is not known, and the time is above that of any earlier recovery.
   chain.epoch = std::max<std::uint64_t>(chain.epoch + 1, std::max<std::int64_t>(unix_time(runtime), 0));
   chain.generation = std::max(chain.generation, listed.highest_generation + 1) + 1;
   chain.sweep_floor = chain.generation;
+  chain.last_anchor_serial = kNoBase;
   for (const StepRecord& record : listed.records) {
     if (record.has_anchor()) chain.last_anchor_serial = record.serial;
   }
   return edit;
 }
 
-std::vector<std::string> caveats_of_recovery(bool has_earlier_chain, bool is_signed) {
+std::vector<std::string> caveats_of_recovery(const ListedSteps& listed, bool may_lack_keys) {
   std::vector<std::string> caveats{
       "the objects were taken as they are: whoever could write to the store could have added or changed "
       "steps",
-      "the newest steps may have been removed, and an upload that was never committed may now be a step",
-      "which steps a rewind abandoned, and which files were pruned, was inferred"};
-  if (has_earlier_chain) return caveats;
-  caveats.emplace_back("the retention policy and the range of pruned steps are lost");
-  if (is_signed)
-    caveats.emplace_back("earlier keys are lost: readers must trust this key, and not one before it");
+      "the newest steps may have been removed, and an upload that was never committed may now be a step"};
+  if (may_lack_keys)
+    caveats.emplace_back("any earlier keys are lost: readers must trust this key, and not one before it");
+  caveats.insert(caveats.end(), listed.doubts.begin(), listed.doubts.end());
+  if (listed.doubts.empty()) return caveats;
+  caveats.push_back(
+      fmt::format("so the tag {0} keeps all these steps from being pruned; check `pulsepack log`, set your "
+                  "tags, and then "
+                  "run `pulsepack tag STORE {0} --delete`",
+                  kHoldTag));
   return caveats;
+}
+
+// A spare may know of a later key than a mirror does.
+std::optional<ChainView> with_latest_keys(const std::optional<ChainView>& chain, const ListedSteps& listed) {
+  const std::optional<PublicKey> key = chain ? chain->identity().current_key() : std::nullopt;
+  if (key && listed.earlier && listed.earlier->view.identity().has_key(*key)) return listed.earlier->view;
+  return chain;
 }
 
 }  // namespace
@@ -58,16 +97,13 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
          "the chain at {} is intact, so there is nothing to recover; leave out --recover-chain",
          store.location());
   }
-  const std::optional<ChainView> earlier = stored.view ? stored.view : newest_replica_chain(options);
-  if (earlier) {
-    check_signer(earlier->identity(), writer.key);
-    check_write_features(*earlier);
-  }
+  const std::optional<ChainView> mirror = newest_replica_chain(options);
   check_preconditions_work(store, writer.single_writer);
-  ListedSteps listed =
-      list_steps(store, earlier ? std::optional(earlier->identity().run) : std::nullopt, runtime);
+  ListedSteps listed = list_steps(store, stored.view, mirror, runtime);
+  const std::optional<ChainView> signed_chain = with_latest_keys(stored.view ? stored.view : mirror, listed);
+  if (signed_chain) check_signer(signed_chain->identity(), writer.key);
 
-  ChainEdit edit = start_epoch(listed, earlier, writer.key, runtime);
+  ChainEdit edit = start_epoch(listed, signed_chain, writer.key, runtime);
   Transaction transaction(store, edit.chain.generation - 1, runtime);
   edit.chain.commits = {{transaction.id(), Digest{}}};
   rewrite_records(nullptr, edit, transaction);
@@ -77,12 +113,16 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
   transaction.set_may_be_referenced(true);
   if (!stored.replace_with(store, object))
     fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; check it with `pulsepack verify`");
+  const std::string spare = put_spare(store, view);
+  remove_older_spares(store, spare, list_if_allowed(store, {"pages/"}).value_or(std::vector<ListedObject>()));
+  const bool knows_keys =
+      signed_chain || (listed.earlier && listed.earlier->view.identity() == view.identity());
   return {view.chain().epoch,
           view.head().step,
           listed.records.size(),
           static_cast<std::uint64_t>(std::ranges::count_if(listed.records, &StepRecord::abandoned)),
           std::move(listed.left_out),
-          caveats_of_recovery(earlier.has_value(), writer.key.has_value())};
+          caveats_of_recovery(listed, writer.key && !knows_keys)};
 }
 
 }  // namespace pulsepack

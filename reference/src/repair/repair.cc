@@ -8,6 +8,7 @@
 #include "chain/chain_writer.h"
 #include "repair/recoder.h"
 #include "repair/replica_repair.h"
+#include "verify/kept_audit.h"
 
 namespace pulsepack {
 namespace {
@@ -34,9 +35,11 @@ class Repairer {
       while (!faults().empty() && (recode(recoder) || replace_edges(recoder) || anchor_lost_step(recoder)))
         audit_again();
     }
-    Repaired repaired{.new_edges = new_edges_, .damage = audit_.report().damage};
+    Repaired repaired{.new_edges = new_edges_,
+                      .damage = report_with_kept_chains(audit_, options_.writer.trust).damage};
     for (const auto& [key, remedy] : remedies_) {
-      if (!faults().contains(key)) repaired.mended.push_back({key, remedy});
+      if (std::ranges::count(repaired.damage.faults, key, &Fault::object) == 0)
+        repaired.mended.push_back({key, remedy});
     }
     return repaired;
   }

@@ -1,10 +1,13 @@
 #include "repair/replica_repair.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "chain/chain_writer.h"
+#include "chain/lost_chain.h"
+#include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "format/limits.h"
 #include "pipeline/fetch.h"
@@ -42,9 +45,10 @@ void check_chain_fits_listing(Store& store, const ChainView& mirror, bool accept
   std::string later;
   for (const ListedImmutable& object : objects) {
     if (object.root_kind == ObjectKind::manifest) manifests.push_back(object.key);
-    // An edge's root is the last thing that a writer stores before it commits.
-    const bool is_edge = object.root_kind && object.root_kind != ObjectKind::manifest;
-    if (object.generation + (is_edge ? 1 : 0) > replica_generation) later = std::max(later, object.key);
+    // These are what a writer stores just before it commits, or after.
+    const bool marks_commit = (object.root_kind && object.root_kind != ObjectKind::manifest) ||
+                              is_draft_key(object.key) || is_spare_key(object.key);
+    if (object.generation + (marks_commit ? 1 : 0) > replica_generation) later = std::max(later, object.key);
   }
   if (objects.empty()) {
     fail(ErrorClass::not_found, "there is no store at {} to repair; `pulsepack copy` makes a new one",
@@ -54,8 +58,20 @@ void check_chain_fits_listing(Store& store, const ChainView& mirror, bool accept
   if (later.empty() || accept_older) return;
   fail(ErrorClass::rollback,
        "the chain at {} ends at step {}, and {} was written after it; pass --recover-chain to keep the later "
-       "steps, or --accept-older-chain to give them up",
+       "commits, or --accept-older-chain to give them up",
        mirror.store().location(), number_of(mirror.head().step), later);
+}
+
+// They tell of commits that were given up, and would bring those back in a recovery.
+void replace_later_spares(Store& store, const ChainView& view) {
+  const auto pages = list_if_allowed(store, {"pages/"});
+  bool is_put = false;
+  for (const ListedObject& object : pages.value_or(std::vector<ListedObject>())) {
+    const bool is_copy = is_spare_key(object.key) || is_draft_key(object.key);
+    if (!is_copy || generation_of_spare(object.key) <= view.chain().generation) continue;
+    if (!std::exchange(is_put, true)) put_spare(store, view);
+    store.remove(object.key);
+  }
 }
 
 }  // namespace
@@ -108,6 +124,7 @@ bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& r
   if (!stored.replace_with(store, mirror->object().bytes))
     fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; run the command again");
   if (!is_identical) {
+    replace_later_spares(store, *mirror);
     notify(runtime,
            fmt::format("the chain is now the mirror's, at generation {}; any commit after that is undone",
                        mirror->chain().generation));

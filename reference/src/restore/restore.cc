@@ -59,9 +59,8 @@ Path fill_staging(const ChainView& view, Serial target, const StepContents& cont
   }
 }
 
-Restored restore_from(const ChainView& view, const fs::path& out, const RestoreOptions& options,
-                      Workers& workers) {
-  const StepRecord record = view.select(options.step);
+Restored restore_from(const ChainView& view, const StepRecord& record, const fs::path& out,
+                      const RestoreOptions& options, Workers& workers) {
   const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
   const Layout& layout = *contents.layout;
   const ItemSet kept = kept_items(layout, record);
@@ -93,9 +92,10 @@ Restored restore(Store& store, const fs::path& out, const RestoreOptions& option
   StagedCheckpoint::check_destination(out, StagedCheckpoint::Shape::directory);
   Workers workers(runtime);
   Restored restored;
-  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
-    restored = restore_from(view, out, options, workers);
-  });
+  ChainReader(store, {options.trust})
+      .with_step(options.step, [&](const ChainView& view, const StepRecord& record) {
+        restored = restore_from(view, record, out, options, workers);
+      });
   return restored;
 }
 

@@ -18,8 +18,7 @@ struct StepReader::State {
 
   void read(const ItemSet& items, const std::function<void(const Block&)>& take) {
     Workers workers(runtime);
-    chain.with_chain([&](const ChainView& view) {
-      const StepRecord record = view.select({.manifest = contents.ref.sha256});
+    chain.with_step({.manifest = contents.ref.sha256}, [&](const ChainView& view, const StepRecord& record) {
       kept = kept_items(layout(), record);
       for (std::size_t i = 0; i < items.size(); ++i) {
         if (items[i] && !kept[i])
@@ -59,8 +58,7 @@ StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
   ChainReader chain(*store, {trust});
   state_ = std::make_shared<State>(State{std::move(store), std::move(runtime), std::move(chain)});
   State& state = *state_;
-  state.chain.with_chain([&](const ChainView& view) {
-    const StepRecord record = view.select(step);
+  state.chain.with_step(step, [&](const ChainView& view, const StepRecord& record) {
     state.contents = fetch_contents(view.store(), view.identity().run, record);
     state.kept = kept_items(state.layout(), record);
   });

@@ -38,14 +38,14 @@ Audit::Audit(Store& store, VerifyOptions options, const Runtime& runtime, Object
 void Audit::run() {
   std::set<std::string> absent_before;
   ChainReader(store_, {options_.trust}).repeat_while_overtaken([&](const ChainView& current) {
-    view_ = current;
-    examine();
+    examine(current);
     const std::set<std::string> absent = absent_objects(faults_);
     return std::ranges::includes(std::exchange(absent_before, absent), absent);
   });
 }
 
-void Audit::examine() {
+void Audit::examine(const ChainView& chain) {
+  view_ = chain;
   faults_.clear();
   graph_ = {};
   lost_pages_.clear();

@@ -16,6 +16,8 @@ class Audit {
 
   // Examines the current chain. Does not look again at what an earlier run found good.
   void run();
+  // The same for one chain, which may be an earlier one.
+  void examine(const ChainView& chain);
 
   const ChainView& view() const { return view_.value(); }
   const StepGraph& graph() const { return graph_; }
@@ -24,7 +26,6 @@ class Audit {
   Verified report() const;
 
  private:
-  void examine();
   void read_records(const RecordList& records);
   void check_step_order();
   std::optional<ManifestFacts> check_manifest(const StepRecord& record, std::optional<StepContents>& known);

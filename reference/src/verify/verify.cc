@@ -8,7 +8,7 @@
 #include "chain/rebuild.h"
 #include "checkpoint/input_use.h"
 #include "pipeline/item_differences.h"
-#include "verify/audit.h"
+#include "verify/kept_audit.h"
 
 namespace pulsepack {
 
@@ -19,7 +19,7 @@ ErrorClass Damage::error_class() const {
 Verified verify(Store& store, const VerifyOptions& options, const Runtime& runtime) {
   Audit audit(store, options, runtime);
   audit.run();
-  return audit.report();
+  return report_with_kept_chains(audit, options.trust);
 }
 
 VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
@@ -29,13 +29,14 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
   VerifiedStep verified;
   StepContents contents;
   StepRecord record;
-  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
-    record = view.select(options.step);
-    contents = fetch_contents(store, view.identity().run, record);
-    const ItemSet kept = kept_items(*contents.layout, record);
-    const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
-    verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};
-  });
+  ChainReader(store, {options.trust})
+      .with_step(options.step, [&](const ChainView& view, const StepRecord& selected) {
+        record = selected;
+        contents = fetch_contents(store, view.identity().run, record);
+        const ItemSet kept = kept_items(*contents.layout, record);
+        const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
+        verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};
+      });
   if (!local) return verified;
   const Layout& layout = local->layout();
   const std::vector<ItemDigest> items = hash_items(*local, workers);

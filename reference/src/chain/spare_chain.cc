@@ -1,0 +1,74 @@
+#include "chain/spare_chain.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace pulsepack {
+namespace {
+
+// All that is not records, or a count of commits.
+Chain notes_in(Chain chain) {
+  chain.write_features.clear();
+  chain.generation = chain.last_anchor_serial = 0;
+  chain.commits.clear();
+  chain.records = {};
+  return chain;
+}
+
+bool only_gains_edges(const StepRecord& before, StepRecord after) {
+  after.edges.resize(std::min(after.edges.size(), before.edges.size()));
+  return after == before;
+}
+
+// Like every key, it holds the generation that the commit started from.
+std::string key_of_copy(const Chain& chain, std::string_view suffix) {
+  return fmt::format("pages/{:08}-{}.{}", chain.generation - 1, chain.commits.front().attempt.hex(), suffix);
+}
+
+bool is_key_in_pages(std::string_view key, std::string_view suffix) {
+  return key.starts_with("pages/") && key.ends_with(suffix) && generation_of_key(key) &&
+         generation_of_key(key) != UINT64_MAX;
+}
+
+}  // namespace
+
+bool needs_spare(const ChainView* current, const ChainEdit& edit) {
+  if (notes_in(edit.chain) != (current != nullptr ? notes_in(current->chain()) : Chain{})) return true;
+  // Recovery counts commits by their objects, and would take one that has none for an unknown writer's.
+  if (edit.replaced.empty()) return edit.appended.empty();
+  const std::vector<StepRecord>& root = current->chain().records.steps;
+  return !std::ranges::all_of(edit.replaced, [&](const auto& change) {
+    // Changing a record in a page frees that page, which the last spare may name.
+    const auto before = std::ranges::find(root, change.first, &StepRecord::serial);
+    return before != root.end() && change.second && only_gains_edges(*before, *change.second);
+  });
+}
+
+std::string put_draft_of_spare(Transaction& transaction, const ChainEdit& edit) {
+  std::string key = key_of_copy(edit.chain, "draft");
+  transaction.put(key, seal_envelope(ObjectKind::chain, {.run = edit.identity.run}, encode_chain(edit.chain),
+                                     std::nullopt));
+  return key;
+}
+
+std::string put_spare(Store& store, const ChainView& view) {
+  std::string key = key_of_spare(view);
+  store.put(key, view.object().bytes);
+  return key;
+}
+
+void remove_older_spares(Store& store, const std::string& key, const std::vector<ListedObject>& pages) {
+  for (const ListedObject& object : pages) {
+    if ((is_spare_key(object.key) || is_draft_key(object.key)) && object.key != key &&
+        generation_of_spare(object.key) <= generation_of_spare(key))
+      store.remove(object.key);
+  }
+}
+
+std::string key_of_spare(const ChainView& view) { return key_of_copy(view.chain(), "spare"); }
+bool is_spare_key(std::string_view key) { return is_key_in_pages(key, ".spare"); }
+bool is_draft_key(std::string_view key) { return is_key_in_pages(key, ".draft"); }
+std::uint64_t generation_of_spare(std::string_view key) { return generation_of_key(key).value() + 1; }
+
+}  // namespace pulsepack

@@ -1,0 +1,54 @@
+#include "repair/earlier_chain.h"
+
+#include "chain/spare_chain.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+// Empty if it is damaged in any way.
+std::optional<ChainView> load_spare(Store& store, const std::string& key) {
+  VersionedObject object = store.get(key, limits::kChainSize, std::nullopt);
+  try {
+    return ChainView(store, std::move(object), std::nullopt);
+  } catch (const Error& error) {
+    if (error.error_class() == ErrorClass::unsupported) throw;
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<ListedImmutable>& listing,
+                                               const RunId& run, const std::optional<ChainView>& own,
+                                               const std::optional<ChainView>& mirror) {
+  std::optional<EarlierChain> latest;
+  const auto rank = [](const EarlierChain& earlier) {
+    const Chain& chain = earlier.view.chain();
+    return std::tuple(chain.epoch, chain.generation, !earlier.is_draft, !earlier.is_from_mirror);
+  };
+  const auto offer = [&](EarlierChain earlier) {
+    if (earlier.view.identity().run == run && (!latest || rank(earlier) > rank(*latest)))
+      latest = std::move(earlier);
+  };
+  std::uint64_t unreadable = 0;
+  if (own) {
+    offer({*own});
+  } else {
+    if (mirror) offer({.view = *mirror, .is_from_mirror = true});
+    for (const ListedImmutable& object : listing) {
+      if (!is_spare_key(object.key) && !is_draft_key(object.key)) continue;
+      if (std::optional<ChainView> spare = load_spare(store, object.key)) {
+        offer({.view = std::move(*spare), .is_draft = is_draft_key(object.key)});
+      } else {
+        unreadable = std::max(unreadable, generation_of_spare(object.key));
+      }
+    }
+  }
+  if (!latest) return std::nullopt;
+  latest->found = readable_records(latest->view, mirror ? &*mirror : nullptr);
+  latest->is_outdated = unreadable > latest->view.chain().generation;
+  return latest;
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,70 @@
+#include "repair/step_order.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace pulsepack {
+
+void StepOrder::add(const OrderedStep& step, const std::optional<Digest>& parent) {
+  const auto found = std::find_if(steps_.rbegin(), steps_.rend(), [&](const OrderedStep& other) {
+    return other.manifest == parent && other.step < step.step;
+  });
+  const bool has_parent = found != steps_.rend();
+  if (steps_.empty() || (has_parent ? found == steps_.rbegin() : steps_.back().step < step.step))
+    return steps_.push_back(step);
+  is_guess_ = true;
+  // The parent was the last live step below this one, so any between the two had been abandoned.
+  const auto next_live = std::ranges::find_if(steps_, [&](const OrderedStep& other) {
+    return !other.abandoned && (has_parent ? other.step > found->step : other.step >= step.step);
+  });
+  if (next_live != steps_.end() && next_live->step > step.step && !(has_parent && found->abandoned)) {
+    steps_.insert(next_live, step);
+    return;
+  }
+  if (has_parent) {
+    go_back_to(steps_.rend() - found - 1);
+  } else {
+    for (auto later = next_live; later != steps_.end(); ++later) later->abandoned = true;
+  }
+  steps_.push_back(step);
+}
+
+void StepOrder::go_back_to(std::size_t index) {
+  is_guess_ = true;
+  for (std::size_t i = index + 1; i < steps_.size(); ++i) steps_[i].abandoned = true;
+  const bool was_live = !std::exchange(steps_[index].abandoned, false);
+  Step next = steps_[index].step;
+  while (!was_live && index-- > 0) {
+    OrderedStep& step = steps_[index];
+    if (step.step < next && !step.abandoned) return;
+    step.abandoned = step.step >= next;
+    if (!step.abandoned) next = step.step;
+  }
+}
+
+void StepOrder::merge_older(const StepOrder& older) {
+  is_guess_ = is_guess_ || older.is_guess_;
+  std::vector<Step> highest_so_far;
+  for (const OrderedStep& step : steps_)
+    highest_so_far.push_back(highest_so_far.empty() ? step.step : std::max(step.step, highest_so_far.back()));
+  // An edge never leads to a lower number, so a step that precedes all higher ones precedes what builds on
+  // it.
+  std::vector<std::vector<OrderedStep>> before(steps_.size());
+  for (const OrderedStep& step : older.steps_) {
+    const auto place = std::lower_bound(highest_so_far.begin(), highest_so_far.end() - 1, step.step);
+    before[place - highest_so_far.begin()].push_back(step);
+  }
+  std::vector<OrderedStep> merged;
+  Step next_live = steps_.back().step;
+  for (std::size_t i = steps_.size(); i-- > 0;) {
+    merged.push_back(steps_[i]);
+    if (!steps_[i].abandoned) next_live = steps_[i].step;
+    for (auto step = before[i].rbegin(); step != before[i].rend(); ++step) {
+      merged.push_back({step->manifest, step->step, step->abandoned || step->step >= next_live});
+      is_guess_ = is_guess_ || merged.back().abandoned;
+    }
+  }
+  steps_.assign(merged.rbegin(), merged.rend());
+}
+
+}  // namespace pulsepack
