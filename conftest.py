@@ -9,7 +9,9 @@ from cli_support import Cli, write_run
 PROGRAMS = Path(os.environ.get("PULSEPACK_BIN", Path(__file__).parent / "build" / "bin")).resolve()
 
 # No test may ask a real metadata service, or find the credentials of whoever runs it.
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", CLOUDSDK_CONFIG=os.devnull)
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", CLOUDSDK_CONFIG=os.devnull, BOTO_CONFIG=os.devnull
+)
 for name in [name for name in os.environ if name.startswith(("AWS_CONTAINER_", "GOOGLE_APPLICATION_"))]:
     del os.environ[name]
 

@@ -3,6 +3,7 @@ only.
 """
 
 import base64
+import copy
 import hashlib
 import json
 import re
@@ -24,7 +25,7 @@ class Request(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         url = urlsplit(self.path)
         self.route, self.query = url.path, dict(parse_qsl(url.query))
-        self.server.requests.append(self)
+        self.server.requests.append(copy.copy(self))  # one handler serves a whole connection
         with self.server.lock:
             status, body, *headers = self.server.answer(self)
         body = json.dumps(body) if isinstance(body, dict) else body
@@ -54,6 +55,10 @@ class Mock(ThreadingHTTPServer):
         self.answer, self.requests, self.lock = answer, [], threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
 
 def error(status, code, message=""):

@@ -29,6 +29,8 @@ struct Credentials {
   bool operator==(const Credentials&) const = default;
 };
 
+std::optional<Credentials> with_source(std::optional<Credentials> found, const std::string& source);
+
 // Asks the providers of docs/reference/stores.md in their order.
 Credentials find_credentials(const BucketAddress& address, Fetcher& fetcher);
 

@@ -2,6 +2,8 @@
 
 #include <iconv.h>
 
+#include <set>
+
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
@@ -44,15 +46,6 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-std::string section_name(std::string_view text) {
-  std::string name;
-  for (const char c : trimmed(text)) {
-    const bool is_space = c == ' ' || c == '\t';
-    if (c != '"' && c != '\'' && !(is_space && name.ends_with(' '))) name += is_space ? ' ' : c;
-  }
-  return name;
-}
-
 // Without a comment after it, or quotes around it.
 std::string_view plain_value(std::string_view text) {
   for (const std::string_view mark : {" #", "\t#", " ;", "\t;"}) text = text.substr(0, text.find(mark));
@@ -63,42 +56,63 @@ std::string_view plain_value(std::string_view text) {
 
 }  // namespace
 
+std::optional<IniSection> IniFile::find(const std::function<bool(const std::string&)>& has_name) const {
+  for (auto section = sections.rbegin(); section != sections.rend(); ++section) {
+    if (!has_name(section->first)) continue;
+    IniSection settings = section->second;
+    settings.insert(defaults.begin(), defaults.end());
+    return settings;
+  }
+  return std::nullopt;
+}
+
 IniFile read_ini_file(const fs::path& path) {
   // In a container, HOME often names a directory that the user may not enter.
   std::error_code ignored;
   if (!fs::exists(path, ignored)) return {};
   const std::string text = read_as_utf8(path);
   IniFile file;
+  std::set<std::string> section_names;
   IniSection* section = nullptr;
-  std::string parent;  // the last setting without a value, under which others may be nested
-  std::size_t parent_indent = 0;
+  std::string last;  // the setting that a line with a deeper indent belongs to
+  std::size_t last_indent = 0;
   std::string_view rest = text;
   for (std::size_t number = 1; !rest.empty(); ++number) {
+    const auto refuse = [&](std::string_view fault) {
+      fail(ErrorClass::usage, "line {} of {} {}", number, quote(path.string()), fault);
+    };
     const std::string_view raw = take_line(rest);
     const std::string_view line = trimmed(raw);
     if (line.empty() || line.front() == '#' || line.front() == ';') continue;
-    if (const std::size_t close = line.find(']'); line.front() == '[' && close != std::string_view::npos) {
-      section = &file[section_name(line.substr(1, close - 1))];
-      parent.clear();
+    const std::size_t indent = raw.find_first_not_of(" \t");
+    const bool is_nested = !last.empty() && indent > last_indent;
+    if (is_nested && !section->at(last).empty()) {
+      section->at(last) += fmt::format(" {}", line);
+      continue;
+    }
+    if (const std::size_t close = line.rfind(']');
+        !is_nested && line.front() == '[' && close != std::string_view::npos) {
+      const std::string name(line.substr(1, close - 1));
+      if (name != "DEFAULT" && !section_names.insert(name).second)
+        refuse("repeats a section; keep one of them");
+      section = name == "DEFAULT" ? &file.defaults : &file.sections.emplace_back(name, IniSection{}).second;
+      last.clear();
       continue;
     }
     const std::size_t separator = line.find_first_of("=:");
     const std::string name = lower_case(trimmed(line.substr(0, separator)));
-    if (section == nullptr || separator == std::string_view::npos || !is_word(name, "_-.")) {
-      fail(ErrorClass::usage, "line {} of {} is neither a [section] nor a NAME = VALUE inside one", number,
-           quote(path.string()));
-    }
+    if (section == nullptr || separator == std::string_view::npos || !is_word(name, "_-."))
+      refuse("is neither a [section] nor a NAME = VALUE inside one");
     // A command's quotes and comments are for the shell.
     const std::string_view written = line.substr(separator + 1);
     const std::string_view value = name == "credential_process" ? trimmed(written) : plain_value(written);
-    const std::size_t indent = raw.find_first_not_of(" \t");
-    if (!parent.empty() && indent > parent_indent) {
-      (*section)[fmt::format("{}.{}", parent, name)] = value;
+    if (is_nested) {
+      (*section)[fmt::format("{}.{}", last, name)] = value;
       continue;
     }
-    (*section)[name] = value;
-    parent = value.empty() ? name : "";
-    parent_indent = indent;
+    if (!section->emplace(name, value).second) refuse("repeats a setting; keep one of them");
+    last = name;
+    last_indent = indent;
   }
   return file;
 }

@@ -2,11 +2,11 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "base/fail.h"
 #include "base/file.h"
-#include "base/runtime.h"
 #include "base/text.h"
 #include "store/google_credentials.h"
 #include "store/retries.h"
@@ -26,30 +26,68 @@ bool firmware_says(const char* field, std::string_view word) {
 bool is_switched_on(const std::string& variable) { return lower_case(environment(variable)) == "true"; }
 
 // These services are on the machine's own link, so they answer at once or never, and no proxy can reach them.
-HttpResponse ask_nearby(HttpRequest request, const Fetcher& fetcher) {
-  request.bypasses_proxy = true;
-  Fetcher nearby(
-      {.retries = 2, .stall_timeout = std::chrono::seconds(2), .ca_bundle = fetcher.network().ca_bundle},
-      fetcher.runtime());
-  return Retries(nearby, request.url).until_answered([&] { return nearby.perform(request); });
-}
+// They can be out for some seconds, above all when a pod starts.
+class NearbyService {
+ public:
+  explicit NearbyService(const Fetcher& fetcher)
+      : fetcher_({.retries = std::min(fetcher.network().retries, 8U),
+                  .stall_timeout = std::chrono::seconds(2),
+                  .ca_bundle = fetcher.network().ca_bundle},
+                 fetcher.runtime()) {}
 
-// A public bucket must stay readable from an instance whose service cannot be reached, as in many containers.
-std::optional<Credentials> unless_unreachable(const Fetcher& fetcher,
-                                              const std::function<std::optional<Credentials>()>& ask) {
-  try {
-    return ask();
-  } catch (const Error& error) {
-    if (error.error_class() != ErrorClass::unavailable) throw;
-    notify(fetcher.runtime(),
-           fmt::format("the instance's metadata service gave no credentials: {}", error.what()));
-    return std::nullopt;
+  HttpResponse try_once(HttpRequest request) {
+    request.bypasses_proxy = true;
+    return fetcher_.perform(request);
   }
-}
 
-ByteView body_of_success(const HttpResponse& response) {
-  if (!response.succeeded()) fail(ErrorClass::unavailable, "it answered HTTP {}", response.status);
-  return response.body;
+  HttpResponse ask(const std::string& url, const std::function<HttpResponse()>& attempt) {
+    return Retries(fetcher_, url).until_answered(attempt);
+  }
+
+  // The body, or nothing if the instance has no identity. Going on after any other failure would make the
+  // requests anonymous where they have an owner. `off` is the variable that switches the service off.
+  std::optional<Bytes> identity(const std::string& url, std::string_view off,
+                                const std::function<HttpResponse()>& attempt) {
+    try {
+      HttpResponse response = ask(url, attempt);
+      if (response.status == 404) return std::nullopt;
+      if (!response.succeeded()) fail(ErrorClass::unavailable, "it answered HTTP {}", response.status);
+      return std::move(response.body);
+    } catch (const Error& error) {
+      if (error.error_class() != ErrorClass::unavailable) throw;
+      fail(ErrorClass::unavailable,
+           "the instance's metadata service gave no credentials: {}. For a public bucket, add "
+           "?anonymous=true or "
+           "set {}=true",
+           error.what(), off);
+    }
+  }
+
+ private:
+  Fetcher fetcher_;
+};
+
+// One try at the keys of the instance's role. The answer to IMDSv2's PUT does not reach many containers, so
+// without a token this goes on as IMDSv1, if that is allowed.
+HttpResponse try_instance_role(NearbyService& service, const std::string& root, bool allows_v1) {
+  HttpResponse token =
+      service.try_once({"PUT", root + "api/token", {{"x-aws-ec2-metadata-token-ttl-seconds", "21600"}}});
+  HttpRequest request{"GET", root + "meta-data/iam/security-credentials/"};
+  if (token.succeeded() && token.fault.empty()) {
+    request.headers["x-aws-ec2-metadata-token"] = trimmed(text_of(token.body));
+  } else if (!allows_v1 || token.status == 400) {
+    // A 404 here does not mean that there is no role.
+    if (token.status == 404) fail(ErrorClass::unavailable, "it lacks IMDSv2, and IMDSv1 is switched off");
+    return token;
+  }
+  HttpResponse roles = service.try_once(request);
+  if (roles.status == 401 && is_passing_fault(token)) return token;
+  if (!roles.succeeded() || !roles.fault.empty()) return roles;
+  const std::string_view names = trimmed(text_of(roles.body));
+  request.url += percent_encode(trimmed(names.substr(0, names.find('\n'))), "+=,@");
+  HttpResponse keys = service.try_once(request);
+  if (keys.status == 404) keys.fault = "the role has no keys yet";
+  return keys;
 }
 
 // The token and the keys travel in the clear, so plain HTTP may go only to the container's own agent.
@@ -65,10 +103,13 @@ bool is_container_agent(const Url& url) {
 }  // namespace
 
 std::optional<Credentials> container_credentials(const Fetcher& fetcher) {
-  const std::string relative = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-  HttpRequest request{.url = relative.empty() ? environment("AWS_CONTAINER_CREDENTIALS_FULL_URI")
-                                              : "http://169.254.170.2" + relative};
-  if (request.url.empty()) return std::nullopt;
+  const std::optional<std::string> relative = variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+  const std::optional<std::string> full = variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+  if (!relative && !full) return std::nullopt;
+  if ((relative ? relative : full) == "")
+    fail(ErrorClass::usage, "AWS_CONTAINER_CREDENTIALS_{}_URI is empty; give it a value, or unset it",
+         relative ? "RELATIVE" : "FULL");
+  HttpRequest request{.url = relative ? "http://169.254.170.2" + *relative : *full};
   const std::optional<Url> url = Url::parse(request.url);
   if (!url || !url->is_http() || !url->userinfo.empty() ||
       (url->scheme == "http" && !is_container_agent(*url)))
@@ -81,7 +122,8 @@ std::optional<Credentials> container_credentials(const Fetcher& fetcher) {
                                 : std::string(trimmed(text_of(read_file(token_file, kMaxCredentialText))));
   if (!token.empty()) request.headers["authorization"] = token;
   const std::string source = "the container's credential endpoint";
-  const HttpResponse response = ask_nearby(request, fetcher);
+  NearbyService service(fetcher);
+  const HttpResponse response = service.ask(url->public_text(), [&] { return service.try_once(request); });
   if (!response.succeeded()) {
     fail(ErrorClass::denied,
          "{} answered HTTP {}: {}; check the task's role or the pod's identity association", source,
@@ -103,20 +145,14 @@ std::optional<Credentials> ec2_instance_credentials(const AwsProfile& profile, b
     endpoint = lower_case(mode) == "ipv6" ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
   }
   const std::string root = parse_endpoint(endpoint).public_text() + "/latest/";
-  return unless_unreachable(fetcher, [&]() -> std::optional<Credentials> {
-    const HttpResponse token =
-        ask_nearby({"PUT", root + "api/token", {{"x-aws-ec2-metadata-token-ttl-seconds", "21600"}}}, fetcher);
-    HttpRequest request{
-        "GET",
-        root + "meta-data/iam/security-credentials/",
-        {{"x-aws-ec2-metadata-token", std::string(trimmed(text_of(body_of_success(token))))}}};
-    const HttpResponse roles = ask_nearby(request, fetcher);
-    if (roles.status == 404) return std::nullopt;
-    const std::string_view names = trimmed(text_of(body_of_success(roles)));
-    request.url += percent_encode(trimmed(names.substr(0, names.find('\n'))), "+=,@");
-    const HttpResponse keys = ask_nearby(request, fetcher);
-    return credentials_from(json_fields(body_of_success(keys)), "the EC2 instance metadata service");
-  });
+  const bool allows_v1 =
+      lower_case(variable("AWS_EC2_METADATA_V1_DISABLED").value_or(profile["ec2_metadata_v1_disabled"])) !=
+      "true";
+  NearbyService service(fetcher);
+  const std::optional<Bytes> keys = service.identity(
+      root, "AWS_EC2_METADATA_DISABLED", [&] { return try_instance_role(service, root, allows_v1); });
+  if (!keys) return std::nullopt;
+  return credentials_from(json_fields(*keys), "the EC2 instance metadata service");
 }
 
 std::optional<Credentials> compute_engine_credentials(const Fetcher& fetcher) {
@@ -126,11 +162,12 @@ std::optional<Credentials> compute_engine_credentials(const Fetcher& fetcher) {
   if (host.empty() && !firmware_says("product_name", "google compute engine")) return std::nullopt;
   const std::string url = fmt::format("http://{}/computeMetadata/v1/instance/service-accounts/default/token",
                                       first_set({host, "metadata.google.internal"}));
-  return unless_unreachable(fetcher, [&]() -> std::optional<Credentials> {
-    const HttpResponse response = ask_nearby({"GET", url, {{"metadata-flavor", "Google"}}}, fetcher);
-    if (response.status == 404) return std::nullopt;
-    return google_token_in(body_of_success(response), "the Compute Engine metadata server");
+  NearbyService service(fetcher);
+  const std::optional<Bytes> token = service.identity(url, "NO_GCE_CHECK", [&] {
+    return service.try_once({"GET", url, {{"metadata-flavor", "Google"}}});
   });
+  if (!token) return std::nullopt;
+  return google_token_in(*token, "the Compute Engine metadata server");
 }
 
 }  // namespace pulsepack

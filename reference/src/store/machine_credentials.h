@@ -1,7 +1,8 @@
 // Credentials that the machine or the container is given: ECS, EKS Pod Identity, EC2 and Compute Engine.
 //
-// Each is empty if this is no such place. An instance's metadata service is asked only if its address is
-// configured, or if the firmware says whose instance this is, so that no other machine waits for one.
+// Each is empty if this is no such place, and throws if its service fails. An instance's metadata service is
+// asked only if its address is configured, or if the firmware says whose instance this is, so that no other
+// machine waits for one.
 #pragma once
 
 #include "store/aws_profile.h"

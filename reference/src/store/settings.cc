@@ -12,10 +12,13 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-std::string environment(const std::string& name) {
+std::optional<std::string> variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
-  return std::string(value == nullptr ? "" : trimmed(value));
+  if (value == nullptr) return std::nullopt;
+  return std::string(trimmed(value));
 }
+
+std::string environment(const std::string& name) { return variable(name).value_or(""); }
 
 std::string first_set(std::initializer_list<std::string> candidates) {
   for (const std::string& candidate : candidates) {

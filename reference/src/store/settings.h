@@ -11,6 +11,8 @@ namespace pulsepack {
 
 std::string_view trimmed(std::string_view text);
 
+// Trimmed. For the variables whose empty value differs from none.
+std::optional<std::string> variable(const std::string& name);
 // Trimmed. Empty if the variable is not set.
 std::string environment(const std::string& name);
 

@@ -132,8 +132,8 @@ Credentials assume_web_identity(const WebIdentity& identity, const Url& endpoint
       fetcher);
 }
 
-Credentials assume_role(const AwsProfile& profile, const Credentials& keys, const std::string& region,
-                        Fetcher& fetcher) {
+Credentials assume_role(const AwsProfile& profile, const Credentials& keys, const Url& endpoint,
+                        const std::string& region, Fetcher& fetcher) {
   QueryParameters parameters{{"Action", "AssumeRole"},
                              {"RoleArn", profile["role_arn"]},
                              {"RoleSessionName", first_set({profile["role_session_name"], "pulsepack"})}};
@@ -141,7 +141,7 @@ Credentials assume_role(const AwsProfile& profile, const Credentials& keys, cons
   if (!profile["duration_seconds"].empty())
     parameters.emplace_back("DurationSeconds", profile["duration_seconds"]);
   return ask_token_service(
-      std::move(parameters), sts_endpoint(profile, region), keys, region,
+      std::move(parameters), endpoint, keys, region,
       fmt::format("the role {} of the profile {}", quote(profile["role_arn"]), quote(profile.name())),
       fetcher);
 }

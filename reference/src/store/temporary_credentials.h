@@ -19,8 +19,8 @@ Url sts_endpoint(const AwsProfile& profile, const std::string& region);
 Credentials assume_web_identity(const WebIdentity& identity, const Url& endpoint, Fetcher& fetcher);
 
 // The role that the profile names, with the keys that may assume it.
-Credentials assume_role(const AwsProfile& profile, const Credentials& keys, const std::string& region,
-                        Fetcher& fetcher);
+Credentials assume_role(const AwsProfile& profile, const Credentials& keys, const Url& endpoint,
+                        const std::string& region, Fetcher& fetcher);
 
 inline constexpr std::uint64_t kMaxCredentialText = 64 * kKiB;
 

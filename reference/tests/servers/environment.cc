@@ -21,7 +21,8 @@ void set_variable(const std::string& name, const std::optional<std::string>& val
 }
 
 void replace_user_settings() {
-  std::vector<std::string> names = {"PULSEPACK_TOKEN", "CURL_CA_BUNDLE", "SSL_CERT_FILE"};
+  std::vector<std::string> names = {"PULSEPACK_TOKEN", "PULSEPACK_TOKEN_HOSTS", "CURL_CA_BUNDLE",
+                                    "SSL_CERT_FILE"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::string name(text.substr(0, text.find('=')));
@@ -40,6 +41,7 @@ void replace_user_settings() {
   set_variable("AWS_EC2_METADATA_DISABLED", "true");
   set_variable("NO_GCE_CHECK", "true");
   set_variable("CLOUDSDK_CONFIG", "/dev/null");
+  set_variable("BOTO_CONFIG", "/dev/null");
   set_variable("AWS_CONFIG_FILE", "/dev/null");
   set_variable("AWS_SHARED_CREDENTIALS_FILE", "/dev/null");
 }

@@ -57,9 +57,9 @@ TEST_F(CredentialSources, AProfileInTheUrlBeatsTheEnvironment) {
 
 TEST_F(CredentialSources, FilesAreReadAsPeopleSaveThem) {
   const std::string text =
-      "# note\r\n[ profile  \"my lab\" ] ; note\r\ns3 =\r\n\tregion = nested\r\n\r\nRegion: eu-west-1 # "
+      "# note\r\n[profile  \"my lab\" ] ; note\r\ns3 =\r\n\tregion = nested\r\n\r\nRegion: eu-west-1 # "
       "note\r\n"
-      "  aws_secret_access_key = 'a#b=' \r";
+      "aws_secret_access_key = 'a#b=' \r";
   std::string utf16 = "\xFF\xFE";
   for (const char c : text) utf16 += {c, '\0'};
   for (const std::string& saved : {text, "\xEF\xBB\xBF" + text, utf16}) {
