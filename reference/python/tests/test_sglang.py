@@ -8,6 +8,7 @@ import numpy as np
 import pulsepack
 import pytest
 from cli_support import EXIT_CODES, wait_until
+from cloud_support import Mock
 from pulsepack.engines import EngineError, EngineSync
 from sglang_support import mock_sglang
 
@@ -54,3 +55,27 @@ def test_a_server_that_refuses_stays_paused_and_is_quoted(tmp_path, server):
     server.refusal = None
     assert engine.update().step == 0
     assert (server.digest, server.pause, engine.update()) == (digest, None, None)
+
+
+def test_the_environments_key_does_not_cross_a_network_unencrypted_unasked(tmp_path, server, monkeypatch):
+    publish(tmp_path / "store", 1)
+    monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "admin")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    # The proxy stands for the network, so the other machine's name is never looked up.
+    with Mock(lambda _: (401, "")) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert EngineSync(tmp_path / "store", server.url, dir=tmp_path / "policy").update().step == 0
+        assert not proxy.requests
+        command = [
+            sys.executable,
+            "-m",
+            "pulsepack.engines",
+            tmp_path / "store",
+            "http://gpu.invalid",
+            "--once",
+        ]
+        for flags, sent in [([], None), (["--allow-plain-http"], "Bearer admin")]:
+            done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=60)
+            assert proxy.requests[-1].headers["Authorization"] == sent
+            assert ("--allow-plain-http" in done.stderr) == (sent is None)

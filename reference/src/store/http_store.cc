@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "store/bearer_token.h"
 #include "store/object_rules.h"
 #include "store/redirects.h"
 #include "store/remote_store.h"
@@ -42,7 +43,7 @@ std::string basic_authorization(const std::string& userinfo) {
 std::string authorization_for(const Url& url, const NetworkOptions& network) {
   if (network.bearer_token.empty() && !url.userinfo.empty()) return basic_authorization(url.userinfo);
   const std::string token =
-      first_set({std::string(trimmed(network.bearer_token)), environment("PULSEPACK_TOKEN")});
+      first_set({std::string(trimmed(network.bearer_token)), environment_token_for(url)});
   if (std::ranges::any_of(token, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
     fail(ErrorClass::usage, "the bearer token may hold only visible ASCII characters, and no spaces");
   }
@@ -147,7 +148,7 @@ class HttpStore final : public RemoteStore {
            quote(location()), status);
     }
     fail(ErrorClass::denied, "{} refused the request (HTTP {}); {}{}", quote(location()), status,
-         authorization_.empty() ? "if it needs a token, set PULSEPACK_TOKEN" : "check the token or password",
+         authorization_.empty() ? advice_without_token(base_) : "check the token or password",
          status == 403 ? ". A bucket that forbids listing also answers 403 for an absent object" : "");
   }
 

@@ -37,11 +37,43 @@ TEST_F(HttpStoreTest, PollsWithOneConditionalRequestPastCaches) {
 
 TEST_F(HttpStoreTest, SendsABearerTokenButNoInjectedHeader) {
   const ScopedVariable token("PULSEPACK_TOKEN", "from-environment\n");
+  const ScopedVariable hosts("PULSEPACK_TOKEN_HOSTS", "other.example, " + server.endpoint());
   fetch(*server.open(), "chain");
   fetch(*server.open({.bearer_token = "from-option"}), "chain");
   EXPECT_EQ(server.log().at(0).header("authorization"), "Bearer from-environment");
   EXPECT_EQ(server.log().at(1).header("authorization"), "Bearer from-option");
   EXPECT_ERROR(usage, "bearer token", server.open({.bearer_token = "a\r\nx-other: 1"}));
+}
+
+// Covers STO-18.
+TEST_F(HttpStoreTest, TheEnvironmentsTokenIsNotSentInTheClearUnasked) {
+  const ScopedVariable token("PULSEPACK_TOKEN", "hush");
+  always_reply(server, {.status = 401});
+  const std::string host = server.endpoint().substr(std::string_view("http://").size());
+  for (const std::string& named : std::vector<std::string>{"", host, "https://" + host, "http://127.0.0.1"}) {
+    const ScopedVariable hosts("PULSEPACK_TOKEN_HOSTS", named);
+    EXPECT_ERROR(denied, "add " + server.endpoint() + " to PULSEPACK_TOKEN_HOSTS",
+                 fetch(*server.open(), "chain"));
+    EXPECT_EQ(server.log().back().header("authorization"), "") << named;
+  }
+  const ScopedVariable hosts("PULSEPACK_TOKEN_HOSTS", server.url());
+  EXPECT_ERROR(usage, "without paths", server.open());
+}
+
+TEST(EnvironmentToken, GoesToAnyServerWithTlsUnlessItIsBoundToSome) {
+  const ScopedVariable token("PULSEPACK_TOKEN", "hush");
+  // Opening makes no request.
+  const auto has_token = [](const std::string& url) {
+    return open_store(url)->credentials_source() == "a bearer token";
+  };
+  EXPECT_TRUE(has_token("https://stranger.invalid/run"));
+  const ScopedVariable hosts("PULSEPACK_TOKEN_HOSTS", "Lab.invalid,https://cdn.invalid:8443/");
+  for (const char* url :
+       {"https://lab.invalid/run", "https://lab.invalid:443/run", "https://cdn.invalid:8443/run"})
+    EXPECT_TRUE(has_token(url)) << url;
+  for (const char* url : {"https://stranger.invalid/run", "https://lab.invalid.invalid/run",
+                          "https://cdn.invalid/run", "http://lab.invalid/run"})
+    EXPECT_FALSE(has_token(url)) << url;
 }
 
 // Covers STO-18.

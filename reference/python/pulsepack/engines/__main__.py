@@ -4,13 +4,13 @@ import argparse
 import dataclasses
 import json
 import logging
-import os
 import signal
 import sys
 import threading
 
 from ..errors import Error
 from . import EngineSync, Synced
+from ._server import key_in_environment
 
 
 def _parse() -> argparse.Namespace:
@@ -34,6 +34,9 @@ def _parse() -> argparse.Namespace:
     )
     parser.add_argument(
         "--interval", type=float, default=0.5, metavar="SECONDS", help="between polls (default: 0.5)"
+    )
+    parser.add_argument(
+        "--allow-plain-http", action="store_true", help="send the server's key to another machine unencrypted"
     )
     parser.add_argument("--once", action="store_true", help="update the server once, and exit")
     parser.add_argument("--step", metavar="N|TAG", help="go to this step, and exit")
@@ -67,7 +70,7 @@ def main() -> int:
             engine=given.engine,
             trust=given.trust,
             dir=given.dir,
-            api_key=os.environ.get("PULSEPACK_API_KEY"),
+            api_key=key_in_environment() if given.allow_plain_http else None,
             verify=given.verify,
         )
         if not given.once and given.step is None:

@@ -1,8 +1,11 @@
 """An inference server's HTTP routes, and what the drivers of all engines have in common."""
 
 import http.client
+import ipaddress
 import json
+import os
 import urllib.error
+import urllib.parse
 import urllib.request
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -49,15 +52,40 @@ class Driver(Protocol):
     def update(self, step: int | str | None) -> Synced: ...
 
 
+def key_in_environment() -> str | None:
+    return os.environ.get("PULSEPACK_API_KEY") or os.environ.get("SGLANG_ADMIN_API_KEY")
+
+
+def _is_on_this_machine(url: str) -> bool:
+    try:
+        host = urllib.parse.urlsplit(url).hostname or ""
+        return host in ("localhost", "0.0.0.0") or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 class Server:
+    """Without `api_key`, it gets the environment's key, unless that would cross a network unencrypted."""
+
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
         if not url.startswith(("http://", "https://")):
             raise UsageError(f"the server's address must start with http:// or https://, unlike {url!r}")
+        is_local = _is_on_this_machine(url)
+        self._advice = "give the server's key, which for SGLang is its --admin-api-key"
+        if not api_key and (is_local or url.startswith("https://")):
+            api_key = key_in_environment()
+        elif not api_key and key_in_environment():
+            self._advice = (
+                "the key in the environment was not sent to it: use https, or to send it unencrypted, "
+                "give api_key= or --allow-plain-http"
+            )
         if api_key is not None and not (api_key := api_key.strip()).isprintable():
             raise UsageError("the API key has a control character")
         self.url = url.rstrip("/")
         self._api_key = api_key
         self._timeout = timeout
+        # A proxy would take the key off the machine.
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_local else None))
 
     def get(self, route: str) -> Any:
         return self._request(route, None)
@@ -79,15 +107,13 @@ class Server:
         if self._api_key:
             request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
         try:
-            with urllib.request.urlopen(request, timeout=self._timeout) as reply:
+            with self._opener.open(request, timeout=self._timeout) as reply:
                 return json.loads(reply.read() or b"null")
         except urllib.error.HTTPError as reply:
             said = reply.read(_LONGEST_MESSAGE).decode(errors="replace")
             text = f"{self.url} answered /{route} with {reply.code}: {said!r}"
             if reply.code in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
-                raise DeniedError(
-                    f"{text}; give the server's key, which for SGLang is its --admin-api-key"
-                ) from None
+                raise DeniedError(f"{text}; {self._advice}") from None
             error = EngineError(text)
             error.status = reply.code
             raise error from None
