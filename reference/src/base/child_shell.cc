@@ -44,6 +44,16 @@ bool is_in_foreground() {
   return ::tcgetpgrp(STDERR_FILENO) == ::getpgrp() || ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
 }
 
+// libcurl and the host program open some sockets without close-on-exec.
+void close_sockets(posix_spawn_file_actions_t& actions) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/fd", ignored)) {
+    const int descriptor = std::stoi(entry.path().filename());
+    if (descriptor > STDERR_FILENO && entry.is_socket(ignored))
+      posix_spawn_file_actions_addclose(&actions, descriptor);
+  }
+}
+
 // False if nothing came within the time. Closes the pipe at its end.
 bool read_from_pipe(std::optional<File>& pipe, int milliseconds, std::string& text) {
   pollfd waiting{.fd = pipe ? pipe->descriptor() : -1, .events = POLLIN};
@@ -66,6 +76,7 @@ ChildShell::ChildShell(const std::string& command, const Options& options)
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
+  close_sockets(actions);
   posix_spawn_file_actions_adddup2(&actions, options.capture_output ? output_end.descriptor() : STDERR_FILENO,
                                    STDOUT_FILENO);
   // By way of standard input, as either descriptor may have the number that the other is to get.

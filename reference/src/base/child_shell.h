@@ -11,7 +11,8 @@
 
 namespace pulsepack {
 
-// The command gets no input, and shares standard error. The destructor kills it if it still runs.
+// The command gets no input and no socket, and shares standard error. The destructor kills it if it still
+// runs.
 class ChildShell {
  public:
   struct Options {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -70,6 +71,22 @@ int close_private(int descriptor) {
     state.private_descriptors.erase(descriptor);
   }
   return ::close(descriptor);
+}
+
+int open_private_socket(int family, int type, int protocol) {
+  ForkState& state = fork_state();
+  const std::scoped_lock lock(state.mutex);
+  const int socket = ::socket(family, type | SOCK_CLOEXEC, protocol);
+  if (socket >= 0) state.private_descriptors.insert(socket);
+  return socket;
+}
+
+// Unlike a file, a socket closes at once, so the lock can be held.
+int close_private_socket(int socket) {
+  ForkState& state = fork_state();
+  const std::scoped_lock lock(state.mutex);
+  state.private_descriptors.erase(socket);
+  return ::close(socket);
 }
 
 }  // namespace pulsepack

@@ -20,6 +20,10 @@ std::uint64_t fork_count();
 void keep_from_children(int descriptor);
 int close_private(int descriptor);
 
+// socket() and close(), with no moment at which fork() or exec() could pass the socket on.
+int open_private_socket(int family, int type, int protocol);
+int close_private_socket(int socket);
+
 // A T that each process has for itself. Threads do not survive a fork(), so in the child the parent's T may
 // be locked for ever, or wait for threads that are not there. The child starts a new one, and never touches
 // or destroys the parent's.

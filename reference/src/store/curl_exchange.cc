@@ -3,7 +3,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include <fcntl.h>
 #include <algorithm>
 #include <system_error>
 
@@ -22,12 +21,15 @@ constexpr long kTransferBufferSize = 256 * kKiB;
 // Asking first costs a round trip, and saves sending a large body that will be refused.
 constexpr std::size_t kAskBeforeSending = 4 * kMiB;
 
-// Keeps the kernel from hiding megabytes of a slow upload, which would look like a stall while they drain.
-int limit_unsent_bytes(void* /*unused*/, curl_socket_t socket, curlsocktype /*purpose*/) {
+curl_socket_t open_connection(void* /*unused*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
+  const int socket = open_private_socket(address->family, address->socktype, address->protocol);
+  // Keeps the kernel from hiding megabytes of a slow upload, which would look like a stall while they drain.
   constexpr int kUnsent = 512 * kKiB;
-  ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsent, sizeof(kUnsent));
-  return CURL_SOCKOPT_OK;
+  if (socket >= 0) ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsent, sizeof(kUnsent));
+  return socket;
 }
+
+int close_connection(void* /*unused*/, curl_socket_t socket) { return close_private_socket(socket); }
 
 class CurlExchange {
  public:
@@ -99,20 +101,13 @@ class CurlExchange {
   void set_connection_options() {
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_NOSIGNAL, 1L);
-    set(
-        CURLOPT_SOCKOPTFUNCTION, +[](void*, curl_socket_t socket, curlsocktype) -> int {
-          ::fcntl(socket, F_SETFD, FD_CLOEXEC);
-          keep_from_children(socket);
-          return CURL_SOCKOPT_OK;
-        });
-    set(
-        CURLOPT_CLOSESOCKETFUNCTION, +[](void*, curl_socket_t socket) { return close_private(socket); });
+    set(CURLOPT_OPENSOCKETFUNCTION, &open_connection);
+    set(CURLOPT_CLOSESOCKETFUNCTION, &close_connection);
     set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_2TLS));
     set(CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
     set(CURLOPT_TCP_KEEPALIVE, 1L);
     set(CURLOPT_BUFFERSIZE, kTransferBufferSize);
     set(CURLOPT_UPLOAD_BUFFERSIZE, kTransferBufferSize);
-    set(CURLOPT_SOCKOPTFUNCTION, &limit_unsent_bytes);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     if (!network_.proxy.empty()) set(CURLOPT_PROXY, network_.proxy.c_str());
     if (request_.bypasses_proxy) set(CURLOPT_PROXY, "");
