@@ -24,6 +24,16 @@ Command::Parser naming_option(const std::string& name, Command::Parser parse) {
   };
 }
 
+// Before the verb does any work. A value may be a URL only if the help calls it a store or a URL.
+void refuse_misplaced_urls(const CLI::App& verb) {
+  for (const CLI::Option* option : verb.get_options()) {
+    const std::string kind = option->nonpositional() ? option->get_type_name() : option->get_name();
+    if (kind.starts_with("STORE") || kind == "SOURCE" || kind == "DESTINATION" || kind == "URL") continue;
+    const Command::Parser check = naming_option(option->get_name(), check_local_path);
+    for (const std::string& value : option->results()) check(value);
+  }
+}
+
 void add_common_options(Command& command, ConsoleOptions& options) {
   command.group("General options", [&] {
     command.option("--threads", "N",
@@ -178,6 +188,7 @@ int run_command_line(int argc, const char* const* argv) {
     app.parse(argc, argv);
     for (const auto& [parser, verb] : verbs) {
       if (!parser->parsed()) continue;
+      refuse_misplaced_urls(*parser);
       Console console(options);
       verb->run(console);
       return 0;

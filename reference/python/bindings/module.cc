@@ -2,6 +2,7 @@
 #include <future>
 #include <list>
 
+#include "base/file.h"
 #include "object_store.h"
 #include "pulsepack/error.h"
 #include "support.h"
@@ -74,6 +75,7 @@ Bindings::Bindings(void (*bind)(nb::module_&)) noexcept { binders().push_back(bi
 Session::Session(nb::handle options) {
   runtime_.threads = field<unsigned>(options, "threads");
   runtime_.scratch_dir = field<std::optional<std::filesystem::path>>(options, "scratch_dir").value_or("");
+  check_local_path(runtime_.scratch_dir);
   runtime_.stop = stop_.get_token();
   // Notices wait for the calling thread, so that no destructor ever waits for a thread that needs the GIL.
   runtime_.on_notice = [notices = notices_](std::string_view notice) {
@@ -168,5 +170,6 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(pulsepack::python::translate);
   Py_AtExit(pulsepack::python::RunningWork::stop_all);
   module.attr("VERSION") = PULSEPACK_VERSION;
+  module.def("check_local_path", &pulsepack::check_local_path);
   for (const auto bind : pulsepack::python::binders()) bind(module);
 }

@@ -62,8 +62,34 @@ bool rename_patiently(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
+void check_local_path(const fs::path& path) {
+  constexpr auto kSchemes =
+      std::to_array<std::string_view>({"s3", "s3a", "gs", "gcs", "r2", "az", "abfs", "abfss", "hf", "hdfs",
+                                       "http", "https", "ftp", "sftp", "file"});
+  std::string text = path.native() + '/';
+  if (text.find(":/") == std::string::npos) return;
+  std::error_code ignored;
+  if (const std::string here = fs::current_path(ignored) / ""; text.starts_with(here))
+    text.erase(0, here.size());
+  const std::size_t end =
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+");
+  const std::string scheme = text.substr(0, end);
+  const std::string_view rest = std::string_view(text).substr(end);
+  const bool is_known = std::ranges::find(kSchemes, scheme) != kSchemes.end();
+  // The rest is not quoted, as it may hold a password.
+  if (!scheme.empty() && rest.starts_with(":/") &&
+      (is_known || (rest.starts_with("://") && rest.size() > 3))) {
+    fail(ErrorClass::usage,
+         "a URL ({}://...) stands where a local path is needed; only a store can be a URL, and `pulsepack "
+         "copy` "
+         "moves a run between stores",
+         scheme);
+  }
+}
+
 void fail_io(std::string_view action, const fs::path& path) {
   const int cause = errno;
+  if (cause == ENOENT) check_local_path(path);
   const std::error_code code(cause, std::generic_category());
   const char* advice = is_lack_of_space(cause) ? "; free some space and run the command again"
                        : cause == ENOSYS || cause == ENOTSUP
@@ -208,6 +234,7 @@ std::optional<FileStatus> status_of(const fs::path& path) {
   struct stat info {};
   if (::stat(path.c_str(), &info) == 0) return to_status(info);
   if (!errno_means_absent()) fail_io("examine", path);
+  check_local_path(path);
   return std::nullopt;
 }
 
@@ -286,6 +313,7 @@ fs::path directory_of(const fs::path& path) {
 }
 
 void make_directories(const fs::path& path) {
+  check_local_path(path);
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return;
   const fs::path parent = directory_of(path);

@@ -73,6 +73,10 @@ class File {
   fs::path path_;
 };
 
+// Throws `usage` for a URL, even after a path library has merged its slashes or made it absolute. The
+// functions here call it when they find nothing at a path, and before they make a directory.
+void check_local_path(const fs::path& path);
+
 // Throws `io` for the current errno: "cannot ACTION PATH: cause".
 [[noreturn]] void fail_io(std::string_view action, const fs::path& path);
 // Whether errno says that this file system lacks the operation.

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
+from .. import _core
 from .._follower import Follower
 from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
 from .._stores import absolute_location
@@ -30,7 +31,8 @@ class EngineSync:
 
     engine: by default, the server is asked.
     dir: where the server's machine keeps its copy of the step. SGLang needs it, at the same path as here.
-    api_key: sent as a bearer token. For SGLang it is the admin key, by default from SGLANG_ADMIN_API_KEY.
+    api_key: sent as a bearer token. For SGLang it is the admin key. By default it is PULSEPACK_API_KEY or
+        SGLANG_ADMIN_API_KEY, if the server speaks https or is on this machine.
     timeout: the most seconds that the server may take over one request.
     """
 
@@ -49,12 +51,13 @@ class EngineSync:
     ) -> None:
         if engine not in ("auto", "vllm", "sglang"):
             raise UsageError(f"engine must be 'auto', 'vllm' or 'sglang', not {engine!r}")
+        _core.check_local_path(dir or "")
         # The server has a working directory of its own.
         place = absolute_location(store)
         paths = (None if path is None else os.path.abspath(path) for path in (trust, dir))
         self._source = Source(place, next(paths), next(paths), verify, options)
         self._follower = Follower(place, trust=trust, verify=verify, options=options)
-        self._server = Server(url, api_key or os.environ.get("SGLANG_ADMIN_API_KEY"), timeout)
+        self._server = Server(url, api_key, timeout)
         self._engine = engine
         self._driver: Driver | None = None
 
