@@ -285,3 +285,51 @@ def test_gcs_takes_oauth_credentials(cli, run, serve, monkeypatch, tmp_path, kin
     else:
         cycle(cli, url, run, tmp_path)
         assert {it.headers["Authorization"] for it in bucket.requests} == {f"Bearer token-of-{kind}"}
+
+
+@pytest.mark.parametrize("answer", [(413, "<html>Too large</html>"), error(400, "EntityTooLarge")])
+def test_an_upload_that_is_too_large_says_what_to_allow(cli, run, serve, keys, answer):
+    mock = serve(Bucket(lambda request: len(request.body) > 10_000 and answer))
+    said = cli("publish", url_of(mock), run[0], fails="limit").stderr
+    assert (
+        f"{max(len(request.body) for request in mock.requests)} bytes" in said
+        and "client_max_body_size" in said
+    )
+
+
+def test_a_failing_metadata_server_does_not_make_requests_anonymous(cli, serve, monkeypatch):
+    answers = [(503, "")] * 4 + [(200, {"access_token": "machine"})]
+    bucket, service = serve(Bucket()), serve(lambda _: answers.pop(0))
+    monkeypatch.setenv("GCE_METADATA_HOST", service.url.removeprefix("http://"))
+    monkeypatch.setenv("NO_GCE_CHECK", "false")
+    url = url_of(bucket, scheme="gs")
+    assert "anonymous=true" in cli("log", url, "--retries", 0, fails="unavailable").stderr
+    cli("log", url, fails="not_found")
+    assert {request.headers["Authorization"] for request in bucket.requests} == {"Bearer machine"}
+
+
+def test_a_lost_reply_in_the_probe_is_no_lack_of_conditional_writes(cli, serve, keys):
+    versions, lost = {}, []
+
+    def with_kms(request):
+        """Each write gets a new ETag."""
+        condition = request.headers["If-Match"]
+        if condition and condition != versions.get(request.route):
+            return error(412, "PreconditionFailed")
+        del request.headers["If-Match"]
+        status, body, *headers = bucket.plain_answer(request)
+        if request.command == "PUT" and status == 200:
+            versions[request.route] = f'"{len(request.server.requests)}"'
+            if condition and not lost:
+                lost.append(request)
+                return error(503, "SlowDown")
+        return status, body, dict(*headers) | {"ETag": versions.get(request.route)}
+
+    bucket = Bucket()
+    assert checks(cli, url_of(serve(with_kms)))["conditional replace"]["outcome"] == "ok" and lost
+
+
+def test_a_bucket_without_listings_takes_a_run(cli, run, serve, keys):
+    url = url_of(serve(Bucket(lambda request: request.query and error(501, "NotImplemented"))))
+    cli("publish", url, run[0])
+    assert "no listing" in checks(cli, url, fails="unsupported")["list"]["detail"]

@@ -119,10 +119,8 @@ class ObjectStore final : public Store {
   void require_encryption() const {
     if (!would_skip_encryption_) return;
     fail(ErrorClass::usage,
-         "the run in {} is written with server-side encryption, which this store object does not promise; "
-         "write "
-         "by the bucket's URL, or give the object a method adopt_write_settings (see "
-         "docs/reference/stores.md)",
+         "the run in {} is written with server-side encryption that this store object does not promise; "
+         "write by the bucket's URL, or give the object the same encryption (see docs/reference/stores.md)",
          quote(location_));
   }
 

@@ -83,9 +83,10 @@ class _CheckedStore:
         self._store.put(key, b"first")
         try:
             _, version = self._store.get(key, None)
+            # A write whose reply was lost is refused when it is sent again, so the object has the last word.
             return (
                 not swap(key, b"new", None)
-                and swap(key, b"second", version)
+                and (swap(key, b"second", version) or self._store.get(key, None)[0] == b"second")
                 and not swap(key, b"stale", version)
             )
         except NotImplementedError:

@@ -2,15 +2,21 @@
 
 import contextlib
 import json
+import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import obstore
 from obstore import exceptions
+from obstore.store import GCSStore, LocalStore, S3Store
 
 __all__ = ["Obstore"]
 
 _MOST_TRIES = 4
+_PART_SIZE = 5 << 20  # the least that S3 takes
+_SMALL_SIZE = 1 << 20
 
 
 @contextlib.contextmanager
@@ -35,15 +41,81 @@ def _resending(request: Callable[[], object]) -> None:
                 raise
 
 
-class Obstore:
-    """Wraps an AzureStore, S3Store or the like, whose prefix is the run's."""
+class _Link:
+    """Lets only so many uploads share the link that each part ends well within obstore's 30 s a request."""
 
-    def __init__(self, store: Any, location: str | None = None) -> None:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._uploads, self._most_uploads = 0, 1
+
+    @contextlib.contextmanager
+    def turn(self, parts: float) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._uploads < self._most_uploads)
+            self._uploads += 1
+            sharing = self._uploads
+        start, most_uploads = time.monotonic(), 1
+        try:
+            yield
+            seconds_a_part = max(time.monotonic() - start, 1e-3) / parts
+            most_uploads = max(1, int(sharing * 10 / seconds_a_part))
+        finally:
+            with self._changed:
+                self._uploads -= 1
+                self._most_uploads = most_uploads
+                self._changed.notify_all()
+
+
+_link = _Link()
+os.register_at_fork(after_in_child=_link.reset)
+
+
+class Obstore:
+    """Wraps an AzureStore, S3Store or the like, whose prefix is the run's.
+
+    write_settings: these beat what the run remembers. An empty value turns a setting off.
+    """
+
+    def __init__(
+        self, store: Any, location: str | None = None, *, write_settings: Mapping[str, str] | None = None
+    ) -> None:
         self._store = store
         config = getattr(store, "config", {})
         place = [config.get(name) for name in ("endpoint", "account_name", "container_name", "bucket")]
         named = "/".join(str(part) for part in [*place, getattr(store, "prefix", None)] if part)
         self.location = location or f"{type(store).__name__} {named or hex(id(store))}"
+        self._encryption = {
+            "sse": config.get("server_side_encryption", ""),
+            "sse_kms_key_id": config.get("sse_kms_key_id", ""),
+        }
+        own: dict[str, str] = {}
+        if self._encryption["sse"] in ("AES256", "aws:kms", "aws:kms:dsse"):
+            own = {name: value for name, value in self._encryption.items() if value}
+            if own["sse"] == "AES256":
+                own["sse_kms_key_id"] = ""
+        self.write_settings = own | dict(write_settings or {})
+        self._storage_class = ""
+
+    def adopt_write_settings(self, settings: Mapping[str, str]) -> bool:
+        # obstore takes a class with each write, but encryption only when a store is made.
+        if isinstance(self._store, S3Store):
+            self._storage_class = settings.get("storage_class", "")
+            return all(settings.get(name, "") in ("", value) for name, value in self._encryption.items())
+        if isinstance(self._store, GCSStore):
+            self._storage_class = settings.get("gs_storage_class", "")
+            return not settings.get("gs_sse_kms_key_id")
+        return True
+
+    def _attributes(self, key: str, is_immutable: bool) -> dict[str, str] | None:
+        if isinstance(self._store, LocalStore):
+            return None
+        attributes = {"Cache-Control": "max-age=31536000, immutable" if is_immutable else "no-cache"}
+        if self._storage_class and key.startswith(("anchors/", "deltas/")):
+            attributes["Storage-Class"] = self._storage_class
+        return attributes
 
     def get(self, key: str, known: str | None) -> tuple[bytes | None, str] | None:
         held = json.loads(known or "{}")
@@ -79,16 +151,23 @@ class Obstore:
         return None
 
     def put(self, key: str, data: bytes) -> None:
-        with _refusals():
-            obstore.put(self._store, key, data, use_multipart=False)
+        parts = len(data) / _PART_SIZE
+        with _link.turn(parts) if len(data) > _SMALL_SIZE else contextlib.nullcontext(), _refusals():
+            obstore.put(
+                self._store,
+                key,
+                data,
+                attributes=self._attributes(key, is_immutable="/" in key),
+                use_multipart=parts > 1,
+                chunk_size=_PART_SIZE,
+                max_concurrency=1,
+            )
 
     def compare_and_swap(self, key: str, data: bytes, expected: str | None) -> bool:
+        mode = json.loads(expected) if expected else "create"
+        attributes = self._attributes(key, is_immutable=False)
         try:
-            _resending(
-                lambda: obstore.put(
-                    self._store, key, data, mode=json.loads(expected) if expected else "create"
-                )
-            )
+            _resending(lambda: obstore.put(self._store, key, data, mode=mode, attributes=attributes))
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError, FileNotFoundError):
             return False
         return True

@@ -118,3 +118,24 @@ def test_wrong_ranges_from_a_store_object_are_not_taken_for_damage(caplog):
         publisher.publish(weights_at(0))
     assert np.array_equal(pulsepack.Follower(store).load()["w"], weights_at(0)["w"])
     assert "sent wrong bytes for a range" in caplog.text
+
+
+def test_a_lost_reply_in_the_probe_is_no_lack_of_conditional_writes():
+    class Resending(Obstore):
+        def compare_and_swap(self, key, data, expected):
+            if key.startswith("probes/"):
+                super().compare_and_swap(key, data, expected)
+            return super().compare_and_swap(key, data, expected)
+
+    assert pulsepack.Publisher(Resending(obstore.store.MemoryStore())).publish(weights_at(0)).step == 0
+
+
+def test_the_adapter_sends_large_objects_in_parts_and_keeps_caches_off_the_chain(tmp_path):
+    store = empty_store("minio", tmp_path)
+    data = os.urandom(11 << 20)
+    store.put("deltas/a.pack", data)
+    assert store.compare_and_swap("chain", b"1", None)
+    pack, chain = (obstore.get(store._store, key) for key in ("deltas/a.pack", "chain"))
+    assert pack.meta["e_tag"].endswith('-3"') and "immutable" in pack.attributes["Cache-Control"]
+    assert chain.attributes["Cache-Control"] == "no-cache"
+    assert pack.bytes() == data

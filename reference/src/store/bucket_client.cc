@@ -97,9 +97,12 @@ HttpResponse BucketClient::send(const StoreCall& call) {
     // A write can fail after its status has been sent.
     const bool may_be_error = !response.succeeded() || call.request.method == "PUT";
     const std::string code = may_be_error ? error_code_in(response.body) : "";
+    // A machine may get its role after the program has started.
+    const bool wants_other_credentials = blames_credentials(code) || response.status == 401 ||
+                                         (response.status == 403 && credentials.is_anonymous());
     if (corrections < kMaxCorrections &&
-        (follow_region(response, tried) || ((blames_credentials(code) || response.status == 401) &&
-                                            credentials_.replace(credentials, wall_time())))) {
+        (follow_region(response, tried) ||
+         (wants_other_credentials && credentials_.replace(credentials, wall_time())))) {
       continue;
     }
     if (!call.key.empty() && (call.request.method == "GET" || call.request.method == "HEAD"))
@@ -108,6 +111,14 @@ HttpResponse BucketClient::send(const StoreCall& call) {
       fail(ErrorClass::not_found,
            "the bucket of {} does not exist ({}); create it, or check its name and the endpoint",
            quote(address_.location()), describe(response));
+    }
+    // Checked here, as a server that hangs up on the rest of the body would look like a passing fault.
+    if (response.status == 413 || code == "EntityTooLarge") {
+      fail(ErrorClass::limit,
+           "{} refused an upload of {} bytes as too large ({}); let the server, and any proxy before it, "
+           "accept "
+           "128 MiB (in nginx, client_max_body_size 128m)",
+           quote(address_.location()), call.request.body.size(), describe(response));
     }
     const bool may_pass =
         is_passing_code(code) || (!code.empty() && (response.succeeded() || is_passing_fault(response)));

@@ -136,6 +136,11 @@ class BucketStore final : public RemoteStore {
                      .query = {{"list-type", "2"}, {"prefix", root + prefix}}};
       if (!token.empty()) call.query.emplace_back("continuation-token", token);
       const HttpResponse response = send_until_answered(call);
+      if (token.empty() && (response.status == 404 || response.status == 405 || response.status == 501)) {
+        fail(ErrorClass::unsupported,
+             "{} gives no listing (HTTP {}); check the endpoint, and any proxy before it", quote(location()),
+             response.status);
+      }
       if (!response.succeeded()) fail_answer(call, response);
       if (response.body_truncated) {
         fail(ErrorClass::limit, "{} sent a page of its listing that is larger than {} bytes",
@@ -262,9 +267,13 @@ class BucketStore final : public RemoteStore {
   bool takes_true_condition(const StoreCall& call) {
     if (is_gcs_) return true;
     const ObjectVersion version = get(call.key, kKiB, std::nullopt).version;
-    if (write_if(call, version) == Swap::written) return true;
+    // After a lost reply the retry is refused, if each write gets a new ETag, as it does with KMS.
+    const auto lands = [&] {
+      return write_if(call, version) == Swap::written || get(call.key, kKiB, std::nullopt).version != version;
+    };
+    if (lands()) return true;
     has_bare_etags_ = true;
-    return write_if(call, version) == Swap::written;
+    return lands();
   }
 
   // The key is the prober's own, as writers that start together would upset each other's probes.
