@@ -11,7 +11,7 @@ from runner.trial import Trial, demand
 from ..casework import history, under
 from ..coder import DENSE_XOR, Coder
 from ..edits import Edits, flip, pick
-from ..keys import named_key
+from ..keys import Signer, named_key
 from ..planning import Plans
 from ..samples import small
 from ..store import Store
@@ -42,13 +42,15 @@ def states(*versions: int) -> list[Tree]:
     return [objects for objects, _ in history(*versions)[1]]
 
 
-def pruned_later() -> tuple[Tree, Tree]:
+def pruned_later(key: Signer | None = None) -> tuple[Tree, Tree]:
     """A store of two steps, and the same after a third has replaced them."""
-    store = history(1, 2)[0]
+    store = history(1, 2, key=key)[0]
     before = store.commit()
     store.add(30, small(3), [0])
     store.chain |= {"steps": store.chain["steps"][2:], "pruned": [10, 20]}
-    return before, {key: data for key, data in store.commit().items() if key == "chain" or key not in before}
+    return before, {
+        name: data for name, data in store.commit().items() if name == "chain" or name not in before
+    }
 
 
 DAMAGE: list[tuple[str, str, Edits]] = [
@@ -326,7 +328,18 @@ def recovering(trial: Trial, keeps_chain: bool, pick_key: Callable[[Store], str 
         )
 
 
+def reading_a_forged_kept_chain(trial: Trial, signer: Signer | None) -> None:
+    """A reader that knows nothing of kept chains answers `pruned`."""
+    forged, after = pruned_later(signer)[0], pruned_later(FIRST)[1]
+    trial.put(under("store", forged | after | {"pages/00000000-00000001.kept": forged["chain"]}))
+    request: Json = {"operation": "restore", "store": "store", "step": "10", "manifest": None, "out": "out"}
+    succeeds(trial, request | {"trust": FIRST.public.hex()}, "untrusted pruned")
+
+
 def cases() -> Plans:
+    for name, signer in ("unsigned", None), ("foreign", SECOND):
+        about = f"Only a kept chain has the step, and the trusted key has not signed it ({name})."
+        yield scenario(f"mirrors/kept-chain-{name}", "MIR-18", about, reading_a_forged_kept_chain, signer)
     yield scenario("mirrors/verify-intact", "MIR-1", "Nothing is wrong with the store.", verifying, "ok", {})
     for name, word, edits in [*DAMAGE, ("wrong-bytes", "mismatch", WRONG_SPARE)]:
         about = f"The store has a fault ({name}) that a restore of the head need not meet."

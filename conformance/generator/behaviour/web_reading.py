@@ -55,6 +55,8 @@ def restoring(trial: Trial, words: str, fault: Fault, part: str = "", edits: Edi
 
     def respond(request: Request) -> Reply:
         key = key_of(request)
+        if key == "pages/00000000-00000001.kept":  # a mirror might have the dropped file
+            return honest_reply(request, None)
         content = case.inputs.get(f"store/{key}")
         demand(isinstance(content, bytes) and "?" not in key, f"STO-1: the reader asked for {key!r}")
         assert isinstance(content, bytes)

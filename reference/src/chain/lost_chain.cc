@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "chain/spare_chain.h"
 #include "format/limits.h"
@@ -19,7 +20,7 @@ bool holds_committed_steps(Store& store, const std::vector<ListedObject>& object
     if (object.key.ends_with(".anchor")) committed.insert(attempt_in_key(object.key));
   }
   for (const ListedObject& object : objects) {
-    if (object.key.ends_with(".pending")) committed.erase(attempt_in_key(object.key));
+    if (is_pending_mark(object.key, object.size)) committed.erase(attempt_in_key(object.key));
   }
   return std::ranges::any_of(objects, [&](const ListedObject& object) {
     if (!object.key.ends_with(".manifest") || !committed.contains(attempt_in_key(object.key))) return false;
@@ -53,10 +54,14 @@ std::string mark_first_publish(Transaction& transaction) {
 
 void unmark_first_publish(Store& store, const std::string& key) {
   try {
-    store.remove(key);
+    if (!is_readable([&] { store.remove(key); })) store.put(key, Bytes{1});
   } catch (const Error&) {
-    // The step is published. The mark means nothing once there is a second one, and a sweep removes it.
+    // The chain is written. The mark only makes the check for a lost chain more lenient.
   }
+}
+
+bool is_pending_mark(std::string_view key, std::uint64_t size) {
+  return key.ends_with(".pending") && size == 0;
 }
 
 std::optional<std::vector<ListedObject>> list_if_allowed(Store& store,
@@ -84,7 +89,8 @@ void check_no_chain_was_lost(Store& store, const std::function<bool(const Manife
 
 void check_no_chain_was_lost(Store& store, const std::vector<ListedObject>& objects,
                              const std::set<std::string>& manifests, std::uint64_t generation) {
-  if (std::ranges::count(objects, kFirstCopyKey, &ListedObject::key) != 0) return;
+  const auto mark = std::ranges::find(objects, kFirstCopyKey, &ListedObject::key);
+  if (mark != objects.end() && is_pending_mark(mark->key, mark->size)) return;
   std::vector<ListedObject> foreign = objects;
   std::erase_if(foreign, [&](const ListedObject& object) {
     if (is_spare_key(object.key)) return generation_of_spare(object.key) <= generation;

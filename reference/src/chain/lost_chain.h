@@ -11,7 +11,9 @@ namespace pulsepack {
 // A first publish stores this object before its anchor is complete, and removes it after its commit. Returns
 // its key.
 std::string mark_first_publish(Transaction& transaction);
+// Removes the mark of a first publish or copy. A writer that may not delete fills it instead.
 void unmark_first_publish(Store& store, const std::string& key);
+bool is_pending_mark(std::string_view key, std::uint64_t size);
 
 // Call this for a store without a chain, before starting a run in it. Throws `missing` if it holds steps that
 // a chain once named, unless its only step is one that `is_repeated`. Passes a store that cannot be listed.

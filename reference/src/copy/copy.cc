@@ -254,14 +254,12 @@ class StoreCopier {
     return sizes_.contains(key_of_spare(view)) ? key_of_spare(view) : put_spare(destination_, view);
   }
 
-  // A copier need not have the right to delete, and what is left here is harmless.
   void tidy_up(const std::optional<std::string>& spare, bool is_first_copy) {
-    try {
-      if (is_first_copy || sizes_.contains(kFirstCopyKey)) destination_.remove(kFirstCopyKey);
-      if (spare && listing_) remove_older_spares(destination_, *spare, *listing_);
-    } catch (const Error& error) {
-      if (error.error_class() != ErrorClass::denied) throw;
-    }
+    const auto mark = sizes_.find(kFirstCopyKey);
+    if (is_first_copy || (mark != sizes_.end() && is_pending_mark(mark->first, mark->second)))
+      unmark_first_publish(destination_, kFirstCopyKey);
+    // A copier need not have the right to delete, and older spares are harmless.
+    if (spare && listing_) is_readable([&] { remove_older_spares(destination_, *spare, *listing_); });
   }
 
   // An object that no chain of the destination names may be a partial copy, so its bytes are checked.

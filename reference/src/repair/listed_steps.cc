@@ -91,6 +91,7 @@ class StepLister {
     for (const ListedImmutable& object : listing) {
       result_.highest_generation = std::max(result_.highest_generation, object.generation);
       sizes_[object.key] = object.size;
+      if (is_pending_mark(object.key, object.size)) pending_.emplace(attempt_in_key(object.key));
       if (object.root_kind) roots.push_back(object);
     }
     ThreadPool(store_.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
@@ -124,11 +125,14 @@ class StepLister {
     edges_.emplace(edge.target, std::move(listed));
   }
 
-  // Of two with as many manifests, the earlier is what a failed first publish left.
+  // A first publish that failed leaves a run of one step.
   RunId commonest_run() const {
     std::map<RunId, std::pair<std::size_t, std::int64_t>> weights{{RunId{}, {}}};
-    for (const ListedManifest& manifest : manifests_)
-      weights[manifest.run] = {weights[manifest.run].first + 1, manifest.age.second};
+    for (const ListedManifest& manifest : manifests_) {
+      auto& [weight, time] = weights[manifest.run];
+      weight += pending_.contains(attempt_in_key(manifest.ref.key)) ? 1 : 2;
+      time = manifest.age.second;
+    }
     return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
   }
 
@@ -331,6 +335,7 @@ class StepLister {
   FaultLog unreadable_{nullptr};
   std::mutex mutex_;
   std::map<std::string, std::uint64_t> sizes_;
+  std::set<std::string, std::less<>> pending_;  // the attempts of first publishes that did not finish
   std::vector<ListedManifest> manifests_;
   std::multimap<Digest, ListedEdge> edges_;          // by target, until they are placed
   std::map<Digest, const ListedManifest*> by_hash_;  // those of the run
