@@ -53,6 +53,11 @@ void Console::notice(std::string_view text) {
   write_to_stderr(options_.json ? json_line({{"notice", text}}) : fmt::format("pulsepack: {}\n", text));
 }
 
+void Console::json_notice(const Json& json) {
+  bar_.clear();
+  write_to_stderr(json_line(json));
+}
+
 void write_to_stdout(ByteView bytes) {
   if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0) {
     fail_io("write to", "standard output");

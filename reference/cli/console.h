@@ -29,6 +29,8 @@ class Console {
   // What a verb did. The same, but --quiet drops the text.
   void summary(const Json& json, std::string_view text);
   void notice(std::string_view text);
+  // A notice with more fields, for --json. Like a summary, it is printed even with --quiet.
+  void json_notice(const Json& json);
 
   // For a verb whose standard output carries data.
   void move_results_to_stderr() { results_to_stderr_ = true; }

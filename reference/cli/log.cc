@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/history.h"
+#include "pulsepack/prune.h"
 #include "shared_options.h"
 #include "verbs.h"
 
@@ -37,12 +38,46 @@ Json kept_step_json(const KeptStep& step) {
   return json;
 }
 
+Json settings_json(const StoreSettings& settings) {
+  return {{"bucket", settings.bucket},
+          {"exclude", settings.exclude},
+          {"anchor_every", settings.anchor_every ? Json(*settings.anchor_every) : Json("auto")},
+          {"containers", !settings.plain_containers}};
+}
+
+// A line for each of the two that differs from the default.
+std::string settings_text(const History& history) {
+  const StoreSettings& settings = history.settings;
+  std::string text;
+  for (const auto& [name, value] : settings.bucket)
+    text += fmt::format(" {}={}", escape(name), escape(value));
+  for (const std::string& glob : settings.exclude) text += " --exclude " + quote(glob);
+  if (settings.anchor_every) text += fmt::format(" --anchor-every {}", *settings.anchor_every);
+  if (settings.plain_containers) text += " --containers off";
+  if (!text.empty()) text = fmt::format("written with{}\n", text);
+  if (history.retention) text += fmt::format("pruned by {}\n", describe_policy(*history.retention));
+  return text;
+}
+
+Json retention_json(const std::optional<Retention>& retention) {
+  if (!retention) return nullptr;
+  Json files = Json::array();
+  for (const FileRetention& rule : retention->files)
+    files.push_back({{"glob", rule.glob}, {"keep_steps", rule.keep_steps}, {"keep_every", rule.keep_every}});
+  return {{"keep_steps", retention->keep_steps},
+          {"keep_anchors", retention->keep_anchors},
+          {"keep_every", retention->keep_every},
+          {"files", files}};
+}
+
 Json history_json(const History& history) {
   Json json = {{"run", history.run.hex()},
                {"epoch", history.epoch},
                {"generation", history.generation},
                {"keys", Json::array()},
                {"head", number_of(history.steps.back().step)},
+               {"settings", settings_json(history.settings)},
+               {"retention", retention_json(history.retention)},
                {"steps", Json::array()}};
   for (const PublicKey& key : history.keys) json["keys"].push_back(key.hex());
   for (const KeptStep& step : history.steps) json["steps"].push_back(kept_step_json(step));
@@ -85,9 +120,9 @@ class LogVerb final : public Verb {
         {"step", "manifest", "published (UTC)", "size", "anchor", "deltas", "notes"}};
     for (const KeptStep& step : history.steps) rows.push_back(kept_step_row(step, long_ ? 64 : 12));
     console.result(history_json(history),
-                   fmt::format("run {}, generation {}, {}\n{}", history.run.hex(), history.generation,
+                   fmt::format("run {}, generation {}, {}\n{}{}", history.run.hex(), history.generation,
                                history.keys.empty() ? "not signed" : "signed by " + history.keys.back().hex(),
-                               format_table(rows)));
+                               settings_text(history), format_table(rows)));
   }
 
  private:

@@ -12,54 +12,15 @@
 namespace pulsepack::cli {
 namespace {
 
-// "1-4, 6, 8-9"
-std::string format_steps(const std::vector<Step>& steps) {
-  std::string text;
-  for (std::size_t first = 0, last = 0; first < steps.size(); first = ++last) {
-    while (last + 1 < steps.size() && number_of(steps[last + 1]) == number_of(steps[last]) + 1) ++last;
-    text += fmt::format("{}{}", first == 0 ? "" : ", ", number_of(steps[first]));
-    if (last != first) text += fmt::format("-{}", number_of(steps[last]));
-  }
-  return text;
-}
-
-// Below zero if new edges take more room than those that they replace.
-std::int64_t freed_size(const Pruned& pruned) {
-  return static_cast<std::int64_t>(pruned.deleted.size + pruned.orphans.size - pruned.written.size);
-}
-
-Json pruned_json(const Pruned& pruned, bool dry_run) {
-  return {{"dry_run", dry_run},
-          {"dropped_steps", pruned.dropped_steps},
-          {"trimmed_steps", pruned.trimmed_steps},
-          {"kept_steps", pruned.kept_steps},
-          {"dropped_anchors", pruned.dropped_anchors},
-          {"new_anchors", pruned.new_anchors},
-          {"new_deltas", pruned.new_deltas},
-          {"deleted_objects", pruned.deleted.count},
-          {"deleted_size", pruned.deleted.size},
-          {"written_size", pruned.written.size},
-          {"orphans", pruned.orphans.count},
-          {"orphan_size", pruned.orphans.size},
-          {"recent_orphans", pruned.recent_orphans.count},
-          {"recent_orphan_size", pruned.recent_orphans.size},
-          {"freed_size", freed_size(pruned)}};
-}
-
 std::string pruned_text(const Pruned& pruned, bool dry_run) {
   std::string text;
   const auto say = [&](bool applies, std::string_view done, std::string_view to_do, const std::string& what) {
     if (applies) text += fmt::format("{}{} {}\n", dry_run ? "would " : "", dry_run ? to_do : done, what);
   };
-  const auto steps = [](const std::vector<Step>& list) {
-    return fmt::format("{}: {}", count_of(list.size(), "step"), format_steps(list));
-  };
   const auto orphans = [](const ObjectTally& tally) {
     return fmt::format("{} of {}", count_of(tally.count, "orphan"), format_size(tally.size));
   };
-  say(!pruned.dropped_steps.empty(), "dropped", "drop", steps(pruned.dropped_steps));
-  say(pruned.dropped_anchors != 0, "dropped", "drop", count_of(pruned.dropped_anchors, "anchor"));
-  say(!pruned.trimmed_steps.empty(), "dropped", "drop", "files from " + steps(pruned.trimmed_steps));
+  for (const std::string& what : list_deletions(pruned)) say(true, "dropped", "drop", what);
   say(pruned.new_anchors != 0, "added", "add", count_of(pruned.new_anchors, "anchor"));
   say(pruned.new_deltas != 0, "added", "add", count_of(pruned.new_deltas, "bridging delta"));
   say(pruned.orphans.count != 0, "swept", "sweep", orphans(pruned.orphans));
@@ -79,7 +40,7 @@ class PruneVerb final : public Verb {
     command.describe("Drop old steps and files, by the --keep options or else by the store's policy",
                      "pulsepack prune s3://bucket/run --keep-steps 100 --keep-anchors 10 --dry-run");
     store_.declare(command);
-    add_retention_options(command, options_.retention, {});
+    retention_.declare(command);
     command.flag("--orphans", "Also delete what failed and killed uploads left long ago", orphans_);
     command.flag("--idle", "With --orphans: no writer is running, so delete recent ones too", idle_);
     command.flag("--dry-run", "Print what would go and the bytes freed, and change nothing",
@@ -89,6 +50,7 @@ class PruneVerb final : public Verb {
   }
 
   void run(Console& console) override {
+    options_.retention = retention_.value();
     if (idle_ && !orphans_) fail(ErrorClass::usage, "--idle has no effect without --orphans");
     if (orphans_) options_.sweep = idle_ ? Sweep::all_orphans : Sweep::old_orphans;
     const Pruned pruned = prune(*store_.open(console.runtime()), options_, console.runtime());
@@ -98,6 +60,7 @@ class PruneVerb final : public Verb {
 
  private:
   StoreArgument store_;
+  RetentionOptions retention_;
   PruneOptions options_;
   bool orphans_ = false;
   bool idle_ = false;

@@ -47,21 +47,22 @@ class PublishVerb final : public Verb {
                    [&](const std::string& value) { options_.step_pattern = value; });
     command.path_option("--base", "CHECKPOINT",
                         "A local copy of the step before, to save reading it from the store", step_.base);
-    command.option("--anchor-every", "N|auto",
-                   "Also store an anchor at every Nth publish (default: 50; 0: never), or when a restore "
-                   "would fetch too much",
-                   [&](const std::string& value) {
-                     options_.anchors_by_cost = value == "auto";
-                     if (value != "auto") options_.anchor_every = parse_number(value);
-                   });
     command.option(
-        "--containers", "auto|on|off",
-        "Match tensors in torch.save, DCP and GGUF files (default: auto, which is on for a new store)",
+        "--anchor-every", "N|auto",
+        "Also store an anchor when a restore would fetch too much (default: auto), or at every Nth "
+        "publish (0: never). The store remembers it",
         [&](const std::string& value) {
-          if (value != "auto" && value != "on" && value != "off")
-            fail(ErrorClass::usage, "{} is not auto, on or off", quote(value));
-          if (value != "auto") options_.containers = value == "on" ? Containers::on : Containers::off;
+          options_.anchors_by_cost = value == "auto";
+          if (value != "auto") options_.anchor_every = parse_number(value);
         });
+    command.option("--containers", "on|off",
+                   "Match tensors in torch.save, DCP and GGUF files (default: on). The store remembers it",
+                   [&](const std::string& value) {
+                     if (value != "auto" && value != "on" && value != "off")
+                       fail(ErrorClass::usage, "{} is not on or off", quote(value));
+                     if (value != "auto")
+                       options_.containers = value == "on" ? Containers::on : Containers::off;
+                   });
     command.option(
         "--keep-sources", "N",
         "Delete all but the newest N checkpoints from the disk, each once it is read back from the store",
@@ -78,7 +79,7 @@ class PublishVerb final : public Verb {
                  step_.rewind);
     command.flag("--prune", "Prune as the run goes, by the --keep options or else by the store's policy",
                  options_.prune);
-    add_retention_options(command, options_.retention, default_retention());
+    retention_.declare(command);
     command.flag(
         "--watch",
         "Take CHECKPOINT as a trainer's output folder, and publish what it saves there until stopped",
@@ -91,6 +92,7 @@ class PublishVerb final : public Verb {
     command.option("--ready-file", "NAME", "With --watch: a checkpoint is whole once it has this file",
                    [&](const std::string& value) { watch_option().ready_file = value; });
     add_input_options(command, options_.input);
+    command.glob_option("--include", "Take back an --exclude that the store remembers", options_.include);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
     command.forbid_together("--insert", "--rewind");
@@ -98,11 +100,17 @@ class PublishVerb final : public Verb {
   }
 
   void run(Console& console) override {
+    options_.retention = retention_.value();
     if (options_.retention && !options_.prune) fail(ErrorClass::usage, "the --keep options need --prune");
     if (has_watch_option_ && !watching_)
       fail(ErrorClass::usage, "--interval, --settle and --ready-file need --watch");
     if (step_.step && !options_.step_pattern.empty())
       fail(ErrorClass::usage, "give --step or --step-pattern, not both");
+    if (console.wants_json()) {
+      options_.on_pruned = [&console](const Pruned& pruned) {
+        console.json_notice({{"notice", describe_deletions(pruned)}, {"pruned", pruned_json(pruned, false)}});
+      };
+    }
     if (watching_) {
       run_watch(console);
       return;
@@ -138,6 +146,7 @@ class PublishVerb final : public Verb {
   }
 
   StoreArgument store_;
+  RetentionOptions retention_;
   std::vector<std::string> checkpoints_;
   PublisherOptions options_;
   StepOptions step_;

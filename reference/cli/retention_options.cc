@@ -1,18 +1,17 @@
 #include "retention_options.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/fail.h"
 #include "base/text.h"
 #include "values.h"
 
 namespace pulsepack::cli {
 
-void add_retention_options(Command& command, std::optional<Retention>& retention, const Retention& defaults) {
-  const auto policy = [&retention, defaults]() -> Retention& {
-    return retention ? *retention : retention.emplace(defaults);
-  };
-  const auto add_count = [&](const std::string& name, std::string help, std::uint64_t Retention::*rule,
+void RetentionOptions::declare(Command& command) {
+  const auto policy = [this]() -> Retention& { return rules_ ? *rules_ : rules_.emplace(); };
+  const auto add_count = [&](const std::string& name, const std::string& help, std::uint64_t Retention::*rule,
                              std::uint64_t lowest) {
-    if (defaults.*rule != 0) help += fmt::format(" (default: {})", defaults.*rule);
     command.option(name, "N", help,
                    [=](const std::string& value) { policy().*rule = parse_number(value, lowest); });
   };
@@ -35,6 +34,42 @@ void add_retention_options(Command& command, std::optional<Retention>& retention
         policy().files.push_back(
             {value.substr(0, split), parse_number(value.substr(split + 1), 1), keep_every});
       });
+  command.flag("--drop-milestones",
+               "Give up the stored policy's --keep-every and every=, and let final models go",
+               drop_milestones_);
+}
+
+std::optional<Retention> RetentionOptions::value() const {
+  if (!drop_milestones_) return rules_;
+  Retention rules = rules_.value_or(Retention{});
+  rules.drop_milestones = true;
+  return rules;
+}
+
+std::int64_t freed_size(const Pruned& pruned) {
+  return static_cast<std::int64_t>(pruned.deleted.size + pruned.orphans.size - pruned.written.size);
+}
+
+Json pruned_json(const Pruned& pruned, bool dry_run) {
+  Json files = Json::array();
+  for (const auto& [step, paths] : pruned.dropped_files) files.push_back({{"step", step}, {"paths", paths}});
+  return {{"dry_run", dry_run},
+          {"dropped_steps", pruned.dropped_steps},
+          {"dropped_abandoned_steps", pruned.dropped_abandoned_steps},
+          {"trimmed_steps", pruned.trimmed_steps},
+          {"dropped_files", files},
+          {"kept_steps", pruned.kept_steps},
+          {"dropped_anchors", pruned.dropped_anchors},
+          {"new_anchors", pruned.new_anchors},
+          {"new_deltas", pruned.new_deltas},
+          {"deleted_objects", pruned.deleted.count},
+          {"deleted_size", pruned.deleted.size},
+          {"written_size", pruned.written.size},
+          {"orphans", pruned.orphans.count},
+          {"orphan_size", pruned.orphans.size},
+          {"recent_orphans", pruned.recent_orphans.count},
+          {"recent_orphan_size", pruned.recent_orphans.size},
+          {"freed_size", freed_size(pruned)}};
 }
 
 }  // namespace pulsepack::cli

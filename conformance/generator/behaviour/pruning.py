@@ -251,6 +251,34 @@ def with_tag(trial: Trial) -> None:
     )
 
 
+def remembering(settings: Json) -> Store:
+    store = run_of_nine()
+    store.chain |= {"write_features": ["settings"], "settings": settings}
+    return store
+
+
+def with_settings(trial: Trial, operation: str) -> None:
+    settings = {"exclude": ["*.env"], "has_anchor_every": 1, "anchor_every": 2, "plain_containers": 1}
+    store = remembering(settings | {"bucket": [{"name": "sse", "value": "AES256"}]})
+    before = store.commit()
+    trial.put(under("store", before) | under("step-100", small(10) | {"keys/secret.env": b"?"}))
+    is_prune = operation == "prune"
+    request = prune_request({"keep_steps": 1}, store) if is_prune else publish_request([100], None, False)
+    if not succeeds(trial, request, "ok unsupported"):
+        return check_unchanged(trial, "store", before, "VER-4")
+    new = StoredRun(trial.directory / "store")
+    check_fields(kept_aside(trial, before), new, {"pruned", "retention"})
+    if not is_prune:
+        paths = [file.path for file in new.checkpoint(new.live[100]).layout.files]
+        demand("keys/secret.env" not in paths, "FEA-10: the step has a file that the store excludes")
+        demand(any(not edge.base_serial for edge in new.live[100].edges), "FEA-10: the step has no anchor")
+
+
+BAD_SETTINGS: list[tuple[str, str, Json]] = [
+    ("repeated", "malformed", {"bucket": [{"name": "sse", "value": "AES256"}] * 2}),
+    ("out-of-order", "malformed", {"bucket": [{"name": name, "value": "x"} for name in ("b", "a")]}),
+    ("too-many-globs", "limit", {"exclude": [str(number) for number in range(4097)]}),
+]
 POLICIES: list[tuple[str, Json, list[int]]] = [
     ("head", {"keep_steps": 1}, [90]),
     ("last-steps", {"keep_steps": 4}, [60, 70, 80, 90]),
@@ -381,4 +409,17 @@ def cases() -> Plans:
                 "FEA-7", "malformed unsupported", {100: small(1)}, tagged(names), audit_only=True
             ),
             names,
+        )
+    for operation in ("prune", "publish"):
+        about = f"A writer that is to {operation} keeps and follows the settings, or refuses the feature."
+        yield scenario(f"pruning/settings-{operation}", "FEA-10 VER-4", about, with_settings, operation)
+    for name, word, settings in BAD_SETTINGS:
+        yield plan(
+            f"pruning/settings-{name}",
+            "The settings are not valid, so no writer may build on the chain.",
+            lambda word, settings: publish_case(
+                "FEA-9", f"{word} unsupported", {100: small(1)}, remembering(settings), audit_only=True
+            ),
+            word,
+            settings,
         )

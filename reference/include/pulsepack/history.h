@@ -35,6 +35,7 @@ struct History {
   std::vector<PublicKey> keys;  // oldest first; empty if unsigned
   std::optional<Retention> retention;
   std::vector<KeptStep> steps;  // in the order of publishing; the last is the head
+  StoreSettings settings;
 };
 
 struct HistoryOptions {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -76,10 +77,19 @@ struct WriterOptions {
   bool single_writer = false;
 };
 
+// How a store is written. Its chain remembers these, so that a later command need not repeat them.
+struct StoreSettings {
+  std::map<std::string, std::string> bucket;  // encryption and storage class: see Store::write_settings()
+  std::vector<std::string> exclude;
+  std::optional<std::uint64_t> anchor_every;  // empty: anchors by cost
+  bool plain_containers = false;              // `--containers off`
+  bool operator==(const StoreSettings&) const = default;
+};
+
 struct FileRetention {
   std::string glob;
   std::uint64_t keep_steps = 0;
-  std::uint64_t keep_every = 0;  // also in the steps that this divides
+  std::uint64_t keep_every = 0;  // also in the steps that this divides, which then stay
   bool operator==(const FileRetention&) const = default;
 };
 
@@ -90,10 +100,13 @@ struct Retention {
   std::uint64_t keep_anchors = 0;
   std::uint64_t keep_every = 0;
   std::vector<FileRetention> files;
+  // Gives up the `keep_every` rules of the store's policy, which otherwise stay in force, and lets final
+  // models go like other steps. It is not stored.
+  bool drop_milestones = false;
   bool operator==(const Retention&) const = default;
 };
 
-// The policy of the PULSE paper.
+// The policy of the PULSE paper. It applies only to a store that was never given a rule.
 inline Retention default_retention() { return {.keep_steps = 100, .keep_anchors = 10}; }
 
 // Names one step: by number, by manifest hash, by tag, or the head if none is set.

@@ -26,6 +26,12 @@ struct ObjectTally {
   bool operator==(const ObjectTally&) const = default;
 };
 
+struct DroppedFiles {
+  Step step{};
+  std::vector<std::string> paths;
+  bool operator==(const DroppedFiles&) const = default;
+};
+
 struct Pruned {
   std::vector<Step> dropped_steps;  // in the order of publishing
   std::vector<Step> trimmed_steps;  // those that stay, and lose files
@@ -37,12 +43,22 @@ struct Pruned {
   ObjectTally deleted;
   ObjectTally written;
   ObjectTally orphans;
-  ObjectTally recent_orphans;  // left alone, because a writer may be about to commit them
+  ObjectTally recent_orphans;                 // left alone, because a writer may be about to commit them
+  std::vector<Step> dropped_abandoned_steps;  // those of `dropped_steps` that a rewind had abandoned
+  std::vector<DroppedFiles> dropped_files;    // for each of `trimmed_steps`
   bool operator==(const Pruned&) const = default;
 };
 
+// As options of the command.
+PULSEPACK_API std::string describe_policy(const Retention& retention);
+
+// One phrase for each kind of thing that was dropped, such as "3 steps: 1-3".
+PULSEPACK_API std::vector<std::string> list_deletions(const Pruned& pruned);
+// The same as one sentence. Empty if nothing was dropped.
+PULSEPACK_API std::string describe_deletions(const Pruned& pruned);
+
 // Throws `usage` if there is neither a policy nor a sweep to apply. Every step that stays can be restored at
-// every moment, whenever this is stopped.
+// every moment, whenever this is stopped. Deletes nothing if what takes its place is damaged.
 PULSEPACK_API Pruned prune(Store& store, const PruneOptions& options = {}, const Runtime& runtime = {});
 
 }  // namespace pulsepack

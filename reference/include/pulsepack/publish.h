@@ -6,24 +6,24 @@
 #include <span>
 
 #include "pulsepack/options.h"
+#include "pulsepack/prune.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
 
-// Whether to find the tensors in torch.save, DCP and GGUF files. Release 0.1.0 cannot read a step that has
-// them.
-enum class Containers {
-  automatic,  // in a new store, and after a step that has them
-  on,
-  off,
-};
+// Whether to find the tensors in torch.save, DCP and GGUF files.
+enum class Containers { on, off };
 
+// The store remembers `input.exclude`, the choice of anchors and `containers` for later publishers.
 struct PublisherOptions {
   WriterOptions writer;
   InputOptions input;
   EncodingOptions encoding;
-  std::uint64_t anchor_every = 50;  // publishes; 0: only where no delta can be made
-  // Spool each scheduled anchor to disk and upload it while later steps are published.
+  // Publishes between anchors; 0: only where no delta can be made. Empty: as the store remembers, or else by
+  // cost.
+  std::optional<std::uint64_t> anchor_every;
+  // Spool each scheduled anchor to disk and upload it while later steps are published. Merged deltas are then
+  // made in the background too.
   bool background_anchors = false;
   // Store a retention policy in the chain, and apply it as the run goes. A failure to prune is only a notice.
   bool prune = false;
@@ -32,13 +32,15 @@ struct PublisherOptions {
   // A regular expression whose first group finds the step in a checkpoint's name. Empty:
   // docs/reference/trainers.md.
   std::string step_pattern;
-  // In place of `anchor_every`: an anchor once the deltas since the last cost half as much, and merged
-  // deltas.
+  // Choose anchors by cost, whatever `anchor_every` or the store says.
   bool anchors_by_cost = false;
-  Containers containers = Containers::automatic;
+  std::optional<Containers> containers;  // empty: as the store remembers, or else on
   // For publish_all() and watch(): delete all but this many of the newest published checkpoints from the
   // disk, each once all its bytes have been read back from the store.
   std::optional<std::uint64_t> keep_sources;
+  std::vector<std::string> include;  // globs that the store is to stop excluding
+  // Gets what each pass of `prune` drops, in place of a notice. Must not throw.
+  std::function<void(const Pruned&)> on_pruned;
 };
 
 struct StepOptions {

@@ -76,7 +76,7 @@ typedef struct pulsepack_options {
   const char* like;          // digest, diff, publisher: a checkpoint whose shards and other files to keep
   const char* ca_bundle;     // publisher, follower
   const char* bearer_token;  // follower, for an http(s) store
-  uint64_t anchor_every;     // publisher; 0: every 50 publishes
+  uint64_t anchor_every;     // publisher; 0: as the store remembers, or else by cost
   const pulsepack_canceller* canceller;
   // What a person should know although the call goes on. It may run on any thread, and must not throw or call
   // the library. `context` must outlive the call, or the publisher or follower and its updates.

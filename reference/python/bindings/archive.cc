@@ -82,8 +82,9 @@ std::vector<std::uint64_t> prune_store(const std::string& store, nb::handle rete
                             .retention = retention_from(retention)};
   std::vector<std::uint64_t> dropped;
   session.run([&] {
-    for (const Step step : prune(*session.open(store), wanted, session.runtime()).dropped_steps)
-      dropped.push_back(number_of(step));
+    const Pruned pruned = prune(*session.open(store), wanted, session.runtime());
+    for (const Step step : pruned.dropped_steps) dropped.push_back(number_of(step));
+    if (const std::string text = describe_deletions(pruned); !text.empty()) session.runtime().on_notice(text);
   });
   return dropped;
 }

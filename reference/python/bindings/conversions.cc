@@ -113,7 +113,9 @@ PublisherOptions publisher_options_from(nb::handle settings) {
   options.writer.single_writer = field<bool>(settings, "single_writer");
   options.encoding = encoding_from(field<std::string>(settings, "encoding"));
   options.anchors_by_cost = nb::isinstance<nb::str>(settings.attr("anchor_every"));
-  if (!options.anchors_by_cost) options.anchor_every = field<std::uint64_t>(settings, "anchor_every");
+  if (!options.anchors_by_cost)
+    options.anchor_every = field<std::optional<std::uint64_t>>(settings, "anchor_every");
+  options.include = field<std::vector<std::string>>(settings, "include");
   options.background_anchors = field<bool>(settings, "background_anchors");
   const nb::object prune = settings.attr("prune");
   options.prune = !prune.is(Py_False);
@@ -149,6 +151,7 @@ Retention retention_from(nb::handle retention) {
   Retention result{field<std::uint64_t>(retention, "keep_steps"),
                    field<std::uint64_t>(retention, "keep_anchors"),
                    field<std::uint64_t>(retention, "keep_every")};
+  result.drop_milestones = field<bool>(retention, "drop_milestones");
   const nb::object files = retention.attr("files");
   for (const nb::handle rule : files)
     result.files.push_back({field<std::string>(rule, "glob"), field<std::uint64_t>(rule, "keep_steps"),

@@ -25,7 +25,10 @@ class BoundRank {
   void capture(nb::handle views, const HeldRanges& held, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
     const Arrangement arranged = arrangement_from(arrangement);
-    session_.run([&] { share_.capture(tensors, held, arranged); });
+    session_.run([&] {
+      share_.capture(tensors, held, arranged,
+                     steps_ ? steps_->exclusions_for(arranged) : std::span<const std::string>());
+    });
   }
 
   nb::bytes serve(const nb::bytes& order) {

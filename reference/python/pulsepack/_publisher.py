@@ -36,8 +36,10 @@ class Publisher:
     tokenizer: a tokenizer or processor of `transformers`, whose files each step carries.
     adapter: a PEFT model goes out as its adapter, and not merged.
     anchor_every: publishes between anchors, or "auto" for one whenever a restore would fetch too much.
-    background_anchors: each anchor is spooled to disk, and uploaded while later steps go out.
+        The store remembers it, and a new store has "auto".
+    background_anchors: anchors are uploaded, and deltas merged, while later steps go out.
     prune: a Retention to apply as the run goes. True applies the store's own, or the default one.
+        What it drops is logged.
     encoding, single_writer: as for `pulsepack publish`.
     """
 
@@ -51,7 +53,7 @@ class Publisher:
         files: Files = (),
         tokenizer: Any = None,
         adapter: bool = False,
-        anchor_every: AnchorInterval = 50,
+        anchor_every: AnchorInterval = None,
         background_anchors: bool = True,
         prune: bool | Retention = False,
         encoding: Encoding = "auto",

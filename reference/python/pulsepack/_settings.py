@@ -12,7 +12,7 @@ from .errors import UsageError
 StrPath: TypeAlias = str | os.PathLike[str]
 Encoding: TypeAlias = Literal["auto", "residual", "overwrite", "dense"]
 StepName: TypeAlias = int | str | None
-AnchorInterval: TypeAlias = int | Literal["auto"]
+AnchorInterval: TypeAlias = int | Literal["auto"] | None
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
 
 
@@ -91,10 +91,14 @@ class Retention:
     keep_anchors: int = 0
     keep_every: int = 0
     files: Sequence[FileRetention] = ()
+    drop_milestones: bool = False
+    """Gives up the stored policy's `keep_every` rules, which otherwise stay, and lets final models go."""
 
     def __post_init__(self) -> None:
         for name in ("keep_steps", "keep_anchors", "keep_every"):
             whole_number(name, getattr(self, name))
+        if not isinstance(self.drop_milestones, bool):
+            raise UsageError(f"drop_milestones must be True or False, not {self.drop_milestones!r}")
         if not all(isinstance(rule, FileRetention) for rule in self.files):
             raise UsageError(f"files must be a list of pulsepack.FileRetention, not {self.files!r}")
 
@@ -107,9 +111,10 @@ class PublisherSettings:
     background_anchors: bool
     prune: bool | Retention
     single_writer: bool
+    include: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if self.anchor_every != "auto":
+        if self.anchor_every is not None and self.anchor_every != "auto":
             whole_number("anchor_every", self.anchor_every)
         if not isinstance(self.prune, bool | Retention):
             raise UsageError(f"prune must be True, False or a pulsepack.Retention, not {self.prune!r}")

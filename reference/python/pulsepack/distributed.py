@@ -74,7 +74,7 @@ class ShardedPublisher:
         files: Files = (),
         tokenizer: Any = None,
         adapter: bool = False,
-        anchor_every: AnchorInterval = 50,
+        anchor_every: AnchorInterval = None,
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
         single_writer: bool = False,

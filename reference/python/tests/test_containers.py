@@ -81,11 +81,10 @@ def names_the_feature(store):
     return [b"segments" in path.read_bytes() for path in sorted(store.glob("manifests/*.manifest"))]
 
 
-def test_a_store_stays_plain_unless_it_is_new_or_asked(tmp_path, caplog):
+def test_a_store_remembers_that_containers_are_off(tmp_path):
     run, store = save_run(tmp_path / "run", save_torch, steps=4), tmp_path / "store"
     pulsepack.archive(store, run[0], containers=False)
     pulsepack.archive(store, run[1])
-    assert "--containers on saves" in caplog.text
     pulsepack.archive(store, run[2], containers=True)
     (last,) = pulsepack.archive(store, run[3])
     assert names_the_feature(store) == [False, False, True, True] and last.delta_size < last.size / 50

@@ -65,11 +65,22 @@ ChainWriter::ChainWriter(Store& store, WriterOptions options, const Runtime& run
       reader_(store, {.trust = options_.trust, .check = [key = options_.key](const ChainView& view) {
                         check_signer(view.identity(), key);
                         check_write_features(view);
+                        view.store().adopt_write_settings(view.chain().settings.bucket);
                       }}) {}
 
 std::optional<ChainView> ChainWriter::load_if_exists() {
-  if (!reader_.last_seen()) check_preconditions_work(store_, options_.single_writer);
-  return reader_.load_if_exists();
+  const bool is_first = !reader_.last_seen();
+  std::optional<ChainView> view = reader_.load_if_exists();
+  // The probe is a write, so it needs the chain's settings.
+  if (is_first) check_preconditions_work(store_, options_.single_writer);
+  return view;
+}
+
+StoreSettings ChainWriter::settings_after(StoreSettings settings) const {
+  for (const auto& [name, value] : store_.write_settings()) settings.bucket[name] = value;
+  std::erase_if(settings.bucket, [](const auto& option) { return option.second.empty(); });
+  if (settings_change_) settings_change_(settings);
+  return settings;
 }
 
 ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Transaction& transaction,
@@ -86,6 +97,7 @@ ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& curre
     fail(ErrorClass::conflict,
          "a sweep of orphans overtook this upload and may have deleted it; run the command again");
   }
+  chain.settings = settings_after(chain.settings);
   ++chain.generation;
   chain.commits.insert(chain.commits.begin(), {transaction.id(), current ? current->hash() : Digest{}});
   chain.commits.resize(std::min(chain.commits.size(), kRememberedCommits));

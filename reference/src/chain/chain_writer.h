@@ -22,10 +22,15 @@ class ChainWriter {
 
   Store& store() const { return store_; }
 
-  // It accepts only chains that this writer's key may continue.
+  // It accepts only chains that this writer's key may continue, and makes the store write as they say.
   ChainReader& reader() { return reader_; }
   std::optional<ChainView> load_if_exists();
   ChainView load() { return reader_.load(); }
+
+  // Each later commit applies this to the chain's settings. The options of the store's URL need no call.
+  void change_settings(std::function<void(StoreSettings&)> change) { settings_change_ = std::move(change); }
+  // The settings as this writer's next commit would leave them.
+  StoreSettings settings_after(StoreSettings settings) const;
 
   // `from` is the chain that the transaction began at, and `run` the id to give a store that has none.
   // Returns the keys of the chain pages that the commit replaced, and that may be deleted.
@@ -50,6 +55,7 @@ class ChainWriter {
   WriterOptions options_;
   const Runtime& runtime_;
   ChainReader reader_;
+  std::function<void(StoreSettings&)> settings_change_;
 };
 
 }  // namespace pulsepack

@@ -76,7 +76,8 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
     history = {.run = view.identity().run,
                .epoch = view.chain().epoch,
                .generation = view.chain().generation,
-               .retention = view.chain().retention};
+               .retention = view.chain().retention,
+               .settings = view.chain().settings};
     for (const KeyGrant& grant : view.identity().keys) history.keys.push_back(grant.key);
     std::vector<ListedRecord> listed;
     const auto stopped_at = view.search([&](const StepRecord& record) {

@@ -1,8 +1,33 @@
 #include "chain/path_search.h"
 
+#include <algorithm>
+
+#include "base/error_policy.h"
 #include "base/fail.h"
 
 namespace pulsepack {
+namespace {
+
+// Only a notice depends on the answer, so the chain needs no trusted key, and a failure counts as no.
+bool has_newer_chain(const ChainView& view, const std::function<bool(const ChainView&)>& fits) {
+  try {
+    const ChainView now = ChainView::load(view.store(), std::nullopt);
+    return now.chain().generation > view.chain().generation && fits(now);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+bool PathSearch::was_pruned(const EdgeError& error) const {
+  const auto has_edge = [&](const StepRecord& record) {
+    return std::ranges::any_of(record.edges,
+                               [&](const EdgeRecord& edge) { return edge.root.key == error.edge(); });
+  };
+  return allows(Recovery::reload, error) &&
+         has_newer_chain(view_, [&](const ChainView& now) { return !now.search(has_edge); });
+}
 
 std::optional<Path> PathSearch::find(PathRequest request) const {
   request.avoided = avoided_;
@@ -20,6 +45,11 @@ Path PathSearch::plan(const PathRequest& request) {
                             cause.what(), number_of(view_.find_serial(request.target).value().step)),
                 cause.object());
   }
+  // A commit deletes the chain pages that it replaces.
+  if (path->bad_page && has_newer_chain(view_, [&](const ChainView& now) {
+        return now.chain().records.pages != view_.chain().records.pages;
+      }))
+    path->bad_page.reset();
   for (const std::optional<std::string>& cause : {std::exchange(fallback_, std::nullopt), path->bad_page}) {
     if (cause) notify(runtime_, fmt::format("{}; taking another path", *cause));
   }

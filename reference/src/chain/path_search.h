@@ -25,12 +25,15 @@ class PathSearch {
       } catch (const EdgeError& error) {
         if (!avoided_.insert(error.edge()).second) throw;
         if (!first_error_) first_error_ = error;
-        fallback_ = error.what();
+        if (!was_pruned(error)) fallback_ = error.what();
       }
     }
   }
 
  private:
+  // Whether a later commit has dropped the edge, so that its absence is no damage.
+  bool was_pruned(const EdgeError& error) const;
+
   const ChainView& view_;
   const Runtime& runtime_;
   const PendingEdges* pending_;

@@ -13,6 +13,7 @@
 #include "chain/chain_reader.h"
 #include "chain/chain_writer.h"
 #include "chain/lost_chain.h"
+#include "chain/mirror_settings.h"
 #include "chain/reachable.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
@@ -90,10 +91,12 @@ class StoreCopier {
       view = current;
       if (old != nullptr) check_continues(*old, current);
       check_write_features(current);
+      adopt_run_settings(destination_, &current.chain());
       records = records_of_source(current, old);
       if (old == nullptr || old->hash() != current.hash())
         check_preconditions_work(destination_, options_.single_writer);
       if (old == nullptr) start_mirror(current, records);
+      keep_mirror_settings(destination_);
       copy_objects(records, old_records);
     });
     const std::optional<std::string> spare = copy_spare(*view);

@@ -45,6 +45,36 @@ Retention read_retention(FlatReader& reader, const fb::Retention& flat, bool has
           })};
 }
 
+FlatOffset<fb::Settings> write_settings(FlatBuilder& builder, const StoreSettings& settings) {
+  const auto bucket = write_tables(builder, settings.bucket, [](FlatBuilder& to, const auto& option) {
+    const auto name = to.CreateString(option.first);
+    return fb::CreateBucketOption(to, name, to.CreateString(option.second));
+  });
+  const auto exclude = builder.CreateVectorOfStrings(settings.exclude);
+  return fb::CreateSettings(builder, bucket, exclude, settings.anchor_every.has_value(),
+                            settings.anchor_every.value_or(0), settings.plain_containers);
+}
+
+StoreSettings read_settings(FlatReader& reader, const fb::Settings& flat) {
+  StoreSettings settings{.plain_containers = flat.plain_containers()};
+  const auto read_option = [&](const fb::BucketOption& option) {
+    return std::pair(reader.text(option.name(), "name"), reader.text(option.value(), "value"));
+  };
+  for (const auto& option : reader.tables(flat.bucket(), read_option)) {
+    if (!settings.bucket.empty() && settings.bucket.rbegin()->first >= option.first)
+      fail(ErrorClass::malformed, "the setting {} is repeated or out of order", quote(option.first));
+    settings.bucket.insert(option);
+  }
+  if (flat.exclude() != nullptr) {
+    if (flat.exclude()->size() > limits::kExclusions)
+      fail(ErrorClass::limit, "it has more than {} exclusions", limits::kExclusions);
+    for (const flatbuffers::String* glob : *flat.exclude())
+      settings.exclude.push_back(reader.text(glob, "glob"));
+  }
+  if (flat.has_anchor_every()) settings.anchor_every = flat.anchor_every();
+  return settings;
+}
+
 StepRecord read_step_record(FlatReader& reader, const fb::StepRecord& flat) {
   const auto read_edge = [&](const fb::EdgeRecord& edge) {
     if (edge.base_serial() >= flat.serial()) {
@@ -130,6 +160,7 @@ std::vector<std::string> write_features_of(const Chain& chain) {
   const auto has_milestones = [](const FileRetention& rule) { return rule.keep_every != 0; };
   if (chain.retention && std::ranges::any_of(chain.retention->files, has_milestones))
     names.emplace_back(features::kFileMilestones);
+  if (chain.settings != StoreSettings{}) names.emplace_back(features::kSettings);
   if (!chain.tags.empty()) names.emplace_back(features::kTags);
   return names;
 }
@@ -188,10 +219,12 @@ Bytes encode_chain(const Chain& chain) {
   const auto steps = write_tables(builder, chain.records.steps, write_step_record);
   const auto retention =
       chain.retention ? write_retention(builder, *chain.retention) : FlatOffset<fb::Retention>();
-  return finish_flat({}, builder,
-                     fb::CreateChain(builder, {}, features, chain.epoch, chain.generation, commits, pages,
-                                     steps, chain.sweep_floor, chain.last_anchor_serial,
-                                     FlatStruct<fb::StepRange>(chain.pruned).get(), retention, tags));
+  const auto settings = chain.settings == StoreSettings{} ? 0 : write_settings(builder, chain.settings);
+  return finish_flat(
+      {}, builder,
+      fb::CreateChain(builder, {}, features, chain.epoch, chain.generation, commits, pages, steps,
+                      chain.sweep_floor, chain.last_anchor_serial,
+                      FlatStruct<fb::StepRange>(chain.pruned).get(), retention, tags, settings));
 }
 
 Chain decode_chain(ByteView body) {
@@ -209,12 +242,24 @@ Chain decode_chain(ByteView body) {
     return std::ranges::count(chain.write_features, feature) != 0;
   };
   if (names(features::kTags)) chain.tags = read_tags(reader, flat);
+  if (names(features::kSettings) && flat.settings() != nullptr)
+    chain.settings = read_settings(reader, reader.table(flat.settings(), "settings"));
   if (flat.pruned() != nullptr) chain.pruned = std::bit_cast<StepRange>(*flat.pruned());
   if (flat.retention() != nullptr)
     chain.retention =
         read_retention(reader, reader.table(flat.retention(), "retention"), names(features::kFileMilestones));
   check_chain(chain);
   return chain;
+}
+
+Bytes encode_settings(const StoreSettings& settings) {
+  FlatBuilder builder;
+  return finish_flat({}, builder, write_settings(builder, settings));
+}
+
+StoreSettings decode_settings(ByteView bytes) {
+  FlatReader reader(bytes);
+  return read_settings(reader, reader.root<fb::Settings>());
 }
 
 Bytes encode_chain_page(const RecordList& records) {

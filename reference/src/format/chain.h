@@ -90,6 +90,7 @@ struct Chain {
   std::optional<StepRange> pruned;
   std::optional<Retention> retention;
   std::map<std::string, Serial> tags;
+  StoreSettings settings;
 
   bool is_tagged(Serial serial) const;
   bool operator==(const Chain&) const = default;
@@ -104,6 +105,10 @@ bool is_tag_name(std::string_view name);
 // it.
 Bytes encode_chain(const Chain& chain);
 Chain decode_chain(ByteView body);
+
+// Settings by themselves, as a mirror keeps its own.
+Bytes encode_settings(const StoreSettings& settings);
+StoreSettings decode_settings(ByteView bytes);
 
 Bytes encode_chain_page(const RecordList& records);
 RecordList decode_chain_page(ByteView object);

@@ -8,7 +8,10 @@ namespace pulsepack::features {
 inline constexpr const char* kSegments = "segments";
 inline constexpr const char* kTags = "tags";
 inline constexpr const char* kFileMilestones = "file-milestones";
+inline constexpr const char* kSettings = "settings";
 
-inline bool is_known_to_writers(std::string_view name) { return name == kTags || name == kFileMilestones; }
+inline bool is_known_to_writers(std::string_view name) {
+  return name == kTags || name == kFileMilestones || name == kSettings;
+}
 
 }  // namespace pulsepack::features

@@ -34,6 +34,7 @@ inline constexpr std::uint64_t kTrainers = 1 << 16;
 inline constexpr std::uint64_t kSigningKeys = 256;
 inline constexpr std::uint64_t kFeatures = 64;
 inline constexpr std::uint64_t kTags = 4096;
+inline constexpr std::uint64_t kExclusions = 4096;
 inline constexpr std::uint64_t kTagSize = 128;
 inline constexpr std::uint64_t kNumber = (std::uint64_t{1} << 63) - 1;  // steps, serials, generations
 

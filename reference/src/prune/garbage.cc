@@ -24,7 +24,9 @@ void list_in_parallel(Store& store, std::uint64_t count, const Runtime& runtime,
 
 }  // namespace
 
-Garbage garbage_of_plan(Store& store, const PrunePlan& plan, const Runtime& runtime) {
+Garbage garbage_of_plan(Store& store, const PrunePlan& plan, std::vector<std::string>& absent,
+                        const Runtime& runtime) {
+  std::mutex mutex;
   Garbage garbage;
   std::set<std::string> pages;
   const auto list_dropped = [&](std::uint64_t i) {
@@ -33,7 +35,8 @@ Garbage garbage_of_plan(Store& store, const PrunePlan& plan, const Runtime& runt
                                      : objects_of_edge(store, plan.dropped_edges[i - plan.dropped.size()]);
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::missing) throw;
-      notify(runtime, fmt::format("{}; what it named is left to `prune --orphans`", error.what()));
+      const std::scoped_lock lock(mutex);
+      absent.emplace_back(error.what());
       return std::vector<NamedObject>();
     }
   };

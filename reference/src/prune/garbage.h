@@ -11,8 +11,9 @@ namespace pulsepack {
 using Garbage = std::map<std::string, std::uint64_t>;
 
 // What the plan's dropped steps and edges name, less the pages that a kept manifest names. Throws if one of
-// their roots is damaged or not understood. One that is absent is only a notice.
-Garbage garbage_of_plan(Store& store, const PrunePlan& plan, const Runtime& runtime);
+// their roots is damaged or not understood. For one that is absent, adds the error to `absent`.
+Garbage garbage_of_plan(Store& store, const PrunePlan& plan, std::vector<std::string>& absent,
+                        const Runtime& runtime);
 
 // Removes the objects of these edges from `garbage`. Throws unless each is in the store, with the right size.
 void spare_edges(Store& store, std::span<const EdgeRecord> edges, Garbage& garbage, const Runtime& runtime);

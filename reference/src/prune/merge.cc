@@ -80,8 +80,8 @@ bool has_edge_from(const StepRecord& record, Serial base) {
 }
 
 std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
-                                      ChainWriter& writer, const EncodingOptions& encoding,
-                                      Workers& workers) {
+                                      ChainWriter& writer, const EncodingOptions& encoding, Workers& workers,
+                                      std::mutex* commit_mutex) {
   Transaction transaction(view.store(), view.chain().generation, workers.runtime());
   PendingEdges pending;
   std::vector<BuiltMerge> built;
@@ -98,6 +98,8 @@ std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Mer
   const auto add_all = [&](const ChainView* current, ChainEdit& edit) {
     for (const BuiltMerge& one : built) edit.add_edge(*current, &one.base, one.target, one.edge);
   };
+  const auto lock =
+      commit_mutex != nullptr ? std::unique_lock(*commit_mutex) : std::unique_lock<std::mutex>();
   for (const std::string& key : writer.commit(view, transaction, add_all)) view.store().remove(key);
   return added;
 }

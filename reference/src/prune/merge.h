@@ -1,6 +1,8 @@
 // Adding deltas that span several steps.
 #pragma once
 
+#include <mutex>
+
 #include "chain/chain_writer.h"
 #include "pipeline/block_pass.h"
 #include "pulsepack/compact.h"
@@ -15,8 +17,10 @@ struct Merge {
 bool has_edge_from(const StepRecord& record, Serial base);
 
 // Rebuilds the steps from the store, and adds the deltas in one commit. Leaves out those that are there
-// already, or would save too little. A merge may build on those before it.
+// already, or would save too little. A merge may build on those before it. The commit holds `commit_mutex`,
+// if there is one.
 std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
-                                      ChainWriter& writer, const EncodingOptions& encoding, Workers& workers);
+                                      ChainWriter& writer, const EncodingOptions& encoding, Workers& workers,
+                                      std::mutex* commit_mutex = nullptr);
 
 }  // namespace pulsepack

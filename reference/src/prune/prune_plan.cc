@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "pipeline/step_contents.h"
+#include "prune/policy.h"
 
 namespace pulsepack {
 namespace {
@@ -18,33 +19,53 @@ constexpr std::uint64_t kSlackInAnchors = 4;
 struct Wanted {
   std::set<Serial> steps;
   std::set<Serial> anchors;
-  std::set<Serial> tagged;
+  std::set<Serial> recent;
+  std::set<Serial> for_good;  // tagged steps, milestones and final models
 };
 
+bool divides(std::uint64_t every, Step step) { return every != 0 && number_of(step) % every == 0; }
+
+// A step that is to keep some files has to stay itself.
 bool is_milestone(const StepRecord& record, const Retention& retention) {
-  return retention.keep_every != 0 && number_of(record.step) % retention.keep_every == 0;
+  return divides(retention.keep_every, record.step) ||
+         std::ranges::any_of(retention.files, [&](const FileRetention& rule) {
+           return divides(rule.keep_every, record.step);
+         });
 }
 
-Wanted apply_rules(const std::vector<StepRecord>& records, const PruneRules& rules) {
+const EdgeRecord& nearest_edge(const StepRecord& record) {
+  return *std::ranges::max_element(record.edges, {}, &EdgeRecord::base);
+}
+
+Wanted apply_rules(const Chain& chain, const std::vector<StepRecord>& records, const PruneRules& rules,
+                   StepAges& ages) {
   const Retention& retention = rules.retention;
-  const bool keeps_all =
-      retention.keep_steps == 0 && retention.keep_anchors == 0 && retention.keep_every == 0;
   Wanted wanted;
-  std::uint64_t newer_steps = 0;
+  std::vector<std::size_t> expired;
   std::uint64_t newer_anchors = 0;
-  for (auto record = records.rbegin(); record != records.rend(); ++record) {
-    if (record->abandoned) {
-      if (keeps_all || records.back().serial - record->serial < retention.keep_steps)
-        wanted.steps.insert(record->serial);
-      continue;
+  for (std::size_t i = records.size(); i-- > 0;) {
+    const StepRecord& record = records[i];
+    const bool recent = ages.age(i) < std::max<std::uint64_t>(retention.keep_steps, 1);
+    const bool recent_anchor =
+        !record.abandoned && record.has_anchor() && newer_anchors < retention.keep_anchors;
+    if (recent_anchor && ages.note(i).counts_as_checkpoint()) ++newer_anchors;
+    if (chain.is_tagged(record.serial) || is_milestone(record, retention))
+      wanted.for_good.insert(record.serial);
+    if (!record.abandoned && (recent || recent_anchor)) wanted.recent.insert(record.serial);
+    if (!drops_steps(retention) || recent || recent_anchor || wanted.for_good.contains(record.serial)) {
+      wanted.steps.insert(record.serial);
+    } else if (!record.abandoned && !rules.drops_final_models) {
+      expired.push_back(i);
     }
-    const bool recent = newer_steps++ < std::max<std::uint64_t>(retention.keep_steps, 1);
-    const bool recent_anchor = record->has_anchor() && newer_anchors++ < retention.keep_anchors;
-    if (keeps_all || recent || recent_anchor || is_milestone(*record, retention))
-      wanted.steps.insert(record->serial);
     // While the run goes on, each anchor among the recent steps will in time be the start of the oldest one.
     if (recent_anchor || retention.keep_anchors == 0 || (recent && rules.slack != 0))
-      wanted.anchors.insert(record->serial);
+      wanted.anchors.insert(record.serial);
+  }
+  ages.fetch(expired);
+  for (const std::size_t i : expired) {
+    if (!ages.note(i).is_final) continue;
+    wanted.steps.insert(records[i].serial);
+    wanted.for_good.insert(records[i].serial);
   }
   return wanted;
 }
@@ -64,13 +85,11 @@ void keep_short_paths(const std::vector<StepRecord>& records, const PruneRules& 
     });
   };
   for (const StepRecord& record : records) {
-    if (record.abandoned || !wanted.steps.contains(record.serial) || is_milestone(record, rules.retention) ||
-        wanted.tagged.contains(record.serial))
-      continue;
+    if (!wanted.steps.contains(record.serial) || wanted.for_good.contains(record.serial)) continue;
     std::vector<Serial> path;
     std::uint64_t size = 0;
     for (const StepRecord* at = &record; is_stranded(*at) && path.size() <= rules.slack;) {
-      const EdgeRecord& nearest = *std::ranges::max_element(at->edges, {}, &EdgeRecord::base);
+      const EdgeRecord& nearest = nearest_edge(*at);
       at = &*std::ranges::lower_bound(records, nearest.base, {}, &StepRecord::serial);
       path.push_back(at->serial);
       size += nearest.total_size;
@@ -85,34 +104,48 @@ void keep_all_paths(const std::vector<StepRecord>& records, Wanted& wanted) {
   for (auto record = records.rbegin(); record != records.rend(); ++record) {
     if (!wanted.steps.contains(record->serial)) continue;
     wanted.anchors.insert(record->serial);
-    if (!record->has_anchor())
-      wanted.steps.insert(std::ranges::max(record->edges, {}, &EdgeRecord::base).base);
+    if (!record->has_anchor()) wanted.steps.insert(nearest_edge(*record).base);
   }
+}
+
+std::map<Serial, std::uint64_t> onward_sizes(const std::vector<StepRecord>& records, const Wanted& wanted) {
+  std::map<Serial, std::uint64_t> sizes;
+  for (auto record = records.rbegin(); record != records.rend(); ++record) {
+    if (!wanted.steps.contains(record->serial) || record->has_anchor()) continue;
+    const EdgeRecord& edge = nearest_edge(*record);
+    const std::uint64_t size = sizes[record->serial] + edge.total_size;
+    sizes[edge.base] = std::max(sizes[edge.base], size);
+  }
+  return sizes;
 }
 
 // Goes through the records oldest first, and makes sure that each kept step has a path from a kept anchor.
 class EdgeChooser {
  public:
-  explicit EdgeChooser(const Wanted& wanted) : wanted_(wanted) {}
+  EdgeChooser(const std::vector<StepRecord>& records, const Wanted& wanted, bool anchors_by_cost)
+      : wanted_(wanted), anchors_by_cost_(anchors_by_cost), onward_(onward_sizes(records, wanted)) {}
 
   void add(const StepRecord& record) {
-    std::optional<std::uint64_t> depth = depth_by_deltas(record);
     const bool has_anchor = record.has_anchor();
-    const bool is_worth_new_edge = !record.abandoned || wanted_.tagged.contains(record.serial);
-    if (!wanted_.steps.contains(record.serial) || (!is_worth_new_edge && !depth && !has_anchor)) {
+    if (!wanted_.steps.contains(record.serial)) {
       plan_.dropped.push_back(record);
       plan_.dropped_edges.insert(plan_.dropped_edges.end(), record.edges.begin(), record.edges.end());
       passed_anchor_ = passed_anchor_ || (has_anchor && !record.abandoned);
       return;
     }
-    PrunePlan::Kept kept{record};
+    PrunePlan::Kept kept{.record = record,
+                         .is_recent = wanted_.recent.contains(record.serial),
+                         .onward_size = onward_[record.serial]};
+    std::optional<std::uint64_t> depth = depth_by_deltas(record);
     if (!depth) {
-      kept.new_edge_base = last_live_;
-      depth = last_live_ == kNoBase ? kLongestPath : depths_.at(last_live_) + 1;
+      // No live step is made to depend on an abandoned one.
+      const Serial base = record.abandoned ? last_kept_ : last_live_;
+      kept.new_edge_base = base;
+      depth = base == kNoBase ? kLongestPath : depths_.at(base) + 1;
     }
     const bool is_far = *depth >= kLongestPath;
-    const bool keeps_anchor =
-        has_anchor && (record.abandoned || wanted_.anchors.contains(record.serial) || is_far);
+    const bool keeps_anchor = has_anchor && (record.abandoned || wanted_.anchors.contains(record.serial) ||
+                                             is_far || costs_too_much_without_anchor(kept));
     if (keeps_anchor) kept.new_edge_base.reset();
     if (kept.new_edge_base && is_far && passed_anchor_) kept.new_edge_base = kNoBase;
     depths_[record.serial] = keeps_anchor || kept.new_edge_base == kNoBase ? 0 : *depth;
@@ -123,7 +156,10 @@ class EdgeChooser {
       (stays ? kept.record.edges : plan_.dropped_edges).push_back(edge);
     }
     kept.loses_edges = kept.record.edges != record.edges;
+    // The size of a new edge is known only once it is built.
+    sizes_.set(record.serial, kept.new_edge_base ? sizes_.at(*kept.new_edge_base) : sizes_.of(kept.record));
     plan_.kept.emplace(record.serial, std::move(kept));
+    last_kept_ = record.serial;
     if (record.abandoned) return;
     last_live_ = record.serial;
     passed_anchor_ = false;
@@ -141,9 +177,21 @@ class EdgeChooser {
     return depth;
   }
 
+  // The anchor's size stands for the step's, and for that of a bridge, so that no manifest is read.
+  bool costs_too_much_without_anchor(const PrunePlan::Kept& kept) const {
+    const std::uint64_t anchor = std::ranges::find_if(kept.record.edges, &EdgeRecord::is_anchor)->total_size;
+    const std::uint64_t size =
+        kept.new_edge_base ? sizes_.at(*kept.new_edge_base) + anchor : sizes_.by_deltas(kept.record);
+    return anchors_by_cost_ && size + kept.onward_size > most_path_size(anchor);
+  }
+
   const Wanted& wanted_;
+  const bool anchors_by_cost_;
+  std::map<Serial, std::uint64_t> onward_;
+  PathSizes sizes_;
   PrunePlan plan_;
   std::map<Serial, std::uint64_t> depths_;  // of the steps that stay: how many deltas from an anchor
+  Serial last_kept_ = kNoBase;
   Serial last_live_ = kNoBase;
   // Whether an anchor was dropped since `last_live_`, so that a new one costs no extra room.
   bool passed_anchor_ = false;
@@ -156,21 +204,22 @@ bool has_expired(const std::string& path, const std::vector<FileRetention>& rule
   for (const FileRetention& rule : rules) {
     if (!path_matches({&rule.glob, 1}, path)) continue;
     if (rule.keep_steps == 0 && rule.keep_every == 0) return false;  // it sets no rule
-    if (newer_steps < rule.keep_steps || (rule.keep_every != 0 && number_of(step) % rule.keep_every == 0))
-      return false;
+    if (newer_steps < rule.keep_steps || divides(rule.keep_every, step)) return false;
     matched = true;
   }
   return matched;
 }
 
 std::vector<FileRange> files_to_drop(const Layout& layout, const StepRecord& record,
-                                     const std::vector<FileRetention>& rules, std::uint64_t newer_steps) {
+                                     const std::vector<FileRetention>& rules, std::uint64_t newer_steps,
+                                     std::vector<std::string>& lost) {
   const ItemSet kept = kept_items(layout, record);
   std::vector<FileRange> ranges;
   for (std::uint32_t file = 0; file < layout.files().size(); ++file) {
-    if (kept[layout.item_of_file(file)] &&
-        !has_expired(layout.files()[file].path, rules, record.step, newer_steps))
-      continue;
+    if (kept[layout.item_of_file(file)]) {
+      if (!has_expired(layout.files()[file].path, rules, record.step, newer_steps)) continue;
+      lost.push_back(layout.files()[file].path);
+    }
     if (ranges.empty() || ranges.back().first + ranges.back().count != file) ranges.push_back({file, 0});
     ++ranges.back().count;
   }
@@ -178,28 +227,44 @@ std::vector<FileRange> files_to_drop(const Layout& layout, const StepRecord& rec
 }
 
 void choose_files(const ChainView& view, const std::vector<StepRecord>& records, const PruneRules& rules,
-                  PrunePlan& plan) {
+                  const StepAges& ages, PrunePlan& plan) {
   const std::vector<FileRetention>& files = rules.retention.files;
   const auto limits = std::ranges::minmax(files, {}, &FileRetention::keep_steps);
   const bool was_applied = rules.slack != 0 && view.chain().retention == rules.retention;
   std::optional<StepContents> contents;
-  std::uint64_t live_steps = 0;
-  for (auto record = records.rbegin(); record != records.rend(); ++record) {
-    const std::uint64_t newer_steps = record->abandoned ? live_steps : live_steps++;
-    const auto kept = plan.kept.find(record->serial);
-    if (kept == plan.kept.end() || newer_steps < std::max<std::uint64_t>(limits.min.keep_steps, 1)) continue;
-    if (view.chain().is_tagged(record->serial)) continue;
-    contents = fetch_contents(view.store(), view.identity().run, *record, contents ? &*contents : nullptr);
-    std::vector<FileRange> dropped = files_to_drop(*contents->layout, *record, files, newer_steps);
-    kept->second.loses_files = dropped != record->dropped_files;
-    // An earlier pass has handled this step, and so all older ones.
-    if (was_applied && newer_steps >= limits.max.keep_steps && !dropped.empty() && !kept->second.loses_files)
-      return;
-    kept->second.record.dropped_files = std::move(dropped);
+  for (std::size_t i = records.size(); i-- > 0;) {
+    const StepRecord& record = records[i];
+    const auto found = plan.kept.find(record.serial);
+    if (found == plan.kept.end() || ages.age(i) < std::max<std::uint64_t>(limits.min.keep_steps, 1)) continue;
+    if (view.chain().is_tagged(record.serial)) continue;
+    PrunePlan::Kept& kept = found->second;
+    contents = fetch_contents(view.store(), view.identity().run, record, contents ? &*contents : nullptr);
+    std::vector<FileRange> dropped =
+        files_to_drop(*contents->layout, record, files, ages.age(i), kept.lost_files);
+    kept.loses_files = !kept.lost_files.empty();
+    if (kept.loses_files) {
+      kept.record.dropped_files = std::move(dropped);
+    } else if (was_applied && ages.age(i) >= limits.max.keep_steps && !dropped.empty()) {
+      return;  // an earlier pass has handled this step, and so all older ones
+    }
   }
 }
 
 }  // namespace
+
+std::uint64_t PathSizes::by_deltas(const StepRecord& record) const {
+  std::uint64_t size = UINT64_MAX;
+  for (const EdgeRecord& edge : record.edges) {
+    if (!edge.is_anchor() && sizes_.contains(edge.base))
+      size = std::min(size, at(edge.base) + edge.total_size);
+  }
+  return size;
+}
+
+std::uint64_t PathSizes::of(const StepRecord& record) const {
+  const auto anchor = std::ranges::find_if(record.edges, &EdgeRecord::is_anchor);
+  return std::min(by_deltas(record), anchor == record.edges.end() ? UINT64_MAX : anchor->total_size);
+}
 
 bool PrunePlan::changes_nothing() const {
   return dropped_edges.empty() &&
@@ -215,15 +280,20 @@ PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& rec
         view.base_of(edge);
     }
   }
-  Wanted wanted = apply_rules(records, rules);
-  for (const auto& [name, serial] : view.chain().tags) wanted.tagged.insert(serial);
-  wanted.steps.insert(wanted.tagged.begin(), wanted.tagged.end());
+  SaveNotes own_notes;
+  SaveNotes& notes = rules.notes != nullptr ? *rules.notes : own_notes;
+  StepAges ages(view, records, rules.retention, notes);
+  Wanted wanted = apply_rules(view.chain(), records, rules, ages);
   if (rules.slack != 0) keep_short_paths(records, rules, wanted);
   if (rules.only_deletes) keep_all_paths(records, wanted);
-  EdgeChooser chooser(wanted);
+  EdgeChooser chooser(records, wanted, !view.chain().settings.anchor_every);
   for (const StepRecord& record : records) chooser.add(record);
   PrunePlan plan = chooser.take_plan();
-  if (!rules.retention.files.empty() && !rules.only_deletes) choose_files(view, records, rules, plan);
+  for (std::size_t i = records.size(); i-- > 0 && ages.age(i) == 0;) {
+    if (!records[i].abandoned) plan.newest_checkpoint = records[i].serial;
+  }
+  if (!rules.retention.files.empty() && !rules.only_deletes) choose_files(view, records, rules, ages, plan);
+  for (const StepRecord& record : plan.dropped) notes.erase(record.manifest.sha256);
   return plan;
 }
 

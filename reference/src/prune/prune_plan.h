@@ -1,9 +1,28 @@
 // Which steps, edges and files a policy keeps (spec/pruning.md).
 #pragma once
 
-#include "chain/chain_view.h"
+#include "prune/step_ages.h"
 
 namespace pulsepack {
+
+// With anchors by cost, the most that the edges on the path to a step of this size may take. The rest of five
+// times its size is left for the chain and the manifest. An anchor would save a tiny step nothing.
+inline std::uint64_t most_path_size(std::uint64_t step_size) {
+  return std::max<std::uint64_t>(4 * step_size + step_size / 2, 64 * kKiB);
+}
+
+// What the cheapest path to each step takes.
+class PathSizes {
+ public:
+  // By the record's edges from the steps added so far. UINT64_MAX if it has none.
+  std::uint64_t by_deltas(const StepRecord& record) const;
+  std::uint64_t of(const StepRecord& record) const;
+  std::uint64_t at(Serial serial) const { return sizes_.at(serial); }
+  void set(Serial serial, std::uint64_t size) { sizes_[serial] = size; }
+
+ private:
+  std::map<Serial, std::uint64_t> sizes_{{kNoBase, 0}};
+};
 
 struct PruneRules {
   Retention retention;
@@ -12,6 +31,8 @@ struct PruneRules {
   std::uint64_t slack = 0;
   // For a full disk: keeps whatever old steps it takes to build no new edge.
   bool only_deletes = false;
+  bool drops_final_models = false;
+  SaveNotes* notes = nullptr;  // kept from one pass to the next
 };
 
 struct PrunePlan {
@@ -20,16 +41,20 @@ struct PrunePlan {
     bool loses_edges = false;
     bool loses_files = false;
     std::optional<Serial> new_edge_base;  // if it needs a new edge; kNoBase for an anchor
+    bool is_recent = false;               // it is among the last steps or anchors that the policy counts
+    std::uint64_t onward_size = 0;        // the most that deltas add to its path, in the steps that need it
+    std::vector<std::string> lost_files;
   };
 
   std::map<Serial, Kept> kept;
   std::vector<StepRecord> dropped;
   std::vector<EdgeRecord> dropped_edges;  // of both dropped and kept steps
+  Serial newest_checkpoint = 0;           // the head, unless that does not count as one
 
   bool changes_nothing() const;
 };
 
-// `records` are all those of `view`. Reads manifests only if the policy has rules for files.
+// `records` are all those of `view`.
 PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& records,
                        const PruneRules& rules);
 

@@ -4,10 +4,9 @@
 
 #include "base/fail.h"
 #include "base/glob_use.h"
-#include "base/text.h"
 #include "chain/stored_edges.h"
-#include "format/limits.h"
 #include "prune/garbage.h"
+#include "prune/proof.h"
 
 namespace pulsepack {
 namespace {
@@ -28,27 +27,36 @@ class Pruning {
     return plan_.changes_nothing() && (rules_.slack == 0 || view_.chain().retention == rules_.retention);
   }
 
-  void prepare(StoredEdges& builder) {
-    garbage_ = garbage_of_plan(view_.store(), plan_, runtime_);
+  void prepare(StoredEdges& builder, const Transaction& transaction, Workers& workers) {
+    garbage_ = garbage_of_plan(view_.store(), plan_, absent_, runtime_);
+    prove_plan(view_, plan_, rules_, workers);
     for (const StepRecord& record : plan_.dropped) {
       replaced_[record.serial] = std::nullopt;
       report_.dropped_steps.push_back(record.step);
+      if (record.abandoned) report_.dropped_abandoned_steps.push_back(record.step);
     }
     report_.dropped_anchors = std::ranges::count_if(plan_.dropped_edges, &EdgeRecord::is_anchor);
+    for (const StepRecord& record : records_) sizes_before_.set(record.serial, sizes_before_.of(record));
     std::vector<EdgeRecord> relied_on;
     for (const auto& [serial, kept] : plan_.kept) {
       StepRecord record = kept.record;
-      const bool trimmed = trim_edges(builder, kept, record);
-      const bool changed = trimmed || kept.loses_edges || kept.loses_files;
+      trim_edges(builder, kept, record, transaction);
+      if (const std::optional<Serial> base = base_of_new_edge(kept, record)) {
+        const BuiltEdge built = builder.build(kept_record(*base), kept.record);
+        count_written(built);
+        record.edges.push_back(built.record);
+        ++(*base == kNoBase ? report_.new_anchors : report_.new_deltas);
+      }
+      sizes_.set(serial, sizes_.of(record));
+      const bool changed = record.edges != kept.record.edges || kept.loses_edges || kept.loses_files;
       for (const EdgeRecord& edge : kept.record.edges) {
         const bool stays = std::ranges::find(record.edges, edge) != record.edges.end();
         if (stays && (changed || rules_.slack == 0)) relied_on.push_back(edge);
       }
-      if (kept.new_edge_base) {
-        record.edges.push_back(count_written(builder.build(kept_record(*kept.new_edge_base), kept.record)));
-        ++(record.edges.back().is_anchor() ? report_.new_anchors : report_.new_deltas);
+      if (kept.loses_files) {
+        report_.trimmed_steps.push_back(record.step);
+        report_.dropped_files.push_back({record.step, kept.lost_files});
       }
-      if (kept.loses_files) report_.trimmed_steps.push_back(record.step);
       if (changed) replaced_[serial] = std::move(record);
     }
     // A dropped edge may be the only path around a damaged one, so the kept edges are checked first.
@@ -75,6 +83,12 @@ class Pruning {
     for (std::string& page : writer.commit(view_, transaction, change)) garbage_.emplace(std::move(page), 0);
   }
 
+  // Before the commit, another prune might be the reason.
+  void report_absent() const {
+    for (const std::string& error : absent_)
+      notify(runtime_, fmt::format("{}; what it named is left to `prune --orphans`", error));
+  }
+
   const Garbage& garbage() const { return garbage_; }
   const Pruned& report() const { return report_; }
 
@@ -83,25 +97,44 @@ class Pruning {
     return serial == kNoBase ? nullptr : &plan_.kept.at(serial).record;
   }
 
-  bool trim_edges(StoredEdges& builder, const PrunePlan::Kept& kept, StepRecord& record) {
+  // With anchors by cost, an anchor takes the place of a path that pruning would make too large.
+  std::optional<Serial> base_of_new_edge(const PrunePlan::Kept& kept, const StepRecord& record) const {
+    if (view_.chain().settings.anchor_every || rules_.only_deletes || record.has_anchor() ||
+        kept.new_edge_base == kNoBase)
+      return kept.new_edge_base;
+    if (!kept.new_edge_base && sizes_.of(record) <= sizes_before_.at(record.serial)) return std::nullopt;
+    const std::uint64_t step_size = fetch_manifest(view_.store(), view_.identity().run, record).size;
+    // A bridge takes at most what the step does.
+    const std::uint64_t size = kept.new_edge_base
+                                   ? sizes_.at(*kept.new_edge_base) + step_size + kept.onward_size
+                                   : sizes_.of(record);
+    return size > most_path_size(step_size) ? kNoBase : kept.new_edge_base;
+  }
+
+  void trim_edges(StoredEdges& builder, const PrunePlan::Kept& kept, StepRecord& record,
+                  const Transaction& transaction) {
     for (EdgeRecord& edge : record.edges) {
       if (!kept.loses_files && (edge.is_anchor() || !plan_.kept.at(edge.base).loses_files)) continue;
       const std::optional<BuiltEdge> trimmed = builder.trim(edge, kept_record(edge.base), kept.record);
       if (!trimmed) continue;
       for (const NamedObject& object : objects_of_edge(view_.store(), edge))
         garbage_.emplace(object.key, object.size);
-      edge = count_written(*trimmed);
+      const std::vector<NamedObject> copies = count_written(*trimmed);
+      if (!transaction.is_dry_run()) check_objects(view_.store(), copies, runtime_);
+      edge = trimmed->record;
     }
-    return record.edges != kept.record.edges;
   }
 
-  EdgeRecord count_written(const BuiltEdge& built) {
+  // Returns the objects that are new.
+  std::vector<NamedObject> count_written(const BuiltEdge& built) {
+    std::vector<NamedObject> written;
     for (const NamedObject& object : objects_of_edge(built.record, built.edge)) {
       if (garbage_.erase(object.key) != 0) continue;
       ++report_.written.count;
       report_.written.size += object.size;
+      written.push_back(object);
     }
-    return built.record;
+    return written;
   }
 
   // Steps that were published meanwhile do no harm, as long as they build on what stays.
@@ -124,20 +157,14 @@ class Pruning {
   const std::vector<StepRecord> records_;
   const PrunePlan plan_;
   std::map<Serial, std::optional<StepRecord>> replaced_;
+  PathSizes sizes_before_;
+  PathSizes sizes_;
+  std::vector<std::string> absent_;
   Garbage garbage_;
   Pruned report_;
 };
 
 }  // namespace
-
-void check_retention(const Retention& retention) {
-  for (const FileRetention& rule : retention.files) {
-    if (rule.glob.empty() || rule.glob.size() > limits::kPathSize || !is_utf8(rule.glob)) {
-      fail(ErrorClass::usage, "the glob {} must be 1 to {} bytes of UTF-8", quote(rule.glob),
-           limits::kPathSize);
-    }
-  }
-}
 
 void report_idle_file_rules(const ChainView& view, const Retention& retention, const Runtime& runtime) {
   std::vector<std::string> globs;
@@ -162,9 +189,10 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
   if (writer == nullptr) transaction.start_dry_run([](ByteView) {});
   StoredEdges builder(view, transaction, encoding, workers);
   try {
-    pruning.prepare(builder);
+    pruning.prepare(builder, transaction, workers);
   } catch (const Error& error) {
-    if (error.error_class() != ErrorClass::missing && error.error_class() != ErrorClass::corrupt) throw;
+    const ErrorClass kind = error.error_class();
+    if (kind != ErrorClass::missing && kind != ErrorClass::corrupt && kind != ErrorClass::mismatch) throw;
     throw Error(
         error.error_class(),
         fmt::format("{}; nothing was pruned, so see `pulsepack verify` and `pulsepack repair`", error.what()),
@@ -172,9 +200,12 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
   }
   if (writer != nullptr) {
     pruning.commit(*writer, transaction);
+    pruning.report_absent();
     try {
       remove_garbage(view.store(), pruning.garbage(), runtime);
     } catch (const Error& error) {
+      if (const std::string dropped = describe_deletions(pruning.report()); !dropped.empty())
+        notify(runtime, dropped);
       // The error names no object, so it is not retried as a race, which would report that nothing was
       // pruned.
       fail(error.error_class(),

@@ -8,9 +8,6 @@
 
 namespace pulsepack {
 
-// Throws `usage` for a glob that a chain cannot hold.
-void check_retention(const Retention& retention);
-
 // Gives a notice for each rule whose glob matches no file of any kept step.
 void report_idle_file_rules(const ChainView& view, const Retention& retention, const Runtime& runtime);
 

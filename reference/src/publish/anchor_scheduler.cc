@@ -2,23 +2,110 @@
 
 #include "base/error_policy.h"
 #include "base/fail.h"
+#include "prune/prune_plan.h"
 
 namespace pulsepack {
+namespace {
 
-bool AnchorScheduler::is_due(Serial last_anchor, Serial parent, Serial serial) {
-  if (is_uploading()) return false;
-  if (background_->upload.valid()) {
-    // It may have been committed after the caller read the chain.
-    if (background_->upload.get()) last_anchor = std::max(last_anchor, background_->serial);
+// A restore then fetches less than one and a half anchors.
+constexpr double kDeltasShareOfAnchor = 0.48;
+// Where most weights change at each step, that share alone would give every step an anchor beside its delta.
+constexpr std::uint64_t kFewestDeltasPerAnchor = 8;
+// Merging more often would add more bytes to the store than the anchors that it saves.
+constexpr std::uint64_t kDeltasPerMerge = 64;
+constexpr std::uint64_t kFewestDeltasPerMerge = 16;
+// Each delta on a path takes time to decode, however small it is.
+constexpr std::uint64_t kMostDeltasWithoutMerges = 128;
+
+bool is_running(const std::future<void>& work) {
+  return work.valid() && work.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+bool fetches_too_much(const PathCost& cost, const Manifest& manifest) {
+  if (cost.size > most_path_size(manifest.size)) return true;
+  if (cost.size <= most_path_size(0) || cost.steps < kFewestDeltasPerAnchor) return false;
+  std::uint64_t size = cost.size + cost.chain_size;
+  for (const ObjectRef& page : manifest.stored_pages()) size += page.size;
+  return static_cast<double>(size) > (1 + kDeltasShareOfAnchor) * static_cast<double>(cost.anchor_size);
+}
+
+}  // namespace
+
+bool AnchorScheduler::is_due(const StoredStep& step, std::uint64_t most_steps, ChainWriter& writer,
+                             Workers& workers) {
+  if (!is_running(background_->upload)) wait_for_anchor();
+  try {
+    if (!options_.anchor_every) return is_due_by_cost(step, most_steps, writer, workers);
+    const std::uint64_t every = *options_.anchor_every;
+    return every != 0 && !background_->upload.valid() &&
+           paths_.measure(step.record, writer.reader(), {.most_steps = every}).steps >= every;
+  } catch (const Error& error) {
+    notify(runtime_, fmt::format("step {} is published, but the path to it could not be read: {}",
+                                 number_of(step.record.step), error.what()));
+    return false;
   }
-  // An anchor that a rewind left behind is of no use to the steps that follow.
-  return options_.anchor_every != 0 &&
-         (last_anchor > parent || serial - last_anchor >= options_.anchor_every);
+}
+
+bool AnchorScheduler::is_due_by_cost(const StoredStep& step, std::uint64_t most_steps, ChainWriter& writer,
+                                     Workers& workers) {
+  const Manifest& manifest = step.contents.manifest;
+  if (!may_merge_) most_steps = std::min(most_steps, kMostDeltasWithoutMerges);
+  const PathKeeper::Request request{true, most_steps == UINT64_MAX ? kFewestDeltasPerAnchor : most_steps,
+                                    &background_->anchor};
+  const PathCost cost = paths_.measure(step.record, writer.reader(), request);
+  if (background_->upload.valid()) {
+    // The deltas since have taken more than three anchors by now, so waiting for one adds little.
+    if (cost.size <= most_path_size(manifest.size)) return false;
+    wait_for_anchor();
+    return true;
+  }
+  if (cost.steps >= most_steps) return true;
+  const bool is_too_much = fetches_too_much(cost, manifest);
+  if (!may_merge_ || cost.tail_deltas < kFewestDeltasPerMerge) return is_too_much;
+  const Merge tail{cost.tail_start, step.record.serial};
+  const bool is_merge_due = cost.tail_deltas % kDeltasPerMerge == 0;
+  if (options_.background_anchors) {
+    if (is_merge_due && !is_too_much) merge_in_background(tail, step.record.step, writer);
+    return is_too_much;
+  }
+  // A merged delta is smaller than an anchor, so it is tried first.
+  if (!(is_merge_due || is_too_much) || !merge(tail, step.record.step, writer, workers)) return is_too_much;
+  paths_.forget();
+  return fetches_too_much(paths_.measure(step.record, writer.reader(), request), manifest);
+}
+
+bool AnchorScheduler::merge(const Merge& deltas, Step step, ChainWriter& writer, Workers& workers) {
+  bool has_merged = false;
+  try {
+    writer.reader().with_chain([&](const ChainView& view) {
+      has_merged =
+          !merge_deltas(view, {&deltas, 1}, writer, options_.encoding, workers, &commit_mutex()).empty();
+    });
+  } catch (const Error& error) {
+    notify(runtime_, fmt::format("step {} is published, but its deltas were not merged: {}", number_of(step),
+                                 error.what()));
+  }
+  return has_merged;
+}
+
+// A merge reads the model out of the store three times, for which no trainer should wait.
+void AnchorScheduler::merge_in_background(const Merge& deltas, Step step, const ChainWriter& writer) {
+  if (is_running(background_->merge)) return;
+  Runtime quiet = runtime_;
+  quiet.threads = std::max(thread_count(runtime_) / 4, 1U);
+  quiet.on_progress = nullptr;
+  quiet.on_work = nullptr;
+  background_->merge =
+      std::async(std::launch::async, [this, deltas, step, own_writer = writer, quiet]() mutable {
+        Workers workers(quiet);
+        merge(deltas, step, own_writer, workers);
+      });
 }
 
 std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, const StoredStep& target,
                                                          ChainWriter writer, Workers& workers) {
   const Step step = target.record.step;
+  paths_.forget();
   try {
     ChainView view = writer.load();
     std::unique_ptr<Transaction> transaction;
@@ -44,7 +131,7 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
       writer.commit(std::move(view), *transaction, change);
       return anchor.total_size;
     }
-    background_->serial = target.record.serial;
+    background_->anchor = {{target.record.serial, {anchor}}};
     background_->upload = std::async(
         std::launch::async, [this, step, writer, spooled = std::move(transaction), change]() mutable {
           const std::unique_ptr<Transaction> owned = std::move(spooled);
@@ -52,10 +139,8 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
             owned->upload_spool(runtime_);
             const std::scoped_lock lock(commit_mutex());
             writer.commit(writer.load(), *owned, change);
-            return true;
           } catch (const Error& error) {
             report_failure(step, error);
-            return false;
           }
         });
     return anchor.total_size;
@@ -65,13 +150,20 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
   }
 }
 
-bool AnchorScheduler::is_uploading() const {
-  return background_->upload.valid() &&
-         background_->upload.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+bool AnchorScheduler::is_busy() const {
+  return is_running(background_->upload) || is_running(background_->merge);
+}
+
+void AnchorScheduler::wait_for_anchor() {
+  if (!background_->upload.valid()) return;
+  background_->anchor.clear();
+  paths_.forget();
+  background_->upload.get();
 }
 
 void AnchorScheduler::wait() {
-  if (background_->upload.valid()) background_->upload.get();
+  wait_for_anchor();
+  if (background_->merge.valid()) background_->merge.get();
 }
 
 void AnchorScheduler::report_failure(Step step, const Error& error) const {

@@ -1,4 +1,4 @@
-// Adds an anchor to every Nth step, in a second commit after that of the step's delta.
+// Keeps the path to each new step short. Adds anchors and merged deltas, each in a commit after the step's.
 #pragma once
 
 #include <future>
@@ -6,40 +6,57 @@
 #include "base/process.h"
 #include "chain/chain_writer.h"
 #include "pipeline/edge_builder.h"
+#include "prune/merge.h"
+#include "publish/path_keeper.h"
 #include "pulsepack/error.h"
 #include "pulsepack/publish.h"
 
 namespace pulsepack {
 
+// A failure is only a notice, because the step is committed already.
 class AnchorScheduler {
  public:
   AnchorScheduler(const PublisherOptions& options, const Runtime& runtime)
       : options_(options), runtime_(runtime) {}
 
-  // `last_anchor` is the chain's last_anchor_serial. `parent` is the serial that step `serial` builds on.
-  bool is_due(Serial last_anchor, Serial parent, Serial serial);
+  // More anchors then keep the paths short.
+  void leave_out_merges() { may_merge_ = false; }
 
-  // Returns the anchor's size. A failure is only a notice, because the step is committed already.
+  // Whether the step of the last commit, which has a delta, should get an anchor too. With anchors by cost,
+  // it may first add a merged delta, and `most_steps` limits the steps between anchors.
+  bool is_due(const StoredStep& step, std::uint64_t most_steps, ChainWriter& writer, Workers& workers);
+
+  // Returns the anchor's size.
   std::optional<std::uint64_t> add_anchor(StepSource& source, const StoredStep& target, ChainWriter writer,
                                           Workers& workers);
 
-  bool is_uploading() const;
+  // Whether an anchor or a merged delta is under way in the background.
+  bool is_busy() const;
   void wait();
 
-  // Held during each commit, because a store without preconditions cannot order those of our two threads.
+  // Held during each commit, because a store without preconditions cannot order those of our threads.
   std::mutex& commit_mutex() { return background_->commit_mutex; }
 
  private:
   struct Background {
     std::mutex commit_mutex;
-    Serial serial = 0;
-    std::future<bool> upload;
+    PendingEdges anchor;  // the one that is uploading
+    std::future<void> upload;
+    std::future<void> merge;
   };
 
+  bool is_due_by_cost(const StoredStep& step, std::uint64_t most_steps, ChainWriter& writer,
+                      Workers& workers);
+  // False if nothing was added.
+  bool merge(const Merge& deltas, Step step, ChainWriter& writer, Workers& workers);
+  void merge_in_background(const Merge& deltas, Step step, const ChainWriter& writer);
+  void wait_for_anchor();
   void report_failure(Step step, const Error& error) const;
 
   const PublisherOptions& options_;
   const Runtime& runtime_;
+  bool may_merge_ = true;
+  PathKeeper paths_;
   PerProcess<Background> background_;  // last, so that it is joined while the rest is alive
 };
 

@@ -75,7 +75,7 @@ Published FolderPublisher::publish_opened(const fs::path& checkpoint, LocalCheck
   if (const auto reason = TrainerSave(checkpoint, target.entries()).unfinished_because(input().exclude))
     fail(ErrorClass::bad_checkpoint, "{} is not completely saved: {}", quote(checkpoint.native()), *reason);
   input_use_.note(target);
-  const std::uint64_t uncut_size = cut_containers(target);
+  cut_containers(target);
   bool used_base = false;
   const auto open_base = [&](const StepContents& parent) -> std::shared_ptr<Checkpoint> {
     used_base = true;
@@ -86,24 +86,11 @@ Published FolderPublisher::publish_opened(const fs::path& checkpoint, LocalCheck
   const Published published = steps_.publish(target, options, {open_base, options.base.has_value()});
   if (options.base && !used_base && published.anchor_size)
     notify(runtime(), "--base was not used, because the store has no earlier step to build on");
-  if (!last_manifest_ && published.anchor_size && !published.delta_size && !may_cut_)
-    may_cut_ = steps_.load_chain().value().head().serial == 1 ? std::optional(true) : std::nullopt;
-  if (uncut_size != 0 && published.delta_size > uncut_size / 8 &&
-      !std::exchange(has_offered_cutting_, true)) {
-    notify(
-        runtime(),
-        fmt::format(
-            "{} of tensors are in torch.save, DCP or GGUF files, which this store keeps as plain bytes. If "
-            "they shift between steps, --containers on saves most of this delta's {}, but pulsepack 0.1.0 "
-            "cannot read the steps from then on; --containers off silences this",
-            format_size(uncut_size), format_size(published.delta_size.value_or(0))));
-  }
   return remember(checkpoint, published);
 }
 
-std::uint64_t FolderPublisher::cut_containers(LocalCheckpoint& target) {
-  const Containers wanted = steps_.options().containers;
-  if (wanted == Containers::off) return 0;
+void FolderPublisher::cut_containers(LocalCheckpoint& target) {
+  if (steps_.options().containers == Containers::off) return;
   std::vector<FileEntry> files = target.files_with_segments(input().opaque);
   const Layout& layout = target.layout();
   ItemSet containers(layout.items().size());
@@ -112,16 +99,7 @@ std::uint64_t FolderPublisher::cut_containers(LocalCheckpoint& target) {
     containers[layout.item_of_file(i)] = !files[i].segments.empty();
     for (const Segment& segment : files[i].segments) size += segment.size;
   }
-  if (size == 0) return 0;
-  if (wanted == Containers::automatic && !may_cut_) {
-    const std::optional<ChainView> view = steps_.load_chain();
-    try {
-      may_cut_ = !view || fetch_manifest(view->store(), view->identity().run, view->head()).has_segments;
-    } catch (const Error& error) {
-      fall_back(ErrorOrigin::store, error, runtime(), "containers are stored as plain bytes");
-    }
-  }
-  if (wanted == Containers::automatic && may_cut_ != true) return size;
+  if (size == 0) return;
   // The checkpoint digest must not depend on segments, so these files are hashed once without them.
   const std::vector<ItemDigest> plain =
       run_pass({layout, containers}, target, steps_.workers(), {"hashing"}).item_digests(layout);
@@ -129,7 +107,6 @@ std::uint64_t FolderPublisher::cut_containers(LocalCheckpoint& target) {
     if (!files[i].segments.empty()) files[i].plain_hash = plain[layout.item_of_file(i)].hash;
   }
   target.cut_as(files);
-  return 0;
 }
 
 Published FolderPublisher::remember(const fs::path& checkpoint, Published published) {

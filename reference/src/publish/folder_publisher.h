@@ -33,17 +33,13 @@ class FolderPublisher {
   std::optional<Published> find_unnumbered(LocalCheckpoint& target, const StepName& name,
                                            const StepOptions& options);
 
-  // Returns the bytes of tensors in containers that are left as plain bytes, although the user has not said
-  // so.
-  std::uint64_t cut_containers(LocalCheckpoint& target);
+  void cut_containers(LocalCheckpoint& target);
 
   StepPublisher steps_;
   StepNames names_;
   InputUse input_use_;
   fs::path last_path_;
   std::optional<Digest> last_manifest_;
-  std::optional<bool> may_cut_;  // decided at the first container, unless this publisher made the store
-  bool has_offered_cutting_ = false;
   std::map<Step, std::pair<fs::path, Digest>> sources_;  // with their manifests
 };
 

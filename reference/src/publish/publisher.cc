@@ -17,6 +17,7 @@ Publisher::Publisher(std::shared_ptr<Store> store, PublisherOptions options, Run
 Publisher::~Publisher() = default;
 
 Published Publisher::publish(const fs::path& checkpoint, const StepOptions& options) {
+  state_->steps().adopt_store_settings();
   if (!options.step && is_output_folder(checkpoint, state_->names(), state_->input().exclude)) {
     notify(
         state_->runtime(),
@@ -30,6 +31,7 @@ Published Publisher::publish(const fs::path& checkpoint, const StepOptions& opti
 
 void Publisher::publish_all(std::span<const fs::path> paths, const StepOptions& options,
                             const std::function<void(const Published&)>& on_published) {
+  state_->steps().adopt_store_settings();
   bool read_any = false;
   publish_series(*state_, paths, options, [&](const Published& published) {
     read_any = true;

@@ -21,7 +21,8 @@ void store_excess_indexes(std::vector<Pack>& packs, const PackJob& job, Transact
 
 class RanksAsSource final : public StepSource {
  public:
-  RanksAsSource(const Layout& layout, const AskRanks& ask) : layout_(layout), ask_(ask) {}
+  RanksAsSource(const StepPublisher& steps, const Layout& layout, const AskRanks& ask)
+      : steps_(steps), layout_(layout), ask_(ask) {}
 
   const Layout& layout() const override { return layout_; }
 
@@ -33,7 +34,8 @@ class RanksAsSource final : public StepSource {
   DigestTable hash_blocks() override { return gather({RankOrder::Kind::hash}).encoded.digests; }
 
   PackedBlocks pack_blocks(const PackJob& job, Transaction& transaction) override {
-    PackedBlocks all = gather({RankOrder::Kind::pack, transaction.generation(), job.step, job.base});
+    PackedBlocks all = gather(
+        {RankOrder::Kind::pack, transaction.generation(), job.step, job.base, {}, steps_.bucket_settings()});
     std::ranges::sort(all.packs, {}, &Pack::first_block);
     store_excess_indexes(all.packs, job, transaction);
     return all;
@@ -69,6 +71,7 @@ class RanksAsSource final : public StepSource {
     return all;
   }
 
+  const StepPublisher& steps_;
   const Layout& layout_;
   const AskRanks& ask_;
   std::optional<std::ptrdiff_t> lost_rank_;
@@ -78,7 +81,8 @@ class RanksAsSource final : public StepSource {
 
 Published lead_ranks(StepPublisher& steps, const Layout& layout, const StepOptions& options,
                      const AskRanks& ask) {
-  RanksAsSource source(layout, ask);
+  RanksAsSource source(steps, layout, ask);
+  steps.leave_out_merges();
   const Published published = steps.publish(source, options, {});
   ask(encode_rank_order({.kind = RankOrder::Kind::keep, .manifest = published.manifest}));
   return published;

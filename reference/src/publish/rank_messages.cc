@@ -48,6 +48,11 @@ Bytes encode_rank_order(const RankOrder& order) {
   append_le(bytes, order.generation);
   append_le(bytes, order.step);
   append_le(bytes, order.manifest);
+  append_le<std::uint64_t>(bytes, order.bucket.size());
+  for (const auto& [name, value] : order.bucket) {
+    append_list(bytes, name);
+    append_list(bytes, value);
+  }
   if (!order.base) return bytes;
   append_le(bytes, order.base->manifest);
   append_le(bytes, order.base->block_count);
@@ -62,6 +67,10 @@ RankOrder decode_rank_order(ByteView bytes) {
                   .generation = reader.take_le<std::uint64_t>(),
                   .step = reader.take_le<Step>(),
                   .manifest = reader.take_le<Digest>()};
+  for (auto left = reader.take_le<std::uint64_t>(); left > 0; --left) {
+    const auto name = take_list<std::string>(reader);
+    order.bucket[name] = take_list<std::string>(reader);
+  }
   if (reader.rest().empty()) return order;
   DeltaBase base{reader.take_le<Digest>(), reader.take_le<std::uint64_t>(), take_list<Spans>(reader)};
   while (!reader.rest().empty()) base.path.push_back(take_hop(reader));

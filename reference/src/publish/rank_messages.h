@@ -20,6 +20,7 @@ struct RankOrder {
   Step step{};
   std::optional<DeltaBase> base;
   Digest manifest;
+  WriteSettings bucket;  // only the leader reads the chain, which remembers them
 };
 
 struct RankReport {

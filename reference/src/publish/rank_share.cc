@@ -36,11 +36,12 @@ BlockSet held_blocks(const Layout& layout, const TensorViews& tensors, const Hel
 RankShare::RankShare(Store& store, bool is_leader, const EncodingOptions& encoding, const Runtime& runtime)
     : store_(store), is_leader_(is_leader), encoding_(encoding), workers_(runtime) {}
 
-void RankShare::capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement) {
+void RankShare::capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement,
+                        std::span<const std::string> exclude) {
   snapshot_.undo();
   // Only the leader's first capture gives notices about the arrangement.
   TensorCheckpoint whole =
-      arrange(tensors, arrangement, is_leader_ && !layout_ ? workers_.runtime() : Runtime());
+      arrange(tensors, arrangement, is_leader_ && !layout_ ? workers_.runtime() : Runtime(), exclude);
   layout_ = whole.shared_layout();
   blocks_ = held_blocks(*layout_, tensors, held, is_leader_);
   snapshot_.advance(whole, *blocks_, workers_);
@@ -81,6 +82,7 @@ PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& or
   for (std::uint64_t i = 0; previous && i < blocks.size(); ++i) {
     if (base_block_of(order.base.value().spans, blocks[i]).value_or(blocks[i]) != blocks[i]) previous.reset();
   }
+  store_.adopt_write_settings(order.bucket);
   transaction_ = std::make_unique<Transaction>(store_, order.generation, workers_.runtime());
   PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get()}, *transaction_);
   // From here on the leader may commit, whether or not this rank hears of it.

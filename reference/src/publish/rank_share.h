@@ -17,7 +17,8 @@ class RankShare {
   RankShare(Store& store, bool is_leader, const EncodingOptions& encoding, const Runtime& runtime);
 
   // `tensors` are those of the whole model, and only their held ranges are read.
-  void capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement);
+  void capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement,
+               std::span<const std::string> exclude = {});
   // The whole model's.
   const Layout& layout() const { return *layout_; }
 

@@ -3,24 +3,37 @@
 
 #include "chain/chain_writer.h"
 #include "pipeline/block_pass.h"
+#include "prune/step_ages.h"
 #include "pulsepack/publish.h"
 
 namespace pulsepack {
 
 class RunningPruner {
  public:
-  explicit RunningPruner(const PublisherOptions& options);
+  RunningPruner(const PublisherOptions& options, const Runtime& runtime);
 
-  // `before` is the chain that the step was added to, or null if it made the store.
-  void note_published(const Chain* before, Serial serial);
+  // `view` is the chain that a step is about to be added to, or null for a new store.
+  void choose_policy(const ChainView* view);
+  // With anchors by cost: the most steps between anchors at which old steps can go without a new edge.
+  std::uint64_t most_steps_between_anchors() const;
+
+  void note_published(Serial serial);
+  bool is_due() const { return is_due_; }
 
   // A failure is only a notice, because the step is committed already. Call it only while no anchor is
   // uploading, since it could drop that anchor's step or files.
   void prune_if_due(ChainWriter& writer, Workers& workers);
 
  private:
+  void prune(const ChainView& view, ChainWriter& writer, Workers& workers);
+
   const PublisherOptions& options_;
-  std::optional<Retention> due_;
+  const Runtime& runtime_;
+  std::optional<Retention> policy_;
+  bool is_stored_ = false;
+  bool lacks_rules_ = false;
+  bool is_due_ = false;
+  SaveNotes notes_;
 };
 
 }  // namespace pulsepack

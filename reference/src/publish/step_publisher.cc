@@ -1,12 +1,15 @@
 #include "publish/step_publisher.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "chain/lost_chain.h"
 #include "chain/path_search.h"
 #include "format/limits.h"
-#include "publish/path_keeper.h"
+#include "publish/remembered_settings.h"
 #include "store/directory_store.h"
 
 namespace pulsepack {
@@ -45,24 +48,65 @@ Placement choose_placement(Step head, Step step, bool is_taken, const StepOption
 
 StepPublisher::StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime)
     : store_(std::move(store)),
-      options_(std::move(options)),
+      given_(std::move(options)),
+      options_(given_),
       runtime_(std::move(runtime)),
       workers_(runtime_),
       writer_(*store_, options_.writer, runtime_),
-      pruner_(options_),
-      anchors_(options_, runtime_) {}
+      pruner_(options_, runtime_),
+      anchors_(options_, runtime_) {
+  writer_.change_settings([this](StoreSettings& settings) { apply_options(given_, settings); });
+}
+
+void StepPublisher::adopt_store_settings() {
+  const std::optional<ChainView> view = writer_.load_if_exists();
+  const StoreSettings settings = writer_.settings_after(view ? view->chain().settings : StoreSettings{});
+  has_new_settings_ = view && settings != view->chain().settings;
+  options_.input.exclude = given_.input.exclude;
+  adopt_input_settings(settings, options_);
+  has_adopted_ = true;
+}
+
+std::span<const std::string> StepPublisher::exclusions_for(const Arrangement& arrangement) {
+  if (!has_adopted_ && !arrangement.file_sources.empty()) adopt_store_settings();
+  return options_.input.exclude;
+}
+
+// A command that found no new step still leaves its options for the next one.
+void StepPublisher::store_settings() {
+  if (!std::exchange(has_new_settings_, false)) return;
+  const ChainView view = writer_.load();
+  Transaction transaction(*store_, view.chain().generation, runtime_);
+  writer_.commit(view, transaction, [](const ChainView*, ChainEdit&) {});
+}
 
 void StepPublisher::finish() {
   anchors_.wait();
+  store_settings();
   pruner_.prune_if_due(writer_, workers_);
 }
 
 void StepPublisher::prune_if_due() {
-  if (!anchors_.is_uploading()) pruner_.prune_if_due(writer_, workers_);
+  if (!anchors_.is_busy()) pruner_.prune_if_due(writer_, workers_);
 }
 
 LocalStepSource StepPublisher::source_of(Checkpoint& checkpoint) {
   return {checkpoint, {checkpoint.layout(), all_items(checkpoint.layout())}, options_.encoding, workers_};
+}
+
+Published StepPublisher::publish(LocalCheckpoint& target, const StepOptions& options, const LocalBase& base,
+                                 const FromFolder& from) {
+  for (const std::string& glob : options_.input.exclude) {
+    const auto left_out = std::ranges::find_if(target.excluded(), [&](const std::string& path) {
+      return path_matches({&glob, 1}, path) && !path_matches(given_.input.exclude, path);
+    });
+    if (left_out == target.excluded().end() || !reported_exclusions_.insert(glob).second) continue;
+    notify(runtime_,
+           fmt::format(
+               "{0} is left out, because the store remembers --exclude {1}; --include {1} takes that back",
+               quote(*left_out), quote(glob)));
+  }
+  return publish(static_cast<Checkpoint&>(target), options, base, from);
 }
 
 Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
@@ -74,9 +118,36 @@ Published StepPublisher::publish(Checkpoint& target, const StepOptions& options,
 Published StepPublisher::publish(StepSource& target, const StepOptions& options, const LocalBase& base,
                                  const FromFolder& from) {
   from_ = from;
-  const std::optional<ChainView> view = writer_.load_if_exists();
+  std::optional<ChainView> view = writer_.load_if_exists();
   const Step step = options.step.value_or(view ? Step{number_of(view->head().step) + 1} : Step{0});
   check_step_options(step, options);
+  for (restarts_ = 0;; ++restarts_) {
+    try {
+      return publish_on(view, target, step, options, base);
+    } catch (const Error& error) {
+      if (!is_overtaken(view, error)) throw;
+    }
+    const ObjectRef head = view.value().head().manifest;
+    view = writer_.load();
+    if (options.rewind && view->head().manifest != head) {
+      fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
+           number_of(view->head().step), number_of(step));
+    }
+  }
+}
+
+bool StepPublisher::is_overtaken(const std::optional<ChainView>& view, const Error& error) {
+  constexpr unsigned kMostRestarts = 8;
+  return view && restarts_ < kMostRestarts && !error.object().empty() && allows(Recovery::reload, error) &&
+         writer_.load().hash() != view->hash();
+}
+
+Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
+                                    const StepOptions& options, const LocalBase& base) {
+  const StoreSettings settings = writer_.settings_after(view ? view->chain().settings : StoreSettings{});
+  options_.anchor_every = settings.anchor_every;
+  bucket_settings_ = settings.bucket;
+  pruner_.choose_policy(view ? &*view : nullptr);
   if (!view) {
     check_fit_for_new_store(*store_);
     check_no_chain_was_lost(
@@ -90,15 +161,15 @@ Published StepPublisher::publish(StepSource& target, const StepOptions& options,
       const SaveNote& known = last_found_.second.save;
       const bool is_news =
           !same->dropped_files.empty() ||
-          (from.replaces ? known.in_doubt != from.save.in_doubt || known.is_final != from.save.is_final
-                         : step != view->head().step);
-      if (!is_news || !(options.rewind || from.replaces)) return as_already_published(*view, *same, options);
+          (from_.replaces ? known.in_doubt != from_.save.in_doubt || known.is_final != from_.save.is_final
+                          : step != view->head().step);
+      if (!is_news || !(options.rewind || from_.replaces)) return as_already_published(*view, *same, options);
     }
     taken = view->find_at_most(step);
     if (taken && taken->step != step) taken.reset();
   }
   const Placement placement =
-      view ? choose_placement(view->head().step, step, taken.has_value(), options, from.replaces)
+      view ? choose_placement(view->head().step, step, taken.has_value(), options, from_.replaces)
            : Placement::append;
   try {
     if (same && same->dropped_files.empty()) return publish_again(*view, target, *same, options, placement);
@@ -180,6 +251,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
                                                      last_published_ ? &*last_published_ : nullptr)};
     }
   } catch (const Error& error) {
+    if (is_overtaken(view, error)) throw;
     fall_back(ErrorOrigin::store, error, runtime_,
               fmt::format("publishing step {} as an anchor", number_of(step)));
   }
@@ -197,6 +269,7 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   std::unique_lock lock(anchors_.commit_mutex());
   const PlacedStep placed = commit_step(writer_, view, *uploaded.transaction, new_step, runtime_);
   lock.unlock();
+  has_new_settings_ = false;
   if (!view) unmark_first_publish(*store_, uploaded.first_publish_mark);
   const StepRecord& record = placed.record;
   const EdgeRecord& edge = record.edges.front();
@@ -214,18 +287,18 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
                        "went back to it, use `pulsepack rewind`",
                        number_of(step), number_of(placed.head)));
   }
-  if (step != placed.head) return published;
+  const StoredStep stored{record, contents};
   const bool needs_anchor =
-      !edge.is_anchor() &&
-      (options_.anchors_by_cost
-           ? !anchors_.is_uploading() &&
-                 shorten_path(record, contents.manifest, writer_, options_.encoding, workers_)
-           : anchors_.is_due(view->chain().last_anchor_serial, edge.base, record.serial));
-  pruner_.note_published(view ? &view->chain() : nullptr, record.serial);
-  // Prune before the next background anchor starts. On a slow link there may be no other moment without one.
-  if (needs_anchor && options_.background_anchors) pruner_.prune_if_due(writer_, workers_);
-  if (needs_anchor)
-    published.anchor_size = anchors_.add_anchor(target, {record, contents}, writer_, workers_);
+      !edge.is_anchor() && anchors_.is_due(stored, pruner_.most_steps_between_anchors(), writer_, workers_);
+  const bool is_pruning_late = pruner_.is_due();
+  if (step == placed.head) pruner_.note_published(record.serial);
+  if (needs_anchor) {
+    // On a slow link there may be no other moment without a background anchor. So prune before the next one
+    // starts, or, if the caller prunes, finish it first.
+    if (options_.background_anchors && !from_.defers_pruning) prune_if_due();
+    published.anchor_size = anchors_.add_anchor(target, stored, writer_, workers_);
+    if (from_.defers_pruning && is_pruning_late) anchors_.wait();
+  }
   if (!from_.defers_pruning) prune_if_due();
   return published;
 }
@@ -269,7 +342,7 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
     return paths.retry(
         [&] { return upload_edge(parent, {.path = paths.plan({parent->record.serial}).hops}); });
   } catch (const Error& error) {
-    if (base_is_refused) throw;
+    if (base_is_refused || is_overtaken(view, error)) throw;
     throw_if_cancelled(runtime_);
     target.check_unchanged();
     notify(runtime_, fmt::format("no delta could be stored for step {} ({}); trying an anchor",

@@ -1,9 +1,13 @@
 // Publishes checkpoints from anywhere, on disk or in memory (spec/writing.md).
 #pragma once
 
+#include <set>
+
+#include "checkpoint/local_checkpoint.h"
 #include "publish/anchor_scheduler.h"
 #include "publish/running_pruner.h"
 #include "publish/step_append.h"
+#include "pulsepack/tensors.h"
 
 namespace pulsepack {
 
@@ -31,6 +35,17 @@ class StepPublisher {
 
   const Store& store() const { return *store_; }
   const PublisherOptions& options() const { return options_; }
+  // As the caller gave them, without what the store remembers.
+  const PublisherOptions& given_options() const { return given_; }
+  // Reads the chain, and merges the store's exclusions and its choice of containers into options(). Call it
+  // before a folder is scanned. No other call changes those two.
+  void adopt_store_settings();
+  // What to leave out of the folders that the arrangement carries. Reads the chain at most once.
+  std::span<const std::string> exclusions_for(const Arrangement& arrangement);
+  // The encryption and storage class of the publish that is under way.
+  const WriteSettings& bucket_settings() const { return bucket_settings_; }
+  // For ranks, of which one alone would read the whole model back from the store.
+  void leave_out_merges() { anchors_.leave_out_merges(); }
   const Runtime& runtime() const { return runtime_; }
   std::optional<ChainView> load_chain() { return writer_.load_if_exists(); }
   Workers& workers() { return workers_; }
@@ -44,11 +59,13 @@ class StepPublisher {
   Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options);
 
   // Ignores `options.base`.
+  Published publish(LocalCheckpoint& target, const StepOptions& options, const LocalBase& base,
+                    const FromFolder& from = {});
   Published publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
                     const FromFolder& from = {});
   Published publish(StepSource& target, const StepOptions& options, const LocalBase& base,
                     const FromFolder& from = {});
-  // Does nothing while an anchor is uploading.
+  // Does nothing while an anchor or a merged delta is under way.
   void prune_if_due();
   void finish();
 
@@ -60,6 +77,12 @@ class StepPublisher {
     std::string first_publish_mark;  // its key, in a new store
   };
 
+  Published publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
+                       const StepOptions& options, const LocalBase& base);
+  // Whether another commit may explain the error, so that the publish should start again from the newer
+  // chain.
+  bool is_overtaken(const std::optional<ChainView>& view, const Error& error);
+  void store_settings();
   // `predecessor` is the step whose tags the new one takes, or null.
   Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                           const StepOptions& options, const LocalBase& base, Placement placement,
@@ -72,11 +95,17 @@ class StepPublisher {
                    const NewStep& step);
 
   std::shared_ptr<Store> store_;
+  const PublisherOptions given_;
   PublisherOptions options_;
   Runtime runtime_;
   Workers workers_;
   ChainWriter writer_;
-  FromFolder from_;  // of the publish that is under way
+  FromFolder from_;        // of the publish that is under way
+  unsigned restarts_ = 0;  // of that publish
+  WriteSettings bucket_settings_;
+  bool has_adopted_ = false;
+  bool has_new_settings_ = false;  // the chain lacks some, and no step has been committed with them
+  std::set<std::string> reported_exclusions_;
   std::optional<StepContents> last_published_;
   std::pair<Digest, Manifest> last_found_;
   RunningPruner pruner_;

@@ -11,7 +11,8 @@ struct TensorPublisher::State {
   TensorCheckpoint start_capture(const TensorViews& tensors, const Arrangement& arrangement) {
     snapshot.undo();
     // Only the first capture gives notices about the arrangement.
-    return arrange(tensors, arrangement, snapshot.is_empty() ? runtime : Runtime());
+    return arrange(tensors, arrangement, snapshot.is_empty() ? runtime : Runtime(),
+                   steps->exclusions_for(arrangement));
   }
 
   Published publish(Checkpoint& target, const StepOptions& options) {
@@ -73,7 +74,7 @@ void TensorPublisher::finish() { state_->steps->finish(); }
 
 void TensorPublisher::resume(std::shared_ptr<Store> store, Runtime runtime) {
   Store& opened = *store;
-  auto steps = std::make_unique<StepPublisher>(std::move(store), state_->steps->options(), runtime);
+  auto steps = std::make_unique<StepPublisher>(std::move(store), state_->steps->given_options(), runtime);
   steps->chain().continue_from(state_->steps->chain().last_seen(), opened);
   state_->steps = std::move(steps);
   state_->runtime = std::move(runtime);

@@ -5,6 +5,7 @@
 #include "base/runtime.h"
 #include "chain/chain_writer.h"
 #include "chain/lost_chain.h"
+#include "chain/mirror_settings.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "repair/listed_steps.h"
@@ -98,10 +99,11 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
          store.location());
   }
   const std::optional<ChainView> mirror = newest_replica_chain(options);
-  check_preconditions_work(store, writer.single_writer);
   ListedSteps listed = list_steps(store, stored.view, mirror, runtime);
   const std::optional<ChainView> signed_chain = with_latest_keys(stored.view ? stored.view : mirror, listed);
   if (signed_chain) check_signer(signed_chain->identity(), writer.key);
+  adopt_run_settings(store, listed.earlier ? &listed.earlier->view.chain() : nullptr);
+  check_preconditions_work(store, writer.single_writer);
 
   ChainEdit edit = start_epoch(listed, signed_chain, writer.key, runtime);
   Transaction transaction(store, edit.chain.generation - 1, runtime);

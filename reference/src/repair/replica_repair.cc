@@ -7,6 +7,7 @@
 #include "base/runtime.h"
 #include "chain/chain_writer.h"
 #include "chain/lost_chain.h"
+#include "chain/mirror_settings.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "format/limits.h"
@@ -108,7 +109,10 @@ std::optional<ChainView> newest_replica_chain(const RepairOptions& options) {
 
 bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& runtime) {
   const StoredChain stored = StoredChain::load(store, options.writer.trust);
-  if (stored.view) return false;
+  if (stored.view) {
+    adopt_run_settings(store, &stored.view->chain());
+    return false;
+  }
   const std::optional<ChainView> mirror = newest_replica_chain(options);
   if (!mirror) {
     throw Error(
@@ -120,6 +124,7 @@ bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& r
   }
   const bool is_identical = is_damaged_copy_of(stored.object.bytes, mirror->object().bytes);
   if (!is_identical) check_chain_fits_listing(store, *mirror, options.accept_older_chain, runtime);
+  adopt_run_settings(store, &mirror->chain());
   check_preconditions_work(store, options.writer.single_writer);
   if (!stored.replace_with(store, mirror->object().bytes))
     fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; run the command again");

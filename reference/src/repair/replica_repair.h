@@ -14,6 +14,7 @@ std::optional<Bytes> find_in_replicas(Store& store, const RepairOptions& options
 std::optional<ChainView> newest_replica_chain(const RepairOptions& options);
 
 // Replaces an absent or damaged chain, and says whether it did. Leaves any other as it is.
+// Either way, the store then writes as its chain says.
 bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& runtime);
 
 }  // namespace pulsepack

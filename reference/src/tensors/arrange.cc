@@ -172,10 +172,16 @@ void add_plain_file(Draft& draft, const std::string& path, TensorView bytes) {
   draft[path].own_bytes = std::move(bytes);
 }
 
-void add_files_of(const fs::path& path, Draft& draft) {
+void add_files_of(const fs::path& path, std::span<const std::string> exclude, Draft& draft,
+                  const Runtime& runtime) {
   std::vector<std::string> weights = other_weights();
   weights.emplace_back("*.safetensors*");
+  weights.insert(weights.end(), exclude.begin(), exclude.end());
   const std::shared_ptr<LocalCheckpoint> source = open_without(path, std::move(weights));
+  for (const std::string& left_out : source->excluded()) {
+    if (path_matches(exclude, left_out))
+      notify(runtime, fmt::format("{} is left out, because the store excludes it", quote(left_out)));
+  }
   const Layout& layout = source->layout();
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
@@ -212,7 +218,8 @@ TensorCheckpoint finish_draft(Draft& draft) {
 
 }  // namespace
 
-TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime) {
+TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime,
+                         std::span<const std::string> exclude) {
   if (tensors.empty()) fail(ErrorClass::usage, "no tensors were given");
   Draft files;
   const auto add_contents = [&](const std::map<std::string, Bytes>& contents) {
@@ -222,7 +229,7 @@ TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangem
     }
   };
   add_contents(arrangement.default_files);
-  for (const fs::path& source : arrangement.file_sources) add_files_of(source, files);
+  for (const fs::path& source : arrangement.file_sources) add_files_of(source, exclude, files, runtime);
   add_contents(arrangement.files);
   Draft draft = arrangement.like ? draft_like(*arrangement.like, tensors, arrangement,
                                               files.contains(kConfigFile), runtime)

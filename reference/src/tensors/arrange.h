@@ -6,6 +6,8 @@
 namespace pulsepack {
 
 // Reads none of the tensors. The result refers to them, and to the files of `arrangement`.
-TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime);
+// `exclude` has the globs that a store leaves out, and applies to the folders in `file_sources`.
+TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime,
+                         std::span<const std::string> exclude = {});
 
 }  // namespace pulsepack

@@ -11,6 +11,18 @@
 #include "verify/kept_audit.h"
 
 namespace pulsepack {
+namespace {
+
+// An exclusion that matches a file of the step came after it, and must not hide that file.
+InputOptions with_exclusions(InputOptions input, const StoreSettings& settings, const Layout& step) {
+  for (const std::string& glob : settings.exclude) {
+    const auto matches = [&](const FileEntry& file) { return path_matches({&glob, 1}, file.path); };
+    if (std::ranges::none_of(step.files(), matches)) input.exclude.push_back(glob);
+  }
+  return input;
+}
+
+}  // namespace
 
 ErrorClass Damage::error_class() const {
   return std::ranges::min(faults, {}, &Fault::error_class).error_class;
@@ -24,7 +36,6 @@ Verified verify(Store& store, const VerifyOptions& options, const Runtime& runti
 
 VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
   std::optional<LocalCheckpoint> local;
-  if (options.against) local.emplace(*options.against, LocalCheckpoint::Purpose::inspect, options.input);
   Workers workers(runtime);
   VerifiedStep verified;
   StepContents contents;
@@ -33,6 +44,10 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
       .with_step(options.step, [&](const ChainView& view, const StepRecord& selected) {
         record = selected;
         contents = fetch_contents(store, view.identity().run, record);
+        if (options.against) {
+          local.emplace(*options.against, LocalCheckpoint::Purpose::inspect,
+                        with_exclusions(options.input, view.chain().settings, *contents.layout));
+        }
         const ItemSet kept = kept_items(*contents.layout, record);
         const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
         verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};

@@ -22,6 +22,7 @@ std::uint64_t pick(std::uint64_t lowest, std::uint64_t highest) {
 Retention pick_retention() {
   Retention retention{pick(1, 6) * (pick(0, 3) == 0 ? 10 : 1), pick(0, 3), pick(0, 1) * pick(2, 7)};
   if (pick(0, 1) == 0) retention.files.push_back({kStateGlob, pick(1, 4)});
+  retention.drop_milestones = true;
   return retention;
 }
 
@@ -106,11 +107,9 @@ class ModelledRun {
           retention && !retention->files.empty() && newer >= retention->files[0].keep_steps;
       if (!retention) {
         RC_ASSERT(stays);
-      } else if (step.abandoned) {
-        RC_ASSERT(!(exact && stays && steps_.back().serial - step.serial >= retention->keep_steps));
       } else {
-        const bool by_anchor =
-            !before.empty() && before[i].anchor_size && newer_anchors++ < retention->keep_anchors;
+        const bool by_anchor = !step.abandoned && !before.empty() && before[i].anchor_size &&
+                               newer_anchors++ < retention->keep_anchors;
         const bool wanted = newer < retention->keep_steps || by_anchor ||
                             (retention->keep_every != 0 && step.step % retention->keep_every == 0);
         RC_ASSERT(stays == wanted || (stays && !exact));

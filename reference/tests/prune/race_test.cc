@@ -1,6 +1,11 @@
 #include <future>
 
 #include "prune/test_run.h"
+#include "pulsepack/copy.h"
+#include "pulsepack/rewind.h"
+#include "pulsepack/stats.h"
+#include "pulsepack/tags.h"
+#include "pulsepack/verify.h"
 
 namespace pulsepack::test {
 namespace {
@@ -49,10 +54,71 @@ TEST(Race, AWriterSucceedsWheneverAPruneLands) {
       run.prune({.keep_steps = 1, .files = {{"a*", 1}}});
       raced = true;
     };
-    StepPublisher publisher(writer, run.options, quick_runtime());
-    run.publish(publisher, 5);
+    StepPublisher publisher(writer, run.options, run.runtime());
+    EXPECT_TRUE(run.publish(publisher, 5).delta_size);
+    EXPECT_THAT(run.notices, IsEmpty());
     EXPECT_EQ(rebuild(run.store).files, run.files);
     EXPECT_TRUE(run.is_intact());
+  }
+}
+
+using RacingVerb = std::function<void(const std::shared_ptr<Store>&, const Runtime&)>;
+
+// Lands `rival` before each request of `verb` in turn.
+void expect_no_damage_reported(const std::string& name, const RacingVerb& verb,
+                               const std::function<void(TestRun&)>& rival) {
+  TestRun start(kKiB);
+  start.options.anchor_every = 3;
+  start.optimizer_size = 100;
+  start.publish_steps(1, 6);
+  const Tree contents = start.connect()->contents();
+  bool raced = true;
+  for (std::uint64_t moment = 0; raced; ++moment) {
+    TestRun run(kKiB);
+    const auto connection = run.connect();
+    connection->set_contents(contents);
+    raced = false;
+    connection->before_in_turn([&](std::string_view, const std::string&) {
+      if (!raced && connection->requests >= moment) {
+        raced = true;
+        rival(run);
+        run.notices.clear();
+      }
+    });
+    try {
+      verb(connection, run.runtime());
+    } catch (const Error& error) {
+      EXPECT_EQ(error.error_class(), ErrorClass::conflict)
+          << name << " at " << moment << ": " << error.what();
+    }
+    EXPECT_THAT(run.notices, testing::Each(testing::Not(testing::ContainsRegex("missing|damaged|repair"))))
+        << name << " at " << moment;
+  }
+}
+
+TEST(Race, NoVerbTakesAnotherWritersCommitForDamage) {
+  const std::map<std::string, RacingVerb> verbs = {
+      {"verify", [](auto& store,
+                    auto& runtime) { EXPECT_TRUE(verify(*store, {.deep = true}, runtime).damage.empty()); }},
+      {"verify a step", [](auto& store, auto& runtime) { verify_step(*store, {}, runtime); }},
+      {"log", [](auto& store, auto& runtime) { read_history(*store, {}, runtime); }},
+      {"usage", [](auto& store, auto& runtime) { store_usage(*store, {}, runtime); }},
+      {"compact", [](auto& store, auto& runtime) { compact(*store, {}, runtime); }},
+      {"rewind", [](auto& store, auto& runtime) { rewind(*store, Step{5}, {}, runtime); }},
+      {"tag", [](auto& store, auto& runtime) { set_tag(*store, "best", {}, {}, runtime); }},
+      {"prune", [](auto& store, auto& runtime) { prune(*store, {.retention = Retention{3}}, runtime); }},
+      {"copy", [](auto& store, auto& runtime) {
+         MemoryStore mirror;
+         copy_store(*store, mirror, {}, runtime);
+       }}};
+  for (const auto& [name, verb] : verbs) {
+    expect_no_damage_reported(name, verb, [](TestRun& run) {
+      run.prune({.keep_steps = 2, .files = {{"*.pt", 1}}});
+    });
+    expect_no_damage_reported(name, verb, [](TestRun& run) {
+      run.inserts = true;
+      run.publish(0);
+    });
   }
 }
 

@@ -42,6 +42,12 @@ Numbers numbers(std::uint64_t first, std::uint64_t last) {
 
 TestRun::TestRun(std::size_t weights_size) : files{{"weights", random_bytes(weights_size, 0)}} {}
 
+Runtime TestRun::runtime() {
+  Runtime runtime = quick_runtime();
+  runtime.on_notice = [this](std::string_view notice) { notices.emplace_back(notice); };
+  return runtime;
+}
+
 Published TestRun::publish(StepPublisher& publisher, std::uint64_t step) {
   Bytes& weights = files.at("weights");
   // As in training, the same few places keep changing, so that merged deltas have something to save.
@@ -53,12 +59,13 @@ Published TestRun::publish(StepPublisher& publisher, std::uint64_t step) {
   const auto open_base = [&](const StepContents&) {
     return offers_base ? std::make_shared<TreeCheckpoint>(published_[published_.size() - 2]) : nullptr;
   };
-  return publisher.publish(checkpoint, {.step = Step{step}, .metadata = {{"id", id}}, .rewind = true},
-                           {open_base});
+  return publisher.publish(
+      checkpoint, {.step = Step{step}, .metadata = {{"id", id}}, .rewind = !inserts, .insert = inserts},
+      {open_base}, {save});
 }
 
 Published TestRun::publish(std::uint64_t step) {
-  StepPublisher publisher(connect(), options, quick_runtime());
+  StepPublisher publisher(connect(), options, runtime());
   return publish(publisher, step);
 }
 
@@ -71,7 +78,7 @@ void TestRun::add_many_files(char letter) {
 }
 
 Pruned TestRun::prune(const Retention& retention) {
-  return pulsepack::prune(*connect(), {.retention = retention}, quick_runtime());
+  return pulsepack::prune(*connect(), {.retention = retention}, runtime());
 }
 
 Pruned TestRun::sweep(Sweep kind) {

@@ -29,9 +29,15 @@ class TestRun {
   PublisherOptions options{.anchor_every = 0};
   std::size_t optimizer_size = 0;  // of "optimizer.pt", all of which changes at each step
   bool offers_base = false;        // the last step's files, in place of reading them from the store
+  bool inserts = false;            // a step below the head, in place of a rewind
+  SaveNote save;
+  std::vector<std::string> notices;  // of publish(step) and prune()
 
   // One process's way to the store.
   std::shared_ptr<HookedStore> connect() { return std::make_shared<HookedStore>(&store); }
+
+  // Like quick_runtime(), and fills `notices`.
+  Runtime runtime();
 
   // Trains for a step, and publishes it. A step that is not above the head is a rewind.
   Published publish(StepPublisher& publisher, std::uint64_t step);

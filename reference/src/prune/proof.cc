@@ -1,0 +1,135 @@
+#include "prune/proof.h"
+
+#include <algorithm>
+
+#include "base/runtime.h"
+#include "base/text.h"
+#include "chain/path_search.h"
+#include "chain/rebuild.h"
+#include "pipeline/replay.h"
+
+namespace pulsepack {
+namespace {
+
+// The anchor, or else the delta that leads farthest back.
+const EdgeRecord& farthest_edge(const StepRecord& record) {
+  return *std::ranges::min_element(record.edges, {}, &EdgeRecord::base);
+}
+
+class PlanProver {
+ public:
+  PlanProver(const ChainView& view, const PrunePlan& plan, Workers& workers)
+      : view_(view), plan_(plan), workers_(workers), paths_(view, workers.runtime()) {}
+
+  // Any path will do for the edge's base, since that step is shown to stay restorable in its turn.
+  void rebuild_by_kept_edge(const StepRecord& record) {
+    const StepContents& contents = contents_of(record);
+    const Layout& layout = *contents.layout;
+    const ItemSet items = kept_items(layout, record);
+    const EdgeRecord& edge = farthest_edge(record);
+    paths_.retry([&] {
+      std::vector<Hop> path;
+      std::optional<Digest> base;
+      if (!edge.is_anchor()) {
+        path = paths_.plan({edge.base}).hops;
+        base = plan_.kept.at(edge.base).record.manifest.sha256;
+      }
+      path.push_back({edge.root, record.manifest.sha256, base, edge.total_size});
+      Replay replay(view_.store(), replay_input(path, layout, items), workers_.runtime());
+      const auto wrong = first_wrong_item(contents, run_pass({layout, items}, replay, workers_, {"checking"}),
+                                          Verification::digest);
+      if (wrong) fail_wrong_path(path, contents, *wrong);
+    });
+    checked_.insert(edge.root.key);
+  }
+
+  // These are the copies that make the older ones needless.
+  void rebuild_newest_files(const std::vector<FileRetention>& rules) {
+    std::vector<std::string> globs;
+    for (const FileRetention& rule : rules) globs.push_back(rule.glob);
+    const StepRecord& record = plan_.kept.at(plan_.newest_checkpoint).record;
+    const StepContents& contents = contents_of(record);
+    const Layout& layout = *contents.layout;
+    ItemSet items = kept_items(layout, record);
+    for (std::size_t item = 0; item < items.size(); ++item)
+      items[item] = items[item] && path_matches(globs, layout.files()[layout.items()[item].file].path);
+    rebuild_step(view_, {record.serial, &contents, items, {"checking"}}, workers_);
+  }
+
+  // Goes back to an anchor, or to a step that is rebuilt anyway.
+  void hash_path_to_newest() {
+    const PrunePlan::Kept* kept = &plan_.kept.at(plan_.newest_checkpoint);
+    contents_of(kept->record);
+    std::vector<EdgeRecord> path;
+    while (kept != nullptr && !kept->loses_edges) {
+      const EdgeRecord& edge = path.emplace_back(farthest_edge(kept->record));
+      kept = edge.is_anchor() ? nullptr : &plan_.kept.at(edge.base);
+    }
+    hash_edges(path);
+  }
+
+  void hash_recent_steps() {
+    std::vector<EdgeRecord> edges;
+    for (const auto& [serial, kept] : plan_.kept) {
+      if (kept.is_recent) edges.insert(edges.end(), kept.record.edges.begin(), kept.record.edges.end());
+    }
+    hash_edges(edges);
+  }
+
+ private:
+  const StepContents& contents_of(const StepRecord& record) {
+    contents_ =
+        fetch_contents(view_.store(), view_.identity().run, record, contents_ ? &*contents_ : nullptr);
+    return *contents_;
+  }
+
+  void hash_edges(std::vector<EdgeRecord> edges) {
+    std::erase_if(edges, [&](const EdgeRecord& edge) { return !checked_.insert(edge.root.key).second; });
+    std::vector<std::vector<NamedObject>> named(edges.size());
+    ThreadPool(view_.store().parallelism()).for_each(edges.size(), [&](unsigned, std::uint64_t i) {
+      throw_if_cancelled(workers_.runtime());
+      named[i] = objects_of_edge(view_.store(), edges[i]);
+    });
+    // Listing has checked the roots, and a pack's check takes in its index.
+    std::vector<NamedObject> packs;
+    for (const std::vector<NamedObject>& objects : named)
+      std::ranges::copy_if(objects, std::back_inserter(packs),
+                           [](const auto& one) { return one.pack.has_value(); });
+    check_objects(view_.store(), packs, workers_.runtime());
+  }
+
+  const ChainView& view_;
+  const PrunePlan& plan_;
+  Workers& workers_;
+  PathSearch paths_;
+  std::optional<StepContents> contents_;
+  std::set<std::string> checked_;  // the roots of edges
+};
+
+}  // namespace
+
+void prove_plan(const ChainView& view, const PrunePlan& plan, const PruneRules& rules, Workers& workers) {
+  PlanProver prover(view, plan, workers);
+  bool drops_files = false;
+  for (const auto& [serial, kept] : plan.kept) {
+    if (kept.loses_edges && !kept.new_edge_base) prover.rebuild_by_kept_edge(kept.record);
+    drops_files = drops_files || kept.loses_files;
+  }
+  if (drops_files) prover.rebuild_newest_files(rules.retention.files);
+  const bool is_full = rules.slack == 0;
+  if (plan.dropped.empty() && !(is_full && drops_files)) return;
+  prover.hash_path_to_newest();
+  if (is_full) prover.hash_recent_steps();
+}
+
+void check_objects(Store& store, const std::vector<NamedObject>& objects, const Runtime& runtime) {
+  std::uint64_t size = 0;
+  for (const NamedObject& object : objects) size += object.size;
+  ProgressMeter meter(runtime, "checking", size);
+  ThreadPool(store.parallelism()).for_each(objects.size(), [&](unsigned, std::uint64_t i) {
+    fetch_checked(store, objects[i]);
+    meter.advance(objects[i].size);
+  });
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,65 @@
+#include "prune/step_ages.h"
+
+#include <algorithm>
+
+#include "base/thread_pool.h"
+#include "pipeline/step_contents.h"
+#include "prune/policy.h"
+
+namespace pulsepack {
+namespace {
+
+// The largest age that a rule tells from a greater one. No step reaches a count that is above their number.
+std::uint64_t horizon_of(const Retention& retention, std::size_t steps) {
+  std::uint64_t horizon = drops_steps(retention) || !retention.files.empty() ? 1 : 0;
+  if (retention.keep_steps < steps) horizon = std::max(horizon, retention.keep_steps);
+  for (const FileRetention& rule : retention.files) {
+    if (rule.keep_steps < steps) horizon = std::max(horizon, rule.keep_steps);
+  }
+  return horizon;
+}
+
+}  // namespace
+
+StepAges::StepAges(const ChainView& view, const std::vector<StepRecord>& records, const Retention& retention,
+                   SaveNotes& notes)
+    : view_(view), records_(records), notes_(notes), ages_(records.size()) {
+  const std::uint64_t horizon = horizon_of(retention, records.size());
+  std::vector<std::size_t> newest;
+  for (std::size_t i = records.size(); i-- > 0 && newest.size() < horizon;) {
+    if (!records[i].abandoned) newest.push_back(i);
+  }
+  fetch(newest);
+  std::uint64_t age = 0;
+  for (std::size_t i = records.size(); i-- > 0;) {
+    ages_[i] = age;
+    if (!records[i].abandoned && (age >= horizon || note(i).counts_as_checkpoint())) ++age;
+  }
+}
+
+void StepAges::fetch(const std::vector<std::size_t>& indexes) {
+  std::vector<const StepRecord*> unknown;
+  for (const std::size_t index : indexes) {
+    if (!notes_.contains(records_[index].manifest.sha256)) unknown.push_back(&records_[index]);
+  }
+  if (unknown.empty()) return;
+  // A step whose manifest is gone takes no other's place.
+  std::vector<SaveNote> found(unknown.size(), {.in_doubt = true});
+  const auto threads =
+      static_cast<unsigned>(std::min<std::size_t>(view_.store().parallelism(), unknown.size()));
+  ThreadPool(threads).for_each(unknown.size(), [&](unsigned, std::uint64_t i) {
+    try {
+      found[i] = fetch_manifest(view_.store(), view_.identity().run, *unknown[i]).save;
+    } catch (const Error& error) {
+      if (error.error_class() != ErrorClass::missing) throw;
+    }
+  });
+  for (std::size_t i = 0; i < unknown.size(); ++i) notes_[unknown[i]->manifest.sha256] = found[i];
+}
+
+const SaveNote& StepAges::note(std::size_t index) {
+  fetch({index});
+  return notes_.at(records_[index].manifest.sha256);
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,49 @@
+#include "publish/remembered_settings.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "format/limits.h"
+
+namespace pulsepack {
+namespace {
+
+void add_once(std::vector<std::string>& globs, const std::string& glob) {
+  if (std::ranges::find(globs, glob) == globs.end()) globs.push_back(glob);
+}
+
+}  // namespace
+
+void apply_options(const PublisherOptions& given, StoreSettings& settings) {
+  if (given.anchors_by_cost) {
+    settings.anchor_every.reset();
+  } else if (given.anchor_every) {
+    settings.anchor_every = given.anchor_every;
+  }
+  if (given.containers) settings.plain_containers = given.containers == Containers::off;
+  for (const std::string& glob : given.include) std::erase(settings.exclude, glob);
+  for (const std::string& glob : given.input.exclude) {
+    // A name that is not UTF-8 is refused wherever it is not excluded, so it needs no memory.
+    if (is_utf8(glob)) add_once(settings.exclude, glob);
+  }
+  if (settings.exclude.size() > limits::kExclusions)
+    fail(ErrorClass::limit, "a store remembers at most {} exclusions; use wider globs", limits::kExclusions);
+  for (const std::string& included : given.include) {
+    for (const std::string& glob : settings.exclude) {
+      if (!path_matches({&glob, 1}, included)) continue;
+      fail(ErrorClass::usage,
+           "{} is left out by --exclude {}; --include takes back a whole glob, so give it that one, and "
+           "exclude "
+           "the rest by a narrower glob",
+           quote(included), quote(glob));
+    }
+  }
+}
+
+void adopt_input_settings(const StoreSettings& settings, PublisherOptions& options) {
+  for (const std::string& glob : settings.exclude) add_once(options.input.exclude, glob);
+  options.containers = settings.plain_containers ? Containers::off : Containers::on;
+}
+
+}  // namespace pulsepack
