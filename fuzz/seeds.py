@@ -97,7 +97,13 @@ def containers() -> Iterator[bytes]:
         yield struct.pack("<4sIQQ", b"GGUF", 3, 1, 1) + texts + tensor + bytes(size + 32)
     items = [{"relative_path": "__0_0.distcp", "offset": offset, "length": 9} for offset in (0, 300, 2**40)]
     yield from (pickle.dumps(items, protocol) for protocol in (2, 4))
-    legacy = (0x1950A86A20F9469CFC6C, 1001, {}, ("storage", "torch.FloatStorage", "0", "cpu", 2), ["0"])
+    legacy = (
+        0x1950A86A20F9469CFC6C,
+        1001,
+        {"little_endian": True},
+        ("storage", "torch.FloatStorage", "0", "cpu", 2),
+        ["0"],
+    )
     yield b"".join(pickle.dumps(part, 2) for part in legacy) + bytes(16)
     header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }"
     yield struct.pack("<6sHH", b"\x93NUMPY", 1, len(header)) + header + bytes(24)

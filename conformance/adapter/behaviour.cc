@@ -87,6 +87,8 @@ Json serve_apply(const Json& request) {
 Json serve_pull(const Json& request) {
   PullOptions options;
   options.trust = hex_at<PublicKey>(request, "trust");
+  // The protocol asks for whatever the store has of the step, whatever the directory holds.
+  options.skip_pruned = options.overwrite = true;
   pull(store_at(request, "store"), text_at(request, "copy"), {.step = step_of(request)}, options);
   return {};
 }

@@ -30,14 +30,15 @@ Json serve_patch(const Json& request) {
 
 Json serve_restore(const Json& request) {
   const RestoreOptions options{.step = {step_of(request), hex_at<Digest>(request, "manifest")},
-                               .trust = hex_at<PublicKey>(request, "trust")};
+                               .trust = hex_at<PublicKey>(request, "trust"),
+                               .skip_pruned = true};
   const Restored restored =
       restore(*store_at(request, "store"), text_at(request, "out"), options, impatient());
   return {{"dropped_files", restored.pruned_files}};
 }
 
 Json serve_follow(const Json& request) {
-  RestoreOptions options{.trust = hex_at<PublicKey>(request, "trust")};
+  RestoreOptions options{.trust = hex_at<PublicKey>(request, "trust"), .skip_pruned = true};
   std::optional<LastSeenChain> last_seen;
   for (const Json& read : request.at("reads")) {
     const std::shared_ptr<Store> store = store_at(read, "store");

@@ -28,7 +28,8 @@ class CompareVerb final : public Verb {
     Json json = {{"old_step", number_of(found.old_step)},
                  {"new_step", number_of(found.new_step)},
                  {"files", Json::array()},
-                 {"tensors", Json::array()}};
+                 {"tensors", Json::array()},
+                 {"opaque_files", found.opaque_files}};
     std::vector<std::vector<std::string>> rows;
     for (const Difference& file : found.files) {
       json["files"].push_back({{"name", file.name}, {"kind", name_of(file.kind)}});
@@ -42,10 +43,15 @@ class CompareVerb final : public Verb {
       rows.push_back({"tensor", std::string(name_of(kind)),
                       changed && elements ? fmt::format("{} of {}", *changed, *elements) : "", escape(name)});
     }
-    console.result(json, fmt::format("steps {} and {} differ in {} and {}{}{}", number_of(found.old_step),
-                                     number_of(found.new_step), count_of(found.files.size(), "file"),
-                                     count_of(found.tensors.size(), "tensor"), rows.empty() ? "" : "\n",
-                                     rows.empty() ? "" : format_table(rows)));
+    std::string text = fmt::format("steps {} and {} differ in {}", number_of(found.old_step),
+                                   number_of(found.new_step), count_of(found.files.size(), "file"));
+    if (found.opaque_files.empty() || !found.tensors.empty())
+      text += " and " + count_of(found.tensors.size(), "tensor");
+    if (!found.opaque_files.empty()) {
+      text += fmt::format("; weights may differ in {} whose tensors cannot be counted",
+                          count_of(found.opaque_files.size(), "file"));
+    }
+    console.result(json, rows.empty() ? text : text + "\n" + format_table(rows));
   }
 
  private:

@@ -30,8 +30,8 @@ class DigestVerb final : public Verb {
     const Digests digests = digest_checkpoint(checkpoint_, input_, console.runtime());
     Json json;
     add_digests(json, digests);
-    console.result(
-        json, fmt::format("weights     {}\ncheckpoint  {}", digests.weights.hex(), digests.checkpoint.hex()));
+    const std::string weights = covers_tensors(digests) ? digests.weights.hex() : "none in safetensors files";
+    console.result(json, fmt::format("weights     {}\ncheckpoint  {}", weights, digests.checkpoint.hex()));
   }
 
  private:

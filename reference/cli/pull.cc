@@ -27,7 +27,8 @@ class PullVerb final : public Verb {
         "Keep a directory at the head, in place",
         "pulsepack pull s3://bucket/run model --trust trainer.pub --follow --on-update ./reload");
     store_.declare(command);
-    command.argument("DIR", "Any directory; what matches in it is not downloaded", directory_);
+    command.argument("DIR", "A new directory, or one with a kept step; what matches in it is not downloaded",
+                     directory_);
     add_step_options(command, step_);
     command.flag("--follow", "Keep polling, through any outage, until SIGINT or SIGTERM", follow_);
     command.option("--interval", "TIME", "Between polls, such as 500ms or 1m (default: 2s)",
@@ -43,7 +44,9 @@ class PullVerb final : public Verb {
                         metrics_file_);
     command.path_option("--base", "CHECKPOINT", "Local weights; what matches a kept step is not downloaded",
                         options_.base);
-    command.glob_option("--exclude", "Leave out the files that match", options_.exclude);
+    add_file_choice_options(command, options_.exclude, options_.skip_pruned);
+    command.flag("--overwrite", "Take over DIR even if it holds weights that no kept step has",
+                 options_.overwrite);
     command.flag("--start-over", "Forget the run, the key and the chain that DIR followed before",
                  options_.start_over);
     add_verify_option(command, options_.verification);

@@ -23,7 +23,7 @@ class RestoreVerb final : public Verb {
                         options_.base);
     command.glob_option("--tensors", "Write only the tensors that match, and no other files",
                         options_.tensors);
-    command.glob_option("--exclude", "Leave out the files that match", options_.exclude);
+    add_file_choice_options(command, options_.exclude, options_.skip_pruned);
     add_verify_option(command, options_.verification);
     add_trust_option(command, options_.trust);
   }

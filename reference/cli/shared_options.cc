@@ -117,6 +117,12 @@ void add_encoding_options(Command& command, EncodingOptions& encoding) {
   command.forbid_together("--bandwidth", "--compress");
 }
 
+void add_file_choice_options(Command& command, std::vector<std::string>& exclude, bool& skip_pruned) {
+  command.glob_option("--exclude", "Leave out the files that match", exclude);
+  command.flag("--skip-pruned", "Leave out the files that were pruned from the step, instead of failing",
+               skip_pruned);
+}
+
 void add_input_options(Command& command, InputOptions& input) {
   command.glob_option("--exclude", "Leave out the files that match", input.exclude);
   command.glob_option(

@@ -29,6 +29,7 @@ void add_verify_option(Command& command, Verification& verification);
 // --encoding, --compress and --bandwidth.
 void add_encoding_options(Command& command, EncodingOptions& encoding);
 // --exclude and --opaque.
+void add_file_choice_options(Command& command, std::vector<std::string>& exclude, bool& skip_pruned);
 void add_input_options(Command& command, InputOptions& input);
 
 }  // namespace pulsepack::cli

@@ -67,11 +67,13 @@ class VerifyVerb final : public Verb {
     add_digests(json, verified.digests);
     std::string text =
         fmt::format("step {} rebuilds to the checkpoint digest {}", step, verified.digests.checkpoint.hex());
-    const bool same_weights =
-        verified.local_digests && verified.local_digests->weights == verified.digests.weights;
+    json["pruned_files"] = verified.pruned_files;
+    if (verified.pruned_files != 0)
+      text = fmt::format("step {} rebuilds, except for {}", step,
+                         count_of(verified.pruned_files, "pruned file"));
     if (options_.against) {
       json["differences"] = verified.differences;
-      json["same_weights"] = same_weights;
+      json["same_weights"] = verified.same_weights;
       if (verified.differences.empty())
         text += fmt::format(", and {} matches it", escape(options_.against->native()));
     }
@@ -84,7 +86,7 @@ class VerifyVerb final : public Verb {
     console.result(json, text);
     fail(ErrorClass::mismatch, "{} is not step {}: {}{}{}", quote(options_.against->native()), step,
          count_of(verified.differences.size(), "difference"),
-         same_weights ? ", although the weights are the same" : "",
+         verified.same_weights ? ", although the weights are the same" : "",
          verified.differences.size() > kMostLines ? "; --json lists them all" : "");
   }
 

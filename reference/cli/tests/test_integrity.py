@@ -161,7 +161,9 @@ def test_a_killed_copy_leaves_no_broken_mirror_and_the_next_finishes(cli, tmp_pa
         assert objects(tmp_path / "mirror") == objects(tmp_path / "store")
 
 
-@pytest.mark.parametrize("command", ["verify store --deep", "repair store", "pull store out", "stats store"])
+@pytest.mark.parametrize(
+    "command", ["verify store --deep", "repair store", "pull store out --skip-pruned", "stats store"]
+)
 def test_memory_does_not_follow_the_size_that_a_manifest_claims(cli, tmp_path, command):
     """The store has 1.3 kB, and a pruned file of 64 TiB."""
     case = Path(__file__).parents[3] / "conformance/cases/chain/lim-1-checkpoint-size"

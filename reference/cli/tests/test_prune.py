@@ -50,7 +50,7 @@ def test_trainer_checkpoints_keep_their_optimizer_for_two_steps(cli, tmp_path):
     cli("verify", "store", "--deep")
     cli("restore", "store", "resumable", "--step", 19)
     assert tree(tmp_path / "resumable") == tree(checkpoints[18])
-    assert "'optimizer.pt' was pruned" in cli("restore", "store", "old", "--step", 7).stderr
+    assert "'optimizer.pt' was pruned" in cli("restore", "store", "old", "--step", 7, "--skip-pruned").stderr
     (checkpoints[6] / "optimizer.pt").unlink()
     assert tree(tmp_path / "old") == tree(checkpoints[6])
 

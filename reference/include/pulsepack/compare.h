@@ -20,7 +20,9 @@ struct StepComparison {
   Step old_step{};
   Step new_step{};
   std::vector<Difference> files;
-  std::vector<Difference> tensors;
+  std::vector<Difference> tensors;  // of safetensors files
+  // Those of `files` that may hold other weights, such as torch.save files. `tensors` says nothing of them.
+  std::vector<std::string> opaque_files;
 };
 
 struct CompareOptions {

@@ -5,10 +5,15 @@
 
 namespace pulsepack {
 
+// The weights digest covers only safetensors files. A notice names the weights that it leaves out.
 PULSEPACK_API Digests digest_checkpoint(const std::filesystem::path& checkpoint,
                                         const InputOptions& input = {}, const Runtime& runtime = {});
 
-// The PULSE paper's digest: SHA-256 of the bytes of all tensors, in order of name.
+// False for the one weights digest that all checkpoints without safetensors share.
+PULSEPACK_API bool covers_tensors(const Digests& digests);
+
+// The PULSE paper's digest: SHA-256 of the bytes of all tensors, in order of name. Throws `usage` if there
+// are none.
 PULSEPACK_API Digest flat_digest(const std::filesystem::path& checkpoint, const InputOptions& input = {},
                                  const Runtime& runtime = {});
 

@@ -16,6 +16,9 @@ struct PullerOptions {
   bool start_over = false;                    // forget the run, the key and the chain seen before
   // Treat an older chain as a stale cache and wait, instead of failing.
   bool wait_on_older = false;
+  bool skip_pruned = false;  // leave out the files that were pruned, instead of throwing `pruned`
+  // Take over a directory even if it holds weights that no kept step has, instead of throwing `usage`.
+  bool overwrite = false;
 };
 
 // What a directory holds.

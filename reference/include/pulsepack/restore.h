@@ -13,6 +13,7 @@ struct RestoreOptions {
   std::optional<std::filesystem::path> base;  // local weights, used where they match
   std::vector<std::string> tensors;           // if any: only these tensors, and no other files
   std::vector<std::string> exclude;           // files to leave out
+  bool skip_pruned = false;  // also leave out those that were pruned, instead of throwing `pruned`
 };
 
 struct Restored {

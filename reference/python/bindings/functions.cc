@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "pulsepack/digest.h"
+#include "pulsepack/error.h"
 #include "pulsepack/history.h"
 #include "pulsepack/restore.h"
 #include "pulsepack/rewind.h"
@@ -24,7 +25,13 @@ std::string digest_of_views(nb::handle views, nb::handle arrangement, nb::handle
 std::string digest_of_path(const Path& checkpoint, nb::handle options) {
   Session session(options);
   Digests digests;
-  session.run([&] { digests = digest_checkpoint(checkpoint, {}, session.runtime()); });
+  session.run([&] {
+    digests = digest_checkpoint(checkpoint, {}, session.runtime());
+    if (covers_tensors(digests)) return;
+    throw Error(ErrorClass::usage,
+                "the checkpoint has no tensors in safetensors files, so its weights digest says nothing; "
+                "`pulsepack digest` prints its checkpoint digest");
+  });
   return digests.weights.hex();
 }
 

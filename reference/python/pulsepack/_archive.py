@@ -121,7 +121,10 @@ def compare(
     trust: StrPath | None = None,
     options: Options = DEFAULT_OPTIONS,
 ) -> Comparison:
-    """What differs between two steps. Counting elements fetches the tensors that differ."""
+    """What differs between two steps. Counting elements fetches the tensors that differ.
+
+    Only safetensors files have tensors here. Weights in any other format show only as a changed file.
+    """
     found = _core.compare(location_of(store), step_name(old), step_name(new), bool(count), trust, options)
     return Comparison(*([Difference(*fields) for fields in listed] for listed in found))
 

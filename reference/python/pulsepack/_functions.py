@@ -34,6 +34,7 @@ def digest(
     """The weights digest of a model, of tensors, or of a checkpoint on disk, as `pulsepack digest` prints it.
 
     It is that of the step which a Publisher with the same `base`, `dtype` and `adapter` would make.
+    On disk it covers only safetensors files, so a checkpoint without any is a UsageError.
     """
     if isinstance(weights, str | os.PathLike):
         return _core.digest_path(weights, options)
@@ -83,7 +84,10 @@ def restore(
     exclude: str | Sequence[str] = (),
     options: Options = DEFAULT_OPTIONS,
 ) -> StepInfo:
-    """Builds a step in the new directory `out`, as `pulsepack restore` does."""
+    """Builds a step in the new directory `out`, as `pulsepack restore` does.
+
+    A file that was pruned from the step is a PrunedError, unless `exclude` or `tensors` leaves it out.
+    """
     fields = _core.restore(
         location_of(store), out, step_name(step), trust, base, _globs(tensors), _globs(exclude), options
     )

@@ -133,3 +133,21 @@ def test_tensors_are_found_by_zip64_offsets(tmp_path, monkeypatch):
             archive.writestr("m/data/0", tensor)
         (published,) = pulsepack.archive(tmp_path / "store", tmp_path / f"step-{step}.pt")
     assert published.delta_size < 10_000
+
+
+def test_python_gives_no_answer_that_lacks_weights(tmp_path):
+    for step in 1, 2:
+        (folder := tmp_path / f"step-{step}").mkdir()
+        for name in "model.pt", "optimizer.pt":
+            torch.save(torch.full((9,), step), folder / name)
+        pulsepack.archive(tmp_path / "store", folder)
+    with pytest.raises(pulsepack.UsageError, match="no tensors"):
+        pulsepack.digest(folder)
+    pulsepack.prune(
+        tmp_path / "store",
+        pulsepack.Retention(keep_steps=2, files=[pulsepack.FileRetention("optimizer.pt", 1)]),
+    )
+    with pytest.raises(pulsepack.PrunedError, match=r"optimizer\.pt"):
+        pulsepack.restore(tmp_path / "store", tmp_path / "out", step=1)
+    assert not (tmp_path / "out").exists()
+    pulsepack.restore(tmp_path / "store", tmp_path / "out", step=1, exclude="optimizer.pt")

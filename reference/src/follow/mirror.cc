@@ -14,6 +14,7 @@
 #include "checkpoint/state_folder.h"
 #include "follow/mirror_patches.h"
 #include "follow/poll_head.h"
+#include "pipeline/pruned_files.h"
 #include "pipeline/step_info.h"
 #include "tensors/tensor_patch.h"
 
@@ -53,8 +54,10 @@ struct Mirror::State {
     std::optional<StepContents> contents;
     chain.with_chain(
         [&](const ChainView& view) {
-          contents = fetch_contents(*store, view.identity().run, view.select(selector),
-                                    current ? &*current : nullptr);
+          const StepRecord record = view.select(selector);
+          contents = fetch_contents(*store, view.identity().run, record, current ? &*current : nullptr);
+          // The ranks take only tensors, and those come first among the items.
+          require_kept(*contents->layout, record, ItemSet(contents->layout->tensors().size(), true));
         },
         OnOlderChain::wait);
     if (!contents) fail(ErrorClass::unavailable, "the store gave an older chain than before; try again");
@@ -197,6 +200,7 @@ Mirror::Mirror(std::shared_ptr<Store> store, const fs::path& directory, PullerOp
   if (directory.empty()) fail(ErrorClass::usage, "the directory's path is empty");
   if (!options.exclude.empty()) fail(ErrorClass::usage, "a shared directory cannot leave files out");
   options.wait_on_older = true;
+  options.skip_pruned = true;
   state_.reset(new State{std::move(store), fs::absolute(directory), std::move(options), std::move(runtime)});
 }
 

@@ -3,6 +3,8 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "pipeline/pruned_files.h"
+#include "pull/adoption.h"
 #include "pull/redo.h"
 
 namespace pulsepack {
@@ -18,6 +20,17 @@ fs::path resolve_pulled_directory(const fs::path& directory) {
   if (!error) resolved = fs::weakly_canonical(resolved, error);
   if (error) fail(ErrorClass::io, "cannot locate {}: {}", quote(directory.native()), error.message());
   return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+// For a directory that has no copy of any such file.
+void refuse_pruned_files(const ChainView& view, const StepRecord& record, const PullerOptions& options) {
+  if (options.skip_pruned || record.dropped_files.empty()) return;
+  const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
+  const Layout& layout = *contents.layout;
+  ItemSet wanted(layout.items().size());
+  for (std::size_t i = 0; i < layout.files().size(); ++i)
+    wanted[layout.item_of_file(i)] = !path_matches(options.exclude, layout.files()[i].path);
+  require_kept(layout, record, wanted, kLeavePrunedOut);
 }
 
 }  // namespace
@@ -74,6 +87,7 @@ void LocalCopy::load_current() {
     current_.record = folder_.value().load_current();
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::corrupt) throw;
+    current_.is_record_damaged = true;
     notify(runtime_, fmt::format("{}; adopting what matches in the directory", error.what()));
   }
 }
@@ -94,9 +108,21 @@ const CurrentRecord* LocalCopy::held() const {
   return folder_ && current_.record && !may_be_stale_ && !folder_->is_torn() ? &*current_.record : nullptr;
 }
 
+void LocalCopy::check_adoption(const ChainView& view, const StepRecord& record) {
+  const bool was_pulled = current_.record || current_.is_record_damaged || (folder_ && folder_->is_torn());
+  if (was_pulled || is_adoption_checked_) return;
+  refuse_other_checkpoint(directory_, view, record, options_, workers_);
+  is_adoption_checked_ = true;
+}
+
 ChainReader::Options LocalCopy::chain_options() {
   const auto load = [this](const ChainView& view) {
-    if (!folder_) view.select(wanted_);  // a mistyped command should leave no directory behind
+    // A mistyped command should leave nothing behind.
+    if (!folder_) {
+      const StepRecord record = view.select(wanted_);
+      refuse_pruned_files(view, record, options_);
+      check_adoption(view, record);
+    }
     const PullFolder& folder = claim();
     return options_.start_over ? std::nullopt : folder.load_last_seen();
   };
@@ -112,6 +138,7 @@ ChainReader::Options LocalCopy::chain_options() {
 std::shared_ptr<const Update> LocalCopy::prepare(const StepSelector& step) {
   pending_.reset();
   wanted_ = step;
+  is_adoption_checked_ = false;
   if (folder_) claim();
   chain_.with_chain(
       [&](const ChainView& view) {
@@ -127,6 +154,7 @@ std::shared_ptr<const Update> LocalCopy::prepare_from(const ChainView& view, con
                                          verified_ == stamp_files(directory_, now->files)) {
     return nullptr;
   }
+  check_adoption(view, record);
   const UpdateContext context{folder_.value(), options_, workers_, exclude_use_};
   load_current_contents();
   StepContents contents = context.folder.contents(*store_, view.identity().run, record,

@@ -32,6 +32,7 @@ class LocalCopy {
   void recover();
   void load_current();
   void load_current_contents();
+  void check_adoption(const ChainView& view, const StepRecord& record);
   ChainReader::Options chain_options();
   std::shared_ptr<const Update> prepare_from(const ChainView& view, const StepRecord& record);
 
@@ -47,6 +48,7 @@ class LocalCopy {
   std::optional<PullFolder> folder_;
   CurrentState current_;
   bool may_be_stale_ = true;            // `current_` may be behind the state folder
+  bool is_adoption_checked_ = false;    // in this call of prepare()
   std::optional<FileStamps> verified_;  // the current files, when they were last known to be right
   std::optional<FileStamps> refuted_;   // and when they were last found wrong
   std::shared_ptr<const Update> pending_;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "format/tensors_named.h"
+#include "pipeline/pruned_files.h"
 #include "pull/obstacles.h"
 #include "pull/update.h"
 
@@ -47,6 +48,7 @@ void choose_files(const UpdateContext& context, const StepRecord& record, Update
   const ItemSet kept = kept_items(layout, record);
   const std::vector<bool> rearranged = rearranged_files(update);
   std::vector<bool> chosen(layout.files().size());
+  ItemSet lost(kept.size());
   update.owned_index.resize(chosen.size());
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     const FileEntry& entry = layout.files()[i];
@@ -57,12 +59,14 @@ void choose_files(const UpdateContext& context, const StepRecord& record, Update
     // A file that was pruned after it was pulled may be the last copy, so it stays as long as its step.
     if (!chosen[i] && !(same_step && stays && find_owned(current->files, file.path) != nullptr)) {
       update.plan.next.pruned_files.push_back(file.path);
+      lost[layout.item_of_file(i)] = true;
       continue;
     }
     update.owned_index[i] = static_cast<std::uint32_t>(update.plan.actions.size());
     update.plan.next.files.push_back(file);
     update.plan.actions.push_back(stays ? FileAction::keep : FileAction::replace);
   }
+  if (!context.options.skip_pruned) require_kept(layout, record, lost, kLeavePrunedOut);
   for (const Item& item : layout.items()) update.items.push_back(chosen[item.file]);
   for (const FileEntry& file : layout.files()) context.exclude_use.note(file.path);
   context.exclude_use.report(context.workers.runtime());

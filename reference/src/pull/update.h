@@ -12,6 +12,7 @@ namespace pulsepack {
 struct CurrentState {
   std::optional<CurrentRecord> record;
   std::optional<StepContents> contents;  // empty too if neither the folder nor the store has the manifest
+  bool is_record_damaged = false;
 };
 
 struct Update {

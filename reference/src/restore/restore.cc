@@ -64,7 +64,7 @@ Restored restore_from(const ChainView& view, const StepRecord& record, const fs:
   const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
   const Layout& layout = *contents.layout;
   const ItemSet kept = kept_items(layout, record);
-  const Selection selection = select_part(layout, kept, options.tensors, options.exclude);
+  const Selection selection = select_part(layout, record, options);
   GlobUse exclude("--exclude", options.exclude);
   for (const FileEntry& file : layout.files()) exclude.note(file.path);
   exclude.report(workers.runtime());

@@ -5,13 +5,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
+#include "pipeline/pruned_files.h"
 
 namespace pulsepack {
 namespace {
 
-ItemSet choose_items(const Layout& layout, const ItemSet& kept, std::span<const std::string> globs,
+ItemSet choose_items(const Layout& layout, ItemSet items, std::span<const std::string> globs,
                      std::span<const std::string> exclude) {
-  ItemSet items = kept;
   for (std::size_t file = 0; file < layout.files().size(); ++file) {
     if (path_matches(exclude, layout.files()[file].path)) items[layout.item_of_file(file)] = false;
   }
@@ -33,9 +33,10 @@ ItemSet choose_items(const Layout& layout, const ItemSet& kept, std::span<const 
 
 }  // namespace
 
-Selection select_part(const Layout& layout, const ItemSet& kept, std::span<const std::string> tensors,
-                      std::span<const std::string> exclude) {
-  Selection selection{choose_items(layout, kept, tensors, exclude)};
+Selection select_part(const Layout& layout, const StepRecord& record, const RestoreOptions& options) {
+  ItemSet offered = options.skip_pruned ? kept_items(layout, record) : all_items(layout);
+  Selection selection{choose_items(layout, std::move(offered), options.tensors, options.exclude)};
+  require_kept(layout, record, selection.items, kLeavePrunedOut);
   std::vector<std::vector<TensorEntry>> by_file(layout.files().size());
   for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
     if (selection.items[i]) by_file[layout.tensors()[i].file].push_back(layout.tensors()[i]);

@@ -3,7 +3,9 @@
 
 #include <map>
 
+#include "format/chain.h"
 #include "format/spans.h"
+#include "pulsepack/restore.h"
 
 namespace pulsepack {
 
@@ -15,9 +17,8 @@ struct Selection {
   std::map<std::uint32_t, Bytes> new_headers;
 };
 
-// Leaves out the files that are not `kept` or that match `exclude`. If `tensors` has globs, takes only the
-// tensors that match one, and throws `not_found` for a glob that matches none.
-Selection select_part(const Layout& layout, const ItemSet& kept, std::span<const std::string> tensors,
-                      std::span<const std::string> exclude);
+// Leaves out the files that match `exclude`. If `tensors` has globs, takes only the tensors that match one,
+// and throws `not_found` for a glob that matches none. Throws `pruned` if the step has lost any of the rest.
+Selection select_part(const Layout& layout, const StepRecord& record, const RestoreOptions& options);
 
 }  // namespace pulsepack

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "chain/chain_reader.h"
 #include "chain/rebuild.h"
+#include "pipeline/pruned_files.h"
 #include "pipeline/step_info.h"
 #include "tensors/names.h"
 #include "tensors/tensor_checkpoint.h"
@@ -20,11 +21,7 @@ struct StepReader::State {
     Workers workers(runtime);
     chain.with_step({.manifest = contents.ref.sha256}, [&](const ChainView& view, const StepRecord& record) {
       kept = kept_items(layout(), record);
-      for (std::size_t i = 0; i < items.size(); ++i) {
-        if (items[i] && !kept[i])
-          fail(ErrorClass::pruned, "{} was pruned from step {}", layout().describe(i),
-               number_of(record.step));
-      }
+      require_kept(layout(), record, items);
       rebuild_step(view, {record.serial, &contents, items, {"reading", Verification::digest, take}}, workers);
     });
   }

@@ -2,6 +2,7 @@
 
 #include "chain/chain_reader.h"
 #include "chain/rebuild.h"
+#include "pipeline/same_weights.h"
 #include "stats/elements.h"
 #include "stats/spilled_step.h"
 #include "tensors/names.h"
@@ -21,6 +22,11 @@ struct Side {
   }
 
   const Layout& layout() const { return *contents.layout; }
+
+  bool may_hide_weights_in(const std::string& path) const {
+    const std::optional<std::uint32_t> file = layout().find_file(path);
+    return file && may_hide_weights(layout().files()[*file]);
+  }
 
   StepRecord record;
   StepContents contents;
@@ -116,6 +122,10 @@ StepComparison compare_steps(Store& store, const StepSelector& old_step, const S
     };
     result = {before.record.step, after.record.step, differences(before.files, after.files, file_kind),
               differences(before.tensors, after.tensors, tensor_kind)};
+    for (const Difference& file : result.files) {
+      if (before.may_hide_weights_in(file.name) || after.may_hide_weights_in(file.name))
+        result.opaque_files.push_back(file.name);
+    }
     const bool ascends = before.record.serial < after.record.serial;
     if (options.counts_elements)
       count_elements(view, ascends ? before : after, ascends ? after : before, result.tensors, workers);

@@ -8,6 +8,7 @@
 #include "chain/rebuild.h"
 #include "checkpoint/input_use.h"
 #include "pipeline/item_differences.h"
+#include "pipeline/same_weights.h"
 #include "verify/kept_audit.h"
 
 namespace pulsepack {
@@ -52,10 +53,12 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
         const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
         verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};
       });
+  for (const FileRange& range : record.dropped_files) verified.pruned_files += range.count;
   if (!local) return verified;
   const Layout& layout = local->layout();
   const std::vector<ItemDigest> items = hash_items(*local, workers);
   verified.local_digests = digests_of(layout, items);
+  verified.same_weights = have_same_weights(*contents.layout, contents.items, layout, items);
   for (ItemDifference& difference : item_differences(contents, record, layout, items))
     verified.differences.push_back(std::move(difference.text));
   InputUse(options.input).note(*local).report(runtime);

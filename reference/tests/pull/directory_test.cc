@@ -223,6 +223,9 @@ TEST_F(PulledDirectory, LeavesOutPrunedFilesButKeepsThoseThatItHas) {
   prune(*store, {.retention = Retention{.keep_steps = 3, .files = {{"*.pt", 1}}}});
   EXPECT_FALSE(pull_to(2).changed);
   EXPECT_TRUE(holds(steps[2]));
+  EXPECT_ERROR(pruned, "'optimizer.pt' was pruned", pull_to(1));
+  EXPECT_TRUE(holds(steps[2]));
+  options.skip_pruned = true;
   EXPECT_THAT(pull_to(1).now.pruned_files, testing::ElementsAre("optimizer.pt"));
   steps[1].erase("optimizer.pt");
   EXPECT_TRUE(holds(steps[1]));
