@@ -1,5 +1,7 @@
 """`compact`, `prune` and `publish --prune`, on directory stores."""
 
+import json
+
 import numpy as np
 import pytest
 from cli_support import tree, write_run
@@ -66,6 +68,31 @@ def test_the_stored_policy_serves_later_commands(cli, run):
     assert kept_steps(cli) == [5]
 
 
+@pytest.mark.parametrize(
+    ("rule", "kept"),
+    [
+        (["--keep-files", "config.json=1"], [1, 2, 3, 4, 5]),
+        (["--keep-steps", 2], [4, 5]),
+        (["--keep-anchors", 2], [4, 5]),
+        (["--keep-every", 2], [2, 4, 5]),
+    ],
+)
+def test_a_rule_gets_no_default_beside_it(cli, run, rule, kept):
+    cli("publish", "store", *run, "--anchor-every", 1, "--prune", *rule)
+    cli("prune", "store")
+    assert kept_steps(cli) == kept
+    assert sum(map(bool, cli.json("log", "store")["retention"].values())) == 1
+
+
+def test_pruning_as_a_run_goes_names_what_it_drops(cli, run):
+    rules = ["--prune", "--keep-steps", 2, "--keep-files", "config.json=1", "--anchor-every", 1]
+    said = cli("publish", "store", *run[:3], *rules).stderr
+    assert "dropped 1 step: 1; 1 anchor; files from 1 step: 2 ('config.json')" in said
+    pruned = json.loads(cli("publish", "store", run[3], "--prune", "--json", "--quiet").stderr)["pruned"]
+    assert pruned["dropped_steps"] == [2]
+    assert pruned["dropped_files"] == [{"step": 3, "paths": ["config.json"]}]
+
+
 def test_a_sweep_takes_leftovers_and_nothing_else(cli, run, tmp_path):
     cli("publish", "store", *run)
     leftover = tmp_path / "store/deltas/00000002-0123456789abcdef-0.step3.pack.0123456789ab.tmp"
@@ -98,6 +125,7 @@ def test_a_signed_store_needs_its_key_except_for_a_dry_run(cli, run):
         ([], "no retention policy"),
         (["--keep-steps", 0], "--keep-steps"),
         (["--keep-files", "optimizer.pt"], "GLOB=N"),
+        (["--drop-milestones"], "--keep-steps"),
         (["--keep-steps", 1, "--idle"], "--orphans"),
     ],
 )

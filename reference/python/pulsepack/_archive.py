@@ -55,10 +55,11 @@ def archive(
     *checkpoints: StrPath,
     step: int | None = None,
     key: StrPath | None = None,
-    anchor_every: AnchorInterval = 50,
+    anchor_every: AnchorInterval = None,
     containers: bool | None = None,
     keep_sources: int | None = None,
     exclude: str | Sequence[str] = (),
+    include: str | Sequence[str] = (),
     prune: bool | Retention = False,
     encoding: Encoding = "auto",
     single_writer: bool = False,
@@ -67,7 +68,7 @@ def archive(
     """Publishes checkpoints or a trainer's output folder from disk, as `pulsepack publish --insert` does."""
     if not checkpoints:
         raise UsageError("give at least one checkpoint, or a trainer's output folder")
-    settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer)
+    settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer, _globs(include))
     kept = None if keep_sources is None else whole_number("keep_sources", keep_sources)
     steps = _core.archive(
         location_of(store),
@@ -137,7 +138,9 @@ def prune(
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> list[int]:
-    """Deletes what `retention` does not keep, as the command does. Returns the steps that it dropped."""
+    """Deletes what `retention` does not keep, as the command does. Returns the steps that it dropped,
+    and logs them with the files.
+    """
     if not isinstance(retention, Retention):
         raise UsageError(f"retention must be a pulsepack.Retention, not {retention!r}")
     return _core.prune(location_of(store), retention, key, bool(single_writer), options)

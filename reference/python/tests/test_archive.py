@@ -31,7 +31,7 @@ def size_of(store):
 
 @pytest.mark.parametrize(("steps", "share", "anchors"), [(400, 0.002, 1), (60, 0.05, None)])
 def test_anchors_by_cost_keep_the_store_small_and_restores_cheap(tmp_path, steps, share, anchors):
-    publish_run(tmp_path / "auto", steps, share, anchor_every="auto")
+    publish_run(tmp_path / "auto", steps, share)
     log = pulsepack.log(tmp_path / "auto")
     sizes = [step.anchor_size for step in log if step.anchor_size]
     for step in [
@@ -44,8 +44,8 @@ def test_anchors_by_cost_keep_the_store_small_and_restores_cheap(tmp_path, steps
     if anchors is None:
         assert 1 < len(sizes) < steps / 8
     else:
-        publish_run(tmp_path / "default", steps, share)
-        assert len(sizes) == anchors and size_of(tmp_path / "auto") < 0.35 * size_of(tmp_path / "default")
+        publish_run(tmp_path / "fixed", steps, share, anchor_every=50)
+        assert len(sizes) == anchors and size_of(tmp_path / "auto") < 0.35 * size_of(tmp_path / "fixed")
 
 
 def test_a_loop_over_steps_fetches_about_one_tensors_share(tmp_path):
@@ -82,3 +82,20 @@ def test_steps_are_compared_by_number_or_tag(tmp_path):
     assert (pulsepack.tags(tmp_path), pulsepack.untag(tmp_path, "first")) == ({"first": 0}, 0)
     assert pulsepack.prune(tmp_path, pulsepack.Retention(keep_steps=1)) == [0]
     assert pulsepack.usage(tmp_path)["total"].stored_size == size_of(tmp_path)
+
+
+def test_a_publisher_follows_the_store_and_logs_what_it_prunes(tmp_path, caplog):
+    store, folder = tmp_path / "store", tmp_path / "step-0"
+    folder.mkdir()
+    for name in ("config.json", "notes.txt", ".env"):
+        (folder / name).write_text("{}")
+    pulsepack.archive(store, folder, exclude=".env", anchor_every=1)
+    with pulsepack.Publisher(
+        store, files=folder, background_anchors=False, prune=pulsepack.Retention(keep_steps=2)
+    ) as publisher:
+        assert all(publisher.publish({"w": np.full(9, step)}).anchor_size for step in range(2))
+    assert "dropped 1 step: 0" in caplog.text and "'.env' is left out" in caplog.text
+    with pytest.raises(pulsepack.NotFoundError):
+        pulsepack.open(store).read_file(".env")
+    assert pulsepack.prune(store, pulsepack.Retention(files=[pulsepack.FileRetention("*.txt", 1)])) == []
+    assert "files from 1 step: 1 ('notes.txt')" in caplog.text
