@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 from xml.sax.saxutils import escape
 
+MODIFIED = "<LastModified>2026-01-01T00:00:00Z</LastModified>"
+
 
 class Request(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -98,7 +100,8 @@ class Bucket:
                 name: len(it) for name, it in self.objects.items() if name.startswith(request.query["prefix"])
             }
             entries = (
-                f"<Contents><Key>{name}</Key><Size>{size}</Size></Contents>" for name, size in listed.items()
+                f"<Contents><Key>{name}</Key><Size>{size}</Size>{MODIFIED}</Contents>"
+                for name, size in listed.items()
             )
             return 200, f"<ListBucketResult>{''.join(entries)}</ListBucketResult>"
         if held is None:

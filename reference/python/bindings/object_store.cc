@@ -25,6 +25,8 @@ class ObjectStore final : public Store {
       parallelism_ = field<unsigned>(object(), "parallelism");
       write_settings_ = field<WriteSettings>(object(), "write_settings");
     });
+    // A new run has nothing to remember yet, and the object's own settings count from its first write.
+    if (!write_settings_.empty()) adopt_write_settings({});
   }
 
   std::string location() const override { return location_; }

@@ -7,6 +7,7 @@ import numpy as np
 import pulsepack
 import pytest
 import store_suite
+from cloud_support import Bucket, Mock
 from pulsepack._stores import location_of
 from weights_support import need
 
@@ -139,3 +140,44 @@ def test_the_adapter_sends_large_objects_in_parts_and_keeps_caches_off_the_chain
     assert pack.meta["e_tag"].endswith('-3"') and "immutable" in pack.attributes["Cache-Control"]
     assert chain.attributes["Cache-Control"] == "no-cache"
     assert pack.bytes() == data
+
+
+def test_a_store_object_writes_as_the_run_remembers_or_not_at_all(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Mock(bucket := Bucket()) as mock:
+
+        def adapter(write_settings=None, **config):
+            settings = {"endpoint": mock.url, "skip_signature": True, "client_options": {"allow_http": True}}
+            store = Obstore(
+                obstore.store.S3Store("bucket", prefix="run", **settings, **config),
+                write_settings=write_settings,
+            )
+            store.honours_preconditions = True
+            return store
+
+        def written_by(store, step):
+            mock.requests.clear()
+            pulsepack.Publisher(store).publish(weights_at(step))
+            names = ("x-amz-server-side-encryption-aws-kms-key-id", "x-amz-storage-class")
+            writes = (request for request in mock.requests if request.command == "PUT")
+            return {tuple(request.headers[name] for name in names) for request in writes}
+
+        url = f"s3://bucket/run?endpoint={mock.url}&anonymous=true&sse_kms_key_id=k&storage_class=STANDARD_IA"
+        with pytest.raises(pulsepack.UsageError, match="encryption"):
+            written_by(adapter({"sse": "AES256"}), 0)
+        expected = {("k", "STANDARD_IA"), ("k", None)}
+        assert written_by(url, 0) == expected
+        before = dict(bucket.objects)
+        for config in ({}, {"server_side_encryption": "aws:kms"}):
+            with pytest.raises(pulsepack.UsageError, match="encryption"):
+                written_by(adapter(**config), 1)
+        assert bucket.objects == before and pulsepack.log(adapter())
+        assert written_by(adapter(server_side_encryption="aws:kms", sse_kms_key_id="k"), 1) == expected
+
+        copy = Obstore(obstore.store.MemoryStore())
+        for key, data in bucket.objects.items():
+            copy.put(key.removeprefix("run/"), data)
+        assert pulsepack.Publisher(copy).publish(weights_at(2)).step == 2
+        assert written_by(adapter(dict.fromkeys(["sse", "sse_kms_key_id", "storage_class"], "")), 2) == {
+            (None, None)
+        }
