@@ -27,7 +27,7 @@ def option(sample, name):
 def restored(cli, store, *selector):
     out = cli.cwd / "out"
     shutil.rmtree(out, ignore_errors=True)
-    cli("restore", store["path"], out, *selector, *option(store, "trust"))
+    cli("restore", store["path"], out, *selector, "--skip-pruned", *option(store, "trust"))
     return hashes(out)
 
 
