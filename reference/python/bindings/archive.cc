@@ -49,11 +49,15 @@ std::uint64_t change_tag(const std::string& store, const std::string& name,
                          nb::handle options) {
   Session session(options);
   const WriterOptions writer{.key = key_from(key), .single_writer = single_writer};
-  Tag tag;
+  SetTag tag;
   session.run([&] {
     const std::shared_ptr<Store> opened = session.open(store);
     tag = step ? set_tag(*opened, name, selector_from(step), writer, session.runtime())
-               : delete_tag(*opened, name, writer, session.runtime());
+               : SetTag{delete_tag(*opened, name, writer, session.runtime()), std::nullopt};
+    if (tag.previous) {
+      session.runtime().on_notice(name + " names step " + std::to_string(number_of(tag.step)) +
+                                  ", and has left step " + std::to_string(number_of(tag.previous->step)));
+    }
   });
   return number_of(tag.step);
 }

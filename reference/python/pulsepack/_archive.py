@@ -97,7 +97,10 @@ def tag(
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> int:
-    """Sets or moves a tag, by default to the head. Returns the step's number."""
+    """Sets or moves a tag, by default to the head. Returns the step's number.
+
+    A move logs a warning that says which step the name has left.
+    """
     return _core.change_tag(location_of(store), name, step_name(step), key, bool(single_writer), options)
 
 

@@ -61,6 +61,16 @@ def test_a_loop_over_steps_fetches_about_one_tensors_share(tmp_path):
         opened.get_tensor("w9")
 
 
+def test_a_tag_says_which_step_it_has_left(tmp_path, caplog):
+    with pulsepack.Publisher(tmp_path) as publisher:
+        for step in 17, 39:
+            publisher.publish({"w": np.full(4, step, np.float32)}, step)
+    assert pulsepack.tag(tmp_path, "paper", 17) == 17
+    assert "has left" not in caplog.text
+    assert pulsepack.tag(tmp_path, "paper") == 39
+    assert "paper names step 39, and has left step 17" in caplog.text
+
+
 def test_steps_are_compared_by_number_or_tag(tmp_path):
     old = {"same": np.ones(3), "changed": np.ones(300_000), "retyped": np.ones(2), "removed": np.ones(1)}
     new = {"same": old["same"], "changed": old["changed"].copy(), "retyped": np.ones(3), "added": np.ones(1)}

@@ -83,16 +83,17 @@ class StoreCopier {
     }
     if (before.is_absent()) check_fit_for_new_store(destination_);
     const ChainView* old = before.view ? &*before.view : nullptr;
-    const ReadableRecords old_records = old != nullptr ? readable_records(*old) : ReadableRecords();
     list_destination();
     std::optional<ChainView> view;
     ReadableRecords records;
+    ReadableRecords old_records;
     ChainReader(source_, {options_.trust}).with_chain([&](const ChainView& current) {
       view = current;
       if (old != nullptr) check_continues(*old, current);
       check_write_features(current);
       adopt_run_settings(destination_, &current.chain());
       records = records_of_source(current, old);
+      if (old != nullptr) old_records = readable_records(*old, &current);
       if (old == nullptr || old->hash() != current.hash())
         check_preconditions_work(destination_, options_.single_writer);
       if (old == nullptr) start_mirror(current, records);

@@ -61,6 +61,9 @@ class Pruning {
     }
     // A dropped edge may be the only path around a damaged one, so the kept edges are checked first.
     spare_edges(view_.store(), relied_on, garbage_, runtime_);
+    if (!garbage_.empty()) {
+      for (const std::string& key : keys_in_kept_chains(view_, runtime_)) garbage_.erase(key);
+    }
     report_.deleted = tally_of(garbage_);
   }
 

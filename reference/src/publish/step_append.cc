@@ -77,7 +77,8 @@ class StepPlacer {
 
   void move_tags(Serial from, Serial to) {
     for (auto& [name, serial] : edit_.chain.tags) {
-      if (serial == from) serial = to;
+      // Moving the hold back would release the steps in between.
+      if (serial == from && (to > from || name != kHoldTag)) serial = to;
     }
   }
 
@@ -95,21 +96,25 @@ class StepPlacer {
       if (!stays && !record.abandoned) abandon(record);
       if (!stays || !record.abandoned) return stays;
       next = record.step;
-      revive(record);
+      edit_.replaced[record.serial].emplace(record).abandoned = false;
+      take_tags_of_twin(record);
       return false;
     });
+    take_tags_of_twin(placed_.record);
     if (const StepRecord* repeated = step_.predecessor)
       std::erase_if(placed_.abandoned,
                     [&](const StepRecord& old) { return old.manifest == repeated->manifest; });
     std::ranges::reverse(placed_.abandoned);
   }
 
-  void revive(const StepRecord& record) {
-    edit_.replaced[record.serial].emplace(record).abandoned = false;
-    // A restatement, which has a delta from a step with its own number, gives back the tags that it took.
-    for (const StepRecord& other : placed_.abandoned) {
-      if (other.step == record.step && std::ranges::count(other.edges, record.serial, &EdgeRecord::base) > 0)
-        move_tags(other.serial, record.serial);
+  // A tag stays with a live step that has the bytes of one that this commit abandons.
+  void take_tags_of_twin(const StepRecord& live) {
+    const auto digests_in = [&](const StepRecord& record) {
+      return fetch_manifest(current_.store(), current_.identity().run, record).digests;
+    };
+    for (const StepRecord& old : placed_.abandoned) {
+      if (old.step == live.step && edit_.chain.is_tagged(old.serial) && digests_in(old) == digests_in(live))
+        move_tags(old.serial, live.serial);
     }
   }
 

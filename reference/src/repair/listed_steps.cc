@@ -196,6 +196,13 @@ class StepLister {
     return manifest.parent;
   }
 
+  std::optional<Digest> oldest_base_of(const ListedManifest& manifest) const {
+    const auto [first, end] = edges_.equal_range(manifest.ref.sha256);
+    const auto oldest = std::ranges::min_element(
+        first, end, {}, [](const auto& edge) { return generation_of(edge.second.record); });
+    return oldest != end ? oldest->second.base : std::nullopt;
+  }
+
   StepOrder order_steps() {
     const std::optional<EarlierChain>& earlier = result_.earlier;
     std::vector<OrderedStep> recorded;
@@ -209,7 +216,7 @@ class StepLister {
     StepOrder older;
     std::set<Digest> unplaced = reachable_manifests();
     for (const ListedManifest& manifest : manifests_) {
-      const OrderedStep step{manifest.ref.sha256, manifest.step};
+      const OrderedStep step{manifest.ref.sha256, manifest.step, false, oldest_base_of(manifest)};
       if (manifest.run != result_.run || recorded_.contains(step.manifest)) continue;
       if (unplaced.erase(step.manifest) == 0) {
         result_.left_out.push_back(manifest.ref.key + ": no anchor or delta leads to it");
@@ -217,7 +224,8 @@ class StepLister {
                  manifest.parent == earlier->view.head().manifest.sha256) {
         // The second is an upload that the earlier chain's commit overtook.
         order.add(step, parent_of(manifest));
-      } else if (earlier->is_draft || !earlier->found.lost.empty()) {
+      } else if (earlier->is_draft || !earlier->found.lost.empty() ||
+                 (!manifest.parent && manifest.step > earlier->view.head().step)) {
         older.add(step, parent_of(manifest));
       } else {
         result_.left_out.push_back(manifest.ref.key + ": it was pruned, or never committed");
@@ -243,6 +251,8 @@ class StepLister {
       (listed.is_whole ? whole : broken).push_back(listed.record);
       edge = edges_.erase(edge);
     }
+    if (whole.empty() && !broken.empty() && !recorded_.contains(target))
+      result_.doubts.push_back(broken.front().root.key + " is incomplete, and may be of a failed upload");
     if (whole.empty()) return broken;
     for (const EdgeRecord& edge : broken)
       result_.left_out.push_back(edge.root.key + ": some of its objects are gone");

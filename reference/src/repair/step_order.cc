@@ -1,6 +1,7 @@
 #include "repair/step_order.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace pulsepack {
@@ -48,23 +49,32 @@ void StepOrder::merge_older(const StepOrder& older) {
   for (const OrderedStep& step : steps_)
     highest_so_far.push_back(highest_so_far.empty() ? step.step : std::max(step.step, highest_so_far.back()));
   // An edge never leads to a lower number, so a step that precedes all higher ones precedes what builds on
-  // it.
+  // it. It must also follow its own base.
+  std::map<std::optional<Digest>, std::size_t> after;
+  for (std::size_t i = 0; i < steps_.size(); ++i) after[steps_[i].manifest] = i + 1;
   std::vector<std::vector<OrderedStep>> before(steps_.size());
   for (const OrderedStep& step : older.steps_) {
-    const auto place = std::lower_bound(highest_so_far.begin(), highest_so_far.end() - 1, step.step);
-    before[place - highest_so_far.begin()].push_back(step);
+    const std::size_t by_number =
+        std::ranges::lower_bound(highest_so_far, step.step) - highest_so_far.begin();
+    const std::size_t place = std::min(std::max(by_number, after[step.base]), steps_.size() - 1);
+    after[step.manifest] = place;
+    before[place].push_back(step);
   }
   std::vector<OrderedStep> merged;
-  Step next_live = steps_.back().step;
-  for (std::size_t i = steps_.size(); i-- > 0;) {
-    merged.push_back(steps_[i]);
-    if (!steps_[i].abandoned) next_live = steps_[i].step;
-    for (auto step = before[i].rbegin(); step != before[i].rend(); ++step) {
-      merged.push_back({step->manifest, step->step, step->abandoned || step->step >= next_live});
-      is_guess_ = is_guess_ || merged.back().abandoned;
+  std::optional<Step> last_live;
+  std::size_t next_live = 0;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    while (next_live < i || steps_[next_live].abandoned) ++next_live;
+    for (OrderedStep& step : before[i]) {
+      step.abandoned = step.abandoned || step.step <= last_live || step.step >= steps_[next_live].step;
+      is_guess_ = is_guess_ || step.abandoned;
+      if (!step.abandoned) last_live = step.step;
+      merged.push_back(step);
     }
+    if (!steps_[i].abandoned) last_live = steps_[i].step;
+    merged.push_back(steps_[i]);
   }
-  steps_.assign(merged.rbegin(), merged.rend());
+  steps_ = std::move(merged);
 }
 
 }  // namespace pulsepack

@@ -11,6 +11,7 @@ struct OrderedStep {
   Digest manifest;
   Step step{};
   bool abandoned = false;
+  std::optional<Digest> base;  // of its oldest edge; only merge_older() needs it
 };
 
 class StepOrder {

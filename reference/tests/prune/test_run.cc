@@ -109,7 +109,7 @@ std::map<std::string, std::uint64_t> TestRun::objects() {
 
 std::uint64_t TestRun::stored_size() {
   std::uint64_t total = 0;
-  for (const auto& [key, size] : objects()) total += size;
+  for (const auto& [key, size] : objects()) total += key.ends_with(".spare") ? 0 : size;
   return total;
 }
 
@@ -143,7 +143,7 @@ testing::AssertionResult TestRun::is_tidy() {
   const auto before = objects();
   sweep();
   for (const auto& [key, size] : before) {
-    if (!key.ends_with(".page") && !store.find(key))
+    if (!key.starts_with("pages/") && !store.find(key))
       return testing::AssertionFailure() << key << " was left behind";
   }
   return testing::AssertionSuccess();

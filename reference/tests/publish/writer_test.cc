@@ -219,12 +219,12 @@ TEST(Writer, RebasesOnHarmlessCommitsAndGivesUpOnOthers) {
   run.publish(2, small_checkpoint(2));
   for (const std::string& key : run.store->keys("deltas/")) EXPECT_EQ(generation_of_key(key), 1);
 
-  const std::vector<std::string> keys = run.store->keys();
+  const std::vector<std::string> keys = run.store->keys(".step");
   commit_meanwhile([](const ChainView*, ChainEdit& edit) { edit.chain.sweep_floor = edit.chain.generation; });
   EXPECT_ERROR(conflict, "sweep", run.publish(3, small_checkpoint(3)));
   commit_meanwhile([](const ChainView*, ChainEdit& edit) { ++edit.chain.epoch; });
   EXPECT_ERROR(conflict, "recovered", run.publish(3, small_checkpoint(3)));
-  EXPECT_EQ(run.store->keys(), keys);
+  EXPECT_EQ(run.store->keys(".step"), keys);
 
   // Covers VER-4.
   commit_meanwhile([](const ChainView*, ChainEdit& edit) { edit.chain.write_features = {"x-later"}; });

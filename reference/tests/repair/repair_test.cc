@@ -1,6 +1,7 @@
 #include "pulsepack/repair.h"
 
 #include "pulsepack/rotate_key.h"
+#include "pulsepack/tags.h"
 #include "runs/sample_run.h"
 
 namespace pulsepack::test {
@@ -94,10 +95,24 @@ TEST(Repair, AStaleOrForeignMirrorNeverRollsAChainBackUnasked) {
   EXPECT_EQ(ChainView::load(*run.store, std::nullopt).head().step, Step{2});
 }
 
+TEST(Repair, ATagIsALaterCommitToo) {
+  SampleRun run;
+  run.publish_through(2);
+  const auto stale = mirror_of(run);
+  set_tag(*run.store, "best", {Step{1}});
+  run.store->remove(kChainKey);
+  EXPECT_ERROR(rollback, ".spare", repair(*run.store, {.mirrors = {stale}}));
+  repair(*run.store, {.mirrors = {stale}, .accept_older_chain = true});
+  run.store->remove(kChainKey);
+  recover_chain(*run.store, {});
+  EXPECT_THAT(list_tags(*run.store), IsEmpty());
+}
+
 TEST(Repair, PutsBackIdenticalBytesFromCheckpointsWithoutTheKey) {
   SampleRun run(2, SigningKey::generate());
   run.publish_through(4);
   run.add_edge(1, 4);
+  run.store->remove(run.store->key_ending(".spare"));
   const Tree intact = run.store->contents();
   RepairOptions options;
   for (const Serial serial : {1, 2, 3, 4}) options.checkpoints.push_back(run.checkpoint(serial));

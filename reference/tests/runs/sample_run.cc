@@ -99,6 +99,7 @@ void SampleRun::publish_varied() {
   add_edge(first + 1, first + 2, {kRunForEachBlock}, true);
   add_edge(first, first + 5);
   add_edge(kNoBase, first + 6, {{.chunk = 1, .pack = 2500}});
+  store->remove(store->key_ending(".spare"));
 }
 
 Keys bad_objects(const Damage& damage) {

@@ -39,7 +39,8 @@ class SampleRun {
   // Gives the head a manifest whose digest pages are objects, as those of a huge model are.
   void store_digest_pages();
 
-  // With a rewind, a merged delta, a second anchor, indexes of their own, and dropped files.
+  // With a rewind, a merged delta, a second anchor, indexes of their own, and dropped files. It leaves no
+  // spare, so the chain names every object.
   void publish_varied();
 
   std::shared_ptr<HookedStore> store = std::make_shared<HookedStore>();

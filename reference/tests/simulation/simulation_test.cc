@@ -11,8 +11,10 @@
 #include "pulsepack/mirror.h"
 #include "pulsepack/prune.h"
 #include "pulsepack/pull.h"
+#include "pulsepack/repair.h"
 #include "pulsepack/restore.h"
 #include "pulsepack/rewind.h"
+#include "pulsepack/tags.h"
 #include "pulsepack/verify.h"
 #include "support/hooked_store.h"
 #include "support/safetensors_builder.h"
@@ -83,9 +85,22 @@ class Simulation {
   }
 
   std::string run() {
-    for (int turn = 0; turn < 16; ++turn) act();
+    for (int turn = 0; turn < 16; ++turn) {
+      act();
+      if (model_.size() < 2 || !one_in(8)) continue;
+      HookedStore copy;
+      copy.set_contents(store_.contents());
+      recover(copy);
+    }
     faulty_ = false;
-    publish(actors_[0], {next_step(), 0, false});
+    publish(actors_[0], {next_step(), 0});
+    check_kept_steps();
+    EXPECT_TRUE(verify(store_, {.deep = true}, runtime_).damage.empty());
+    if (model_.size() > 1 && random_() % 4 == 0) {
+      const std::uint64_t head = number_of(recover(store_).head().step);
+      is_recovered_ = true;
+      publish(actors_[0], {std::max(next_step(), head + 1), 0});
+    }
     for (const std::size_t follower : {2, 3}) {
       follow(follower);
       EXPECT_EQ(read_tree(directory_of_follower(follower)), contents_.trees[0]);
@@ -94,22 +109,25 @@ class Simulation {
       serve(engine);
       EXPECT_EQ(actors_[engine].weights, contents_.weights[0]);
     }
-    EXPECT_TRUE(verify(store_, {.deep = true}, runtime_).damage.empty());
-    check_kept_steps();
     return trace_;
   }
 
  private:
+  enum class Aim { publish, rewind, insert, replace, tag, untag, prune, compact };
   struct Intent {
     std::uint64_t step = 0;
     std::size_t content = 0;
-    bool rewind = false;
+    Aim aim = Aim::publish;
+    std::optional<Digest> subject;  // what is tagged, or gone back to
+    std::string name;
   };
   struct Committed {
-    Intent intent;
+    std::uint64_t step = 0;
     Digest manifest;
     bool live = true;
+    bool operator==(const Committed&) const = default;
   };
+  using Tags = std::map<std::string, Digest>;
   struct Actor {
     std::shared_ptr<Link> link;
     std::unique_ptr<StepPublisher> publisher;
@@ -118,15 +136,14 @@ class Simulation {
     std::unique_ptr<Mirror> mirror;
     Weights weights;
     std::optional<Intent> intent;
-    std::size_t held_serial = 0;
+    std::size_t held_head = 0;  // counts `heads_` from 1
     bool busy = false;
     bool dead = false;
   };
   static constexpr std::uint64_t kKeptSteps = 3;
-  static constexpr std::size_t kAsStored = SIZE_MAX;  // the content of a rewind that brings none
 
   bool one_in(std::uint64_t n) { return faulty_ && random_() % n == 0; }
-  std::uint64_t next_step() const { return model_.empty() ? 1 : model_.back().intent.step + 1; }
+  std::uint64_t next_step() const { return model_.empty() ? 1 : model_.back().step + 1; }
   fs::path directory_of_follower(std::size_t index) const { return folder_ / std::to_string(index); }
 
   void before_call(Actor& actor) {
@@ -141,36 +158,130 @@ class Simulation {
     if (one_in(is_commit ? 5 : 40)) throw Error(ErrorClass::unavailable, "simulated lost reply", "some-key");
   }
 
-  // The only change to the list of steps that a commit may make is the one that its author set out to make.
+  static std::vector<Committed> steps_in(const ChainView& view) {
+    std::vector<Committed> steps;
+    for (const StepRecord& record : view.all_records())
+      steps.push_back({number_of(record.step), record.manifest.sha256, !record.abandoned});
+    return steps;
+  }
+
+  static Tags tags_in(const ChainView& view) {
+    Tags tags;
+    for (const auto& [name, serial] : view.chain().tags)
+      tags[name] = view.find_serial(serial).value().manifest.sha256;
+    return tags;
+  }
+
+  // The only change to the steps and tags that a commit may make is the one that its author set out to make.
   void observe_commit(const Actor& actor) {
     const ChainView view = ChainView::load(store_, std::nullopt);
     chains_.push_back(view.object());
     trace_ += fmt::format("commit {}\n", view.hash().hex());
-    if (view.head().serial == model_.size()) return;
-    ASSERT_EQ(view.head().serial, model_.size() + 1);
-    ASSERT_TRUE(actor.intent && Step{actor.intent->step} == view.head().step);
-    EXPECT_TRUE(actor.intent->rewind || actor.intent->step >= next_step());
-    Intent intent = *actor.intent;
-    for (const Committed& older : model_) {
-      if (actor.intent->content == kAsStored && older.live && older.intent.step == intent.step)
-        intent.content = older.intent.content;
+    const Intent& intent = actor.intent.value();
+    const std::vector<Committed> steps = steps_in(view);
+    for (const Committed& step : steps) {
+      if (content_of_.contains(step.manifest) || (is_recovered_ && &step != &steps.back())) continue;
+      add_to_model(intent, step.manifest);
     }
-    ASSERT_NE(intent.content, kAsStored);
-    for (Committed& older : model_) older.live = older.live && older.intent.step < actor.intent->step;
-    model_.push_back({intent, view.head().manifest.sha256});
+    if (heads_.empty() || heads_.back() != model_.back().manifest) heads_.push_back(model_.back().manifest);
+    if (intent.aim == Aim::tag) tags_[intent.name] = intent.subject.value();
+    if (intent.aim == Aim::untag) tags_.erase(intent.name);
+    if (intent.aim == Aim::prune) drop_from_model(steps);
+    if (is_recovered_) return;
+    EXPECT_TRUE(steps == model_);
+    EXPECT_EQ(tags_in(view), tags_);
+  }
+
+  void move_tags(const Digest& from, const Digest& to) {
+    for (auto& [name, manifest] : tags_) {
+      if (manifest == from) manifest = to;
+    }
+  }
+
+  void add_to_model(const Intent& intent, const Digest& manifest) {
+    content_of_[manifest] = intent.content;
+    const Committed added{intent.step, manifest};
+    if (intent.aim == Aim::rewind) return rewind_model(added, intent.subject);
+    const auto is_not_below = [&](const Committed& old) { return old.live && old.step >= intent.step; };
+    if (const auto next = std::ranges::find_if(model_, is_not_below); next != model_.end()) {
+      const bool is_taken = next->step == intent.step;
+      ASSERT_TRUE(intent.aim == Aim::replace || (intent.aim == Aim::insert && !is_taken));
+      trace_ += is_taken ? "replaced\n" : "inserted\n";
+      next->live = !is_taken;
+      if (is_taken) move_tags(next->manifest, manifest);
+    }
+    model_.insert(std::ranges::find_if(model_, is_not_below), added);
+  }
+
+  // Going back to an abandoned step revives those that led up to it. Tags stay with the bytes of their step.
+  void rewind_model(const Committed& added, const std::optional<Digest>& subject) {
+    const std::vector<Committed> before = model_;
+    const bool revives = subject && !find_commit(*subject).live;
+    if (revives) trace_ += "revived\n";
+    bool is_before_subject = false;
+    std::uint64_t next = added.step;
+    for (auto old = model_.rbegin(); old != model_.rend(); ++old) {
+      const bool stays = old->step < next && (revives ? is_before_subject : old->live);
+      if (std::exchange(old->live, stays) && stays) break;
+      if (stays) next = old->step;
+      is_before_subject = is_before_subject || old->manifest == subject;
+    }
+    model_.push_back(added);
+    if (subject) move_tags(*subject, added.manifest);
+    for (const Committed& old : before) {
+      for (const Committed& now : model_) {
+        if (old.live && now.live && old.step == now.step &&
+            content_of_.at(old.manifest) == content_of_.at(now.manifest))
+          move_tags(old.manifest, now.manifest);
+      }
+    }
+  }
+
+  void drop_from_model(const std::vector<Committed>& kept) {
+    std::uint64_t newer = 0;
+    for (std::size_t i = model_.size(); i-- > 0;) {
+      const bool is_recent = model_[i].live && newer++ < kKeptSteps;
+      if (!is_recent && std::ranges::count(kept, model_[i]) == 0)
+        model_.erase(model_.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+
+  // A recovered chain is the lost one, unless it says that it had to guess. Then it keeps every step. Either
+  // way, an upload that was never committed may follow the head.
+  ChainView recover(HookedStore& store) {
+    const Chain lost = ChainView::load(store, std::nullopt).chain();
+    store.remove(kChainKey);
+    recover_chain(store, {writer_}, runtime_);
+    ChainView view = ChainView::load(store, std::nullopt);
+    std::vector<Committed> steps = steps_in(view);
+    if (view.chain().tags.contains(std::string(kHoldTag))) {
+      trace_ += "recovered with a hold\n";
+      for (const Committed& step : model_)
+        EXPECT_TRUE(view.chain().is_tagged(view.select({.manifest = step.manifest}).serial));
+      return view;
+    }
+    trace_ += "recovered exactly\n";
+    if (!content_of_.contains(steps.back().manifest)) steps.pop_back();
+    EXPECT_TRUE(steps == model_);
+    EXPECT_EQ(tags_in(view), tags_);
+    EXPECT_EQ(view.chain().pruned, lost.pruned);
+    return view;
   }
 
   void act() {
-    const std::size_t index = std::array{0, 0, 0, 1, 1, 2, 3, 4, 4, 5, 6, 7}[random_() % 12];
+    const std::size_t index = std::array{0, 0, 0, 0, 1, 1, 2, 3, 4, 4, 4, 5, 6, 7}[random_() % 14];
     Actor& actor = actors_[index];
     // A rank of a mirror would wait for its turn, while the other waits for it.
     if (actor.busy || (index > 5 && (actors_[6].busy || actors_[7].busy))) return;
     actor.busy = true;
     try {
       if (index < 2) {
-        const bool back = next_step() > 2 && one_in(5);
-        publish(actor, {back ? next_step() - 2 : next_step() + random_() % 2,
-                        random_() % contents_.trees.size(), back && !one_in(3)});
+        const bool back = next_step() > 3 && one_in(3);
+        const Aim aim =
+            std::array{Aim::publish, Aim::rewind, Aim::insert, Aim::replace}[back ? random_() % 4 : 0];
+        const std::uint64_t step = back ? next_step() - 1 - random_() % 3 : next_step() + random_() % 2;
+        publish(actor, {step, random_() % contents_.trees.size(),
+                        index == 1 && aim == Aim::replace ? Aim::insert : aim});
       } else if (index < 4) {
         follow(index);
       } else if (index == 4) {
@@ -204,14 +315,15 @@ class Simulation {
       actor.publisher = std::make_unique<StepPublisher>(
           actor.link, PublisherOptions{.writer = writer_, .anchor_every = 3}, runtime_);
     actor.intent = intent;
-    const StepOptions options{.step = Step{intent.step}, .rewind = intent.rewind};
+    const StepOptions options{
+        .step = Step{intent.step}, .rewind = intent.aim == Aim::rewind, .insert = intent.aim == Aim::insert};
     const Published published =
         &actor == &actors_[1] ? publish_from_ranks(actor, intent.content, options)
-                              : actor.publisher->publish(*contents_.checkpoints[intent.content], options, {});
-    const auto committed = std::ranges::find(model_, published.manifest, &Committed::manifest);
-    ASSERT_TRUE(committed != model_.end()) << "success without a commit";
-    EXPECT_EQ(committed->intent.step, intent.step);
-    EXPECT_EQ(committed->intent.content, intent.content);
+                              : actor.publisher->publish(*contents_.checkpoints[intent.content], options, {},
+                                                         {.replaces = intent.aim == Aim::replace});
+    ASSERT_TRUE(content_of_.contains(published.manifest)) << "success without a commit";
+    EXPECT_EQ(published.step, Step{intent.step});
+    EXPECT_EQ(content_of_.at(published.manifest), intent.content);
   }
 
   // Each of two ranks holds one tensor, and either may be lost.
@@ -230,14 +342,25 @@ class Simulation {
   }
 
   void maintain(Actor& actor) {
-    if (one_in(4)) {
+    const Committed some = model_.empty() ? Committed{} : model_[random_() % model_.size()];
+    const std::string name = one_in(2) ? "best" : "paper";
+    if (one_in(5)) {
+      actor.intent = {.aim = Aim::compact};
       if (!compact(*actor.link, {writer_}, runtime_).empty()) trace_ += "compacted\n";
-    } else if (next_step() > 2 && one_in(3)) {
-      actor.intent = {next_step() - 2, kAsStored, true};
-      const Rewound rewound = rewind(*actor.link, Step{actor.intent->step}, writer_, runtime_);
-      EXPECT_EQ(find_commit(rewound.manifest).intent.step, actor.intent->step);
+    } else if (!model_.empty() && one_in(3)) {
+      actor.intent = {some.step, content_of_.at(some.manifest), Aim::rewind, some.manifest};
+      const Rewound rewound = rewind(*actor.link, StepSelector{.manifest = some.manifest}, writer_, runtime_);
+      EXPECT_EQ(content_of_.at(rewound.manifest), content_of_.at(some.manifest));
       trace_ += "rewound\n";
+    } else if (tags_.contains(name) && one_in(4)) {
+      actor.intent = {.aim = Aim::untag, .name = name};
+      delete_tag(*actor.link, name, writer_, runtime_);
+    } else if (one_in(2)) {
+      actor.intent = {.aim = Aim::tag, .subject = some.manifest, .name = name};
+      set_tag(*actor.link, name, {.manifest = some.manifest}, writer_, runtime_);
+      trace_ += "tagged\n";
     } else {
+      actor.intent = {.aim = Aim::prune};
       const Sweep sweep = one_in(2) ? Sweep::all_orphans : Sweep::none;
       prune(*actor.link, {.writer = writer_, .retention = Retention{kKeptSteps}, .sweep = sweep}, runtime_);
     }
@@ -275,7 +398,7 @@ class Simulation {
   void check_engine(const Actor& actor) const {
     const std::optional<StepInfo> held = actor.mirror ? actor.mirror->held() : actor.follower->held();
     if (!held) return;
-    EXPECT_EQ(actor.weights, contents_.weights[find_commit(held->manifest).intent.content]);
+    EXPECT_EQ(actor.weights, contents_.weights[content_of_.at(held->manifest)]);
   }
 
   void follow(std::size_t index) {
@@ -285,12 +408,12 @@ class Simulation {
                                               PullerOptions{.wait_on_older = true}, runtime_);
     const bool stale = !chains_.empty() && one_in(6);
     actor.link->stale_chain = stale ? std::optional(chains_[random_() % chains_.size()]) : std::nullopt;
-    const std::size_t head_at_start = model_.size();
+    const std::size_t head_at_start = heads_.size();
     std::optional<PreparedUpdate> update = actor.puller->prepare();
     if (update && one_in(8)) return;
     if (update) update->commit();
     check_follower(index);
-    EXPECT_TRUE(stale || actor.held_serial >= head_at_start);
+    EXPECT_TRUE(stale || actor.held_head >= head_at_start);
   }
 
   // Whatever happened, the directory is exactly one committed step, and never an earlier one than before.
@@ -298,29 +421,21 @@ class Simulation {
     Actor& actor = actors_[index];
     const std::optional<PulledStep> held = actor.puller->held();
     if (!held) {
-      EXPECT_EQ(actor.held_serial, 0);
+      EXPECT_EQ(actor.held_head, 0);
       return;
     }
-    const auto committed = std::ranges::find(model_, held->manifest, &Committed::manifest);
-    ASSERT_TRUE(committed != model_.end());
-    EXPECT_EQ(read_tree(directory_of_follower(index)), contents_.trees[committed->intent.content]);
-    const std::size_t serial = committed - model_.begin() + 1;
-    EXPECT_GE(serial, std::exchange(actor.held_serial, serial));
+    const auto head = std::ranges::find(heads_, held->manifest);
+    ASSERT_TRUE(head != heads_.end());
+    EXPECT_EQ(read_tree(directory_of_follower(index)), contents_.trees[content_of_.at(*head)]);
+    const std::size_t count = head - heads_.begin() + 1;
+    EXPECT_GE(count, std::exchange(actor.held_head, count));
   }
 
   void check_kept_steps() {
-    const ChainView view = ChainView::load(store_, std::nullopt);
-    for (std::size_t serial = 1; serial <= model_.size(); ++serial) {
-      const Committed& committed = model_[serial - 1];
-      const std::optional<StepRecord> record = view.find_serial(serial);
-      if (!record) {
-        EXPECT_TRUE(view.chain().pruned) << "serial " << serial << " was lost";
-        continue;
-      }
-      EXPECT_EQ(record->abandoned, !committed.live);
-      const fs::path out = folder_ / fmt::format("restored{}", serial);
+    for (const Committed& committed : model_) {
+      const fs::path out = folder_ / committed.manifest.hex();
       restore(store_, out, {.step = {.manifest = committed.manifest}}, runtime_);
-      EXPECT_EQ(read_tree(out), contents_.trees[committed.intent.content]);
+      EXPECT_EQ(read_tree(out), contents_.trees[content_of_.at(committed.manifest)]);
     }
   }
 
@@ -336,8 +451,12 @@ class Simulation {
   // In memory if possible: the followers sync thousands of files, and crashes have tests of their own.
   TempDir folder_{fs::is_directory("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()};
   HookedStore store_;
-  std::array<Actor, 8> actors_;  // two writers, two pullers, a maintainer and three engines
-  std::vector<Committed> model_;
+  std::array<Actor, 8> actors_;   // two writers, two pullers, a maintainer and three engines
+  std::vector<Committed> model_;  // the steps that the store should keep, in order
+  Tags tags_;
+  std::map<Digest, std::size_t> content_of_;  // every step that was ever committed
+  std::vector<Digest> heads_;
+  bool is_recovered_ = false;  // the chain may then have more steps than the model
   std::vector<VersionedObject> chains_;
   bool faulty_ = true;
   std::string trace_;
@@ -356,7 +475,8 @@ TEST(Simulation, ThousandSeeds) {
     ASSERT_FALSE(HasFailure());
   }
   for (const char* event :
-       {"conflict", "unavailable", "ranks", "compacted", "rewound", "followed", "mirrored"})
+       {"conflict", "unavailable", "ranks", "compacted", "rewound", "revived", "inserted", "replaced",
+        "tagged", "recovered exactly", "recovered with a hold", "followed", "mirrored"})
     EXPECT_NE(traces.find(event), std::string::npos) << event;
 }
 

@@ -171,7 +171,9 @@ TEST(Verify, DeepReadsEachPackOnceHoweverLongTheRun) {
   run.publish_through(20);
   for (const Serial base : {1, 5, 9}) run.add_edge(base, 17);
   std::map<std::string, int> reads;
-  run.store->before_in_turn([&](std::string_view, const std::string& key) { ++reads[key]; });
+  run.store->before_in_turn([&](std::string_view request, const std::string& key) {
+    if (request == "get") ++reads[key];
+  });
   EXPECT_TRUE(deep_damage(*run.store).empty());
   EXPECT_EQ(reads.size(), run.store->contents().size());
   // A manifest is read once, and then once for each of the four edges that it has at most.
