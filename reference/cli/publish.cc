@@ -77,6 +77,8 @@ class PublishVerb final : public Verb {
                             });
     command.flag("--rewind", "Make this step the head, as after a restart from an older checkpoint",
                  step_.rewind);
+    command.flag("--same-run", "Take checkpoints that look like another run's for this run's",
+                 step_.same_run);
     command.flag("--prune", "Prune as the run goes, by the --keep options or else by the store's policy",
                  options_.prune);
     retention_.declare(command);
@@ -132,6 +134,7 @@ class PublishVerb final : public Verb {
       fail(ErrorClass::usage, "--watch takes one folder, and neither --step nor --base");
     watch_.metadata = step_.metadata;
     watch_.rewind = step_.rewind;
+    watch_.same_run = step_.same_run;
     bool can_print = true;
     watch_.on_published = [&](const Published& step) {
       try {
@@ -142,7 +145,10 @@ class PublishVerb final : public Verb {
         notify(console.runtime(), fmt::format("{}; steps are still published", error.what()));
       }
     };
-    watch(store_.open(console.runtime()), checkpoints_.front(), options_, watch_, console.runtime());
+    // The watcher still needs the store after a signal.
+    Runtime unstoppable = console.runtime();
+    unstoppable.stop = {};
+    watch(store_.open(unstoppable), checkpoints_.front(), options_, watch_, console.runtime());
   }
 
   StoreArgument store_;

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import signal
 import struct
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -47,6 +49,34 @@ class Cli:
             "text": True,
         } | options
         return subprocess.Popen([self.program, *map(str, args)], **without_preload(options))
+
+
+class Watcher:
+    """`publish store out --watch`, which has begun to handle signals."""
+
+    def __init__(self, cli, *options, **how):
+        self._log = cli.cwd / f"said-{time.monotonic_ns()}"
+        settle = [] if "--settle" in options else ["--settle", "300ms"]
+        with self._log.open("w") as log:
+            command = ["publish", "store", "out", "--watch", "--interval", "10ms", *settle]
+            self.process = cli.start(*command, *options, stdout=log, stderr=log, **how)
+        wait_until(lambda: self.process.poll() is not None or self._handles_signals())
+
+    def _handles_signals(self):
+        caught = Path(f"/proc/{self.process.pid}/status").read_text().split("SigCgt:")[1].split()[0]
+        return int(caught, 16) >> (signal.SIGTERM - 1) & 1
+
+    def said(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.said() or self.process.poll() is not None)
+        assert text in self.said()
+
+    def stop(self, fails=None):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait() == (EXIT_CODES[fails] if fails else 0), self.said()
+        return self.said()
 
 
 def safetensors_bytes(tensors):

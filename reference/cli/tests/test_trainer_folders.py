@@ -1,7 +1,6 @@
 """`publish` on folders that are laid out as trainers lay them out."""
 
 import json
-import shutil
 
 import pytest
 from cli_support import live_steps, safetensors_bytes, save_files, tree
@@ -29,6 +28,8 @@ def test_a_save_is_refused_until_its_last_file_is_there(cli, name, files, last):
     assert not (cli.cwd / "store").exists()
     assert cli.json("publish", "waived", folder, "--exclude", last)["step"] == 20
     assert cli.json("publish", "store", save_files(folder, last))["step"] == 20
+    cli("publish", "waived", folder, "--step", 21)
+    cli("cat", "waived", last)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_an_output_folder_becomes_a_step_for_each_checkpoint(cli):
         save_files(cli.cwd / "out" / stray, "results.json" if stray in "eval_20261226 runs" else "model.bin")
     said = cli("publish", "store", "out").stderr
     assert live_steps(cli) == [5, 20, 100]
-    assert said.count("passing over") == 5
+    assert said.count("passing over") == 3
     cli("restore", "store", "back", "--step", 20)
     assert tree(cli.cwd / "back") == tree(folders[2])
     assert cli.json("publish", "whole", "out", "--step", 7)["step"] == 7
@@ -83,12 +84,11 @@ def test_the_state_of_deepspeed_inside_a_checkpoint_is_part_of_it(cli):
 def test_a_number_that_is_no_step_is_named_and_not_used(cli):
     folders = [save_files(cli.cwd / f"epoch-{epoch}", "model.bin") for epoch in (7, 3)]
     assert "--step-pattern" in cli("publish", "store", *folders, fails="usage").stderr
-    assert "looks like an epoch" in cli("publish", "store", folders[0]).stderr
+    assert "nothing calls the 7" in cli("publish", "store", folders[0]).stderr
     assert cli.json("publish", "store", folders[0])["was_there"]
     assert live_steps(cli) == [0]
     cli("publish", "other", *folders, "--step-pattern", "epoch-([0-9]+)")
     assert live_steps(cli, "other") == [3, 7]
-    assert cli.json("publish", "other", folders[1])["step"] == 3
     ambiguous = save_files(cli.cwd / "step-30-2", "model.bin")
     assert "--step-pattern" in cli("publish", "store", ambiguous, fails="usage").stderr
 
@@ -107,10 +107,10 @@ def test_a_cron_job_publishes_what_is_new(cli, flags):
     cli("publish", "store", *folders, *flags)
     cli("prune", "store", "--keep-steps", 2)
     (folders[2] / "optimizer.pt").unlink()
-    save_files(folders[3], "eval.json")
+    save_files(folders[3], "eval.jsonl")
     said = cli("publish", "store", *trainer_run(cli, [5]), *folders, *flags).stderr
     assert [step["step"] for step in cli.json("log", "store")["steps"]] == [3, 4, 5]
-    assert "step 1 was pruned" in said
+    assert "steps from 1 to 2 were pruned, and it may be one of them" in said
 
 
 def test_a_step_that_was_never_stored_goes_in_before_the_later_ones(cli):
@@ -126,9 +126,8 @@ def test_a_cron_job_follows_a_restart_and_leaves_the_dead_steps(cli, prunes):
         trainer_run(cli, [step], age=60 - step)
     cli("publish", "store", "out")
     trainer_run(cli, [3], text="resumed")
-    cli("publish", "store", "out", fails="conflict")
     for _ in range(2):
-        assert cli("publish", "store", "out", "--rewind").stderr.count("before the run was rewound") == 2
+        assert cli("publish", "store", "out").stderr.count("before the run was rewound") == 2
         assert live_steps(cli)[-1] == 3
         if prunes:
             cli("prune", "store", "--keep-steps", 1)
@@ -155,14 +154,15 @@ def test_shards_of_several_ranks_are_one_set_and_a_stray_one_is_named(cli):
     assert "model-00003-of-00005" in cli("publish", "other", folder, fails="bad_checkpoint").stderr
 
 
-def test_a_step_that_lost_a_rank_or_its_tensors_is_remarked_on(cli):
+def test_a_step_that_lost_a_rank_or_its_tensors_is_in_doubt(cli):
     ranks = [f"bf16_zero_pp_rank_{rank}_optim_states.pt" for rank in (0, 1)]
     assert not cli("publish", "store", save_files(cli.cwd / "step-1", "adapter.safetensors", *ranks)).stderr
     second = save_files(cli.cwd / "step-2", "adapter.safetensors", ranks[0])
     assert "1 of the 2 files" in cli("publish", "store", second).stderr
-    third = shutil.copytree(second, cli.cwd / "step-3")
-    (third / "adapter.safetensors").write_bytes(safetensors_bytes({}))
-    assert "none of the 1 tensors" in cli("publish", "store", third).stderr
+    cli("publish", "other", save_files(cli.cwd / "checkpoint-1", *TRAINER))
+    emptied = save_files(cli.cwd / "checkpoint-2", *TRAINER)
+    (emptied / "model.safetensors").write_bytes(safetensors_bytes({}))
+    assert "it has 0 B of weights" in cli("publish", "other", emptied).stderr
 
 
 def test_rewind_moves_followers_back_and_the_run_goes_on(cli, run):

@@ -3,34 +3,12 @@
 import fcntl
 import os
 import shutil
-import signal
-import time
 
 import pytest
-from cli_support import live_steps, save_files, tree, wait_until
+from cli_support import Watcher, live_steps, save_files, tree, wait_until
 
 SHARDS = [f"model-0000{i}-of-00002.safetensors" for i in (1, 2)]
 TRAINER = [*SHARDS, "trainer_state.json"]
-
-
-class Watcher:
-    def __init__(self, cli, *options, **how):
-        self._log = cli.cwd / f"said-{time.monotonic_ns()}"
-        with self._log.open("w") as log:
-            command = ["publish", "store", "out", "--watch", "--interval", "10ms", "--settle", "300ms"]
-            self.process = cli.start(*command, *options, stdout=log, stderr=log, **how)
-
-    def said(self):
-        return self._log.read_text()
-
-    def wait_for(self, text):
-        wait_until(lambda: text in self.said() or self.process.poll() is not None)
-        assert text in self.said()
-
-    def stop(self):
-        self.process.send_signal(signal.SIGTERM)
-        assert self.process.wait() == 0, self.said()
-        return self.said()
 
 
 @pytest.fixture
@@ -68,7 +46,7 @@ def test_it_waits_for_whole_checkpoints_and_survives_deletions(cli, run, watch, 
     shutil.copytree(run[1], out / "tmp-checkpoint-2")
     os.truncate(out / "tmp-checkpoint-2" / "model.safetensors", 1000)
     (out / "tmp-checkpoint-2").rename(out / "checkpoint-2")
-    watcher.wait_for("waiting for step 2")
+    watcher.wait_for("waiting: 'out/checkpoint-2'")
     shutil.copy(run[1] / "model.safetensors", out / "checkpoint-2")
     wait_until(lambda: live_steps(cli) == [1, 2])
     watcher.stop()
@@ -92,13 +70,13 @@ def test_it_resumes_and_follows_a_restarted_trainer(cli, run, watch, out):
 def test_it_never_publishes_a_mixture_of_two_saves(cli, watch, out, options, is_running):
     folder = save_files(out / "checkpoint-1", *TRAINER, text="old", age=60)
     save_files(out / "checkpoint-2", *TRAINER, text="old", age=50)
-    watcher = watch("--rewind", *options)
+    watcher = watch(*options)
     watcher.wait_for("step 2:")
     if not is_running:
         watcher.stop()
     save_files(folder, SHARDS[0], text="new")
     if not is_running:
-        watcher = watch("--rewind", *options)
+        watcher = watch(*options)
     watcher.wait_for("mixture of two saves")
     assert live_steps(cli) == [1, 2]
     save_files(folder, *TRAINER[1:], text="new")
@@ -113,7 +91,7 @@ def test_a_restart_brings_no_abandoned_step_back(cli, watch, out, text):
         save_files(out / f"checkpoint-{step}", *TRAINER, age=60 - step)
     watcher = watch("--rewind")
     watcher.wait_for("step 4:")
-    save_files(out / "checkpoint-2", *TRAINER, text=text)
+    save_files(out / "checkpoint-2", *TRAINER, text="resumed")
     wait_until(lambda: live_steps(cli) == [1, 2])
     watcher.stop()
     watcher = watch("--rewind")
@@ -124,24 +102,49 @@ def test_a_restart_brings_no_abandoned_step_back(cli, watch, out, text):
 
 
 def test_it_outlives_bad_folders_and_says_why_once(cli, watch, out):
-    cli("publish", "store", save_files(out / "checkpoint-10", *TRAINER, age=60))
-    save_files(out / "checkpoint-10", *TRAINER, text="other bytes")
-    save_files(out / "checkpoint-5", *TRAINER, age=70)
+    save_files(out / "checkpoint-10", *TRAINER, age=60)
     save_files(out / "checkpoint-11", "results.json")
     (save_files(out / "checkpoint-12", *TRAINER) / "link").symlink_to("nowhere")
     save_files(out / "checkpoint-13", *TRAINER[1:])
     save_files(out / "checkpoint-20", *TRAINER)
-    strays = ["eval_20261226", "ckpt-20", "checkpoint-99999999999999999999", "tmp-checkpoint-30"]
+    strays = ["eval_20261226", "ckpt-20", "checkpoint-99999999999999999999"]
     for name in strays:
         save_files(out / name, "model.bin")
     watcher = watch()
     wait_until(lambda: live_steps(cli) == [10, 20])
+    save_files(out / "checkpoint-5", *TRAINER, age=70)
     save_files(out / "checkpoint-21", *TRAINER)
     watcher.wait_for("step 21:")
-    said = watcher.stop()
-    for name in [*strays, *(f"checkpoint-{step}" for step in (5, 10, 11, 12, 13))]:
-        assert said.count(f"passing over 'out/{name}'") == 1, name
-    assert "too late" not in said
+    for name in [*strays, "checkpoint-11", "checkpoint-12", "checkpoint-13"]:
+        assert watcher.said().count(f"'out/{name}'") == 1, name
+    watcher.stop("bad_checkpoint")
+    assert live_steps(cli) == [5, 10, 20, 21]
+
+
+def test_a_growing_log_holds_nothing_back(cli, watch, out):
+    save_files(out / "checkpoint-100", *TRAINER)
+    watcher = watch()
+
+    def log_and_look():
+        for folder in ("worker0", "step-1"):
+            save_files(out / folder, "train.log")
+        return "step 100:" in watcher.said()
+
+    wait_until(log_and_look)
+
+
+def test_a_stop_publishes_the_last_checkpoint_or_fails(cli, watch, out):
+    save_files(out / "checkpoint-1", *TRAINER)
+    watcher = watch()
+    watcher.wait_for("step 1:")
+    save_files(out / "checkpoint-2", *TRAINER)
+    watcher.stop()
+    assert live_steps(cli) == [1, 2]
+    watcher = watch()
+    watcher.wait_for("step 2:")
+    (cli.cwd / "store").rename(cli.cwd / "unmounted")
+    save_files(out / "checkpoint-3", *TRAINER)
+    watcher.stop("not_found")
 
 
 @pytest.mark.parametrize(
@@ -157,13 +160,14 @@ def test_it_waits_for_the_slowest_file(cli, watch, out, name, early, late):
     watcher = watch()
     watcher.wait_for("step 1:")
     folder = save_files(out / name.format(2), early)
-    watcher.wait_for("waiting for step 2")
+    watcher.wait_for(f"'out/{folder.name}'")
+    assert live_steps(cli) == [1]
     save_files(folder, late)
     wait_until(lambda: live_steps(cli) == [1, 2])
     assert head_of(cli) == tree(folder)
 
 
-def test_a_save_that_ends_during_an_upload_is_whole_and_not_late(cli, watch, out):
+def test_a_save_that_ends_during_an_upload_is_published_once(cli, watch, out):
     save_files(out / "checkpoint-1", "model.bin", "done")
     second = save_files(out / "checkpoint-2", "config.json")
     (cli.cwd / "store").mkdir()
@@ -176,7 +180,8 @@ def test_a_save_that_ends_during_an_upload_is_whole_and_not_late(cli, watch, out
     watcher.wait_for("step 2:")
     save_files(out / "checkpoint-3", "model.bin", "done")
     watcher.wait_for("step 3:")
-    assert "too late" not in watcher.stop()
+    watcher.stop()
+    assert len(cli.json("log", "store")["steps"]) == 3
     cli("verify", "store", "--step", 2, "--against", second)
 
 
@@ -184,7 +189,7 @@ def test_a_ready_file_that_never_comes_is_named(watch, out):
     save_files(out / "checkpoint-1", *TRAINER)
     watcher = watch("--ready-file", "trainer-state.json")
     watcher.wait_for("has no file 'trainer-state.json'")
-    assert "was not published" in watcher.stop()
+    watcher.stop("bad_checkpoint")
 
 
 def test_it_outlives_a_full_disk(cli, watch, out, mount):

@@ -48,9 +48,12 @@ struct StepOptions {
   // A local copy of the step before, which saves reading that from the store.
   std::optional<std::filesystem::path> base;
   std::map<std::string, std::string> metadata;
-  bool rewind = false;  // make this step the head, and abandon any from its number on
+  // Make this step the head, and abandon any from its number on. For an output folder: take other weights
+  // under a stored number for a restart, whatever their times and their folder.
+  bool rewind = false;
   // Allow a step below the head whose number is free, and keep the later steps. publish_all() does so anyway.
   bool insert = false;
+  bool same_run = false;  // the checkpoints are of the store's run, although they look like another's
 };
 
 struct Published {
@@ -75,11 +78,12 @@ class Publisher {
   // Waits, as finish() does.
   PULSEPACK_API ~Publisher();
 
-  // Returns once the step is committed. Creates the store if there is none.
+  // Returns once the step is committed. Creates the store if there is none. Refuses an output folder.
   PULSEPACK_API Published publish(const std::filesystem::path& checkpoint, const StepOptions& options = {});
 
   // Publishes what is new among checkpoints and trainers' output folders, in order of step. One that was
-  // pruned or abandoned is passed over with a notice, unless it is the only path.
+  // pruned or abandoned is passed over with a notice, unless it is the only path. If some are refused, it
+  // publishes the rest and then throws the first refusal.
   PULSEPACK_API void publish_all(std::span<const std::filesystem::path> paths,
                                  const StepOptions& options = {},
                                  const std::function<void(const Published&)>& on_published = nullptr);

@@ -12,19 +12,25 @@ namespace {
 using KeyFile = std::optional<std::filesystem::path>;
 
 nb::list archive_checkpoints(const std::string& store, const std::vector<std::filesystem::path>& paths,
-                             std::optional<std::uint64_t> step, nb::handle settings,
-                             const std::vector<std::string>& exclude, std::optional<bool> containers,
-                             std::optional<std::uint64_t> keep_sources, nb::handle options) {
+                             std::optional<std::uint64_t> step, nb::handle settings, nb::handle reading,
+                             nb::handle options) {
   Session session(options);
   PublisherOptions wanted = publisher_options_from(settings);
-  wanted.input.exclude = exclude;
-  wanted.keep_sources = keep_sources;
-  if (containers) wanted.containers = *containers ? Containers::on : Containers::off;
+  wanted.step_pattern = nb::cast<std::string>(reading.attr("step_pattern"));
+  wanted.input.exclude = nb::cast<std::vector<std::string>>(reading.attr("exclude"));
+  wanted.input.opaque = nb::cast<std::vector<std::string>>(reading.attr("opaque"));
+  wanted.input.follow_links = nb::cast<bool>(reading.attr("follow_links"));
+  wanted.keep_sources = nb::cast<std::optional<std::uint64_t>>(reading.attr("keep_sources"));
+  if (const auto containers = nb::cast<std::optional<bool>>(reading.attr("containers")))
+    wanted.containers = *containers ? Containers::on : Containers::off;
+  const StepOptions placing{.step = step_from(step),
+                            .rewind = nb::cast<bool>(reading.attr("rewind")),
+                            .insert = step.has_value(),
+                            .same_run = nb::cast<bool>(reading.attr("same_run"))};
   std::vector<Published> steps;
   session.run([&] {
     Publisher publisher(session.open(store), wanted, session.runtime());
-    publisher.publish_all(paths, {.step = step_from(step), .insert = true},
-                          [&](const Published& published) { steps.push_back(published); });
+    publisher.publish_all(paths, placing, [&](const Published& published) { steps.push_back(published); });
     publisher.finish();
   });
   nb::list fields;

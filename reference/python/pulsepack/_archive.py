@@ -9,6 +9,7 @@ from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
     Encoding,
+    FolderSettings,
     Options,
     PublisherSettings,
     Retention,
@@ -54,32 +55,41 @@ def archive(
     store: Store,
     *checkpoints: StrPath,
     step: int | None = None,
+    step_pattern: str = "",
+    rewind: bool = False,
+    same_run: bool = False,
     key: StrPath | None = None,
     anchor_every: AnchorInterval = None,
     containers: bool | None = None,
     keep_sources: int | None = None,
     exclude: str | Sequence[str] = (),
     include: str | Sequence[str] = (),
+    opaque: str | Sequence[str] = (),
+    follow_links: bool = False,
     prune: bool | Retention = False,
     encoding: Encoding = "auto",
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> list[Published]:
-    """Publishes checkpoints or a trainer's output folder from disk, as `pulsepack publish --insert` does."""
+    """Publishes checkpoints or a trainer's output folder from disk, as `pulsepack publish` does.
+
+    A free `step` below the head is inserted. If some checkpoints are refused, the others are published before
+    the error is raised.
+    """
     if not checkpoints:
         raise UsageError("give at least one checkpoint, or a trainer's output folder")
     settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer, _globs(include))
-    kept = None if keep_sources is None else whole_number("keep_sources", keep_sources)
-    steps = _core.archive(
-        location_of(store),
-        checkpoints,
-        step_number(step),
-        settings,
-        _globs(exclude),
-        containers,
-        kept,
-        options,
+    reading = FolderSettings(
+        step_pattern=step_pattern,
+        rewind=bool(rewind),
+        same_run=bool(same_run),
+        exclude=_globs(exclude),
+        opaque=_globs(opaque),
+        follow_links=bool(follow_links),
+        containers=containers,
+        keep_sources=None if keep_sources is None else whole_number("keep_sources", keep_sources),
     )
+    steps = _core.archive(location_of(store), checkpoints, step_number(step), settings, reading, options)
     return [Published(**fields) for fields in steps]
 
 

@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._access import ByteArray
-from ._settings import Arrangement, Options, PublisherSettings, Retention, StrPath
+from ._settings import Arrangement, FolderSettings, Options, PublisherSettings, Retention, StrPath
 from ._tensors import View
 from .loco._arguments import Outer, TrainerSettings
 
@@ -41,9 +41,7 @@ def archive(
     paths: Sequence[StrPath],
     step: int | None,
     settings: PublisherSettings,
-    exclude: Sequence[str],
-    containers: bool | None,
-    keep_sources: int | None,
+    reading: FolderSettings,
     options: Options,
     /,
 ) -> list[dict[str, Any]]: ...

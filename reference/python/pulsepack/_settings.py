@@ -18,7 +18,8 @@ Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
 
 def whole_number(name: str, value: int, least: int = 0, most: int = 2**63 - 1) -> int:
     try:
-        if least <= (number := operator.index(value)) <= most:
+        # True would count as 1, so keep_sources=True would delete all but one checkpoint.
+        if not isinstance(value, bool) and least <= (number := operator.index(value)) <= most:
             return number
     except TypeError:
         pass
@@ -118,6 +119,18 @@ class PublisherSettings:
             whole_number("anchor_every", self.anchor_every)
         if not isinstance(self.prune, bool | Retention):
             raise UsageError(f"prune must be True, False or a pulsepack.Retention, not {self.prune!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderSettings:
+    step_pattern: str
+    rewind: bool
+    same_run: bool
+    exclude: Sequence[str]
+    opaque: Sequence[str]
+    follow_links: bool
+    containers: bool | None
+    keep_sources: int | None
 
 
 @dataclass(frozen=True)

@@ -364,6 +364,14 @@ bool remove_empty_directory(const fs::path& path) {
   return false;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a path's length limits the depth
+void remove_tree(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(fs::symlink_status(path, ignored))) return remove_file(path);
+  for (const fs::path& entry : entries_of(path)) remove_tree(entry);
+  if (!remove_empty_directory(path)) fail_io("remove", path);
+}
+
 void discard(const fs::path& path) noexcept {
   std::error_code ignored;
   fs::remove_all(path, ignored);

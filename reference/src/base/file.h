@@ -135,6 +135,7 @@ bool try_replace_directory(const fs::path& from, const fs::path& to);
 void remove_file(const fs::path& path);
 // False if the directory is not empty.
 bool remove_empty_directory(const fs::path& path);
+void remove_tree(const fs::path& path);
 
 // Removes a file or a tree as far as it can. For cleaning up after a failure, so it never throws.
 void discard(const fs::path& path) noexcept;

@@ -1,152 +1,346 @@
 #include "publish/checkpoint_series.h"
 
+#include <algorithm>
+
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "publish/run_history.h"
-#include "trainers/output_folder.h"
+#include "publish/source_removal.h"
+#include "trainers/folder_kind.h"
 
 namespace pulsepack {
 namespace {
 
-class Series {
- public:
-  Series(FolderPublisher& publisher, StepOptions options, std::function<void(const Published&)> on_published)
-      : publisher_(publisher), options_(std::move(options)), on_published_(std::move(on_published)) {}
+using std::chrono::milliseconds;
 
-  void add_output_folder(const fs::path& folder) {
-    const OutputFolder listing = list_output_folder(folder, publisher_.names(), publisher_.input().exclude);
-    notify(publisher_.runtime(),
-           fmt::format("{} holds a run's checkpoints, so each is a step; with --step the whole folder is one",
-                       quote(folder.native())));
-    for (const std::string& name : listing.excluded) publisher_.input_use().note_excluded(name);
-    for (const auto& [path, reason] : listing.passed_over) pass_over(path, reason);
-    for (const fs::path& path : listing.temporary) pass_over(path, "its name is a temporary one");
-    for (const auto& [step, path] : listing.checkpoints) {
-      if (TrainerSave::scan(path, publisher_.input().exclude).has_only_reports()) {
-        pass_over(path, "it holds no weights");
-      } else {
-        add(step, path);
-      }
-    }
+// How long a watcher waits for a save that may be whole, but does not look it.
+milliseconds patience_of(const WatchOptions& watch) { return 30 * watch.settle; }
+
+std::optional<fs::path> ready_file_of(const TrackedSave& tracked, const WatchOptions* watch) {
+  if (watch == nullptr || watch->ready_file.empty() || !tracked.is_checkpoint()) return std::nullopt;
+  return tracked.found.place.path / watch->ready_file;
+}
+
+bool has_settled(const TrackedSave& tracked, const WatchOptions& watch) {
+  const std::optional<fs::path> ready_file = ready_file_of(tracked, &watch);
+  const std::optional<FileStatus> ready = ready_file ? status_of(*ready_file) : std::nullopt;
+  // A file is created empty, and then written.
+  return tracked.unchanged_for >= watch.settle ||
+         (ready && (ready->size != 0 || ready_file->extension() != ".json"));
+}
+
+bool is_open(const TrackedSave& tracked) {
+  return tracked.state == TrackedSave::State::pending || tracked.state == TrackedSave::State::refused;
+}
+
+// Whether the other saves can go on. Errors of the store name an object, and only damage is one step's own.
+bool blames_one_save(const Error& error) {
+  if (!error.object().empty())
+    return error.error_class() == ErrorClass::corrupt || error.error_class() == ErrorClass::missing;
+  switch (error.error_class()) {
+    case ErrorClass::bad_checkpoint:
+    case ErrorClass::torn:
+    case ErrorClass::limit:
+    case ErrorClass::busy:
+    case ErrorClass::usage:
+      return true;
+    case ErrorClass::io:
+      return !is_disk_full(error);
+    default:
+      return false;
   }
-
-  void add(Step step, fs::path path) {
-    const auto [kept, is_first] = paths_.emplace(step, path);
-    if (is_first || normal_path(kept->second) == normal_path(path)) return;
-    const std::optional<fs::path> later = later_save(kept->second, path);
-    if (!later) {
-      fail(ErrorClass::usage, "both {} and {} look like step {}; give one, or the folder that holds both",
-           quote(kept->second.native()), quote(path.native()), number_of(step));
-    }
-    if (later == path) std::swap(kept->second, path);
-    pass_over(path,
-              fmt::format("{} is a later save of step {}", quote(kept->second.native()), number_of(step)));
-  }
-
-  bool is_empty() const { return paths_.empty(); }
-
-  // `last_was_named` tells whether the user chose where the series ends.
-  void publish(bool last_was_named) {
-    std::map<Step, TrainerSave> scanned;
-    Saves saves;
-    for (const auto& [step, path] : paths_) {
-      try {
-        saves[step] = &(scanned[step] = TrainerSave::scan(path, publisher_.input().exclude));
-      } catch (const Error&) {
-        // Publishing it will report the error, after the earlier steps are committed.
-        saves[step] = &(scanned[step] = TrainerSave(path, {}));
-      }
-    }
-    for (const auto& [step, path] : paths_) {
-      if (status_of(path)) {
-        publish_one(step, saves, last_was_named && step == paths_.rbegin()->first);
-      } else {
-        pass_over(path, "it was deleted meanwhile");
-      }
-    }
-  }
-
- private:
-  void publish_one(Step step, const Saves& saves, bool ends_series) {
-    using Kind = Standing::Kind;
-    const TrainerSave& save = *saves.at(step);
-    if (!history_) history_.emplace(publisher_);
-    // Once this command has rewound, all that was saved later belongs to the new branch.
-    const Standing standing =
-        history_->standing_of(step, saves, rewound_at_ && save.saved_at() >= *rewound_at_);
-    options_.step = step;
-    if (standing.kind == Kind::left_behind) return pass_over(save.path(), standing.reason);
-    if (standing.record && !(options_.rewind && (standing.kind == Kind::repeated || ends_series))) {
-      on_published_(publisher_.remember(save.path(), publisher_.steps().as_already_published(
-                                                         *history_->view(), *standing.record, options_)));
-    } else if (standing.kind == Kind::missed && !options_.rewind) {
-      StepOptions older = options_;
-      older.insert = true;
-      on_published_(publisher_.publish(save.path(), older));
-      history_.reset();
-    } else {
-      on_published_(publisher_.publish(save.path(), options_));
-      if (standing.kind != Kind::is_new) rewound_at_ = save.saved_at();
-      history_.reset();
-    }
-    options_.base.reset();
-  }
-
-  void pass_over(const fs::path& path, const std::string& reason) const {
-    notify(publisher_.runtime(), fmt::format("passing over {}: {}", quote(path.native()), reason));
-  }
-
-  FolderPublisher& publisher_;
-  StepOptions options_;
-  std::function<void(const Published&)> on_published_;
-  std::map<Step, fs::path> paths_;
-  std::optional<RunHistory> history_;
-  std::optional<std::int64_t> rewound_at_;
-};
+}
 
 }  // namespace
 
-void publish_series(FolderPublisher& publisher, std::span<const fs::path> paths, StepOptions options,
-                    const std::function<void(const Published&)>& on_published) {
-  if (options.step && paths.size() > 1)
-    fail(ErrorClass::usage, "--step names one step, but several checkpoints were given");
-  Series series(publisher, options, on_published);
-  std::vector<fs::path> unnumbered;
-  bool has_output_folder = false;
-  for (const fs::path& path : paths) {
-    if (paths.size() > 1 && !status_of(path))
-      fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(path.native()));
-    if (!options.step && is_output_folder(path, publisher.names(), publisher.input().exclude)) {
-      series.add_output_folder(path);
-      has_output_folder = true;
+CheckpointSeries::CheckpointSeries(FolderPublisher& publisher, StepOptions options,
+                                   SavePublisher::Callback on_published)
+    : publisher_(publisher),
+      history_(publisher),
+      saver_(publisher, history_, std::move(options), std::move(on_published)) {}
+
+void CheckpointSeries::begin_pass() {
+  publisher_.steps().adopt_store_settings();
+  history_.reload();
+}
+
+bool CheckpointSeries::is_output_folder(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return false;
+  const bool is_step = publisher_.names().read(path).is_labelled;
+  return (!is_step && history_.recent_folders().contains(folder_id_of(path))) ||
+         pulsepack::is_output_folder(path, publisher_.names(), publisher_.input().exclude);
+}
+
+void CheckpointSeries::look_again(TrackedSave& tracked, milliseconds elapsed) {
+  TrainerSave now(tracked.found.place, {});
+  std::optional<Error> fault;
+  try {
+    now = TrainerSave::scan(tracked.found.place, publisher_.input());
+  } catch (const Error& error) {
+    fault = error;
+  }
+  if (now.files() != tracked.save.files()) tracked.hashed.reset();
+  if (now.is_same_but_for_logs(tracked.save) && fault.has_value() == tracked.scan_fault.has_value()) {
+    tracked.unchanged_for += elapsed;
+  } else {
+    tracked.state = TrackedSave::State::pending;
+    tracked.unchanged_for = tracked.next_try_at = {};
+    tracked.has_failed_removal = false;
+  }
+  tracked.save = std::move(now);
+  tracked.scan_fault = std::move(fault);
+}
+
+TrackedSave& CheckpointSeries::add_checkpoint(const fs::path& path, StepName name) {
+  TrackedSave& tracked = saves_.emplace_back();
+  tracked.found = {FoundSave::Kind::checkpoint, {path}, std::move(name)};
+  look_again(tracked, {});
+  return tracked;
+}
+
+void CheckpointSeries::look_at(const fs::path& folder, milliseconds elapsed) {
+  OutputFolder listing = list_output_folder(folder, publisher_.names(), publisher_.input().exclude);
+  for (const std::string& name : listing.excluded) {
+    publisher_.input_use().note_excluded(name);
+    if (!path_matches(publisher_.steps().given_options().input.exclude, name))
+      saver_.pass_over(quote((folder / name).native()),
+                       "the store remembers an --exclude for it; --include takes that back");
+  }
+  for (const auto& [path, reason] : listing.passed_over) saver_.pass_over(quote(path.native()), reason);
+  std::map<fs::path, milliseconds> temporary_for;
+  for (const fs::path& path : listing.temporary) temporary_for[path] = temporary_for_[path] + elapsed;
+  temporary_for_ = std::move(temporary_for);
+  if (publisher_.steps().options().keep_sources) finish_removals(folder, publisher_.runtime());
+
+  std::map<std::string, std::list<TrackedSave>::iterator> before;
+  for (auto tracked = saves_.begin(); tracked != saves_.end(); ++tracked) {
+    if (tracked->listed_in == folder) before.emplace(tracked->found.place.describe(), tracked);
+  }
+  for (FoundSave& found : listing.saves) {
+    const auto known = before.extract(found.place.describe());
+    TrackedSave& tracked = known ? *known.mapped() : saves_.emplace_back();
+    tracked.found = std::move(found);
+    tracked.listed_in = folder;
+    look_again(tracked, known ? elapsed : milliseconds{});
+  }
+  for (const auto& [described, gone] : before) {
+    if (is_open(*gone) && gone->is_checkpoint() && gone->save.has_model() &&
+        !status_of(gone->found.place.path))
+      saver_.say_once(fmt::format("{} was deleted before it could be published", described));
+    saves_.erase(gone);
+  }
+}
+
+// In a copy that lost its times, the head's own weights look newer than they are.
+bool CheckpointSeries::times_hold() {
+  if (!history_.view()) return true;
+  const StepRecord& head = history_.view()->head();
+  const std::int64_t saved_at = history_.note_of(head).saved_at;
+  for (TrackedSave& tracked : saves_) {
+    if (tracked.found.name.step != head.step || saved_at == 0 || tracked.save.saved_at() <= saved_at)
+      continue;
+    try {
+      const Likeness likeness = history_.standing_of(tracked, head.step, true).likeness;
+      return likeness.has_other_weights || likeness.has_gained_data;
+    } catch (const Error& error) {
+      if (!blames_one_save(error)) throw;
+    }
+  }
+  return true;
+}
+
+Surroundings CheckpointSeries::surroundings_of(const TrackedSave& tracked, const WatchOptions* watch,
+                                               bool is_last) {
+  Surroundings around{.ready_file = ready_file_of(tracked, watch)};
+  for (const TrackedSave& other : saves_) {
+    if (!other.found.name.step || !other.save.has_model()) continue;
+    around.has_later_save = around.has_later_save || other.save.saved_at() > tracked.save.saved_at();
+    around.has_known_weights = around.has_known_weights || other.save.has(FileRole::weights);
+    if (other.state != TrackedSave::State::passed_over)
+      around.highest_step = std::max(around.highest_step, *other.found.name.step);
+  }
+  if (watch != nullptr && !is_last)
+    around.has_waited =
+        tracked.unchanged_for >= (around.has_later_save ? watch->settle : patience_of(*watch));
+  around.trusts_times = watch != nullptr;
+  return around;
+}
+
+// Checkpoints from a folder that the store does not know may carry its run on. They go among its steps, or
+// take their place, only if they are shown or said to be of that run.
+void CheckpointSeries::check_same_run(const fs::path& folder) {
+  const StepOptions& options = saver_.options();
+  if (!history_.view() || options.same_run || folders_of_this_run_.contains(folder)) return;
+  const std::set<std::uint64_t> known_folders = history_.recent_folders();
+  if (known_folders.contains(folder_id_of(folder))) {
+    folders_of_this_run_.insert(folder);
+    return;
+  }
+  bool shares_a_step = false;
+  const TrackedSave* differs = nullptr;
+  const TrackedSave* is_older = nullptr;
+  for (TrackedSave& tracked : saves_) {
+    const std::optional<Step> step = tracked.found.name.step;
+    if (!step || *step > history_.view()->head().step || tracked.output_folder() != folder ||
+        !tracked.save.has_model())
+      continue;
+    try {
+      const Standing standing = history_.standing_of(tracked, *step, true);
+      if (!standing.record) is_older = &tracked;
+      if (!standing.record || history_.note_of(*standing.record).is_final) continue;
+      if (standing.likeness.has_other_weights) differs = &tracked;
+      shares_a_step = shares_a_step || !standing.likeness.has_other_weights;
+    } catch (const Error& error) {
+      if (!blames_one_save(error)) throw;
+    }
+  }
+  // Forks of one run share their first steps, so a shared step vouches only where no folder is on record.
+  if (differs != nullptr && !options.rewind && !(shares_a_step && known_folders.empty())) {
+    fail(ErrorClass::conflict,
+         "{} has other weights than the store's step {}, which came from another folder; publish another run "
+         "to a "
+         "store of its own, or pass --rewind if this one restarted there",
+         differs->found.place.describe(), number_of(*differs->found.name.step));
+  }
+  if (is_older != nullptr && !options.insert && !shares_a_step && !known_folders.empty()) {
+    fail(ErrorClass::conflict,
+         "{} would go among steps that came from another folder; publish another run to a store of its own, "
+         "or "
+         "pass --same-run if it is this one",
+         is_older->found.place.describe());
+  }
+  // Old steps that go in now would otherwise be judged again for each of them.
+  if (is_older != nullptr || shares_a_step) folders_of_this_run_.insert(folder);
+}
+
+void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch, bool is_last) {
+  constexpr int kMostRaces = 5;
+  for (int races = 0;; ++races) {
+    try {
+      if (!tracked.is_named && tracked.found.name.step && tracked.save.has_model())
+        check_same_run(tracked.output_folder());
+      Surroundings around = surroundings_of(tracked, watch, is_last);
+      around.times_hold = tracked.is_named || times_hold();
+      saver_.consider(tracked, around);
+      return;
+    } catch (const Error& error) {
+      // Another writer may have pruned or added a step since the chain was read.
+      const bool may_be_race =
+          allows(Recovery::reload, error) && !(tracked.is_named && error.object().empty());
+      if (may_be_race && races < kMostRaces && history_.reload()) continue;
+      if (tracked.is_named || tracked.state == TrackedSave::State::stored) throw;
+      if (!status_of(tracked.found.place.path)) {
+        saver_.pass_over(tracked.found.place.describe(), "it was deleted meanwhile");
+        tracked.state = TrackedSave::State::passed_over;
+        return;
+      }
+      if (!blames_one_save(error)) throw;
+      tracked.state = TrackedSave::State::refused;
+      tracked.refusal.emplace(error.error_class(),
+                              fmt::format("{}: {}", tracked.found.place.describe(), error.what()),
+                              error.object(), error.cause());
+      return;
+    }
+  }
+}
+
+void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
+  uses_ = {};
+  // What has no step keeps its order, after the rest.
+  saves_.sort([](const TrackedSave& one, const TrackedSave& other) {
+    const auto order = [](const TrackedSave& tracked) {
+      return std::tuple(!tracked.found.name.step, tracked.found.name.step,
+                        tracked.is_checkpoint() ? 0 : tracked.save.saved_at());
+    };
+    return order(one) < order(other);
+  });
+  bool is_chain_fresh = watch == nullptr;
+  for (TrackedSave& tracked : saves_) {
+    if (!is_open(tracked)) continue;
+    // The steps before it may have taken long.
+    look_again(tracked, {});
+    if (watch != nullptr && !has_settled(tracked, *watch) && !is_last) {
+      // Steps are cheapest in order, so one that is being written holds back the later ones for a while.
+      if (tracked.save.has_model() && (tracked.holds_back_for += watch->interval) < patience_of(*watch))
+        break;
       continue;
     }
-    // A checkpoint that is named by itself is never passed over.
-    const StepName name = paths.size() > 1 ? publisher.names().read(path) : StepName{};
-    if (!name.doubt.empty()) {
-      fail(ErrorClass::usage,
-           "{}; publish it by itself with --step, or say where the steps are with --step-pattern",
-           name.doubt);
+    // The trainer writes over last.ckpt until the run ends.
+    if (!is_last &&
+        (tracked.unchanged_for < tracked.next_try_at || tracked.found.kind == FoundSave::Kind::last))
+      continue;
+    if (!std::exchange(is_chain_fresh, true)) begin_pass();
+    consider(tracked, watch, is_last);
+    if (tracked.state == TrackedSave::State::refused && !is_last) {
+      saver_.say_once(fmt::format("waiting: {}", tracked.refusal->what()));
+      tracked.next_try_at = tracked.unchanged_for + std::min(tracked.unchanged_for / 4, patience_of(*watch));
     }
-    if (name.step) {
-      series.add(*name.step, path);
-    } else {
-      unnumbered.push_back(path);
+    if (tracked.state != TrackedSave::State::stored) continue;
+    tracked.holds_back_for = {};
+    if (!tracked.is_named || publisher_.steps().options().keep_sources) history_.reload();
+    // Sources go first, because a step that is pruned can no longer be read back.
+    free_sources(watch);
+    publisher_.steps().prune_if_due();
+    if (publisher_.steps().options().prune) history_.reload();
+  }
+  for (const auto& [path, age] : temporary_for_) {
+    if (is_last || age >= patience_of(*watch))
+      saver_.pass_over(quote(path.native()), "its name is a temporary one");
+  }
+}
+
+void CheckpointSeries::free_sources(const WatchOptions* watch) {
+  const std::optional<std::uint64_t> keep = publisher_.steps().options().keep_sources;
+  if (!keep) return;
+  std::vector<TrackedSave*> whole;
+  for (TrackedSave& tracked : saves_) {
+    if (tracked.state != TrackedSave::State::stored || !tracked.is_checkpoint() || tracked.in_doubt ||
+        tracked.is_kept)
+      continue;
+    const std::optional<StepRecord> record = history_.find_live(tracked.step);
+    if (record && record->manifest.sha256 == tracked.manifest) whole.push_back(&tracked);
+  }
+  if (whole.size() <= *keep) return;
+  // The two orders differ after a restart, and in a copy. The newest by either stay.
+  std::ranges::sort(whole, std::greater(),
+                    [](const TrackedSave* it) { return std::pair(it->save.saved_at(), it->step); });
+  std::vector<TrackedSave*> older(whole.begin() + static_cast<std::ptrdiff_t>(*keep), whole.end());
+  std::ranges::sort(whole, std::greater(), &TrackedSave::step);
+  for (TrackedSave* tracked : std::span(whole).subspan(*keep)) {
+    if (std::ranges::find(older, tracked) == older.end() || tracked->has_failed_removal) continue;
+    std::optional<std::string> need;
+    for (const fs::path& part : tracked->found.place.parts()) {
+      if (!need) need = uses_.need_of(part, tracked->output_folder());
     }
+    if (!need && !saver_.is_known_finished(*tracked, surroundings_of(*tracked, watch, true)))
+      need = "nothing shows yet that the trainer has finished it";
+    if (!need) {
+      need = remove_source(tracked->found.place, tracked->manifest, publisher_.steps().chain(),
+                           publisher_.steps().workers());
+      // Reading it back again would fail again, unless it changes.
+      tracked->has_failed_removal = true;
+    }
+    if (need)
+      saver_.say_once(fmt::format("{} stays on the disk: {}", tracked->found.place.describe(), *need));
   }
-  if (!unnumbered.empty() && !series.is_empty()) {
-    fail(ErrorClass::usage, "{} has no step number in its name, while others have; publish it by itself",
-         quote(unnumbered.front().native()));
+}
+
+bool CheckpointSeries::has_unsettled(const WatchOptions& watch) const {
+  return std::ranges::any_of(saves_, [&](const TrackedSave& tracked) {
+    return is_open(tracked) && tracked.save.has_model() && !has_settled(tracked, watch);
+  });
+}
+
+void CheckpointSeries::throw_refusals() {
+  const TrackedSave* first = nullptr;
+  for (const TrackedSave& tracked : saves_) {
+    if (tracked.state != TrackedSave::State::refused) continue;
+    if (first != nullptr) saver_.say_once(fmt::format("not published: {}", tracked.refusal->what()));
+    if (first == nullptr) first = &tracked;
   }
-  series.publish(!has_output_folder);
-  for (const fs::path& path : unnumbered) {
-    // The user has not chosen this number, so it is no attempt to replace a step.
-    options.insert = options.insert || !options.step;
-    on_published(publisher.publish(path, options));
-    options.base.reset();
-  }
-  publisher.free_sources();
+  if (first != nullptr) throw Error(*first->refusal);
 }
 
 }  // namespace pulsepack

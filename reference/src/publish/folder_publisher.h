@@ -18,29 +18,22 @@ class FolderPublisher {
   const Runtime& runtime() const { return steps_.runtime(); }
   InputUse& input_use() { return input_use_; }
 
-  // Takes the step from the name, unless the options have one.
-  Published publish(const fs::path& checkpoint, const StepOptions& options);
-  // Throws `bad_checkpoint` unless the files are still those of `save`.
-  Published publish(const TrainerSave& save, const StepOptions& options);
+  // Throws `bad_checkpoint` unless the files are whole, and still those of `save`.
+  std::unique_ptr<LocalCheckpoint> open(const TrainerSave& save);
+  Published publish(const SavePlace& place, LocalCheckpoint& target, const StepOptions& options,
+                    const FromFolder& from);
 
-  // Says that the store has this checkpoint already, so that it can be the base of the next.
-  Published remember(const fs::path& checkpoint, Published published);
-  // Applies `keep_sources` to the checkpoints that this publisher has found in the store, or put there.
-  void free_sources();
+  // Says that the store has this checkpoint, so that it can be the base of the next.
+  void remember(const SavePlace& place, const Published& published) { last_ = {place, published.manifest}; }
 
  private:
-  Published publish_opened(const fs::path& checkpoint, LocalCheckpoint& target, const StepOptions& options);
-  std::optional<Published> find_unnumbered(LocalCheckpoint& target, const StepName& name,
-                                           const StepOptions& options);
-
+  void find_waivers(const SavePlace& place, const LocalCheckpoint& target);
   void cut_containers(LocalCheckpoint& target);
 
   StepPublisher steps_;
   StepNames names_;
   InputUse input_use_;
-  fs::path last_path_;
-  std::optional<Digest> last_manifest_;
-  std::map<Step, std::pair<fs::path, Digest>> sources_;  // with their manifests
+  std::optional<std::pair<SavePlace, Digest>> last_;  // with its manifest
 };
 
 }  // namespace pulsepack

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
+#include "base/error_policy.h"
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "pipeline/item_differences.h"
 
 namespace pulsepack {
@@ -10,124 +13,241 @@ namespace {
 
 constexpr std::int64_t kSecond = 1'000'000'000;
 
+std::uint64_t id_of(std::string_view text) {
+  const Digest hash = sha256(bytes_of(text));
+  return ByteReader(hash.bytes).take_le<std::uint64_t>() | 1;  // 0 means that there is none
+}
+
+// The hashes of the items whose files `counts` accepts.
+std::set<Digest> hashes_of(const Layout& layout, std::span<const ItemDigest> items,
+                           const std::function<bool(FileRole)>& counts) {
+  std::vector<bool> counted;
+  for (const FileEntry& file : layout.files()) counted.push_back(counts(role_of(file.path)));
+  std::set<Digest> hashes;
+  for (std::size_t item = 0; item < items.size(); ++item) {
+    if (counted[layout.items()[item].file]) hashes.insert(plain_hash_of(layout, items, item));
+  }
+  return hashes;
+}
+
+std::set<Digest> all_hashes_of(const StepContents& contents) {
+  return hashes_of(*contents.layout, contents.items, [](FileRole) { return true; });
+}
+
 }  // namespace
 
-RunHistory::RunHistory(FolderPublisher& publisher)
-    : publisher_(publisher), view_(publisher.steps().load_chain()) {}
-
-std::optional<StepRecord> RunHistory::find_abandoned(Step step) const {
-  return view_->search([&](const StepRecord& record) { return record.abandoned && record.step == step; },
-                       [&](const ChainPageRef& page) {
-                         return page.bounds.lowest_step <= step && step <= page.bounds.highest_step;
-                       });
+std::uint64_t folder_id_of(const fs::path& output_folder) {
+  std::error_code ignored;
+  return id_of(normal_path(fs::weakly_canonical(normal_path(output_folder), ignored)).native());
 }
 
-bool RunHistory::is_pruned(Step step) const {
-  const std::optional<StepRange>& pruned = view_->chain().pruned;
-  return pruned && pruned->lowest <= step && step <= pruned->highest;
+std::uint64_t series_id_of(const StepName& name) { return id_of(series_of(name.named_by.filename())); }
+
+bool RunHistory::reload() {
+  std::optional<ChainView> now = publisher_.steps().load_chain();
+  if (now && view_ && now->hash() == view_->hash()) return false;
+  view_ = std::move(now);
+  return view_.has_value();
 }
 
-bool RunHistory::knows(Step step) const {
-  return view_ && (step <= view_->head().step || is_pruned(step) || find_abandoned(step));
+std::optional<StepRecord> RunHistory::find_live(Step step) const {
+  std::optional<StepRecord> record = view_ ? view_->find_at_most(step) : std::nullopt;
+  return record && record->step == step ? record : std::nullopt;
 }
 
-std::int64_t RunHistory::time_of(const StepRecord& record) const {
-  if (!times_.contains(record.serial)) {
-    const std::int64_t seconds = fetch_manifest(view_->store(), view_->identity().run, record).published_at;
-    times_[record.serial] = (std::clamp<std::int64_t>(seconds, 0, INT64_MAX / kSecond - 1) + 1) * kSecond;
+bool RunHistory::tolerate_damage(const std::function<void()>& read) {
+  try {
+    read();
+    return true;
+  } catch (const Error& error) {
+    if (!can_replace(ErrorOrigin::store, error) || publisher_.steps().chain().load().hash() != view_->hash())
+      throw;
+    return false;
   }
-  return times_[record.serial];
 }
 
-// Whether the trainer went back and saved this after the head was published. In a copied folder the later
-// steps are new too, so that does not count.
-bool RunHistory::is_latest_save(Step step, const Saves& saves) const {
-  const std::int64_t head_time = time_of(view_->head());
-  return saves.at(step)->saved_at() > head_time &&
-         std::all_of(saves.upper_bound(step), saves.end(),
-                     [&](const auto& later) { return later.second->saved_at() <= head_time; });
+const RunHistory::Known& RunHistory::known(const StepRecord& record) {
+  static constexpr Known kUnreadable{};
+  const auto fetch = [&] {
+    const Manifest manifest = fetch_manifest(view_->store(), view_->identity().run, record);
+    known_[record.manifest.sha256] = {
+        manifest.save, std::clamp<std::int64_t>(manifest.published_at, 0, INT64_MAX / kSecond - 1) * kSecond};
+  };
+  if (!known_.contains(record.manifest.sha256) && !tolerate_damage(fetch)) return kUnreadable;
+  return known_.at(record.manifest.sha256);
 }
 
-bool RunHistory::needs_look(Step step, const Saves& saves) const {
-  if (!view_ || step >= view_->head().step) return true;
-  const std::optional<StepRecord> record = view_->find_at_most(step);
-  const std::int64_t saved_at = saves.at(step)->saved_at();
-  return !record || record->step != step || saved_at > time_of(view_->head()) ||
-         saved_at > std::prev(saves.end())->second->saved_at();
+const StepContents& RunHistory::contents_of(const StepRecord& record) {
+  constexpr std::size_t kMostKept = 4;
+  const auto kept = std::ranges::find(contents_, record.manifest, &StepContents::ref);
+  if (kept != contents_.end()) return *kept;
+  contents_.push_back(fetch_contents(view_->store(), view_->identity().run, record,
+                                     contents_.empty() ? nullptr : &contents_.back()));
+  if (contents_.size() > kMostKept) contents_.pop_front();
+  return contents_.back();
 }
 
-RunHistory::Likeness RunHistory::compare(const StepRecord& record, const TrainerSave& save) {
-  LocalCheckpoint local(save.path(), publisher_.input());
-  publisher_.input_use().note(local);
-  const StepContents contents = fetch_contents(view_->store(), view_->identity().run, record);
-  const std::vector<ItemDigest> items = hash_items(local, publisher_.steps().workers());
-  if (digests_of(local.layout(), items) == contents.manifest.digests) return Likeness::same;
-  // Trainers add reports to old checkpoints and delete their optimizer state. Neither is a new save.
-  const bool is_thinned_out =
-      std::ranges::all_of(item_differences(contents, record, local.layout(), items), [&](const auto& found) {
-        return found.kind == ItemDifference::Kind::pruned ||
-               (found.kind == ItemDifference::Kind::only_in_step && !local.layout().find_file(found.file)) ||
-               (found.kind == ItemDifference::Kind::only_in_checkpoint && is_report_name(found.file));
-      });
-  return is_thinned_out ? Likeness::thinned_out : Likeness::other;
+SaveNote RunHistory::note_of(const StepRecord& record) { return known(record).note; }
+
+std::int64_t RunHistory::time_of(const StepRecord& record) {
+  const Known& facts = known(record);
+  return facts.note.saved_at != 0 ? facts.note.saved_at : facts.published_at;
+}
+
+std::int64_t RunHistory::rewound_at() {
+  if (!view_) return 0;
+  const StepRecord& head = view_->head();
+  if (const SaveNote note = note_of(head); note.saved_at != 0) return note.rewound_at;
+  // Without a note, it is the time of the first step after the latest abandoned one.
+  StepRecord first = head;
+  const auto abandoned = view_->search([&](const StepRecord& record) {
+    if (!record.abandoned) first = record;
+    return record.abandoned;
+  });
+  const std::optional<StepRange>& pruned = view_->chain().pruned;
+  return abandoned ? time_of(first) : pruned && pruned->highest > head.step ? time_of(head) : 0;
+}
+
+std::set<std::uint64_t> RunHistory::recent_folders() {
+  constexpr int kMostSteps = 8;
+  std::set<std::uint64_t> folders;
+  int seen = 0;
+  if (view_) {
+    view_->search([&](const StepRecord& record) {
+      folders.insert(note_of(record).output_folder);
+      return ++seen == kMostSteps;
+    });
+  }
+  folders.erase(0);
+  return folders;
+}
+
+std::shared_ptr<const Layout> RunHistory::layout_of(const StepRecord& record) {
+  std::shared_ptr<const Layout> layout;
+  tolerate_damage([&] { layout = contents_of(record).layout; });
+  return layout;
+}
+
+std::vector<StepRecord> RunHistory::checkpoints_before(Step step) {
+  std::vector<StepRecord> whole;
+  for (int seen = 0; view_ && seen < 3 && whole.size() < 2 && step > Step{0};) {
+    const std::optional<StepRecord> record = view_->find_at_most(Step{number_of(step) - 1});
+    if (!record) break;
+    const SaveNote note = note_of(*record);
+    if (note.counts_as_checkpoint()) whole.push_back(*record);
+    if (!note.is_final) ++seen;
+    step = record->step;
+  }
+  return whole;
+}
+
+const HashedSave& RunHistory::hashed(TrackedSave& tracked) {
+  if (!tracked.hashed) {
+    const std::unique_ptr<LocalCheckpoint> local = publisher_.open(tracked.save);
+    std::vector<ItemDigest> items = hash_items(*local, publisher_.steps().workers());
+    tracked.hashed = {local->layout(), std::move(items)};
+  }
+  return *tracked.hashed;
+}
+
+Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
+  const auto& [layout, items] = hashed(tracked);
+  const StepContents& contents = contents_of(record);
+  const Digests digests = digests_of(layout, items);
+  Likeness likeness;
+  if (digests == contents.manifest.digests) return likeness;
+  const FileRole model = tracked.save.model_role();
+  bool has_lost_model = false;
+  bool has_gained_model = false;
+  for (const ItemDifference& difference : item_differences(contents, record, layout, items)) {
+    if (difference.kind == ItemDifference::Kind::pruned) continue;
+    const FileRole role = role_of(difference.file);
+    const std::optional<std::uint32_t> here = layout.find_file(difference.file);
+    if (!here) {
+      likeness.has_lost_files = true;
+      has_lost_model = has_lost_model || role == model;
+    } else if (role == FileRole::log) {
+      likeness.has_other_logs = true;
+    } else if (!contents.layout->find_file(difference.file)) {
+      const bool is_setting =
+          role == FileRole::setting || layout.files()[*here].kind == FileKind::empty_directory;
+      (is_setting ? likeness.has_gained_settings : likeness.has_gained_data) = true;
+      has_gained_model = has_gained_model || role == model;
+    } else {
+      const bool is_header_only = layout.files()[*here].kind == FileKind::safetensors &&
+                                  digests.weights == contents.manifest.digests.weights;
+      (role == model && !is_header_only ? likeness.has_other_weights : likeness.has_changed_files) = true;
+    }
+  }
+  // A name with a metric or a version in it changes from save to save.
+  if (has_lost_model && has_gained_model &&
+      !std::ranges::includes(all_hashes_of(contents),
+                             hashes_of(layout, items, [&](FileRole role) { return role == model; })))
+    likeness.has_other_weights = true;
+  return likeness;
+}
+
+bool RunHistory::looks_stored(const TrainerSave& save, const StepRecord& record) {
+  const Known facts = known(record);
+  const std::shared_ptr<const Layout> layout =
+      facts.note.saved_at == save.saved_at() ? layout_of(record) : nullptr;
+  return layout && !facts.note.in_doubt && std::ranges::all_of(save.files(), [&](const auto& file) {
+           const std::optional<std::uint32_t> stored = layout->find_file(file.first);
+           return stored && layout->file_size(*stored) == file.second.status.size &&
+                  file.second.status.modified_ns < facts.published_at;
+         });
 }
 
 // Trainers leave the later checkpoints in place when they go back.
-bool RunHistory::is_left_from_rewind(Step step, const Saves& saves) {
+std::optional<std::string> RunHistory::left_behind_because(TrackedSave& tracked, Step step, bool times_hold) {
+  const std::int64_t saved_at = tracked.save.saved_at();
   const StepRecord& head = view_->head();
+  const std::string way_back = "; to add it, publish it by itself";
+  std::optional<StepRecord> twin;  // an abandoned step with its number and its weights
+  const auto abandoned = view_->search(
+      [&](const StepRecord& record) {
+        if (!record.abandoned || record.step != step || note_of(record).is_final) return false;
+        if (!compare(record, tracked).has_other_weights) twin = record;
+        return twin || saved_at < rewound_at();
+      },
+      [&](const ChainPageRef& page) {
+        return page.bounds.lowest_step <= step && step <= page.bounds.highest_step;
+      });
+  const bool is_saved_again =
+      twin && times_hold && saved_at > time_of(*twin) + (note_of(*twin).saved_at == 0 ? kSecond : 0);
+  if ((abandoned && !is_saved_again) || ((abandoned || step > head.step) && saved_at < rewound_at()))
+    return "it is from before the run was rewound" + way_back;
   const std::optional<StepRange>& pruned = view_->chain().pruned;
-  StepRecord rewind = head;  // the first step after the latest rewind
-  const bool keeps_abandoned = view_
-                                   ->search([&](const StepRecord& record) {
-                                     if (!record.abandoned) rewind = record;
-                                     return record.abandoned;
-                                   })
-                                   .has_value();
-  if (!keeps_abandoned && !(pruned && pruned->highest > head.step)) return false;
-  const std::int64_t rewound_at = time_of(keeps_abandoned ? rewind : head);
-  if (saves.at(step)->saved_at() > rewound_at) return false;
-
-  // A trainer saves in rising order, so what follows an old save and came before the rewind is old too.
-  const auto head_save = saves.find(head.step);
-  for (auto save = saves.upper_bound(head.step); save != saves.upper_bound(step); ++save) {
-    const std::int64_t saved_at = save->second->saved_at();
-    if (saved_at > rewound_at) continue;
-    if (head_save != saves.end() && saved_at < head_save->second->saved_at()) return true;
-    const std::optional<StepRecord> abandoned = find_abandoned(save->first);
-    const bool was_pruned = is_pruned(save->first) && saved_at < rewound_at - kSecond;
-    if (abandoned ? compare(*abandoned, *save->second) != Likeness::other : was_pruned) return true;
-  }
-  return false;
+  if (!pruned || step < pruned->lowest || step > pruned->highest) return std::nullopt;
+  if (step > head.step ? times_hold : times_hold && saved_at > time_of(head)) return std::nullopt;
+  return fmt::format("steps from {} to {} were pruned, and it may be one of them{}",
+                     number_of(pruned->lowest), number_of(pruned->highest), way_back);
 }
 
-Standing RunHistory::standing_of_old(Step step, const Saves& saves, bool seen_saved) {
+Standing RunHistory::standing_of(TrackedSave& tracked, Step step, bool times_hold) {
   using Kind = Standing::Kind;
-  const std::uint64_t head = number_of(view_->head().step);
-  const bool went_back = number_of(step) < head && (seen_saved || is_latest_save(step, saves));
-  Standing diverged{Kind::diverged,
-                    fmt::format("the store is at step {} and does not have this content as step {}; pass "
-                                "--rewind to abandon the steps from {} on",
-                                head, number_of(step), number_of(step))};
-  if (const auto record = view_->find_at_most(step); record && record->step == step) {
-    const Likeness likeness = compare(*record, *saves.at(step));
-    if (likeness == Likeness::same) return {went_back ? Kind::repeated : Kind::stored, {}, record};
-    if (likeness == Likeness::other) return diverged;
-    return {Kind::left_behind, "it is published, and has only lost files or gained reports since"};
-  }
-  if (went_back && seen_saved) return diverged;
-  const bool was_abandoned = find_abandoned(step).has_value();
-  if (!was_abandoned && !is_pruned(step))
-    return {Kind::missed,
-            fmt::format("the store is at step {} and never had step {}", head, number_of(step))};
-  return {Kind::left_behind,
-          fmt::format("step {} was {}", number_of(step), was_abandoned ? "abandoned" : "pruned")};
+  if (!view_) return {Kind::is_new};
+  if (const std::optional<StepRecord> record = find_live(step))
+    return {Kind::taken, {}, record, compare(*record, tracked)};
+  if (auto reason = tracked.is_named ? std::nullopt : left_behind_because(tracked, step, times_hold))
+    return {Kind::left_behind, std::move(*reason)};
+  return {step > view_->head().step ? Kind::is_new : Kind::missed};
 }
 
-Standing RunHistory::standing_of(Step step, const Saves& saves, bool seen_saved) {
-  if (view_ && step <= view_->head().step) return standing_of_old(step, saves, seen_saved);
-  if (!view_ || seen_saved || !is_left_from_rewind(step, saves)) return {Standing::Kind::is_new};
-  return {Standing::Kind::left_behind,
-          "it is from before the run was rewound; to bring it back, publish it by itself"};
+std::optional<RunHistory::Holder> RunHistory::find_holder(TrackedSave& tracked, bool among_checkpoints) {
+  if (!view_) return std::nullopt;
+  const auto& [layout, items] = hashed(tracked);
+  const std::set<Digest> weights =
+      hashes_of(layout, items, [](FileRole role) { return role == FileRole::weights; });
+  const std::set<Digest> all = hashes_of(layout, items, [](FileRole role) { return role != FileRole::log; });
+  std::optional<Holder> holder;
+  view_->search([&](const StepRecord& record) {
+    if ((!among_checkpoints && note_of(record).series != 0) || !layout_of(record)) return false;
+    const std::set<Digest> stored = all_hashes_of(contents_of(record));
+    if (std::ranges::includes(stored, weights)) holder = {record, std::ranges::includes(stored, all)};
+    return holder.has_value();
+  });
+  return holder;
 }
 
 }  // namespace pulsepack

@@ -1,59 +1,101 @@
-// Classifies a checkpoint in a trainer's folder against the store: new, stored, or left from an abandoned
-// branch.
+// Where a save on disk stands against the store: new, stored, saved again, or left from an abandoned branch.
 #pragma once
 
+#include <deque>
+#include <set>
+
 #include "publish/folder_publisher.h"
+#include "publish/tracked_save.h"
 
 namespace pulsepack {
 
-// The checkpoints that lie side by side, by step.
-using Saves = std::map<Step, const TrainerSave*>;
+// How a save differs from a step.
+struct Likeness {
+  bool has_other_weights = false;
+  bool has_changed_files = false;  // other than weights and logs
+  bool has_gained_data = false;    // weights or state
+  bool has_gained_settings = false;
+  bool has_other_logs = false;
+  bool has_lost_files = false;
+
+  bool has_news() const {
+    return has_other_weights || has_changed_files || has_gained_data || has_gained_settings;
+  }
+  bool is_same() const { return !has_news() && !has_other_logs && !has_lost_files; }
+};
 
 struct Standing {
   enum class Kind {
     is_new,      // above the head
-    stored,      // the store has these bytes as this step
-    repeated,    // the same, but the trainer went back and saved them again
-    diverged,    // the trainer went back and saved other bytes, which takes a rewind
-    missed,      // below the head, and never stored
-    left_behind  // pruned, abandoned, or thinned out since it was stored
+    missed,      // below the head, and its number is free
+    taken,       // a live step has its number
+    left_behind  // pruned or abandoned
   };
 
   Kind kind{};
-  std::string reason;                // for the last three
-  std::optional<StepRecord> record;  // for `stored` and `repeated`
+  std::string reason;                // for `left_behind`
+  std::optional<StepRecord> record;  // these two for `taken`
+  Likeness likeness;
 };
 
-// Based on one reading of the chain. File times decide only whether a checkpoint is passed over with a
-// notice, or causes a rewind that the user has allowed.
+// What manifests hold in place of a path and a name.
+std::uint64_t folder_id_of(const fs::path& output_folder);
+std::uint64_t series_id_of(const StepName& name);
+
+// Based on one reading of the chain at a time.
 class RunHistory {
  public:
-  explicit RunHistory(FolderPublisher& publisher);
+  explicit RunHistory(FolderPublisher& publisher) : publisher_(publisher) {}
 
+  // Reads the chain again. True if it has changed.
+  bool reload();
   const std::optional<ChainView>& view() const { return view_; }
-  // Whether the store has had a step with this number, as far as it still knows.
-  bool knows(Step step) const;
-  // Whether it is worth reading a checkpoint that lay there before a watcher began.
-  bool needs_look(Step step, const Saves& saves) const;
+  std::optional<StepRecord> find_live(Step step) const;
 
-  // Reads the checkpoint if it must. `seen_saved` is true if the caller saw the trainer write it.
-  Standing standing_of(Step step, const Saves& saves, bool seen_saved);
+  // Empty for a step whose manifest cannot be read.
+  SaveNote note_of(const StepRecord& record);
+  // When its weights were saved, or else when it was published, in the unit of file times.
+  std::int64_t time_of(const StepRecord& record);
+  std::int64_t rewound_at();
+  // The output folders of the latest steps. None if they came from memory, or from an earlier release.
+  std::set<std::uint64_t> recent_folders();
+
+  // Null for a step whose manifest cannot be read.
+  std::shared_ptr<const Layout> layout_of(const StepRecord& record);
+  // Up to two whole checkpoints among the last three steps below `step`, the nearest first. If all three were
+  // in doubt, the trainer has changed its habits.
+  std::vector<StepRecord> checkpoints_before(Step step);
+
+  // Reads the save if it must. `times_hold` is false for a copy that has lost its files' times.
+  Standing standing_of(TrackedSave& tracked, Step step, bool times_hold);
+  // Whether the names, sizes and times of the files are those that were published. It reads none of them.
+  bool looks_stored(const TrainerSave& save, const StepRecord& record);
+
+  struct Holder {
+    StepRecord record;
+    bool has_all_files = false;
+  };
+  // The latest step that has the save's weights, under whatever names.
+  std::optional<Holder> find_holder(TrackedSave& tracked, bool among_checkpoints);
 
  private:
-  enum class Likeness { same, thinned_out, other };
+  struct Known {
+    SaveNote note;
+    std::int64_t published_at = 0;  // in the unit of file times
+  };
 
-  Likeness compare(const StepRecord& record, const TrainerSave& save);
-  Standing standing_of_old(Step step, const Saves& saves, bool seen_saved);
-  bool is_left_from_rewind(Step step, const Saves& saves);
-  bool is_latest_save(Step step, const Saves& saves) const;
-  std::optional<StepRecord> find_abandoned(Step step) const;
-  bool is_pruned(Step step) const;
-  // In the unit of file times, and rounded up.
-  std::int64_t time_of(const StepRecord& record) const;
+  const Known& known(const StepRecord& record);
+  const StepContents& contents_of(const StepRecord& record);
+  // False if the store has damaged what `read` needs. Throws if a newer chain explains the failure.
+  bool tolerate_damage(const std::function<void()>& read);
+  const HashedSave& hashed(TrackedSave& tracked);
+  Likeness compare(const StepRecord& record, TrackedSave& tracked);
+  std::optional<std::string> left_behind_because(TrackedSave& tracked, Step step, bool times_hold);
 
   FolderPublisher& publisher_;
   std::optional<ChainView> view_;
-  mutable std::map<Serial, std::int64_t> times_;
+  std::map<Digest, Known> known_;
+  std::deque<StepContents> contents_;  // the last few that were used
 };
 
 }  // namespace pulsepack

@@ -1,71 +1,145 @@
 #include "publish/source_removal.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "chain/rebuild.h"
 #include "checkpoint/local_checkpoint.h"
+#include "trainers/save_doubts.h"
+#include "trainers/step_name.h"
 
 namespace pulsepack {
 namespace {
 
-void check_nothing_else_is_there(const fs::path& checkpoint, const Layout& layout) {
-  if (!fs::is_directory(checkpoint)) return;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(checkpoint)) {
-    const std::string path = entry.path().lexically_relative(checkpoint);
-    if (!entry.is_directory() && !layout.find_file(path))
-      fail(ErrorClass::mismatch, "the step lacks {}", quote(path));
+constexpr std::string_view kRemovedSuffix = ".removed";
+
+// Every file that a removal would take, by its path in the step. It leaves nothing out, as a scan would.
+std::map<std::string, FileStatus> files_to_remove(const SavePlace& place) {
+  std::map<std::string, FileStatus> files;
+  const auto add = [&](const fs::path& name, const fs::path& location) {
+    FileStatus& status = files[name] = status_of(location).value_or(FileStatus{});
+    status.links = 0;
+  };
+  for (const fs::path& part : place.parts()) {
+    std::error_code error;
+    if (!fs::is_directory(part, error)) {
+      add(part.filename(), part);
+      continue;
+    }
+    for (fs::recursive_directory_iterator entry(part, error); !error && entry != fs::end(entry);
+         entry.increment(error)) {
+      if (std::error_code ignored; !entry->is_directory(ignored))
+        add(entry->path().lexically_relative(place.path), entry->path());
+    }
+    if (error) fail(ErrorClass::io, "cannot list {}: {}", quote(part.native()), error.message());
   }
+  return files;
 }
 
-void check_read_back(const fs::path& checkpoint, const ChainView& view, const Digest& manifest,
-                     Workers& workers) {
+// The items of `local` in `stored`. Both have the same files, but for those that the trainer has deleted.
+std::vector<std::optional<std::size_t>> local_items_of(const Layout& stored, const Layout& local) {
+  std::vector<std::optional<std::size_t>> items(stored.items().size());
+  std::size_t next = 0;
+  for (std::size_t item = 0; item < items.size(); ++item) {
+    if (!local.find_file(stored.files()[stored.items()[item].file].path)) continue;
+    if (next == local.items().size() || local.items()[next].size != stored.items()[item].size ||
+        local.items()[next].file_offset != stored.items()[item].file_offset)
+      fail(ErrorClass::mismatch, "it has other tensors than its step");
+    items[item] = next++;
+  }
+  if (next != local.items().size()) fail(ErrorClass::mismatch, "it has other tensors than its step");
+  return items;
+}
+
+void check_read_back(const SavePlace& place, const std::map<std::string, FileStatus>& on_disk,
+                     const ChainView& view, const Digest& manifest, Workers& workers) {
   const StepRecord record = view.select({.manifest = manifest});
+  if (record.abandoned) fail(ErrorClass::pruned, "a rewind has abandoned its step");
   const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
   const Layout& layout = *contents.layout;
-  if (record.abandoned) fail(ErrorClass::pruned, "a rewind has abandoned its step");
-  if (!record.dropped_files.empty())
-    fail(ErrorClass::pruned, "the store has pruned {}", describe_dropped_files(layout, record));
-  LocalCheckpoint local(checkpoint, layout.files());
-  if (local.layout().tensors() != layout.tensors())
-    fail(ErrorClass::mismatch, "it has other tensors than its step");
+  std::vector<FileEntry> files;
+  for (const auto& [path, status] : on_disk) {
+    const std::optional<std::uint32_t> file = layout.find_file(path);
+    if (!file) fail(ErrorClass::mismatch, "the step lacks {}", quote(path));
+    files.push_back(layout.files()[*file]);
+  }
+  LocalCheckpoint local(place.path, files);
+  const std::vector<std::optional<std::size_t>> local_items = local_items_of(layout, local.layout());
+  const auto fail_differs = [&](std::size_t item) {
+    fail(ErrorClass::mismatch, "{} differs from the store's", layout.describe(item));
+  };
+
+  ItemSet wanted = kept_items(layout, record);
+  const std::vector<ItemDigest> hashes =
+      record.dropped_files.empty() ? std::vector<ItemDigest>() : hash_items(local, workers);
+  std::vector<std::uint8_t> differs(layout.block_count());
+  for (std::size_t item = 0; item < wanted.size(); ++item) {
+    if (local_items[item] && !wanted[item] && hashes[*local_items[item]].hash != contents.items[item].hash)
+      fail_differs(item);
+    wanted[item] = wanted[item] && local_items[item];
+    if (wanted[item])
+      std::fill_n(differs.data() + layout.items()[item].first_block, layout.items()[item].block_count, 1);
+  }
   std::vector<Bytes> scratch(workers.pool().size());
-  std::vector<std::uint8_t> differs(layout.block_count(), 1);
   const auto compare = [&](const Block& block) {
-    const ByteView own = local.read(block.number, Workers::grown(scratch[block.worker], block.place.size));
+    const std::uint64_t own_block = block.number - layout.items()[block.place.item].first_block +
+                                    local.layout().items()[local_items[block.place.item].value()].first_block;
+    const ByteView own = local.read(own_block, Workers::grown(scratch[block.worker], block.place.size));
     differs[block.number] = std::ranges::equal(own, block.bytes) ? 0 : 1;
   };
-  rebuild_step(view,
-               {record.serial, &contents, all_items(layout), {"reading back", Verification::digest, compare}},
+  rebuild_step(view, {record.serial, &contents, wanted, {"reading back", Verification::digest, compare}},
                workers);
   if (const auto wrong = std::ranges::find(differs, 1); wrong != differs.end())
-    fail(ErrorClass::mismatch, "{} differs from the store's",
-         layout.describe(layout.place_of(wrong - differs.begin()).item));
-  check_nothing_else_is_there(checkpoint, layout);
-  local.check_unchanged();
+    fail_differs(layout.place_of(wrong - differs.begin()).item);
+}
+
+// If this is cut off, what is left must not look like a checkpoint.
+void remove_part(const fs::path& part) {
+  const fs::path real = fs::canonical(part);
+  const fs::path doomed =
+      real.parent_path() /
+      fmt::format(".{}.{}{}", real.filename().native().substr(0, 200), ::getpid(), kRemovedSuffix);
+  rename_path(real, doomed);
+  sync_directory(real.parent_path());
+  remove_tree(doomed);
 }
 
 }  // namespace
 
-void remove_source(const fs::path& checkpoint, const Digest& manifest, ChainReader& chain, Workers& workers) {
+std::optional<std::string> remove_source(const SavePlace& place, const Digest& manifest, ChainReader& chain,
+                                         Workers& workers) {
   const Runtime& runtime = workers.runtime();
   // The trainer may have a limit of its own.
-  if (!status_of(checkpoint)) return;
+  if (!status_of(place.parts().front())) return std::nullopt;
   try {
-    const fs::path named = checkpoint.has_filename() ? checkpoint : checkpoint.parent_path();
-    if (fs::is_symlink(named)) fail(ErrorClass::usage, "it is a symbolic link");
-    chain.with_chain([&](const ChainView& view) { check_read_back(checkpoint, view, manifest, workers); });
-    // If this is cut off, what is left must not look like a checkpoint.
-    const fs::path real = fs::canonical(checkpoint);
-    const fs::path doomed = real.parent_path() / ("." + real.filename().native() + ".removed");
-    fs::rename(real, doomed);
-    fs::remove_all(doomed);
-    notify(runtime,
-           fmt::format("removed {}, which the store has given back whole", quote(checkpoint.native())));
+    for (const fs::path& part : place.parts()) {
+      if (std::error_code ignored; fs::is_symlink(normal_path(part), ignored)) return "it is a symbolic link";
+    }
+    const std::map<std::string, FileStatus> on_disk = files_to_remove(place);
+    chain.with_chain(
+        [&](const ChainView& view) { check_read_back(place, on_disk, view, manifest, workers); });
+    if (std::optional<Doubt> open = open_file_of(TrainerSave::scan(place, {.follow_links = true})))
+      return open->reason;
+    if (files_to_remove(place) != on_disk) return "it changed while it was read back";
+    for (const fs::path& part : place.parts()) remove_part(part);
+    notify(runtime, fmt::format("removed {}, which the store has given back", place.describe()));
+    return std::nullopt;
   } catch (const std::runtime_error& error) {
     throw_if_cancelled(runtime);
-    notify(runtime, fmt::format("{} stays on the disk: {}", quote(checkpoint.native()), error.what()));
+    return escape(error.what());
+  }
+}
+
+void finish_removals(const fs::path& folder, const Runtime& runtime) {
+  for (const fs::path& path : entries_of(folder)) {
+    const std::string name = path.filename();
+    if (!name.starts_with('.') || !name.ends_with(kRemovedSuffix) || without_digits(name) == name) continue;
+    discard(path);
+    if (!status_of(path))
+      notify(runtime, fmt::format("removed {}, which an earlier removal had left", quote(path.native())));
   }
 }
 

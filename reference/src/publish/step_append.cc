@@ -170,14 +170,14 @@ void report_abandoned(const PlacedStep& placed, Placement placement, const Runti
                               hash));
 }
 
+}  // namespace
+
 std::int64_t unix_nanoseconds(const Runtime& runtime) {
   constexpr std::int64_t kPerSecond = 1'000'000'000;
   if (runtime.unix_time)
     return std::clamp<std::int64_t>(runtime.unix_time(), 0, INT64_MAX / kPerSecond) * kPerSecond;
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
-
-}  // namespace
 
 PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Transaction& transaction,
                        const NewStep& step, const Runtime& runtime) {

@@ -46,4 +46,7 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
                           const SaveNote& save, Transaction& transaction, const Runtime& runtime);
 
+// The present, in the unit of file times.
+std::int64_t unix_nanoseconds(const Runtime& runtime);
+
 }  // namespace pulsepack

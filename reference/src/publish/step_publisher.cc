@@ -55,7 +55,15 @@ StepPublisher::StepPublisher(std::shared_ptr<Store> store, PublisherOptions opti
       writer_(*store_, options_.writer, runtime_),
       pruner_(options_, runtime_),
       anchors_(options_, runtime_) {
-  writer_.change_settings([this](StoreSettings& settings) { apply_options(given_, settings); });
+  writer_.change_settings([this](StoreSettings& settings) {
+    apply_options(given_, settings);
+    std::erase_if(settings.exclude, [&](const std::string& glob) { return waivers_.contains(glob); });
+  });
+}
+
+void StepPublisher::treat_as_waiver(const std::string& glob) {
+  const std::scoped_lock lock(anchors_.commit_mutex());
+  waivers_.insert(glob);
 }
 
 void StepPublisher::adopt_store_settings() {

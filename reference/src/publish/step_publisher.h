@@ -40,6 +40,8 @@ class StepPublisher {
   // Reads the chain, and merges the store's exclusions and its choice of containers into options(). Call it
   // before a folder is scanned. No other call changes those two.
   void adopt_store_settings();
+  // Keeps the store from remembering an exclusion that was given to excuse an absent file.
+  void treat_as_waiver(const std::string& glob);
   // What to leave out of the folders that the arrangement carries. Reads the chain at most once.
   std::span<const std::string> exclusions_for(const Arrangement& arrangement);
   // The encryption and storage class of the publish that is under way.
@@ -106,6 +108,7 @@ class StepPublisher {
   bool has_adopted_ = false;
   bool has_new_settings_ = false;  // the chain lacks some, and no step has been committed with them
   std::set<std::string> reported_exclusions_;
+  std::set<std::string> waivers_;
   std::optional<StepContents> last_published_;
   std::pair<Digest, Manifest> last_found_;
   RunningPruner pruner_;

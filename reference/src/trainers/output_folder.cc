@@ -5,68 +5,170 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/layout.h"
-#include "trainers/trainer_save.h"
+#include "trainers/folder_kind.h"
 
 namespace pulsepack {
 namespace {
 
-struct Candidate {
-  fs::path path;
-  StepName name;
-  bool has_weights = false;
+using SaveKind = FoundSave::Kind;
 
-  // A folder may hold several series, such as checkpoint-N and checkpoint-N-merged. The plainest counts.
-  int rank() const { return (has_weights ? 4 : 0) + (name.is_labelled ? 2 : 0) + (name.is_suffixed ? 0 : 1); }
-};
-
-// Gives up after a while, as it may be looking at a dataset.
-bool shows_weights(const fs::path& path) {
-  constexpr int kMostEntries = 2000;
-  std::error_code error;
-  if (!fs::is_directory(path, error)) return is_weights_name(path.native());
-  fs::recursive_directory_iterator entry(path, fs::directory_options::follow_directory_symlink, error);
-  for (int seen = 0; !error && entry != fs::end(entry) && seen < kMostEntries;
-       entry.increment(error), ++seen) {
-    if (is_weights_name(entry->path().native())) return true;
-  }
-  return false;
+// A part of a pipeline has a file like config.json or scheduler_config.json.
+bool is_model_part(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::is_directory(folder, ignored) &&
+         std::ranges::any_of(entries_of(folder),
+                             [](const fs::path& path) { return path.native().ends_with("config.json"); });
 }
 
-std::vector<Candidate> list_candidates(const fs::path& folder, const StepNames& names,
-                                       std::span<const std::string> exclude, OutputFolder& listing) {
-  std::vector<Candidate> candidates;
-  for (const fs::path& path : entries_of(folder)) {
+class FolderListing {
+ public:
+  FolderListing(const fs::path& folder, const StepNames& names) : folder_(folder), names_(names) {}
+
+  void add(const fs::path& path) {
     const std::string name = path.filename();
     std::error_code ignored;
-    if (path_matches(exclude, name)) {
-      listing.excluded.push_back(name);
-    } else if (fs::is_directory(path, ignored) ? name == kStateFolder : !is_weights_name(name)) {
-      continue;
-    } else if (is_temporary_name(name)) {
-      if (without_digits(name) != name) listing.temporary.push_back(path);
+    const bool is_directory = fs::is_directory(path, ignored);
+    // keygen writes to the working directory, which may be this one.
+    if (name == kStateFolder || name.ends_with(".key") || (!is_directory && role_of(name) == FileRole::log))
+      return;
+    if (is_temporary_name(name)) {
+      if (without_digits(name) != name && !name.starts_with('.')) listing_.temporary.push_back(path);
+      return;
+    }
+    StepName read;
+    try {
+      read = names_.read_own(path);
+    } catch (const Error& fault) {
+      read.doubt = fault.what();
+    }
+    if (!read.step) {
+      add_unnumbered(path, is_directory, std::move(read));
+    } else if (is_directory || shows(path, FileRole::weights) || shows(path, FileRole::other)) {
+      by_step_[*read.step].push_back({SaveKind::checkpoint, {path}, read});
     } else {
-      try {
-        Candidate candidate{path, names.read_own(path)};
-        const std::string& doubt = candidate.name.doubt;
-        if (candidate.name.step) {
-          candidate.has_weights = shows_weights(path);
-          candidates.push_back(std::move(candidate));
-        } else if (!fs::is_empty(path, ignored)) {
-          listing.passed_over[path] =
-              doubt.empty() ? "its name has no step" : doubt + "; --step-pattern says where the step is";
-        }
-      } catch (const Error& fault) {
-        listing.passed_over[path] = fault.what();
-      }
+      sidecars_.push_back(name);
     }
   }
-  return candidates;
-}
+
+  OutputFolder finish(std::vector<std::string> excluded) {
+    for (auto& [step, saves] : by_step_) choose_among(step, saves);
+    add_own_model();
+    std::ranges::move(unnumbered_, std::back_inserter(listing_.saves));
+    listing_.excluded = std::move(excluded);
+    return std::move(listing_);
+  }
+
+ private:
+  void add_unnumbered(const fs::path& path, bool is_directory, StepName read) {
+    static const Pattern own_weights(
+        R"(^((adapter|pytorch|tf|flax|diffusion_pytorch)_)?model([-.]\d+-of-\d+|\.(fp|bf)16)?\.\w+$|^consolidated\.)");
+    static const Pattern final_name("(?i)final");
+    static const Pattern last_name("(?i)(^|[^a-z])(last|latest)([^a-z]|$)");
+    const std::string name = path.filename();
+    std::error_code ignored;
+    // A link such as last.ckpt only gives a checkpoint a second name.
+    if (fs::is_symlink(path, ignored) &&
+        fs::canonical(path, ignored).parent_path() == fs::canonical(folder_, ignored))
+      return;
+    if (!is_directory && (own_weights.is_in(name) || role_of(name) != FileRole::weights)) {
+      (own_weights.is_in(name) || !number_at_end(name) ? own_files_ : sidecars_).push_back(name);
+      return;
+    }
+    if (!shows(path, FileRole::weights)) {
+      if (is_directory && is_model_part(path)) own_folders_.push_back(name);
+      return;
+    }
+    if (name.starts_with("backup")) {
+      listing_.passed_over[path] = "its name says that it is a backup";
+    } else if (const auto inner = is_directory ? inner_output_folder(path, names_) : std::nullopt) {
+      read.doubt = fmt::format("{} holds checkpoints of its own", quote(inner->native()));
+      unnumbered_.push_back({SaveKind::unplaced, {path}, std::move(read)});
+    } else {
+      const SaveKind kind = final_name.is_in(name)  ? SaveKind::final_model
+                            : last_name.is_in(name) ? SaveKind::last
+                                                    : SaveKind::unplaced;
+      unnumbered_.push_back({kind, {path}, std::move(read)});
+    }
+  }
+
+  static std::optional<Step> number_at_end(const std::string& name) {
+    static const Pattern number(R"([-_](\d{1,18})\.\w+$)");
+    const std::optional<std::string> digits = number.group_in(name);
+    return digits ? std::optional(Step{std::stoull(*digits)}) : std::nullopt;
+  }
+
+  // A folder may hold several series, such as checkpoint-N and checkpoint-N-merged. Prefer weights, then a
+  // labelled step, then no suffix.
+  void choose_among(Step step, std::vector<FoundSave>& saves) {
+    const auto rank = [](const FoundSave& save) {
+      return std::tuple(!shows(save.place.path, FileRole::weights), !save.name.is_labelled,
+                        save.name.is_suffixed, save.place.path);
+    };
+    if (saves.size() > 1) std::ranges::sort(saves, {}, rank);
+    std::error_code ignored;
+    std::vector<FoundSave> kept;  // one directory, or files of different series
+    for (FoundSave& save : saves) {
+      const auto twin = std::ranges::find_if(kept, [&](const FoundSave& other) {
+        return later_save(other.place.path, save.place.path).has_value();
+      });
+      if (kept.empty() || (twin == kept.end() && !fs::is_directory(kept.front().place.path, ignored) &&
+                           !fs::is_directory(save.place.path, ignored))) {
+        kept.push_back(std::move(save));
+        continue;
+      }
+      FoundSave& chosen = twin != kept.end() ? *twin : kept.front();
+      if (later_save(chosen.place.path, save.place.path) == save.place.path) std::swap(chosen, save);
+      listing_.passed_over[save.place.path] =
+          fmt::format("{} is step {} too; --exclude chooses between them",
+                      quote(chosen.place.path.filename().native()), number_of(step));
+    }
+    FoundSave& found = listing_.saves.emplace_back(kept.front());
+    if (fs::is_directory(found.place.path, ignored)) return;
+    // Some trainers save a step as several files side by side.
+    std::vector<std::string> files;
+    for (const FoundSave& save : kept) files.push_back(save.place.path.filename());
+    for (const std::string& name : sidecars_) {
+      if (const StepName read = names_.read_own(folder_ / name);
+          (read.step ? read.step : number_at_end(name)) == step)
+        files.push_back(name);
+    }
+    std::ranges::sort(files);
+    if (files.size() > 1) found.place = {folder_, std::move(files)};
+  }
+
+  void add_own_model() {
+    // These list the folders that are parts of the model, with or without weights.
+    const bool has_parts = std::ranges::any_of(own_files_, [](const std::string& name) {
+      return name == "model_index.json" || name == "modules.json";
+    });
+    std::vector<std::string> names = own_files_;
+    bool has_weights = std::ranges::count(names, FileRole::weights, role_of) != 0;
+    if (has_parts) {
+      std::erase_if(unnumbered_, [&](const FoundSave& save) {
+        if (save.kind != SaveKind::unplaced || !is_model_part(save.place.path)) return false;
+        names.push_back(save.place.path.filename());
+        return has_weights = true;
+      });
+      names.insert(names.end(), own_folders_.begin(), own_folders_.end());
+    }
+    std::ranges::sort(names);
+    if (has_weights) unnumbered_.push_back({SaveKind::final_model, {folder_, std::move(names)}});
+  }
+
+  const fs::path& folder_;
+  const StepNames& names_;
+  OutputFolder listing_;
+  std::map<Step, std::vector<FoundSave>> by_step_;
+  std::vector<FoundSave> unnumbered_;
+  std::vector<std::string> sidecars_;  // files that have a number, and no weights
+  std::vector<std::string> own_files_;
+  std::vector<std::string> own_folders_;
+};
 
 }  // namespace
 
 std::optional<fs::path> later_save(const fs::path& one, const fs::path& other) {
-  if (series_of(one) != series_of(other)) return std::nullopt;
+  if (series_of(normal_path(one)) != series_of(normal_path(other))) return std::nullopt;
   const auto saved_at = [](const fs::path& path) {
     return std::tuple(status_of(path).value_or(FileStatus{}).modified_ns, path.native().size(), path);
   };
@@ -75,45 +177,18 @@ std::optional<fs::path> later_save(const fs::path& one, const fs::path& other) {
 
 OutputFolder list_output_folder(const fs::path& folder, const StepNames& names,
                                 std::span<const std::string> exclude) {
-  OutputFolder listing;
-  std::vector<Candidate> candidates = list_candidates(folder, names, exclude, listing);
-  if (candidates.empty()) return listing;
-  std::ranges::sort(candidates, {}, [](const Candidate& candidate) {
-    return std::tuple(-candidate.rank(), candidate.name.step, candidate.path);
-  });
-  const Candidate& first = candidates.front();
-  const std::string first_series = series_of(first.path);
-  for (const Candidate& candidate : candidates) {
-    const Step step = *candidate.name.step;
-    // What comes before the series may be the model that the run began with.
-    if (candidate.rank() != first.rank() && first.has_weights && step >= *first.name.step &&
-        series_of(candidate.path) != first_series && (candidate.rank() | 4) < first.rank()) {
-      listing.passed_over[candidate.path] =
-          fmt::format("its name is not like {}; --step-pattern says which names count",
-                      quote(first.path.filename().native()));
-      continue;
+  FolderListing listing(folder, names);
+  std::vector<std::string> excluded;
+  std::vector<fs::path> entries = entries_of(folder);
+  std::ranges::sort(entries);
+  for (const fs::path& path : entries) {
+    if (path_matches(exclude, path.filename())) {
+      excluded.push_back(path.filename());
+    } else {
+      listing.add(path);
     }
-    const auto [kept, is_first] = listing.checkpoints.emplace(step, candidate.path);
-    if (is_first) continue;
-    fs::path other = candidate.path;
-    if (candidate.has_weights && later_save(kept->second, other) == other) std::swap(kept->second, other);
-    listing.passed_over[other] = fmt::format("{} is step {} too; --exclude chooses between them",
-                                             quote(kept->second.filename().native()), number_of(step));
   }
-  return listing;
-}
-
-bool is_output_folder(const fs::path& path, const StepNames& names, std::span<const std::string> exclude) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return false;
-  const OutputFolder listing = list_output_folder(path, names, exclude);
-  const auto steps = std::ranges::count_if(listing.checkpoints, [&](const auto& checkpoint) {
-    return names.read_own(checkpoint.second).is_labelled && shows_weights(checkpoint.second);
-  });
-  // One step inside may be a part of the checkpoint, as DeepSpeed's global_stepN is in the Trainer's.
-  return steps > 1 || (steps == 1 && !names.read(path).is_labelled &&
-                       std::ranges::none_of(listing.passed_over,
-                                            [](const auto& entry) { return shows_weights(entry.first); }));
+  return listing.finish(std::move(excluded));
 }
 
 }  // namespace pulsepack

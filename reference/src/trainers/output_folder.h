@@ -4,11 +4,26 @@
 #include <map>
 
 #include "trainers/step_name.h"
+#include "trainers/trainer_save.h"
 
 namespace pulsepack {
 
+struct FoundSave {
+  enum class Kind {
+    checkpoint,
+    final_model,  // the folder's own model, or one whose name says that it is the final one
+    last,         // such as last.ckpt, which the trainer writes over until the run ends
+    unplaced,     // other weights without a step
+  };
+
+  Kind kind = Kind::checkpoint;
+  SavePlace place;
+  StepName name;
+};
+
 struct OutputFolder {
-  std::map<Step, fs::path> checkpoints;
+  // The checkpoints by step, and then the rest.
+  std::vector<FoundSave> saves;
   // What a user might take for a checkpoint, each with the reason why it is none.
   std::map<fs::path, std::string> passed_over;
   std::vector<fs::path> temporary;
@@ -18,9 +33,6 @@ struct OutputFolder {
 // A folder that does not exist is empty: a trainer may create it only at the first save. Throws `io`.
 OutputFolder list_output_folder(const fs::path& folder, const StepNames& names,
                                 std::span<const std::string> exclude);
-
-// Whether `path` holds a run's checkpoints, and is not one itself.
-bool is_output_folder(const fs::path& path, const StepNames& names, std::span<const std::string> exclude);
 
 // Which of two saves of one step counts: the later of one series. Empty if they are of different series.
 std::optional<fs::path> later_save(const fs::path& one, const fs::path& other);

@@ -1,9 +1,8 @@
 // Which step a checkpoint is, by its name (docs/reference/trainers.md).
 #pragma once
 
-#include <memory>
-
 #include "base/file.h"
+#include "trainers/pattern.h"
 
 namespace pulsepack {
 
@@ -13,8 +12,8 @@ struct StepName {
   bool is_suffixed = false;  // more follows the number, as in global_step10_hf
   // Without a step: why a number in the name is none. Empty if there is no number to speak of.
   std::string doubt;
-  std::optional<Step> doubted_number;
   bool is_ambiguous = false;  // there may well be a step, so no other number should be made up
+  fs::path named_by;          // the path that ends in the name with the step
 };
 
 class StepNames {
@@ -28,8 +27,8 @@ class StepNames {
   StepName read(const fs::path& path) const;
 
  private:
-  struct Pattern;
-  std::shared_ptr<const Pattern> pattern_;
+  std::string text_;
+  std::optional<Pattern> pattern_;
 };
 
 // Absolute, and without a trailing slash.
@@ -39,6 +38,6 @@ fs::path normal_path(const fs::path& path);
 std::string without_digits(std::string name);
 
 // The same for the checkpoints of one trainer, whatever their steps, metrics and versions.
-std::string series_of(const fs::path& path);
+std::string series_of(const std::string& name);
 
 }  // namespace pulsepack

@@ -1,58 +1,54 @@
-// What the files of a trainer's checkpoint say about whether it is one, and whole
-// (docs/reference/trainers.md).
+// One look at the files of a trainer's checkpoint.
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "checkpoint/directory_scan.h"
-#include "checkpoint/file_names.h"
+#include "pulsepack/options.h"
+#include "trainers/file_roles.h"
 
 namespace pulsepack {
 
-// A name that a trainer uses until a save is complete.
-bool is_temporary_name(std::string_view name);
-// Logs, metrics and pictures, which trainers add to old checkpoints too.
-bool is_report_name(std::string_view path);
+// A directory, a file, or some entries of an output folder, such as the files of its final model.
+struct SavePlace {
+  fs::path path;
+  std::vector<std::string> only;
 
-// One look at a directory or a file.
+  // The directories and files that make it up.
+  std::vector<fs::path> parts() const;
+  // Quoted, for messages.
+  std::string describe() const;
+  bool operator==(const SavePlace&) const = default;
+};
+
 class TrainerSave {
  public:
   TrainerSave() = default;
-  TrainerSave(const fs::path& path, std::span<const ScannedEntry> entries);
+  TrainerSave(SavePlace place, std::span<const ScannedEntry> entries);
   // Throws as scan_directory() does.
-  static TrainerSave scan(const fs::path& path, std::span<const std::string> exclude);
+  static TrainerSave scan(const SavePlace& place, const InputOptions& input);
 
-  const fs::path& path() const { return path_; }
-  const std::map<std::string, FileStatus>& files() const { return files_; }
-  std::vector<std::string> names() const;
-  // When its weights were last written, in nanoseconds since 1970.
+  struct SavedFile {
+    FileStatus status;
+    FileRole role{};
+    fs::path location;
+    bool operator==(const SavedFile&) const = default;
+  };
+
+  const SavePlace& place() const { return place_; }
+  const std::map<std::string, SavedFile>& files() const { return files_; }
+  bool has(FileRole role) const { return latest_.contains(role); }
+  // The role of the files that hold the model: `other`, if no format is a known one.
+  FileRole model_role() const { return has(FileRole::weights) ? FileRole::weights : FileRole::other; }
+  bool has_model() const { return has(model_role()); }
+  // When its model was last written, in nanoseconds since 1970.
   std::int64_t saved_at() const;
-
-  bool has_weights() const;
-  bool has_only_reports() const;
-
-  // What shows that the trainer has not finished it. A missing file that `exclude` names shows nothing.
-  std::optional<std::string> unfinished_because(std::span<const std::string> exclude) const;
-  // The file that the trainer writes last, if it has a known one.
-  std::optional<fs::path> commit_marker() const;
-  // Weights that were written after `marker`, so that it may be left from an earlier save.
-  std::optional<std::string> newer_than(const fs::path& marker) const;
+  bool is_same_but_for_logs(const TrainerSave& other) const;
 
  private:
-  struct Absence;
-
-  std::optional<Absence> unfinished_trainer_checkpoint() const;
-  std::optional<Absence> unfinished_distributed_checkpoint() const;
-  std::optional<Absence> absent_rank() const;
-  std::optional<Absence> lagging_tracker() const;
-
-  fs::path path_;
-  std::map<std::string, FileStatus> files_;
+  SavePlace place_;
+  std::map<std::string, SavedFile> files_;
+  std::map<FileRole, std::int64_t> latest_;  // the time of the newest file with each role
 };
-
-// "1 of the 2 files like 'rank_0.pt'", if `now` has some but not all of the per-rank files of `before`.
-std::optional<std::string> fewer_rank_files(std::span<const std::string> before,
-                                            std::span<const std::string> now);
 
 }  // namespace pulsepack

@@ -12,10 +12,10 @@ TEST(StepName, IsFoundInTheNamesThatTrainersWrite) {
                            "checkpoint-300/model.safetensors",
                            "checkpoint_3_300.pt",
                            "ckpt.300.pth.tar",
-                           "c300",
                            "300",
                            "model_0000300.pt",
-                           "llama-3-8b-300",
+                           "ckpt-300.data-00000-of-00001",
+                           "checkpoint-300/model_1.bin",
                            "qwen2.5-lr1e-5-step300",
                            "global_step300",
                            "global_step300_hf",
@@ -42,7 +42,9 @@ TEST(StepName, IsFoundInTheNamesThatTrainersWrite) {
 }
 
 TEST(StepName, IsNoOtherNumber) {
-  for (const char* name : {"eval_20261226",
+  for (const char* name : {"c300",
+                           "llama-3-8b-300",
+                           "eval_20261226",
                            "checkpoint-20261226",
                            "run-2026-12-26",
                            "Dec26_15-30-00",
@@ -67,7 +69,7 @@ TEST(StepName, IsNoOtherNumber) {
                            "build-3fa9c21"}) {
     const StepName read = StepNames().read(name);
     EXPECT_EQ(read.step, std::nullopt) << name;
-    EXPECT_THAT(read.doubt, testing::HasSubstr("looks like")) << name;
+    EXPECT_THAT(read.doubt, testing::HasSubstr("nothing calls")) << name;
   }
   for (const char* name : {"final", "Qwen3-8B", "step-10k", "sweep-steps100/best"}) {
     EXPECT_EQ(StepNames().read(name).step, std::nullopt) << name;
@@ -89,6 +91,12 @@ TEST(StepName, FollowsTheUsersPattern) {
   EXPECT_TRUE(StepNames("(.*)").read_own("step-500").is_ambiguous);
   EXPECT_ERROR(usage, "needs a group", StepNames("epoch-[0-9]+"));
   EXPECT_ERROR(usage, "not a regular expression", StepNames("epoch-(["));
+}
+
+TEST(StepName, SurvivesPatternsThatMakeOtherEnginesBacktrack) {
+  EXPECT_EQ(StepNames(R"((?:\w+_?)+_e(\d+)$)").read_own(std::string(200, 'a') + "_e").step, std::nullopt);
+  EXPECT_EQ(StepNames(R"((?:\w+_?)+_e(\d+)$)").read_own("caf\xe9_run_e7").step, Step{7});
+  EXPECT_ERROR(usage, "RE2", StepNames("(()*){9999}(1)"));
 }
 
 }  // namespace

@@ -1,0 +1,156 @@
+"""An output folder is never a step, all that it holds is accounted for, and both modes agree."""
+
+import shutil
+
+import pytest
+from cli_support import Watcher, live_steps, save_files, tree
+
+TRAINER = ["model.safetensors", "optimizer.pt", "trainer_state.json"]
+ORBAX = ["default/manifest.ocdbt", "_CHECKPOINT_METADATA"]
+
+
+def lay_out(folder, *names):
+    """Each file has other bytes, and is newer than the one before it."""
+    for age, name in enumerate(names):
+        save_files(folder, name, text=name, age=1000 - age)
+    return folder
+
+
+def inside(folder, names):
+    return [f"{folder}/{name}" for name in names]
+
+
+def publish(cli, watching, fails=None):
+    """Publishes `out`, at once or with a watcher that is stopped as soon as it runs."""
+    if not watching:
+        return cli("publish", "store", "out", fails=fails).stderr
+    return Watcher(cli, "--settle", "10ms").stop(fails)
+
+
+def restored(cli, step="latest"):
+    shutil.rmtree(cli.cwd / "back", ignore_errors=True)
+    cli("restore", "store", "back", "--step", step)
+    return tree(cli.cwd / "back")
+
+
+@pytest.mark.parametrize("watching", [False, True])
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        ([*inside("2", ORBAX), *inside("4", ORBAX)], {2: ORBAX, 4: ORBAX}),
+        (inside("0", ORBAX), {0: ORBAX}),
+        (["checkpoint_2", "checkpoint_4"], {2: ["checkpoint_2"], 4: ["checkpoint_4"]}),
+        (["iter_0000100/model_optim_rng.pt", "latest_train_state.pt"], {100: ["model_optim_rng.pt"]}),
+        (
+            ["global_step_1/data.pt", "global_step_2/data.pt", "global_step_2/a/m.pt"],
+            {2: ["a/m.pt", "data.pt"]},
+        ),
+        (["worker0/train.log", "step_9/eval.json", "step_5/model.bin"], {5: ["model.bin"]}),
+        (
+            ["model_300.pt", "optim_300.pt", "meta_300.json"],
+            {300: ["model_300.pt", "optim_300.pt", "meta_300.json"]},
+        ),
+        (["ckpt-7.data-00000-of-00001", "ckpt-7.index"], {7: ["ckpt-7.data-00000-of-00001", "ckpt-7.index"]}),
+        (
+            [*inside("checkpoint-5", TRAINER), "config.json", "model.safetensors", "train.log", ".env"],
+            {5: TRAINER, 6: ["config.json", "model.safetensors"]},
+        ),
+        (["step_5/model.bin", "final_model/model.bin"], {5: ["model.bin"], 6: ["model.bin"]}),
+        (["step=5.ckpt", "last.ckpt"], {5: ["step=5.ckpt"], 6: ["last.ckpt"]}),
+        (["model.safetensors", *inside("checkpoint-5", TRAINER)], {4: ["model.safetensors"], 5: TRAINER}),
+        (
+            ["checkpoint-5/unet/model.bin", "unet/config.json", "unet/model.bin", "model_index.json"],
+            {5: ["unet/model.bin"], 6: ["model_index.json", "unet/config.json", "unet/model.bin"]},
+        ),
+    ],
+)
+def test_each_save_becomes_one_step(cli, names, steps, watching):
+    lay_out(cli.cwd / "out", *names)
+    for _ in range(2):
+        publish(cli, watching)
+        assert [step["step"] for step in cli.json("log", "store")["steps"]] == list(steps)
+    for step, files in steps.items():
+        assert sorted(restored(cli, step)) == sorted(files)
+
+
+@pytest.mark.parametrize(
+    ("names", "fails", "advice"),
+    [
+        (["epoch-1/model.bin"], "usage", "--step-pattern"),
+        (["weights.01-0.52.h5"], "usage", "--step-pattern"),
+        (["run_100.pt", "run_200.pt"], "usage", "--step-pattern"),
+        (["0/model.bin", "1/model.bin"], "usage", "--step N"),
+        (["version_0/checkpoints/epoch=0-step=5.ckpt"], "usage", "version_0/checkpoints"),
+        (["model.safetensors", "checkpoints/step_5/model.bin"], "usage", "out/checkpoints"),
+        (["train.log", "runs/events.out.tfevents.1", "args.json"], "bad_checkpoint", "no weights"),
+        (["global_step_1/data.pt"], "bad_checkpoint", "no checkpoint with weights"),
+        (["tmp-checkpoint-5/model.bin"], "bad_checkpoint", "no checkpoint with weights"),
+    ],
+)
+def test_what_is_no_checkpoint_or_unclear_is_refused(cli, names, fails, advice):
+    lay_out(cli.cwd / "out", *names)
+    assert advice in cli("publish", "store", "out", "--keep-sources", 0, fails=fails).stderr
+    assert not (cli.cwd / "store" / "chain").exists()
+    assert sorted(tree(cli.cwd / "out")) == sorted(names)
+    cli("publish", "store", "out", "--step", 3)
+    assert sorted(restored(cli, 3)) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["model.safetensors", "1_Pooling/config.json", "2_Dense/model.safetensors", "modules.json"],
+        ["text_encoder/model.bin", "text_encoder_2/model.bin", "model_index.json"],
+        ["consolidated.00.pth", "consolidated.01.pth"],
+        ["mp_rank_00/model_optim_rng.pt", "mp_rank_01/model_optim_rng.pt"],
+        ["model.fp16.safetensors", "model.fp32.safetensors", "samples/step_100/a.png"],
+        ["parameters.unknown"],
+    ],
+)
+def test_the_parts_of_one_model_are_one_step(cli, names):
+    cli("publish", "store", lay_out(cli.cwd / "model", *names))
+    assert sorted(restored(cli, 0)) == sorted(names)
+
+
+@pytest.mark.parametrize("watching", [False, True])
+def test_weights_without_a_step_fail_the_command_until_the_store_has_them(cli, watching):
+    out = lay_out(cli.cwd / "out", "step_5/model.bin", "best/model.bin", "step_9/model.bin")
+    assert "'out/best' has weights that the store lacks" in publish(cli, watching, "usage")
+    assert live_steps(cli) == [5, 9]
+    shutil.copy(out / "step_5/model.bin", out / "best")
+    assert "it has the weights of step 5" in publish(cli, watching)
+
+
+@pytest.mark.parametrize("watching", [False, True])
+def test_a_killed_save_holds_no_later_one_back(cli, watching):
+    names = [
+        *inside("checkpoint-1", TRAINER),
+        "checkpoint-2/model.safetensors",
+        *inside("checkpoint-3", TRAINER),
+    ]
+    for name in names:
+        save_files(cli.cwd / "out" / name.split("/")[0], name.split("/")[1])
+    assert "checkpoint-2' is not completely saved" in publish(cli, watching, "bad_checkpoint")
+    assert live_steps(cli) == [1, 3]
+
+
+def test_a_run_that_goes_on_after_its_final_model_keeps_both(cli):
+    out = lay_out(cli.cwd / "out", "step_5/model.bin", "model.safetensors")
+    cli("publish", "store", out)
+    save_files(out, "config.json")
+    cli("publish", "store", out)
+    assert sorted(restored(cli, 6)) == ["config.json", "model.safetensors"]
+    save_files(out / "step_9", "model.bin")
+    cli("publish", "store", out)
+    assert live_steps(cli) == [5, 6, 9]
+
+
+def test_a_file_that_is_open_for_writing_is_not_whole(cli):
+    out = lay_out(cli.cwd / "out", "checkpoint_1")
+    with (out / "checkpoint_2").open("wb", buffering=0) as file:
+        file.write(b"the first half")
+        said = cli("publish", "store", out, "--keep-sources", 0, fails="bad_checkpoint").stderr
+        assert "open for writing" in said
+        file.write(b" and the second")
+    cli("publish", "store", out)
+    assert restored(cli, 2) == {"checkpoint_2": b"the first half and the second"}

@@ -1,0 +1,134 @@
+"""Only a trainer that went back causes a rewind, and another run is not woven in."""
+
+import shutil
+
+import pytest
+from cli_support import live_steps, save_files, tree
+
+TRAINER = ["model.safetensors", "optimizer.pt", "trainer_state.json"]
+
+
+def save(cli, *steps, folder="out", files=TRAINER, text="", age=0):
+    return [
+        save_files(
+            cli.cwd / folder / f"checkpoint-{step}", *files, text=f"{text}{step}", age=age and age - step
+        )
+        for step in steps
+    ]
+
+
+def assert_stored(cli, step, folder):
+    cli("verify", "store", "--step", step, "--against", folder)
+
+
+def test_a_restart_rewinds_by_itself_and_what_it_abandons_comes_back(cli):
+    old = tree(save(cli, 1, 2, 3, 4, age=100)[2])
+    cli("publish", "store", "out")
+    manifest = cli.json("log", "store")["steps"][2]["manifest"]
+    resumed = save(cli, 3, text="resumed")
+    cli("publish", "store", "out")
+    assert live_steps(cli) == [1, 2, 3]
+    assert_stored(cli, 3, resumed[0])
+    save(cli, 5, text="resumed")
+    cli("publish", "store", *cli.cwd.glob("out/*"))
+    assert live_steps(cli) == [1, 2, 3, 5]
+    cli("restore", "store", "back", "--manifest", manifest)
+    assert tree(cli.cwd / "back") == old
+
+
+@pytest.mark.parametrize("flags", [[], ["--rewind"]])
+@pytest.mark.parametrize("change", ["missed", "export", "report", "same", "optimizer", "merged"])
+def test_nothing_else_rewinds(cli, change, flags):
+    first, *later = save(cli, 1, 2, 3, age=100)
+    cli("publish", "store", *([] if change == "missed" else [first]), *later)
+    if change in ("export", "report"):
+        save_files(first, "model.gguf" if change == "export" else "eval.json")
+    elif change == "same":
+        save(cli, 1)
+    elif change == "optimizer":
+        save_files(first, *TRAINER[1:], text="other")
+    elif change == "merged":
+        save_files(first.rename(cli.cwd / "out/checkpoint-1-merged"), *TRAINER, text="merged")
+    cli("publish", "store", "out", *flags)
+    assert live_steps(cli) == [1, 2, 3]
+    if change not in ("report", "merged"):
+        assert_stored(cli, 1, first)
+
+
+def test_an_older_copy_of_a_step_is_no_restart(cli):
+    save(cli, 1, 2, age=100)
+    cli("publish", "store", "out")
+    save(cli, 1, text="from a backup", age=500)
+    save(cli, 3)
+    assert (
+        "nothing shows that the trainer went back" in cli("publish", "store", "out", fails="conflict").stderr
+    )
+    assert live_steps(cli) == [1, 2, 3]
+
+
+def test_a_restart_that_is_noticed_late_keeps_the_steps_that_followed_it(cli):
+    save(cli, 1, 2, age=100)
+    cli("publish", "store", "out")
+    resumed = save(cli, 2, 3, text="resumed", age=50)
+    cli("publish", "store", resumed[1])
+    cli("publish", "store", "out")
+    assert live_steps(cli) == [1, 2, 3]
+    assert_stored(cli, 2, resumed[0])
+
+
+def test_a_copy_without_times_brings_no_dead_step_back(cli):
+    save(cli, 1, 2, 3, age=100)
+    cli("publish", "store", "out")
+    save(cli, 2, text="resumed", age=50)
+    cli("publish", "store", "out")
+    shutil.copytree(cli.cwd / "out", cli.cwd / "copy", copy_function=shutil.copy)
+    cli("publish", "store", "copy")
+    assert live_steps(cli) == [1, 2]
+
+
+def test_a_save_in_doubt_deletes_nothing_and_gives_way_to_the_whole_one(cli):
+    rules = ["--prune", "--keep-steps", 1, "--anchor-every", 1, "--keep-sources", 1]
+    whole = save_files(cli.cwd / "out/step_1", "model.bin", "optimizer.pt", age=100)
+    partial = save_files(cli.cwd / "out/step_2", "model.bin", age=90)
+    assert "in doubt" in cli("publish", "store", "out", *rules).stderr
+    cli("prune", "store", "--keep-steps", 1)
+    assert_stored(cli, 1, whole)
+    save_files(cli.cwd / "out/step_3", "model.bin", "optimizer.pt", age=80)
+    cli("publish", "store", "out")
+    save_files(partial, "model.bin", "optimizer.pt", text="whole")
+    cli("publish", "store", "out")
+    assert live_steps(cli) == [1, 2, 3]
+    assert_stored(cli, 2, partial)
+
+
+@pytest.mark.parametrize(
+    ("steps", "files", "folder"),
+    [
+        ([15, 25, 35], TRAINER, "other"),
+        ([10, 20, 30, 40], TRAINER, "other"),
+        ([5, 15], TRAINER, "other"),
+        ([40, 50], ["adapter_model.safetensors", "trainer_state.json"], "out"),
+        ([40, 50], ["adapter_model.bin", "trainer_state.json"], "other"),
+    ],
+)
+def test_another_run_is_refused_until_the_user_vouches_for_it(cli, steps, files, folder):
+    save(cli, 10, 20, 30, age=100)
+    cli("publish", "store", "out")
+    chain = (cli.cwd / "store/chain").read_bytes()
+    others = save(cli, *steps, folder=folder, files=files, text="other")
+    assert "a store of its own" in cli("publish", "store", folder, fails="conflict").stderr
+    cli("publish", "store", *others, fails="conflict")
+    assert (cli.cwd / "store/chain").read_bytes() == chain
+    cli("publish", "store", folder, "--same-run")
+    assert_stored(cli, steps[-1], others[-1])
+
+
+def test_a_run_may_move_or_carry_on_in_another_folder(cli):
+    save(cli, 10, 30, age=100)
+    cli("publish", "store", "out")
+    (cli.cwd / "out").rename(cli.cwd / "moved")
+    save(cli, 20, folder="moved", age=100)
+    cli("publish", "store", "moved")
+    save(cli, 40, 50, folder="second")
+    cli("publish", "store", "second")
+    assert live_steps(cli) == [10, 20, 30, 40, 50]

@@ -1,0 +1,147 @@
+#include "trainers/save_doubts.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "base/open_writers.h"
+#include "base/text.h"
+#include "trainers/step_name.h"
+
+namespace pulsepack {
+namespace {
+
+// Files whose names differ only in their numbers.
+struct FileKindTally {
+  std::string example;
+  std::uint64_t count = 0;
+  std::uint64_t size = 0;
+  bool is_opaque = true;
+};
+
+std::map<std::string, FileKindTally> kinds_of(const Layout& layout) {
+  std::map<std::string, FileKindTally> kinds;
+  for (std::size_t i = 0; i < layout.files().size(); ++i) {
+    const FileEntry& file = layout.files()[i];
+    if (file.kind == FileKind::empty_directory) continue;
+    FileKindTally& kind = kinds[series_of(file.path)];
+    kind = {file.path, kind.count + 1, kind.size + layout.file_size(i), file.kind == FileKind::opaque};
+  }
+  return kinds;
+}
+
+std::uint64_t weights_size_of(const Layout& layout, std::span<const std::string> exclude) {
+  std::uint64_t size = 0;
+  for (std::size_t i = 0; i < layout.files().size(); ++i) {
+    const FileEntry& file = layout.files()[i];
+    if (role_of(file.path) == FileRole::weights && !path_matches(exclude, file.path))
+      size += layout.file_size(i) - (file.kind == FileKind::safetensors ? file.own_size : 0);
+  }
+  return size;
+}
+
+std::optional<Doubt> lack_beside(const Layout& before, const Layout& now, bool has_marker,
+                                 std::span<const std::string> exclude) {
+  // A sharded trainer that fails to gather its weights saves valid files with next to nothing in them.
+  const std::uint64_t size = weights_size_of(now, exclude);
+  if (const std::uint64_t size_before = weights_size_of(before, exclude); size * 10 < size_before) {
+    return Doubt{fmt::format("it has {} of weights, where the step before had {}", format_size(size),
+                             format_size(size_before)),
+                 has_marker ? Doubt::Kind::minor : Doubt::Kind::partial_model};
+  }
+  if (has_marker) return std::nullopt;
+  constexpr std::uint64_t kSmallChange = 1024;
+  const std::map<std::string, FileKindTally> kinds = kinds_of(now);
+  std::optional<Doubt> doubt;
+  for (const auto& [name, was] : kinds_of(before)) {
+    const FileRole role = role_of(was.example);
+    if (role == FileRole::log || path_matches(exclude, was.example)) continue;
+    const auto found = kinds.find(name);
+    const FileKindTally is = found != kinds.end() ? found->second : FileKindTally{};
+    // Shards of safetensors come and go with their tensors, and a lone file may have any name.
+    const bool is_renamed = !was.is_opaque || (before.files().size() == 1 && now.files().size() == 1);
+    std::string lack;
+    if (is.count == 0 && !is_renamed) {
+      lack = fmt::format("it has no file like {}, as the step before had", quote(was.example));
+    } else if (is.count != 0 && is.count < was.count && is_part_name(was.example) && was.is_opaque) {
+      lack = fmt::format("it has {} of the {} files like {} that the step before had", is.count, was.count,
+                         quote(was.example));
+    } else if (is.count != 0 && role != FileRole::setting && was.is_opaque &&
+               is.size + kSmallChange < was.size - was.size / 10) {
+      lack = fmt::format("{} has {}, where the step before had {}", quote(is.example), format_size(is.size),
+                         format_size(was.size));
+    }
+    if (lack.empty()) continue;
+    if (role == FileRole::weights) return Doubt{lack, Doubt::Kind::partial_model};
+    if (!doubt) doubt = {lack};
+  }
+  return doubt;
+}
+
+std::set<std::string> weights_kinds_of(const Layout& layout) {
+  std::set<std::string> kinds;
+  for (const FileEntry& file : layout.files()) {
+    if (role_of(file.path) == FileRole::weights) kinds.insert(series_of(file.path));
+  }
+  return kinds;
+}
+
+}  // namespace
+
+std::optional<Doubt> open_file_of(const TrainerSave& save) {
+  for (const auto& [name, file] : save.files()) {
+    if (file.role != FileRole::log && is_open_for_writing(file.location))
+      return Doubt{fmt::format("a process still has {} open for writing", quote(name)),
+                   Doubt::Kind::open_file};
+    if (last_component(name).starts_with(".tmp"))
+      return Doubt{fmt::format("it holds {}", quote(name)), Doubt::Kind::open_file};
+  }
+  return std::nullopt;
+}
+
+std::optional<Doubt> lack_of(const Layout& layout, std::span<const std::shared_ptr<const Layout>> earlier,
+                             bool has_marker, std::span<const std::string> exclude) {
+  std::optional<Doubt> nearest;
+  for (const std::shared_ptr<const Layout>& before : earlier) {
+    std::optional<Doubt> doubt = lack_beside(*before, layout, has_marker, exclude);
+    if (!doubt) return std::nullopt;
+    if (!nearest) nearest = std::move(doubt);
+  }
+  return nearest;
+}
+
+std::optional<std::string> left_from_earlier_save(const TrainerSave& save, std::int64_t earlier_save) {
+  for (const auto& [name, file] : save.files()) {
+    std::error_code ignored;
+    if (file.role == save.model_role() && file.status.modified_ns <= earlier_save &&
+        !fs::is_symlink(file.location, ignored) && fs::hard_link_count(file.location, ignored) == 1)
+      return fmt::format("{} is still that of an earlier save, so it may be a mixture of two saves",
+                         quote(name));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> unlike_because(const Layout& stored, const Layout& local, bool by_names) {
+  if (!stored.tensors().empty() && !local.tensors().empty()) {
+    // Training may resize a tensor or two, such as the embeddings, so a few shapes show nothing.
+    const bool has_many = local.tensors().size() > 4;
+    const auto key_of = [&](const TensorEntry& tensor) {
+      return std::pair(std::string_view(tensor.name), has_many ? tensor.shape : std::vector<std::uint64_t>());
+    };
+    std::set<std::pair<std::string_view, std::vector<std::uint64_t>>> known;
+    for (const TensorEntry& tensor : stored.tensors()) known.insert(key_of(tensor));
+    const std::size_t shared = std::ranges::count_if(
+        local.tensors(), [&](const TensorEntry& tensor) { return known.contains(key_of(tensor)); });
+    if (2 * shared >= std::min(stored.tensors().size(), local.tensors().size())) return std::nullopt;
+    return fmt::format("only {} of its {} tensors are there by name and shape", shared,
+                       local.tensors().size());
+  }
+  const std::set<std::string> before = weights_kinds_of(stored);
+  const std::set<std::string> now = weights_kinds_of(local);
+  if (!by_names || before.empty() || now.empty() ||
+      std::ranges::any_of(now, [&](const std::string& kind) { return before.contains(kind); }))
+    return std::nullopt;
+  return "they have no weights file in common";
+}
+
+}  // namespace pulsepack
