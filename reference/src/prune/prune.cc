@@ -33,8 +33,8 @@ PruneRules rules_for(const Chain& chain, const PruneOptions& options, const Runt
     }
     return {chain.retention.value_or(Retention{})};
   }
-  const PruneRules rules{.retention = with_milestones(*options.retention, chain.retention),
-                         .drops_final_models = options.retention->drop_milestones};
+  PruneRules rules{.retention = with_milestones(*options.retention, chain.retention),
+                   .drops_final_models = options.retention->drop_milestones};
   if (!rules.drops_final_models && rules.retention != options.retention) {
     notify(runtime, fmt::format("the store's policy has milestones, so this prunes by {}; --drop-milestones "
                                 "gives them up",

@@ -107,24 +107,24 @@ TEST(Rules, InsertsDoNotAgeAnAbandonedStep) {
 
 // Covers PRU-10.
 TEST(Proof, NothingGoesWhileWhatStaysHasRotted) {
-  const std::vector<std::pair<std::string, Retention>> cases = {
-      {"anchors/", {.keep_steps = 3}},
-      {"anchors/", {.keep_anchors = 1, .keep_every = 1}},
-      {"deltas/", {.keep_steps = 3}},
-      {"deltas/", {.files = {{"*.pt", 1}}}}};
-  for (const auto& one : cases) {
-    const std::string& folder = one.first;
+  const auto expect_refusal = [](std::string_view folder, std::string_view pack, const Retention& retention) {
     TestRun run;
     run.optimizer_size = 100;
     run.options.anchor_every = 3;
-    run.publish_steps(1, 6);
+    run.publish_steps(1, 8);
     for (const std::string& key : run.connect()->keys(folder)) {
-      if (key.ends_with(folder == "anchors/" ? "step4.pack" : "step6.pack")) rot(run, key);
+      if (key.ends_with(pack)) rot(run, key);
     }
     const auto before = run.objects();
-    EXPECT_ERROR(corrupt, "nothing was pruned", run.prune(one.second));
+    EXPECT_ERROR(corrupt, "nothing was pruned", run.prune(retention));
     EXPECT_EQ(run.objects(), before);
-  }
+  };
+  expect_refusal("anchors/", "step7.pack", {.keep_steps = 2});
+  // The anchor that would go is the only way around this delta.
+  expect_refusal("deltas/", "step4.pack", {.keep_anchors = 1, .keep_every = 1});
+  expect_refusal("deltas/", "step8.pack", {.keep_steps = 2});
+  expect_refusal("deltas/", "step5.pack", {.keep_steps = 5});
+  expect_refusal("deltas/", "step8.pack", {.files = {{"*.pt", 1}}});
 }
 
 TEST(Proof, AMergedDeltaIsCheckedBeforeItBecomesTheOnlyPath) {
