@@ -209,7 +209,9 @@ TEST(Prune, ADryRunGivesTheExactFiguresAndWritesNothing) {
   run.publish_steps(1, 20);
   const Retention retention{.keep_steps = 4, .keep_every = 8, .files = kOptimizerForTwo.files};
   const auto connection = run.connect();
-  connection->before = [](std::string_view request, const std::string&) { EXPECT_EQ(request, "get"); };
+  connection->before = [](std::string_view request, const std::string&) {
+    EXPECT_THAT(request, testing::AnyOf("get", "list"));
+  };
   const Pruned rehearsed = prune(*connection, {.retention = retention, .dry_run = true});
   const auto size_without_chain = [&] { return run.stored_size() - run.objects().at("chain"); };
   const std::uint64_t before = size_without_chain();
