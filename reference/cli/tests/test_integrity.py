@@ -29,7 +29,8 @@ def flip_a_bit(path):
 
 def test_verify_names_bad_objects_and_lost_steps_and_exits_with_their_class(cli, store):
     verified = cli.json("verify", store, "--deep", "--trust", "trainer.pub")
-    assert (verified["steps"], verified["objects"], verified["faults"]) == (5, len(objects(store)), [])
+    named = [key for key in objects(store) if not key.endswith(".spare")]
+    assert (verified["steps"], verified["objects"], verified["faults"]) == (5, len(named), [])
     assert cli("verify", store, "--quiet").stdout == ""
 
     (pack,) = store.glob("deltas/*step2.pack")

@@ -60,7 +60,7 @@ TEST(ChainReader, ADryRunDoesNotGoOnWithAnOlderChain) {
   run.publish(1, small_checkpoint(1));
   const Tree older = run.store->contents();
   for (unsigned step = 2; step <= 3; ++step) run.publish(step, small_checkpoint(step));
-  run.store->once_before("get", ".manifest", [&] { run.store->set_contents(older); });
+  run.store->once_before("get", ".delta", [&] { run.store->set_contents(older); });
   EXPECT_THROW(prune(*run.store, {.retention = Retention{1}, .dry_run = true}, run.runtime), Error);
 }
 

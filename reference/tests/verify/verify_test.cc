@@ -175,7 +175,7 @@ TEST(Verify, DeepReadsEachPackOnceHoweverLongTheRun) {
     if (request == "get") ++reads[key];
   });
   EXPECT_TRUE(deep_damage(*run.store).empty());
-  EXPECT_EQ(reads.size(), run.store->contents().size());
+  EXPECT_EQ(reads.size(), run.store->keys().size() - run.store->keys(".spare").size());
   // A manifest is read once, and then once for each of the four edges that it has at most.
   for (const auto& [key, count] : reads) EXPECT_LE(count, key.ends_with(".pack") ? 1 : 5) << key;
 }
