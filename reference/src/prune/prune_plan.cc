@@ -61,7 +61,7 @@ Wanted apply_rules(const Chain& chain, const std::vector<StepRecord>& records, c
     if (recent_anchor || retention.keep_anchors == 0 || (recent && rules.slack != 0))
       wanted.anchors.insert(record.serial);
   }
-  ages.fetch(expired);
+  ages.fetch(expired, /*are_to_go=*/true);
   for (const std::size_t i : expired) {
     if (!ages.note(i).is_final) continue;
     wanted.steps.insert(records[i].serial);

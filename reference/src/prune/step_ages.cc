@@ -37,13 +37,12 @@ StepAges::StepAges(const ChainView& view, const std::vector<StepRecord>& records
   }
 }
 
-void StepAges::fetch(const std::vector<std::size_t>& indexes) {
+void StepAges::fetch(const std::vector<std::size_t>& indexes, bool are_to_go) {
   std::vector<const StepRecord*> unknown;
   for (const std::size_t index : indexes) {
     if (!notes_.contains(records_[index].manifest.sha256)) unknown.push_back(&records_[index]);
   }
   if (unknown.empty()) return;
-  // A step whose manifest is gone takes no other's place.
   std::vector<SaveNote> found(unknown.size(), {.in_doubt = true});
   const auto threads =
       static_cast<unsigned>(std::min<std::size_t>(view_.store().parallelism(), unknown.size()));
@@ -51,7 +50,7 @@ void StepAges::fetch(const std::vector<std::size_t>& indexes) {
     try {
       found[i] = fetch_manifest(view_.store(), view_.identity().run, *unknown[i]).save;
     } catch (const Error& error) {
-      if (error.error_class() != ErrorClass::missing) throw;
+      if (!are_to_go || error.error_class() != ErrorClass::missing) throw;
     }
   });
   for (std::size_t i = 0; i < unknown.size(); ++i) notes_[unknown[i]->manifest.sha256] = found[i];

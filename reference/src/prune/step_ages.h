@@ -20,8 +20,8 @@ class StepAges {
   // one.
   std::uint64_t age(std::size_t index) const { return ages_[index]; }
 
-  // Reads these manifests in parallel.
-  void fetch(const std::vector<std::size_t>& indexes);
+  // Reads these manifests in parallel. One that is absent is an error, unless its step is to go.
+  void fetch(const std::vector<std::size_t>& indexes, bool are_to_go = false);
   const SaveNote& note(std::size_t index);
 
  private:
