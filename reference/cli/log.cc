@@ -31,7 +31,9 @@ Json kept_step_json(const KeptStep& step) {
                {"deltas", Json::array()},
                {"metadata", step.metadata},
                {"tags", step.tags},
-               {"only_in_mirror", step.only_in_mirror}};
+               {"only_in_mirror", step.only_in_mirror},
+               {"in_doubt", step.in_doubt},
+               {"is_final", step.is_final}};
   for (const KeptDelta& delta : step.deltas)
     json["deltas"].push_back({{"base", number_of(delta.base)}, {"size", delta.size}});
   add_digests(json, step.digests);
@@ -91,6 +93,8 @@ std::vector<std::string> kept_step_row(const KeptStep& step, std::size_t hash_di
                           number_of(delta.base));
   }
   std::string notes = step.abandoned ? "(abandoned) " : "";
+  if (step.in_doubt) notes += "(in doubt) ";
+  if (step.is_final) notes += "(final model) ";
   if (step.only_in_mirror) notes += "(only in this mirror) ";
   for (const std::string& tag : step.tags) notes += fmt::format("[{}] ", tag);
   if (step.pruned_files != 0) notes += fmt::format("({} pruned) ", count_of(step.pruned_files, "file"));

@@ -90,6 +90,12 @@ class Model:
             require(save.step in (None, step.step), "a step has its save's number", (step.step, str(save)))
             wrong = [name for name, data in step.files.items() if save.files.get(name) != data]
             wrong = [name for name in wrong if save.step is not None or name in save.files]
+            # What an earlier save left in the folder shows only if the store knows that save.
+            others = [it for it in self.trainer.saves if it.root == save.root and it is not save]
+            if step.in_doubt or not any(holders_of(it, before.kept) for it in others):
+                wrong = [
+                    name for name in wrong if all(it.files.get(name) != step.files[name] for it in others)
+                ]
             require(not wrong, "no file is published cut short, or from another save", (str(save), wrong))
             # Until the trainer has finished one, nothing shows what a whole save has.
             has_example = any(self.is_whole(it) and it.step < step.step for it in before.live())
@@ -100,7 +106,7 @@ class Model:
                 and save.step == self.trainer.step
                 and not was_stored
             ):
-                require(save.is_whole, "an unfinished save is not published", save)
+                require(save.is_whole or step.in_doubt, "an unfinished save is not taken for whole", save)
 
     def _is_named(self, save: Save, name: str, state: State, rules: list[Rule]) -> bool:
         """Whether a rule lets the store drop this file of the save."""
@@ -121,7 +127,8 @@ class Model:
             was_stored = stored_files(save, before.kept)
             is_stored = stored_files(save, after.kept)
             lost = (was_stored - is_stored) | (before.on_disk[save] - after.on_disk[save] - is_stored)
-            for name in sorted(lost):
+            pruned_earlier = {name for it in holders_of(save, before.kept) for name in it.pruned} - was_stored
+            for name in sorted(lost - pruned_earlier):
                 was_displaced = allowed.publishes and any(
                     it.step == save.step and self.save_of(it) is not save for it in after.kept
                 )

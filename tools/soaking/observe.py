@@ -61,6 +61,7 @@ class Kept:
     tags: tuple[str, ...]
     files: Files
     pruned: tuple[str, ...]
+    in_doubt: bool
 
 
 class Observer:
@@ -87,7 +88,11 @@ class Observer:
             if step.manifest not in self._restored:
                 self._restored[step.manifest] = self._restore(step)
             files, pruned = self._restored[step.manifest]
-            kept.append(Kept(step.step, step.manifest, not step.abandoned, step.tags, files, pruned))
+            # The soak also runs against releases whose steps are never in doubt.
+            in_doubt = getattr(step, "in_doubt", False)
+            kept.append(
+                Kept(step.step, step.manifest, not step.abandoned, step.tags, files, pruned, in_doubt)
+            )
         return kept
 
     def _restore(self, step: pulsepack.KeptStep) -> tuple[Files, tuple[str, ...]]:

@@ -35,7 +35,7 @@ class Save:
         return path.is_file() and path.read_bytes() == self.files[name]
 
     def on_disk(self) -> set[str]:
-        return {name for name in self.files if self.holds(name)}
+        return {name for name in self.files if self.holds(name)} if self.holds(self.weights) else set()
 
 
 def write(path: Path, data: bytes) -> int:

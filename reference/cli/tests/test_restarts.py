@@ -55,6 +55,18 @@ def test_nothing_else_rewinds(cli, change, flags):
         assert_stored(cli, 1, first)
 
 
+def test_new_weights_beside_old_state_are_no_restart_yet(cli):
+    files = ["model.bin", "optimizer.pt"]
+    first, _ = save(cli, 1, 2, files=files, age=100)
+    cli("publish", "store", "out")
+    save_files(first, files[0], text="resumed")
+    assert "mixture" in cli("publish", "store", "out", fails="bad_checkpoint").stderr
+    assert live_steps(cli) == [1, 2]
+    save_files(first, files[1], text="resumed")
+    cli("publish", "store", "out")
+    assert live_steps(cli) == [1]
+
+
 def test_an_older_copy_of_a_step_is_no_restart(cli):
     save(cli, 1, 2, age=100)
     cli("publish", "store", "out")
@@ -91,6 +103,7 @@ def test_a_save_in_doubt_deletes_nothing_and_gives_way_to_the_whole_one(cli):
     whole = save_files(cli.cwd / "out/step_1", "model.bin", "optimizer.pt", age=100)
     partial = save_files(cli.cwd / "out/step_2", "model.bin", age=90)
     assert "in doubt" in cli("publish", "store", "out", *rules).stderr
+    assert [step["in_doubt"] for step in cli.json("log", "store")["steps"]] == [False, True]
     cli("prune", "store", "--keep-steps", 1)
     assert_stored(cli, 1, whole)
     save_files(cli.cwd / "out/step_3", "model.bin", "optimizer.pt", age=80)

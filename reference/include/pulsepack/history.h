@@ -26,6 +26,8 @@ struct KeptStep {
   std::vector<KeptDelta> deltas;
   std::vector<std::string> tags;
   bool only_in_mirror = false;  // the source has pruned it, and this mirror keeps it
+  bool in_doubt = false;        // the trainer may not have finished the save
+  bool is_final = false;        // a run's final model, whose number the publisher chose
 };
 
 struct History {

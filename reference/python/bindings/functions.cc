@@ -109,6 +109,8 @@ nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, 
     fields["anchor_size"] = step.anchor_size;
     fields["tags"] = nb::tuple(nb::cast(step.tags));
     fields["only_in_mirror"] = step.only_in_mirror;
+    fields["in_doubt"] = step.in_doubt;
+    fields["is_final"] = step.is_final;
     fields["delta_sizes"] = deltas;
     steps.append(fields);
   }

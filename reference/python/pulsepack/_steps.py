@@ -68,3 +68,7 @@ class KeptStep(StepInfo):
     tags: tuple[str, ...] = ()
     only_in_mirror: bool = False
     """The source has pruned it, and this mirror keeps it."""
+    in_doubt: bool = False
+    """The trainer may not have finished the save."""
+    is_final: bool = False
+    """A run's final model, whose number the publisher chose."""

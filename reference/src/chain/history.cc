@@ -94,6 +94,8 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
       step.digests = manifest.digests;
       step.size = manifest.size;
       step.published_at = manifest.published_at;
+      step.in_doubt = manifest.save.in_doubt;
+      step.is_final = manifest.save.is_final;
       step.metadata = std::move(manifest.metadata);
     });
   });

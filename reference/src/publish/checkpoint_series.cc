@@ -279,11 +279,10 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
     }
     if (tracked.state != TrackedSave::State::stored) continue;
     tracked.holds_back_for = {};
-    if (!tracked.is_named || publisher_.steps().options().keep_sources) history_.reload();
     // Sources go first, because a step that is pruned can no longer be read back.
     free_sources(watch);
     publisher_.steps().prune_if_due();
-    if (publisher_.steps().options().prune) history_.reload();
+    if (publisher_.steps().options().prune && &tracked != &saves_.back()) history_.reload();
   }
   for (const auto& [path, age] : temporary_for_) {
     if (is_last || age >= patience_of(*watch))
@@ -322,6 +321,7 @@ void CheckpointSeries::free_sources(const WatchOptions* watch) {
       // Reading it back again would fail again, unless it changes.
       tracked->has_failed_removal = true;
     }
+    if (!need) tracked->state = TrackedSave::State::removed;
     if (need)
       saver_.say_once(fmt::format("{} stays on the disk: {}", tracked->found.place.describe(), *need));
   }

@@ -101,10 +101,13 @@ std::optional<Doubt> SavePublisher::doubt_about(const TrackedSave& tracked, cons
   const std::optional<fs::path> marker = marker_of(tracked, around);
   if (std::optional<Doubt> open = open_file_of(tracked.save)) return open;
   if (!tracked.found.name.step) return std::nullopt;
-  if (auto newer = around.has_later_save || history_.find_live(step)
-                       ? std::nullopt
-                       : newer_than_marker(tracked.save, marker, kCopyTime))
-    return Doubt{std::move(*newer)};
+  // After a rewind, the trainer is known to save over old folders.
+  const bool has_gone_back = history_.rewound_at() != 0;
+  if (!history_.find_live(step) && (has_gone_back || !around.has_later_save)) {
+    if (auto newer =
+            newer_than_marker(tracked.save, marker, has_gone_back ? std::chrono::seconds(0) : kCopyTime))
+      return Doubt{std::move(*newer), Doubt::Kind::partial_model};
+  }
   std::vector<std::shared_ptr<const Layout>> earlier;
   for (const StepRecord& record : history_.checkpoints_before(step)) {
     if (std::shared_ptr<const Layout> known = history_.layout_of(record)) earlier.push_back(std::move(known));
@@ -112,12 +115,15 @@ std::optional<Doubt> SavePublisher::doubt_about(const TrackedSave& tracked, cons
   return lack_of(layout, earlier, marker.has_value(), publisher_.input().exclude);
 }
 
-std::optional<std::string> SavePublisher::mixture_with(const TrackedSave& tracked, const StepRecord& record,
+std::optional<std::string> SavePublisher::mixture_with(const TrackedSave& tracked, const Standing& standing,
                                                        const Surroundings& around) {
   const std::optional<fs::path> marker = marker_of(tracked, around);
   if (auto newer = newer_than_marker(tracked.save, marker)) return newer;
-  if (marker || history_.note_of(record).saved_at == 0) return std::nullopt;
-  return left_from_earlier_save(tracked.save, history_.time_of(record));
+  const Likeness& likeness = standing.likeness;
+  if (marker || options_.rewind || !likeness.has_other_weights) return std::nullopt;
+  if (tracked.save.has(FileRole::state) && !likeness.has_changed_files && !likeness.has_gained_data)
+    return "it has new weights beside the stored optimizer state, so it may be a mixture of two saves";
+  return left_from_earlier_save(tracked.save, history_.note_of(*standing.record).saved_at);
 }
 
 std::optional<std::string> SavePublisher::other_run_because(const TrackedSave& tracked, const Layout& layout,
@@ -240,7 +246,7 @@ void SavePublisher::consider_checkpoint(TrackedSave& tracked, const Surroundings
   const bool displaces_whole_step =
       standing.record && way != Way::add && history_.note_of(*standing.record).counts_as_checkpoint();
   if (displaces_whole_step && (standing.likeness.has_other_weights || standing.likeness.has_changed_files)) {
-    auto reason = mixture_with(tracked, *standing.record, around);
+    auto reason = mixture_with(tracked, standing, around);
     if (!reason && doubt) reason = doubt->reason;
     if (reason)
       return refuse_unfinished(tracked, *reason + "; if it is whole, publish it by itself with --rewind");
@@ -260,7 +266,8 @@ void SavePublisher::consider_checkpoint(TrackedSave& tracked, const Surroundings
 void SavePublisher::consider_unnumbered(TrackedSave& tracked, const Surroundings& around) {
   const bool is_final = tracked.found.kind == FoundSave::Kind::final_model;
   const std::optional<RunHistory::Holder> holder = history_.find_holder(tracked, !is_final);
-  const bool has_grown = holder && is_final && !holder->has_all_files && !holder->record.abandoned &&
+  const bool has_grown = holder && is_final && !holder->has_all_files &&
+                         holder->record == history_.view()->head() &&
                          history_.note_of(holder->record).is_final;
   if (holder && !has_grown) {
     if (is_final && !holder->record.abandoned) return mark_stored(tracked, holder->record);
@@ -322,6 +329,7 @@ void SavePublisher::publish(TrackedSave& tracked, LocalCheckpoint& local, std::o
       publisher_.publish(tracked.found.place, local, options, {note, way == Way::replace, true});
   options_.base.reset();
   mark_stored(tracked, published, in_doubt);
+  history_.reload();
 }
 
 void SavePublisher::mark_stored(TrackedSave& tracked, const Published& published, bool in_doubt) {
@@ -333,7 +341,10 @@ void SavePublisher::mark_stored(TrackedSave& tracked, const Published& published
 }
 
 void SavePublisher::mark_stored(TrackedSave& tracked, const StepRecord& record) {
-  const Published published = publisher_.steps().as_already_published(*history_.view(), record, options_);
+  // What the user's own rule has pruned is news only for a checkpoint that is given by itself.
+  StepRecord known = record;
+  if (!tracked.is_named) known.dropped_files.clear();
+  const Published published = publisher_.steps().as_already_published(*history_.view(), known, options_);
   if (tracked.hashed && tracked.hashed->layout.total_size() == published.size)
     publisher_.remember(tracked.found.place, published);
   options_.base.reset();

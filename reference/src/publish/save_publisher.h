@@ -51,7 +51,7 @@ class SavePublisher {
   std::optional<std::string> lack_of_model(const TrackedSave& tracked, const Surroundings& around);
   std::optional<Doubt> doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
                                    const Surroundings& around);
-  std::optional<std::string> mixture_with(const TrackedSave& tracked, const StepRecord& record,
+  std::optional<std::string> mixture_with(const TrackedSave& tracked, const Standing& standing,
                                           const Surroundings& around);
   std::optional<std::string> other_run_because(const TrackedSave& tracked, const Layout& layout, Step step);
   bool follows_trainer_state(Step step);

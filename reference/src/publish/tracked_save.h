@@ -12,7 +12,7 @@ struct HashedSave {
 };
 
 struct TrackedSave {
-  enum class State { pending, refused, passed_over, stored };
+  enum class State { pending, refused, passed_over, stored, removed };
 
   FoundSave found;
   fs::path listed_in;  // empty if the user gave its path

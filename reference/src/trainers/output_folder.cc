@@ -46,7 +46,7 @@ class FolderListing {
     } else if (is_directory || shows(path, FileRole::weights) || shows(path, FileRole::other)) {
       by_step_[*read.step].push_back({SaveKind::checkpoint, {path}, read});
     } else {
-      sidecars_.push_back(name);
+      sidecars_[*read.step].push_back(name);
     }
   }
 
@@ -71,7 +71,9 @@ class FolderListing {
         fs::canonical(path, ignored).parent_path() == fs::canonical(folder_, ignored))
       return;
     if (!is_directory && (own_weights.is_in(name) || role_of(name) != FileRole::weights)) {
-      (own_weights.is_in(name) || !number_at_end(name) ? own_files_ : sidecars_).push_back(name);
+      const std::optional<Step> number = own_weights.is_in(name) ? std::nullopt : number_at_end(name);
+      // A tracker belongs to the checkpoints, and changes with each.
+      if (!name.starts_with("latest")) (number ? sidecars_[*number] : own_files_).push_back(name);
       return;
     }
     if (!shows(path, FileRole::weights)) {
@@ -127,11 +129,7 @@ class FolderListing {
     // Some trainers save a step as several files side by side.
     std::vector<std::string> files;
     for (const FoundSave& save : kept) files.push_back(save.place.path.filename());
-    for (const std::string& name : sidecars_) {
-      if (const StepName read = names_.read_own(folder_ / name);
-          (read.step ? read.step : number_at_end(name)) == step)
-        files.push_back(name);
-    }
+    std::ranges::copy(sidecars_[step], std::back_inserter(files));
     std::ranges::sort(files);
     if (files.size() > 1) found.place = {folder_, std::move(files)};
   }
@@ -160,7 +158,7 @@ class FolderListing {
   OutputFolder listing_;
   std::map<Step, std::vector<FoundSave>> by_step_;
   std::vector<FoundSave> unnumbered_;
-  std::vector<std::string> sidecars_;  // files that have a number, and no weights
+  std::map<Step, std::vector<std::string>> sidecars_;  // files that have a number, and no weights
   std::vector<std::string> own_files_;
   std::vector<std::string> own_folders_;
 };

@@ -11,6 +11,12 @@
 namespace pulsepack {
 namespace {
 
+// Chunks and samples are named by a number alone, and come in any number.
+bool is_loose_item(std::string_view path) {
+  static const Pattern number(R"((^|/)[\d.]+(\.[a-z]+)?$)");
+  return number.is_in(path);
+}
+
 // Files whose names differ only in their numbers.
 struct FileKindTally {
   std::string example;
@@ -23,7 +29,7 @@ std::map<std::string, FileKindTally> kinds_of(const Layout& layout) {
   std::map<std::string, FileKindTally> kinds;
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
-    if (file.kind == FileKind::empty_directory) continue;
+    if (file.kind == FileKind::empty_directory || is_loose_item(file.path)) continue;
     FileKindTally& kind = kinds[series_of(file.path)];
     kind = {file.path, kind.count + 1, kind.size + layout.file_size(i), file.kind == FileKind::opaque};
   }
@@ -34,7 +40,8 @@ std::uint64_t weights_size_of(const Layout& layout, std::span<const std::string>
   std::uint64_t size = 0;
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
-    if (role_of(file.path) == FileRole::weights && !path_matches(exclude, file.path))
+    if (role_of(file.path) == FileRole::weights && !is_loose_item(file.path) &&
+        !path_matches(exclude, file.path))
       size += layout.file_size(i) - (file.kind == FileKind::safetensors ? file.own_size : 0);
   }
   return size;
