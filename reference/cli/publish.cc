@@ -75,7 +75,7 @@ class PublishVerb final : public Verb {
                                 fail(ErrorClass::usage, "{} is not KEY=VALUE", quote(value));
                               step_.metadata[value.substr(0, split)] = value.substr(split + 1);
                             });
-    command.flag("--rewind", "Make this step the head, as after a restart from an older checkpoint",
+    command.flag("--rewind", "Make this one checkpoint the head, and abandon the steps from it on",
                  step_.rewind);
     command.flag("--same-run", "Take checkpoints that look like another run's for this run's",
                  step_.same_run);
