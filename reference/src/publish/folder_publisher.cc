@@ -48,9 +48,9 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
   bool used_base = false;
   const auto open_base = [&](const StepContents& parent) -> std::shared_ptr<Checkpoint> {
     used_base = true;
-    // A trainer that saves to one place has just overwritten the last step.
+    // A trainer that saves to one place has just overwritten the last step, and `keep_sources` may have deleted it.
     const bool has_last = last_ && last_->second == parent.ref.sha256 && last_->first != place &&
-                          status_of(last_->first.parts().front());
+                          (!steps_.options().keep_sources || status_of(last_->first.parts().front()));
     if (!options.base && !has_last) return nullptr;
     return std::make_shared<LocalCheckpoint>(options.base ? *options.base : last_->first.path,
                                              parent.layout->files());

@@ -5,6 +5,8 @@
 
 #include "base/runtime.h"
 #include "chain/chain_reader.h"
+#include "chain/lost_chain.h"
+#include "chain/spare_chain.h"
 #include "pipeline/fetch.h"
 #include "pipeline/step_contents.h"
 #include "stats/estimates.h"
@@ -49,6 +51,9 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
   Usage usage{.total = {"total"}};
   for (const char* kind : kUsageKinds) usage.parts.push_back({kind});
   usage.parts[kRecords].stored_size = view.object().bytes.size();
+  for (const ListedObject& page : list_if_allowed(view.store(), {"pages/"}).value_or(std::vector<ListedObject>())) {
+    if (is_spare_key(page.key)) usage.parts[kRecords].stored_size += page.size;
+  }
   std::optional<StepContents> contents;
   std::set<std::string> pages;
   const std::vector<StepRecord> records = view.all_records();

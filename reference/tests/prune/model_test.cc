@@ -150,19 +150,21 @@ TEST(Model, EveryKeptStepRestoresAfterAnyHistory) {
 TEST(Model, APruneCanBeKilledAtEachRequestAndRunAgain) {
   const PruneOptions options{.retention = Retention{3, 0, 4, {{"*.pt", 2}}}, .sweep = Sweep::all_orphans};
   bool killed = true;
-  for (std::uint64_t request = 0; killed; ++request) {
+  std::uint64_t request = 0;
+  for (; killed; ++request) {
     TestRun run(kKiB);
     run.files["scheduler.pt"] = {1, 2, 3};
     run.publish_steps(1, 9);
     const auto process = run.connect();
     process->outage = {request / 2, request % 2 == 0, /*lasts=*/true};
     killed = static_cast<bool>(
-        throws(ErrorClass::unavailable, "killed", [&] { prune(*process, options, quick_runtime()); }));
+        throws(ErrorClass::unavailable, "the link is down", [&] { prune(*process, options, quick_runtime()); }));
     ASSERT_TRUE(run.is_intact()) << request;
     prune(run.store, options, quick_runtime());
     ASSERT_THAT(run.steps(), testing::ElementsAre(4, 7, 8, 9));
     ASSERT_TRUE(run.is_tidy()) << request;
   }
+  EXPECT_GT(request, 20);
 }
 
 }  // namespace

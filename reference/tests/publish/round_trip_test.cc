@@ -33,7 +33,7 @@ class WanderingModel {
     if (below(3) == 0) opaque_.resize(below(8) == 0 ? kBlockSize + below(3) : below(5000), 7);
     disturb(opaque_);
 
-    Tree tree{{"state/optimizer.pt", opaque_}};
+    Tree tree{{"state/optimizer", opaque_}};
     if (below(4) == 0) tree["empty/"] = {};
     for (std::size_t shard = 0; shard < shards_; ++shard) {
       std::vector<TestTensor> part;
@@ -155,9 +155,7 @@ RC_GTEST_PROP(RoundTrip, EveryStepComesBackExactly, ()) {
   }
   RC_ASSERT(run.restored(std::nullopt, {.verification = Verification::checksum, .base = paths.front()}) ==
             trees.back());
-  // A random step may lose all its tensors.
-  for (const std::string& notice : run.notices)
-    RC_ASSERT(notice.find(" has none of the ") != std::string::npos);
+  RC_ASSERT(run.notices.empty());
 }
 
 template <typename T>
