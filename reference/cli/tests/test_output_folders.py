@@ -1,5 +1,6 @@
 """An output folder is never a step, all that it holds is accounted for, and both modes agree."""
 
+import pickle
 import shutil
 
 import pytest
@@ -56,6 +57,7 @@ def restored(cli, step="latest"):
             {5: TRAINER, 6: ["config.json", "model.safetensors"]},
         ),
         (["step_5/model.bin", "final_model/model.bin"], {5: ["model.bin"], 6: ["model.bin"]}),
+        (["ckpt_5.pkl", "final.pkl"], {5: ["ckpt_5.pkl"], 6: ["final.pkl"]}),
         (["step=5.ckpt", "last.ckpt"], {5: ["step=5.ckpt"], 6: ["last.ckpt"]}),
         (["model.safetensors", *inside("checkpoint-5", TRAINER)], {4: ["model.safetensors"], 5: TRAINER}),
         (
@@ -79,6 +81,8 @@ def test_each_save_becomes_one_step(cli, names, steps, watching):
         (["epoch-1/model.bin"], "usage", "--step-pattern"),
         (["weights.01-0.52.h5"], "usage", "--step-pattern"),
         (["run_100.pt", "run_200.pt"], "usage", "--step-pattern"),
+        (["best.pt", "last.pt"], "usage", "--step N"),
+        (["run_a/model.bin", "run_b/model.bin"], "usage", "--step N"),
         (["0/model.bin", "1/model.bin"], "usage", "--step N"),
         (["version_0/checkpoints/epoch=0-step=5.ckpt"], "usage", "version_0/checkpoints"),
         (["model.safetensors", "checkpoints/step_5/model.bin"], "usage", "out/checkpoints"),
@@ -132,6 +136,71 @@ def test_a_killed_save_holds_no_later_one_back(cli, watching):
         save_files(cli.cwd / "out" / name.split("/")[0], name.split("/")[1])
     assert "checkpoint-2' is not completely saved" in publish(cli, watching, "bad_checkpoint")
     assert live_steps(cli) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "names", [["actor_step_5/m.bin", "critic_step_5/m.bin"], ["seed0_step5.pt", "seed1_step5.pt"]]
+)
+def test_two_saves_with_one_step_are_not_settled_by_a_guess(cli, names):
+    lay_out(cli.cwd / "out", *names)
+    assert "is step 5 too" in cli("publish", "store", "out", fails="usage").stderr
+    assert len(cli.json("log", "store")["steps"]) == 1
+
+
+def test_the_watcher_takes_no_last_checkpoint_from_among_others_without_steps(cli):
+    lay_out(cli.cwd / "out", "epoch=1.ckpt", "last.ckpt")
+    publish(cli, True, "usage")
+    assert live_steps(cli) == []
+
+
+def test_a_copy_of_a_finished_run_ends_in_its_final_model(cli):
+    out = save_files(cli.cwd / "out", "model.safetensors", text="last", age=10)
+    save_files(out / "checkpoint-8", *TRAINER, text="last")
+    cli("publish", "store", out)
+    assert live_steps(cli) == [8, 9]
+
+
+ARRAY = b"\xc7\x40\x01" + bytes(64)
+TREE = b"\x82\xa4step\xcd\x01\x00\xa6params\x92\xcb" + bytes(8) + ARRAY
+
+
+@pytest.mark.parametrize(
+    ("name", "whole"),
+    [
+        ("checkpoint_2", TREE),
+        ("ckpt_2.pkl", pickle.dumps([bytes(99)], 2)),
+        ("step_2.ckpt", pickle.dumps([bytes(99)], 5)),
+        ("checkpoint-2/trainer_state.json", b'{"best_metric": NaN, "log_history": [{"note": "}"}, {}]}'),
+    ],
+)
+def test_a_file_that_is_cut_off_is_refused(cli, name, whole):
+    out = save_files(cli.cwd / "out", *(["checkpoint-2/model.bin"] if "/" in name else []), age=9)
+    out.mkdir(exist_ok=True)
+    for lost in (1, 2, len(whole) // 2):
+        (out / name).write_bytes(whole[:-lost])
+        cli("publish", "store", out, fails="bad_checkpoint")
+    (out / name).write_bytes(whole)
+    assert cli.json("publish", "store", out)["step"] == 2
+
+
+def test_a_rank_whose_folder_is_empty_is_waited_for(cli):
+    out = lay_out(cli.cwd / "out", "iter_0000005/mp_rank_00/model_optim_rng.pt")
+    (out / "iter_0000005/mp_rank_01").mkdir()
+    assert "'mp_rank_01' is empty" in cli("publish", "store", out, fails="bad_checkpoint").stderr
+
+
+def test_a_marker_does_not_vouch_for_a_save_that_has_lost_its_arrays(cli):
+    out = lay_out(cli.cwd / "out", *inside("1", ORBAX), *inside("2", ORBAX))
+    save_files(out / "1", "default/d/7c4e", text="x" * 9000, age=2000)
+    cli("publish", "store", out, "--keep-sources", 1)
+    assert [step["in_doubt"] for step in cli.json("log", "store")["steps"]] == [False, True]
+    assert (out / "1").exists()
+
+
+def test_lightnings_second_callback_casts_no_doubt(cli):
+    out = lay_out(cli.cwd / "out", "best-step=1.ckpt", "epoch=0-step=1.ckpt")
+    save_files(out, "epoch=0-step=2.ckpt")
+    assert "doubt" not in cli("publish", "store", out).stderr
 
 
 def test_a_run_that_goes_on_after_its_final_model_keeps_both(cli):

@@ -1,6 +1,9 @@
 """Only a trainer that went back causes a rewind, and another run is not woven in."""
 
+import pickle
+import random
 import shutil
+import zipfile
 
 import pytest
 from cli_support import live_steps, save_files, tree
@@ -65,6 +68,66 @@ def test_new_weights_beside_old_state_are_no_restart_yet(cli):
     save_files(first, files[1], text="resumed")
     cli("publish", "store", "out")
     assert live_steps(cli) == [1]
+
+
+@pytest.mark.parametrize(("trained", "steps"), [(False, [1, 2]), (True, [1])])
+def test_a_torch_file_that_is_saved_again_rewinds_only_with_other_tensors(cli, trained, steps):
+    def torch_save(step, note, tensor):
+        with zipfile.ZipFile(cli.cwd / f"out/ckpt_{step}.pt", "w") as archive:
+            archive.writestr("a/data.pkl", pickle.dumps(note * 600, 2))
+            archive.writestr("a/data/0", random.Random(tensor).randbytes(100_000))
+
+    (cli.cwd / "out").mkdir()
+    for step in (1, 2):
+        torch_save(step, "a", step)
+    cli("publish", "store", "out")
+    torch_save(1, "loss", 9 if trained else 1)
+    cli("publish", "store", "out")
+    assert live_steps(cli) == steps
+    assert_stored(cli, 1, cli.cwd / "out/ckpt_1.pt")
+
+
+def test_saves_after_a_restart_from_a_pruned_step_are_not_pruned(cli):
+    save(cli, 1, 2, 3, 4, 5, age=100)
+    cli("publish", "store", "out")
+    cli("prune", "store", "--keep-steps", 2)
+    resumed = save(cli, 2, 3, text="resumed")
+    cli("publish", "store", "out")
+    cli("prune", "store", "--keep-steps", 2, "--keep-files", "optimizer.pt=1")
+    assert live_steps(cli) == [2, 3, 4, 5]
+    assert_stored(cli, 2, resumed[0])
+
+
+def test_a_rewind_that_was_undone_stays_undone(cli):
+    save(cli, 1, 2, 3, age=100)
+    cli("publish", "store", "out")
+    before = cli.json("log", "store")["steps"]
+    save(cli, 2, text="resumed", age=50)
+    cli("publish", "store", "out")
+    cli("rewind", "store", "--manifest", before[-1]["manifest"])
+    cli("publish", "store", "out")
+    live = [step for step in cli.json("log", "store")["steps"] if not step["abandoned"]]
+    assert [step["weights_digest"] for step in live] == [step["weights_digest"] for step in before]
+
+
+def test_a_final_model_that_a_later_step_replaced_outlives_pruning(cli):
+    save(cli, 1, age=100)
+    final = tree(save_files(cli.cwd / "out/final", "model.safetensors", age=50))
+    manifest = cli.json("publish", "store", "out")["manifest"]
+    save(cli, 2, 3, 4)
+    cli("publish", "store", "out")
+    cli("prune", "store", "--keep-steps", 1)
+    cli("restore", "store", "back", "--manifest", manifest)
+    assert tree(cli.cwd / "back") == final
+
+
+def test_inserting_a_step_again_brings_its_pruned_files_back(cli):
+    first, _ = save(cli, 1, 2, age=100)
+    cli("publish", "store", "out")
+    cli("prune", "store", "--keep-files", "optimizer.pt=1")
+    cli("publish", "store", first, "--step", 1, "--insert")
+    assert live_steps(cli) == [1, 2]
+    assert_stored(cli, 1, first)
 
 
 def test_an_older_copy_of_a_step_is_no_restart(cli):

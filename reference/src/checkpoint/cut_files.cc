@@ -71,6 +71,23 @@ Cut tar_cut(const ContainerFile& file) {
   return "it is a tar archive without the zeros that end one";
 }
 
+// joblib puts raw arrays between the opcodes, so only the end can be checked.
+Cut pickle_cut(const ContainerFile& file) {
+  std::array<std::uint8_t, 1> last{};
+  file.read(file.size - 1, last);
+  return last[0] == '.' ? std::nullopt : Cut("it is a pickle without its last opcode");
+}
+
+// From protocol 4 on, a pickle's first bytes are a magic number in all but name.
+bool is_pickle(std::string_view start, std::string_view path) {
+  const bool is_named = path.ends_with(".pkl") || path.ends_with(".pickle") || path.ends_with(".pdparams");
+  if (start.size() < 2 || start[0] != '\x80' || start[1] < 2 || start[1] > 5) return false;
+  // Before PyTorch 1.6, torch.save put raw storages after its pickles.
+  if (start.find("\x6c\xfc\x9c\x46") != std::string_view::npos) return false;
+  return is_named ||
+         (start.size() > 11 && start[2] == '\x95' && start.substr(8, 3) == std::string_view("\0\0\0", 3));
+}
+
 struct MagicFormat {
   std::string_view magic;
   Cut (*find_cut)(const ContainerFile&);
@@ -101,6 +118,8 @@ Cut find_cut(const ContainerFile& file, std::string_view path) {
     if (start.starts_with(format.magic)) return format.find_cut(file);
     if (is_weights && format.magic.starts_with(start)) return "it ends inside its magic number";
   }
+  if (is_pickle(start, path)) return pickle_cut(file);
+  if (starts_like_msgpack_tree(start)) return msgpack_cut(file);
   if (is_weights && start.size() == kTarBlock && start.substr(257).starts_with("ustar")) return tar_cut(file);
   return std::nullopt;
 }

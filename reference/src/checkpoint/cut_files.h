@@ -20,6 +20,10 @@ Cut zip_cut(const ContainerFile& file);
 Cut gguf_cut(const ContainerFile& file);
 Cut legacy_torch_cut(const ContainerFile& file);
 
+// MessagePack has no magic number, so this looks for a map whose first key is a word.
+bool starts_like_msgpack_tree(std::string_view start);
+Cut msgpack_cut(const ContainerFile& file);
+
 // For a file of `size` bytes, of which `source` says that it has `needed`.
 Cut cut_before(std::uint64_t size, std::uint64_t needed, std::string_view source);
 

@@ -17,6 +17,16 @@ bool is_private_name(const fs::path& path) {
   return name.starts_with('.') && name != ".metadata" && name != ".gitattributes" && !is_weights_name(name);
 }
 
+// A project's folder may hold weights and secrets side by side, so only a model's own kinds of file count.
+bool is_model_file_name(const std::string& name) {
+  constexpr std::string_view kWords[] = {
+      "config.json", "tokenizer", "vocab",     "merges.txt",     "special_tokens", "added_tokens", "template",
+      ".index.json", ".model",    ".metadata", ".gitattributes", "README",         "LICENSE"};
+  return name.ends_with(".py") || std::ranges::any_of(kWords, [&](std::string_view word) {
+           return name.find(word) != std::string::npos;
+         });
+}
+
 }  // namespace
 
 LinkRule::LinkRule(const fs::path& root) {
@@ -34,7 +44,8 @@ std::optional<fs::path> LinkRule::forbidden_target(const fs::path& entry, bool l
   const fs::path folder = target.parent_path();
   const bool is_of_a_model = leads_to_file && !is_private_name(target) &&
                              (is_weights_name(entry.filename().native()) || folder.filename() == "blobs" ||
-                              folder.parent_path().filename() == "blobs" || lies_with_weights(target));
+                              folder.parent_path().filename() == "blobs" ||
+                              (is_model_file_name(target.filename()) && lies_with_weights(target)));
   return is_of_a_model ? std::nullopt : std::optional(target);
 }
 

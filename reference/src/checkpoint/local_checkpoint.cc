@@ -92,6 +92,10 @@ struct LocalCheckpoint::State {
       start.resize(std::min(entries[i].status.size, kSearchedForKeys));
       if (start.empty()) continue;
       read(i, 0, start);
+      if (entries[i].status.size > start.size() && is_text(start)) {
+        start.resize(std::min(entries[i].status.size, kTextSearchedForKeys));
+        read(i, 0, start);
+      }
       refuse_private_key(entries[i].location.native(), start);
     }
   }

@@ -27,9 +27,14 @@ bool starts_with_key_data(std::string_view text) {
 
 }  // namespace
 
+bool is_text(ByteView start) {
+  return text_of(start).substr(0, kSearchedForKeys).find('\0') == std::string_view::npos;
+}
+
 void refuse_private_key(std::string_view file, ByteView contents) {
   constexpr std::string_view kLabelEnd = "PRIVATE KEY-----";
-  const std::string_view text = text_of(contents).substr(0, kSearchedForKeys);
+  const std::string_view text =
+      text_of(contents).substr(0, is_text(contents) ? kTextSearchedForKeys : kSearchedForKeys);
   for (std::size_t at = 0; (at = text.find(kLabelEnd, at)) != std::string_view::npos;) {
     const bool is_end = text.substr(0, at).ends_with("END ");
     at += kLabelEnd.size();

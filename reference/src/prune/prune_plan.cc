@@ -37,6 +37,12 @@ const EdgeRecord& nearest_edge(const StepRecord& record) {
   return *std::ranges::max_element(record.edges, {}, &EdgeRecord::base);
 }
 
+// A trainer that went back saves below the head until it gets there again. Those saves are the newest.
+bool is_newer_than_head(const StepRecord& record, const SaveNote& note, const SaveNote& head) {
+  return !record.abandoned && head.saved_at != 0 && note.rewound_at == note.saved_at &&
+         note.saved_at > head.saved_at;
+}
+
 Wanted apply_rules(const Chain& chain, const std::vector<StepRecord>& records, const PruneRules& rules,
                    StepAges& ages) {
   const Retention& retention = rules.retention;
@@ -54,7 +60,7 @@ Wanted apply_rules(const Chain& chain, const std::vector<StepRecord>& records, c
     if (!record.abandoned && (recent || recent_anchor)) wanted.recent.insert(record.serial);
     if (!drops_steps(retention) || recent || recent_anchor || wanted.for_good.contains(record.serial)) {
       wanted.steps.insert(record.serial);
-    } else if (!record.abandoned && !rules.drops_final_models) {
+    } else {
       expired.push_back(i);
     }
     // While the run goes on, each anchor among the recent steps will in time be the start of the oldest one.
@@ -63,9 +69,11 @@ Wanted apply_rules(const Chain& chain, const std::vector<StepRecord>& records, c
   }
   ages.fetch(expired, /*are_to_go=*/true);
   for (const std::size_t i : expired) {
-    if (!ages.note(i).is_final) continue;
-    wanted.steps.insert(records[i].serial);
-    wanted.for_good.insert(records[i].serial);
+    const SaveNote note = ages.note(i);
+    const bool is_kept_final = note.is_final && !rules.drops_final_models;
+    if (is_kept_final) wanted.for_good.insert(records[i].serial);
+    if (is_kept_final || is_newer_than_head(records[i], note, ages.note(records.size() - 1)))
+      wanted.steps.insert(records[i].serial);
   }
   return wanted;
 }
@@ -227,7 +235,7 @@ std::vector<FileRange> files_to_drop(const Layout& layout, const StepRecord& rec
 }
 
 void choose_files(const ChainView& view, const std::vector<StepRecord>& records, const PruneRules& rules,
-                  const StepAges& ages, PrunePlan& plan) {
+                  StepAges& ages, PrunePlan& plan) {
   const std::vector<FileRetention>& files = rules.retention.files;
   const auto limits = std::ranges::minmax(files, {}, &FileRetention::keep_steps);
   const bool was_applied = rules.slack != 0 && view.chain().retention == rules.retention;
@@ -239,6 +247,7 @@ void choose_files(const ChainView& view, const std::vector<StepRecord>& records,
     if (view.chain().is_tagged(record.serial)) continue;
     PrunePlan::Kept& kept = found->second;
     contents = fetch_contents(view.store(), view.identity().run, record, contents ? &*contents : nullptr);
+    if (is_newer_than_head(record, contents->manifest.save, ages.note(records.size() - 1))) continue;
     std::vector<FileRange> dropped =
         files_to_drop(*contents->layout, record, files, ages.age(i), kept.lost_files);
     kept.loses_files = !kept.lost_files.empty();

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "publish/same_run.h"
 #include "publish/source_removal.h"
 #include "trainers/folder_kind.h"
 
@@ -32,24 +33,6 @@ bool has_settled(const TrackedSave& tracked, const WatchOptions& watch) {
 
 bool is_open(const TrackedSave& tracked) {
   return tracked.state == TrackedSave::State::pending || tracked.state == TrackedSave::State::refused;
-}
-
-// Whether the other saves can go on. Errors of the store name an object, and only damage is one step's own.
-bool blames_one_save(const Error& error) {
-  if (!error.object().empty())
-    return error.error_class() == ErrorClass::corrupt || error.error_class() == ErrorClass::missing;
-  switch (error.error_class()) {
-    case ErrorClass::bad_checkpoint:
-    case ErrorClass::torn:
-    case ErrorClass::limit:
-    case ErrorClass::busy:
-    case ErrorClass::usage:
-      return true;
-    case ErrorClass::io:
-      return !is_disk_full(error);
-    default:
-      return false;
-  }
 }
 
 }  // namespace
@@ -159,7 +142,7 @@ Surroundings CheckpointSeries::surroundings_of(const TrackedSave& tracked, const
     around.has_later_save = around.has_later_save || other.save.saved_at() > tracked.save.saved_at();
     around.has_known_weights = around.has_known_weights || other.save.has(FileRole::weights);
     if (other.state != TrackedSave::State::passed_over)
-      around.highest_step = std::max(around.highest_step, *other.found.name.step);
+      around.highest_step = std::max(around.highest_step, other.found.name.step);
   }
   if (watch != nullptr && !is_last)
     around.has_waited =
@@ -168,59 +151,15 @@ Surroundings CheckpointSeries::surroundings_of(const TrackedSave& tracked, const
   return around;
 }
 
-// Checkpoints from a folder that the store does not know may carry its run on. They go among its steps, or
-// take their place, only if they are shown or said to be of that run.
-void CheckpointSeries::check_same_run(const fs::path& folder) {
-  const StepOptions& options = saver_.options();
-  if (!history_.view() || options.same_run || folders_of_this_run_.contains(folder)) return;
-  const std::set<std::uint64_t> known_folders = history_.recent_folders();
-  if (known_folders.contains(folder_id_of(folder))) {
-    folders_of_this_run_.insert(folder);
-    return;
-  }
-  bool shares_a_step = false;
-  const TrackedSave* differs = nullptr;
-  const TrackedSave* is_older = nullptr;
-  for (TrackedSave& tracked : saves_) {
-    const std::optional<Step> step = tracked.found.name.step;
-    if (!step || *step > history_.view()->head().step || tracked.output_folder() != folder ||
-        !tracked.save.has_model())
-      continue;
-    try {
-      const Standing standing = history_.standing_of(tracked, *step, true);
-      if (!standing.record) is_older = &tracked;
-      if (!standing.record || history_.note_of(*standing.record).is_final) continue;
-      if (standing.likeness.has_other_weights) differs = &tracked;
-      shares_a_step = shares_a_step || !standing.likeness.has_other_weights;
-    } catch (const Error& error) {
-      if (!blames_one_save(error)) throw;
-    }
-  }
-  // Forks of one run share their first steps, so a shared step vouches only where no folder is on record.
-  if (differs != nullptr && !options.rewind && !(shares_a_step && known_folders.empty())) {
-    fail(ErrorClass::conflict,
-         "{} has other weights than the store's step {}, which came from another folder; publish another run "
-         "to a "
-         "store of its own, or pass --rewind if this one restarted there",
-         differs->found.place.describe(), number_of(*differs->found.name.step));
-  }
-  if (is_older != nullptr && !options.insert && !shares_a_step && !known_folders.empty()) {
-    fail(ErrorClass::conflict,
-         "{} would go among steps that came from another folder; publish another run to a store of its own, "
-         "or "
-         "pass --same-run if it is this one",
-         is_older->found.place.describe());
-  }
-  // Old steps that go in now would otherwise be judged again for each of them.
-  if (is_older != nullptr || shares_a_step) folders_of_this_run_.insert(folder);
-}
-
 void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch, bool is_last) {
   constexpr int kMostRaces = 5;
   for (int races = 0;; ++races) {
     try {
-      if (!tracked.is_named && tracked.found.name.step && tracked.save.has_model())
-        check_same_run(tracked.output_folder());
+      const fs::path folder = tracked.output_folder();
+      if (!tracked.is_named && tracked.found.name.step && tracked.save.has_model() &&
+          !folders_of_this_run_.contains(folder) &&
+          check_same_run(history_, saves_, folder, saver_.options()))
+        folders_of_this_run_.insert(folder);
       Surroundings around = surroundings_of(tracked, watch, is_last);
       around.times_hold = tracked.is_named || times_hold();
       saver_.consider(tracked, around);
@@ -313,7 +252,7 @@ void CheckpointSeries::free_sources(const WatchOptions* watch) {
     for (const fs::path& part : tracked->found.place.parts()) {
       if (!need) need = uses_.need_of(part, tracked->output_folder());
     }
-    if (!need && !saver_.is_known_finished(*tracked, surroundings_of(*tracked, watch, true)))
+    if (!need && !saver_.checks().is_known_finished(*tracked, surroundings_of(*tracked, watch, true)))
       need = "nothing shows yet that the trainer has finished it";
     if (!need) {
       need = remove_source(tracked->found.place, tracked->manifest, publisher_.steps().chain(),

@@ -35,7 +35,6 @@ class CheckpointSeries {
   Surroundings surroundings_of(const TrackedSave& tracked, const WatchOptions* watch, bool is_last);
   bool times_hold();
   void consider(TrackedSave& tracked, const WatchOptions* watch, bool is_last);
-  void check_same_run(const fs::path& folder);
   void free_sources(const WatchOptions* watch);
 
   FolderPublisher& publisher_;

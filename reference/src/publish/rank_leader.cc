@@ -58,12 +58,12 @@ class RanksAsSource final : public StepSource {
         fail(ErrorClass::usage,
              "rank {} has other tensors than rank 0; give all ranks the same base and dtype", rank);
       for (const RankReport::Block& block : report.blocks) {
+        ++count;
         all.encoded.digests.set(block.number, block.digest);
         if (order.base && base_block_of(order.base->spans, block.number))
           all.encoded.base_checksums.set(block.number, {.checksum = block.base_checksum});
       }
       all.encoded.elements.add(report.elements);
-      count += report.blocks.size();
       all.packs.insert(all.packs.end(), report.packs.begin(), report.packs.end());
     }
     if (count != layout_.block_count() || count != all.encoded.digests.blocks().size())

@@ -41,7 +41,7 @@ std::uint64_t folder_id_of(const fs::path& output_folder) {
   return id_of(normal_path(fs::weakly_canonical(normal_path(output_folder), ignored)).native());
 }
 
-std::uint64_t series_id_of(const StepName& name) { return id_of(series_of(name.named_by.filename())); }
+std::uint64_t series_id_of(const StepName& name) { return id_of(lineage_of(name.named_by.filename())); }
 
 bool RunHistory::reload() {
   std::optional<ChainView> now = publisher_.steps().load_chain();
@@ -180,9 +180,7 @@ Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
     }
   }
   // A name with a metric or a version in it changes from save to save.
-  if (has_lost_model && has_gained_model &&
-      !std::ranges::includes(all_hashes_of(contents),
-                             hashes_of(layout, items, [&](FileRole role) { return role == model; })))
+  if (has_lost_model && has_gained_model && !has_weights_of(record, tracked))
     likeness.has_other_weights = true;
   return likeness;
 }
@@ -198,25 +196,33 @@ bool RunHistory::looks_stored(const TrainerSave& save, const StepRecord& record)
          });
 }
 
+std::optional<StepRecord> RunHistory::find_abandoned(Step step,
+                                                     const std::function<bool(const StepRecord&)>& fits) {
+  return view_->search(
+      [&](const StepRecord& record) {
+        return record.abandoned && record.step == step && !note_of(record).is_final && fits(record);
+      },
+      [&](const ChainPageRef& page) {
+        return page.bounds.lowest_step <= step && step <= page.bounds.highest_step;
+      });
+}
+
+std::optional<StepRecord> RunHistory::find_abandoned_twin(TrackedSave& tracked, Step step) {
+  return find_abandoned(
+      step, [&](const StepRecord& record) { return !compare(record, tracked).has_other_weights; });
+}
+
 // Trainers leave the later checkpoints in place when they go back.
 std::optional<std::string> RunHistory::left_behind_because(TrackedSave& tracked, Step step, bool times_hold) {
   const std::int64_t saved_at = tracked.save.saved_at();
   const StepRecord& head = view_->head();
   const std::string way_back = "; to add it, publish it by itself";
-  std::optional<StepRecord> twin;  // an abandoned step with its number and its weights
-  const auto abandoned = view_->search(
-      [&](const StepRecord& record) {
-        if (!record.abandoned || record.step != step || note_of(record).is_final) return false;
-        if (!compare(record, tracked).has_other_weights) twin = record;
-        return twin || saved_at < rewound_at();
-      },
-      [&](const ChainPageRef& page) {
-        return page.bounds.lowest_step <= step && step <= page.bounds.highest_step;
-      });
+  const std::optional<StepRecord> twin = find_abandoned_twin(tracked, step);
   const bool is_saved_again =
       twin && times_hold && saved_at > time_of(*twin) + (note_of(*twin).saved_at == 0 ? kSecond : 0);
-  if ((abandoned && !is_saved_again) || ((abandoned || step > head.step) && saved_at < rewound_at()))
-    return "it is from before the run was rewound" + way_back;
+  const bool is_older = saved_at < rewound_at() &&
+                        (step > head.step || find_abandoned(step, [](const StepRecord&) { return true; }));
+  if ((twin && !is_saved_again) || is_older) return "it is from before the run was rewound" + way_back;
   const std::optional<StepRange>& pruned = view_->chain().pruned;
   if (!pruned || step < pruned->lowest || step > pruned->highest) return std::nullopt;
   if (step > head.step ? times_hold : times_hold && saved_at > time_of(head)) return std::nullopt;
@@ -234,20 +240,24 @@ Standing RunHistory::standing_of(TrackedSave& tracked, Step step, bool times_hol
   return {step > view_->head().step ? Kind::is_new : Kind::missed};
 }
 
+bool RunHistory::has_weights_of(const StepRecord& record, TrackedSave& tracked) {
+  const auto& [layout, items] = hashed(tracked);
+  const FileRole model = tracked.save.model_role();
+  return layout_of(record) &&
+         std::ranges::includes(all_hashes_of(contents_of(record)),
+                               hashes_of(layout, items, [&](FileRole role) { return role == model; }));
+}
+
 std::optional<RunHistory::Holder> RunHistory::find_holder(TrackedSave& tracked, bool among_checkpoints) {
   if (!view_) return std::nullopt;
-  const auto& [layout, items] = hashed(tracked);
-  const std::set<Digest> weights =
-      hashes_of(layout, items, [](FileRole role) { return role == FileRole::weights; });
-  const std::set<Digest> all = hashes_of(layout, items, [](FileRole role) { return role != FileRole::log; });
-  std::optional<Holder> holder;
-  view_->search([&](const StepRecord& record) {
-    if ((!among_checkpoints && note_of(record).series != 0) || !layout_of(record)) return false;
-    const std::set<Digest> stored = all_hashes_of(contents_of(record));
-    if (std::ranges::includes(stored, weights)) holder = {record, std::ranges::includes(stored, all)};
-    return holder.has_value();
+  const std::optional<StepRecord> record = view_->search([&](const StepRecord& candidate) {
+    return (among_checkpoints || note_of(candidate).series == 0) && has_weights_of(candidate, tracked);
   });
-  return holder;
+  if (!record) return std::nullopt;
+  const auto& [layout, items] = hashed(tracked);
+  return Holder{*record, std::ranges::includes(
+                             all_hashes_of(contents_of(*record)),
+                             hashes_of(layout, items, [](FileRole role) { return role != FileRole::log; }))};
 }
 
 }  // namespace pulsepack

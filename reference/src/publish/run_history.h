@@ -68,8 +68,13 @@ class RunHistory {
 
   // Reads the save if it must. `times_hold` is false for a copy that has lost its files' times.
   Standing standing_of(TrackedSave& tracked, Step step, bool times_hold);
+  // An abandoned step with this number and the save's weights.
+  std::optional<StepRecord> find_abandoned_twin(TrackedSave& tracked, Step step);
   // Whether the names, sizes and times of the files are those that were published. It reads none of them.
   bool looks_stored(const TrainerSave& save, const StepRecord& record);
+
+  // Under whatever names. False for a step whose manifest cannot be read.
+  bool has_weights_of(const StepRecord& record, TrackedSave& tracked);
 
   struct Holder {
     StepRecord record;
@@ -90,6 +95,7 @@ class RunHistory {
   bool tolerate_damage(const std::function<void()>& read);
   const HashedSave& hashed(TrackedSave& tracked);
   Likeness compare(const StepRecord& record, TrackedSave& tracked);
+  std::optional<StepRecord> find_abandoned(Step step, const std::function<bool(const StepRecord&)>& fits);
   std::optional<std::string> left_behind_because(TrackedSave& tracked, Step step, bool times_hold);
 
   FolderPublisher& publisher_;

@@ -5,6 +5,8 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "publish/same_run.h"
+#include "publish/same_tensors.h"
 #include "trainers/commit_markers.h"
 
 namespace pulsepack {
@@ -19,25 +21,6 @@ void refuse(TrackedSave& tracked, ErrorClass error_class, const std::string& rea
 
 void refuse_unfinished(TrackedSave& tracked, const std::string& reason) {
   refuse(tracked, ErrorClass::bad_checkpoint, "is not completely saved: " + reason);
-}
-
-std::optional<fs::path> marker_of(const TrackedSave& tracked, const Surroundings& around) {
-  return around.ready_file ? around.ready_file : commit_marker(tracked.save);
-}
-
-bool was_just_written(const TrainerSave& save) {
-  constexpr std::chrono::seconds kQuiet(60);
-  const std::chrono::nanoseconds age =
-      std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(save.saved_at());
-  return age < kQuiet;
-}
-
-// Without a watcher, the next run of the command does the waiting. That is worth it only for a model that
-// followers could not load.
-bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const Surroundings& around) {
-  if (around.has_waited) return *around.has_waited;
-  return doubt.kind == Doubt::Kind::minor || around.has_later_save || !was_just_written(tracked.save) ||
-         (tracked.is_named && doubt.kind != Doubt::Kind::open_file);
 }
 
 }  // namespace
@@ -62,87 +45,6 @@ void SavePublisher::consider(TrackedSave& tracked, const Surroundings& around) {
   } else {
     consider_unnumbered(tracked, around);
   }
-}
-
-std::optional<std::string> SavePublisher::lack_of_model(const TrackedSave& tracked,
-                                                        const Surroundings& around) {
-  const TrainerSave& save = tracked.save;
-  if (options_.step || save.has(FileRole::weights) || (tracked.is_named && save.files().empty()))
-    return std::nullopt;
-  const std::optional<ChainView>& view = history_.view();
-  const std::shared_ptr<const Layout> head = view ? history_.layout_of(view->head()) : nullptr;
-  const auto head_has = [&](FileRole role) {
-    return head && std::ranges::any_of(head->files(),
-                                       [&](const FileEntry& file) { return role_of(file.path) == role; });
-  };
-  std::error_code ignored;
-  const bool is_lone_file = !fs::is_directory(save.place().path, ignored);
-  if (is_lone_file && (save.has(FileRole::other) || (tracked.is_named && save.has(FileRole::state))))
-    return std::nullopt;
-  if (around.has_known_weights || head_has(FileRole::weights))
-    return "it holds no weights, as the other steps do";
-  // A step that its name calls one may be a run's configuration alone, before any weights.
-  const bool is_prelude = tracked.found.name.step && tracked.listed_in.empty() &&
-                          save.has(FileRole::setting) && !save.has(FileRole::state) &&
-                          !head_has(FileRole::other);
-  return save.has(FileRole::other) || is_prelude ? std::nullopt : std::optional("it holds no weights");
-}
-
-bool SavePublisher::follows_trainer_state(Step step) {
-  const std::vector<StepRecord> before = history_.checkpoints_before(step);
-  const std::shared_ptr<const Layout> layout = before.empty() ? nullptr : history_.layout_of(before.front());
-  return layout && layout->find_file(kTrainerState);
-}
-
-std::optional<Doubt> SavePublisher::doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
-                                                const Surroundings& around) {
-  // A copy writes files in any order, but a save over an older one comes long after that one's marker.
-  constexpr std::chrono::seconds kCopyTime(2);
-  const std::optional<fs::path> marker = marker_of(tracked, around);
-  if (std::optional<Doubt> open = open_file_of(tracked.save)) return open;
-  if (!tracked.found.name.step) return std::nullopt;
-  // After a rewind, the trainer is known to save over old folders.
-  const bool has_gone_back = history_.rewound_at() != 0;
-  if (!history_.find_live(step) && (has_gone_back || !around.has_later_save)) {
-    if (auto newer =
-            newer_than_marker(tracked.save, marker, has_gone_back ? std::chrono::seconds(0) : kCopyTime))
-      return Doubt{std::move(*newer), Doubt::Kind::partial_model};
-  }
-  std::vector<std::shared_ptr<const Layout>> earlier;
-  for (const StepRecord& record : history_.checkpoints_before(step)) {
-    if (std::shared_ptr<const Layout> known = history_.layout_of(record)) earlier.push_back(std::move(known));
-  }
-  return lack_of(layout, earlier, marker.has_value(), publisher_.input().exclude);
-}
-
-std::optional<std::string> SavePublisher::mixture_with(const TrackedSave& tracked, const Standing& standing,
-                                                       const Surroundings& around) {
-  const std::optional<fs::path> marker = marker_of(tracked, around);
-  if (auto newer = newer_than_marker(tracked.save, marker)) return newer;
-  const Likeness& likeness = standing.likeness;
-  if (marker || options_.rewind || !likeness.has_other_weights) return std::nullopt;
-  if (tracked.save.has(FileRole::state) && !likeness.has_changed_files && !likeness.has_gained_data)
-    return "it has new weights beside the stored optimizer state, so it may be a mixture of two saves";
-  return left_from_earlier_save(tracked.save, history_.note_of(*standing.record).saved_at);
-}
-
-std::optional<std::string> SavePublisher::other_run_because(const TrackedSave& tracked, const Layout& layout,
-                                                            Step step) {
-  if (options_.same_run || options_.step || !history_.view()) return std::nullopt;
-  std::vector<StepRecord> known = history_.checkpoints_before(Step{number_of(step) + 1});
-  if (known.empty()) known = history_.checkpoints_before(Step{UINT64_MAX});
-  const std::shared_ptr<const Layout> stored = known.empty() ? nullptr : history_.layout_of(known.front());
-  if (!stored) return std::nullopt;
-  // One trainer may change its format, and a model that was published by hand may have any.
-  const SaveNote note = history_.note_of(known.front());
-  const bool by_names = tracked.found.name.step && (note.series != 0 || note.saved_at == 0) &&
-                        note.output_folder != folder_id_of(tracked.output_folder());
-  const std::optional<std::string> unlike = unlike_because(*stored, layout, by_names);
-  if (!unlike) return std::nullopt;
-  return fmt::format(
-      "looks like another run than the store's step {}: {}; publish it to a store of its own, or pass "
-      "--same-run",
-      number_of(known.front().step), *unlike);
 }
 
 std::optional<SavePublisher::Way> SavePublisher::way_to_resave(TrackedSave& tracked,
@@ -170,18 +72,20 @@ std::optional<SavePublisher::Way> SavePublisher::way_to_resave(TrackedSave& trac
   return std::nullopt;
 }
 
-std::optional<SavePublisher::Way> SavePublisher::way_to_taken_step(TrackedSave& tracked,
-                                                                   const Standing& standing,
+std::optional<SavePublisher::Way> SavePublisher::way_to_taken_step(TrackedSave& tracked, Standing& standing,
                                                                    const Surroundings& around) {
   const StepRecord& record = standing.record.value();
-  const Likeness& likeness = standing.likeness;
+  Likeness& likeness = standing.likeness;
   const SaveNote note = history_.note_of(record);
   const ChainView& view = *history_.view();
   if (likeness.is_same()) {
     const std::optional<fs::path> marker = marker_of(tracked, around);
-    if (note.in_doubt && marker && !doubt_about(tracked, tracked.hashed->layout, record.step, around) &&
+    if (note.in_doubt && marker &&
+        !checks_.doubt_about(tracked, tracked.hashed->layout, record.step, around) &&
         !newer_than_marker(tracked.save, marker))
       return Way::replace;
+    // Asking to insert a step that has lost files brings those back.
+    if (tracked.is_named && options_.insert && !record.dropped_files.empty()) return Way::replace;
     mark_stored(tracked, record);
     return std::nullopt;
   }
@@ -191,7 +95,17 @@ std::optional<SavePublisher::Way> SavePublisher::way_to_taken_step(TrackedSave& 
       !likeness.has_other_weights && !likeness.has_changed_files && !likeness.has_lost_files;
   // The publisher has the conflict's message.
   if (tracked.is_named) return has_only_gained && !options_.step ? Way::replace : Way::add;
-  if (likeness.has_other_weights) return way_to_resave(tracked, record);
+  if (likeness.has_other_weights) {
+    if (tracked.save.saved_at() < history_.rewound_at() &&
+        history_.find_abandoned_twin(tracked, record.step)) {
+      pass_over(tracked, "it is from before the run was rewound");
+      return std::nullopt;
+    }
+    if (likeness.has_lost_files || !has_same_tensors(publisher_, tracked.save, view, record))
+      return way_to_resave(tracked, record);
+    likeness.has_other_weights = false;
+    likeness.has_changed_files = true;
+  }
   if (!likeness.has_news() && !likeness.has_other_logs) {
     mark_stored(tracked, record);
     return std::nullopt;
@@ -208,7 +122,7 @@ std::optional<SavePublisher::Way> SavePublisher::way_to_taken_step(TrackedSave& 
 }
 
 void SavePublisher::consider_checkpoint(TrackedSave& tracked, const Surroundings& around) {
-  if (const std::optional<std::string> lack = lack_of_model(tracked, around)) {
+  if (const std::optional<std::string> lack = checks_.lack_of_model(tracked, around)) {
     if (!tracked.is_named) return pass_over(tracked, *lack);
     return refuse(tracked, ErrorClass::bad_checkpoint,
                   fmt::format("is no checkpoint: {}; pass --step to publish it all the same", *lack));
@@ -225,31 +139,32 @@ void SavePublisher::consider_checkpoint(TrackedSave& tracked, const Surroundings
     return mark_stored(tracked, *record);
 
   const bool is_asked_to_rewind = tracked.is_named && options_.rewind;
-  const Standing standing =
+  Standing standing =
       is_asked_to_rewind ? Standing{} : history_.standing_of(tracked, step, around.times_hold);
   if (standing.kind == Standing::Kind::left_behind) return pass_over(tracked, standing.reason);
   const std::optional<Way> way = standing.record      ? way_to_taken_step(tracked, standing, around)
                                  : is_asked_to_rewind ? Way::rewind
                                                       : Way::add;
   if (!way) return;
-  if (around.ready_file && !status_of(*around.ready_file))
-    return refuse_unfinished(tracked,
-                             fmt::format("it has no file {}", quote(around.ready_file->filename().native())));
-  if (const auto reason =
-          unfinished_because(tracked.save, follows_trainer_state(step), publisher_.input().exclude))
+  if (const auto reason = checks_.unfinished_because(tracked, step, around))
     return refuse_unfinished(tracked, *reason);
 
   const std::unique_ptr<LocalCheckpoint> local = publisher_.open(tracked.save);
-  if (const auto reason = other_run_because(tracked, local->layout(), step))
+  if (const auto reason = options_.same_run || options_.step
+                              ? std::nullopt
+                              : unlike_run_because(history_, tracked, local->layout(), step))
     return refuse(tracked, ErrorClass::conflict, *reason);
-  const std::optional<Doubt> doubt = doubt_about(tracked, local->layout(), step, around);
+  const std::optional<Doubt> doubt = checks_.doubt_about(tracked, local->layout(), step, around);
   const bool displaces_whole_step =
       standing.record && way != Way::add && history_.note_of(*standing.record).counts_as_checkpoint();
   if (displaces_whole_step && (standing.likeness.has_other_weights || standing.likeness.has_changed_files)) {
-    auto reason = mixture_with(tracked, standing, around);
+    auto reason = checks_.mixture_with(tracked, standing, around);
     if (!reason && doubt) reason = doubt->reason;
     if (reason)
-      return refuse_unfinished(tracked, *reason + "; if it is whole, publish it by itself with --rewind");
+      return refuse_unfinished(
+          tracked,
+          *reason +
+              "; if it is whole and the later steps are to be abandoned, publish it by itself with --rewind");
   }
   if (doubt && !may_take_in_doubt(tracked, *doubt, around)) return refuse_unfinished(tracked, doubt->reason);
   publish(tracked, *local, numbered, *way, doubt && !displaces_whole_step);
@@ -275,11 +190,12 @@ void SavePublisher::consider_unnumbered(TrackedSave& tracked, const Surroundings
                                           holder->record.abandoned ? "the abandoned " : "",
                                           number_of(holder->record.step)));
   }
-  const std::string ways_out = "publish it by itself, or say where its step is with --step-pattern";
+  const std::string ways_out = "publish it to a store of its own";
   if (tracked.found.kind == FoundSave::Kind::unplaced) {
     const std::string& doubt = tracked.found.name.doubt;
     return refuse(tracked, ErrorClass::usage,
-                  fmt::format("has weights that the store lacks, and {}; {}, or leave it out with --exclude",
+                  fmt::format("has weights that the store lacks, and {}; say where the steps are with "
+                              "--step-pattern, or {} and leave it out here with --exclude",
                               doubt.empty() ? "its name has no step" : doubt, ways_out));
   }
   if (const std::optional<Doubt> open = open_file_of(tracked.save))
@@ -288,16 +204,20 @@ void SavePublisher::consider_unnumbered(TrackedSave& tracked, const Surroundings
     return refuse_unfinished(tracked, *reason);
 
   const std::optional<ChainView>& view = history_.view();
-  Step step{number_of(std::max(around.highest_step, view ? view->head().step : Step{})) + 1};
+  const std::optional<Step> highest =
+      std::max(around.highest_step, view ? std::optional(view->head().step) : std::nullopt);
+  Step step{highest ? number_of(*highest) + 1 : 0};
+  // In a copy, times say nothing, but the last checkpoint's own weights are plainly the final ones.
   const bool is_older = view && !history_.note_of(view->head()).is_final &&
-                        tracked.save.saved_at() < history_.time_of(view->head());
+                        tracked.save.saved_at() < history_.time_of(view->head()) &&
+                        !history_.has_weights_of(view->head(), tracked);
   if (holder) {
     step = holder->record.step;
   } else if (is_older) {
     // It may be the model that the run began with, so it must not become the head.
     if (view->chain().pruned)
       return pass_over(
-          tracked, "it is older than the head, and may be a step that was pruned; to add it, " + ways_out);
+          tracked, "it is older than the head, and may be a step that was pruned; to keep it, " + ways_out);
     for (step = view->head().step; step > Step{0} && history_.find_live(step);)
       step = Step{number_of(step) - 1};
     if (history_.find_live(step))
@@ -321,6 +241,11 @@ void SavePublisher::publish(TrackedSave& tracked, LocalCheckpoint& local, std::o
   if (name.step) note.series = series_id_of(name);
   if (way == Way::rewind && step && history_.view() && *step <= history_.view()->head().step)
     note.rewound_at = tracked.is_named ? unix_nanoseconds(publisher_.runtime()) : note.saved_at;
+  // A new save below the head shows that the trainer went back too, although no step is abandoned yet.
+  if (const std::optional<ChainView>& view = history_.view(); way == Way::add && name.step && step && view &&
+                                                              step < view->head().step &&
+                                                              note.saved_at > history_.time_of(view->head()))
+    note.rewound_at = note.saved_at;
   StepOptions options = options_;
   options.step = step;
   options.rewind = way == Way::rewind;
@@ -349,12 +274,6 @@ void SavePublisher::mark_stored(TrackedSave& tracked, const StepRecord& record) 
     publisher_.remember(tracked.found.place, published);
   options_.base.reset();
   mark_stored(tracked, published, history_.note_of(record).in_doubt);
-}
-
-bool SavePublisher::is_known_finished(const TrackedSave& tracked, const Surroundings& around) {
-  return tracked.listed_in.empty() || around.has_later_save || marker_of(tracked, around) ||
-         (status_of(tracked.found.place.path).value_or(FileStatus{}).is_regular) ||
-         !history_.checkpoints_before(tracked.step).empty();
 }
 
 }  // namespace pulsepack

@@ -124,8 +124,10 @@ std::optional<std::string> remove_source(const SavePlace& place, const Digest& m
     if (std::optional<Doubt> open = open_file_of(TrainerSave::scan(place, {.follow_links = true})))
       return open->reason;
     if (files_to_remove(place) != on_disk) return "it changed while it was read back";
-    for (const fs::path& part : place.parts()) remove_part(part);
-    notify(runtime, fmt::format("removed {}, which the store has given back", place.describe()));
+    for (const fs::path& part : place.parts()) {
+      remove_part(part);
+      notify(runtime, fmt::format("removed {}, which the store has given back", quote(part.native())));
+    }
     return std::nullopt;
   } catch (const std::runtime_error& error) {
     throw_if_cancelled(runtime);

@@ -22,6 +22,9 @@ void check_step_options(Step step, const StepOptions& options) {
   for (const auto& [key, value] : options.metadata) {
     if (!is_utf8(key) || !is_utf8(value))
       fail(ErrorClass::usage, "the metadata entry {} is not UTF-8", quote(key));
+    if (value.find("PRIVATE KEY-----") != std::string::npos)
+      fail(ErrorClass::usage, "the metadata entry {} holds a private key, which every reader would get",
+           quote(key));
   }
 }
 

@@ -44,4 +44,7 @@ struct TrackedSave {
   }
 };
 
+// Whether the other saves can go on after this error.
+bool blames_one_save(const Error& error);
+
 }  // namespace pulsepack

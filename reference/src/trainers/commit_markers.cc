@@ -37,6 +37,10 @@ std::optional<Tracker> find_tracker(const fs::path& path) {
       const fs::path file = folder.parent_path() / tracker;
       if (const std::optional<std::string> last = last_whole.group_in(start_of_file(file, 64)))
         return Tracker{file, std::stoull(*last), std::stoull(*own)};
+      // A trainer that was killed as it wrote the file has vouched for nothing since.
+      if (const std::optional<FileStatus> status = status_of(file);
+          status && status->is_regular && status->size == 0)
+        return Tracker{file, 0, std::stoull(*own)};
     }
   }
   return std::nullopt;
@@ -60,11 +64,24 @@ bool follows_trainer_checkpoint(const fs::path& folder, std::uint64_t step) {
   return false;
 }
 
+// Python writes NaN into JSON, so this does not parse the file.
+bool is_cut_json(const TrainerSave::SavedFile& file) {
+  static const Pattern string(R"("(\\.|[^"\\])*")");
+  constexpr std::uint64_t kLargestChecked = 256 * kMiB;
+  if (file.status.size > kLargestChecked) return false;
+  const std::string text = string.replaced_in(start_of_file(file.location, kLargestChecked), "");
+  return file.status.size == 0 || std::ranges::count(text, '{') > std::ranges::count(text, '}');
+}
+
 std::optional<Absence> unfinished_trainer_checkpoint(const TrainerSave& save, bool had_trainer_state) {
   static const Pattern state("^(optimizer|global_step|rng_state)");
   const fs::path folder = normal_path(save.place().path);
   const std::optional<std::uint64_t> step = trainer_step_of(folder);
-  if (!step || save.files().contains(std::string(kTrainerState))) return std::nullopt;
+  if (const auto marker = save.files().find(std::string(kTrainerState)); marker != save.files().end()) {
+    if (!is_cut_json(marker->second)) return std::nullopt;
+    return Absence{marker->first, "its 'trainer_state.json' is cut off"};
+  }
+  if (!step) return std::nullopt;
   // save_model() writes no state, but then no optimizer either.
   const bool began_state =
       save.files().contains("training_args.bin") &&
@@ -86,7 +103,8 @@ std::optional<Absence> unfinished_distributed_checkpoint(const TrainerSave& save
                      fmt::format("it lacks {}, which PyTorch writes last", quote(folder + ".metadata"))};
     }
     if (path.find(".orbax-checkpoint-tmp") != std::string::npos ||
-        (name == "_CHECKPOINT_METADATA" && uncommitted.is_in(start_of_file(file.location, 4 * kKiB)))) {
+        (name == "_CHECKPOINT_METADATA" &&
+         (is_cut_json(file) || uncommitted.is_in(start_of_file(file.location, 4 * kKiB))))) {
       return Absence{path, fmt::format("{} shows that Orbax has not committed it", quote(path))};
     }
   }
@@ -95,6 +113,11 @@ std::optional<Absence> unfinished_distributed_checkpoint(const TrainerSave& save
 
 std::optional<Absence> absent_rank(const TrainerSave& save) {
   static const Pattern world_size(R"(_world_size_(\d{1,6})_rank_\d+\.pt$)");
+  // Megatron makes each rank's folder before it writes there.
+  for (const std::string& folder : save.empty_folders()) {
+    if (last_component(folder).starts_with("mp_rank_"))
+      return Absence{folder, fmt::format("{} is empty", quote(folder))};
+  }
   std::set<std::string> checked;
   for (const auto& [path, file] : save.files()) {
     const std::optional<std::string> ranks = world_size.group_in(path);
@@ -127,7 +150,7 @@ std::optional<Absence> lagging_tracker(const TrainerSave& save) {
   if (!tracker || tracker->last_whole >= tracker->own || modified_at(tracker->file) > save.saved_at())
     return std::nullopt;
   return Absence{tracker->file.filename(),
-                 fmt::format("{} still names step {}", quote(tracker->file.native()), tracker->last_whole)};
+                 fmt::format("{} does not name it yet", quote(tracker->file.native()))};
 }
 
 }  // namespace

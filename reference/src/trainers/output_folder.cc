@@ -53,6 +53,14 @@ class FolderListing {
   OutputFolder finish(std::vector<std::string> excluded) {
     for (auto& [step, saves] : by_step_) choose_among(step, saves);
     add_own_model();
+    // Among checkpoints that have no steps, the last is no more a run's end than the others.
+    const auto unplaced = std::ranges::find(unnumbered_, SaveKind::unplaced, &FoundSave::kind);
+    if (by_step_.empty() && unplaced != unnumbered_.end()) {
+      const std::string doubt = "the step of " + unplaced->place.describe() + " is unknown";
+      for (FoundSave& save : unnumbered_) {
+        if (save.kind != SaveKind::unplaced) save = {SaveKind::unplaced, save.place, {.doubt = doubt}};
+      }
+    }
     std::ranges::move(unnumbered_, std::back_inserter(listing_.saves));
     listing_.excluded = std::move(excluded);
     return std::move(listing_);
@@ -70,13 +78,18 @@ class FolderListing {
     if (fs::is_symlink(path, ignored) &&
         fs::canonical(path, ignored).parent_path() == fs::canonical(folder_, ignored))
       return;
-    if (!is_directory && (own_weights.is_in(name) || role_of(name) != FileRole::weights)) {
+    // A name can say that a file in an unknown format holds weights.
+    const bool is_called_model =
+        (final_name.is_in(name) || last_name.is_in(name) || name.starts_with("best")) &&
+        shows(path, FileRole::other);
+    if (!is_directory &&
+        (own_weights.is_in(name) || (role_of(name) != FileRole::weights && !is_called_model))) {
       const std::optional<Step> number = own_weights.is_in(name) ? std::nullopt : number_at_end(name);
       // A tracker belongs to the checkpoints, and changes with each.
       if (!name.starts_with("latest")) (number ? sidecars_[*number] : own_files_).push_back(name);
       return;
     }
-    if (!shows(path, FileRole::weights)) {
+    if (!is_called_model && !shows(path, FileRole::weights)) {
       if (is_directory && is_model_part(path)) own_folders_.push_back(name);
       return;
     }
@@ -104,7 +117,7 @@ class FolderListing {
   void choose_among(Step step, std::vector<FoundSave>& saves) {
     const auto rank = [](const FoundSave& save) {
       return std::tuple(!shows(save.place.path, FileRole::weights), !save.name.is_labelled,
-                        save.name.is_suffixed, save.place.path);
+                        save.name.is_suffixed, save.place.path.native().size(), save.place.path);
     };
     if (saves.size() > 1) std::ranges::sort(saves, {}, rank);
     std::error_code ignored;
@@ -113,9 +126,21 @@ class FolderListing {
       const auto twin = std::ranges::find_if(kept, [&](const FoundSave& other) {
         return later_save(other.place.path, save.place.path).has_value();
       });
-      if (kept.empty() || (twin == kept.end() && !fs::is_directory(kept.front().place.path, ignored) &&
-                           !fs::is_directory(save.place.path, ignored))) {
+      const bool is_rival = std::ranges::any_of(kept, [&](const FoundSave& other) {
+        return fs::is_directory(other.place.path, ignored) || fs::is_directory(save.place.path, ignored) ||
+               series_of(other.place.path.filename()) == series_of(save.place.path.filename());
+      });
+      if (twin == kept.end() && !is_rival) {
         kept.push_back(std::move(save));
+        continue;
+      }
+      // Only a longer name for the same save, such as checkpoint-N-merged, is plainly derived from it.
+      const std::string first = kept.front().place.path.filename();
+      const bool is_export = save.name.is_suffixed && save.place.path.filename().native().starts_with(first);
+      if (twin == kept.end() && !is_export && shows(save.place.path, FileRole::weights)) {
+        unnumbered_.push_back({SaveKind::unplaced,
+                               save.place,
+                               {.doubt = fmt::format("{} is step {} too", quote(first), number_of(step))}});
         continue;
       }
       FoundSave& chosen = twin != kept.end() ? *twin : kept.front();
@@ -166,7 +191,9 @@ class FolderListing {
 }  // namespace
 
 std::optional<fs::path> later_save(const fs::path& one, const fs::path& other) {
-  if (series_of(normal_path(one)) != series_of(normal_path(other))) return std::nullopt;
+  if (directory_of(normal_path(one)) != directory_of(normal_path(other)) ||
+      lineage_of(normal_path(one).filename()) != lineage_of(normal_path(other).filename()))
+    return std::nullopt;
   const auto saved_at = [](const fs::path& path) {
     return std::tuple(status_of(path).value_or(FileStatus{}).modified_ns, path.native().size(), path);
   };

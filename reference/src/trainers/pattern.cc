@@ -31,4 +31,9 @@ std::string Pattern::removed_from(std::string text) const {
   return text;
 }
 
+std::string Pattern::replaced_in(std::string text, const std::string& rewrite) const {
+  RE2::GlobalReplace(&text, *regex_, rewrite);
+  return text;
+}
+
 }  // namespace pulsepack

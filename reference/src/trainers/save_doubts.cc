@@ -30,34 +30,48 @@ std::map<std::string, FileKindTally> kinds_of(const Layout& layout) {
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
     if (file.kind == FileKind::empty_directory || is_loose_item(file.path)) continue;
-    FileKindTally& kind = kinds[series_of(file.path)];
+    // Each of Lightning's files is a whole checkpoint, however many callbacks have saved one at this step.
+    const bool stands_alone = file.path.ends_with(".ckpt");
+    FileKindTally& kind = kinds[stands_alone ? ".ckpt" : series_of(file.path)];
+    if (stands_alone) kind = {};
     kind = {file.path, kind.count + 1, kind.size + layout.file_size(i), file.kind == FileKind::opaque};
   }
   return kinds;
 }
 
+// Files in unknown formats count, since Orbax keeps its arrays in such files.
 std::uint64_t weights_size_of(const Layout& layout, std::span<const std::string> exclude) {
   std::uint64_t size = 0;
+  std::uint64_t largest_alone = 0;
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
-    if (role_of(file.path) == FileRole::weights && !is_loose_item(file.path) &&
-        !path_matches(exclude, file.path))
-      size += layout.file_size(i) - (file.kind == FileKind::safetensors ? file.own_size : 0);
+    const FileRole role = role_of(file.path);
+    if (role < FileRole::weights || (role == FileRole::weights && is_loose_item(file.path)) ||
+        path_matches(exclude, file.path))
+      continue;
+    const std::uint64_t own = layout.file_size(i) - (file.kind == FileKind::safetensors ? file.own_size : 0);
+    if (file.path.ends_with(".ckpt")) {
+      largest_alone = std::max(largest_alone, own);
+    } else {
+      size += own;
+    }
   }
-  return size;
+  return size + largest_alone;
 }
 
 std::optional<Doubt> lack_beside(const Layout& before, const Layout& now, bool has_marker,
                                  std::span<const std::string> exclude) {
-  // A sharded trainer that fails to gather its weights saves valid files with next to nothing in them.
+  constexpr std::uint64_t kSmallChange = 1024;
+  // A sharded trainer that fails to gather its weights saves valid files with next to nothing in them. A
+  // change from FP32 to BF16 only halves them.
   const std::uint64_t size = weights_size_of(now, exclude);
-  if (const std::uint64_t size_before = weights_size_of(before, exclude); size * 10 < size_before) {
+  if (const std::uint64_t size_before = weights_size_of(before, exclude);
+      size * 10 < size_before || size + kSmallChange < size_before / 5 * 2) {
     return Doubt{fmt::format("it has {} of weights, where the step before had {}", format_size(size),
                              format_size(size_before)),
                  has_marker ? Doubt::Kind::minor : Doubt::Kind::partial_model};
   }
   if (has_marker) return std::nullopt;
-  constexpr std::uint64_t kSmallChange = 1024;
   const std::map<std::string, FileKindTally> kinds = kinds_of(now);
   std::optional<Doubt> doubt;
   for (const auto& [name, was] : kinds_of(before)) {
@@ -74,7 +88,7 @@ std::optional<Doubt> lack_beside(const Layout& before, const Layout& now, bool h
       lack = fmt::format("it has {} of the {} files like {} that the step before had", is.count, was.count,
                          quote(was.example));
     } else if (is.count != 0 && role != FileRole::setting && was.is_opaque &&
-               is.size + kSmallChange < was.size - was.size / 10) {
+               is.size + kSmallChange < was.size - was.size / 32) {
       lack = fmt::format("{} has {}, where the step before had {}", quote(is.example), format_size(is.size),
                          format_size(was.size));
     }

@@ -33,9 +33,9 @@ std::optional<std::string> best_checkpoint_in(const std::vector<fs::path>& entri
         entry.extension() == ".ckpt" || entry.filename() == kTrainerState ? entry : entry / kTrainerState;
     if (const std::optional<FileStatus> status = status_of(file)) by_time.emplace(status->modified_ns, file);
   }
-  // The newest may be in the middle of being written.
+  // The newest may be in the middle of being written, and so may a few that were killed.
   for (int tries = 0; const auto& [time, file] : by_time) {
-    if (++tries > 2) break;
+    if (++tries > 8) break;
     const Pattern& best = file.extension() == ".ckpt" ? lightning : trainer;
     if (std::optional<std::string> name = best.group_in(start_of_file(file, 16 * kMiB))) return name;
   }

@@ -163,4 +163,13 @@ std::string series_of(const std::string& name) {
   return without_digits(version.removed_from(name));
 }
 
+std::string lineage_of(const std::string& name) {
+  static const Pattern of_run(R"((?i)(?:seed|epoch|(?:^|[^a-z])(?:ep|run|fold|trial|stage|phase))[-_=.]?$)");
+  std::string lineage = series_of(name);
+  for (const NumberInName& number : numbers_in(name)) {
+    if (of_run.is_in(number.before)) lineage += fmt::format("/{}", number.digits);
+  }
+  return lineage;
+}
+
 }  // namespace pulsepack

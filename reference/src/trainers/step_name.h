@@ -39,5 +39,7 @@ std::string without_digits(std::string name);
 
 // The same for the checkpoints of one trainer, whatever their steps, metrics and versions.
 std::string series_of(const std::string& name);
+// The same for two saves of one step by one run: it also keeps the numbers of seeds, epochs and the like.
+std::string lineage_of(const std::string& name);
 
 }  // namespace pulsepack

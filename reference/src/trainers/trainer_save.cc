@@ -22,7 +22,10 @@ std::string SavePlace::describe() const {
 
 TrainerSave::TrainerSave(SavePlace place, std::span<const ScannedEntry> entries) : place_(std::move(place)) {
   for (const ScannedEntry& entry : entries) {
-    if (!entry.status.is_regular) continue;
+    if (!entry.status.is_regular) {
+      empty_folders_.push_back(entry.path);
+      continue;
+    }
     SavedFile& file = files_[entry.path] = {entry.status, role_of(entry.path), entry.location};
     file.status.links = 0;  // a backup by hard link changes nothing
     std::int64_t& latest = latest_.try_emplace(file.role, file.status.modified_ns).first->second;

@@ -37,6 +37,7 @@ class TrainerSave {
 
   const SavePlace& place() const { return place_; }
   const std::map<std::string, SavedFile>& files() const { return files_; }
+  const std::vector<std::string>& empty_folders() const { return empty_folders_; }
   bool has(FileRole role) const { return latest_.contains(role); }
   // The role of the files that hold the model: `other`, if no format is a known one.
   FileRole model_role() const { return has(FileRole::weights) ? FileRole::weights : FileRole::other; }
@@ -48,6 +49,7 @@ class TrainerSave {
  private:
   SavePlace place_;
   std::map<std::string, SavedFile> files_;
+  std::vector<std::string> empty_folders_;
   std::map<FileRole, std::int64_t> latest_;  // the time of the newest file with each role
 };
 

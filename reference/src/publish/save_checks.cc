@@ -1,0 +1,105 @@
+#include "publish/save_checks.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "trainers/commit_markers.h"
+
+namespace pulsepack {
+namespace {
+
+bool was_just_written(const TrainerSave& save) {
+  constexpr std::chrono::seconds kQuiet(60);
+  const std::chrono::nanoseconds age =
+      std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(save.saved_at());
+  return age < kQuiet;
+}
+
+}  // namespace
+
+std::optional<fs::path> marker_of(const TrackedSave& tracked, const Surroundings& around) {
+  return around.ready_file ? around.ready_file : commit_marker(tracked.save);
+}
+
+// Without a watcher, the next run of the command does the waiting. That is worth it only for a model that
+// followers could not load.
+bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const Surroundings& around) {
+  if (around.has_waited) return *around.has_waited;
+  return doubt.kind == Doubt::Kind::minor || around.has_later_save || !was_just_written(tracked.save) ||
+         (tracked.is_named && doubt.kind != Doubt::Kind::open_file);
+}
+
+std::optional<std::string> SaveChecks::lack_of_model(const TrackedSave& tracked, const Surroundings& around) {
+  const TrainerSave& save = tracked.save;
+  if (options_.step || save.has(FileRole::weights) || (tracked.is_named && save.files().empty()))
+    return std::nullopt;
+  const std::optional<ChainView>& view = history_.view();
+  const std::shared_ptr<const Layout> head = view ? history_.layout_of(view->head()) : nullptr;
+  const auto head_has = [&](FileRole role) {
+    return head && std::ranges::any_of(head->files(),
+                                       [&](const FileEntry& file) { return role_of(file.path) == role; });
+  };
+  std::error_code ignored;
+  const bool is_lone_file = !fs::is_directory(save.place().path, ignored);
+  if (is_lone_file && (save.has(FileRole::other) || (tracked.is_named && save.has(FileRole::state))))
+    return std::nullopt;
+  if (around.has_known_weights || head_has(FileRole::weights))
+    return "it holds no weights, unlike the other steps";
+  // A step that its name calls one may be a run's configuration alone, before any weights.
+  const bool is_prelude = tracked.found.name.step && tracked.listed_in.empty() &&
+                          save.has(FileRole::setting) && !save.has(FileRole::state) &&
+                          !head_has(FileRole::other);
+  return save.has(FileRole::other) || is_prelude ? std::nullopt : std::optional("it holds no weights");
+}
+
+std::optional<std::string> SaveChecks::unfinished_because(const TrackedSave& tracked, Step step,
+                                                          const Surroundings& around) {
+  if (around.ready_file && !status_of(*around.ready_file))
+    return fmt::format("it has no file {}", quote(around.ready_file->filename().native()));
+  const std::vector<StepRecord> before = history_.checkpoints_before(step);
+  const std::shared_ptr<const Layout> layout = before.empty() ? nullptr : history_.layout_of(before.front());
+  return pulsepack::unfinished_because(tracked.save, layout && layout->find_file(kTrainerState),
+                                       publisher_.input().exclude);
+}
+
+std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
+                                             const Surroundings& around) {
+  // A copy writes files in any order, but a save over an older one comes long after that one's marker.
+  constexpr std::chrono::seconds kCopyTime(2);
+  const std::optional<fs::path> marker = marker_of(tracked, around);
+  if (std::optional<Doubt> open = open_file_of(tracked.save)) return open;
+  if (!tracked.found.name.step) return std::nullopt;
+  // After a rewind, the trainer is known to save over old folders.
+  const bool has_gone_back = history_.rewound_at() != 0;
+  if (!history_.find_live(step) && (has_gone_back || !around.has_later_save)) {
+    if (auto newer =
+            newer_than_marker(tracked.save, marker, has_gone_back ? std::chrono::seconds(0) : kCopyTime))
+      return Doubt{std::move(*newer), Doubt::Kind::partial_model};
+  }
+  std::vector<std::shared_ptr<const Layout>> earlier;
+  for (const StepRecord& record : history_.checkpoints_before(step)) {
+    if (std::shared_ptr<const Layout> known = history_.layout_of(record)) earlier.push_back(std::move(known));
+  }
+  return lack_of(layout, earlier, marker.has_value(), publisher_.input().exclude);
+}
+
+std::optional<std::string> SaveChecks::mixture_with(const TrackedSave& tracked, const Standing& standing,
+                                                    const Surroundings& around) {
+  const std::optional<fs::path> marker = marker_of(tracked, around);
+  if (auto newer = newer_than_marker(tracked.save, marker)) return newer;
+  const Likeness& likeness = standing.likeness;
+  if (marker || options_.rewind || !likeness.has_other_weights) return std::nullopt;
+  if (tracked.save.has(FileRole::state) && !likeness.has_changed_files && !likeness.has_gained_data)
+    return "it has new weights beside the stored optimizer state, so it may be a mixture of two saves";
+  return left_from_earlier_save(tracked.save, history_.note_of(*standing.record).saved_at);
+}
+
+bool SaveChecks::is_known_finished(const TrackedSave& tracked, const Surroundings& around) {
+  return tracked.listed_in.empty() || around.has_later_save || marker_of(tracked, around) ||
+         (tracked.save.has(FileRole::weights) &&
+          status_of(tracked.found.place.path).value_or(FileStatus{}).is_regular) ||
+         !history_.checkpoints_before(tracked.step).empty();
+}
+
+}  // namespace pulsepack

@@ -1,0 +1,48 @@
+// Whether a save is a whole checkpoint, by its own files and by the steps that the store has before it.
+#pragma once
+
+#include "publish/run_history.h"
+#include "trainers/save_doubts.h"
+
+namespace pulsepack {
+
+// What the other saves, and the watcher, tell about a save.
+struct Surroundings {
+  bool has_later_save = false;       // the trainer has gone on to another
+  bool has_known_weights = false;    // some checkpoint there has weights in a known format
+  bool times_hold = true;            // the files have the times at which the trainer wrote them
+  std::optional<Step> highest_step;  // of the checkpoints that are not passed over
+  std::optional<fs::path> ready_file;
+  // A watcher does not read again what has the sizes and times that were published.
+  bool trusts_times = false;
+  // Set by a watcher: whether it has waited long enough to take a save in doubt.
+  std::optional<bool> has_waited;
+};
+
+std::optional<fs::path> marker_of(const TrackedSave& tracked, const Surroundings& around);
+bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const Surroundings& around);
+
+// Each check that finds something gives the reason, for a message.
+class SaveChecks {
+ public:
+  SaveChecks(FolderPublisher& publisher, RunHistory& history, const StepOptions& options)
+      : publisher_(publisher), history_(history), options_(options) {}
+
+  std::optional<std::string> lack_of_model(const TrackedSave& tracked, const Surroundings& around);
+  std::optional<std::string> unfinished_because(const TrackedSave& tracked, Step step,
+                                                const Surroundings& around);
+  std::optional<Doubt> doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
+                                   const Surroundings& around);
+  // For a save over a stored step: what shows that some files are still those of the earlier save.
+  std::optional<std::string> mixture_with(const TrackedSave& tracked, const Standing& standing,
+                                          const Surroundings& around);
+  // Whether a marker or the steps before it show that nothing more will be added to a stored save.
+  bool is_known_finished(const TrackedSave& tracked, const Surroundings& around);
+
+ private:
+  FolderPublisher& publisher_;
+  RunHistory& history_;
+  const StepOptions& options_;
+};
+
+}  // namespace pulsepack
