@@ -50,6 +50,7 @@ class Life:
         self.mirrored: dict[str, Kept] = {}
         self.stalled: Save | None = None
         self.rewound_at = 0
+        self.has_excluded = False
 
     def live(self, events: int) -> None:
         trainer = {self.save: 30, self.stall: 6, self.restart: 5, self.rotate: 4, self.end_run: 2}
@@ -57,6 +58,7 @@ class Life:
         user = {self.publish: 20, self.publish_one: 4, self.watch: 3, self.kill_publish: 3, self.prune: 6}
         user |= {self.tag: 4, self.rewind: 2, self.compact: 1, self.recover: 3, self.copy: 4, self.pull: 1}
         user |= {self.mix_in_other_run: 1, self.prune_beside_rot: 1, self.restore_pruned: 1}
+        user |= {self.undo_rewind: 1, self.bring_back_files: 2, self.publish_backup: 1, self.keep_secret: 2}
         weights: dict[Callable[[], None], int] = trainer | user
         for event in self.chance.choices(list(weights), list(weights.values()), k=events):
             self.diary.append(f"-- {event.__name__}")
@@ -242,7 +244,8 @@ class Life:
     def prune(self) -> None:
         rule = self.draw_rule()
         draw = self.chance.random()
-        with self.checked(Permission([] if draw < 0.1 else [rule])):
+        drops_milestones = draw > 0.9
+        with self.checked(Permission([] if draw < 0.1 else [rule], drops_final_models=drops_milestones)):
             if draw < 0.1:
                 self.command("prune", self.store, "--dry-run", *flags_of(rule))
             elif draw < 0.4:
@@ -250,6 +253,7 @@ class Life:
                 pulsepack.prune(self.store, retention_of(rule))
             else:
                 sweep = ["--orphans", "--idle"] if draw < 0.6 else []
+                sweep += ["--drop-milestones"] * drops_milestones
                 self.command("prune", self.store, *flags_of(rule), *sweep)
 
     def prune_beside_rot(self) -> None:
@@ -287,6 +291,62 @@ class Life:
         head = self.kept[-1]
         is_there = (head.step, head.files, head.tags) == (target.step, target.files, target.tags)
         require(is_there, "a rewind makes the step the head, with its tags", (head.step, head.tags))
+
+    def undo_rewind(self) -> None:
+        if abandoned := [it for it in self.kept if not it.is_live and self.model.is_whole(it)]:
+            target = self.chance.choice(abandoned)
+            with self.checked(Permission(rewinds_to=-1)):
+                self.command("rewind", self.store, "--manifest", target.manifest, may_fail=("pruned",))
+            self.rewound_at = time.time_ns()
+            require(self.kept[-1].files == target.files, "a rewind can be undone", target.step)
+
+    def bring_back_files(self) -> None:
+        for save in self.whole_on_disk():
+            if any(
+                it.pruned and self.model.is_whole(it) and len(it.files) + len(it.pruned) == len(save.files)
+                for it in holders_of(save, self.state().live())
+            ):
+                with self.checked(Permission()):
+                    self.command(
+                        "publish", self.store, self.trainer.path_of(save), "--step", save.step, "--insert"
+                    )
+                require(
+                    stored_files(save, self.kept) == set(save.files), "pruned files can be put back", save
+                )
+                return
+
+    def publish_backup(self) -> None:
+        """Copies of the steps that the store lacks, from another folder."""
+        stored = {it.step for it in self.kept}
+        missed = [
+            it for it in self.whole_on_disk() if it.step not in stored and (it.step or 0) < self.kept[-1].step
+        ]
+        backup = self.folder / "backup"
+        for save in missed:
+            for name in save.files:
+                copy = backup / (save.root / name).relative_to(self.trainer.folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(save.root / name, copy)
+        if missed:
+            with self.checked(Permission()):
+                self.command(
+                    "publish", self.store, backup, "--same-run", may_fail=("bad_checkpoint", "usage")
+                )
+            shutil.rmtree(backup)
+
+    def keep_secret(self) -> None:
+        """One command excludes it. The model refuses a step with a file that is not its save's."""
+        if not (saves := self.whole_on_disk()) or isinstance(self.trainer, Lightning):
+            return
+        flags = [] if self.has_excluded else ["--exclude", ".env", "--exclude", "*.bak"]
+        flags += ["--include", "*.bak"] * self.has_excluded
+        secret = saves[-1].root / ".env"
+        write(secret, b"TOKEN=secret")
+        with self.checked(Permission(publishes=True)):
+            refusals = ("bad_checkpoint", "conflict", "usage")
+            code = self.command("publish", self.store, self.trainer.folder, *flags, may_fail=refusals)
+        self.has_excluded = self.has_excluded or code == 0
+        secret.unlink()
 
     def compact(self) -> None:
         with self.checked(Permission()):
@@ -333,6 +393,9 @@ class Life:
         other.finish(save := other.begin())
         code, said = run("pull", self.store, save.root)
         require(save.on_disk() == set(save.files), "pull leaves another checkpoint alone", (code, said))
+        self.command("pull", self.store, save.root, "--overwrite", "--skip-pruned")
+        pulled = {name: (save.root / name).read_bytes() for name in self.kept[-1].files}
+        require(pulled == self.kept[-1].files, "pull gives the head", list(pulled))
         shutil.rmtree(other.folder)
 
     def mix_in_other_run(self) -> None:

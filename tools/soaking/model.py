@@ -42,6 +42,7 @@ class Permission:
     keep_sources: int | None = None
     rewinds_to: int | None = None
     publishes: bool = False
+    drops_final_models: bool = False
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ class Model:
                     (was_displaced or self._went_back_to(before, save.step))
                     and any(not rule.keeps_file(name, save.step or 1, 10**6) for rule in allowed.rules)
                 )
+                is_named = is_named and (save.step is not None or allowed.drops_final_models)
                 is_tagged = any(it.tags and name in it.files for it in holders_of(save, before.kept))
                 where = "store" if name in after.on_disk[save] or name not in before.on_disk[save] else "disk"
                 require(
