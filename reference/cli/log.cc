@@ -95,7 +95,8 @@ std::vector<std::string> kept_step_row(const KeptStep& step, std::size_t hash_di
   std::string notes = step.abandoned ? "(abandoned) " : "";
   if (step.in_doubt) notes += "(in doubt) ";
   if (step.is_final) notes += "(final model) ";
-  if (step.only_in_mirror) notes += "(only in this mirror) ";
+  if (step.only_in_mirror)
+    notes += step.abandoned ? "(only in this mirror) " : "(only in this mirror, and may be abandoned) ";
   for (const std::string& tag : step.tags) notes += fmt::format("[{}] ", tag);
   if (step.pruned_files != 0) notes += fmt::format("({} pruned) ", count_of(step.pruned_files, "file"));
   for (const auto& [key, value] : step.metadata) notes += fmt::format("{}={} ", escape(key), escape(value));

@@ -73,3 +73,22 @@ def test_a_base_need_not_be_whole(tmp_path, cli, verb):
         pack.write_bytes(b"")
     cli(verb, "store", "out", "--base", base)
     assert tree(tmp_path / "out") == tree(folder)
+
+
+@pytest.mark.parametrize("flags", [[], ["--start-over"]])
+def test_a_pulled_folder_that_now_holds_another_checkpoint_is_refused(tmp_path, cli, flags):
+    first, second = write_run(tmp_path / "run", [1, 2])
+    (other,) = write_run(tmp_path / "other", [9], seed=7)
+    cli("publish", "store", first, second)
+    cli("pull", "store", "copy")
+    shutil.copytree(first, tmp_path / "copy", dirs_exist_ok=True)
+    cli("pull", "store", "copy")
+    if flags:
+        shutil.rmtree(tmp_path / "store")
+        cli("publish", "store", second)
+    cli("log", "store")  # so that the file system's clock has moved on
+    shutil.copytree(other, tmp_path / "copy", dirs_exist_ok=True)
+    assert "--overwrite" in cli("pull", "store", "copy", *flags, fails="usage").stderr
+    assert tree(tmp_path / "copy") == tree(other)
+    cli("pull", "store", "copy", *flags, "--overwrite")
+    assert tree(tmp_path / "copy") == tree(second)

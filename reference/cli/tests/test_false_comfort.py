@@ -56,3 +56,11 @@ def test_weights_outside_safetensors_are_never_taken_for_the_same(tmp_path, cli,
     digest = cli("digest", first)
     assert "only the checkpoint digest covers" in digest.stderr and ("none" in digest.stdout) != mixed
     cli("digest", first, "--flat", fails=None if mixed else "usage")
+
+
+def test_weights_that_the_store_excludes_are_not_called_the_same(cli, run):
+    (run[0] / "adapter_model.bin").write_bytes(b"unseen")
+    cli("publish", "other", run[0], "--exclude", "adapter_model.bin")
+    against = ["verify", "other", "--against", run[0]]
+    assert not cli.json(*against)["same_weights"]
+    assert cli.json(*against, "--exclude", "adapter_model.bin")["same_weights"]

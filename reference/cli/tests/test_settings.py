@@ -107,6 +107,7 @@ def test_every_verb_writes_with_the_stores_encryption(cli, run, bucket):
     for verb, *args in (["compact"], ["tag", "best", "--step", 3], ["prune", "--keep-steps", 3]):
         assert encryption_of(verb, url, *args, *key) == {"aws:kms"}
     assert encryption_of("rewind", url, "--step", 4, *key) == {"aws:kms"}
+    assert encryption_of("check-store", url) == {"aws:kms"}
     assert encryption_of("copy", url, mirror) == {"aws:kms"}
     for lost in (".anchor", "run/chain"):
         bucket.lose(lost)

@@ -3,7 +3,7 @@
 import tarfile
 from pathlib import Path
 
-from cli_support import live_steps, tree
+from cli_support import live_steps, tree, write_run
 
 RELEASES = Path(__file__).parents[3] / "compatibility/releases"
 
@@ -56,3 +56,12 @@ def test_no_prune_deletes_what_recovery_cannot_know_of_an_old_store(cli, tmp_pat
         assert {step["manifest"] for step in found["steps"]} == {
             step["manifest"] for step in logs[store]["steps"]
         }
+
+
+def test_only_new_steps_age_what_a_rewind_abandoned(cli, run, tmp_path):
+    cli("publish", "store", *run)
+    cli("rewind", "store", "--step", 2)
+    assert cli.json("prune", "store", "--keep-steps", 1)["dropped_steps"] == [1]
+    cli("publish", "store", *write_run(tmp_path / "again", [3], seed=1))
+    assert cli.json("prune", "store", "--keep-steps", 2)["dropped_steps"] == []
+    assert cli.json("prune", "store", "--keep-steps", 1)["dropped_abandoned_steps"] == [2, 3, 4, 5]

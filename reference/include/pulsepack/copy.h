@@ -27,7 +27,8 @@ struct Copied {
 };
 
 // Brings `destination` up to `source`'s chain, or leaves its chain as it was. Throws `rollback` unless the
-// source continues what the destination has.
+// source continues what the destination has. Also throws, once the chain is in place, if a step that only
+// the destination keeps has lost an object.
 PULSEPACK_API Copied copy_store(Store& source, Store& destination, const CopyOptions& options = {},
                                 const Runtime& runtime = {});
 

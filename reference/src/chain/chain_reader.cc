@@ -6,6 +6,14 @@
 
 namespace pulsepack {
 
+void ChainReader::fail_absent() const {
+  if (!last_seen_) fail_no_chain(*store_);
+  fail(ErrorClass::not_found,
+       "the store at {} has lost its chain; bring it back with `pulsepack repair`, from a mirror or with "
+       "--recover-chain",
+       store_->location());
+}
+
 bool ChainReader::poll(OnOlderChain on_older) {
   std::optional<ObjectVersion> known = view_ ? std::optional(view_->object().version) : std::nullopt;
   if (older_version_) known = on_older == OnOlderChain::wait ? older_version_ : std::nullopt;
@@ -58,24 +66,24 @@ bool ChainReader::accept(ChainView view, OnOlderChain on_older) {
 }
 
 std::optional<ChainView> ChainReader::load_if_exists() {
-  if (!poll(OnOlderChain::fail) && (last_seen_ || view_)) fail_no_chain(*store_);
+  if (!poll(OnOlderChain::fail) && (last_seen_ || view_)) fail_absent();
   return view_;
 }
 
 ChainView ChainReader::load() {
-  if (!poll(OnOlderChain::fail)) fail_no_chain(*store_);
+  if (!poll(OnOlderChain::fail)) fail_absent();
   return view_.value();
 }
 
 void ChainReader::repeat_while_overtaken(const std::function<bool(const ChainView&)>& work,
                                          OnOlderChain on_older) {
   constexpr int kMostReloads = 16;
-  if (!poll(on_older)) fail_no_chain(*store_);
+  if (!poll(on_older)) fail_absent();
   for (int reloads = 0; view_; ++reloads) {
     // A copy, because the work may commit, and that replaces `view_`.
     const ChainView view = *view_;
     if (work(view)) return;
-    if (!poll(OnOlderChain::wait)) fail_no_chain(*store_);
+    if (!poll(OnOlderChain::wait)) fail_absent();
     if (!view_ || view_->hash() == view.hash()) return;
     if (reloads == kMostReloads) {
       fail(ErrorClass::conflict,
@@ -110,6 +118,12 @@ void ChainReader::with_step(const StepSelector& step,
                           step.manifest == selected_->second.record.manifest.sha256;
     if (!is_known) selected_.emplace(view.hash(), select_fullest(view, step, options_.trust));
     const SelectedStep& selected = selected_->second;
+    if (!is_known && selected.is_only_in_mirror && options_.on_notice) {
+      options_.on_notice(fmt::format(
+          "step {} is only in this mirror: its source {}", number_of(selected.record.step),
+          was_left_behind(view, selected.record) ? "abandoned it, and the run went on another way"
+                                                 : "has dropped it, and may have abandoned it before that"));
+    }
     work(selected.kept_chain ? *selected.kept_chain : view, selected.record);
   });
 }

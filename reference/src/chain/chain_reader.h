@@ -58,6 +58,7 @@ class ChainReader {
  private:
   // False if the store has no chain.
   bool poll(OnOlderChain on_older);
+  [[noreturn]] void fail_absent() const;
 
   Store* store_;
   Options options_;

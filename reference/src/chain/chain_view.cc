@@ -135,7 +135,9 @@ StepRecord ChainView::select(const StepSelector& selector) const {
 }
 
 void fail_no_chain(const Store& store) {
-  fail(ErrorClass::not_found, "there is no store at {}: it has no object named 'chain'; check the location",
+  fail(ErrorClass::not_found,
+       "there is no store at {}: it has no object named 'chain'; check the location, or see `pulsepack "
+       "repair` if it had one",
        store.location());
 }
 

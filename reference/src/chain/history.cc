@@ -46,6 +46,7 @@ void add_kept_steps(const ChainView& view, const HistoryOptions& options, std::v
         same = &added.emplace_back(ListedRecord{record, describe_record(kept, record)});
         same->step.tags.clear();
         same->step.only_in_mirror = true;
+        same->step.abandoned = was_left_behind(view, record);
       } else if (has_more_files(record, same->record)) {
         same->record = record;
         same->step.pruned_files = describe_record(kept, record).pruned_files;

@@ -124,6 +124,12 @@ bool has_more_files(const StepRecord& one, const StepRecord& other) {
   return lost(one) < lost(other);
 }
 
+bool was_left_behind(const ChainView& current, const StepRecord& record) {
+  if (record.abandoned || record.step > current.head().step) return true;
+  const std::optional<StepRecord> live = current.find_at_most(record.step);
+  return live && live->step == record.step;
+}
+
 SelectedStep select_fullest(const ChainView& current, const StepSelector& selector,
                             const std::optional<PublicKey>& trust) {
   std::optional<SelectedStep> best;
@@ -140,7 +146,8 @@ SelectedStep select_fullest(const ChainView& current, const StepSelector& select
     try {
       StepRecord record =
           kept.select(best ? StepSelector{.manifest = best->record.manifest.sha256} : selector);
-      if (!best || has_more_files(record, best->record)) best = {kept, std::move(record)};
+      if (!best || has_more_files(record, best->record))
+        best = {kept, std::move(record), absence.has_value()};
     } catch (const Error& error) {
       if (can_replace(ErrorOrigin::store, error)) {
         refusal = error;

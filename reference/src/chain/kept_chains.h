@@ -25,9 +25,14 @@ void search_kept_chains(const ChainView& current, const std::optional<PublicKey>
 // Whether `one` has files that `other`, a record of the same step, has lost.
 bool has_more_files(const StepRecord& one, const StepRecord& other);
 
+// Whether `current` shows that a step which only a kept chain has was abandoned since: the run is now below
+// it, or has another live step with its number. False proves nothing.
+bool was_left_behind(const ChainView& current, const StepRecord& record);
+
 struct SelectedStep {
   std::optional<ChainView> kept_chain;  // empty: the record is the current chain's
   StepRecord record;
+  bool is_only_in_mirror = false;
 };
 
 // Like ChainView::select(), but takes the step from a kept chain if only that has it, or has more of its

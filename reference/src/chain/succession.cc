@@ -50,4 +50,10 @@ Succession compare_chains(const LastSeenChain& seen, const ChainView& view) {
   return view.hash() == seen.hash ? Succession::same : Succession::newer;
 }
 
+std::optional<std::uint64_t> generation_of_recovery(const Chain& chain) {
+  if (chain.commits.empty() || chain.commits.back().previous != Digest{}) return std::nullopt;
+  const std::uint64_t first = chain.generation + 1 - chain.commits.size();
+  return first > 1 ? std::optional(first) : std::nullopt;
+}
+
 }  // namespace pulsepack

@@ -24,4 +24,7 @@ enum class Succession { same, newer, older };
 // one.
 Succession compare_chains(const LastSeenChain& seen, const ChainView& view);
 
+// The generation at which recovery began the chain's epoch. Empty if its commits do not show that.
+std::optional<std::uint64_t> generation_of_recovery(const Chain& chain);
+
 }  // namespace pulsepack

@@ -17,6 +17,7 @@
 #include "chain/reachable.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
+#include "copy/fast_forward.h"
 #include "format/limits.h"
 #include "pipeline/fetch.h"
 #include "store/directory_store.h"
@@ -56,6 +57,26 @@ std::vector<StepRecord> records_beyond(const ReadableRecords& earlier, const Rea
   return beyond;
 }
 
+std::vector<StepRecord> records_gone(std::vector<StepRecord> earlier, const ReadableRecords& current) {
+  std::set<Digest> kept;
+  for (const StepRecord& record : current.records) kept.insert(record.manifest.sha256);
+  std::erase_if(earlier, [&](const StepRecord& record) { return kept.contains(record.manifest.sha256); });
+  return earlier;
+}
+
+// The head, the steps from `lowest` on, and all that those build on.
+ReadableRecords records_needed_from(Step lowest, const ReadableRecords& all) {
+  ReadableRecords needed{.pages = all.pages};
+  std::set<Serial> bases{all.records.back().serial};
+  for (auto record = all.records.rbegin(); record != all.records.rend(); ++record) {
+    if (record->step < lowest && !bases.contains(record->serial)) continue;
+    needed.records.push_back(*record);
+    if (record->has_anchor()) continue;
+    for (const EdgeRecord& edge : record->edges) bases.insert(edge.base);
+  }
+  return needed;
+}
+
 // The objects that the root names, and last itself.
 std::vector<NamedObject> objects_under(const CopyRoot& root, ByteView bytes) {
   return with_error_context(root.ref.key, [&]() -> std::vector<NamedObject> {
@@ -93,49 +114,43 @@ class StoreCopier {
       check_write_features(current);
       adopt_run_settings(destination_, &current.chain());
       records = records_of_source(current, old);
-      if (old != nullptr) old_records = readable_records(*old, &current);
+      if (old != nullptr) {
+        old_records = readable_records(*old, &current);
+        check_recovery_saw_all(*old, current, records_gone(old_records.records, records),
+                               options_.delete_dropped);
+      }
       if (old == nullptr || old->hash() != current.hash())
         check_preconditions_work(destination_, options_.single_writer);
       if (old == nullptr) start_mirror(current, records);
       keep_mirror_settings(destination_);
       copy_objects(records, old_records);
+      if (options_.delete_dropped) prove_what_stays(current, records, old_records);
     });
     const std::optional<std::string> spare = copy_spare(*view);
     if (old == nullptr || old->hash() != view->hash()) {
       if (!options_.delete_dropped &&
-          (!old_records.lost.empty() || !records_beyond(old_records, records).empty()))
+          (!old_records.lost.empty() || !records_beyond(old_records, records).empty())) {
         keep_chain(before.view.value());
+        has_kept_chain_ = true;
+      }
       if (!before.replace_with(destination_, view->object().bytes)) return std::nullopt;
       note_written(view->object().bytes.size());
     }
     tidy_up(spare, old == nullptr);
+    const ChainView mirrored(destination_, view->object(), std::nullopt);
+    if (!options_.delete_dropped) mend_kept_steps(mirrored);
     Copied copied{view->head().step, view->chain().generation, written_objects_ == 0, written_objects_,
                   written_size_};
     copied.mended_objects = mended_objects_;
-    if (options_.delete_dropped)
-      delete_dropped({destination_, view->object(), std::nullopt}, records, old_records, copied);
+    if (options_.delete_dropped) delete_dropped(mirrored, records, old_records, copied);
     return copied;
   }
 
  private:
+  enum class Check { size, bytes };
+
   static constexpr unsigned kMostTransfers = 16;
   static constexpr std::size_t kRootsInBatch = 256;
-
-  void check_continues(const ChainView& old, const ChainView& current) const {
-    try {
-      if (compare_chains(remember(old), current) != Succession::older) return;
-    } catch (const Error& error) {
-      if (error.error_class() != ErrorClass::rollback && error.error_class() != ErrorClass::untrusted) throw;
-      fail(error.error_class(), "{} is not an earlier state of {}: {}; copy to a new location",
-           destination_.location(), source_.location(),
-           old.identity().run != current.identity().run   ? "it holds another run"
-           : error.error_class() == ErrorClass::untrusted ? "its key did not hand over to the source's"
-                                                          : "each has commits that the other lacks");
-    }
-    fail(ErrorClass::rollback,
-         "{} is at generation {}, and {} only at {}; a copy never goes back, so check the order of the two",
-         destination_.location(), old.chain().generation, source_.location(), current.chain().generation);
-  }
 
   void list_destination() {
     listing_ = list_if_allowed(destination_);
@@ -179,6 +194,75 @@ class StoreCopier {
     in_batches(new_roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, &meter); });
   }
 
+  // As in a prune, nothing is deleted until each byte of what takes its place has been read and is right.
+  void prove_what_stays(const ChainView& current, const ReadableRecords& records,
+                        const ReadableRecords& old_records) {
+    CopiedKeys staying;
+    for (const CopyRoot& root : roots_of(records)) staying.insert(root.ref.key);
+    std::optional<Step> lowest;
+    const auto note_losses = [&](const ReadableRecords& earlier) {
+      if (!earlier.lost.empty()) lowest = Step{0};
+      for (const StepRecord& record : earlier.records) {
+        const auto stays = [&](const EdgeRecord& edge) { return staying.contains(edge.root.key); };
+        if (!std::ranges::all_of(record.edges, stays))
+          lowest = std::min(lowest.value_or(record.step), record.step);
+      }
+    };
+    note_losses(old_records);
+    search_kept_chains(
+        {destination_, current.object(), std::nullopt}, std::nullopt,
+        [&](const std::string&, const ChainView& kept) {
+          note_losses(readable_records(kept));
+          return false;
+        },
+        [&](const Error&) { lowest = Step{0}; });
+    if (!lowest) return;
+    try {
+      in_batches(roots_of(records_needed_from(*lowest, records)),
+                 [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr, Check::bytes); });
+    } catch (const Error& error) {
+      if (!allows(Recovery::rewrite, error)) throw;
+      throw Error(
+          error.error_class(),
+          fmt::format("{}; neither store has it intact, so nothing was deleted; see `pulsepack verify "
+                      "--deep` and `pulsepack repair`",
+                      error.what()),
+          error.object());
+    }
+  }
+
+  // A mirror is current only if it also has all that its kept chains name.
+  void mend_kept_steps(const ChainView& mirrored) {
+    const auto fail_lost = [&](const Error& error) {
+      // `copy --delete` removes the kept chains before their objects.
+      if (list_kept_chains(destination_).empty()) return;
+      fail(error.error_class(),
+           "{} has the source's steps, but those that only it keeps need what neither store has: {}; mend "
+           "them with "
+           "`pulsepack "
+           "repair --from`, or give them all up with `copy --delete`",
+           destination_.location(), error.what());
+    };
+    const auto mend = [&](const std::string&, const ChainView& kept) {
+      try {
+        const ReadableRecords found = readable_records(kept);
+        if (!found.lost.empty()) kept.all_records();  // throws the page's own error
+        std::vector<CopyRoot> roots = roots_of(found);
+        std::erase_if(roots, [&](const CopyRoot& root) { return done_.contains(root.ref.key); });
+        in_batches(roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr); });
+      } catch (const Error& error) {
+        if (!allows(Recovery::rewrite, error)) throw;
+        fail_lost(error);
+      }
+      return false;
+    };
+    // The listing saves a request where there are none.
+    if (listing_ && !has_kept_chain_ &&
+        std::ranges::none_of(*listing_, is_kept_chain_key, &ListedObject::key))
+      return;
+    search_kept_chains(mirrored, std::nullopt, mend, fail_lost);
+  }
+
   static void in_batches(std::span<const CopyRoot> roots,
                          const std::function<void(std::span<const CopyRoot>)>& work) {
     for (std::size_t first = 0; first < roots.size(); first += kRootsInBatch)
@@ -188,10 +272,11 @@ class StoreCopier {
   // New roots are small, and are written even if they are there. In a directory that also makes the names of
   // a killed run's objects durable. Without `meter`, the destination's chain names the roots, and only what
   // it has lost is written.
-  void copy_batch(std::span<const CopyRoot> roots, ProgressMeter* meter) {
+  void copy_batch(std::span<const CopyRoot> roots, ProgressMeter* meter, Check check = Check::size) {
     const bool are_named = meter == nullptr;
     const std::uint64_t written_before = written_objects_;
     std::mutex mutex;
+    const CopiedKeys& settled = check == Check::bytes ? proven_ : done_;
     std::map<std::string, NamedObject> below;
     transfers_.for_each(roots.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime_);
@@ -205,7 +290,7 @@ class StoreCopier {
       if (!are_named) meter->advance(bytes.size());
       const std::scoped_lock lock(mutex);
       for (const NamedObject& object : objects) {
-        if (!done_.contains(object.key)) below.emplace(object.key, object);
+        if (!settled.contains(object.key)) below.emplace(object.key, object);
       }
     });
     std::vector<const NamedObject*> objects;
@@ -213,11 +298,13 @@ class StoreCopier {
     for (const auto& [key, object] : below) objects.push_back(&object);
     transfers_.for_each(objects.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime_);
-      if (!are_named || !has_its_size(*objects[i])) copy_unless_there(*objects[i]);
+      const bool needs_bytes = !are_named || check == Check::bytes || !has_its_size(*objects[i]);
+      if (needs_bytes) copy_unless_there(*objects[i]);
       if (!are_named && (objects[i]->pack || objects[i]->kind == ObjectKind::pack_index))
         meter->advance(objects[i]->size);
       const std::scoped_lock lock(mutex);
       done_.insert(objects[i]->key);
+      if (needs_bytes) proven_.insert(objects[i]->key);
     });
     for (const CopyRoot& root : roots) done_.insert(root.ref.key);
     if (are_named) mended_objects_ += written_objects_ - written_before;
@@ -367,6 +454,8 @@ class StoreCopier {
   std::optional<std::vector<ListedObject>> listing_;      // of the destination, if it can be listed
   std::unordered_map<std::string, std::uint64_t> sizes_;  // in that listing
   bool has_started_ = false;
+  bool has_kept_chain_ = false;
+  CopiedKeys proven_;  // of `done_`, those whose bytes were read or written
   std::uint64_t mended_objects_ = 0;
   std::atomic<std::uint64_t> written_objects_ = 0;
   std::atomic<std::uint64_t> written_size_ = 0;

@@ -19,6 +19,14 @@ std::uint64_t horizon_of(const Retention& retention, std::size_t steps) {
   return horizon;
 }
 
+// A rewind makes an old step the head by a new record, which has a delta from the old one.
+bool restates_a_step(const std::vector<StepRecord>& records, const StepRecord& record) {
+  return std::ranges::any_of(record.edges, [&](const EdgeRecord& edge) {
+    const auto base = std::ranges::lower_bound(records, edge.base, {}, &StepRecord::serial);
+    return base != records.end() && base->serial == edge.base && base->step == record.step;
+  });
+}
+
 }  // namespace
 
 StepAges::StepAges(const ChainView& view, const std::vector<StepRecord>& records, const Retention& retention,
@@ -31,9 +39,14 @@ StepAges::StepAges(const ChainView& view, const std::vector<StepRecord>& records
   }
   fetch(newest);
   std::uint64_t age = 0;
+  std::uint64_t new_steps = 0;  // of those that `age` counts
   for (std::size_t i = records.size(); i-- > 0;) {
-    ages_[i] = age;
-    if (!records[i].abandoned && (age >= horizon || note(i).counts_as_checkpoint())) ++age;
+    ages_[i] = records[i].abandoned ? new_steps : age;
+    if (records[i].abandoned) continue;
+    if (age >= horizon && new_steps < horizon) fetch({i}, /*are_to_go=*/true);
+    const bool counts = new_steps >= horizon || note(i).counts_as_checkpoint();
+    if (counts || age >= horizon) ++age;
+    if (counts && !restates_a_step(records, records[i])) ++new_steps;
   }
 }
 

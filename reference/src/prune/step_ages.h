@@ -17,7 +17,7 @@ class StepAges {
            SaveNotes& notes);
 
   // The number of live checkpoints after the step. Past what the policy counts, any live step is taken for
-  // one.
+  // one. For an abandoned step, one that a rewind only restated does not count.
   std::uint64_t age(std::size_t index) const { return ages_[index]; }
 
   // Reads these manifests in parallel. One that is absent is an error, unless its step is to go.

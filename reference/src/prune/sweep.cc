@@ -78,6 +78,8 @@ void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const R
   OrphanFinder finder(store, runtime);
   const auto spare_named = [&](const ChainView& current) { finder.spare_named(view = current); };
   chain.with_chain(spare_named);
+  // Before the commit is decided on, since one that frees nothing would fork a mirror all the same.
+  finder.spare_kept(view);
   if (writer != nullptr && view.chain().sweep_floor < floor && !finder.orphans_below(floor).empty()) {
     Transaction transaction(store, view.chain().generation, runtime);
     writer->commit(view, transaction, [&](const ChainView*, ChainEdit& edit) {
@@ -85,9 +87,9 @@ void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const R
     });
     // Reload, because only a chain with the new floor guarantees that no later commit names a key below it.
     chain.with_chain(spare_named);
+    // A copier keeps a chain before it replaces it, so none is missed if these are read last.
+    finder.spare_kept(view);
   }
-  // A copier keeps a chain before it replaces it, so none is missed if these are read last.
-  finder.spare_kept(view);
   const Garbage doomed = finder.orphans_below(floor);
   if (writer != nullptr) remove_garbage(store, doomed, runtime);
   const ObjectTally all = tally_of(finder.orphans());

@@ -1,5 +1,7 @@
 #include "pull/adoption.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <set>
 
@@ -17,6 +19,8 @@ struct LocalWeights {
   std::uint64_t size = 0;
   bool is_overwritten = false;
   std::set<Digest> unmatched;  // the hashes of its tensors, or of all its bytes, that no step has shown yet
+  std::size_t hashes = 0;      // how many there were at first
+  bool is_cut = false;         // it should be a safetensors file, and does not parse
 };
 
 using WeightsByPath = std::map<std::string, LocalWeights>;
@@ -70,9 +74,50 @@ void hash_local_weights(const fs::path& directory, const Layout& step, WeightsBy
   const DigestTable digests = run_pass({layout, items}, local, workers, {"checking local files"});
   for (std::size_t i = 0; i < items.size(); ++i) {
     const Item& item = layout.items()[i];
-    if (items[i])
-      weights.at(layout.files()[item.file].path).unmatched.insert(digests.item_digest(item).value().hash);
+    if (!items[i]) continue;
+    const FileEntry& entry = layout.files()[item.file];
+    LocalWeights& file = weights.at(entry.path);
+    file.unmatched.insert(digests.item_digest(item).value().hash);
+    file.hashes = file.unmatched.size();
+    file.is_cut = entry.kind == FileKind::opaque && is_safetensors_name(entry.path) &&
+                  !path_matches(input.opaque, entry.path);
   }
+}
+
+void strike_out(WeightsByPath& weights, const StepContents& contents, const ItemSet& items) {
+  std::set<Digest> hashes;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i]) hashes.insert(plain_hash_of(*contents.layout, contents.items, i));
+  }
+  for (auto& [path, file] : weights)
+    std::erase_if(file.unmatched, [&](const Digest& hash) { return hashes.contains(hash); });
+}
+
+// Damage strikes here and there. Another checkpoint is well formed, and differs in each file and in most
+// tensors.
+bool are_all_replaced(const WeightsByPath& weights) {
+  std::size_t hashes = 0;
+  std::size_t unmatched = 0;
+  for (const auto& [path, file] : weights) {
+    if (file.is_cut || file.unmatched.empty()) return false;
+    hashes += file.hashes;
+    unmatched += file.unmatched.size();
+  }
+  return unmatched >= 2 && 2 * unmatched > hashes;
+}
+
+// Unlike the time of modification, this one is not carried along by `mv` or `cp -p`.
+std::pair<std::int64_t, std::int64_t> change_time_of(const fs::path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) return {};
+  return {status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+[[noreturn]] void fail_other_checkpoint(const fs::path& directory, const std::string& path) {
+  fail(ErrorClass::usage,
+       "{} holds another checkpoint: no step that the store keeps has the weights in {}; name another "
+       "directory, or run `pulsepack pull --overwrite` on it once to replace the files that the step has",
+       quote(directory.native()), quote(path));
 }
 
 // The file that shows the directory to hold another checkpoint. Null if none does.
@@ -105,24 +150,36 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   if (weights.empty()) return;
   hash_local_weights(directory, *step.layout, weights, workers);
   const auto match = [&](const StepRecord& record, const StepContents& contents) {
-    const ItemSet kept = kept_items(*contents.layout, record);
-    std::set<Digest> hashes;
-    for (std::size_t i = 0; i < kept.size(); ++i) {
-      if (kept[i]) hashes.insert(plain_hash_of(*contents.layout, contents.items, i));
-    }
-    for (auto& [path, file] : weights)
-      std::erase_if(file.unmatched, [&](const Digest& hash) { return hashes.contains(hash); });
+    strike_out(weights, contents, kept_items(*contents.layout, record));
     return foreign_weights(weights) == nullptr;
   };
   if (match(target, step)) return;
   search_likely_bases(view, {view.head().serial, &step, nullptr, match, SIZE_MAX}, workers.runtime());
-  if (const std::string* path = foreign_weights(weights)) {
-    fail(ErrorClass::usage,
-         "{} holds another checkpoint: no step that the store keeps has the weights in {}; name another "
-         "directory, "
-         "or run `pulsepack pull --overwrite` on it once to replace the files that the step has",
-         quote(directory.native()), quote(*path));
-  }
+  if (const std::string* path = foreign_weights(weights)) fail_other_checkpoint(directory, *path);
+}
+
+void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& held, const StepContents& contents,
+                          const ChainView& view, const PullerOptions& options, Workers& workers) {
+  if (options.overwrite) return;
+  const fs::path& directory = folder.directory();
+  WeightsByPath weights = find_local_weights(directory, *contents.layout, options.exclude);
+  std::erase_if(weights, [&](const auto& file) { return find_owned(held.files, file.first) == nullptr; });
+  // This spares an ordinary update a second reading of the weights.
+  const auto pulled_at = change_time_of(folder.current_record());
+  const auto is_touched = [&](const auto& file) {
+    return change_time_of(directory / file.first) > pulled_at;
+  };
+  if (weights.empty() || !std::ranges::all_of(weights, is_touched)) return;
+  hash_local_weights(directory, *contents.layout, weights, workers);
+  strike_out(weights, contents, all_items(*contents.layout));
+  if (!are_all_replaced(weights)) return;
+  const auto match = [&](const StepRecord& record, const StepContents& step) {
+    strike_out(weights, step, kept_items(*step.layout, record));
+    return !are_all_replaced(weights);
+  };
+  const StepContents head = fetch_contents(view.store(), view.identity().run, view.head());
+  search_likely_bases(view, {view.head().serial, &head, nullptr, match, SIZE_MAX}, workers.runtime());
+  if (are_all_replaced(weights)) fail_other_checkpoint(directory, weights.begin()->first);
 }
 
 }  // namespace pulsepack

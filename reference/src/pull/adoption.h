@@ -1,9 +1,10 @@
-// Whether a directory that `pull` has no record of may become a local copy.
+// Whether a directory holds weights that `pull` must not overwrite.
 #pragma once
 
 #include "base/file.h"
 #include "chain/chain_view.h"
 #include "pipeline/block_pass.h"
+#include "pull/pull_folder.h"
 #include "pulsepack/pull.h"
 
 namespace pulsepack {
@@ -12,5 +13,10 @@ namespace pulsepack {
 // would overwrite, or that are nearly all the weights beside it. Changes nothing.
 void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, const StepRecord& target,
                              const PullerOptions& options, Workers& workers);
+
+// The same for a directory that was pulled as the step `held`. It throws only if all the weights have plainly
+// been replaced since, because `pull` mends what is merely damaged.
+void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& held, const StepContents& contents,
+                          const ChainView& view, const PullerOptions& options, Workers& workers);
 
 }  // namespace pulsepack

@@ -157,6 +157,8 @@ std::shared_ptr<const Update> LocalCopy::prepare_from(const ChainView& view, con
   check_adoption(view, record);
   const UpdateContext context{folder_.value(), options_, workers_, exclude_use_};
   load_current_contents();
+  if (const CurrentRecord* now = held(); now != nullptr && current_.contents)
+    refuse_replaced_copy(context.folder, *now, *current_.contents, view, options_, workers_);
   StepContents contents = context.folder.contents(*store_, view.identity().run, record,
                                                   current_.contents ? &*current_.contents : nullptr);
   auto update = std::make_shared<Update>(plan_update(context, current_, record, std::move(contents)));

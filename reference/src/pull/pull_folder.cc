@@ -65,7 +65,7 @@ std::optional<LastSeenChain> PullFolder::load_last_seen() const {
 }
 
 std::optional<CurrentRecord> PullFolder::load_current() const {
-  return load_record<CurrentRecord>(path() / "held");
+  return load_record<CurrentRecord>(current_record());
 }
 
 void PullFolder::save(const LastSeenChain& memory) const {
@@ -73,7 +73,7 @@ void PullFolder::save(const LastSeenChain& memory) const {
 }
 
 void PullFolder::save(const CurrentRecord& current) const {
-  write_file_atomically(path() / "held", encode_record(current));
+  write_file_atomically(current_record(), encode_record(current));
 }
 
 Bytes PullFolder::object(Store& store, const ObjectRef& ref) const {

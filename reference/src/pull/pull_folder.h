@@ -20,6 +20,7 @@ class PullFolder {
   fs::path path() const { return state_folder_of(directory_); }
   // A journal has this name until its commit begins.
   fs::path prepared_journal() const { return path() / "prepared"; }
+  fs::path current_record() const { return path() / "held"; }
   fs::path staging() const { return path() / "staged"; }
   // Where a new file is written before the commit. The name is fixed, so that a restarted pull can resume it.
   fs::path staged(const std::string& file) const;

@@ -32,6 +32,7 @@ std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<L
       latest = std::move(earlier);
   };
   std::uint64_t unreadable = 0;
+  std::optional<EarlierChain> latest_signed;
   if (own) {
     offer({*own});
   } else {
@@ -39,7 +40,10 @@ std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<L
     for (const ListedImmutable& object : listing) {
       if (!is_spare_key(object.key) && !is_draft_key(object.key)) continue;
       if (std::optional<ChainView> spare = load_spare(store, object.key)) {
-        offer({.view = std::move(*spare), .is_draft = is_draft_key(object.key)});
+        EarlierChain found{.view = std::move(*spare), .is_draft = is_draft_key(object.key)};
+        const bool is_signed = found.view.identity().run == run && found.view.identity().current_key();
+        if (is_signed && (!latest_signed || rank(found) > rank(*latest_signed))) latest_signed = found;
+        offer(std::move(found));
       } else {
         unreadable = std::max(unreadable, generation_of_spare(object.key));
       }
@@ -48,6 +52,7 @@ std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<L
   if (!latest) return std::nullopt;
   latest->found = readable_records(latest->view, mirror ? &*mirror : nullptr);
   latest->is_outdated = unreadable > latest->view.chain().generation;
+  if (latest_signed) latest->signed_spare = std::move(latest_signed->view);
   return latest;
 }
 

@@ -13,6 +13,8 @@ struct EarlierChain {
   bool is_from_mirror = false;
   // A later spare could not be read.
   bool is_outdated = false;
+  // The latest spare that is signed. It shows the key even where a draft, which has none, is later.
+  std::optional<ChainView> signed_spare;
 };
 
 // `own` is the store's chain, if only pages of it are lost.

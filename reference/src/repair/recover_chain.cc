@@ -71,6 +71,11 @@ std::vector<std::string> caveats_of_recovery(const ListedSteps& listed, bool may
       "the newest steps may have been removed, and an upload that was never committed may now be a step"};
   if (may_lack_keys)
     caveats.emplace_back("any earlier keys are lost: readers must trust this key, and not one before it");
+  if (!listed.earlier && listed.doubts.empty()) {
+    caveats.emplace_back(
+        "there is no spare of the chain, as in a run that only appended steps; if one was lost, so are the "
+        "tags and settings, and you must set them again before the next prune");
+  }
   caveats.insert(caveats.end(), listed.doubts.begin(), listed.doubts.end());
   if (listed.doubts.empty()) return caveats;
   caveats.push_back(
@@ -81,11 +86,26 @@ std::vector<std::string> caveats_of_recovery(const ListedSteps& listed, bool may
   return caveats;
 }
 
-// A spare may know of a later key than a mirror does.
-std::optional<ChainView> with_latest_keys(const std::optional<ChainView>& chain, const ListedSteps& listed) {
-  const std::optional<PublicKey> key = chain ? chain->identity().current_key() : std::nullopt;
-  if (key && listed.earlier && listed.earlier->view.identity().has_key(*key)) return listed.earlier->view;
-  return chain;
+// The chain whose current key the writer must hold, if any shows one. A spare may know of a later key than
+// `chain`, the store's own or a mirror's, but it never overrules that, since any writer can store one.
+std::optional<ChainView> check_recovery_key(const std::optional<ChainView>& chain, const ListedSteps& listed,
+                                            const std::optional<SigningKey>& key) {
+  const std::optional<ChainView> spare = listed.earlier ? listed.earlier->signed_spare : std::nullopt;
+  const std::optional<PublicKey> known = chain ? chain->identity().current_key() : std::nullopt;
+  if (!spare || (chain && !(known && spare->identity().has_key(*known))) ||
+      (known && known == spare->identity().current_key())) {
+    if (chain) check_signer(chain->identity(), key);
+    return chain;
+  }
+  try {
+    check_signer(spare->identity(), key);
+  } catch (const Error& error) {
+    fail(error.error_class(),
+         "{}; that is what its spare of the chain says, so if that key is lost or is not yours, move "
+         "pages/*.spare out of the store and recover again",
+         error.what());
+  }
+  return spare;
 }
 
 }  // namespace
@@ -100,8 +120,8 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
   }
   const std::optional<ChainView> mirror = newest_replica_chain(options);
   ListedSteps listed = list_steps(store, stored.view, mirror, runtime);
-  const std::optional<ChainView> signed_chain = with_latest_keys(stored.view ? stored.view : mirror, listed);
-  if (signed_chain) check_signer(signed_chain->identity(), writer.key);
+  const std::optional<ChainView> signed_chain =
+      check_recovery_key(stored.view ? stored.view : mirror, listed, writer.key);
   adopt_run_settings(store, listed.earlier ? &listed.earlier->view.chain() : nullptr);
   check_preconditions_work(store, writer.single_writer);
 

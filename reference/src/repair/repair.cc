@@ -3,15 +3,38 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
+#include "base/file.h"
+#include "base/runtime.h"
 #include "base/sha256.h"
 #include "chain/chain_writer.h"
+#include "pulsepack/restore.h"
 #include "repair/recoder.h"
 #include "repair/replica_repair.h"
 #include "verify/kept_audit.h"
 
 namespace pulsepack {
 namespace {
+
+// A path for a step that is restored from a mirror.
+class BorrowedStep {
+ public:
+  explicit BorrowedStep(const Runtime& runtime) : folder_(temporary_sibling(scratch_dir(runtime) / "step")) {
+    make_directories(folder_);
+    fs::permissions(folder_, fs::perms::owner_all);
+  }
+  BorrowedStep(const BorrowedStep&) = delete;
+  ~BorrowedStep() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
+
+  fs::path path() const { return folder_ / "step"; }
+
+ private:
+  fs::path folder_;
+};
 
 // Tries the least invasive remedy first: bytes from a replica, then recoded bytes, and then a commit with a
 // new edge.
@@ -30,10 +53,8 @@ class Repairer {
   Repaired run() {
     if (put_back_chain(store_, options_, runtime_)) remedies_[kChainKey] = Remedy::mirror;
     audit_.run();
-    if (!faults().empty()) {
-      Recoder recoder(audit_, options_, runtime_);
-      while (!faults().empty() && (recode(recoder) || replace_edges(recoder) || anchor_lost_step(recoder)))
-        audit_again();
+    if (!faults().empty()) rebuild_with(options_);
+    while (!faults().empty() && borrow_lost_step()) {
     }
     Repaired repaired{.new_edges = new_edges_,
                       .damage = report_with_kept_chains(audit_, options_.writer.trust).damage};
@@ -46,6 +67,45 @@ class Repairer {
 
  private:
   const std::map<std::string, FaultLog::Entry>& faults() const { return audit_.faults().entries(); }
+
+  void rebuild_with(const RepairOptions& options) {
+    Recoder recoder(audit_, options, runtime_);
+    while (!faults().empty() && (recode(recoder) || replace_edges(recoder) || anchor_lost_step(recoder)))
+      audit_again();
+  }
+
+  // A mirror that lacks an object may still have another path to its step, which then serves as a checkpoint.
+  // True if that brought the step back.
+  bool borrow_lost_step() {
+    for (const AuditedStep& step : audit_.graph().steps) {
+      const Digest manifest = step.record.manifest.sha256;
+      if (!audit_.is_lost(step) || !step.facts || !borrowed_.insert(manifest).second) continue;
+      for (const auto& mirror : options_.mirrors) {
+        const BorrowedStep borrowed(runtime_);
+        if (!restore_from(*mirror, manifest, borrowed.path())) continue;
+        RepairOptions options = options_;
+        options.checkpoints.push_back(borrowed.path());
+        const Serial serial = step.record.serial;
+        rebuild_with(options);
+        const AuditedStep* after = audit_.graph().find(serial);
+        return after != nullptr && !audit_.is_lost(*after);
+      }
+    }
+    return false;
+  }
+
+  bool restore_from(Store& mirror, const Digest& manifest, const fs::path& out) const {
+    try {
+      restore(mirror, out, {.step = {.manifest = manifest}, .trust = options_.writer.trust}, runtime_);
+      return true;
+    } catch (const Error& error) {
+      const ErrorClass kind = error.error_class();
+      if (!can_replace(ErrorOrigin::store, error) && kind != ErrorClass::not_found &&
+          kind != ErrorClass::pruned && kind != ErrorClass::untrusted)
+        throw;
+      return false;
+    }
+  }
 
   void audit_again() {
     for (const auto& [key, entry] : faults()) remedies_.emplace(key, Remedy::commit);
@@ -146,6 +206,7 @@ class Repairer {
   std::vector<Step> new_edges_;
   // These sets only grow, so the repair ends even if the store loses what is written to it.
   std::set<std::string> put_keys_;
+  std::set<Digest> borrowed_;
   std::set<std::string> unmatched_;  // edges whose recoded bytes were of no use
   std::set<std::pair<Serial, Serial>> tried_edges_;
 };

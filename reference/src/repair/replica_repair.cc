@@ -49,7 +49,11 @@ void check_chain_fits_listing(Store& store, const ChainView& mirror, bool accept
     // These are what a writer stores just before it commits, or after.
     const bool marks_commit = (object.root_kind && object.root_kind != ObjectKind::manifest) ||
                               is_draft_key(object.key) || is_spare_key(object.key);
-    if (object.generation + (marks_commit ? 1 : 0) > replica_generation) later = std::max(later, object.key);
+    // A recovery takes up a generation, and stores no root in it.
+    const bool is_unseen =
+        object.root_kind && generation_of_recovery(mirror.chain()) == object.generation + 1;
+    if (is_unseen || object.generation + (marks_commit ? 1 : 0) > replica_generation)
+      later = std::max(later, object.key);
   }
   if (objects.empty()) {
     fail(ErrorClass::not_found, "there is no store at {} to repair; `pulsepack copy` makes a new one",

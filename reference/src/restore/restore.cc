@@ -92,7 +92,7 @@ Restored restore(Store& store, const fs::path& out, const RestoreOptions& option
   StagedCheckpoint::check_destination(out, StagedCheckpoint::Shape::directory);
   Workers workers(runtime);
   Restored restored;
-  ChainReader(store, {options.trust})
+  ChainReader(store, {options.trust, runtime.on_notice})
       .with_step(options.step, [&](const ChainView& view, const StepRecord& record) {
         restored = restore_from(view, record, out, options, workers);
       });

@@ -52,7 +52,7 @@ struct StepReader::State {
 
 StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
                        const std::optional<PublicKey>& trust, Runtime runtime) {
-  ChainReader chain(*store, {trust});
+  ChainReader chain(*store, {trust, runtime.on_notice});
   state_ = std::make_shared<State>(State{std::move(store), std::move(runtime), std::move(chain)});
   State& state = *state_;
   state.chain.with_step(step, [&](const ChainView& view, const StepRecord& record) {

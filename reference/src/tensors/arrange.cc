@@ -117,15 +117,23 @@ Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement,
   return {{arrangement.weights_file, std::move(file)}};
 }
 
-std::shared_ptr<LocalCheckpoint> open_without(const fs::path& path, std::vector<std::string> globs) {
+// Every folder that gives files to a step is opened here, so that none gets around the store's `exclude`.
+std::shared_ptr<LocalCheckpoint> open_without(const fs::path& path, std::vector<std::string> globs,
+                                              std::span<const std::string> exclude, const Runtime& runtime) {
+  globs.insert(globs.end(), exclude.begin(), exclude.end());
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) globs.clear();
-  return std::make_shared<LocalCheckpoint>(path, InputOptions{std::move(globs)});
+  auto source = std::make_shared<LocalCheckpoint>(path, InputOptions{std::move(globs)});
+  for (const std::string& left_out : source->excluded()) {
+    if (path_matches(exclude, left_out))
+      notify(runtime, fmt::format("{} is left out, because the store excludes it", quote(left_out)));
+  }
+  return source;
 }
 
 Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrangement& arrangement,
-                 bool has_new_config, const Runtime& runtime) {
-  const std::shared_ptr<LocalCheckpoint> like = open_without(path, other_weights());
+                 bool has_new_config, std::span<const std::string> exclude, const Runtime& runtime) {
+  const std::shared_ptr<LocalCheckpoint> like = open_without(path, other_weights(), exclude, runtime);
   const Layout& layout = like->layout();
   const NameMatch match = match_names(layout, tensors);
   if (!match.unplaced.empty()) {
@@ -176,12 +184,7 @@ void add_files_of(const fs::path& path, std::span<const std::string> exclude, Dr
                   const Runtime& runtime) {
   std::vector<std::string> weights = other_weights();
   weights.emplace_back("*.safetensors*");
-  weights.insert(weights.end(), exclude.begin(), exclude.end());
-  const std::shared_ptr<LocalCheckpoint> source = open_without(path, std::move(weights));
-  for (const std::string& left_out : source->excluded()) {
-    if (path_matches(exclude, left_out))
-      notify(runtime, fmt::format("{} is left out, because the store excludes it", quote(left_out)));
-  }
+  const std::shared_ptr<LocalCheckpoint> source = open_without(path, std::move(weights), exclude, runtime);
   const Layout& layout = source->layout();
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
@@ -229,10 +232,11 @@ TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangem
     }
   };
   add_contents(arrangement.default_files);
+  std::erase_if(files, [&](const auto& file) { return path_matches(exclude, file.first); });
   for (const fs::path& source : arrangement.file_sources) add_files_of(source, exclude, files, runtime);
   add_contents(arrangement.files);
   Draft draft = arrangement.like ? draft_like(*arrangement.like, tensors, arrangement,
-                                              files.contains(kConfigFile), runtime)
+                                              files.contains(kConfigFile), exclude, runtime)
                                  : draft_one_file(tensors, arrangement, runtime);
   for (auto& [path, file] : files) add_plain_file(draft, path, std::move(file.own_bytes));
   return finish_draft(draft);

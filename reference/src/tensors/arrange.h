@@ -6,7 +6,7 @@
 namespace pulsepack {
 
 // Reads none of the tensors. The result refers to them, and to the files of `arrangement`.
-// `exclude` has the globs that a store leaves out, and applies to the folders in `file_sources`.
+// `exclude` has the globs that a store leaves out, and applies to all but the files that are given by name.
 TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime,
                          std::span<const std::string> exclude = {});
 

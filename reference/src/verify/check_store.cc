@@ -6,6 +6,8 @@
 #include "base/runtime.h"
 #include "base/text.h"
 #include "chain/chain_writer.h"
+#include "chain/mirror_settings.h"
+#include "chain/stored_chain.h"
 #include "format/limits.h"
 
 namespace pulsepack {
@@ -58,10 +60,10 @@ std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime) {
   Checks checks(runtime);
   if (!checks.run("credentials", "", [&] { return store.credentials_source(); }))
     checks.skip_the_rest("there are no credentials");
+  bool has_run = false;
   checks.run("read", "s3:GetObject", [&] {
-    const bool exists =
-        store.get(kChainKey, limits::kChainSize, std::nullopt).state == VersionedObject::State::fetched;
-    return exists ? "there is a run here" : "there is no run here yet";
+    has_run = store.get(kChainKey, limits::kChainSize, std::nullopt).state == VersionedObject::State::fetched;
+    return has_run ? "there is a run here" : "there is no run here yet";
   });
   const std::optional<ErrorClass> read_error = checks.results().back().error_class;
   if (read_error && read_error != ErrorClass::denied) checks.skip_the_rest("the store cannot be reached");
@@ -69,6 +71,11 @@ std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime) {
     checks.skip_the_rest("an http(s) store is read-only");
 
   const auto create = [&] {
+    // A bucket's policy may accept only the encryption that the run is written with.
+    if (has_run) {
+      const StoredChain stored = StoredChain::load(store, std::nullopt);
+      adopt_run_settings(store, stored.view ? &stored.view->chain() : nullptr);
+    }
     store.put(key, content);
     return expect(
         std::ranges::equal(store.get(key, kKiB, std::nullopt).bytes, content),

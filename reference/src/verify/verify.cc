@@ -41,7 +41,7 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
   VerifiedStep verified;
   StepContents contents;
   StepRecord record;
-  ChainReader(store, {options.trust})
+  ChainReader(store, {options.trust, runtime.on_notice})
       .with_step(options.step, [&](const ChainView& view, const StepRecord& selected) {
         record = selected;
         contents = fetch_contents(store, view.identity().run, record);
@@ -63,8 +63,12 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
     verified.differences.push_back(std::move(difference.text));
   InputUse(options.input).note(*local).report(runtime);
   // People delete a folder once it matches.
-  for (const std::string& path : local->excluded())
+  for (const std::string& path : local->excluded()) {
     notify(runtime, fmt::format("{} was not compared, and the store may lack it", quote(path)));
+    // Only the caller's own exclusion says that a file does not matter.
+    if (!path_matches(options.input.exclude, path) && may_hide_weights({path, FileKind::opaque}))
+      verified.same_weights = false;
+  }
   return verified;
 }
 

@@ -52,7 +52,8 @@ TEST(ChainReader, AResumedPublisherRemembersTheLastChain) {
   EXPECT_ERROR(rollback, "went back", publisher.publish(tensors));
   publisher.resume(run.store, run.runtime);
   run.store->set_contents({});
-  EXPECT_ERROR(not_found, "no store", publisher.publish(tensors));
+  EXPECT_ERROR(not_found, "has lost its chain; bring it back with `pulsepack repair`",
+               publisher.publish(tensors));
 }
 
 TEST(ChainReader, ADryRunDoesNotGoOnWithAnOlderChain) {

@@ -63,7 +63,7 @@ TEST_F(Engine, GetsEachTensorInItsCheapestForm) {
 
 TEST_F(Engine, GetsRightWeightsAfterARewindAndFromFilesThatSomeoneChanged) {
   publish_run(1, 2);
-  Puller puller(store, dir);
+  Puller puller(store, dir, {.overwrite = true});
   advance(puller);
   publish(2, model.drift().one_file(), true);
   EXPECT_THAT(advance(puller), testing::Each(Form::sparse));
