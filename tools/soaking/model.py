@@ -163,7 +163,7 @@ class Model:
             save = self.save_of(step)
             if save is None or not self.is_whole(step) or holders_of(save, after.live()):
                 continue
-            if holders_of(save, after.kept):
+            if any(it.manifest == step.manifest for it in after.kept):
                 is_asked = allowed.rewinds_to is not None and allowed.rewinds_to < step.step
                 went_back = allowed.publishes and self._went_back_to(before, step.step)
                 require(is_asked or went_back, "only a trainer that went back causes a rewind", save)

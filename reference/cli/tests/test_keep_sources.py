@@ -83,6 +83,14 @@ def test_it_works_together_with_rules_for_files(cli, out, at_once):
     assert (left(out), live_steps(cli)) == (["3", "4"], [1, 2, 3, 4])
 
 
+def test_new_rules_take_effect_although_no_step_is_new(cli, out):
+    cli("publish", "store", out, "--prune", "--keep-steps", 50)
+    cli("publish", "store", out, "--prune", "--keep-files", "optimizer.pt=1")
+    log = cli.json("log", "store")
+    assert log["retention"]["keep_steps"] == 0
+    assert [step["pruned_files"] for step in log["steps"]] == [1, 1, 1, 0]
+
+
 def test_what_a_checkpoint_gained_is_stored_before_it_goes(cli, out):
     cli("publish", "store", out)
     wanted = tree(save_files(out / "checkpoint-1", "eval.json", "eval.log"))

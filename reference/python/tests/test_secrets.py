@@ -28,3 +28,13 @@ def test_no_route_uploads_a_private_key(tmp_path, cli):
 
     cli("publish", "store", new, "--key", key, "--exclude", key.name)
     assert key.name not in pulsepack.open(tmp_path / "store").files
+
+
+@pytest.mark.parametrize("route", ["base", "files"])
+def test_no_folder_gets_around_the_stores_exclusions(tmp_path, cli, route):
+    (folder,) = write_run(tmp_path / "run", [1], elements=9, tensors=1)
+    (folder / ".env").write_text("TOKEN=secret")
+    cli("publish", "store", folder, "--exclude", ".env")
+    with pulsepack.Publisher(tmp_path / "store", **{route: folder}) as publisher:
+        publisher.publish({"layers.0.weight": np.ones(9, np.float32)})
+    assert set(pulsepack.open(tmp_path / "store").files) == {"config.json", "model.safetensors"}

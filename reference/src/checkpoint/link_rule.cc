@@ -27,6 +27,16 @@ bool is_model_file_name(const std::string& name) {
          });
 }
 
+// Whether the paths part at names like checkpoint-100 and checkpoint-200.
+bool is_in_same_series(const fs::path& target, const fs::path& root) {
+  const auto [own, other] = std::mismatch(root.begin(), root.end(), target.begin(), target.end());
+  const auto letters_of = [](std::string name) {
+    std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+    return name;
+  };
+  return own != root.end() && other != target.end() && letters_of(*own) == letters_of(*other);
+}
+
 }  // namespace
 
 LinkRule::LinkRule(const fs::path& root) {
@@ -45,7 +55,8 @@ std::optional<fs::path> LinkRule::forbidden_target(const fs::path& entry, bool l
   const bool is_of_a_model = leads_to_file && !is_private_name(target) &&
                              (is_weights_name(entry.filename().native()) || folder.filename() == "blobs" ||
                               folder.parent_path().filename() == "blobs" ||
-                              (is_model_file_name(target.filename()) && lies_with_weights(target)));
+                              ((is_model_file_name(target.filename()) || is_in_same_series(target, root_)) &&
+                               lies_with_weights(target)));
   return is_of_a_model ? std::nullopt : std::optional(target);
 }
 

@@ -214,6 +214,7 @@ LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& optio
     if (!is_single_file()) check_shards(entries, options);
     check_files_are_whole(entries, options, is_single_file(),
                           [&](std::uint32_t index) { return state_->as_container(index); });
+    state_->open_files.close_all();
   }
 
   std::vector<FileEntry> files;

@@ -59,6 +59,12 @@ void RunningPruner::note_published(Serial serial) {
   if (policy_ && (!is_stored_ || serial % publishes_between_passes(*policy_) == 0)) is_due_ = true;
 }
 
+void RunningPruner::note_idle(const ChainView& view) {
+  if (!options_.retention) return;
+  choose_policy(&view);
+  if (policy_ && !is_stored_) is_due_ = true;
+}
+
 void RunningPruner::prune_if_due(ChainWriter& writer, Workers& workers) {
   if (!std::exchange(is_due_, false)) return;
   try {

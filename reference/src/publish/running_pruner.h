@@ -18,6 +18,8 @@ class RunningPruner {
   std::uint64_t most_steps_between_anchors() const;
 
   void note_published(Serial serial);
+  // New rules take effect even if there was no step to publish.
+  void note_idle(const ChainView& view);
   bool is_due() const { return is_due_; }
 
   // A failure is only a notice, because the step is committed already. Call it only while no anchor is

@@ -79,7 +79,7 @@ void StepPublisher::adopt_store_settings() {
 }
 
 std::span<const std::string> StepPublisher::exclusions_for(const Arrangement& arrangement) {
-  if (!has_adopted_ && !arrangement.file_sources.empty()) adopt_store_settings();
+  if (!has_adopted_ && (arrangement.like || !arrangement.file_sources.empty())) adopt_store_settings();
   return options_.input.exclude;
 }
 
@@ -94,6 +94,9 @@ void StepPublisher::store_settings() {
 void StepPublisher::finish() {
   anchors_.wait();
   store_settings();
+  if (const auto view =
+          has_adopted_ && options_.prune && !last_published_ ? writer_.load_if_exists() : std::nullopt)
+    pruner_.note_idle(*view);
   pruner_.prune_if_due(writer_, workers_);
 }
 

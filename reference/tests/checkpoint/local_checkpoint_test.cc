@@ -98,9 +98,9 @@ TEST_F(LocalInput, FollowsLinksUnderTheirOwnNames) {
 }
 
 TEST_F(LocalInput, FollowsLinksOutOfTheCheckpointOnlyToFilesOfAModel) {
-  for (const char* path :
-       {"hub/blobs/3f", "older/model.pt", "older/state.json", "older/tokenizer/vocab.txt", "older/.metadata",
-        "older/.netrc", "older/.aws/credentials", "home/notes.txt", "home/.cache/token"})
+  for (const char* path : {"hub/blobs/3f", "older/model.pt", "older/secrets.env", "step2/model.pt",
+                           "step2/state.json", "older/tokenizer/vocab.txt", "older/.metadata", "older/.netrc",
+                           "older/.aws/credentials", "home/notes.txt", "home/.cache/token"})
     write_text(dir_ / path, "x");
   const auto scan_with_link = [&](const fs::path& target, const InputOptions& options = {}) {
     fs::remove(root_ / "link");
@@ -109,11 +109,12 @@ TEST_F(LocalInput, FollowsLinksOutOfTheCheckpointOnlyToFilesOfAModel) {
   };
   const std::size_t own = LocalCheckpoint(root_).entries().size();
   for (const char* target : {"sub", "sub/config.json", "../step/sub", "../hub/blobs/3f",
-                             "../older/state.json", "../older/tokenizer/vocab.txt", "../older/.metadata"})
+                             "../step2/state.json", "../older/tokenizer/vocab.txt", "../older/.metadata"})
     EXPECT_GT(scan_with_link(target), own) << target;
   fs::create_symlink("../home/notes.txt", dir_ / "older/relay");
-  for (const char* target : {"../older", "../home", "../home/notes.txt", "../home/.cache/token",
-                             "../older/.netrc", "../older/.aws/credentials", "../older/relay"}) {
+  for (const char* target :
+       {"../older", "../home", "../home/notes.txt", "../home/.cache/token", "../older/.netrc",
+        "../older/.aws/credentials", "../older/relay", "../older/secrets.env"}) {
     EXPECT_ERROR(bad_checkpoint, "link' is a link to the", scan_with_link(target)) << target;
     EXPECT_GT(scan_with_link(target, {.follow_links = true}), own);
     EXPECT_EQ(scan_with_link(target, {.exclude = {"link"}}), own);
