@@ -25,7 +25,8 @@ def test_every_case_runs(tmp_path):
     files, link, huge, many = map(json.loads, printed.splitlines())
 
     anchor, _, streamed, delta, _ = (row["stored_bytes"] for row in files["on_disk"])
-    assert 0 < streamed == delta < anchor < files["size"]
+    # The second is a rewind, whose manifest also has the time of that.
+    assert 0 < streamed == delta - 8 < anchor < files["size"]
     ours, _, *baselines, full_copy = link["in_memory"]
     assert ours["send"]["bytes"] < min(row["send"]["bytes"] for row in baselines)
     assert full_copy["receive"]["bytes"] == link["size"]

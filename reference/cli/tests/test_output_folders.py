@@ -83,6 +83,7 @@ def test_each_save_becomes_one_step(cli, names, steps, watching):
         (["run_100.pt", "run_200.pt"], "usage", "--step-pattern"),
         (["best.pt", "last.pt"], "usage", "--step N"),
         (["run_a/model.bin", "run_b/model.bin"], "usage", "--step N"),
+        (inside("baseline", TRAINER), "usage", "--step N"),
         (["0/model.bin", "1/model.bin"], "usage", "--step N"),
         (["version_0/checkpoints/epoch=0-step=5.ckpt"], "usage", "version_0/checkpoints"),
         (["model.safetensors", "checkpoints/step_5/model.bin"], "usage", "out/checkpoints"),
@@ -108,6 +109,7 @@ def test_what_is_no_checkpoint_or_unclear_is_refused(cli, names, fails, advice):
         ["consolidated.00.pth", "consolidated.01.pth"],
         ["mp_rank_00/model_optim_rng.pt", "mp_rank_01/model_optim_rng.pt"],
         ["model.fp16.safetensors", "model.fp32.safetensors", "samples/step_100/a.png"],
+        ["unet/model.bin", "vae/model.bin"],
         ["parameters.unknown"],
     ],
 )

@@ -46,7 +46,7 @@ def test_it_waits_for_whole_checkpoints_and_survives_deletions(cli, run, watch, 
     shutil.copytree(run[1], out / "tmp-checkpoint-2")
     os.truncate(out / "tmp-checkpoint-2" / "model.safetensors", 1000)
     (out / "tmp-checkpoint-2").rename(out / "checkpoint-2")
-    watcher.wait_for("waiting: 'out/checkpoint-2'")
+    watcher.wait_for("waiting for step 2")
     shutil.copy(run[1] / "model.safetensors", out / "checkpoint-2")
     wait_until(lambda: live_steps(cli) == [1, 2])
     watcher.stop()

@@ -26,7 +26,7 @@ def bytes_read():
 
 
 def size_of(store):
-    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file() and path.suffix != ".spare")
+    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize(("steps", "share", "anchors"), [(400, 0.002, 1), (60, 0.05, None)])

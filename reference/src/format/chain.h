@@ -97,7 +97,7 @@ struct Chain {
 };
 
 // While a step has this tag, it and all before it count as tagged. Recovery sets it where it had to guess.
-inline constexpr std::string_view kHoldTag = "recovery-hold";
+constexpr std::string_view kHoldTag = "recovery-hold";
 
 bool is_tag_name(std::string_view name);
 

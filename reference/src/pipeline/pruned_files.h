@@ -9,7 +9,7 @@ namespace pulsepack {
 void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted,
                   std::string_view way_out = {});
 
-inline constexpr std::string_view kLeavePrunedOut =
+constexpr std::string_view kLeavePrunedOut =
     "; to get the step without, pass --exclude with what is gone, or --skip-pruned";
 
 }  // namespace pulsepack

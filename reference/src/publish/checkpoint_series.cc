@@ -213,7 +213,9 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
     if (!std::exchange(is_chain_fresh, true)) begin_pass();
     consider(tracked, watch, is_last);
     if (tracked.state == TrackedSave::State::refused && !is_last) {
-      saver_.say_once(fmt::format("waiting: {}", tracked.refusal->what()));
+      const std::optional<Step> step = tracked.found.name.step;
+      saver_.say_once(fmt::format("waiting{}: {}", step ? fmt::format(" for step {}", number_of(*step)) : "",
+                                  tracked.refusal->what()));
       tracked.next_try_at = tracked.unchanged_for + std::min(tracked.unchanged_for / 4, patience_of(*watch));
     }
     if (tracked.state != TrackedSave::State::stored) continue;

@@ -104,26 +104,24 @@ bool has_bare_steps(const fs::path& folder, const std::vector<Child>& children) 
 void refuse_unlabelled_series(const fs::path& folder, const std::vector<Child>& children) {
   static const Pattern counter(R"((?i)(epoch|(^|[^a-z])ep)[-_=.]?\d|[-_.=]0\d+([-_.]|$))");
   static const Pattern chosen(R"((?i)(^|[^a-z])(best|last|latest)([^a-z]|$))");
+  static const Pattern letter("[-_][a-z]$");  // run_a and run_b
   static const Pattern variant(R"((?i)(^|[^a-z])(fp|bf|f|nf|int|i?q)\d|\.gguf$|\.onnx$)");
   if (holds_any(folder, {"model_index.json", "modules.json"})) return;  // these list a model's parts
   const auto with_weights = std::ranges::count_if(children, &Child::has_weights);
-  const bool has_own_model =
-      holds_any(folder, {"config.json"}) || std::ranges::any_of(children, [](const Child& child) {
-        return child.has_weights && !child.is_directory;
-      });
   std::set<std::string> series;
   for (const Child& child : children) {
     if (child.read.step || is_part_name(child.name)) continue;
     if (!child.has_weights && !shows(folder / child.name, FileRole::other)) continue;
     if (child.has_weights &&
-        (chosen.is_in(child.name) || (child.is_directory && with_weights > 1 && !has_own_model)))
+        (chosen.is_in(child.name) || holds_any(folder / child.name, {"trainer_state.json"})))
       fail_unclear(folder, child.name);
     if (child.has_weights && child.is_directory && with_weights == 1 && !child.read.doubt.empty())
       fail_unclear(folder, child.name);
     if (variant.is_in(child.name) || !child.has_weights) {
       if (!child.has_weights && with_weights == 0 && counter.is_in(child.name))
         fail_unclear(folder, child.name);
-    } else if (counter.is_in(child.name) || !series.insert(without_digits(child.name)).second) {
+    } else if (counter.is_in(child.name) ||
+               !series.insert(letter.removed_from(without_digits(child.name))).second) {
       fail_unclear(folder, child.name);
     }
   }
