@@ -48,7 +48,8 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
   bool used_base = false;
   const auto open_base = [&](const StepContents& parent) -> std::shared_ptr<Checkpoint> {
     used_base = true;
-    // A trainer that saves to one place has just overwritten the last step, and `keep_sources` may have deleted it.
+    // A trainer that saves to one place has just overwritten the last step, and `keep_sources` may have
+    // deleted it.
     const bool has_last = last_ && last_->second == parent.ref.sha256 && last_->first != place &&
                           (!steps_.options().keep_sources || status_of(last_->first.parts().front()));
     if (!options.base && !has_last) return nullptr;

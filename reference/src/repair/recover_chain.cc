@@ -90,7 +90,7 @@ std::vector<std::string> caveats_of_recovery(const ListedSteps& listed, bool may
 // `chain`, the store's own or a mirror's, but it never overrules that, since any writer can store one.
 std::optional<ChainView> check_recovery_key(const std::optional<ChainView>& chain, const ListedSteps& listed,
                                             const std::optional<SigningKey>& key) {
-  const std::optional<ChainView> spare = listed.earlier ? listed.earlier->signed_spare : std::nullopt;
+  std::optional<ChainView> spare = listed.earlier ? listed.earlier->signed_spare : std::nullopt;
   const std::optional<PublicKey> known = chain ? chain->identity().current_key() : std::nullopt;
   if (!spare || (chain && !(known && spare->identity().has_key(*known))) ||
       (known && known == spare->identity().current_key())) {

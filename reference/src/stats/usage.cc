@@ -51,7 +51,8 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
   Usage usage{.total = {"total"}};
   for (const char* kind : kUsageKinds) usage.parts.push_back({kind});
   usage.parts[kRecords].stored_size = view.object().bytes.size();
-  for (const ListedObject& page : list_if_allowed(view.store(), {"pages/"}).value_or(std::vector<ListedObject>())) {
+  for (const ListedObject& page :
+       list_if_allowed(view.store(), {"pages/"}).value_or(std::vector<ListedObject>())) {
     if (is_spare_key(page.key)) usage.parts[kRecords].stored_size += page.size;
   }
   std::optional<StepContents> contents;

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "base/huge_pages.h"
 #include "base/bytes.h"
+#include "base/huge_pages.h"
 #include "store/object_rules.h"
 
 namespace pulsepack {

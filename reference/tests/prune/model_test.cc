@@ -157,8 +157,8 @@ TEST(Model, APruneCanBeKilledAtEachRequestAndRunAgain) {
     run.publish_steps(1, 9);
     const auto process = run.connect();
     process->outage = {request / 2, request % 2 == 0, /*lasts=*/true};
-    killed = static_cast<bool>(
-        throws(ErrorClass::unavailable, "the link is down", [&] { prune(*process, options, quick_runtime()); }));
+    killed = static_cast<bool>(throws(ErrorClass::unavailable, "the link is down",
+                                      [&] { prune(*process, options, quick_runtime()); }));
     ASSERT_TRUE(run.is_intact()) << request;
     prune(run.store, options, quick_runtime());
     ASSERT_THAT(run.steps(), testing::ElementsAre(4, 7, 8, 9));

@@ -110,7 +110,7 @@ TEST(Recovery, WithoutASpareItGoesByTheEvidenceAndHoldsEveryStep) {
     const Tree intact = run.store->contents();
     lose_spares(run);
     lose_and_recover(run);
-    const std::string steps = run.steps();
+    std::string steps = run.steps();
     run.store->set_contents(intact);
     return steps;
   };
