@@ -191,7 +191,10 @@ class Life:
             if self.chance.random() < 0.7:
                 refusals = ("bad_checkpoint", "conflict", "usage")
                 code = self.command("publish", self.store, self.trainer.folder, *flags, may_fail=refusals)
-                is_plain = all(it.is_whole and it.step for it in self.trainer.saves) and self.kept
+                is_plain = (
+                    all(it.is_whole and it.step and "extra.bin" not in it.files for it in self.trainer.saves)
+                    and self.kept
+                )
                 require(code == 0 or not is_plain or self.rewound_at, "whole saves are not refused", code)
             else:
                 self.archive(allowed, "--prune" in flags)

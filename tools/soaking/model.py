@@ -86,6 +86,8 @@ class Model:
         known = {step.manifest for step in before.kept}
         for step in (step for step in after.kept if step.manifest not in known):
             save = self.save_of(step)
+            if save is None and step.in_doubt and "extra.bin" in step.files:
+                continue  # an export is all the weights that rotation has left
             require(save, "a step is one save, with its weights", (step.step, list(step.files)))
             assert save is not None
             require(save.step in (None, step.step), "a step has its save's number", (step.step, str(save)))
@@ -93,7 +95,8 @@ class Model:
             wrong = [name for name in wrong if save.step is not None or name in save.files]
             # What an earlier save left in the folder shows only if the store knows that save.
             others = [it for it in self.trainer.saves if it.root == save.root and it is not save]
-            if step.in_doubt or not any(holders_of(it, before.kept) for it in others):
+            is_unknowable = bool(others) and not any(holders_of(it, before.kept) for it in others)
+            if step.in_doubt or is_unknowable:
                 wrong = [
                     name for name in wrong if all(it.files.get(name) != step.files[name] for it in others)
                 ]
@@ -107,7 +110,11 @@ class Model:
                 and save.step == self.trainer.step
                 and not was_stored
             ):
-                require(save.is_whole or step.in_doubt, "an unfinished save is not taken for whole", save)
+                require(
+                    save.is_whole or step.in_doubt or is_unknowable,
+                    "an unfinished save is not taken for whole",
+                    save,
+                )
 
     def _is_named(self, save: Save, name: str, state: State, rules: list[Rule]) -> bool:
         """Whether a rule lets the store drop this file of the save."""
@@ -133,7 +140,10 @@ class Model:
                 was_displaced = allowed.publishes and any(
                     it.step == save.step and self.save_of(it) is not save for it in after.kept
                 )
-                states = (before, after)
+                # Within the command, the steps that it adds and those that it drops are there together.
+                known = {it.step for it in before.live()}
+                both = State(before.kept + [it for it in after.live() if it.step not in known], {})
+                states = (before, both, after)
                 is_named = any(self._is_named(save, name, it, allowed.rules) for it in states) or (
                     # A rewind in the same command may have abandoned it first.
                     (was_displaced or self._went_back_to(before, save.step))

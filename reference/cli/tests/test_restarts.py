@@ -128,6 +128,27 @@ def test_inserting_a_step_again_brings_its_pruned_files_back(cli):
     cli("publish", "store", first, "--step", 1, "--insert")
     assert live_steps(cli) == [1, 2]
     assert_stored(cli, 1, first)
+    assert len({step["manifest"] for step in cli.json("log", "store")["steps"]}) == 3
+
+
+@pytest.mark.parametrize("flags", [[], ["--rewind"]])
+def test_an_export_beside_what_rotation_left_is_no_restart(cli, flags):
+    first, _ = save(cli, 1, 2, files=["actor/model.pt", "data.pt"], age=100)
+    cli("publish", "store", "out")
+    shutil.rmtree(first / "actor")
+    save_files(first, "export.bin", text="merged")
+    cli("publish", "store", "out", *flags, fails="conflict")
+    assert live_steps(cli) == [1, 2]
+
+
+def test_a_save_over_a_dead_one_is_waited_for_without_a_marker(cli):
+    files = ["model.bin", "optimizer.pt"]
+    dead = save(cli, 1, 2, 3, files=files, age=100)[2]
+    cli("publish", "store", "out")
+    save(cli, 2, files=files, text="resumed", age=50)
+    save_files(dead, files[0], text="resumed")
+    assert "mixture" in cli("publish", "store", "out", fails="bad_checkpoint").stderr
+    assert live_steps(cli) == [1, 2]
 
 
 def test_an_older_copy_of_a_step_is_no_restart(cli):

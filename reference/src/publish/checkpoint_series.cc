@@ -244,8 +244,9 @@ void CheckpointSeries::free_sources(const WatchOptions* watch) {
   }
   if (whole.size() <= *keep) return;
   // The two orders differ after a restart, and in a copy. The newest by either stay.
-  std::ranges::sort(whole, std::greater(),
-                    [](const TrackedSave* it) { return std::pair(it->save.saved_at(), it->step); });
+  std::ranges::sort(whole, std::greater(), [](const TrackedSave* it) {
+    return std::tuple(it->save.begun_at(), it->save.saved_at(), it->step);
+  });
   std::vector<TrackedSave*> older(whole.begin() + static_cast<std::ptrdiff_t>(*keep), whole.end());
   std::ranges::sort(whole, std::greater(), &TrackedSave::step);
   for (TrackedSave* tracked : std::span(whole).subspan(*keep)) {

@@ -157,7 +157,7 @@ Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
   Likeness likeness;
   if (digests == contents.manifest.digests) return likeness;
   const FileRole model = tracked.save.model_role();
-  bool has_lost_model = false;
+  std::set<std::string> lost_kinds;
   bool has_gained_model = false;
   for (const ItemDifference& difference : item_differences(contents, record, layout, items)) {
     if (difference.kind == ItemDifference::Kind::pruned) continue;
@@ -165,7 +165,7 @@ Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
     const std::optional<std::uint32_t> here = layout.find_file(difference.file);
     if (!here) {
       likeness.has_lost_files = true;
-      has_lost_model = has_lost_model || role == model;
+      if (role == model) lost_kinds.insert(series_of(difference.file));
     } else if (role == FileRole::log) {
       likeness.has_other_logs = true;
     } else if (!contents.layout->find_file(difference.file)) {
@@ -180,9 +180,21 @@ Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
     }
   }
   // A name with a metric or a version in it changes from save to save.
-  if (has_lost_model && has_gained_model && !has_weights_of(record, tracked))
+  if (!lost_kinds.empty() && has_gained_model && !has_weights_of(record, tracked)) {
+    const bool may_be_resharded = !layout.tensors().empty() && !contents.layout->tensors().empty();
     likeness.has_other_weights = true;
+    likeness.is_other_kind =
+        !may_be_resharded && std::ranges::none_of(layout.files(), [&](const FileEntry& file) {
+          return lost_kinds.contains(series_of(file.path));
+        });
+  }
   return likeness;
+}
+
+bool RunHistory::has_had(Step step) {
+  if (!view_) return false;
+  const std::optional<StepRange>& pruned = view_->chain().pruned;
+  return (pruned && step <= pruned->highest) || find_abandoned(step, [](const StepRecord&) { return true; });
 }
 
 bool RunHistory::looks_stored(const TrainerSave& save, const StepRecord& record) {

@@ -12,6 +12,7 @@ namespace pulsepack {
 // How a save differs from a step.
 struct Likeness {
   bool has_other_weights = false;
+  bool is_other_kind = false;  // those are in other kinds of file, as an export beside what is left of a save
   bool has_changed_files = false;  // other than weights and logs
   bool has_gained_data = false;    // weights or state
   bool has_gained_settings = false;
@@ -68,6 +69,8 @@ class RunHistory {
 
   // Reads the save if it must. `times_hold` is false for a copy that has lost its files' times.
   Standing standing_of(TrackedSave& tracked, Step step, bool times_hold);
+  // Whether a step with this number was abandoned, or may have been pruned.
+  bool has_had(Step step);
   // An abandoned step with this number and the save's weights.
   std::optional<StepRecord> find_abandoned_twin(TrackedSave& tracked, Step step);
   // Whether the names, sizes and times of the files are those that were published. It reads none of them.

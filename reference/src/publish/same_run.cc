@@ -39,8 +39,11 @@ bool check_same_run(RunHistory& history, std::list<TrackedSave>& saves, const fs
       continue;
     try {
       const Standing standing = history.standing_of(tracked, *step, true);
-      if (!standing.record) is_older = &tracked;
-      if (!standing.record || history.note_of(*standing.record).is_final) continue;
+      if (!standing.record || history.note_of(*standing.record).is_final) {
+        // A run that carries on may meet the number that its last final model was given.
+        if (*step < history.view()->head().step || !standing.record) is_older = &tracked;
+        continue;
+      }
       if (standing.likeness.has_other_weights) differs = &tracked;
       shares_a_step = shares_a_step || !standing.likeness.has_other_weights;
     } catch (const Error& error) {

@@ -77,8 +77,19 @@ std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const L
             newer_than_marker(tracked.save, marker, has_gone_back ? std::chrono::seconds(0) : kCopyTime))
       return Doubt{std::move(*newer), Doubt::Kind::partial_model};
   }
+  const std::optional<StepRecord> stored = history_.find_live(step);
+  if (!stored && !marker && has_gone_back && history_.has_had(step) &&
+      tracked.save.saved_at() > history_.rewound_at()) {
+    for (const FileRole role : {tracked.save.model_role(), FileRole::state}) {
+      if (auto left = left_from_earlier_save(tracked.save, role, history_.rewound_at()))
+        return Doubt{std::move(*left), Doubt::Kind::partial_model};
+    }
+  }
+  std::vector<StepRecord> examples = history_.checkpoints_before(step);
+  if (stored && !examples.empty() && history_.note_of(*stored).counts_as_checkpoint())
+    examples.push_back(*stored);
   std::vector<std::shared_ptr<const Layout>> earlier;
-  for (const StepRecord& record : history_.checkpoints_before(step)) {
+  for (const StepRecord& record : examples) {
     if (std::shared_ptr<const Layout> known = history_.layout_of(record)) earlier.push_back(std::move(known));
   }
   return lack_of(layout, earlier, marker.has_value(), publisher_.input().exclude);
@@ -87,12 +98,16 @@ std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const L
 std::optional<std::string> SaveChecks::mixture_with(const TrackedSave& tracked, const Standing& standing,
                                                     const Surroundings& around) {
   const std::optional<fs::path> marker = marker_of(tracked, around);
-  if (auto newer = newer_than_marker(tracked.save, marker)) return newer;
   const Likeness& likeness = standing.likeness;
-  if (marker || options_.rewind || !likeness.has_other_weights) return std::nullopt;
+  // A trainer that keeps a tracker writes it after each save, whichever step it names by now.
+  if (auto newer = newer_than_marker(
+          tracked.save, marker || !likeness.has_other_weights ? marker : tracker_of(tracked.save)))
+    return newer;
+  if (marker || !likeness.has_other_weights) return std::nullopt;
   if (tracked.save.has(FileRole::state) && !likeness.has_changed_files && !likeness.has_gained_data)
     return "it has new weights beside the stored optimizer state, so it may be a mixture of two saves";
-  return left_from_earlier_save(tracked.save, history_.note_of(*standing.record).saved_at);
+  return left_from_earlier_save(tracked.save, tracked.save.model_role(),
+                                history_.note_of(*standing.record).saved_at);
 }
 
 bool SaveChecks::is_known_finished(const TrackedSave& tracked, const Surroundings& around) {

@@ -48,7 +48,8 @@ void SavePublisher::consider(TrackedSave& tracked, const Surroundings& around) {
 }
 
 std::optional<SavePublisher::Way> SavePublisher::way_to_resave(TrackedSave& tracked,
-                                                               const StepRecord& record) {
+                                                               const Standing& standing) {
+  const StepRecord& record = standing.record.value();
   const ChainView& view = *history_.view();
   const std::int64_t saved_at = tracked.save.saved_at();
   const std::uint64_t series = history_.note_of(record).series;
@@ -58,8 +59,9 @@ std::optional<SavePublisher::Way> SavePublisher::way_to_resave(TrackedSave& trac
     pass_over(tracked, fmt::format("step {} was published from another name", number_of(record.step)));
     return std::nullopt;
   }
-  if (options_.rewind) return Way::rewind;
-  if (!is_other_series && saved_at > history_.time_of(record)) {
+  const bool is_like_the_step = !standing.likeness.is_other_kind;
+  if (options_.rewind && is_like_the_step) return Way::rewind;
+  if (is_like_the_step && !is_other_series && saved_at > history_.time_of(record)) {
     if (saved_at > history_.time_of(view.head())) return Way::rewind;
     // The later steps were saved after it, so they are of its own branch.
     if (!view.chain().is_tagged(record.serial)) return Way::replace;
@@ -89,7 +91,9 @@ std::optional<SavePublisher::Way> SavePublisher::way_to_taken_step(TrackedSave& 
     mark_stored(tracked, record);
     return std::nullopt;
   }
-  if (note.in_doubt && likeness.has_news()) return Way::replace;
+  const bool is_what_is_left =
+      likeness.is_other_kind || (likeness.has_lost_files && !likeness.has_other_weights);
+  if (note.in_doubt && likeness.has_news() && !is_what_is_left) return Way::replace;
   if (note.is_final && !options_.step && !view.chain().is_tagged(record.serial)) return Way::replace;
   const bool has_only_gained =
       !likeness.has_other_weights && !likeness.has_changed_files && !likeness.has_lost_files;
@@ -102,7 +106,7 @@ std::optional<SavePublisher::Way> SavePublisher::way_to_taken_step(TrackedSave& 
       return std::nullopt;
     }
     if (likeness.has_lost_files || !has_same_tensors(publisher_, tracked.save, view, record))
-      return way_to_resave(tracked, record);
+      return way_to_resave(tracked, standing);
     likeness.has_other_weights = false;
     likeness.has_changed_files = true;
   }

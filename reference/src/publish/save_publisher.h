@@ -31,7 +31,7 @@ class SavePublisher {
   void consider_unnumbered(TrackedSave& tracked, const Surroundings& around);
   // Empty if that has settled it.
   std::optional<Way> way_to_taken_step(TrackedSave& tracked, Standing& standing, const Surroundings& around);
-  std::optional<Way> way_to_resave(TrackedSave& tracked, const StepRecord& record);
+  std::optional<Way> way_to_resave(TrackedSave& tracked, const Standing& standing);
 
   void publish(TrackedSave& tracked, LocalCheckpoint& local, std::optional<Step> step, Way way,
                bool in_doubt);

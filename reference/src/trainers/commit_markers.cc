@@ -198,6 +198,11 @@ std::optional<fs::path> commit_marker(const TrainerSave& save) {
   return tracker && tracker->last_whole == tracker->own ? std::optional(tracker->file) : std::nullopt;
 }
 
+std::optional<fs::path> tracker_of(const TrainerSave& save) {
+  const std::optional<Tracker> tracker = find_tracker(save.place().path);
+  return tracker ? std::optional(tracker->file) : std::nullopt;
+}
+
 std::optional<std::string> newer_than_marker(const TrainerSave& save, const std::optional<fs::path>& marker,
                                              std::chrono::nanoseconds by_more_than) {
   for (const auto& [name, file] : save.files()) {

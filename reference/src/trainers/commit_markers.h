@@ -17,6 +17,9 @@ std::optional<std::string> unfinished_because(const TrainerSave& save, bool had_
 // The file that vouches for the whole save, if the trainer writes a known one.
 std::optional<fs::path> commit_marker(const TrainerSave& save);
 
+// The file beside the steps' folders that names the last whole one.
+std::optional<fs::path> tracker_of(const TrainerSave& save);
+
 // A file that was written after the marker which should follow it, so that the marker may be left from an
 // earlier save. Gives the reason for a message.
 std::optional<std::string> newer_than_marker(const TrainerSave& save, const std::optional<fs::path>& marker,

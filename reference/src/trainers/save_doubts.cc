@@ -93,7 +93,9 @@ std::optional<Doubt> lack_beside(const Layout& before, const Layout& now, bool h
                          format_size(was.size));
     }
     if (lack.empty()) continue;
-    if (role == FileRole::weights) return Doubt{lack, Doubt::Kind::partial_model};
+    // Weights of another kind may be an export that was added to the step before.
+    const bool is_other_kind = is.count == 0 && size != 0;
+    if (role == FileRole::weights && !is_other_kind) return Doubt{lack, Doubt::Kind::partial_model};
     if (!doubt) doubt = {lack};
   }
   return doubt;
@@ -131,11 +133,10 @@ std::optional<Doubt> lack_of(const Layout& layout, std::span<const std::shared_p
   return nearest;
 }
 
-std::optional<std::string> left_from_earlier_save(const TrainerSave& save, std::int64_t earlier_save) {
+std::optional<std::string> left_from_earlier_save(const TrainerSave& save, FileRole role,
+                                                  std::int64_t earlier_save) {
   for (const auto& [name, file] : save.files()) {
-    std::error_code ignored;
-    if (file.role == save.model_role() && file.status.modified_ns <= earlier_save &&
-        !fs::is_symlink(file.location, ignored) && fs::hard_link_count(file.location, ignored) == 1)
+    if (file.role == role && file.status.modified_ns <= earlier_save && !file.is_link())
       return fmt::format("{} is still that of an earlier save, so it may be a mixture of two saves",
                          quote(name));
   }

@@ -25,8 +25,9 @@ std::optional<Doubt> open_file_of(const TrainerSave& save);
 std::optional<Doubt> lack_of(const Layout& layout, std::span<const std::shared_ptr<const Layout>> earlier,
                              bool has_marker, std::span<const std::string> exclude);
 
-// Weights that the trainer has not written again since `earlier_save`. Links may be older.
-std::optional<std::string> left_from_earlier_save(const TrainerSave& save, std::int64_t earlier_save);
+// A file with this role that the trainer has not written again since `earlier_save`. Links may be older.
+std::optional<std::string> left_from_earlier_save(const TrainerSave& save, FileRole role,
+                                                  std::int64_t earlier_save);
 
 // Why the two cannot be checkpoints of one model. Without tensors on both sides, the names of the weights
 // files decide, but only if `by_names`.

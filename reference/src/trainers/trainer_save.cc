@@ -46,6 +46,19 @@ std::int64_t TrainerSave::saved_at() const {
   return latest;
 }
 
+std::int64_t TrainerSave::begun_at() const {
+  std::int64_t earliest = saved_at();
+  for (const auto& [name, file] : files_) {
+    if (file.role == model_role() && !file.is_link()) earliest = std::min(earliest, file.status.modified_ns);
+  }
+  return earliest;
+}
+
+bool TrainerSave::SavedFile::is_link() const {
+  std::error_code ignored;
+  return fs::is_symlink(location, ignored) || fs::hard_link_count(location, ignored) != 1;
+}
+
 bool TrainerSave::is_same_but_for_logs(const TrainerSave& other) const {
   const auto is_within = [](const TrainerSave& part, const TrainerSave& whole) {
     return std::ranges::all_of(part.files_, [&](const auto& file) {

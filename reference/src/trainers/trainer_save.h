@@ -32,6 +32,9 @@ class TrainerSave {
     FileStatus status;
     FileRole role{};
     fs::path location;
+
+    // Symbolic or hard. Such a file may be shared with older saves.
+    bool is_link() const;
     bool operator==(const SavedFile&) const = default;
   };
 
@@ -44,6 +47,8 @@ class TrainerSave {
   bool has_model() const { return has(model_role()); }
   // When its model was last written, in nanoseconds since 1970.
   std::int64_t saved_at() const;
+  // When the oldest of those files was written. An export that is added later does not change this.
+  std::int64_t begun_at() const;
   bool is_same_but_for_logs(const TrainerSave& other) const;
 
  private:
