@@ -141,12 +141,13 @@ def test_an_export_beside_what_rotation_left_is_no_restart(cli, flags):
     assert live_steps(cli) == [1, 2]
 
 
-def test_a_save_over_a_dead_one_is_waited_for_without_a_marker(cli):
+@pytest.mark.parametrize("stored", [2, 3])
+def test_a_save_over_a_dead_one_is_waited_for_without_a_marker(cli, stored):
     files = ["model.bin", "optimizer.pt"]
-    dead = save(cli, 1, 2, 3, files=files, age=100)[2]
-    cli("publish", "store", "out")
+    saves = save(cli, 1, 2, 3, files=files, age=100)
+    cli("publish", "store", *saves[:stored])
     save(cli, 2, files=files, text="resumed", age=50)
-    save_files(dead, files[0], text="resumed")
+    save_files(saves[2], files[0], text="resumed")
     assert "mixture" in cli("publish", "store", "out", fails="bad_checkpoint").stderr
     assert live_steps(cli) == [1, 2]
 

@@ -78,10 +78,14 @@ std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const L
       return Doubt{std::move(*newer), Doubt::Kind::partial_model};
   }
   const std::optional<StepRecord> stored = history_.find_live(step);
-  if (!stored && !marker && has_gone_back && history_.has_had(step) &&
-      tracked.save.saved_at() > history_.rewound_at()) {
+  const std::int64_t rewound_at = history_.rewound_at();
+  if (!stored && !marker && has_gone_back && tracked.save.saved_at() > rewound_at) {
+    // In a step that is new, one old file may be a copy that has kept its time.
+    const bool has_only_old_state =
+        tracked.save.last_written(FileRole::state).value_or(INT64_MAX) <= rewound_at;
     for (const FileRole role : {tracked.save.model_role(), FileRole::state}) {
-      if (auto left = left_from_earlier_save(tracked.save, role, history_.rewound_at()))
+      auto left = left_from_earlier_save(tracked.save, role, rewound_at);
+      if (left && (has_only_old_state || history_.has_had(step)))
         return Doubt{std::move(*left), Doubt::Kind::partial_model};
     }
   }

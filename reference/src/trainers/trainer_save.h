@@ -45,6 +45,9 @@ class TrainerSave {
   // The role of the files that hold the model: `other`, if no format is a known one.
   FileRole model_role() const { return has(FileRole::weights) ? FileRole::weights : FileRole::other; }
   bool has_model() const { return has(model_role()); }
+  std::optional<std::int64_t> last_written(FileRole role) const {
+    return has(role) ? std::optional(latest_.at(role)) : std::nullopt;
+  }
   // When its model was last written, in nanoseconds since 1970.
   std::int64_t saved_at() const;
   // When the oldest of those files was written. An export that is added later does not change this.
