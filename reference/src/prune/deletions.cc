@@ -1,4 +1,6 @@
 // Says what a prune dropped.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
