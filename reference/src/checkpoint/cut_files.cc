@@ -108,7 +108,7 @@ Cut cut_before(std::uint64_t size, std::uint64_t needed, std::string_view source
 }
 
 Cut find_cut(const ContainerFile& file, std::string_view path) {
-  const bool is_weights = is_weights_name(path);
+  const bool is_weights = has_tensor_format(path);
   // DCP leaves the file of a rank empty if that has nothing to save.
   if (file.size == 0) return is_weights && !path.ends_with(".distcp") ? Cut("it is empty") : std::nullopt;
   Bytes bytes(std::min<std::uint64_t>(file.size, kTarBlock));

@@ -14,17 +14,7 @@ bool lies_within(const fs::path& path, const fs::path& folder) {
 // Credentials are kept under such names, and may lie in a home folder beside any weights.
 bool is_private_name(const fs::path& path) {
   const std::string name = path.filename();
-  return name.starts_with('.') && name != ".metadata" && name != ".gitattributes" && !is_weights_name(name);
-}
-
-// A project's folder may hold weights and secrets side by side, so only a model's own kinds of file count.
-bool is_model_file_name(const std::string& name) {
-  constexpr std::string_view kWords[] = {
-      "config.json", "tokenizer", "vocab",     "merges.txt",     "special_tokens", "added_tokens", "template",
-      ".index.json", ".model",    ".metadata", ".gitattributes", "README",         "LICENSE"};
-  return name.ends_with(".py") || std::ranges::any_of(kWords, [&](std::string_view word) {
-           return name.find(word) != std::string::npos;
-         });
+  return name.starts_with('.') && name != ".metadata" && name != ".gitattributes" && !has_tensor_format(name);
 }
 
 // Whether the paths part at names like checkpoint-100 and checkpoint-200.
@@ -52,11 +42,12 @@ std::optional<fs::path> LinkRule::forbidden_target(const fs::path& entry, bool l
   if (error) return entry;
   if (lies_within(target, root_)) return std::nullopt;
   const fs::path folder = target.parent_path();
-  const bool is_of_a_model = leads_to_file && !is_private_name(target) &&
-                             (is_weights_name(entry.filename().native()) || folder.filename() == "blobs" ||
-                              folder.parent_path().filename() == "blobs" ||
-                              ((is_model_file_name(target.filename()) || is_in_same_series(target, root_)) &&
-                               lies_with_weights(target)));
+  const bool is_of_a_model =
+      leads_to_file && !is_private_name(target) &&
+      (has_tensor_format(entry.filename().native()) || folder.filename() == "blobs" ||
+       folder.parent_path().filename() == "blobs" ||
+       ((classify_file(target.filename().native()).is_model_companion || is_in_same_series(target, root_)) &&
+        lies_with_weights(target)));
   return is_of_a_model ? std::nullopt : std::optional(target);
 }
 
@@ -74,7 +65,7 @@ bool LinkRule::holds_weights(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && !known->second && entry != fs::end(entry);
        entry.increment(error)) {
-    known->second = is_weights_name(entry->path().filename().native());
+    known->second = has_tensor_format(entry->path().filename().native());
   }
   return known->second;
 }

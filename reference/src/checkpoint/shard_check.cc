@@ -20,23 +20,11 @@ namespace {
 constexpr std::string_view kSafetensorsExtension = ".safetensors";
 constexpr std::uint64_t kLargestShardIndex = 256 * kMiB;
 
-// macOS puts `._NAME` beside a file, to hold its attributes.
-bool is_attribute_file(std::string_view path) { return last_component(path).starts_with("._"); }
-
 // NAME.index.json, which may have a variant such as `.fp16` on either side of `.index`.
-bool is_shard_index(const ScannedEntry& entry) {
+bool may_be_shard_index(const ScannedEntry& entry) {
   const std::string_view name = last_component(entry.path);
   return entry.status.is_regular && name.ends_with(".json") && !is_attribute_file(name) &&
          name.find(".index.") != std::string::npos;
-}
-
-// Whether the name of an index says that it is one of weights. Any other may be a file of the user's.
-bool is_named_for_weights(std::string_view index) {
-  const std::string_view name = last_component(index);
-  for (std::size_t dot = 0; (dot = name.find('.', dot + 1)) != std::string::npos;) {
-    if (is_weights_name(name.substr(0, dot))) return true;
-  }
-  return false;
 }
 
 // The paths that an index names, or none if it has no weight_map.
@@ -83,7 +71,8 @@ void check_index(const ScannedEntry& index, std::span<const ScannedEntry> entrie
   try {
     shards = read_weight_map(index);
   } catch (const Error& error) {
-    if (error.error_class() == ErrorClass::io || is_named_for_weights(index.path)) throw;
+    // An index that is not named after weights may be a file of the user's.
+    if (error.error_class() == ErrorClass::io || classify_file(index.path).is_shard_index) throw;
   }
   const bool is_of_safetensors = last_component(index.path).find(kSafetensorsExtension) != std::string::npos;
   if (!shards && is_of_safetensors) fail(ErrorClass::bad_checkpoint, "it has no weight_map object");
@@ -145,16 +134,12 @@ void check_shard_set(const ShardSet& set, const ShardMembers& members, const Inp
 
 }  // namespace
 
-bool is_safetensors_name(std::string_view path) {
-  return path.ends_with(kSafetensorsExtension) && !is_attribute_file(path);
-}
-
 void check_shards(std::span<const ScannedEntry> entries, const InputOptions& options) {
   std::map<ShardSet, ShardMembers> sets;
   std::vector<std::string> waived_prefixes;  // "model" for an opaque "model.safetensors.index.json"
   for (const ScannedEntry& entry : entries) {
     if (entry.status.is_regular) add_to_shard_set(entry.path, sets);
-    if (!is_shard_index(entry)) continue;
+    if (!may_be_shard_index(entry)) continue;
     if (path_matches(options.opaque, entry.path)) {
       const std::string_view name = last_component(entry.path);
       waived_prefixes.push_back(entry.path.substr(0, entry.path.size() - name.size() + name.find('.', 1)));

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "checkpoint/directory_scan.h"
+#include "checkpoint/file_names.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {
-
-bool is_safetensors_name(std::string_view path);
 
 // Throws `bad_checkpoint` if an index does not parse or names an absent shard, or if a numbered set of shards
 // lacks one, unless `options` say that this is meant. `entries` ascend by path.

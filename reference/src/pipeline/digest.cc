@@ -14,7 +14,7 @@ namespace {
 void mention_uncovered_weights(const Layout& layout, const Runtime& runtime) {
   std::vector<std::string_view> paths;
   for (const FileEntry& file : layout.files()) {
-    if (file.kind == FileKind::opaque && is_weights_name(file.path)) paths.push_back(file.path);
+    if (file.kind == FileKind::opaque && has_tensor_format(file.path)) paths.push_back(file.path);
   }
   if (paths.empty()) return;
   notify(runtime,

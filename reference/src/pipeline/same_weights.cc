@@ -20,19 +20,14 @@ std::map<std::string, Digest> hidden_weights(const Layout& layout, std::span<con
 }  // namespace
 
 bool may_hide_weights(const FileEntry& file) {
-  constexpr std::string_view kTextEndings[] = {".json", ".jsonl",         ".txt",   ".md",    ".yaml",
-                                               ".yml",  ".toml",          ".py",    ".jinja", ".log",
-                                               ".csv",  ".gitattributes", "LICENSE"};
-  return file.kind == FileKind::opaque && std::ranges::none_of(kTextEndings, [&](std::string_view ending) {
-           return file.path.ends_with(ending);
-         });
+  return file.kind == FileKind::opaque && !classify_file(file.path).is_text;
 }
 
 bool have_same_weights(const Layout& one, std::span<const ItemDigest> one_items, const Layout& other,
                        std::span<const ItemDigest> other_items) {
   const std::map<std::string, Digest> hidden = hidden_weights(one, one_items);
   const bool has_weights = !one.tensors().empty() || std::ranges::any_of(hidden, [](const auto& file) {
-    return is_weights_name(file.first);
+    return has_tensor_format(file.first);
   });
   return has_weights && hidden == hidden_weights(other, other_items) &&
          digests_of(one, one_items).weights == digests_of(other, other_items).weights;

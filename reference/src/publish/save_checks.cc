@@ -42,15 +42,15 @@ std::optional<std::string> SaveChecks::lack_of_model(const TrackedSave& tracked,
   };
   std::error_code ignored;
   const bool is_lone_file = !fs::is_directory(save.place().path, ignored);
-  if (is_lone_file && (save.has(FileRole::other) || (tracked.is_named && save.has(FileRole::state))))
+  if (is_lone_file && (save.has(FileRole::unknown) || (tracked.is_named && save.has(FileRole::state))))
     return std::nullopt;
   if (around.has_known_weights || head_has(FileRole::weights))
     return "it holds no weights, unlike the other steps";
   // A step that its name calls one may be a run's configuration alone, before any weights.
   const bool is_prelude = tracked.found.name.step && tracked.listed_in.empty() &&
                           save.has(FileRole::setting) && !save.has(FileRole::state) &&
-                          !head_has(FileRole::other);
-  return save.has(FileRole::other) || is_prelude ? std::nullopt : std::optional("it holds no weights");
+                          !head_has(FileRole::unknown);
+  return save.has(FileRole::unknown) || is_prelude ? std::nullopt : std::optional("it holds no weights");
 }
 
 std::optional<std::string> SaveChecks::unfinished_because(const TrackedSave& tracked, Step step,

@@ -64,7 +64,7 @@ std::vector<Child> steps_among(const fs::path& folder, std::vector<Child> childr
     if (!child.read.step || !(child.read.is_labelled || is_orbax)) return true;
     // Beside a model, step_100/ may hold samples or scores.
     return has_own_weights && !child.has_weights && !is_orbax && !shows(path, FileRole::state) &&
-           !shows(path, FileRole::other);
+           !shows(path, FileRole::unknown);
   });
   return children;
 }
@@ -88,7 +88,7 @@ bool is_deepspeed_state(const fs::path& folder, const std::vector<Child>& steps)
 bool has_bare_steps(const fs::path& folder, const std::vector<Child>& children) {
   std::map<Step, std::string> numbers;
   for (const Child& child : children) {
-    if (child.read.step && (child.has_weights || shows(folder / child.name, FileRole::other)))
+    if (child.read.step && (child.has_weights || shows(folder / child.name, FileRole::unknown)))
       numbers.emplace(*child.read.step, child.name);
   }
   if (numbers.empty()) return false;
@@ -111,7 +111,7 @@ void refuse_unlabelled_series(const fs::path& folder, const std::vector<Child>& 
   std::set<std::string> series;
   for (const Child& child : children) {
     if (child.read.step || is_part_name(child.name)) continue;
-    if (!child.has_weights && !shows(folder / child.name, FileRole::other)) continue;
+    if (!child.has_weights && !shows(folder / child.name, FileRole::unknown)) continue;
     if (child.has_weights &&
         (chosen.is_in(child.name) || holds_any(folder / child.name, {"trainer_state.json"})))
       fail_unclear(folder, child.name);

@@ -1,7 +1,7 @@
 // Whether a folder is one checkpoint, or holds a run's checkpoints (docs/reference/trainers.md).
 #pragma once
 
-#include "trainers/file_roles.h"
+#include "checkpoint/file_names.h"
 #include "trainers/step_name.h"
 
 namespace pulsepack {

@@ -43,7 +43,7 @@ class FolderListing {
     }
     if (!read.step) {
       add_unnumbered(path, is_directory, std::move(read));
-    } else if (is_directory || shows(path, FileRole::weights) || shows(path, FileRole::other)) {
+    } else if (is_directory || shows(path, FileRole::weights) || shows(path, FileRole::unknown)) {
       by_step_[*read.step].push_back({SaveKind::checkpoint, {path}, read});
     } else {
       sidecars_[*read.step].push_back(name);
@@ -81,7 +81,7 @@ class FolderListing {
     // A name can say that a file in an unknown format holds weights.
     const bool is_called_model =
         (final_name.is_in(name) || last_name.is_in(name) || name.starts_with("best")) &&
-        shows(path, FileRole::other);
+        shows(path, FileRole::unknown);
     if (!is_directory &&
         (own_weights.is_in(name) || (role_of(name) != FileRole::weights && !is_called_model))) {
       const std::optional<Step> number = own_weights.is_in(name) ? std::nullopt : number_at_end(name);

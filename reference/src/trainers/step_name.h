@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "trainers/pattern.h"
+#include "checkpoint/pattern.h"
 
 namespace pulsepack {
 

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "checkpoint/directory_scan.h"
+#include "checkpoint/file_names.h"
 #include "pulsepack/options.h"
-#include "trainers/file_roles.h"
 
 namespace pulsepack {
 
@@ -42,8 +42,8 @@ class TrainerSave {
   const std::map<std::string, SavedFile>& files() const { return files_; }
   const std::vector<std::string>& empty_folders() const { return empty_folders_; }
   bool has(FileRole role) const { return latest_.contains(role); }
-  // The role of the files that hold the model: `other`, if no format is a known one.
-  FileRole model_role() const { return has(FileRole::weights) ? FileRole::weights : FileRole::other; }
+  // The role of the files that hold the model: `unknown`, if no format is a known one.
+  FileRole model_role() const { return has(FileRole::weights) ? FileRole::weights : FileRole::unknown; }
   bool has_model() const { return has(model_role()); }
   std::optional<std::int64_t> last_written(FileRole role) const {
     return has(role) ? std::optional(latest_.at(role)) : std::nullopt;

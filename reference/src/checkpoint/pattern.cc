@@ -1,4 +1,4 @@
-#include "trainers/pattern.h"
+#include "checkpoint/pattern.h"
 
 #include <re2/re2.h>
 
