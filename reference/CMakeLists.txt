@@ -6,7 +6,7 @@ foreach(schema IN LISTS schemas)
   set(header ${generated_dir}/${name}_generated.h)
   add_custom_command(
     OUTPUT ${header}
-    COMMAND ${FLATC} --cpp --scoped-enums --require-explicit-ids -o ${generated_dir} ${schema}
+    COMMAND ${FLATC} --cpp --scoped-enums --reflect-names --require-explicit-ids -o ${generated_dir} ${schema}
     DEPENDS ${schemas})
   list(APPEND generated_headers ${header})
 endforeach()

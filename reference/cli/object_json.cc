@@ -1,179 +1,274 @@
 #include "object_json.h"
 
+#include <flatbuffers/minireflect.h>
+
 #include <nlohmann/json.hpp>
 
-#include "base/fail.h"
 #include "base/sha256.h"
+#include "chain_generated.h"
 #include "checkpoint/local_checkpoint.h"
+#include "delta_file_generated.h"
+#include "edge_generated.h"
 #include "format/chain.h"
 #include "format/envelope.h"
+#include "format/flat.h"
 #include "format/frames.h"
 #include "format/layout_pages.h"
 #include "format/manifest.h"
-#include "loco_json.h"
+#include "loco/entries.h"
+#include "loco/packs.h"
+#include "loco_generated.h"
+#include "manifest_generated.h"
 
 namespace pulsepack::cli {
 namespace {
 
-template <typename Values, typename Convert>
-Json json_list(const Values& values, const Convert& convert) {
-  Json list = Json::array();
-  for (const auto& value : values) list.push_back(convert(value));
-  return list;
+using flatbuffers::ElementaryType;
+using flatbuffers::TypeTable;
+
+Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>& trust = {});
+
+// "DenseXor" and "dense xor" become "dense_xor".
+std::string snake_case(std::string_view name) {
+  std::string text;
+  for (const unsigned char c : name) {
+    if (c == ' ' || (std::isupper(c) != 0 && !text.empty())) text += '_';
+    if (c != ' ') text += static_cast<char>(std::tolower(c));
+  }
+  return text;
 }
 
-Json kind_json(ObjectKind kind) {
-  std::string name(name_of(kind));
-  std::ranges::replace(name, ' ', '_');
-  return name;
-}
-
-Json ref_json(const ObjectRef& ref) {
-  return {{"key", ref.key}, {"size", ref.size}, {"sha256", ref.sha256.hex()}};
-}
-
-Json page_json(const Page& page) {
-  return page.stored ? ref_json(*page.stored) : Json{{"inlined", true}, {"size", page.size()}};
-}
-
-Json file_json(const FileEntry& file) {
-  const char* kind = file.kind == FileKind::opaque        ? "opaque"
-                     : file.kind == FileKind::safetensors ? "safetensors"
-                                                          : "empty_directory";
-  Json json = {{"path", file.path}, {"kind", kind}, {"own_size", file.own_size}};
-  for (const Segment& segment : file.segments)
-    json["segments"].push_back({{"offset", segment.offset}, {"size", segment.size}});
+Json page_json(const Json& page) {
+  if (!page["stored"].is_null()) return page["stored"];
+  const auto object = page["inlined"].get<Bytes>();
+  const ObjectKind kind = kind_of(object);
+  // Other kinds hold pages themselves, and could nest without end.
+  if (kind != ObjectKind::pack_index && (kind < ObjectKind::file_page || kind > ObjectKind::digest_page))
+    fail(ErrorClass::malformed, "a {} is inlined as a page", name_of(kind));
+  Json json = {{"inlined", true}, {"size", object.size()}};
+  json.update(body_json(kind, object));
   return json;
 }
 
-Json tensor_json(const TensorEntry& tensor) {
-  return {{"name", tensor.name}, {"dtype", tensor.dtype},   {"shape", tensor.shape},
-          {"file", tensor.file}, {"offset", tensor.offset}, {"size", tensor.size}};
+// The few fields that `inspect` does not show as the schema has them (docs/reference/conventions.md).
+void reshape(const TypeTable* type, Json& json) {
+  const auto move_field = [&](const char* from, const char* to) {
+    Json value = std::move(json[from]);
+    json.erase(from);
+    json[to] = std::move(value);
+  };
+  const auto count_list = [&](const char* name, const char* list_name) {
+    json[list_name] = std::exchange(json[name], json[name].size());
+  };
+  if (type == fb::PageTypeTable()) {
+    json = page_json(json);
+  } else if (type == fb::EdgeRecordTypeTable() || type == fb::ChainPageRefTypeTable()) {
+    json["key"] = Json(json[type == fb::EdgeRecordTypeTable() ? "root" : "page"]["key"]);
+  } else if (type == fb::ManifestTypeTable()) {
+    move_field("size", "checkpoint_size");
+    for (const Json& entry : std::exchange(json["metadata"], Json::object()))
+      json["metadata"][entry["key"].get<std::string>()] = entry["value"];
+  } else if (type == fb::EdgeTypeTable()) {
+    count_list("spans", "span_list");
+  } else if (type == fb::PackIndexTypeTable()) {
+    count_list("runs", "chunks");
+  } else if (type == fb::EntryPackTypeTable()) {
+    const loco::EntryPack pack{{}, json["payload_sizes"].get<std::vector<std::uint32_t>>()};
+    json.update({{"size", pack.size()}, {"blocks", pack.payload_sizes.size()}});
+  } else if (type == fb::RoundTypeTable()) {
+    for (const char* name : {"lr", "mu"}) json[name] = std::bit_cast<float>(json[name].get<std::uint32_t>());
+  } else if (type == fb::SnapshotTypeTable()) {
+    move_field("theta", "theta_packs");
+    move_field("momentum", "momentum_packs");
+    move_field("error", "error_packs");
+    const auto object = json["contribution"].get<Bytes>();
+    json["contribution"] = object.empty() ? Json() : body_json(ObjectKind::contribution, object);
+  }
 }
 
-template <typename Entry>
-std::vector<Entry> page_entries(ByteView object) {
+// Builds JSON while FlatBuffers walks a verified buffer by its schema. Unlike FlatBufferToString, it shows
+// absent fields, gives hashes in hex, and stops if shared strings and vectors expand too far.
+class JsonVisitor final : public flatbuffers::IterationVisitor {
+ public:
+  JsonVisitor(FlatReader& reader, const TypeTable* type, Json& root) : reader_(reader), next_{&root, type} {}
+
+  void Field(std::size_t, std::size_t, ElementaryType base, bool is_vector, const TypeTable* type,
+             const char* name, const std::uint8_t* bytes) override {
+    next_ = {&(*open_.back().json)[name], type, bytes, name};
+    if (is_vector) {
+      *next_.json = Json::array();
+    } else if (bytes == nullptr && base < flatbuffers::ET_STRING) {
+      // Every scalar of the schema defaults to zero.
+      alignas(std::uint64_t) constexpr std::array<std::uint8_t, 8> kZero{};
+      flatbuffers::IterateValue(base, kZero.data(), type, nullptr, -1, this);
+    }
+  }
+  void Element(std::size_t, ElementaryType base, const TypeTable* type, const std::uint8_t* bytes) override {
+    reader_.charge(flatbuffers::InlineSize(base, type));
+    next_ = {&open_.back().json->emplace_back(), type, bytes};
+  }
+
+  void StartVector() override { open_.push_back(next_); }
+  void EndVector() override { open_.pop_back(); }
+  void StartSequence() override { open_.push_back(next_); }
+  void EndSequence() override {
+    const Value& done = open_.back();
+    if (done.type == fb::HashTypeTable() || done.type == fb::IdTypeTable()) {
+      *done.json = to_hex({done.bytes, flatbuffers::InlineSize(flatbuffers::ET_SEQUENCE, done.type)});
+    } else {
+      reshape(done.type, *done.json);
+    }
+    open_.pop_back();
+  }
+
+  void Bool(bool value) override { set(value); }
+  void Char(std::int8_t value, const char* name) override { set(value, name); }
+  void UChar(std::uint8_t value, const char* name) override { set(value, name); }
+  void Short(std::int16_t value, const char* name) override { set(value, name); }
+  void UShort(std::uint16_t value, const char* name) override { set(value, name); }
+  void Int(std::int32_t value, const char* name) override { set(value, name); }
+  void UInt(std::uint32_t value, const char* name) override { set(value, name); }
+  void Long(std::int64_t value) override { set(value); }
+  void ULong(std::uint64_t value) override {
+    set(next_.name.ends_with("checksum") ? Json(fmt::format("{:016x}", value)) : Json(value));
+  }
+  void Float(float value) override { set(value); }
+  void Double(double value) override { set(value); }
+  void String(const flatbuffers::String* value) override {
+    reader_.charge(value->size());
+    set(value->str());
+  }
+
+ private:
+  struct Value {
+    Json* json = nullptr;
+    const TypeTable* type = nullptr;
+    const std::uint8_t* bytes = nullptr;
+    std::string_view name;
+  };
+
+  void set(Json value, const char* enum_name = nullptr) const {
+    *next_.json = enum_name != nullptr ? Json(snake_case(enum_name)) : std::move(value);
+  }
+
+  FlatReader& reader_;
+  Value next_;
+  std::vector<Value> open_;  // the tables, structs and vectors around `next_`
+};
+
+template <typename Root>
+Json flat_json(ByteView buffer) {
+  FlatReader reader(buffer);
+  Json json;
+  JsonVisitor visitor(reader, Root::MiniReflectTypeTable(), json);
+  flatbuffers::IterateObject(reinterpret_cast<const std::uint8_t*>(&reader.root<Root>()),
+                             Root::MiniReflectTypeTable(), &visitor);
+  return json;
+}
+
+template <typename Root, typename Entry>
+Json entries_json(ByteView page) {
   std::vector<Entry> entries;
-  decode_page(object, entries);
-  return entries;
+  decode_page(page, entries);
+  return flat_json<Root>(page.subspan(kHeaderSize));
+}
+
+// Adds the entries of a file page or a tensor page to those of the pages before it.
+void append_entries(Json& json, ObjectKind kind, ByteView page) {
+  const Json body = body_json(kind, page);
+  for (const Json& entry : body.front()) json[body.begin().key()].push_back(entry);
 }
 
 // Counts coded blocks and their bytes by encoding.
 class EncodingTally {
  public:
-  void add(std::span<const CodedBlock> blocks) {
+  EncodingTally& add(std::span<const CodedBlock> blocks) {
     for (const CodedBlock& coded : blocks) {
-      ++totals_[coded.encoding].first;
-      totals_[coded.encoding].second += coded.payload_size;
+      auto& [count, size] = totals_[static_cast<fb::BlockEncoding>(coded.encoding)];
+      ++count;
+      size += coded.payload_size;
     }
+    return *this;
   }
 
   Json json() const {
-    constexpr std::array kNames = {"", "dense", "dense_xor", "overwrite", "residual"};
-    return json_list(totals_, [&](const auto& total) {
-      return Json{{"encoding", kNames.at(static_cast<std::size_t>(total.first))},
-                  {"blocks", total.second.first},
-                  {"size", total.second.second}};
-    });
+    Json list = Json::array();
+    for (const auto& [encoding, total] : totals_) {
+      list.push_back({{"encoding", snake_case(fb::EnumNameBlockEncoding(encoding))},
+                      {"blocks", total.first},
+                      {"size", total.second}});
+    }
+    return list;
   }
 
  private:
-  std::map<BlockEncoding, std::pair<std::uint64_t, std::uint64_t>> totals_;
+  std::map<fb::BlockEncoding, std::pair<std::uint64_t, std::uint64_t>> totals_;
 };
 
-Json pack_index_json(const PackIndex& index) {
-  EncodingTally tally;
-  tally.add(index.blocks);
-  return {{"runs", index.chunks.size()}, {"encodings", tally.json()}};
-}
-
-Json records_json(const RecordList& records) {
-  const auto page = [](const ChainPageRef& ref) {
-    return Json{{"key", ref.page.key},
-                {"level", ref.level},
-                {"lowest_step", number_of(ref.bounds.lowest_step)},
-                {"highest_step", number_of(ref.bounds.highest_step)}};
-  };
-  const auto edge = [](const EdgeRecord& record) {
-    return Json{{"base_serial", record.base}, {"key", record.root.key}, {"total_size", record.total_size}};
-  };
-  const auto step = [&](const StepRecord& record) {
-    return Json{{"serial", record.serial},
-                {"step", number_of(record.step)},
-                {"abandoned", record.abandoned},
-                {"manifest", ref_json(record.manifest)},
-                {"edges", json_list(record.edges, edge)}};
-  };
-  return {{"pages", json_list(records.pages, page)}, {"steps", json_list(records.steps, step)}};
-}
+Json signer_json(const std::optional<PublicKey>& key) { return key ? Json(key->hex()) : Json(); }
 
 Json chain_json(ByteView object, const std::optional<PublicKey>& trust) {
   const Envelope envelope = open_envelope(ObjectKind::chain, object, trust);
-  const Chain chain = decode_chain(envelope.body);
-  Json json = {
-      {"run", envelope.identity.run.hex()},
-      {"epoch", chain.epoch},
-      {"generation", chain.generation},
-      {"sweep_floor", chain.sweep_floor},
-      {"keys", json_list(envelope.identity.keys, [](const KeyGrant& grant) { return grant.key.hex(); })}};
-  json.update(records_json(chain.records));
+  decode_chain(envelope.body);
+  Json json = {{"run", envelope.identity.run.hex()}, {"keys", Json::array()}};
+  for (const KeyGrant& grant : envelope.identity.keys) json["keys"].push_back(grant.key.hex());
+  json.update(flat_json<fb::Chain>(envelope.body));
   return json;
 }
 
-Json manifest_json(const Manifest& manifest) {
-  Json json = {{"run", manifest.run.hex()},
-               {"step", number_of(manifest.step)},
-               {"parent", manifest.parent ? Json(manifest.parent->hex()) : Json()},
-               {"checkpoint_size", manifest.size},
-               {"published_at", manifest.published_at},
-               {"metadata", manifest.metadata}};
-  add_digests(json, manifest.digests);
-  json["file_pages"] = json_list(manifest.file_pages, page_json);
-  json["tensor_pages"] = json_list(manifest.tensor_pages, page_json);
-  json["digest_pages"] = json_list(manifest.digest_pages, page_json);
+template <typename Root>
+Json loco_json(ByteView object, const loco::Origin& origin) {
+  Json json = {{"run", origin.run.hex()}, {"signed_by", signer_json(origin.signer)}};
+  json.update(flat_json<Root>(open_envelope(kind_of(object), object, std::nullopt).body));
   return json;
 }
 
-Json edge_json(const Edge& edge) {
-  const auto pack_json = [](const Pack& pack) {
-    return Json{{"key", pack.key},
-                {"size", pack.size},
-                {"first_block", pack.first_block},
-                {"last_block", pack.last_block},
-                {"index", pack.index.stored ? page_json(pack.index)
-                                            : pack_index_json(decode_pack_index(pack.index.inlined))}};
-  };
-  return {{"target", edge.target.hex()},
-          {"base", edge.base ? Json(edge.base->hex()) : Json()},
-          {"block_count", edge.block_count},
-          {"spans", edge.spans.size()},
-          {"packs", json_list(edge.packs, pack_json)}};
+// `bundle` is a contribution, with its packs after it or without.
+Json contribution_json(ByteView bundle, loco::Trust trust) {
+  const ByteView object = loco::root_of_bundle(bundle);
+  const loco::ContributionRoot root = loco::decode_contribution(object, trust);
+  Json json = loco_json<fb::Contribution>(object, root.origin);
+  json["gate"] = name_of(root.gate);
+  if (object.size() < bundle.size())
+    json["entries"] = loco::count_entries(loco::payloads_of(root.packs, bundle.subspan(object.size())));
+  return json;
 }
 
+// Each kind goes through its decoder first, so nothing is shown that a reader would refuse.
 Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>& trust) {
-  const auto item_json = [](const ItemDigest& item) {
-    return Json{{"hash", item.hash.hex()}, {"checksum", fmt::format("{:016x}", item.checksum)}};
-  };
+  const loco::Trust keys = trust ? loco::Trust(&*trust, 1) : loco::Trust();
   switch (kind) {
     case ObjectKind::chain:
       return chain_json(object, trust);
     case ObjectKind::chain_page:
-      return records_json(decode_chain_page(object));
+      decode_chain_page(object);
+      return flat_json<fb::ChainPage>(body_of(object, kind));
     case ObjectKind::manifest:
-      return manifest_json(decode_manifest(object));
+      decode_manifest(object);
+      return flat_json<fb::Manifest>(body_of(object, kind));
     case ObjectKind::file_page:
-      return {{"files", json_list(page_entries<FileEntry>(object), file_json)}};
+      return entries_json<fb::FilePage, FileEntry>(object);
     case ObjectKind::tensor_page:
-      return {{"tensors", json_list(page_entries<TensorEntry>(object), tensor_json)}};
+      return entries_json<fb::TensorPage, TensorEntry>(object);
     case ObjectKind::digest_page:
-      return {{"items", json_list(page_entries<ItemDigest>(object), item_json)}};
+      return entries_json<fb::DigestPage, ItemDigest>(object);
     case ObjectKind::anchor:
     case ObjectKind::delta:
-      return edge_json(decode_edge(object, kind));
-    case ObjectKind::pack_index:
-      return pack_index_json(decode_pack_index(object));
+      decode_edge(object, kind);
+      return flat_json<fb::Edge>(body_of(object, kind));
+    case ObjectKind::pack_index: {
+      Json json = {{"encodings", EncodingTally().add(decode_pack_index(object).blocks).json()}};
+      json.update(flat_json<fb::PackIndex>(body_of(object, kind)));
+      return json;
+    }
     case ObjectKind::pack:
       return Json::object();
+    case ObjectKind::contribution:
+      return contribution_json(object, keys);
+    case ObjectKind::round:
+      return loco_json<fb::Round>(object, loco::decode_round(object, keys).origin);
+    case ObjectKind::snapshot:
+      return loco_json<fb::Snapshot>(object, loco::decode_snapshot(object, keys).origin);
     default:
       fail(ErrorClass::unsupported, "object kind {} is not one that this command shows",
            static_cast<int>(kind));
@@ -184,35 +279,36 @@ Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>&
 
 Json object_json(ByteView object, const std::optional<PublicKey>& trust) {
   const ObjectKind kind = kind_of(object);
-  if (trust && kind != ObjectKind::chain && !is_loco_kind(kind)) {
+  const bool has_envelope = kind == ObjectKind::chain || kind == ObjectKind::contribution ||
+                            kind == ObjectKind::round || kind == ObjectKind::snapshot;
+  if (trust && !has_envelope) {
     fail(ErrorClass::untrusted,
          "a {} has no signature of its own; `pulsepack verify` checks it through its chain", name_of(kind));
   }
-  Json json = {{"kind", kind_json(kind)},
+  Json json = {{"kind", snake_case(name_of(kind))},
                {"version", kFormatVersion},
                {"size", object.size()},
                {"sha256", sha256(object).hex()}};
-  json.update(is_loco_kind(kind) ? loco_json(object, trust) : body_json(kind, object, trust));
+  json.update(body_json(kind, object, trust));
   return json;
 }
 
 Json delta_file_json(ByteSource source, const std::optional<PublicKey>& trust) {
   FrameReader frames(std::move(source), trust);
-  const DeltaBegin begin = decode_begin(frames.next().payload);
-  std::vector<FileEntry> files;
-  EncodingTally tally;
+  Json json = {
+      {"kind", "delta_file"}, {"version", kFormatVersion}, {"signed_by", signer_json(frames.signer())}};
   Frame frame = frames.next();
-  for (; frame.type != FrameType::end; frame = frames.next()) {
-    if (frame.type == FrameType::files) decode_page(frame.payload, files);
+  decode_begin(frame.payload);
+  json.update(flat_json<fb::DeltaBegin>(frame.payload));
+  json["files"] = Json::array();
+  EncodingTally tally;
+  for (frame = frames.next(); frame.type != FrameType::end; frame = frames.next()) {
+    if (frame.type == FrameType::files) append_entries(json, ObjectKind::file_page, frame.payload);
+    if (frame.type == FrameType::tensors) append_entries(json, ObjectKind::tensor_page, frame.payload);
     if (frame.type == FrameType::chunk) tally.add(decode_chunk(frame.payload, 0).blocks);
   }
-  Json json = {{"kind", kind_json(ObjectKind::delta_file)},
-               {"version", kFormatVersion},
-               {"signed_by", frames.signer() ? Json(frames.signer()->hex()) : Json()},
-               {"single_file", begin.single_file},
-               {"same_tensors", begin.same_tensors}};
-  add_digests(json, decode_end(frame.payload).digests);
-  json["files"] = json_list(files, file_json);
+  decode_end(frame.payload);
+  json.update(flat_json<fb::DeltaEnd>(frame.payload));
   json["encodings"] = tally.json();
   return json;
 }
@@ -223,10 +319,13 @@ Json safetensors_json(const fs::path& file) {
   if (layout.files().front().kind != FileKind::safetensors) {
     fail(ErrorClass::malformed, "it is neither a pulsepack object nor a safetensors file");
   }
-  return {{"kind", "safetensors"},
-          {"size", layout.total_size()},
-          {"header_size", layout.files().front().own_size},
-          {"tensors", json_list(layout.tensors(), tensor_json)}};
+  Json json = {{"kind", "safetensors"},
+               {"size", layout.total_size()},
+               {"header_size", layout.files().front().own_size},
+               {"tensors", Json::array()}};
+  for (const Bytes& page : encode_tensor_pages(layout.tensors()))
+    append_entries(json, ObjectKind::tensor_page, page);
+  return json;
 }
 
 }  // namespace pulsepack::cli

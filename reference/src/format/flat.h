@@ -52,7 +52,7 @@ class FlatReader {
     return out;
   }
 
-  // A vector of scalars or structs, as a type of ours with the same bytes.
+  // Copies a vector of scalars or structs into `Out`, which has the same layout.
   template <typename Out, typename In>
   std::vector<Out> values(const flatbuffers::Vector<In>* vector) {
     using Element = std::remove_pointer_t<In>;
@@ -79,16 +79,17 @@ class FlatReader {
   }
   // A step, serial, generation or epoch.
   static std::uint64_t number(std::uint64_t value, std::string_view name);
+  // Throws `limit` once the copies add up to 16 times the buffer.
+  void charge(std::uint64_t cost);
 
  private:
-  void charge(std::uint64_t cost);
   void check_alignment(const std::uint8_t* data, std::size_t alignment) const;
 
   Bytes buffer_;  // a copy, because the generated accessors need aligned memory
   std::uint64_t budget_;
 };
 
-// Lends a FlatBuffers struct with the bytes of one of ours, or null, to a generated Create function.
+// Converts one of our structs, or an empty optional, to the pointer that a generated Create function takes.
 template <typename Flat>
 class FlatStruct {
  public:
