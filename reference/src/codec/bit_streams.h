@@ -32,7 +32,7 @@ class BitWriter {
  private:
   void grow();
 
-  // Of another type than the words, so that the compiler can keep it in a register between stores.
+  // Not 64 bits wide: stores to `words_` then cannot alias it, and it stays in a register.
   std::uint32_t size_ = 0;
   std::vector<std::uint64_t> words_;
 };

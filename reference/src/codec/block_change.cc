@@ -16,7 +16,7 @@ void sort_positions(IndexList positions, std::size_t limit) {
   }
   auto out = positions.begin();
   for (std::size_t group = 0; group < used.size(); ++group) {
-    // Each turn takes one position, and moves on to the next word without a branch.
+    // Each iteration takes one position, and moves on to the next word without a branch.
     for (std::uint64_t left = used[group]; left != 0;) {
       const std::size_t word = 64 * group + static_cast<unsigned>(std::countr_zero(left));
       *out++ = static_cast<std::uint32_t>(64 * word + static_cast<unsigned>(std::countr_zero(words[word])));
@@ -34,7 +34,7 @@ void BlockChange::apply_to(MutableByteView block) const {
     return;
   }
   with_element_type(values.size() / positions.size(), [block, at = positions, from = values]<typename T>(T) {
-    // The hardware cannot guess these addresses, and would wait for memory at each.
+    // The hardware prefetcher cannot predict these addresses.
     constexpr std::size_t kAhead = 32;
     for (std::size_t i = 0; i < at.size(); ++i) {
       if (i + kAhead < at.size()) __builtin_prefetch(block.data() + at[i + kAhead] * sizeof(T), 1);

@@ -16,15 +16,15 @@ class BlockDecoder {
   ~BlockDecoder();
 
   // Writes the result to `block`. `base` is as long, and may be the same memory; `dense` ignores it. The
-  // payload is not trusted: a bad one throws `malformed` or `unsupported`, and leaves anything in `block`.
-  // Returns what it did to the base, which is valid until the next call.
+  // payload is not trusted: a bad one throws `malformed` or `unsupported`, and leaves `block` undefined.
+  // Returns the change from the base, which is valid until the next call.
   BlockChange apply(BlockEncoding encoding, ByteView payload, ByteView base, MutableByteView block);
 
   void apply(BlockEncoding encoding, ByteView payload, MutableByteView block) {
     apply(encoding, payload, block, block);
   }
 
-  // What an `overwrite` payload does, which takes no base to learn. Its positions ascend.
+  // Decodes an `overwrite` payload without its base. The positions ascend.
   BlockChange read_overwrite(ByteView payload, std::size_t block_size);
 
  private:

@@ -41,53 +41,55 @@ struct BlockEncoder::State {
     if (wanted == Encoding::overwrite) return put_as(BlockEncoding::overwrite, changes, to);
     put_as(BlockEncoding::residual, changes, to);
     const bool is_float = changes.format.exponent_bits > 0;
-    if (wanted == Encoding::residual || (is_float && !are_many(changes))) return BlockEncoding::residual;
-    // What is not floats often changes in runs or patterns, which only a compressor finds. So does optimizer
-    // state, in which nearly every float changes.
-    const BlockEncoding other =
-        put_as(are_many(changes) ? BlockEncoding::dense_xor : BlockEncoding::overwrite, changes, rival);
-    if (rival.size() >= to.size()) return BlockEncoding::residual;
-    to = rival;
+    if (wanted == Encoding::residual || (is_float && !many_changed(changes))) return BlockEncoding::residual;
+    // Data other than floats often changes in runs or patterns, which only a compressor finds. So does
+    // optimizer state, in which nearly every float changes.
+    const BlockEncoding other = put_as(
+        many_changed(changes) ? BlockEncoding::dense_xor : BlockEncoding::overwrite, changes, alternative);
+    if (alternative.size() >= to.size()) return BlockEncoding::residual;
+    to = alternative;
     return other;
   }
 
-  // Whether the dense payload has at most `limit` bytes; if so, it is left in `rival`. Most blocks show that
-  // it does not within a short prefix, since a block never codes to much less than a part of itself.
+  // Whether the dense payload has at most `limit` bytes; if so, it is left in `alternative`. Prefixes are
+  // tried first: if a prefix already codes to more than the limit, so will the whole block.
   bool dense_fits(const Changes& changes, std::size_t limit) {
     const ByteView block = changes.block;
-    const std::size_t too_much = limit + limit / 8 + 64;
-    // In the first prefix of 16-bit floats, the low plane is too much by itself, so nothing is compressed.
-    for (std::size_t size = (too_much / 4 + 8) * 8; size < block.size() / 2; size *= 4) {
-      put_dense(block.first(size), changes.format, rival, too_much);
-      if (rival.size() > too_much) return false;
+    const std::size_t prefix_limit = limit + limit / 8 + 64;
+    // In the first prefix of 16-bit floats, the low plane alone exceeds the limit, so nothing is compressed.
+    for (std::size_t size = (prefix_limit / 4 + 8) * 8; size < block.size() / 2; size *= 4) {
+      put_dense(block.first(size), changes.format, alternative, prefix_limit);
+      if (alternative.size() > prefix_limit) return false;
     }
-    put_dense(block, changes.format, rival, limit);
-    return rival.size() <= limit;
+    put_dense(block, changes.format, alternative, limit);
+    return alternative.size() <= limit;
   }
 
   // A dense block lets replay skip all earlier deltas, which is worth a few more bytes.
-  std::size_t worth_of_dense(std::size_t delta_size) const {
+  std::size_t dense_size_limit(std::size_t delta_size) const {
     return wanted == Encoding::automatic ? delta_size + delta_size / 64 : delta_size;
   }
 
-  // Saves coding a delta that would be thrown away.
+  // Predicts that dense will win, which saves coding a delta that would be thrown away.
   bool base_is_useless(const Changes& changes) {
-    return wanted == Encoding::automatic && are_many(changes) &&
+    return wanted == Encoding::automatic && many_changed(changes) &&
            (changes.format.exponent_bits > 0 || looks_random(changes)) &&
-           dense_fits(changes, worth_of_dense(estimate_residual_size(changes)));
+           dense_fits(changes, dense_size_limit(estimate_residual_size(changes)));
   }
 
-  static bool are_many(const Changes& changes) {
+  static bool many_changed(const Changes& changes) {
     return changes.positions.size() * changes.format.width > changes.block.size() / 4;
   }
 
-  // Whether a stretch from the middle of the XOR has no pattern that the estimate of steps would miss.
+  // Whether a sample from the middle of the XOR compresses badly. If it compresses well, the block has
+  // patterns that estimate_residual_size() cannot see.
   bool looks_random(const Changes& changes) {
     const std::size_t start = changes.block.size() / 16 * 8;
     const std::size_t size = std::min(changes.block.size() - start, std::size_t{4096});
     put_as(BlockEncoding::dense_xor,
-           {changes.base.subspan(start, size), changes.block.subspan(start, size), changes.format}, rival);
-    return rival.size() > size / 2;
+           {changes.base.subspan(start, size), changes.block.subspan(start, size), changes.format},
+           alternative);
+    return alternative.size() > size / 2;
   }
 
   Encoding wanted;
@@ -97,7 +99,7 @@ struct BlockEncoder::State {
   ChangeFinder finder;
   Changes found;
   Scratch<std::uint8_t> difference;
-  Bytes rival;
+  Bytes alternative;
 };
 
 BlockEncoder::BlockEncoder(const EncodingOptions& options) : state_(std::make_unique<State>(options)) {}
@@ -120,9 +122,9 @@ std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block,
   if (changes.positions.empty()) return std::nullopt;
   if (!state.base_is_useless(changes)) {
     const BlockEncoding encoding = state.put_delta(changes, payload);
-    if (!state.dense_fits(changes, state.worth_of_dense(payload.size()))) return encoding;
+    if (!state.dense_fits(changes, state.dense_size_limit(payload.size()))) return encoding;
   }
-  payload = state.rival;
+  payload = state.alternative;
   return BlockEncoding::dense;
 }
 

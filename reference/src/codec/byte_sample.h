@@ -1,4 +1,4 @@
-// A quick look at how skewed some bytes are.
+// Estimates the entropy of bytes from a sample.
 #pragma once
 
 #include <array>
@@ -7,7 +7,8 @@
 
 namespace pulsepack {
 
-// Of how many equally likely values every `stride`-th byte seems to be drawn: from 1 to about 256.
+// The effective number of distinct values among every `stride`-th byte, from 1 to about 256. It is the
+// inverse of the chance that two samples are equal.
 inline std::size_t apparent_alphabet(ByteView bytes, std::size_t stride) {
   std::array<std::uint32_t, 256> counts{};
   std::size_t samples = 0;

@@ -5,7 +5,7 @@
 namespace pulsepack {
 namespace {
 
-// Small enough that the changed elements are still in a near cache when they are copied out.
+// Small enough that the changed elements are still in the L1 or L2 cache when they are copied out.
 constexpr std::size_t kCompareChunk = 16 * kKiB;
 
 // Copies out the elements at `positions`, which count from `first` on entry and from 0 afterwards.

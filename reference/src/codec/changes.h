@@ -19,7 +19,7 @@ struct Changes {
 
 class ChangeFinder {
  public:
-  // The result is valid until the next call. Taking the checksums in the same pass is cheaper than apart.
+  // The result is valid until the next call. Computing the checksums here saves a second pass.
   Changes find(ByteView base, ByteView block, ElementFormat format, ChecksumPair* checksums = nullptr);
 
  private:

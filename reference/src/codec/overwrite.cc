@@ -56,7 +56,7 @@ ConstIndexList OverwriteCoder::take_positions(ByteView gaps, unsigned gap_width,
 
 void overwrite_copy(ByteView base, BlockChange change, MutableByteView block) {
   if (base.data() == block.data()) return change.apply_to(block);
-  // Each piece is changed while it is still in a near cache.
+  // Each piece is changed while it is still in cache.
   constexpr std::size_t kPieceSize = 128 * kKiB;
   with_element_type(change.values.size() / change.positions.size(), [=]<typename T>(T) {
     for (std::size_t at = 0, i = 0; at < block.size(); at += kPieceSize) {

@@ -21,7 +21,7 @@ class OverwriteCoder {
   Scratch<std::uint32_t> indexes_;
 };
 
-// Makes `block` the base with a change whose positions ascend. The two may be the same memory.
+// Sets `block` to `base` with `change` applied. The positions ascend, and the two may be the same memory.
 void overwrite_copy(ByteView base, BlockChange change, MutableByteView block);
 
 }  // namespace pulsepack

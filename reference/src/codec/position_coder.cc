@@ -29,7 +29,7 @@ std::uint32_t take_index(StreamReader& from, unsigned order, std::uint32_t limit
 }  // namespace
 
 unsigned best_rice_order(ConstIndexList indexes) {
-  // The size is convex in the order, and least within one of the typical order.
+  // The size is convex in the order, and its minimum is within one of the typical order.
   const unsigned typical = typical_rice_order(indexes.size(), indexes.back() + 1);
   const std::uint64_t bits = gap_list_bits(indexes, typical);
   if (gap_list_bits(indexes, typical + 1) < bits) return typical + 1;

@@ -8,7 +8,7 @@
 namespace pulsepack {
 namespace {
 
-// A class with fewer changes than this does not pay for its fields.
+// A class with fewer changes than this saves less than its header costs.
 constexpr std::size_t kMinLowestClass = 24;
 constexpr std::size_t kMinHighestClass = 4;
 constexpr std::size_t kEstimateSamples = 512;
@@ -29,8 +29,8 @@ std::uint64_t gather_bits(const std::array<std::uint8_t, kSignsAtOnce>& flags, u
   return bits;
 }
 
-// Spans the exponents at which changes are common, and one more for the many elements that are too large
-// to change. `histogram` counts the changes at each exponent.
+// Gives a class to each exponent at which changes are common, and one more class to the elements that are
+// too large to change. `histogram` counts the changes at each exponent.
 void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window) {
   const auto top = static_cast<unsigned>(histogram.size() - 1);
   const std::size_t enough_at_top = std::max(kMinHighestClass, changes / 256);
@@ -80,7 +80,7 @@ ExcessCode best_excess_code(std::span<const std::uint64_t> values) {
   return best;
 }
 
-// The low bits that no change touches, among every `stride`-th.
+// The low bits that no change touches, judged from every `stride`-th change.
 template <typename T>
 unsigned shared_shift(ByteView olds, ByteView news, std::size_t stride) {
   T touched = 0;
@@ -181,7 +181,7 @@ void ResidualEncoder::put_steps(ByteView olds, ByteView news, bool is_float) {
     const std::size_t batch = std::min(kSignsAtOnce, count - first);
     const ByteView from = olds.subspan(first * sizeof(T));
     const ByteView to = news.subspan(first * sizeof(T));
-    // The compiler makes vectors of this loop. Bit 0 says that a step is negative, and bit 1 that it is
+    // The compiler vectorises this loop. Bit 0 says that a step is negative, and bit 1 that it is
     // large.
     std::array<std::uint8_t, kSignsAtOnce> flags{};
     for (std::size_t i = 0; i < batch; ++i) {

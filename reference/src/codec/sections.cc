@@ -69,8 +69,9 @@ ByteView SectionWriter::compress_zstd(ByteView bytes, bool skip_matches) {
   // Zero restores the level's own value.
   expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_hashLog, skip_matches ? 6 : 0));
   expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_minMatch, skip_matches ? 7 : 0));
-  // Long strides turn the search off but for long runs. zstd would then turn off its entropy coder too,
-  // unless told by a parameter that has no stable name yet (ZSTD_c_literalCompressionMode; 1 is "always").
+  // Long strides turn off the match search, except for long runs. zstd would then turn off its entropy coder
+  // too, unless told by a parameter that has no stable name yet (ZSTD_c_literalCompressionMode; 1 is
+  // "always").
   if (ZSTD_isError(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_experimentalParam5, skip_matches ? 1 : 0)) == 0)
     expect_zstd(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_targetLength, skip_matches ? kNoiseStride : 0));
   const MutableByteView out = compressed_.take(ZSTD_compressBound(bytes.size()));

@@ -8,7 +8,7 @@
 
 namespace pulsepack {
 
-// Measures and takes steps that leave the lowest `shift` bits of an element alone.
+// Computes and applies the difference between two elements whose lowest `shift` bits are equal.
 template <typename T>
 class StepScale {
  public:
@@ -17,7 +17,7 @@ class StepScale {
 
   // A step times 2^shift, wrapped.
   T distance(T from, T to) const { return static_cast<T>(unfold(to) - unfold(from)); }
-  // In units of 2^shift, the shorter way round.
+  // The signed difference in units of 2^shift, wrapped to the smallest magnitude.
   std::int64_t step(T from, T to) const {
     return static_cast<std::make_signed_t<T>>(distance(from, to)) >> shift_;
   }

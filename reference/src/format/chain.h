@@ -96,17 +96,16 @@ struct Chain {
   bool operator==(const Chain&) const = default;
 };
 
-// While a step has this tag, it and all before it count as tagged. Recovery sets it where it had to guess.
+// The step with this tag and all earlier steps count as tagged. Recovery sets it when it had to guess.
 constexpr std::string_view kHoldTag = "recovery-hold";
 
 bool is_tag_name(std::string_view name);
 
-// Names the write features that the chain's fields need. The body alone: see envelope.h for what surrounds
-// it.
+// The body only, without its envelope. Encoding adds the write features that the chain's fields need.
 Bytes encode_chain(const Chain& chain);
 Chain decode_chain(ByteView body);
 
-// Settings by themselves, as a mirror keeps its own.
+// Settings outside a chain, for a mirror that has settings of its own.
 Bytes encode_settings(const StoreSettings& settings);
 StoreSettings decode_settings(ByteView bytes);
 

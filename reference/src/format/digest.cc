@@ -42,7 +42,8 @@ std::vector<Digest> hash_tensors(const Layout& layout, std::span<const ItemDiges
 }
 
 Digest hash_weights(const std::vector<TensorEntry>& tensors, std::vector<Digest> hashes) {
-  // Tensors already ascend by name. Those that share one go by hash, so that their files do not matter.
+  // Tensors already ascend by name. Tensors with the same name are sorted by hash, so that their files do not
+  // matter.
   for (std::size_t first = 0, end = 0; first < tensors.size(); first = end) {
     while (end < tensors.size() && tensors[end].name == tensors[first].name) ++end;
     std::sort(hashes.data() + first, hashes.data() + end);

@@ -11,7 +11,7 @@ namespace pulsepack {
 // The hash is zero where only checksums were taken.
 using BlockDigest = ItemDigest;
 
-// Each is empty if the lookup fails for a block of the item.
+// These return nothing if `find` fails for a block of the item.
 std::optional<ItemDigest> digest_of_item(const Item& item,
                                          const std::function<const BlockDigest*(std::uint64_t)>& find);
 std::optional<std::uint64_t> checksum_of_item(

@@ -104,13 +104,13 @@ PackIndex decode_pack_index(ByteView object) {
   std::uint64_t left = index.blocks.size();
   for (const Chunk& chunk : index.chunks) {
     if (chunk.block_count == 0 || chunk.block_count > left)
-      fail(ErrorClass::malformed, "a run has no blocks or too many");
+      fail(ErrorClass::malformed, "a chunk has no blocks or too many");
     left -= chunk.block_count;
   }
-  if (left != 0) fail(ErrorClass::malformed, "some blocks are in no run");
+  if (left != 0) fail(ErrorClass::malformed, "some blocks are in no chunk");
   for (const ChunkPlace& place : index.chunk_places()) {
     if (place.size > limits::kChunkSize)
-      fail(ErrorClass::limit, "a run is larger than {} bytes", limits::kChunkSize);
+      fail(ErrorClass::limit, "a chunk is larger than {} bytes", limits::kChunkSize);
   }
   return index;
 }

@@ -43,7 +43,7 @@ void check_grants(const RunIdentity& identity) {
 
 void check_trust(const RunIdentity& identity, const PublicKey& trust) {
   if (identity.keys.empty())
-    fail(ErrorClass::untrusted, "it is not signed, so the trusted key cannot vouch for it");
+    fail(ErrorClass::untrusted, "it is not signed, so it cannot be checked against the trusted key");
   if (!identity.has_key(trust)) {
     fail(ErrorClass::untrusted, "it is signed by the key {}, which the trusted key {} never handed over to",
          identity.keys.back().key.hex(), trust.hex());
@@ -90,7 +90,7 @@ Bytes seal_envelope(ObjectKind kind, const RunIdentity& identity, ByteView body,
 }
 
 Envelope open_envelope(ObjectKind kind, ByteView object, const std::optional<PublicKey>& trust) {
-  // The hash comes first, so that damage anywhere is reported as damage. Every version ends in it.
+  // The hash comes first, so that damage anywhere is reported as damage. Every format version ends with it.
   if (object.size() < kEnvelopePrefixSize + sizeof(Digest) ||
       sha256(object.first(object.size() - sizeof(Digest))) !=
           load_le<Digest>(object.last(sizeof(Digest)).data())) {

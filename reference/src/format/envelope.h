@@ -16,7 +16,7 @@ struct KeyGrant {
   bool operator==(const KeyGrant&) const = default;
 };
 
-// Who a store belongs to.
+// A store's run id and signing keys.
 struct RunIdentity {
   RunId run;
   std::vector<KeyGrant> keys;  // oldest first; empty if unsigned

@@ -132,7 +132,7 @@ DeltaChunk decode_chunk(ByteView payload, std::uint64_t lowest_block) {
   }
   check_coded_blocks(chunk.blocks, lowest_block);
   if (payloads_size != reader.rest().size())
-    fail(ErrorClass::malformed, "a run frame is not as long as its payloads");
+    fail(ErrorClass::malformed, "a chunk frame is not as long as its payloads");
   chunk.payloads.assign(reader.rest().begin(), reader.rest().end());
   return chunk;
 }

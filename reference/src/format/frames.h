@@ -36,7 +36,7 @@ class FrameWriter {
 
 class FrameReader {
  public:
-  // `source` fills as much of its argument as it likes, and returns 0 only at the end.
+  // `source` returns how many bytes it read into its argument, and 0 only at the end.
   FrameReader(std::function<std::size_t(MutableByteView)> source, const std::optional<PublicKey>& trust);
 
   // The next frame, authenticated and in a legal order. Not to be called again after the end frame.

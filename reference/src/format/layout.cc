@@ -173,7 +173,7 @@ Layout::Layout(std::vector<FileEntry> files, std::vector<TensorEntry> tensors)
   }
   for (std::uint32_t file = 0; file < files_.size(); ++file) {
     add_item(file, 0, files_[file].own_size, {});
-    if (!files_[file].segments.empty()) cut_last_item();
+    if (!files_[file].segments.empty()) split_last_item_at_segments();
   }
   file_sizes_ = tile_files(files_, tensors_);
 }
@@ -205,7 +205,7 @@ void Layout::add_item(std::uint32_t file, std::uint64_t file_offset, std::uint64
   }
 }
 
-void Layout::cut_last_item() {
+void Layout::split_last_item_at_segments() {
   Item& item = items_.back();
   std::vector<Piece>& pieces = pieces_[item.file];
   block_count_ = item.first_block;

@@ -30,7 +30,7 @@ struct FileEntry {
   // The bytes outside tensors: all of an opaque file, or the 8 + N header bytes of a safetensors file.
   std::uint64_t own_size = 0;
   std::vector<Segment> segments;
-  Digest plain_hash;  // if there are segments: the hash of the file as one run of blocks
+  Digest plain_hash;  // if there are segments: the hash that the file would have without them
   bool operator==(const FileEntry&) const = default;
 };
 
@@ -100,7 +100,7 @@ class Layout {
 
  private:
   void add_item(std::uint32_t file, std::uint64_t file_offset, std::uint64_t size, ElementFormat format);
-  void cut_last_item();
+  void split_last_item_at_segments();
 
   std::vector<FileEntry> files_;
   std::vector<TensorEntry> tensors_;

@@ -31,7 +31,8 @@ Metadata read_metadata(FlatReader& reader, const fb::Manifest& flat) {
   return metadata;
 }
 
-// Refuses, before anything is fetched, a list that would cost far more to load than it took to store.
+// Refuses, before anything is fetched, page lists that are too large, or that repeat a page to multiply its
+// cost.
 void check_page_lists(const Manifest& manifest) {
   std::uint64_t size = 0;
   for (const auto* pages : {&manifest.file_pages, &manifest.tensor_pages, &manifest.digest_pages}) {

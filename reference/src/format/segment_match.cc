@@ -17,8 +17,7 @@ struct SameSize {
   std::size_t next = 0;  // after the last that was matched
 };
 
-}  // namespace
-
+// For each segment of `target`, its counterpart in `base`, which has the same size.
 std::vector<std::optional<std::size_t>> match_segments(const std::vector<Segment>& base,
                                                        const std::vector<Segment>& target) {
   std::map<std::uint64_t, SameSize> by_size;
@@ -28,7 +27,8 @@ std::vector<std::optional<std::size_t>> match_segments(const std::vector<Segment
     auto& [candidates, next] = by_size[segment.size];
     std::optional<std::size_t> best;
     if (next < candidates.size()) best = next;
-    // The next in order is right unless tensors were added or moved, and then a sketch shows a better one.
+    // Take the next segment in order, unless another has a much closer sketch because tensors were added or
+    // moved.
     int bound = best ? distance(base[candidates[next]], segment) - kMostDifferingBits : kMostDifferingBits;
     bound = std::min(bound, kMostDifferingBits);
     const std::size_t end = std::min(next + kFarthestMove, candidates.size());
@@ -44,14 +44,16 @@ std::vector<std::optional<std::size_t>> match_segments(const std::vector<Segment
   return matches;
 }
 
-double likeness_of(const std::vector<Segment>& base, const std::vector<Segment>& target) {
+}  // namespace
+
+double similarity(const std::vector<Segment>& base, const std::vector<Segment>& target) {
   const std::vector<std::optional<std::size_t>> matches = match_segments(base, target);
-  double likeness = 0;
+  double score = 0;
   for (std::size_t i = 0; i < target.size(); ++i) {
     if (const std::optional<std::size_t>& match = matches[i])
-      likeness += static_cast<double>(target[i].size) * (65 - distance(base[*match], target[i]));
+      score += static_cast<double>(target[i].size) * (65 - distance(base[*match], target[i]));
   }
-  return likeness;
+  return score;
 }
 
 void match_pieces(const Layout& base, std::uint32_t base_file, const Layout& target, std::uint32_t file,
@@ -66,7 +68,7 @@ void match_pieces(const Layout& base, std::uint32_t base_file, const Layout& tar
   const auto matches = match_segments(base.files()[base_file].segments, target.files()[file].segments);
   for (std::size_t i = 0; i < matches.size(); ++i) {
     if (const std::optional<std::size_t>& match = matches[i]) {
-      // What lies before a tensor is its header.
+      // The piece before a segment holds its header.
       pair(2 * i, 2 * *match);
       pair(2 * i + 1, 2 * *match + 1);
     }

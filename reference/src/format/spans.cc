@@ -18,42 +18,43 @@ std::string without_folder_digits(std::string_view path) {
   return folder.append(path.substr(name_start));
 }
 
-// A container whose path is new builds on the likest of those whose path is gone.
+// Matches each renamed container to the most similar removed one.
 void match_renamed(const Layout& base, const Layout& target,
                    std::vector<std::optional<std::uint32_t>>& matches) {
   constexpr int kMostCandidates = 16;
-  std::set<std::uint32_t> gone;
+  std::set<std::uint32_t> removed;
   for (std::uint32_t i = 0; i < base.files().size(); ++i) {
-    if (!base.files()[i].segments.empty()) gone.insert(i);
+    if (!base.files()[i].segments.empty()) removed.insert(i);
   }
   for (const std::optional<std::uint32_t>& match : matches) {
-    if (match) gone.erase(*match);
+    if (match) removed.erase(*match);
   }
   for (std::size_t i = 0; i < matches.size(); ++i) {
     const std::vector<Segment>& segments = target.files()[i].segments;
     if (matches[i] || segments.empty()) continue;
     double best = 0;
-    auto candidate = gone.begin();
-    for (int tried = 0; tried < kMostCandidates && candidate != gone.end(); ++tried, ++candidate) {
-      if (const double likeness = likeness_of(base.files()[*candidate].segments, segments); likeness > best) {
-        best = likeness;
+    auto candidate = removed.begin();
+    for (int tried = 0; tried < kMostCandidates && candidate != removed.end(); ++tried, ++candidate) {
+      if (const double score = similarity(base.files()[*candidate].segments, segments); score > best) {
+        best = score;
         matches[i] = *candidate;
       }
     }
-    if (const std::optional<std::uint32_t>& match = matches[i]) gone.erase(*match);
+    if (const std::optional<std::uint32_t>& match = matches[i]) removed.erase(*match);
   }
 }
 
 std::vector<std::optional<std::uint32_t>> match_files(const Layout& base, const Layout& target) {
   if (base.files().size() == 1 && target.files().size() == 1) return {0};
-  std::map<std::string, std::uint32_t> loosely;
+  std::map<std::string, std::uint32_t> by_loose_path;
   for (std::uint32_t i = 0; i < base.files().size(); ++i)
-    loosely.emplace(without_folder_digits(base.files()[i].path), i);
+    by_loose_path.emplace(without_folder_digits(base.files()[i].path), i);
   std::vector<std::optional<std::uint32_t>> matches;
   for (const FileEntry& file : target.files()) {
     matches.push_back(base.find_file(file.path));
     if (matches.back()) continue;
-    if (const auto found = loosely.find(without_folder_digits(file.path)); found != loosely.end()) {
+    if (const auto found = by_loose_path.find(without_folder_digits(file.path));
+        found != by_loose_path.end()) {
       matches.back() = found->second;
     }
   }
@@ -142,9 +143,9 @@ Spans match_blocks(const Layout& base, const ItemSet& usable, const Layout& targ
     }
     if (!match || !usable[*match]) continue;
     const Item& old = base.items()[*match];
-    const bool is_cut = !target.files()[item.file].segments.empty();
-    if (is_cut == base.files()[old.file].segments.empty()) continue;
-    if (is_cut) {
+    const bool has_segments = !target.files()[item.file].segments.empty();
+    if (has_segments == base.files()[old.file].segments.empty()) continue;
+    if (has_segments) {
       match_pieces(base, old.file, target, item.file, spans);
     } else {
       append_span(spans, {item.first_block, shared_block_count(old.size, item.size), old.first_block});

@@ -36,7 +36,7 @@ Spans filter_spans(const Spans& spans, const std::function<bool(std::uint64_t, s
 // Maps each block of the chosen items to itself.
 Spans identity_spans(const Layout& layout, const ItemSet& items);
 
-// A block and its base have one length, so bytes that were resized keep only their whole blocks.
+// A block and its base must be equally long, so a resized item shares only its full blocks.
 inline std::uint64_t shared_block_count(std::uint64_t old_size, std::uint64_t size) {
   return old_size == size ? divide_up(size, kBlockSize) : std::min(old_size, size) / kBlockSize;
 }

@@ -32,7 +32,7 @@ HWY_INLINE void end_round(RunningChecksum& sum, std::size_t column, LongVector v
   hn::StoreU(multiply_low_halves(total, prime) + hn::ShiftLeft<32>(high), kLongs, accumulators);
 }
 
-// Meanwhile it fetches as many bytes from `ahead`, a look-ahead further on.
+// Also prefetches the same number of bytes, from a fixed distance past `ahead`.
 HWY_INLINE void add_rounds(RunningChecksum& sum, ByteView rounds, const std::uint8_t* ahead,
                            const std::uint8_t* secret) {
   for (std::size_t round = 0; round < rounds.size(); round += RunningChecksum::kRoundSize) {
@@ -60,7 +60,7 @@ std::uint64_t checksum(ByteView bytes) {
   return sum.finish(bytes, bytes.size());
 }
 
-// The result exists only a piece at a time, in the nearest cache.
+// Builds the changed block one piece at a time, so that it stays in the L1 cache.
 template <typename T>
 std::uint64_t checksum_changed_as(ByteView base, ConstIndexList positions, ByteView values) {
   constexpr std::size_t kPieceSize = 2 * RunningChecksum::kRoundSize;

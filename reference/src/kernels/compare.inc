@@ -9,8 +9,8 @@ HWY_INLINE VectorBits equal_bytes(LongVector a, LongVector b) {
   return bits_of(hn::Eq(hn::BitCast(kBytes, a), hn::BitCast(kBytes, b)));
 }
 
-// Appends the elements of a cache line that have a byte with no bit in `equal`. `first` is the first's
-// number.
+// Appends the elements of a cache line that have a byte with no bit in `equal`. `first` is the index
+// of the line's first element.
 template <typename T>
 HWY_INLINE std::uint32_t* list_elements(std::uint64_t equal, std::size_t first, std::uint32_t* out) {
   constexpr std::uint64_t kFirstBytes = ~std::uint64_t{0} / ((1U << sizeof(T)) - 1);
@@ -27,7 +27,7 @@ HWY_INLINE std::uint32_t* list_elements(std::uint64_t equal, std::size_t first, 
   return end;
 }
 
-// One even loop, since this mostly waits for main memory.
+// A single simple loop is enough, because the time goes to waiting for main memory.
 template <typename T>
 std::size_t find_changes_as(ByteView base, ByteView block, std::uint32_t* positions) {
   std::uint32_t* out = positions;
@@ -94,7 +94,7 @@ HWY_INLINE std::uint64_t lines_with_zeros(const LineMarks& marks) {
   return ~full;
 }
 
-// This finds its bytes in cache, so it pays to pick out the few lines that differ before listing anything.
+// The checksum has just loaded these bytes, so it is faster to find the few cache lines that differ first.
 template <typename T>
 std::size_t find_and_checksum_as(ByteView base, ByteView block, std::uint32_t* positions,
                                  RunningChecksums& sums) {
@@ -128,7 +128,7 @@ void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
   portable_kernels().xor_bytes(a.subspan(i), b.subspan(i), out + i);
 }
 
-// Two halves side by side come from main memory faster than one run does.
+// Main memory serves two interleaved streams faster than one, so the halves are copied side by side.
 void copy_bytes(ByteView from, std::uint8_t* to) {
   const std::size_t half = from.size() / 128 * 64;
   for (std::size_t at = 0; at < half; at += 64) {

@@ -9,7 +9,7 @@
 namespace pulsepack {
 
 inline constexpr unsigned kMaxClasses = 16;
-// Up to so many classes, BF16 has a faster loop.
+// BF16 has a faster loop for up to this many classes.
 inline constexpr unsigned kUsualClasses = 12;
 
 // Sorts floats into classes by exponent: `lowest` and below are class 0, and so on up to `classes - 1`.
@@ -40,7 +40,7 @@ using ConstIndexList = std::span<const std::uint32_t>;
 
 // Changed elements, class after class.
 struct SortedChanges {
-  std::array<std::uint32_t, kMaxClasses> next{};  // where each class goes on
+  std::array<std::uint32_t, kMaxClasses> next{};  // the next free index of each class
   IndexList ranks;
   MutableByteView olds;
   MutableByteView news;
@@ -57,7 +57,7 @@ struct KernelSet {
 
   // Lists the elements that differ, and returns how many do. `positions` has room for all elements.
   std::size_t (*find_changes)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions);
-  // The same for whole rounds of XXH3, which it adds to `sums` on the way.
+  // The same for whole rounds of XXH3, which it also adds to `sums`.
   std::size_t (*find_and_checksum)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
                                    RunningChecksums& sums);
 

@@ -22,7 +22,8 @@ class TileCounts {
     }
   }
 
-  // One addition counts an element, since each class has four bits of a sum. Twelve elements fit those.
+  // One addition counts an element, since each class has a 4-bit counter in the sum. Twelve elements cannot
+  // overflow it.
   void build(std::size_t first) {
     first_ = first;
     end_ = std::min(first + kTileElements, base_.size() / sizeof(T));
@@ -46,7 +47,7 @@ class TileCounts {
   std::size_t end() const { return end_; }
   std::uint32_t members(unsigned c) const { return before_[words_][c]; }
 
-  // For ascending positions. Within a word it goes on from the last, so that dense changes take one walk.
+  // For ascending positions. Counting resumes from the previous position, so each word is scanned once.
   std::uint32_t rank_of(std::size_t position, unsigned c) {
     const std::size_t word = (position - first_) / kWordElements;
     if (const std::size_t start = first_ + word * kWordElements; walked_ <= start) {

@@ -8,7 +8,7 @@ namespace {
 template <typename T>
 void sort_into_classes_as(ByteView base, ClassWindow window, ConstIndexList positions, ByteView olds,
                           ByteView news, SortedChanges out) {
-  // With the sign, so that a shift is all that it takes to look up an element.
+  // Indexed by sign and exponent, so that a lookup needs only a shift.
   std::array<std::uint8_t, 512> class_of;
   for (unsigned i = 0; i < 2U << window.exponent_bits; ++i)
     class_of[i] = static_cast<std::uint8_t>(window.class_of_exponent(i & ((1U << window.exponent_bits) - 1)));
@@ -61,8 +61,8 @@ HWY_INLINE unsigned nth_bit(std::uint64_t word, unsigned n) {
   return select_bit(word, n);
 }
 
-// Converts `Count` ranks, from which `seen` is taken first. Binary searches without branches, which could not
-// be predicted, hide each other's waits.
+// Converts `Count` ranks, from which `seen` is taken first. The binary searches are branch-free and
+// interleaved, so that their latencies overlap.
 template <bool WithPdep, std::size_t Count>
 HWY_INLINE void select_abreast(ClassIndex index, std::uint32_t first, std::uint32_t seen,
                                std::uint32_t* ranks) {

@@ -1,5 +1,5 @@
-// XXH3-64 of a long input, taken apart so that other work can share its pass over the bytes. xxHash's own
-// code serves short inputs and the portable set, and the tests hold this to it.
+// XXH3-64 of a long input, split into stages so that other work can share its pass over the bytes. xxHash's
+// own code serves short inputs and the portable set, and the tests compare the two.
 #pragma once
 
 #include <array>

@@ -31,7 +31,8 @@ inline constexpr auto kLeafTrailer = [] {
   return block;
 }();
 
-// Fetches what goes with the bytes at `at` of each of `leaves` leaves, so that all is fetched at the end.
+// Prefetches the share of `upcoming` for offset `at` of `leaves` leaves. Calls for all offsets cover it
+// whole.
 inline void fetch_upcoming(const std::uint8_t* upcoming, std::size_t at, std::size_t leaves) {
   for (std::size_t i = 0; i < leaves; ++i)
     __builtin_prefetch(upcoming + at * leaves + i * kShaBlockSize, 0, 2);

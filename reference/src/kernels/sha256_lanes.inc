@@ -61,7 +61,7 @@ void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, 
         w[t] = w[t] + small_sigma<7, 18, 3>(w[(t + 1) % 16]) + w[(t + 9) % 16] +
                small_sigma<17, 19, 10>(w[(t + 14) % 16]);
       }
-      // The names move round the array, so that the values need not.
+      // Rotating the indexes each round saves moving the values.
       const WordVector a = v[(16 - t) % 8];
       const WordVector b = v[(17 - t) % 8];
       const WordVector c = v[(18 - t) % 8];
@@ -83,7 +83,7 @@ void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, 
 void hash_lanes(const std::uint8_t* leaves, std::size_t count, Digest* out, const std::uint8_t* upcoming) {
   std::array<WordVector, 8> state;
   for (std::size_t i = 0; i < 8; ++i) state[i] = hn::Set(kWords, kShaInitialState[i]);
-  // The lanes' blocks all fall in one set of the cache, and evict each other. So each is read once, to here.
+  // The lanes' blocks all fall in one set of the cache, and evict each other. So each is copied here first.
   alignas(64) std::array<std::array<std::uint8_t, kLanes * kShaBlockSize>, 2> gathered{};
   const auto gather = [&](std::size_t at) {
     std::uint8_t* const to = gathered[at / kShaBlockSize % 2].data();
@@ -110,7 +110,7 @@ void hash_lanes(const std::uint8_t* leaves, std::size_t count, Digest* out, cons
 }
 
 void hash_leaves_in_lanes(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
-  // A vector that is half full still outruns the other ways.
+  // A vector that is half full is still faster than hashing the leaves one by one.
   while (bytes.size() >= kLanes / 2 * kLeafSize) {
     const std::size_t count = std::min(bytes.size() / kLeafSize, kLanes);
     const bool fetches = upcoming.size() >= count * kLeafSize;

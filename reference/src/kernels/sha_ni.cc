@@ -63,7 +63,7 @@ PULSEPACK_SHA_NI __attribute__((always_inline)) inline void compress_streams(
 
 constexpr std::size_t kMostStreams = 4;
 
-// A message on its way through the hash.
+// A message that is being hashed.
 struct Lane {
   ShaStream state;
   ByteView rest;
@@ -124,7 +124,7 @@ void hash_in_lanes(const Message& message, std::span<Digest> out, std::size_t la
   std::array<Lane, kMostStreams> lanes;
   std::size_t busy = 0;
   for (std::size_t next = 0; busy > 0 || next < out.size();) {
-    // Of five that are left, three go first, so that none has to run alone.
+    // If five messages are left, hash three and then two, so that none runs alone.
     const std::size_t wanted = busy + out.size() - next == kMostStreams + 1 ? kMostStreams - 1 : kMostStreams;
     for (; busy < wanted && next < out.size(); ++next) lanes[busy++] = start_lane(message(next), &out[next]);
     std::size_t shortest = SIZE_MAX;

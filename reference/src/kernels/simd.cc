@@ -40,7 +40,7 @@ HWY_INLINE void prefetch(const std::uint8_t* data, std::size_t offset) {
   __builtin_prefetch(any_address(data, offset));
 }
 
-// Leaves the nearest cache alone.
+// Prefetches without filling the L1 cache.
 HWY_INLINE void prefetch_far(const std::uint8_t* data, std::size_t offset) {
   __builtin_prefetch(any_address(data, offset), 0, 2);
 }
@@ -101,7 +101,7 @@ std::vector<KernelSet> simd_kernels() {
   __builtin_cpu_init();
   [[maybe_unused]] const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-  // `name_with_sha` is empty if lanes outrun the SHA instructions.
+  // `name_with_sha` is empty if hashing in vector lanes is faster than the SHA instructions.
   const auto add = [&](KernelSet set, std::string_view name_with_sha) {
     if (name_with_sha.empty() && has_sha_instructions()) set.hash_messages = hash_messages_sha_ni;
     if (!name_with_sha.empty() && has_sha_instructions()) {

@@ -6,7 +6,7 @@
 namespace pulsepack {
 
 bool has_sha_instructions() {
-  // In a virtual machine, asking takes microseconds.
+  // In a virtual machine, cpuid takes microseconds.
   static const bool has_them = [] {
     unsigned eax = 0;
     unsigned ebx = 0;

@@ -4,11 +4,9 @@
 #include <algorithm>
 
 #include "base/sha256.h"
-#include "format/envelope.h"
 #include "format/frames.h"
 #include "format/layout_pages.h"
 #include "format/limits.h"
-#include "format/manifest.h"
 #include "pipeline/delta_reader.h"
 #include "pipeline/replay.h"
 #include "store/memory_store.h"
@@ -16,31 +14,6 @@
 
 namespace pulsepack {
 namespace {
-
-// Covers LIM-2.
-TEST(Guards, ALayoutHasAtMostSoManyEntries) {
-  EXPECT_ERROR(limit, "files", Layout(std::vector<FileEntry>(limits::kFiles + 1), {}));
-  EXPECT_ERROR(limit, "tensors", Layout({}, std::vector<TensorEntry>(limits::kTensors + 1)));
-}
-
-TEST(Guards, PagesAreCountedAsTheyCome) {
-  const Bytes page = encode_file_pages(std::vector<FileEntry>{{"a"}}).front();
-  std::vector<FileEntry> files(limits::kFiles - 1);
-  decode_page(page, files);
-  EXPECT_ERROR(limit, "entries", decode_page(page, files));
-}
-
-TEST(Guards, APageListedTwiceIsRefusedBeforeItIsFetched) {
-  const Page page{.stored = ObjectRef{"manifests/0-page", 100}};
-  EXPECT_ERROR(malformed, "twice", decode_manifest(encode_manifest({.tensor_pages = {page, page}})));
-}
-
-TEST(Guards, RotationStopsAtTheLastKey) {
-  const SigningKey key = SigningKey::generate();
-  RunIdentity identity{.keys = std::vector<KeyGrant>(limits::kSigningKeys - 1)};
-  identity.rotate(key, key.public_key(), 1);
-  EXPECT_ERROR(limit, "keys", identity.rotate(key, key.public_key(), 2));
-}
 
 TEST(Guards, TheListsOfADeltaFileEnd) {
   Bytes page = encode_file_pages(std::vector<FileEntry>{{"a"}}).front();

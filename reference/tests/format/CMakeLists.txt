@@ -1,0 +1,1 @@
+pulsepack_test(format pulsepack_format)
