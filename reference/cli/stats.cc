@@ -4,8 +4,9 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "pulsepack/tags.h"
+#include "report/report.h"
+#include "report/wording.h"
 #include "shared_options.h"
-#include "stats_json.h"
 #include "values.h"
 #include "verbs.h"
 
@@ -69,7 +70,7 @@ class StatsVerb final : public Verb {
     } else {
       console.result(json, stats_text(stats));
     }
-    for (const StatsWarning& warning : stats.warnings) console.notice("warning: " + warning.message);
+    for (const StatsWarning& warning : stats.warnings) console.notice("warning: " + warning_text(warning));
   }
 
  private:

@@ -9,7 +9,7 @@
 
 namespace pulsepack {
 
-// What no checkpoint says about its run.
+// Facts about a run that its checkpoints do not record.
 struct Assumptions {
   double learning_rate = 1e-6;
   double beta1 = 0.9;
@@ -66,7 +66,7 @@ struct TensorStats {
   ChangeCount count;
 };
 
-// By the value before the step.
+// Changes, grouped by the magnitude that each weight had before the step.
 struct MagnitudeStats {
   std::map<int, ChangeCount> by_exponent;  // floor(log2 |w|)
   ChangeCount zero;
@@ -93,7 +93,7 @@ struct Absorption {
   Threshold worst_case;
 };
 
-// Of one step. The times are this machine's, with its threads.
+// The cost of one step. Times are measured on this machine, and divided by its threads.
 struct CodingCost {
   double size = 0;
   double encode_seconds = 0;
@@ -102,7 +102,7 @@ struct CodingCost {
 
 struct EncodingEstimate {
   std::string name;
-  std::string flags;  // for `publish`; empty for sending the checkpoint whole
+  std::optional<EncodingOptions> options;  // empty for sending the checkpoint whole
   CodingCost cost;
   std::optional<double> bits_per_change;
   double sync_seconds = 0;
@@ -125,7 +125,7 @@ struct Estimates {
 };
 
 struct StatsWarning {
-  std::string cause;
+  std::string cause;    // one of those in docs/reference/stats.md
   std::string message;  // safe to print on a terminal
 };
 
@@ -139,7 +139,7 @@ struct StoredEdge {
 // What the kept steps take as checkpoints, and in the store.
 struct Usage {
   struct Part {
-    std::string kind;  // of file, going by its name; or the store's own records
+    std::string kind;  // a kind of file, or the store's own records
     std::uint64_t raw_size = 0;
     std::uint64_t stored_size = 0;
   };
@@ -165,7 +165,7 @@ struct Stats {
   std::vector<StepStats> steps;
   HeatMap heat_map;
 
-  // Sums over `summed_steps` of those: the ones that span no gap, or all if each does.
+  // Sums over `summed_steps` steps. Steps that span a gap are left out, unless every step does.
   std::uint64_t summed_steps = 0;
   ChangeCount total;
   std::uint64_t total_delta_size = 0;
@@ -176,7 +176,7 @@ struct Stats {
   std::vector<StatsWarning> warnings;
 
   std::vector<StoredEdge> edges;  // empty for two checkpoints
-  std::optional<Usage> usage;     // likewise
+  std::optional<Usage> usage;     // empty for two checkpoints
 };
 
 // The `usage` of store_stats() alone. It reads manifests and indexes, but no weights.
@@ -189,11 +189,5 @@ PULSEPACK_API Stats store_stats(Store& store, const StatsOptions& options = {}, 
 PULSEPACK_API Stats pair_stats(const std::filesystem::path& old_checkpoint,
                                const std::filesystem::path& new_checkpoint, const StatsOptions& options = {},
                                const Runtime& runtime = {});
-
-// For a terminal, without the warnings or a final newline.
-PULSEPACK_API std::string stats_text(const Stats& stats);
-
-// One page with no script, which loads nothing.
-PULSEPACK_API std::string stats_html(const Stats& stats);
 
 }  // namespace pulsepack

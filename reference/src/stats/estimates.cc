@@ -57,7 +57,7 @@ Estimates make_estimates(std::vector<EncodingEstimate> encodings, const CodingCo
     encoding.utilisation = utilisation(encoding.cost, bandwidth, assumptions.step_seconds);
   }
   Estimates estimates;
-  // The last one is there for comparison: `publish` cannot choose it.
+  // The last one is there for comparison: a publisher cannot choose it.
   estimates.best =
       std::ranges::min_element(encodings.begin(), encodings.end() - 1, {}, &EncodingEstimate::sync_seconds) -
       encodings.begin();

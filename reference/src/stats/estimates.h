@@ -1,5 +1,4 @@
-// What measured sizes and coding times come to over an assumed link. docs/reference/stats.md has the
-// formulas.
+// Estimates sync and cold-start times from measured sizes and coding times (docs/reference/stats.md).
 #pragma once
 
 #include "pulsepack/stats.h"
@@ -12,8 +11,8 @@ void check_assumptions(const Assumptions& assumptions);
 double sync_seconds(const CodingCost& cost, double bits_per_second);
 double utilisation(const CodingCost& cost, double bits_per_second, double step_seconds);
 
-// `encodings` bring their names and costs, with the default first. `replayed_share` is the part of a default
-// delta that needs its base.
+// `encodings` have their names and costs filled in, with the default first. `replayed_share` is the part of a
+// default delta that needs its base.
 Estimates make_estimates(std::vector<EncodingEstimate> encodings, const CodingCost& anchor,
                          const CodingCost& whole_checkpoint, double replayed_share,
                          const Assumptions& assumptions);

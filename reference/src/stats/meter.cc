@@ -16,7 +16,7 @@ double thread_seconds() {
   return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
 }
 
-bool are_like_tensors(const Layout& base, std::size_t base_item, const Layout& target, std::size_t item) {
+bool have_same_type(const Layout& base, std::size_t base_item, const Layout& target, std::size_t item) {
   if (item >= target.tensors().size()) return false;
   const TensorEntry& before = base.tensors()[base_item];
   const TensorEntry& after = target.tensors()[item];
@@ -77,7 +77,7 @@ Comparison Meter::compare(const Snapshot& base, const Snapshot& target, Depth de
     MagnitudeStats magnitudes;
     if (const std::optional<std::uint64_t> block = base_block_of(spans, visited.number)) {
       before = base.checkpoint->read(*block, Workers::grown(tools.base, visited.place.size));
-      if (are_like_tensors(base_layout, base_layout.place_of(*block).item, layout, item)) {
+      if (have_same_type(base_layout, base_layout.place_of(*block).item, layout, item)) {
         count = tools.counter.count(layout.tensors()[item].dtype, before, visited.bytes,
                                     depth == Depth::counts ? nullptr : &magnitudes);
       }

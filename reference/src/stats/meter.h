@@ -16,17 +16,16 @@ struct Snapshot {
 
 struct Candidate {
   std::string_view name;
-  std::string_view flags;
   EncodingOptions options;
 };
 
 // The first is the default.
 inline constexpr auto kCandidates = std::to_array<Candidate>({
-    {"auto", "--encoding auto", {}},
-    {"overwrite+zstd", "--encoding overwrite --compress zstd", {Encoding::overwrite, Compressor::zstd}},
-    {"overwrite+lz4", "--encoding overwrite --compress lz4", {Encoding::overwrite, Compressor::lz4}},
-    {"overwrite", "--encoding overwrite --compress none", {Encoding::overwrite, Compressor::none}},
-    {"dense+zstd", "--encoding dense --compress zstd", {Encoding::dense, Compressor::zstd}},
+    {"auto", {}},
+    {"overwrite+zstd", {Encoding::overwrite, Compressor::zstd}},
+    {"overwrite+lz4", {Encoding::overwrite, Compressor::lz4}},
+    {"overwrite", {Encoding::overwrite, Compressor::none}},
+    {"dense+zstd", {Encoding::dense, Compressor::zstd}},
 });
 
 struct Trial {
@@ -41,7 +40,8 @@ struct Trial {
 using Trials = std::array<Trial, kCandidates.size()>;
 
 struct Comparison {
-  // One for each item of the target. An item that is no tensor, or has no like in the base, has no elements.
+  // One for each item of the target. An item that is no tensor, or has no counterpart in the base, has no
+  // elements.
   std::vector<ChangeCount> items;
   ChangeCount total;  // of the items that have elements
   MagnitudeStats magnitudes;

@@ -58,10 +58,7 @@ std::vector<StoredEdge> edges_of(const ChainView& view, const std::vector<StepRe
 }
 
 Stats measure_chain(const ChainView& view, const StatsOptions& options, const Runtime& runtime) {
-  std::vector<StepRecord> records = view.all_records();
-  std::erase_if(records, [&](const StepRecord& record) {
-    return record.step < options.from.value_or(record.step) || record.step > options.to.value_or(record.step);
-  });
+  std::vector<StepRecord> records = records_in_range(view, options);
   std::vector<StoredEdge> edges = edges_of(view, records);
   std::erase_if(records, [](const StepRecord& record) { return record.abandoned; });
   if (records.empty()) {

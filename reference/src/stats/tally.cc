@@ -115,7 +115,7 @@ Estimates Tally::estimate(const Trial& anchor, std::uint64_t checkpoint_size) co
   std::vector<EncodingEstimate> encodings;
   for (std::size_t i = 0; i < kCandidates.size(); ++i) {
     const Trial& sum = sums_.trials[i];
-    encodings.push_back({std::string(kCandidates[i].name), std::string(kCandidates[i].flags),
+    encodings.push_back({std::string(kCandidates[i].name), kCandidates[i].options,
                          mean_cost(sum, sums_.sampled_steps),
                          ratio(8 * sum.compared_payload, sums_.sampled_changes)});
   }

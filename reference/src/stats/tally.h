@@ -9,7 +9,7 @@ namespace pulsepack {
 
 class Tally {
  public:
-  // `step_count` steps will follow `first`. Snapshots are held only while a window starts at them.
+  // `step_count` steps will follow `first`. An earlier snapshot is kept only while a window starts at it.
   Tally(Snapshot first, std::uint64_t step_count, const StatsOptions& options, Workers& workers);
 
   void add(Snapshot next, bool spans_gap);
@@ -49,7 +49,7 @@ class Tally {
   Snapshot last_;
   std::vector<StepStats> steps_;
   Sums sums_;
-  bool summing_gaps_ = true;  // until a step comes that spans none
+  bool summing_gaps_ = true;  // true until the first step that spans no gap
 };
 
 }  // namespace pulsepack

@@ -7,6 +7,7 @@
 #include "chain/chain_reader.h"
 #include "chain/lost_chain.h"
 #include "chain/spare_chain.h"
+#include "checkpoint/file_names.h"
 #include "pipeline/fetch.h"
 #include "pipeline/step_contents.h"
 #include "stats/estimates.h"
@@ -19,26 +20,21 @@ constexpr std::array kUsageKinds{"weights", "optimizer state", "DCP shards", "ot
 enum UsageKind : std::uint8_t { kWeights, kOptimizer, kDcp, kOtherFiles, kRecords };
 
 UsageKind kind_of_file(const FileEntry& file) {
-  const std::string_view path = file.path;
-  if (path.find("optim") != std::string_view::npos) return kOptimizer;
-  if (path.ends_with(".distcp")) return kDcp;
-  const bool is_container = std::ranges::any_of(std::array{".bin", ".pt", ".pth", ".ckpt", ".gguf"},
-                                                [&](const char* end) { return path.ends_with(end); });
-  // Trainers keep their arguments and random state in small containers.
-  return file.kind == FileKind::safetensors || (is_container && file.own_size > 64 * kKiB) ? kWeights
-                                                                                           : kOtherFiles;
+  const FileClass named = classify_file(file.path);
+  if (named.has_optimizer_state) return kOptimizer;
+  if (file.path.ends_with(".distcp")) return kDcp;
+  return named.role == FileRole::weights || file.kind == FileKind::safetensors ? kWeights : kOtherFiles;
 }
 
 void add_edge_usage(const ChainView& view, const StepRecord& record, const EdgeRecord& edge,
-                    const Layout& layout, Usage& usage) {
+                    const Layout& layout, std::span<const UsageKind> kinds, Usage& usage) {
   Hop hop{edge.root, record.manifest.sha256};
   if (!edge.is_anchor()) hop.base = view.base_of(edge).manifest.sha256;
   std::uint64_t payloads = 0;
   for (const Pack& pack : fetch_edge(view.store(), hop).packs) {
     for (const CodedBlock& coded : fetch_pack_index(view.store(), pack, edge.root.key).blocks) {
       if (coded.block >= layout.block_count()) continue;
-      usage.parts[kind_of_file(layout.files()[layout.place_of(coded.block).file])].stored_size +=
-          coded.payload_size;
+      usage.parts[kinds[layout.place_of(coded.block).file]].stored_size += coded.payload_size;
       payloads += coded.payload_size;
     }
   }
@@ -46,6 +42,14 @@ void add_edge_usage(const ChainView& view, const StepRecord& record, const EdgeR
 }
 
 }  // namespace
+
+std::vector<StepRecord> records_in_range(const ChainView& view, const StatsOptions& options) {
+  std::vector<StepRecord> records = view.all_records();
+  std::erase_if(records, [&](const StepRecord& record) {
+    return record.step < options.from.value_or(record.step) || record.step > options.to.value_or(record.step);
+  });
+  return records;
+}
 
 Usage measure_usage(const ChainView& view, const StatsOptions& options, const Runtime& runtime) {
   Usage usage{.total = {"total"}};
@@ -57,26 +61,25 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
   }
   std::optional<StepContents> contents;
   std::set<std::string> pages;
-  const std::vector<StepRecord> records = view.all_records();
+  const std::vector<StepRecord> records = records_in_range(view, options);
   std::uint64_t manifests_size = 0;
   for (const StepRecord& record : records) manifests_size += record.manifest.size;
   ProgressMeter progress(runtime, "reading manifests", manifests_size);
   for (const StepRecord& record : records) {
     progress.advance(record.manifest.size);
-    if (record.step < options.from.value_or(record.step) || record.step > options.to.value_or(record.step))
-      continue;
     contents = fetch_contents(view.store(), view.identity().run, record, contents ? &*contents : nullptr);
     const Layout& layout = *contents->layout;
     const ItemSet kept = kept_items(layout, record);
+    std::vector<UsageKind> kinds;
     for (std::size_t file = 0; file < layout.files().size(); ++file) {
-      if (kept[layout.item_of_file(file)])
-        usage.parts[kind_of_file(layout.files()[file])].raw_size += layout.file_size(file);
+      kinds.push_back(kind_of_file(layout.files()[file]));
+      if (kept[layout.item_of_file(file)]) usage.parts[kinds.back()].raw_size += layout.file_size(file);
     }
     usage.parts[kRecords].stored_size += record.manifest.size;
     for (const ObjectRef& page : contents->manifest.stored_pages()) {
       if (pages.insert(page.key).second) usage.parts[kRecords].stored_size += page.size;
     }
-    for (const EdgeRecord& edge : record.edges) add_edge_usage(view, record, edge, layout, usage);
+    for (const EdgeRecord& edge : record.edges) add_edge_usage(view, record, edge, layout, kinds, usage);
   }
   std::erase_if(usage.parts, [](const Usage::Part& part) { return part.raw_size + part.stored_size == 0; });
   for (const Usage::Part& part : usage.parts) {

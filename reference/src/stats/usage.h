@@ -6,7 +6,10 @@
 
 namespace pulsepack {
 
-// For the steps from `options.from` to `options.to`, abandoned ones too.
+// The steps from `options.from` to `options.to`, abandoned ones too.
+std::vector<StepRecord> records_in_range(const ChainView& view, const StatsOptions& options);
+
+// Covers the same steps.
 Usage measure_usage(const ChainView& view, const StatsOptions& options, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -2,10 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cctype>
-
 #include "base/text.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/pattern.h"
 #include "stats/elements.h"
 
 namespace pulsepack {
@@ -14,13 +13,13 @@ namespace {
 constexpr double kHardlySparse = 0.2;  // the share of elements that change in a step
 constexpr double kCostly = 0.1;        // bytes in a step, as a share of an anchor's
 
-bool names_optimizer_state(std::string name) {
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  constexpr auto kHints = std::to_array<std::string_view>({"optim", "exp_avg", "momentum", "adam"});
-  return std::ranges::any_of(kHints, [&](std::string_view hint) { return name.find(hint) != name.npos; });
+// `name` is a file's path, or includes a tensor's name.
+bool names_optimizer_state(const std::string& name) {
+  static const Pattern adam_state("(?i)exp_avg|momentum|adam");
+  return classify_file(name).has_optimizer_state || adam_state.is_in(name);
 }
 
-// Tensors or files that are in a delta for one reason.
+// The tensors or files that one warning blames.
 struct Culprits {
   std::uint64_t payload_size = 0;
   std::uint64_t largest_size = 0;
@@ -57,7 +56,7 @@ std::vector<StatsWarning> diagnose(const Stats& stats,
   Culprits optimizer;
   Culprits opaque;
   for (const TensorStats& tensor : stats.tensors) {
-    if (names_optimizer_state(tensor.file + '/' + tensor.name)) {
+    if (names_optimizer_state(tensor.name + '/' + tensor.file)) {
       optimizer.add(tensor.name, tensor.count.payload_size);
       continue;
     }
@@ -69,17 +68,15 @@ std::vector<StatsWarning> diagnose(const Stats& stats,
 
   std::vector<StatsWarning> warnings;
   if (weights.changed_share() > kHardlySparse) warnings.push_back(blame_weights(weights, wide_changes));
-  const auto blame = [&](const Culprits& culprits, const char* cause, const char* what, const char* advice) {
+  const auto blame = [&](const Culprits& culprits, const char* cause, const char* what) {
     if (ratio(culprits.payload_size, stats.summed_steps * stats.anchor_size) <= kCostly) return;
     warnings.push_back(
-        {cause, fmt::format("the run is hardly sparse: {:.0f}% of each delta is {}, such as {}; {}",
+        {cause, fmt::format("the run is hardly sparse: {:.0f}% of each delta is {}, such as {}",
                             100 * ratio(culprits.payload_size, stats.total_delta_size).value_or(0), what,
-                            quote(culprits.largest), advice)});
+                            quote(culprits.largest))});
   };
-  blame(optimizer, "optimizer_state", "likely optimizer state",
-        "leave it out with `publish --exclude`, or keep it for fewer steps with `prune`");
-  blame(opaque, "opaque_files", "files other than safetensors",
-        "save weights as BF16 safetensors, and leave out what readers do not need with `publish --exclude`");
+  blame(optimizer, "optimizer_state", "likely optimizer state");
+  blame(opaque, "opaque_files", "files other than safetensors");
   return warnings;
 }
 

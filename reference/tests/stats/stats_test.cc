@@ -10,7 +10,6 @@ namespace pulsepack {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
 
 // Step n changes element n, and no other.
 std::shared_ptr<test::HookedStore> publish_counting_run(std::size_t steps) {
@@ -61,6 +60,35 @@ TEST(StoreStats, ReportsNothingFromADamagedStep) {
   EXPECT_ERROR(corrupt, key, store_stats(*store));
 }
 
+TEST(StoreUsage, SortsFilesByWhatTheirNamesSay) {
+  const std::map<std::string, std::string> kinds = {
+      {"model-optimized.safetensors", "weights"}, {"optimum/model.onnx", "weights"},
+      {"flax_model.msgpack", "weights"},          {"optimizer.safetensors", "optimizer state"},
+      {"Optim/rank_0.pt", "optimizer state"},     {"__0_0.distcp", "DCP shards"},
+      {"optimizer_config.json", "other files"},   {"rng_state.pth", "other files"}};
+  for (const auto& [path, kind] : kinds) {
+    const test::TempDir folder;
+    test::write_bytes(folder / path, test::random_bytes(100'000, 1));
+    if (kind == "DCP shards") test::write_text(folder / ".metadata", "");
+    const auto store = std::make_shared<test::HookedStore>();
+    Publisher(store, {.input = {.opaque = {"*"}}}).publish(folder.path(), {.step = Step{1}});
+    const Usage::Part part = store_usage(*store).parts.at(0);
+    EXPECT_EQ(part.kind, kind) << path;
+    EXPECT_EQ(part.raw_size, 100'000) << path;
+    EXPECT_GE(part.stored_size, 100'000) << path;
+  }
+}
+
+TEST(PairStats, BlamesOptimizerStateByTheSameNames) {
+  for (const auto& [path, cause] :
+       {std::pair("model-optimized.dat", "opaque_files"), {"optimizer.dat", "optimizer_state"}}) {
+    const test::TempDir folder;
+    test::write_bytes(folder / "old" / path, test::random_bytes(10'000, 1));
+    test::write_bytes(folder / "new" / path, test::random_bytes(10'000, 2));
+    EXPECT_EQ(pair_stats(folder / "old", folder / "new").warnings.at(0).cause, cause);
+  }
+}
+
 TEST(HeatMap, GroupsAndOrdersLayers) {
   std::vector<std::string_view> layers;
   for (const char* name :
@@ -68,29 +96,6 @@ TEST(HeatMap, GroupsAndOrdersLayers) {
     layers.push_back(layer_of(name));
   std::ranges::sort(layers, natural_less);
   EXPECT_THAT(layers, ElementsAre("7", "lm_head", "m.fc1", "m.layers.9", "m.layers.10", "w"));
-}
-
-TEST(StatsReport, StaysSmallForALongRunOfALargeModel) {
-  constexpr std::uint64_t kSteps = 100'000;
-  Stats stats{.last_step = Step{kSteps}};
-  for (std::uint64_t i = 1; i <= kSteps; ++i) {
-    const ChangeCount count{1000, i == 54'321 ? 900 : i * i % 31, 20};
-    stats.steps.push_back({.step = Step{i}, .base = Step{i - 1}, .count = count});
-    stats.edges.push_back({Step{i}, Step{i - 1}});
-    if (i % 2 == 0) stats.edges.push_back({Step{i}, Step{i & (i - 1)}});
-    if (i % 50 == 0) stats.edges.push_back({Step{i}});
-    if (i % 10 == 0) stats.tensors.push_back({"t", "", "BF16", count});
-    if (i % 1000 == 0) stats.heat_map.columns.push_back(Step{i});
-  }
-  for (std::uint64_t layer = 0; layer < 960; ++layer)
-    stats.heat_map.layers.push_back({"layer", std::vector<ChangeCount>(100, {1000, layer})});
-
-  const std::string page = stats_html(stats);
-  EXPECT_LT(page.size(), 200'000);
-  EXPECT_THAT(page, HasSubstr("mean of 500 steps"));
-  // The axis still reaches the one step in which 90% changed.
-  EXPECT_THAT(page.substr(0, page.find("</figure>")), HasSubstr(">80</text>"));
-  EXPECT_LT(stats_text(stats).size(), 5000);
 }
 
 }  // namespace

@@ -1,15 +1,14 @@
-#include "stats/tables.h"
+#include "report/tables.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/text.h"
+#include "report/wording.h"
 #include "stats/elements.h"
-#include "stats/step_bins.h"
-#include "stats/wording.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 constexpr std::size_t kLongestName = 64;
@@ -37,6 +36,20 @@ void add_history_rows(const Stats& stats, Table& table) {
 }
 
 }  // namespace
+
+std::vector<StepBin> bin_steps(std::span<const StepStats> steps, std::size_t most) {
+  const std::size_t length = divide_up(steps.size(), most);
+  std::vector<StepBin> bins;
+  for (std::size_t first = 0; first < steps.size(); first += length) {
+    StepBin bin{steps.subspan(first, std::min(length, steps.size() - first))};
+    for (const StepStats& step : bin.steps) {
+      bin.count += step.count;
+      bin.mean_delta_size += static_cast<double>(step.delta_size) / static_cast<double>(bin.steps.size());
+    }
+    bins.push_back(bin);
+  }
+  return bins;
+}
 
 std::vector<const TensorStats*> ranked_tensors(const Stats& stats) {
   std::vector<const TensorStats*> ranked;
@@ -79,7 +92,7 @@ Table summary_table(const Stats& stats) {
                                        percent_text(stats.total.sparsity()))});
   table.rows.push_back({"Bits per change", bits_text(stats.total.bits_per_change())});
   table.rows.push_back({"Delta per step", format_size(stats.total_delta_size / stats.summed_steps)});
-  table.rows.push_back({"Best encoding", fmt::format("{} (estimated, at {})", best.flags,
+  table.rows.push_back({"Best encoding", fmt::format("{} (estimated, at {})", flags_text(best),
                                                      bandwidth_text(stats.assumptions.bits_per_second))});
   add_history_rows(stats, table);
   return table;
@@ -213,4 +226,4 @@ Table metadata_table(const Stats& stats) {
   return table;
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

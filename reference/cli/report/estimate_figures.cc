@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "report/figures.h"
+#include "report/plot.h"
+#include "report/wording.h"
 #include "stats/estimates.h"
-#include "stats/figures.h"
-#include "stats/plot.h"
-#include "stats/wording.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 Axis seconds_axis(std::string title, double low, double high) {
@@ -78,4 +78,4 @@ std::string anchor_figures(const Stats& stats) {
   return cold_start.html() + storage.html();
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

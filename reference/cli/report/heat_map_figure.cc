@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "base/bytes.h"
-#include "stats/figures.h"
-#include "stats/plot.h"
-#include "stats/wording.h"
+#include "report/figures.h"
+#include "report/plot.h"
+#include "report/wording.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 constexpr std::size_t kMostHeatRows = 48;
@@ -104,4 +104,4 @@ std::string heat_map_figure(const Stats& stats) {
   return plot.html();
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

@@ -3,9 +3,9 @@
 
 #include "pulsepack/stats.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 
-// One without rows is not shown. One without a header is a list of labels and values.
+// A table without rows is not shown. A table without a header is a list of labels and values.
 struct Table {
   std::string title;
   std::vector<std::string> header;
@@ -23,6 +23,15 @@ Table anchor_table(const Stats& stats);
 Table usage_table(const Stats& stats);
 Table metadata_table(const Stats& stats);
 
+// Consecutive steps that share a row or a point, so that a long run's table or plot stays small.
+struct StepBin {
+  std::span<const StepStats> steps;  // never empty
+  ChangeCount count;
+  double mean_delta_size = 0;
+};
+// At most `most` bins. All but the last have the same length.
+std::vector<StepBin> bin_steps(std::span<const StepStats> steps, std::size_t most);
+
 // Those that change most come first.
 std::vector<const TensorStats*> ranked_tensors(const Stats& stats);
 
@@ -30,4 +39,4 @@ std::vector<const TensorStats*> ranked_tensors(const Stats& stats);
 std::vector<std::pair<int, ChangeCount>> common_magnitudes(const MagnitudeStats& magnitudes);
 std::uint64_t weight_count(const MagnitudeStats& magnitudes);
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "base/text.h"
-#include "stats/figures.h"
-#include "stats/plot.h"
+#include "report/figures.h"
+#include "report/plot.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 // Edges whose ends fall on the same pixels are drawn once, which bounds the figure's size.
@@ -19,8 +19,6 @@ struct EdgeGroup {
   std::uint64_t size = 0;
   std::set<std::string> shapes;
 };
-
-double step_value(Step step) { return static_cast<double>(number_of(step)); }
 
 }  // namespace
 
@@ -75,4 +73,4 @@ std::string chain_figure(const Stats& stats) {
   return plot.html();
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

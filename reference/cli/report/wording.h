@@ -1,12 +1,9 @@
 // Figures and names as a person reads them. An empty figure is a dash.
 #pragma once
 
-#include <optional>
-#include <string>
+#include "pulsepack/stats.h"
 
-#include "pulsepack/types.h"
-
-namespace pulsepack {
+namespace pulsepack::cli {
 
 std::string percent_text(std::optional<double> share);
 std::string bits_text(std::optional<double> bits);
@@ -15,6 +12,10 @@ std::string seconds_text(double seconds);
 std::string bandwidth_text(double bits_per_second);
 // "7", or "7-12"
 std::string steps_text(Step first, Step last);
+// The flags of `publish` that choose it. Empty for sending the checkpoint whole.
+std::string flags_text(const EncodingEstimate& encoding);
+// The library's finding, and the commands that help.
+std::string warning_text(const StatsWarning& warning);
 
 // escape(), with its middle cut out if it has more than `longest` characters.
 std::string name_text(std::string_view name, std::size_t longest);
@@ -24,4 +25,4 @@ std::size_t text_length(std::string_view text);
 // For an element's content, or an attribute's value in quotes.
 std::string html_escape(std::string_view text);
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

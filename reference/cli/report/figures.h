@@ -3,7 +3,7 @@
 
 #include "pulsepack/stats.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 
 // Changed elements, and bits per change.
 std::string step_figures(const Stats& stats);
@@ -20,4 +20,4 @@ std::string anchor_figures(const Stats& stats);
 std::string heat_map_figure(const Stats& stats);
 std::string chain_figure(const Stats& stats);
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

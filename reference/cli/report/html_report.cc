@@ -1,10 +1,11 @@
 #include <fmt/core.h>
 
-#include "stats/figures.h"
-#include "stats/tables.h"
-#include "stats/wording.h"
+#include "report/figures.h"
+#include "report/report.h"
+#include "report/tables.h"
+#include "report/wording.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 // The policy is a second guard behind escaping: the page can neither run nor load anything.
@@ -66,7 +67,7 @@ std::string stats_html(const Stats& stats) {
   page += fmt::format("<title>pulsepack stats: {}</title></head><body>\n<h1>pulsepack stats</h1>\n",
                       html_escape(name_text(stats.source, 80)));
   for (const StatsWarning& warning : stats.warnings)
-    page += fmt::format("<p class=\"warning\">Warning: {}.</p>\n", html_escape(warning.message));
+    page += fmt::format("<p class=\"warning\">Warning: {}.</p>\n", html_escape(warning_text(warning)));
   page += "<section>" + table_html(summary_table(stats)) + table_html(metadata_table(stats)) + "</section>\n";
   page += section_html("Storage", table_html(usage_table(stats)));
   page += section_html("Steps", step_figures(stats) + folded_table_html(step_table(stats)));
@@ -82,4 +83,4 @@ std::string stats_html(const Stats& stats) {
   return page + "</body></html>\n";
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

@@ -1,11 +1,38 @@
 // A figure with two axes, as inline SVG. Titles and labels are escaped here.
 #pragma once
 
-#include <span>
+#include <functional>
 
-#include "stats/axis.h"
+#include "pulsepack/types.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
+
+struct Axis {
+  struct Tick {
+    double value = 0;
+    std::string label;
+  };
+
+  std::string title;
+  double low = 0;
+  double high = 1;  // above `low`
+  bool logarithmic = false;
+  std::vector<Tick> ticks;
+
+  // From 0 at `low` to 1 at `high`, and no further.
+  double fraction(double value) const;
+};
+
+// From zero to a round number that is not below `highest`.
+Axis value_axis(std::string title, double highest);
+
+// Has ticks at whole numbers only.
+Axis integer_axis(std::string title, double low, double high);
+
+// Covers whole powers of ten. `low` is above zero.
+Axis log_axis(std::string title, double low, double high, const std::function<std::string(double)>& label);
+
+inline double step_value(Step step) { return static_cast<double>(number_of(step)); }
 
 struct Point {
   double x = 0;
@@ -56,4 +83,4 @@ class Plot {
   std::string legend_;
 };
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "report/figures.h"
+#include "report/plot.h"
+#include "report/tables.h"
 #include "stats/elements.h"
-#include "stats/figures.h"
-#include "stats/plot.h"
-#include "stats/step_bins.h"
-#include "stats/tables.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 constexpr std::size_t kMostPoints = 200;
@@ -29,19 +28,18 @@ std::string plot_by_step(const Stats& stats, const char* title, const char* unit
   Points highs;
   Points lows;
   const std::vector<StepBin> bins = bin_steps(stats.steps, kMostPoints);
-  const auto x_of = [](Step step) { return static_cast<double>(number_of(step)); };
   for (const StepBin& bin : bins) {
     const std::optional<double> mean = (bin.count.*measure)();
     if (!mean) continue;
     std::vector<double> values;
     for (const StepStats& step : bin.steps) values.push_back((step.count.*measure)().value_or(*mean));
-    const double x = (x_of(bin.steps.front().step) + x_of(bin.steps.back().step)) / 2;
+    const double x = (step_value(bin.steps.front().step) + step_value(bin.steps.back().step)) / 2;
     means.push_back({x, scale * *mean});
     highs.push_back({x, scale * std::ranges::max(values)});
     lows.push_back({x, scale * std::ranges::min(values)});
   }
   if (means.empty()) return {};
-  Plot plot(title, integer_axis("step", x_of(stats.steps.front().step), x_of(stats.last_step)),
+  Plot plot(title, integer_axis("step", step_value(stats.steps.front().step), step_value(stats.last_step)),
             value_axis(unit, highest_y(highs)));
   const std::size_t length = bins.front().steps.size();
   if (length > 1) {
@@ -54,7 +52,7 @@ std::string plot_by_step(const Stats& stats, const char* title, const char* unit
   const auto last_gap = std::find_if(stats.steps.rbegin(), stats.steps.rend(),
                                      [](const StepStats& step) { return step.spans_gap; });
   if (last_gap != stats.steps.rend())
-    plot.marker(x_of(last_gap->step), series_colour(5), "history is thinned up to here");
+    plot.marker(step_value(last_gap->step), series_colour(5), "history is thinned up to here");
   return plot.html();
 }
 
@@ -120,4 +118,4 @@ std::string magnitude_figures(const Stats& stats) {
   return with_thresholds(rate_plot) + with_thresholds(share_plot);
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

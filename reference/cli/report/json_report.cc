@@ -1,6 +1,7 @@
-#include "stats_json.h"
-
 #include <nlohmann/json.hpp>
+
+#include "report/report.h"
+#include "report/wording.h"
 
 namespace pulsepack::cli {
 namespace {
@@ -67,7 +68,7 @@ Json threshold_json(const Absorption::Threshold& threshold) {
 
 Json encoding_estimate_json(const EncodingEstimate& encoding) {
   return {{"name", encoding.name},
-          {"flags", encoding.flags},
+          {"flags", flags_text(encoding)},
           {"size", encoding.cost.size},
           {"bits_per_change", figure_or_null(encoding.bits_per_change)},
           {"encode_seconds", encoding.cost.encode_seconds},
@@ -104,7 +105,7 @@ Json usage_json(const Usage& usage) {
 }
 
 Json warning_json(const StatsWarning& warning) {
-  return {{"cause", warning.cause}, {"message", warning.message}};
+  return {{"cause", warning.cause}, {"message", warning_text(warning)}};
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
 #include <algorithm>
 
-#include "stats/tables.h"
-#include "stats/wording.h"
+#include "report/report.h"
+#include "report/tables.h"
+#include "report/wording.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 std::string table_text(const Table& table) {
@@ -40,4 +41,4 @@ std::string stats_text(const Stats& stats) {
   return text;
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

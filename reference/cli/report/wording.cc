@@ -1,4 +1,4 @@
-#include "stats/wording.h"
+#include "report/wording.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace pulsepack {
+namespace pulsepack::cli {
 namespace {
 
 bool starts_code_point(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) != 0x80; }
@@ -46,6 +46,26 @@ std::string steps_text(Step first, Step last) {
   return fmt::format("{}-{}", number_of(first), number_of(last));
 }
 
+std::string flags_text(const EncodingEstimate& encoding) {
+  if (!encoding.options) return {};
+  const EncodingOptions& options = *encoding.options;
+  if (options.encoding == Encoding::automatic) return "--encoding auto";
+  return fmt::format("--encoding {} --compress {}",
+                     options.encoding == Encoding::dense ? "dense" : "overwrite",
+                     std::array{"zstd", "lz4", "none"}.at(static_cast<std::size_t>(options.compressor)));
+}
+
+std::string warning_text(const StatsWarning& warning) {
+  if (warning.cause == "optimizer_state")
+    return warning.message +
+           "; leave it out with `publish --exclude`, or keep it for fewer steps with `prune`";
+  if (warning.cause == "opaque_files")
+    return warning.message +
+           "; save weights as BF16 safetensors, and leave out what readers do not need with `publish "
+           "--exclude`";
+  return warning.message;
+}
+
 std::size_t text_length(std::string_view text) { return std::ranges::count_if(text, starts_code_point); }
 
 std::string name_text(std::string_view name, std::size_t longest) {
@@ -66,4 +86,4 @@ std::string html_escape(std::string_view text) {
   return escaped;
 }
 
-}  // namespace pulsepack
+}  // namespace pulsepack::cli

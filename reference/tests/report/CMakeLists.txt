@@ -1,0 +1,1 @@
+pulsepack_test(report pulsepack_report)
