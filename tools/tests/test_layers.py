@@ -1,4 +1,4 @@
-"""Includes point one way, in the order of the table in docs/architecture.md."""
+"""Includes follow the order of the table in docs/architecture.md, and only the file layer deletes."""
 
 import re
 from pathlib import Path
@@ -31,3 +31,10 @@ def test_a_layer_includes_only_those_above_it():
 
 def test_public_headers_include_no_private_ones():
     assert {name for _, name in included_folders(ROOT / "reference" / "include")} == {"pulsepack"}
+
+
+def test_only_the_file_layer_deletes_from_the_disk():
+    deletion = re.compile(r"\b(remove_all|unlink|unlinkat|rmdir)\(|(\b(fs|filesystem|std)|\W)::remove\(")
+    folders = SOURCES, ROOT / "reference" / "cli", ROOT / "reference" / "python" / "bindings"
+    sources = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".cc", ".h")]
+    assert [path for path in sources if deletion.search(path.read_text())] == [SOURCES / "base" / "file.cc"]

@@ -238,6 +238,27 @@ std::optional<FileStatus> status_of(const fs::path& path) {
   return std::nullopt;
 }
 
+std::int64_t modified_at(const fs::path& path) { return status_of(path).value_or(FileStatus{}).modified_ns; }
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+bool is_link(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_symlink(path, ignored);
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
 std::vector<fs::path> entries_of(const fs::path& directory) {
   try {
     return {fs::directory_iterator(directory), fs::directory_iterator()};
@@ -366,8 +387,7 @@ bool remove_empty_directory(const fs::path& path) {
 
 // NOLINTNEXTLINE(misc-no-recursion): a path's length limits the depth
 void remove_tree(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(fs::symlink_status(path, ignored))) return remove_file(path);
+  if (is_link(path) || !is_folder(path)) return remove_file(path);
   for (const fs::path& entry : entries_of(path)) remove_tree(entry);
   if (!remove_empty_directory(path)) fail_io("remove", path);
 }

@@ -85,6 +85,14 @@ bool is_disk_full(const Error& error);
 
 // Follows symbolic links. Empty if nothing is there.
 std::optional<FileStatus> status_of(const fs::path& path);
+// 0 if nothing is there.
+std::int64_t modified_at(const fs::path& path);
+// These three say false where std::filesystem would throw. Only is_link() does not follow a link.
+bool is_present(const fs::path& path);
+bool is_folder(const fs::path& path);
+bool is_link(const fs::path& path);
+// Whether `path` is `folder` or lies below it. Only the names are compared.
+bool is_within(const fs::path& path, const fs::path& folder);
 // Empty if there is no such directory.
 std::vector<fs::path> entries_of(const fs::path& directory);
 

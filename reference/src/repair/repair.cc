@@ -25,10 +25,7 @@ class BorrowedStep {
     fs::permissions(folder_, fs::perms::owner_all);
   }
   BorrowedStep(const BorrowedStep&) = delete;
-  ~BorrowedStep() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
+  ~BorrowedStep() { discard(folder_); }
 
   fs::path path() const { return folder_ / "step"; }
 
