@@ -86,7 +86,7 @@ Json serve_loco_replay(const Json& request) {
   const FloatFile theta(request, "theta");
   const FloatFile momentum(request);
   const loco::SharedState state(theta.tensors(), momentum.tensors());
-  const loco::RoundStore rounds(open_store(text_at(request, "store")), trusted_keys(request));
+  const loco::RoundStore rounds(Repository(open_store(text_at(request, "store"))), trusted_keys(request));
   ThreadPool pool(2);
   const Runtime runtime;
   loco::Replica replica(rounds, state, pool, runtime);

@@ -42,8 +42,8 @@ Json serve_follow(const Json& request) {
   std::optional<LastSeenChain> last_seen;
   for (const Json& read : request.at("reads")) {
     const std::shared_ptr<Store> store = store_at(read, "store");
-    ChainReader chain(*store, {options.trust});
-    chain.continue_from(last_seen, *store);
+    ChainReader chain(Repository(*store), {options.trust});
+    chain.continue_from(last_seen, Repository(store));
     last_seen = remember(chain.load());
     restore(*store, text_at(read, "out"), options);
     options.base = text_at(read, "out");

@@ -124,7 +124,7 @@ void replay_rounds(const StoreObjects& objects, SmallModel theta) {
   for (const auto& entry : objects) refusal_of([&] { store->put(entry.first, entry.second); });
   SmallModel momentum;
   const loco::SharedState state(theta.tensors(), momentum.tensors());
-  const loco::RoundStore rounds(store, {});
+  const loco::RoundStore rounds(Repository(store), {});
   ThreadPool pool(1);
   loco::Replica replica(rounds, state, pool, single_thread());
   replica.join();

@@ -21,7 +21,7 @@ void check_store(Store& store, const std::optional<PublicKey>& trust) {
     if (progress.done_bytes > kLargestOutput) stop.request_stop();
   };
 
-  const ChainView view = ChainView::load(store, trust);
+  const ChainView view = ChainView::load(Repository(store), trust);
   refusal_of([&] { read_history(store, {trust}, runtime); });
   std::vector<StepRecord> records = view.chain().records.steps;
   refusal_of([&] { records = view.all_records(); });

@@ -19,7 +19,7 @@ Command::Parser naming_option(const std::string& name, Command::Parser parse) {
     try {
       parse(value);
     } catch (const Error& error) {
-      throw Error(error.error_class(), name + ": " + error.what());
+      throw error.with_message(name + ": " + error.what());
     }
   };
 }
@@ -199,14 +199,15 @@ int run_command_line(int argc, const char* const* argv) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
-    if (const auto rest = app.remaining(); chosen.empty() && !rest.empty() && !rest.front().starts_with('-'))
-      return report_error(Error(ErrorClass::usage, describe_unknown_verb(rest.front())), options);
+    const auto rest = app.remaining();
+    const bool is_unknown_verb = chosen.empty() && !rest.empty() && !rest.front().starts_with('-');
     const std::string verb = chosen.empty() ? "" : chosen.front()->get_name() + " ";
-    return report_error(
-        Error(ErrorClass::usage, fmt::format("{}; see `pulsepack {}--help`", escape(error.what()), verb)),
-        options);
-  } catch (const std::exception& error) {
-    return report_error(error, options);
+    const std::string message = is_unknown_verb
+                                    ? describe_unknown_verb(rest.front())
+                                    : fmt::format("{}; see `pulsepack {}--help`", escape(error.what()), verb);
+    return report_error(std::make_exception_ptr(Error(ErrorClass::usage, message)), options);
+  } catch (const std::exception&) {
+    return report_error(std::current_exception(), options);
   }
 }
 

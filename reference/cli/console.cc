@@ -10,6 +10,8 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "hints.h"
+#include "pulsepack/advice.h"
 #include "signals.h"
 
 namespace pulsepack::cli {
@@ -20,12 +22,18 @@ std::string json_line(const Json& json) {
   return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
+Json advice_names(const Hints& hints) {
+  Json names = Json::array();
+  for (const Hint& hint : hints) names.push_back(name_of(hint.advice));
+  return names;
+}
+
 }  // namespace
 
 Console::Console(const ConsoleOptions& options) : options_(options) {
   runtime_.threads = options.threads;
   runtime_.stop = stop_on_signals();
-  runtime_.on_notice = [this](std::string_view text) { notice(text); };
+  runtime_.on_notice = [this](const Notice& event) { notice(event); };
   if (!options.quiet && ProgressBar::can_show()) {
     runtime_.on_progress = [this](const Progress& progress) { bar_.show(progress); };
   }
@@ -47,13 +55,18 @@ void Console::summary(const Json& json, std::string_view text) {
   if (!is_closed && (options_.json || !options_.quiet)) result(json, text);
 }
 
-void Console::notice(std::string_view text) {
+void Console::notice(const Notice& notice) {
   if (options_.quiet) return;
+  if (options_.json) return json_notice(notice, Json::object());
   bar_.clear();
-  write_to_stderr(options_.json ? json_line({{"notice", text}}) : fmt::format("pulsepack: {}\n", text));
+  write_to_stderr(fmt::format("pulsepack: {}\n", with_hints(notice.text, notice.hints)));
 }
 
-void Console::json_notice(const Json& json) {
+void Console::json_notice(const Notice& notice, const Json& more) {
+  Json json = {{"notice", with_hints(notice.text, notice.hints)},
+               {"kind", name_of(notice.kind)},
+               {"hints", advice_names(notice.hints)}};
+  json.update(more);
   bar_.clear();
   write_to_stderr(json_line(json));
 }
@@ -66,19 +79,26 @@ void write_to_stdout(ByteView bytes) {
 
 void write_to_stderr(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
-int report_error(const std::exception& error, const ConsoleOptions& options) {
-  const auto* ours = dynamic_cast<const Error*>(&error);
-  const bool out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-  const int code = ours != nullptr ? static_cast<int>(ours->error_class()) : 1;
-  const std::string message = ours != nullptr ? error.what()
-                              : out_of_memory ? "out of memory"
-                                              : escape(error.what());
-  Json json = {{"error", ours != nullptr ? name_of(ours->error_class()) : "internal"},
-               {"code", code},
-               {"message", message}};
-  if (ours != nullptr && !ours->object().empty()) json["object"] = ours->object();
-  write_to_stderr(options.json ? json_line(json) : fmt::format("pulsepack: error: {}\n", message));
-  return code;
+int report_error(const std::exception_ptr& failure, const ConsoleOptions& options) {
+  Json json = {{"error", "internal"}, {"code", 1}, {"message", "out of memory"}};
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    json = {{"error", name_of(error.error_class())},
+            {"code", static_cast<int>(error.error_class())},
+            {"message", with_hints(error.what(), error.hints())},
+            {"origin", name_of(error.origin())},
+            {"retry_later", error.allows(Recovery::retry_later)},
+            {"hints", advice_names(error.hints())}};
+    if (error.origin() == ErrorOrigin::store) json["object"] = error.object();
+  } catch (const std::bad_alloc&) {
+    // Its own text is the name of its class.
+  } catch (const std::exception& error) {
+    json["message"] = escape(error.what());
+  }
+  write_to_stderr(options.json ? json_line(json)
+                               : fmt::format("pulsepack: error: {}\n", json["message"].get<std::string>()));
+  return json["code"];
 }
 
 void add_digests(Json& json, const Digests& digests) {

@@ -28,9 +28,9 @@ class Console {
   void result(const Json& json, std::string_view text);
   // What a verb did. The same, but --quiet drops the text.
   void summary(const Json& json, std::string_view text);
-  void notice(std::string_view text);
-  // A notice with more fields, for --json. Like a summary, it is printed even with --quiet.
-  void json_notice(const Json& json);
+  void notice(const Notice& notice);
+  // For --json: a notice with the fields of `more`. Like a summary, it is printed even with --quiet.
+  void json_notice(const Notice& notice, const Json& more);
 
   // For a verb whose standard output carries data.
   void move_results_to_stderr() { results_to_stderr_ = true; }
@@ -47,7 +47,7 @@ void write_to_stdout(ByteView bytes);
 void write_to_stderr(std::string_view text);
 
 // Prints the error, and returns its exit code.
-int report_error(const std::exception& error, const ConsoleOptions& options);
+int report_error(const std::exception_ptr& failure, const ConsoleOptions& options);
 
 // The fields "weights_digest" and "checkpoint_digest".
 void add_digests(Json& json, const Digests& digests);

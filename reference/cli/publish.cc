@@ -110,7 +110,8 @@ class PublishVerb final : public Verb {
       fail(ErrorClass::usage, "give --step or --step-pattern, not both");
     if (console.wants_json()) {
       options_.on_pruned = [&console](const Pruned& pruned) {
-        console.json_notice({{"notice", describe_deletions(pruned)}, {"pruned", pruned_json(pruned, false)}});
+        console.json_notice({NoticeKind::deleted, describe_deletions(pruned)},
+                            {{"pruned", pruned_json(pruned, false)}});
       };
     }
     if (watching_) {

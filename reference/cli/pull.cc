@@ -80,8 +80,8 @@ class PullVerb final : public Verb {
   void report(Console& console, const Pulled& pulled) const {
     const PulledStep& now = pulled.now;
     for (const std::string& path : now.pruned_files) {
-      console.notice(
-          fmt::format("{} was pruned from step {}, and is not pulled", quote(path), number_of(now.step)));
+      console.notice({NoticeKind::assumed, fmt::format("{} was pruned from step {}, and is not pulled",
+                                                       quote(path), number_of(now.step))});
     }
     Json json = {{"step", number_of(now.step)},
                  {"manifest", now.manifest.hex()},

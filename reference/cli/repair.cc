@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "console.h"
 #include "damage_report.h"
+#include "format/keys.h"
 #include "shared_options.h"
 #include "verbs.h"
 
@@ -15,7 +16,7 @@ namespace {
 // A damaged mirror may lack some of a store's entries, and a checkpoint may happen to have one.
 bool looks_like_store(const std::string& location) {
   int entries = 0;
-  for (const char* name : {"chain", "manifests", "anchors", "deltas"}) {
+  for (const std::string& name : {kChainKey, kManifestFolder, kAnchorFolder, kDeltaFolder}) {
     std::error_code ignored;
     if (fs::exists(fs::path(location) / name, ignored)) ++entries;
   }

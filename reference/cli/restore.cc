@@ -31,8 +31,8 @@ class RestoreVerb final : public Verb {
   void run(Console& console) override {
     const Restored restored = restore(*store_.open(console.runtime()), out_, options_, console.runtime());
     for (const std::string& path : restored.pruned_files) {
-      console.notice(fmt::format("{} was pruned from step {}, and is not restored", quote(path),
-                                 number_of(restored.step)));
+      console.notice({NoticeKind::left_out, fmt::format("{} was pruned from step {}, and is not restored",
+                                                        quote(path), number_of(restored.step))});
     }
     Json json = {{"step", number_of(restored.step)},
                  {"manifest", restored.manifest.hex()},

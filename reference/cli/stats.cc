@@ -70,7 +70,8 @@ class StatsVerb final : public Verb {
     } else {
       console.result(json, stats_text(stats));
     }
-    for (const StatsWarning& warning : stats.warnings) console.notice("warning: " + warning_text(warning));
+    for (const StatsWarning& warning : stats.warnings)
+      console.notice({NoticeKind::assumed, "warning: " + warning_text(warning)});
   }
 
  private:

@@ -43,14 +43,14 @@ std::uint64_t StoredRun::add(Snapshot* base, Snapshot& target) {
     edge = {{}, Digest{}, layout.block_count(), layout.block_count(), identity_spans(layout, items)};
     job.base = {.spans = edge.spans};
   }
-  Transaction transaction(store_, 0, workers_.runtime());
-  transaction.set_may_be_referenced(true);
+  Attempt attempt(Repository(store_), 0, workers_.runtime());
+  attempt.set_may_be_referenced(true);
   PackedBlocks packed =
-      LocalStepSource(target, {layout, items}, options_, workers_).pack_blocks(job, transaction);
+      LocalStepSource(target, {layout, items}, options_, workers_).pack_blocks(job, attempt);
   results_.push_back(packed.encoded.digests.item_digests(layout));
   edge.packs = std::move(packed.packs);
   hops_.push_back(
-      {EdgeWriter(transaction, job.kind(), Step{}).write_root(edge, kNoBase).root, edge.target, edge.base});
+      {EdgeWriter(attempt, job.kind(), Step{}).write_root(edge, kNoBase).root, edge.target, edge.base});
   std::uint64_t payload_size = 0;
   for (const Pack& pack : edge.packs) payload_size += pack.size - object_header(ObjectKind::pack).size();
   return payload_size;
@@ -80,7 +80,7 @@ void StoredRun::apply(Snapshot& weights, std::size_t first, std::size_t count, C
   };
   // As Follower::load() does.
   if (from_anchor) pass.destination = [&](const Block& visited) { return weights.block(visited.number); };
-  Replay replay(store_,
+  Replay replay(Repository(store_),
                 {.path = {path.begin(), path.end()},
                  .layout = &layout,
                  .spans = identity_spans(layout, items),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "method.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 #include "store/memory_store.h"
 
 namespace pulsepack::bench {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "pulsepack/export.h"
 
@@ -37,23 +38,71 @@ enum class ErrorClass {
 
 PULSEPACK_API std::string_view name_of(ErrorClass error_class);
 
-// what() is one line, safe to print on a terminal: what failed, why, and what to do next.
+// What failed.
+enum class ErrorOrigin {
+  store,    // the object of the store that Error::object() names
+  listing,  // the store's listing
+  other,    // the caller's input or output, or the state of the run
+};
+
+PULSEPACK_API std::string_view name_of(ErrorOrigin origin);
+
+// What may be done about an error. One that allows none of these is final.
+enum class Recovery : unsigned {
+  reload = 1,        // a newer chain may no longer need what failed
+  other_source = 2,  // the same bytes may come from somewhere else
+  rewrite = 4,       // the store lost or damaged an object, so writing it again would help
+  retry_later = 8,   // it may pass without anyone changing the command
+};
+
+enum class Advice;  // see advice.h
+
+struct Hint {
+  // NOLINTNEXTLINE(google-explicit-constructor): a list of hints reads as a list of advice
+  Hint(Advice given, std::string about = {}) : advice(given), subject(std::move(about)) {}
+  bool operator==(const Hint&) const = default;
+
+  Advice advice;
+  std::string subject;  // ready to print, if the advice has one
+};
+
+// Each is a way out by itself.
+using Hints = std::vector<Hint>;
+
+// what() is one line, safe to print on a terminal: what failed, and why. It names no flag or argument.
 class PULSEPACK_API Error : public std::runtime_error {
  public:
+  // With an `object`, the origin is the store.
   Error(ErrorClass error_class, const std::string& message, std::string object = {},
         std::error_code cause = {})
-      : std::runtime_error(message), class_(error_class), object_(std::move(object)), cause_(cause) {}
+      : std::runtime_error(message),
+        class_(error_class),
+        origin_(object.empty() ? ErrorOrigin::other : ErrorOrigin::store),
+        object_(std::move(object)),
+        cause_(cause) {}
 
   ErrorClass error_class() const { return class_; }
+  ErrorOrigin origin() const { return origin_; }
   // The key of the store object at fault, or empty.
   const std::string& object() const { return object_; }
   // What the operating system said, if a call to it failed.
   std::error_code cause() const { return cause_; }
+  const Hints& hints() const { return hints_; }
+  // The answer of the one policy that all of pulsepack follows.
+  bool allows(Recovery recovery) const;
+
+  // Copies that differ in one thing.
+  Error with_class(ErrorClass error_class) const;
+  Error with_message(const std::string& message) const;
+  Error with_origin(ErrorOrigin origin, std::string object = {}) const;
+  Error with_more_hints(const Hints& hints) const;
 
  private:
   ErrorClass class_;
+  ErrorOrigin origin_;
   std::string object_;
   std::error_code cause_;
+  Hints hints_;
 };
 
 }  // namespace pulsepack

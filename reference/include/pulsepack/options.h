@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "pulsepack/keys.h"
+#include "pulsepack/notice.h"
 #include "pulsepack/types.h"
 
 namespace pulsepack {
@@ -35,8 +36,7 @@ struct Work {
 struct Runtime {
   unsigned threads = 0;  // 0: one for each core
   std::function<void(const Progress&)> on_progress;
-  // Things that a person should know although the operation goes on, such as a fallback around a bad delta.
-  std::function<void(std::string_view)> on_notice;
+  std::function<void(const Notice&)> on_notice;
   std::stop_token stop;
   std::filesystem::path scratch_dir;                     // empty: the system's temporary directory
   std::function<void(MutableByteView)> random;           // empty: the system's generator
@@ -82,7 +82,7 @@ struct StoreSettings {
   std::map<std::string, std::string> bucket;  // encryption and storage class: see Store::write_settings()
   std::vector<std::string> exclude;
   std::optional<std::uint64_t> anchor_every;  // empty: anchors by cost
-  bool plain_containers = false;              // `--containers off`
+  bool plain_containers = false;              // containers are not split into segments
   bool operator==(const StoreSettings&) const = default;
 };
 

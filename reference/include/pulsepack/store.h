@@ -41,6 +41,16 @@ struct ListedObject {
 // `storage_class`, with `gs_` in front for gs://. An empty value turns a remembered one off.
 using WriteSettings = std::map<std::string, std::string>;
 
+// Facts about a store that never change. A store that wraps another passes them on.
+struct StoreCapabilities {
+  std::optional<std::filesystem::path> directory;  // if the objects are files below it
+  bool is_read_only = false;
+  // A server may ignore preconditions without saying so, and writers must probe for that.
+  bool needs_probe = false;
+  // The server may accept a conditional replace of an absent object, as some releases of MinIO do.
+  bool may_replace_absent = false;
+};
+
 // Back ends retry passing faults themselves, then throw `unavailable`, `denied` or `io`.
 // Errors carry the key in Error::object().
 class PULSEPACK_API Store {
@@ -68,6 +78,7 @@ class PULSEPACK_API Store {
 
   // Writes the mutable object if it is at `expected`, or absent if that is empty. False means refused, which
   // a retry of a write that did land can also cause. After an exception the write may or may not land.
+  // Throws `unsupported` if the store takes no such condition.
   virtual bool compare_and_swap(const std::string& key, ByteView bytes,
                                 const std::optional<ObjectVersion>& expected) = 0;
 
@@ -77,8 +88,10 @@ class PULSEPACK_API Store {
   // Visits the objects whose keys start with `prefix`, in any order.
   virtual void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) = 0;
 
-  // Whether compare_and_swap really refuses. A remote store is probed at the first call.
-  virtual bool honours_preconditions() = 0;
+  virtual StoreCapabilities capabilities() const { return {}; }
+
+  // False if the store itself knows that compare_and_swap cannot refuse. check_store() also probes.
+  virtual bool honours_preconditions() { return true; }
 
   // How many transfers are worth having in flight.
   virtual unsigned parallelism() const = 0;
@@ -87,8 +100,8 @@ class PULSEPACK_API Store {
   virtual WriteSettings write_settings() const { return {}; }
 
   // Later writes use these, apart from the names in write_settings() and those that are for another kind of
-  // store. Each call replaces the last. Call it before any write, and before honours_preconditions(), which
-  // writes too. If the store should honour a setting and cannot, its writes throw `usage`.
+  // store. Each call replaces the last. Call it before any write. If the store should honour a setting and
+  // cannot, its writes throw `usage`.
   virtual void adopt_write_settings(const WriteSettings& /*remembered*/) {}
 };
 

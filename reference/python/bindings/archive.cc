@@ -1,4 +1,5 @@
 // Archiving checkpoints from disk, and looking after the archive.
+#include "base/runtime.h"
 #include "pulsepack/check_store.h"
 #include "pulsepack/compare.h"
 #include "pulsepack/prune.h"
@@ -61,8 +62,9 @@ std::uint64_t change_tag(const std::string& store, const std::string& name,
     tag = step ? set_tag(*opened, name, selector_from(step), writer, session.runtime())
                : SetTag{delete_tag(*opened, name, writer, session.runtime()), std::nullopt};
     if (tag.previous) {
-      session.runtime().on_notice(name + " names step " + std::to_string(number_of(tag.step)) +
-                                  ", and has left step " + std::to_string(number_of(tag.previous->step)));
+      notify(session.runtime(), NoticeKind::changed,
+             name + " names step " + std::to_string(number_of(tag.step)) + ", and has left step " +
+                 std::to_string(number_of(tag.previous->step)));
     }
   });
   return number_of(tag.step);
@@ -94,7 +96,8 @@ std::vector<std::uint64_t> prune_store(const std::string& store, nb::handle rete
   session.run([&] {
     const Pruned pruned = prune(*session.open(store), wanted, session.runtime());
     for (const Step step : pruned.dropped_steps) dropped.push_back(number_of(step));
-    if (const std::string text = describe_deletions(pruned); !text.empty()) session.runtime().on_notice(text);
+    if (const std::string text = describe_deletions(pruned); !text.empty())
+      notify(session.runtime(), NoticeKind::deleted, text);
   });
   return dropped;
 }

@@ -1,10 +1,13 @@
+#include <nanobind/stl/string_view.h>
+
 #include <condition_variable>
 #include <future>
 #include <list>
 
 #include "base/file.h"
 #include "object_store.h"
-#include "pulsepack/error.h"
+#include "pulsepack/advice.h"
+#include "store/object_rules.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -19,6 +22,21 @@ nb::object lenient_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
+nb::list hint_pairs(const Hints& hints) {
+  nb::list pairs;
+  for (const Hint& hint : hints)
+    pairs.append(nb::make_tuple(lenient_text(name_of(hint.advice)), lenient_text(hint.subject)));
+  return pairs;
+}
+
+// The policy's answer for errors that Python raises too.
+bool allows_retry(int code, const std::string& origin) {
+  const bool is_of_store = origin == name_of(ErrorOrigin::store);
+  return Error(static_cast<ErrorClass>(code), "")
+      .with_origin(is_of_store ? ErrorOrigin::store : ErrorOrigin::other)
+      .allows(Recovery::retry_later);
+}
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -27,7 +45,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
       const nb::object raised =
           nb::module_::import_("pulsepack.errors")
               .attr("_from_core")(static_cast<int>(error.error_class()), lenient_text(error.what()),
-                                  lenient_text(error.object()));
+                                  lenient_text(error.object()), lenient_text(name_of(error.origin())),
+                                  hint_pairs(error.hints()));
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     });
   }
@@ -78,9 +97,9 @@ Session::Session(nb::handle options) {
   check_local_path(runtime_.scratch_dir);
   runtime_.stop = stop_.get_token();
   // Notices wait for the calling thread, so that no destructor ever waits for a thread that needs the GIL.
-  runtime_.on_notice = [notices = notices_](std::string_view notice) {
+  runtime_.on_notice = [notices = notices_](const Notice& notice) {
     const std::scoped_lock lock((*notices)->mutex);
-    (*notices)->waiting.emplace_back(notice);
+    (*notices)->waiting.push_back(notice);
   };
   runtime_.on_work = [costs = costs_](const Work& work) {
     const std::scoped_lock lock((*costs)->mutex);
@@ -153,13 +172,18 @@ bool Session::renew() {
 }
 
 void Session::log_notices() {
-  std::vector<std::string> notices;
+  std::vector<Notice> notices;
   {
     const std::scoped_lock lock((*notices_)->mutex);
     notices.swap((*notices_)->waiting);
   }
-  for (const std::string& notice : notices)
-    call_python([&] { nb::module_::import_("pulsepack.errors").attr("_log_notice")(lenient_text(notice)); });
+  for (const Notice& notice : notices) {
+    call_python([&] {
+      nb::module_::import_("pulsepack.errors")
+          .attr("_log_notice")(lenient_text(notice.text), lenient_text(name_of(notice.kind)),
+                               hint_pairs(notice.hints));
+    });
+  }
 }
 
 }  // namespace pulsepack::python
@@ -170,6 +194,9 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(pulsepack::python::translate);
   Py_AtExit(pulsepack::python::RunningWork::stop_all);
   module.attr("VERSION") = PULSEPACK_VERSION;
+  module.def("allows_retry", &pulsepack::python::allows_retry);
+  module.def("cache_control_for", &pulsepack::cache_control_for);
+  module.def("is_edge_key", &pulsepack::is_edge_key);
   module.def("check_local_path", &pulsepack::check_local_path);
   for (const auto bind : pulsepack::python::binders()) bind(module);
 }

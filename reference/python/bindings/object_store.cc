@@ -16,14 +16,17 @@ ByteView view_of(const nb::bytes& bytes) {
   return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
 }
 nb::bytes python_bytes(ByteView bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+nb::object as_dict(nb::handle mapping) { return nb::handle(&PyDict_Type)(mapping); }
 
 class ObjectStore final : public Store {
  public:
   explicit ObjectStore(std::string handle) : handle_(std::move(handle)) {
     with_gil([&] {
       location_ = escape(field<std::string>(object(), "location"));
-      parallelism_ = field<unsigned>(object(), "parallelism");
-      write_settings_ = field<WriteSettings>(object(), "write_settings");
+      parallelism_ = nb::cast<unsigned>(nb::getattr(object(), "parallelism", nb::int_(8)));
+      honours_preconditions_ =
+          nb::cast<std::optional<bool>>(nb::getattr(object(), "honours_preconditions", nb::none()));
+      write_settings_ = nb::cast<WriteSettings>(as_dict(nb::getattr(object(), "write_settings", nb::dict())));
     });
     // A new run has nothing to remember yet, and the object's own settings count from its first write.
     if (!write_settings_.empty()) adopt_write_settings({});
@@ -79,7 +82,7 @@ class ObjectStore final : public Store {
     check_key(key);
     require_encryption();
     return call(key, [&](nb::handle store) {
-      return nb::cast<bool>(store.attr("compare_and_swap")(key, python_bytes(bytes), expected));
+      return nb::cast<bool>(nb::bool_(store.attr("compare_and_swap")(key, python_bytes(bytes), expected)));
     });
   }
 
@@ -91,16 +94,19 @@ class ObjectStore final : public Store {
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
     check_key_prefix(prefix);
     const auto sizes = call("", [&](nb::handle store) {
-      return nb::cast<std::map<std::string, std::uint64_t>>(store.attr("list")(prefix));
+      return nb::cast<std::map<std::string, std::uint64_t>>(as_dict(store.attr("list")(prefix)));
     });
     for (const auto& [key, size] : sizes) {
       if (key.starts_with(prefix) && is_valid_key(key)) visit({key, size});
     }
   }
 
+  StoreCapabilities capabilities() const override {
+    return {.needs_probe = !honours_preconditions_.has_value(), .may_replace_absent = true};
+  }
   bool honours_preconditions() override {
     require_encryption();
-    return call("", [&](nb::handle store) { return nb::cast<bool>(store.attr("honours_preconditions")()); });
+    return honours_preconditions_.value_or(true);
   }
   unsigned parallelism() const override { return parallelism_; }
 
@@ -111,8 +117,10 @@ class ObjectStore final : public Store {
     settings.insert(remembered.begin(), remembered.end());
     // The object may put them in headers, so they pass the checks of a URL's options.
     for (const Provider provider : {Provider::s3, Provider::gcs}) write_headers_for(settings, provider);
-    const bool is_honoured = call(
-        "", [&](nb::handle store) { return nb::cast<bool>(store.attr("adopt_write_settings")(settings)); });
+    const bool is_honoured = call("", [&](nb::handle store) {
+      return nb::hasattr(store, "adopt_write_settings") &&
+             nb::cast<bool>(nb::bool_(store.attr("adopt_write_settings")(settings)));
+    });
     would_skip_encryption_ = !is_honoured && asks_for_encryption(settings);
   }
 
@@ -127,7 +135,7 @@ class ObjectStore final : public Store {
   }
 
   nb::object object() const {
-    return nb::module_::import_("pulsepack._stores").attr("checked_store_at")(handle_);
+    return nb::module_::import_("pulsepack._stores").attr("store_object_at")(handle_);
   }
 
   template <typename Call>
@@ -137,7 +145,10 @@ class ObjectStore final : public Store {
       try {
         result = work(object());
       } catch (const nb::python_error& error) {
-        throw Error(error.matches(PyExc_PermissionError) ? ErrorClass::denied : ErrorClass::unavailable,
+        const ErrorClass error_class = error.matches(PyExc_PermissionError)       ? ErrorClass::denied
+                                       : error.matches(PyExc_NotImplementedError) ? ErrorClass::unsupported
+                                                                                  : ErrorClass::unavailable;
+        throw Error(error_class,
                     fmt::format("{} failed: {}", quote(location_), escape(nb::repr(error.value()).c_str())),
                     key);
       } catch (const nb::cast_error&) {
@@ -151,6 +162,7 @@ class ObjectStore final : public Store {
   std::string handle_;
   std::string location_;
   unsigned parallelism_ = 1;
+  std::optional<bool> honours_preconditions_;  // empty if the object does not say
   WriteSettings write_settings_;
   std::atomic<bool> would_skip_encryption_ = false;
 };

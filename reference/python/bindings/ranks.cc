@@ -16,8 +16,8 @@ class BoundRank {
   BoundRank(const std::string& store, bool is_leader, nb::handle settings, nb::handle options)
       : session_(options),
         store_(session_.open(store)),
-        share_(*store_, is_leader, encoding_from(field<std::string>(settings, "encoding")),
-               session_.runtime()) {
+        share_(Repository(store_, session_.runtime()), is_leader,
+               encoding_from(field<std::string>(settings, "encoding")), session_.runtime()) {
     if (is_leader)
       steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
   }

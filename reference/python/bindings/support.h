@@ -53,7 +53,7 @@ class Session {
  private:
   struct Notices {
     std::mutex mutex;
-    std::vector<std::string> waiting;
+    std::vector<Notice> waiting;
   };
 
   struct Costs {

@@ -1,7 +1,11 @@
 """One exception for each error class of spec/errors.md."""
 
 import logging
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import ClassVar, Literal
+
+from . import _core
+from ._hints import Hint, with_hints
 
 
 class Error(Exception):
@@ -12,6 +16,17 @@ class Error(Exception):
 
     object_key: str | None = None
     """The key of the store object at fault, if there is one."""
+
+    origin: Literal["store", "listing", "other"] = "other"
+    """What failed: the object `object_key`, the store's listing, or something else."""
+
+    hints: tuple[Hint, ...] = ()
+    """The ways out that the message ends with."""
+
+    @property
+    def retry_later(self) -> bool:
+        """Whether the same call may succeed later. Followers wait such errors out, and end on the others."""
+        return _core.allows_retry(getattr(self, "exit_code", 0), self.origin)
 
 
 class UsageError(Error, ValueError):
@@ -137,12 +152,22 @@ class CancelledError(Error):
 _BY_CODE = {error.exit_code: error for error in Error.__subclasses__()}
 
 
-def _from_core(code: int, message: str, object_key: str) -> Error:
-    # The library's advice names the flags of the command line.
-    error = _BY_CODE[code](message.replace("pass --rewind", "pass rewind=True").replace(" --step", " step"))
-    error.object_key = object_key or None
+def _from_core(
+    code: int,
+    message: str,
+    object_key: str,
+    origin: Literal["store", "listing", "other"],
+    hints: Iterable[tuple[str, str]],
+) -> Error:
+    typed = tuple(Hint(*hint) for hint in hints)
+    error = _BY_CODE[code](with_hints(message, typed))
+    error.object_key, error.origin, error.hints = object_key or None, origin, typed
     return error
 
 
-def _log_notice(notice: str) -> None:
-    logging.getLogger("pulsepack").warning("%s", notice)
+def _log_notice(text: str, kind: str = "assumed", hints: Iterable[tuple[str, str]] = ()) -> None:
+    """`kind` is a name from pulsepack/notice.h."""
+    typed = tuple(Hint(*hint) for hint in hints)
+    logging.getLogger("pulsepack").warning(
+        "%s", with_hints(text, typed), extra={"kind": kind, "hints": typed}
+    )

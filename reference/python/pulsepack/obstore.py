@@ -12,6 +12,8 @@ import obstore
 from obstore import exceptions
 from obstore.store import GCSStore, LocalStore, S3Store
 
+from . import _core
+
 __all__ = ["Obstore"]
 
 _MOST_TRIES = 4
@@ -109,11 +111,11 @@ class Obstore:
             return not settings.get("gs_sse_kms_key_id")
         return True
 
-    def _attributes(self, key: str, is_immutable: bool) -> dict[str, str] | None:
+    def _attributes(self, key: str, is_conditional: bool) -> dict[str, str] | None:
         if isinstance(self._store, LocalStore):
             return None
-        attributes = {"Cache-Control": "max-age=31536000, immutable" if is_immutable else "no-cache"}
-        if self._storage_class and key.startswith(("anchors/", "deltas/")):
+        attributes = {"Cache-Control": _core.cache_control_for(key, is_conditional)}
+        if self._storage_class and _core.is_edge_key(key):
             attributes["Storage-Class"] = self._storage_class
         return attributes
 
@@ -157,7 +159,7 @@ class Obstore:
                 self._store,
                 key,
                 data,
-                attributes=self._attributes(key, is_immutable="/" in key),
+                attributes=self._attributes(key, is_conditional=False),
                 use_multipart=parts > 1,
                 chunk_size=_PART_SIZE,
                 max_concurrency=1,
@@ -165,7 +167,7 @@ class Obstore:
 
     def compare_and_swap(self, key: str, data: bytes, expected: str | None) -> bool:
         mode = json.loads(expected) if expected else "create"
-        attributes = self._attributes(key, is_immutable=False)
+        attributes = self._attributes(key, is_conditional=True)
         try:
             _resending(lambda: obstore.put(self._store, key, data, mode=mode, attributes=attributes))
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError, FileNotFoundError):

@@ -16,8 +16,9 @@ constexpr auto kLater = static_cast<unsigned>(Recovery::retry_later);
 
 struct PolicyRow {
   ErrorClass error_class;
-  std::array<unsigned, 5> by_origin;
+  std::array<unsigned, 5> by_source;  // the last is for errors of no source
 };
+constexpr std::size_t kNoSource = 4;
 
 // S3 answers `denied` for a missing key and for one in cold storage. `io` in a store is a bad sector.
 // clang-format off
@@ -44,28 +45,29 @@ constexpr auto kPolicy = std::to_array<PolicyRow>({
 });
 // clang-format on
 
-bool policy_has(Recovery recovery, const Error& error, ErrorOrigin origin) {
+bool policy_has(Recovery recovery, const Error& error, std::size_t column) {
   const auto* row = std::ranges::find(kPolicy, error.error_class(), &PolicyRow::error_class);
-  return row != kPolicy.end() &&
-         (row->by_origin.at(static_cast<std::size_t>(origin)) & static_cast<unsigned>(recovery)) != 0;
+  return row != kPolicy.end() && (row->by_source.at(column) & static_cast<unsigned>(recovery)) != 0;
 }
 
 }  // namespace
 
-bool allows(Recovery recovery, const Error& error) {
-  return policy_has(recovery, error, error.object().empty() ? ErrorOrigin::other : ErrorOrigin::store);
+bool Error::allows(Recovery recovery) const {
+  return policy_has(recovery, *this,
+                    origin_ == ErrorOrigin::store ? static_cast<std::size_t>(Supplier::store) : kNoSource);
 }
 
-bool can_replace(ErrorOrigin source, const Error& error) {
-  // A parser does not know which object it reads, but a store that fails always names it.
-  const bool is_local = source == ErrorOrigin::local_base || source == ErrorOrigin::scratch;
-  if (error.object().empty() ? !is_local && error.error_class() == ErrorClass::io : is_local) return false;
-  return policy_has(Recovery::other_source, error, source);
+bool can_replace(Supplier source, const Error& error) {
+  // A parser does not know which object it reads. A failed read does, so other `io` errors are local.
+  const bool is_remote = source == Supplier::store || source == Supplier::peer;
+  const bool may_be_from_source =
+      error.origin() == ErrorOrigin::store ? is_remote : !is_remote || error.error_class() != ErrorClass::io;
+  return may_be_from_source && policy_has(Recovery::other_source, error, static_cast<std::size_t>(source));
 }
 
-void fall_back(ErrorOrigin source, const Error& error, const Runtime& runtime, std::string_view cost) {
+void fall_back(Supplier source, const Error& error, const Runtime& runtime, std::string_view cost) {
   if (!can_replace(source, error)) throw;
-  notify(runtime, fmt::format("{}; {}", error.what(), cost));
+  notify(runtime, NoticeKind::fallback, fmt::format("{}; {}", error.what(), cost));
 }
 
 bool is_readable(const std::function<void()>& read) {
@@ -74,7 +76,7 @@ bool is_readable(const std::function<void()>& read) {
     return true;
   } catch (const Error& error) {
     const bool failed_a_hash = error.error_class() == ErrorClass::corrupt;
-    if (!failed_a_hash && !allows(Recovery::rewrite, error)) throw;
+    if (!failed_a_hash && !error.allows(Recovery::rewrite)) throw;
     return false;
   }
 }

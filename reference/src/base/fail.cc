@@ -1,22 +1,39 @@
 #include "base/fail.h"
 
-#include <array>
-
 namespace pulsepack {
 
-void throw_error(ErrorClass error_class, fmt::string_view format, fmt::format_args args) {
-  throw Error(error_class, fmt::vformat(format, args));
+void throw_error(ErrorClass error_class, const Hints& hints, fmt::string_view format, fmt::format_args args) {
+  throw Error(error_class, fmt::vformat(format, args)).with_more_hints(hints);
 }
 
-std::string_view name_of(ErrorClass error_class) {
-  // In the order of their values, from `usage` on.
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"usage",          "io",          "corrupt",   "malformed", "unsupported", "limit",     "mismatch",
-       "wrong_base",     "conflict",    "not_found", "missing",   "pruned",      "untrusted", "rollback",
-       "bad_checkpoint", "unavailable", "denied",    "busy",      "torn",        "cancelled"});
-  const std::size_t index =
-      static_cast<std::size_t>(error_class) - static_cast<std::size_t>(ErrorClass::usage);
-  return index < kNames.size() ? kNames.at(index) : "unknown";
+Error blamed_on(const std::string& key, const Error& error) {
+  if (error.origin() == ErrorOrigin::store) return error;
+  return error.with_message(key + ": " + error.what()).with_origin(ErrorOrigin::store, key);
+}
+
+Error Error::with_class(ErrorClass error_class) const {
+  Error copy = *this;
+  copy.class_ = error_class;
+  return copy;
+}
+
+Error Error::with_message(const std::string& message) const {
+  Error copy = *this;
+  static_cast<std::runtime_error&>(copy) = std::runtime_error(message);
+  return copy;
+}
+
+Error Error::with_origin(ErrorOrigin origin, std::string object) const {
+  Error copy = *this;
+  copy.origin_ = origin;
+  copy.object_ = std::move(object);
+  return copy;
+}
+
+Error Error::with_more_hints(const Hints& hints) const {
+  Error copy = *this;
+  copy.hints_.insert(copy.hints_.end(), hints.begin(), hints.end());
+  return copy;
 }
 
 }  // namespace pulsepack

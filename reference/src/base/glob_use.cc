@@ -14,7 +14,7 @@ void GlobUse::note(const std::string& path) {
 
 void GlobUse::report(const Runtime& runtime) {
   for (const std::string& glob : std::exchange(unmatched_, {}))
-    notify(runtime, fmt::format("{} {} matches no file", option_, quote(glob)));
+    notify(runtime, NoticeKind::unused, fmt::format("{} {} matches no file", noun_, quote(glob)));
 }
 
 }  // namespace pulsepack

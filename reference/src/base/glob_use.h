@@ -9,9 +9,9 @@ namespace pulsepack {
 
 class GlobUse {
  public:
-  // `option` is what the user gave the globs to, such as "--exclude".
-  GlobUse(std::string_view option, std::span<const std::string> globs)
-      : option_(option), unmatched_(globs.begin(), globs.end()) {}
+  // `noun` names one of the globs in a notice, such as "the exclusion".
+  GlobUse(std::string_view noun, std::span<const std::string> globs)
+      : noun_(noun), unmatched_(globs.begin(), globs.end()) {}
 
   void note(const std::string& path);
   bool all_matched() const { return unmatched_.empty(); }
@@ -19,7 +19,7 @@ class GlobUse {
   void report(const Runtime& runtime);
 
  private:
-  std::string_view option_;
+  std::string_view noun_;
   std::vector<std::string> unmatched_;
 };
 

@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -36,11 +37,13 @@ OpenSslBuffer tidy_pem(std::string_view text) {
   return buffer;
 }
 
+constexpr std::string_view kIsSshKey = "is an OpenSSH key, and a PEM pair is needed";
+
 // What is wrong, as far as the labels tell. Empty if nothing is.
 std::string_view fault_in_labels(std::string_view text, KeyPart part) {
   const auto holds = [&](std::string_view label) { return text.find(label) != std::string::npos; };
   if (holds("BEGIN OPENSSH ") || holds("BEGIN SSH2 ") || holds("ssh-ed25519 ") || holds("ssh-rsa ")) {
-    return "is an OpenSSH key; make a PEM pair with `pulsepack keygen NAME`";
+    return kIsSshKey;
   }
   const bool is_secret = holds("PRIVATE KEY-----");
   if (part == KeyPart::public_part) {
@@ -90,19 +93,19 @@ OpenSslKey read_key_file(const fs::path& file, KeyPart part) {
   const OpenSslBuffer pem = tidy_pem(text_of(bytes));
   OPENSSL_cleanse(bytes.data(), bytes.size());
   const std::string name = quote(file.string());
-  if (!fault.empty()) fail(ErrorClass::usage, "{} {}", name, fault);
+  if (!fault.empty())
+    fail(ErrorClass::usage, fault == kIsSshKey ? Hints{Advice::make_key} : Hints(), "{} {}", name, fault);
 
   const auto read = part == KeyPart::secret ? PEM_read_bio_PrivateKey : PEM_read_bio_PUBKEY;
   OpenSslKey key(read(pem.get(), nullptr, give_no_passphrase, nullptr), EVP_PKEY_free);
   ERR_clear_error();
   if (!key) {
-    fail(ErrorClass::usage, "{} is damaged, or not a key in PEM text; `pulsepack keygen NAME` makes one",
-         name);
+    fail(ErrorClass::usage, {Advice::make_key}, "{} is damaged, or not a key in PEM text", name);
   }
   if (EVP_PKEY_is_a(key.get(), "ED25519") != 1) {
     const char* type = EVP_PKEY_get0_type_name(key.get());
-    fail(ErrorClass::usage, "{} is a key of type {}, not Ed25519; make a pair with `pulsepack keygen NAME`",
-         name, type != nullptr ? type : "unknown");
+    fail(ErrorClass::usage, {Advice::make_key}, "{} is a key of type {}, not Ed25519", name,
+         type != nullptr ? type : "unknown");
   }
   return key;
 }

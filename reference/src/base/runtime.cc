@@ -16,8 +16,12 @@ unsigned thread_count(const Runtime& runtime) {
   return runtime.threads != 0 ? runtime.threads : usable_cores();
 }
 
+void notify(const Runtime& runtime, NoticeKind kind, std::string text, Hints hints) {
+  if (runtime.on_notice) runtime.on_notice({kind, std::move(text), std::move(hints)});
+}
+
 void notify(const Runtime& runtime, std::string_view notice) {
-  if (runtime.on_notice) runtime.on_notice(notice);
+  notify(runtime, NoticeKind::assumed, std::string(notice));
 }
 
 void throw_if_cancelled(const Runtime& runtime) {

@@ -43,8 +43,8 @@ Runtime Settings::runtime() const {
   Runtime runtime{.threads = options_.threads};
   if (options_.canceller != nullptr) runtime.stop = options_.canceller->source.get_token();
   if (options_.on_notice != nullptr) {
-    runtime.on_notice = [tell = options_.on_notice, context = options_.context](std::string_view notice) {
-      tell(context, std::string(notice).c_str());
+    runtime.on_notice = [tell = options_.on_notice, context = options_.context](const Notice& notice) {
+      tell(context, notice.text.c_str());
     };
   }
   return runtime;

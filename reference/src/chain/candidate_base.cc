@@ -36,9 +36,9 @@ std::vector<StepRecord> likely_bases(const ChainView& view, Serial target, std::
 std::optional<StepContents> contents_if_intact(const ChainView& view, const StepRecord& record,
                                                const StepContents& known, const Runtime& runtime) {
   try {
-    return fetch_contents(view.store(), view.identity().run, record, &known);
+    return fetch_contents(view.repository(), view.identity().run, record, &known);
   } catch (const Error& error) {
-    fall_back(ErrorOrigin::store, error, runtime, "local weights are not compared with that step");
+    fall_back(Supplier::store, error, runtime, "local weights are not compared with that step");
     return std::nullopt;
   }
 }
@@ -47,7 +47,7 @@ std::optional<StepContents> contents_if_intact(const ChainView& view, const Step
 
 void search_likely_bases(const ChainView& view, const BaseSearch& search, const Runtime& runtime) {
   const std::vector<StepRecord> records = likely_bases(view, search.target, search.most_steps);
-  ThreadPool downloads(view.store().parallelism());
+  ThreadPool downloads(view.repository().parallelism());
   // Batches grow, since one of the first steps is the usual match.
   std::size_t batch_size = 1;
   for (auto next = records.begin(); next != records.end();) {

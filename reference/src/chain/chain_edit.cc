@@ -15,8 +15,8 @@ constexpr std::ptrdiff_t kRefsInPage = 16;
 
 class RecordRewriter {
  public:
-  RecordRewriter(const ChainView* view, const ChainEdit& edit, Transaction& transaction)
-      : view_(view), edit_(edit), transaction_(transaction) {}
+  RecordRewriter(const ChainView* view, const ChainEdit& edit, Attempt& attempt)
+      : view_(view), edit_(edit), attempt_(attempt) {}
 
   // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
   RecordList replace_in(const RecordList& records) {
@@ -98,12 +98,12 @@ class RecordRewriter {
       fail(ErrorClass::limit, "a chain page would be larger than {} bytes", limits::kPageSize);
     // A page that readers would refuse must never be committed.
     decode_chain_page(object);
-    return {transaction_.put_new("pages", "page", object), level, records.bounds()};
+    return {attempt_.put_new({ObjectKind::chain_page}, object), level, records.bounds()};
   }
 
   const ChainView* view_;
   const ChainEdit& edit_;
-  Transaction& transaction_;
+  Attempt& attempt_;
   std::vector<std::string> superseded_;
 };
 
@@ -140,8 +140,8 @@ void ChainEdit::add_edge(const ChainView& current, const StepRecord* base, const
   replace(std::move(record));
 }
 
-std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Transaction& transaction) {
-  RecordRewriter rewriter(view, edit, transaction);
+std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Attempt& attempt) {
+  RecordRewriter rewriter(view, edit, attempt);
   RecordList records = rewriter.replace_in(edit.chain.records);
   records.steps.insert(records.steps.end(), edit.appended.begin(), edit.appended.end());
   rewriter.spill(records);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chain/chain_view.h"
-#include "pipeline/transaction.h"
+#include "repository/attempt.h"
 
 namespace pulsepack {
 
@@ -26,6 +26,6 @@ struct ChainEdit {
 
 // Applies the record changes to `edit.chain`, and keeps it small by storing old records in pages. `view` is
 // null in a new store. Returns the keys of the pages that the new chain no longer names.
-std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Transaction& transaction);
+std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit, Attempt& attempt);
 
 }  // namespace pulsepack

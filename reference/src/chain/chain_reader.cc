@@ -3,24 +3,23 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 
 void ChainReader::fail_absent() const {
-  if (!last_seen_) fail_no_chain(*store_);
-  fail(ErrorClass::not_found,
-       "the store at {} has lost its chain; bring it back with `pulsepack repair`, from a mirror or with "
-       "--recover-chain",
-       store_->location());
+  if (!last_seen_) fail_no_chain(repository_);
+  fail(ErrorClass::not_found, {Advice::repair_from_mirror, Advice::recover_chain},
+       "the store at {} has lost its chain", repository_.location());
 }
 
 bool ChainReader::poll(OnOlderChain on_older) {
   std::optional<ObjectVersion> known = view_ ? std::optional(view_->object().version) : std::nullopt;
   if (older_version_) known = on_older == OnOlderChain::wait ? older_version_ : std::nullopt;
-  VersionedObject object = store_->get(kChainKey, limits::kChainSize, known);
+  VersionedObject object = repository_.get_chain(known);
   if (object.state == VersionedObject::State::absent) return false;
   if (object.state != VersionedObject::State::unchanged)
-    accept({*store_, std::move(object), options_.trust}, on_older);
+    accept({repository_, std::move(object), options_.trust}, on_older);
   return true;
 }
 
@@ -31,23 +30,24 @@ bool ChainReader::accept(ChainView view, OnOlderChain on_older) {
       if (on_older == OnOlderChain::fail) {
         fail(ErrorClass::rollback,
              "the chain at {} went back from epoch {}, generation {} to epoch {}, generation {}",
-             store_->location(), last_seen_->epoch, last_seen_->generation, view.chain().epoch,
+             repository_.location(), last_seen_->epoch, last_seen_->generation, view.chain().epoch,
              view.chain().generation);
       }
       older_version_ = view.object().version;
       if (!options_.on_notice) return false;
-      options_.on_notice(
-          fmt::format("the chain at {} is older than one seen before, perhaps from a stale cache; "
-                      "waiting for a newer one{}",
-                      store_->location(), options_.way_out));
+      options_.on_notice({NoticeKind::stale_chain,
+                          fmt::format("the chain at {} is older than one seen before, perhaps from a stale "
+                                      "cache; waiting for a newer one",
+                                      repository_.location()),
+                          options_.ways_out});
       return false;
     }
   } catch (const Error& error) {
     const ErrorClass kind = error.error_class();
     const bool is_refusal =
         kind == ErrorClass::rollback || kind == ErrorClass::untrusted || kind == ErrorClass::corrupt;
-    if (!is_refusal || !error.object().empty()) throw;
-    throw Error(kind, error.what() + options_.way_out);
+    if (!is_refusal || error.origin() == ErrorOrigin::store) throw;
+    throw error.with_more_hints(options_.ways_out);
   }
   if (options_.check) options_.check(view);
   const LastSeenChain seen = remember(view);
@@ -55,9 +55,9 @@ bool ChainReader::accept(ChainView view, OnOlderChain on_older) {
   if (options_.announces_pinned_key && options_.on_notice && seen.key && !options_.trust &&
       !(last_seen_ && last_seen_->key)) {
     options_.on_notice(
-        fmt::format("no key was given to trust, so this follower has pinned the key {}; pass "
-                    "--trust to be sure of it",
-                    seen.key->hex()));
+        {NoticeKind::key_pinned,
+         fmt::format("no key was given to trust, so this follower has pinned the key {}", seen.key->hex()),
+         {Advice::give_trust}});
   }
   last_seen_ = seen;
   older_version_.reset();
@@ -88,9 +88,8 @@ void ChainReader::repeat_while_overtaken(const std::function<bool(const ChainVie
     if (reloads == kMostReloads) {
       fail(ErrorClass::conflict,
            "the steps in {} were pruned or changed again and again while they were read; nothing is damaged, "
-           "so "
-           "try again, or keep more steps",
-           store_->location());
+           "so try again, or keep more steps",
+           repository_.location());
     }
   }
 }
@@ -102,7 +101,7 @@ void ChainReader::with_chain(const std::function<void(const ChainView&)>& work, 
       failure = nullptr;
       work(view);
     } catch (const Error& error) {
-      if (!allows(Recovery::reload, error)) throw;
+      if (!error.allows(Recovery::reload)) throw;
       failure = std::current_exception();
     }
     return !failure;
@@ -119,17 +118,19 @@ void ChainReader::with_step(const StepSelector& step,
     if (!is_known) selected_.emplace(view.hash(), select_fullest(view, step, options_.trust));
     const SelectedStep& selected = selected_->second;
     if (!is_known && selected.is_only_in_mirror && options_.on_notice) {
-      options_.on_notice(fmt::format(
-          "step {} is only in this mirror: its source {}", number_of(selected.record.step),
-          was_left_behind(view, selected.record) ? "abandoned it, and the run went on another way"
-                                                 : "has dropped it, and may have abandoned it before that"));
+      options_.on_notice(
+          {NoticeKind::assumed,
+           fmt::format("step {} is only in this mirror: its source {}", number_of(selected.record.step),
+                       was_left_behind(view, selected.record)
+                           ? "abandoned it, and continued from an earlier step"
+                           : "has dropped it, and may have abandoned it before that")});
     }
     work(selected.kept_chain ? *selected.kept_chain : view, selected.record);
   });
 }
 
-void ChainReader::continue_from(std::optional<LastSeenChain> chain, Store& store) {
-  store_ = &store;
+void ChainReader::continue_from(std::optional<LastSeenChain> chain, const Repository& repository) {
+  repository_ = repository;
   last_seen_ = chain;
   view_.reset();
   selected_.reset();

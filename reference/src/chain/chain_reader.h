@@ -17,19 +17,20 @@ class ChainReader {
  public:
   struct Options {
     std::optional<PublicKey> trust;  // empty: the first key that is seen is pinned
-    std::function<void(std::string_view)> on_notice;
+    std::function<void(const Notice&)> on_notice;
     bool announces_pinned_key = false;
     // Throws if a chain that continues the last one is still of no use.
     std::function<void(const ChainView&)> check;
     // These keep the last-seen chain from one process to the next. `load` gets the first chain that arrives.
     std::function<std::optional<LastSeenChain>(const ChainView&)> load;
     std::function<void(const LastSeenChain&)> save;
-    std::string way_out;  // how the user can make it accept a chain that it refuses
+    Hints ways_out;  // how the user can make it accept a chain that it refuses
   };
 
-  ChainReader(Store& store, Options options) : store_(&store), options_(std::move(options)) {}
+  ChainReader(const Repository& repository, Options options)
+      : repository_(repository), options_(std::move(options)) {}
 
-  Store& store() const { return *store_; }
+  const Repository& repository() const { return repository_; }
 
   // Empty only for a store that never had a chain: starting a new run in place of a lost one would hide the
   // loss.
@@ -53,14 +54,14 @@ class ChainReader {
   const std::optional<LastSeenChain>& last_seen() const { return last_seen_; }
   // Goes on from a chain that this reader did not fetch, such as one just committed, on this or another
   // store.
-  void continue_from(std::optional<LastSeenChain> chain, Store& store);
+  void continue_from(std::optional<LastSeenChain> chain, const Repository& repository);
 
  private:
   // False if the store has no chain.
   bool poll(OnOlderChain on_older);
   [[noreturn]] void fail_absent() const;
 
-  Store* store_;
+  Repository repository_;
   Options options_;
   std::optional<LastSeenChain> last_seen_;
   std::optional<ChainView> view_;

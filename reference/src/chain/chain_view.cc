@@ -6,12 +6,14 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "format/limits.h"
-#include "pipeline/fetch.h"
+#include "pulsepack/advice.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
-ChainView::ChainView(Store& store, VersionedObject object, const std::optional<PublicKey>& trust)
-    : store_(&store), object_(std::move(object)), hash_(sha256(object_.bytes)) {
+ChainView::ChainView(const Repository& repository, VersionedObject object,
+                     const std::optional<PublicKey>& trust)
+    : repository_(repository), object_(std::move(object)), hash_(sha256(object_.bytes)) {
   with_error_context(kChainKey, [&] {
     Envelope envelope = open_envelope(ObjectKind::chain, object_.bytes, trust);
     identity_ = std::move(envelope.identity);
@@ -22,15 +24,16 @@ ChainView::ChainView(Store& store, VersionedObject object, const std::optional<P
   });
 }
 
-std::optional<ChainView> ChainView::load_if_exists(Store& store, const std::optional<PublicKey>& trust) {
-  VersionedObject object = store.get(kChainKey, limits::kChainSize, std::nullopt);
+std::optional<ChainView> ChainView::load_if_exists(const Repository& repository,
+                                                   const std::optional<PublicKey>& trust) {
+  VersionedObject object = repository.get_chain();
   if (object.state == VersionedObject::State::absent) return std::nullopt;
-  return ChainView(store, std::move(object), trust);
+  return ChainView(repository, std::move(object), trust);
 }
 
-ChainView ChainView::load(Store& store, const std::optional<PublicKey>& trust) {
-  std::optional<ChainView> view = load_if_exists(store, trust);
-  if (!view) fail_no_chain(store);
+ChainView ChainView::load(const Repository& repository, const std::optional<PublicKey>& trust) {
+  std::optional<ChainView> view = load_if_exists(repository, trust);
+  if (!view) fail_no_chain(repository);
   return std::move(*view);
 }
 
@@ -39,7 +42,8 @@ std::shared_ptr<const RecordList> ChainView::page(const ChainPageRef& ref) const
   return with_error_context(ref.page.key, [&] {
     auto cached = pages_.find(ref.page.sha256);
     if (cached == pages_.end()) {
-      auto records = std::make_shared<const RecordList>(decode_chain_page(fetch_object(*store_, ref.page)));
+      auto records =
+          std::make_shared<const RecordList>(decode_chain_page(repository_.fetch_object(ref.page)));
       if (pages_.size() == kMostCachedPages) pages_.clear();
       cached = pages_.emplace(ref.page.sha256, std::move(records)).first;
     }
@@ -96,6 +100,11 @@ std::optional<StepRecord> ChainView::find_at_most(Step step) const {
                 [&](const ChainPageRef& ref) { return ref.bounds.lowest_step <= step; });
 }
 
+std::optional<StepRecord> ChainView::find_live(Step step) const {
+  std::optional<StepRecord> record = find_at_most(step);
+  return record && record->step == step ? record : std::nullopt;
+}
+
 std::optional<StepRecord> ChainView::find_again(Serial serial, const Digest& manifest) const {
   const auto is_it = [&](const StepRecord& record) { return record.manifest.sha256 == manifest; };
   if (const std::optional<StepRecord> record = find_serial(serial))
@@ -109,36 +118,31 @@ StepRecord ChainView::select(const StepSelector& selector) const {
     const auto record = tag != chain_.tags.end() ? find_serial(tag->second) : std::nullopt;
     if (record && selector.manifest.value_or(record->manifest.sha256) == record->manifest.sha256)
       return *record;
-    fail(ErrorClass::not_found,
-         "the store has no such step with the tag {}; `pulsepack tag STORE` lists the tags",
+    fail(ErrorClass::not_found, {Advice::list_tags}, "the store has no such step with the tag {}",
          quote(*selector.tag));
   }
   if (selector.manifest) {
     const auto record =
         search([&](const StepRecord& candidate) { return candidate.manifest.sha256 == *selector.manifest; });
     if (record && selector.step.value_or(record->step) == record->step) return *record;
-    fail(ErrorClass::not_found,
-         "the store keeps no such step with the manifest {}; `pulsepack log` lists the steps",
+    fail(ErrorClass::not_found, {Advice::list_steps}, "the store keeps no such step with the manifest {}",
          selector.manifest->hex());
   }
   if (!selector.step) return head();
   const Step step = *selector.step;
-  if (const auto record = find_at_most(step); record && record->step == step) return *record;
+  if (const auto record = find_live(step)) return *record;
   if (chain_.pruned && chain_.pruned->lowest <= step && step <= chain_.pruned->highest) {
-    fail(ErrorClass::pruned,
-         "step {} is not kept: steps between {} and {} were pruned; `pulsepack log` lists the rest",
+    fail(ErrorClass::pruned, {Advice::list_steps}, "step {} is not kept: steps between {} and {} were pruned",
          number_of(step), number_of(chain_.pruned->lowest), number_of(chain_.pruned->highest));
   }
-  fail(ErrorClass::not_found,
-       "the store has no step {}, and its head is step {}; `pulsepack log` lists the steps", number_of(step),
-       number_of(head().step));
+  fail(ErrorClass::not_found, {Advice::list_steps}, "the store has no step {}, and its head is step {}",
+       number_of(step), number_of(head().step));
 }
 
-void fail_no_chain(const Store& store) {
-  fail(ErrorClass::not_found,
-       "there is no store at {}: it has no object named 'chain'; check the location, or see `pulsepack "
-       "repair` if it had one",
-       store.location());
+void fail_no_chain(const Repository& repository) {
+  fail(ErrorClass::not_found, {Advice::repair_lost_store},
+       "there is no store at {}: it has no object named '{}', so check the location", repository.location(),
+       kChainKey);
 }
 
 }  // namespace pulsepack

@@ -6,19 +6,20 @@
 #include "format/chain.h"
 #include "format/envelope.h"
 #include "pulsepack/error.h"
-#include "pulsepack/store.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
 // Fetches pages as they are needed. Not thread-safe.
 class ChainView {
  public:
-  // `object` is what the store returned for kChainKey.
-  ChainView(Store& store, VersionedObject object, const std::optional<PublicKey>& trust);
-  static std::optional<ChainView> load_if_exists(Store& store, const std::optional<PublicKey>& trust);
-  static ChainView load(Store& store, const std::optional<PublicKey>& trust);
+  // `object` is a stored chain, or a copy of one.
+  ChainView(const Repository& repository, VersionedObject object, const std::optional<PublicKey>& trust);
+  static std::optional<ChainView> load_if_exists(const Repository& repository,
+                                                 const std::optional<PublicKey>& trust);
+  static ChainView load(const Repository& repository, const std::optional<PublicKey>& trust);
 
-  Store& store() const { return *store_; }
+  const Repository& repository() const { return repository_; }
   const VersionedObject& object() const { return object_; }
   const Digest& hash() const { return hash_; }
   const RunIdentity& identity() const { return identity_; }
@@ -34,6 +35,8 @@ class ChainView {
   StepRecord base_of(const EdgeRecord& edge) const;
   // The latest step that is not abandoned and not above `step`.
   std::optional<StepRecord> find_at_most(Step step) const;
+  // The step with this number that is not abandoned.
+  std::optional<StepRecord> find_live(Step step) const;
 
   // Goes from the newest record to the oldest until `stop_at` returns true, and returns that record.
   // Skips the pages that `enter` refuses.
@@ -49,7 +52,7 @@ class ChainView {
                                       const std::function<bool(const StepRecord&)>& stop_at,
                                       const std::function<bool(const ChainPageRef&)>& enter) const;
 
-  Store* store_;
+  Repository repository_;
   VersionedObject object_;
   Digest hash_;
   RunIdentity identity_;
@@ -57,6 +60,6 @@ class ChainView {
   mutable std::map<Digest, std::shared_ptr<const RecordList>> pages_;
 };
 
-[[noreturn]] void fail_no_chain(const Store& store);
+[[noreturn]] void fail_no_chain(const Repository& repository);
 
 }  // namespace pulsepack

@@ -11,7 +11,7 @@
 #include "chain/spare_chain.h"
 #include "format/features.h"
 #include "format/limits.h"
-#include "store/directory_store.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -30,12 +30,10 @@ void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& 
   const std::optional<PublicKey> needed = identity.current_key();
   if (needed == (key ? std::optional(key->public_key()) : std::nullopt)) return;
   if (!needed) {
-    fail(ErrorClass::untrusted,
-         "the store is not signed, so a key cannot vouch for what it holds; leave out --key, or publish to a "
-         "new store");
+    fail(ErrorClass::untrusted, {Advice::omit_key},
+         "the store is not signed, so a signature could not cover its earlier steps");
   }
-  fail(ErrorClass::untrusted, "the store is signed by the key {}, and {}; pass that key with --key",
-       needed->hex(),
+  fail(ErrorClass::untrusted, {Advice::give_key}, "the store is signed by the key {}, and {}", needed->hex(),
        !key                                  ? "no key was given"
        : identity.has_key(key->public_key()) ? "the given key was rotated out"
                                              : "the given key is another");
@@ -49,41 +47,41 @@ void check_write_features(const ChainView& view) {
   }
 }
 
-void check_preconditions_work(Store& store, bool single_writer) {
-  if (!single_writer && !store.honours_preconditions()) {
-    fail(ErrorClass::unsupported,
-         "{} {}, so two writers could overwrite each other; pass --single-writer if only one ever runs",
-         store.location(),
-         directory_of_store(store) ? "is on a file system without flock" : "ignores conditional writes");
+void check_preconditions_work(const Repository& repository, bool single_writer) {
+  if (!single_writer && !repository.honours_preconditions()) {
+    fail(ErrorClass::unsupported, {Advice::single_writer}, "{} {}, so two writers could overwrite each other",
+         repository.location(),
+         repository.capabilities().directory ? "is on a file system without flock"
+                                             : "ignores conditional writes");
   }
 }
 
-ChainWriter::ChainWriter(Store& store, WriterOptions options, const Runtime& runtime)
-    : store_(store),
+ChainWriter::ChainWriter(const Repository& repository, WriterOptions options, const Runtime& runtime)
+    : repository_(repository),
       options_(std::move(options)),
       runtime_(runtime),
-      reader_(store, {.trust = options_.trust, .check = [key = options_.key](const ChainView& view) {
-                        check_signer(view.identity(), key);
-                        check_write_features(view);
-                        view.store().adopt_write_settings(view.chain().settings.bucket);
-                      }}) {}
+      reader_(repository, {.trust = options_.trust, .check = [key = options_.key](const ChainView& view) {
+                             check_signer(view.identity(), key);
+                             check_write_features(view);
+                             view.repository().adopt_write_settings(view.chain().settings.bucket);
+                           }}) {}
 
 std::optional<ChainView> ChainWriter::load_if_exists() {
   const bool is_first = !reader_.last_seen();
   std::optional<ChainView> view = reader_.load_if_exists();
   // The probe is a write, so it needs the chain's settings.
-  if (is_first) check_preconditions_work(store_, options_.single_writer);
+  if (is_first) check_preconditions_work(repository_, options_.single_writer);
   return view;
 }
 
 StoreSettings ChainWriter::settings_after(StoreSettings settings) const {
-  for (const auto& [name, value] : store_.write_settings()) settings.bucket[name] = value;
+  for (const auto& [name, value] : repository_.write_settings()) settings.bucket[name] = value;
   std::erase_if(settings.bucket, [](const auto& option) { return option.second.empty(); });
   if (settings_change_) settings_change_(settings);
   return settings;
 }
 
-ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Transaction& transaction,
+ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& current, Attempt& attempt,
                                            const ChainChange& change, const RunId& run) {
   ChainEdit edit{.identity = {.run = run}, .signer = options_.key};
   if (current) {
@@ -93,58 +91,58 @@ ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& curre
     edit.identity.keys.push_back({options_.key->public_key()});
   }
   Chain& chain = edit.chain;
-  if (transaction.generation() < chain.sweep_floor) {
+  if (attempt.generation() < chain.sweep_floor) {
     fail(ErrorClass::conflict,
          "a sweep of orphans overtook this upload and may have deleted it; run the command again");
   }
   chain.settings = settings_after(chain.settings);
   ++chain.generation;
-  chain.commits.insert(chain.commits.begin(), {transaction.id(), current ? current->hash() : Digest{}});
+  chain.commits.insert(chain.commits.begin(), {attempt.id(), current ? current->hash() : Digest{}});
   chain.commits.resize(std::min(chain.commits.size(), kRememberedCommits));
 
   const ChainView* view = current ? &*current : nullptr;
   change(view, edit);
-  Proposal proposal{.superseded = rewrite_records(view, edit, transaction)};
+  Proposal proposal{.superseded = rewrite_records(view, edit, attempt)};
   proposal.object = seal_envelope(ObjectKind::chain, edit.identity, encode_chain(chain), edit.signer);
   if (proposal.object.size() > limits::kChainSize) {
     fail(ErrorClass::limit, "the chain would be larger than {} bytes", limits::kChainSize);
   }
   // Read back as a reader would: a chain that readers refuse must never be committed.
-  proposal.chain = remember(ChainView(store_, {.bytes = proposal.object}, std::nullopt));
-  if (needs_spare(view, edit)) proposal.draft = put_draft_of_spare(transaction, edit);
+  proposal.chain = remember(ChainView(repository_, {.bytes = proposal.object}, std::nullopt));
+  if (needs_spare(view, edit)) proposal.draft = put_draft_of_spare(attempt, edit);
   return proposal;
 }
 
 void ChainWriter::replace_spare(Proposal& landed) {
   std::vector<std::string> superseded = std::exchange(landed.superseded, {});
   try {
-    const std::string spare = put_spare(store_, {store_, {.bytes = landed.object}, std::nullopt});
+    const std::string spare = put_spare(repository_, {repository_, {.bytes = landed.object}, std::nullopt});
     const auto pages =
-        list_if_allowed(store_, {"pages/"}).value_or(std::vector<ListedObject>{{landed.draft}});
+        repository_.list_if_allowed({kPageFolder}).value_or(std::vector<ListedObject>{{landed.draft}});
     if (std::ranges::none_of(pages, is_kept_chain_key, &ListedObject::key))
       landed.superseded = std::move(superseded);
-    remove_older_spares(store_, spare, pages);
+    remove_older_spares(repository_, spare, pages);
   } catch (const Error&) {
     // The commit has succeeded. Its draft serves a recovery too, and the next spare clears up.
   }
 }
 
 // True if the proposal landed. Otherwise `current` becomes the chain that landed in its place.
-bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& proposal, Transaction& transaction,
+bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& proposal, Attempt& attempt,
                        bool& fate_unknown) {
   for (unsigned resends = 0;; ++resends) {
     std::exception_ptr failure;
     try {
-      if (store_.compare_and_swap(kChainKey, proposal.object,
-                                  current ? std::optional(current->object().version) : std::nullopt)) {
+      if (repository_.swap_chain(proposal.object,
+                                 current ? std::optional(current->object().version) : std::nullopt)) {
         return true;
       }
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::unavailable) throw;
       failure = std::current_exception();
     }
-    std::optional<ChainView> found = ChainView::load_if_exists(store_, options_.trust);
-    if (found && std::ranges::find(found->chain().commits, transaction.id(), &Commit::attempt) !=
+    std::optional<ChainView> found = ChainView::load_if_exists(repository_, options_.trust);
+    if (found && std::ranges::find(found->chain().commits, attempt.id(), &Commit::attempt) !=
                      found->chain().commits.end()) {
       return true;
     }
@@ -153,7 +151,7 @@ bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& propos
       // generation.
       fate_unknown =
           fate_unknown || generation_of(found) - generation_of(current) > found->chain().commits.size();
-      transaction.set_may_be_referenced(fate_unknown);
+      attempt.set_may_be_referenced(fate_unknown);
       if (current && found->chain().epoch != current->chain().epoch) {
         fail(ErrorClass::conflict, "the chain was recovered while this command ran; run it again");
       }
@@ -164,16 +162,17 @@ bool ChainWriter::swap(std::optional<ChainView>& current, const Proposal& propos
     }
     if (resends == kMostResends) {
       if (failure) std::rethrow_exception(failure);
-      fail(ErrorClass::unavailable, "{} refuses to replace a chain that has not changed", store_.location());
+      fail(ErrorClass::unavailable, "{} refuses to replace a chain that has not changed",
+           repository_.location());
     }
     if (found) current = std::move(found);  // the same bytes may have a new version token
     back_off(runtime_, resends + 2, std::chrono::seconds(2));
   }
 }
 
-std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Transaction& transaction,
+std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Attempt& attempt,
                                              const ChainChange& change, const RunId& run) {
-  check_preconditions_work(store_, options_.single_writer);
+  check_preconditions_work(repository_, options_.single_writer);
   // A store without preconditions would let this overwrite a commit that our background thread made.
   if (from && options_.single_writer) from = load();
   bool fate_unknown = false;
@@ -181,22 +180,22 @@ std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Tran
     throw_if_cancelled(runtime_);
     Proposal proposal;
     try {
-      proposal = propose(from, transaction, change, run);
+      proposal = propose(from, attempt, change, run);
     } catch (const Error& error) {
       // A commit that came first may have replaced a page of this chain, and deleted it.
-      if (!from || error.object().empty() || !allows(Recovery::reload, error)) throw;
+      if (!from || error.origin() != ErrorOrigin::store || !error.allows(Recovery::reload)) throw;
       ChainView newer = load();
       if (newer.hash() == from->hash() || newer.chain().epoch != from->chain().epoch) throw;
       from = std::move(newer);
       continue;
     }
-    transaction.set_may_be_referenced(true);
-    if (swap(from, proposal, transaction, fate_unknown)) {
-      reader_.continue_from(proposal.chain, store_);
+    attempt.set_may_be_referenced(true);
+    if (swap(from, proposal, attempt, fate_unknown)) {
+      reader_.continue_from(proposal.chain, repository_);
       if (!proposal.draft.empty()) replace_spare(proposal);
       return std::move(proposal.superseded);
     }
-    if (!proposal.draft.empty() && !fate_unknown) is_readable([&] { store_.remove(proposal.draft); });
+    if (!proposal.draft.empty() && !fate_unknown) is_readable([&] { repository_.remove(proposal.draft); });
     if (races > 1) back_off(runtime_, races - 2, std::chrono::seconds(1));
   }
   fail(ErrorClass::conflict, "other writers changed the chain {} times in a row; run the command again",

@@ -9,7 +9,7 @@ namespace pulsepack {
 // What a writer checks before it replaces a chain.
 void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& key);
 void check_write_features(const ChainView& view);
-void check_preconditions_work(Store& store, bool single_writer);
+void check_preconditions_work(const Repository& repository, bool single_writer);
 
 // Checks its preconditions against `current`, which is null in a new store, and fills in the edit. Throws
 // `conflict` if they no longer hold. It is called again after each lost race.
@@ -18,9 +18,9 @@ using ChainChange = std::function<void(const ChainView* current, ChainEdit& edit
 // Refuses a chain that does not continue the last one that it saw. Not thread-safe; a copy is independent.
 class ChainWriter {
  public:
-  ChainWriter(Store& store, WriterOptions options, const Runtime& runtime);
+  ChainWriter(const Repository& repository, WriterOptions options, const Runtime& runtime);
 
-  Store& store() const { return store_; }
+  const Repository& repository() const { return repository_; }
 
   // It accepts only chains that this writer's key may continue, and makes the store write as they say.
   ChainReader& reader() { return reader_; }
@@ -32,10 +32,10 @@ class ChainWriter {
   // The settings as this writer's next commit would leave them.
   StoreSettings settings_after(StoreSettings settings) const;
 
-  // `from` is the chain that the transaction began at, and `run` the id to give a store that has none.
+  // `from` is the chain that the attempt began at, and `run` the id to give a store that has none.
   // Returns the keys of the chain pages that the commit replaced, and that may be deleted.
-  std::vector<std::string> commit(std::optional<ChainView> from, Transaction& transaction,
-                                  const ChainChange& change, const RunId& run = {});
+  std::vector<std::string> commit(std::optional<ChainView> from, Attempt& attempt, const ChainChange& change,
+                                  const RunId& run = {});
 
  private:
   struct Proposal {
@@ -45,13 +45,13 @@ class ChainWriter {
     std::string draft;  // its key, if the commit needs a spare of the chain
   };
 
-  Proposal propose(const std::optional<ChainView>& current, Transaction& transaction,
-                   const ChainChange& change, const RunId& run);
-  bool swap(std::optional<ChainView>& current, const Proposal& proposal, Transaction& transaction,
+  Proposal propose(const std::optional<ChainView>& current, Attempt& attempt, const ChainChange& change,
+                   const RunId& run);
+  bool swap(std::optional<ChainView>& current, const Proposal& proposal, Attempt& attempt,
             bool& fate_unknown);
   void replace_spare(Proposal& landed);
 
-  Store& store_;
+  Repository repository_;
   WriterOptions options_;
   const Runtime& runtime_;
   ChainReader reader_;

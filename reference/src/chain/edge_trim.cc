@@ -11,13 +11,13 @@ namespace {
 using BlockFilter = std::function<bool(std::uint64_t block)>;
 
 // The kept items with a block that needs a dropped block of the base.
-ItemSet items_losing_base(Store& store, const EdgeRecord& record, const Edge& edge, const Layout& layout,
-                          const Spans& lost) {
+ItemSet items_losing_base(const Repository& repository, const EdgeRecord& record, const Edge& edge,
+                          const Layout& layout, const Spans& lost) {
   ItemSet losing(layout.items().size());
   if (lost.empty()) return losing;
   std::vector<bool> self_contained(edge.block_count);
   for (const Pack& pack : edge.packs) {
-    for (const CodedBlock& coded : fetch_pack_index(store, pack, record.root.key).blocks)
+    for (const CodedBlock& coded : repository.fetch_pack_index(pack, record.root.key).blocks)
       self_contained[coded.block] = !needs_base(coded.encoding);
   }
   for (const Span& span : lost) {
@@ -28,10 +28,10 @@ ItemSet items_losing_base(Store& store, const EdgeRecord& record, const Edge& ed
   return losing;
 }
 
-void copy_payloads(Store& store, const Pack& pack, const PackIndex& index, const BlockFilter& stays,
-                   EdgeWriter& writer, const Runtime& runtime) {
+void copy_payloads(const Repository& repository, const Pack& pack, const PackIndex& index,
+                   const BlockFilter& stays, EdgeWriter& writer, const Runtime& runtime) {
   std::vector<BlockRecipe::Change> copies;
-  ChunkFetcher fetcher(store, runtime, {});
+  ChunkFetcher fetcher(repository, runtime, {});
   const std::vector<ChunkPlace> places = index.chunk_places();
   for (std::size_t i = 0; i < places.size(); ++i) {
     std::optional<std::uint32_t> chunk;
@@ -60,12 +60,12 @@ void copy_payloads(Store& store, const Pack& pack, const PackIndex& index, const
 
 std::optional<BuiltEdge> StoredEdges::trim(const EdgeRecord& old, const StepRecord* base,
                                            const StepRecord& target) {
-  Store& store = view_.store();
+  const Repository& repository = view_.repository();
   const std::optional<StoredStep> before = open(base);
   const StoredStep after = open(&target).value();
   const Layout& layout = *after.contents.layout;
-  const Edge edge = fetch_edge(store, {old.root, target.manifest.sha256,
-                                       before ? std::optional(base->manifest.sha256) : std::nullopt});
+  const Edge edge = repository.fetch_edge(
+      {old.root, target.manifest.sha256, before ? std::optional(base->manifest.sha256) : std::nullopt});
   if (edge.block_count != layout.block_count() ||
       edge.base_block_count != (before ? before->contents.layout->block_count() : 0)) {
     with_error_context(old.root.key,
@@ -76,29 +76,30 @@ std::optional<BuiltEdge> StoredEdges::trim(const EdgeRecord& old, const StepReco
   const auto base_stays = [&](std::uint64_t block) -> bool {
     return kept_before[before->contents.layout->place_of(block).item];
   };
-  const ItemSet recoded = items_losing_base(
-      store, old, edge, layout, filter_spans(edge.spans, [&](std::uint64_t block, std::uint64_t base_block) {
-        return kept[layout.place_of(block).item] && !base_stays(base_block);
-      }));
+  const ItemSet recoded =
+      items_losing_base(repository, old, edge, layout,
+                        filter_spans(edge.spans, [&](std::uint64_t block, std::uint64_t base_block) {
+                          return kept[layout.place_of(block).item] && !base_stays(base_block);
+                        }));
   const BlockFilter stays = [&](std::uint64_t block) {
     const std::size_t item = layout.place_of(block).item;
     return kept[item] && !recoded[item];
   };
 
-  EdgeBuilder builder(transaction_, target.step, layout, kept, before ? &*before : nullptr);
+  EdgeBuilder builder(attempt_, target.step, layout, kept, before ? &*before : nullptr);
   builder.set_spans(filter_spans(edge.spans, [&](std::uint64_t block, std::uint64_t base_block) {
     return stays(block) && base_stays(base_block);
   }));
   const bool recodes = std::ranges::find(recoded, true) != recoded.end();
   bool has_changed = recodes;
   for (const Pack& pack : edge.packs) {
-    const PackIndex index = fetch_pack_index(store, pack, old.root.key);
+    const PackIndex index = repository.fetch_pack_index(pack, old.root.key);
     if (std::ranges::all_of(index.blocks, stays, &CodedBlock::block)) {
       builder.add_packs({pack});
       continue;
     }
-    EdgeWriter writer(transaction_, kind_of(old), target.step);
-    copy_payloads(store, pack, index, stays, writer, workers_.runtime());
+    EdgeWriter writer(attempt_, kind_of(old), target.step);
+    copy_payloads(repository, pack, index, stays, writer, workers_.runtime());
     builder.add_packs(writer.finish_packs());
     has_changed = true;
   }

@@ -54,7 +54,8 @@ void add_kept_steps(const ChainView& view, const HistoryOptions& options, std::v
     }
     return false;
   };
-  search_kept_chains(view, options.trust, visit, [&](const Error& error) { notify(runtime, error.what()); });
+  search_kept_chains(view, options.trust, visit,
+                     [&](const Error& error) { notify(runtime, NoticeKind::left_out, error.what()); });
   added.sort(
       [](const ListedRecord& one, const ListedRecord& other) { return one.step.step < other.step.step; });
   std::vector<ListedRecord> merged;
@@ -72,8 +73,9 @@ void add_kept_steps(const ChainView& view, const HistoryOptions& options, std::v
 }  // namespace
 
 History read_history(Store& store, const HistoryOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   History history;
-  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
+  ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     history = {.run = view.identity().run,
                .epoch = view.chain().epoch,
                .generation = view.chain().generation,
@@ -88,9 +90,9 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
     std::ranges::reverse(listed);
     if (!stopped_at) add_kept_steps(view, options, listed, runtime);
     for (const ListedRecord& one : listed) history.steps.push_back(one.step);
-    ThreadPool(store.parallelism()).for_each(listed.size(), [&](unsigned, std::uint64_t i) {
+    ThreadPool(repository.parallelism()).for_each(listed.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime);
-      Manifest manifest = fetch_manifest(store, history.run, listed[i].record);
+      Manifest manifest = fetch_manifest(repository, history.run, listed[i].record);
       KeptStep& step = history.steps[i];
       step.digests = manifest.digests;
       step.size = manifest.size;

@@ -9,6 +9,7 @@
 #include "chain/lost_chain.h"
 #include "chain/reachable.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -16,25 +17,24 @@ namespace {
 // A server that answers every request cannot keep a reader asking for ever.
 constexpr std::uint64_t kMostProbedChains = 65'536;
 
-std::string kept_chain_key(std::uint64_t number) { return fmt::format("pages/00000000-{:08}.kept", number); }
-
-std::optional<ChainView> load_kept_chain(Store& store, const std::string& key) {
-  VersionedObject object = store.get(key, limits::kChainSize, std::nullopt);
+std::optional<ChainView> load_kept_chain(const Repository& repository, const std::string& key) {
+  VersionedObject object = repository.get(key, limits::kChainSize);
   if (object.state == VersionedObject::State::absent) return std::nullopt;
   try {
-    return ChainView(store, std::move(object), std::nullopt);
+    return ChainView(repository, std::move(object), std::nullopt);
   } catch (const Error& error) {
-    throw Error(error.error_class(), fmt::format("{}: {}", key, error.what()), key);
+    // The error blames the current chain, as the two have one parser.
+    throw blamed_on(key, error.with_origin(ErrorOrigin::other));
   }
 }
 
-bool starts_like_a_chain(Store& store, const std::string& key) {
+bool starts_like_a_chain(const Repository& repository, const std::string& key) {
   Bytes header;
   try {
-    store.get_range(key, {0, kHeaderSize},
-                    [&](ByteView piece) { header.insert(header.end(), piece.begin(), piece.end()); });
+    repository.get_range(key, {0, kHeaderSize},
+                         [&](ByteView piece) { header.insert(header.end(), piece.begin(), piece.end()); });
   } catch (const Error& error) {
-    if (!can_replace(ErrorOrigin::store, error)) throw;
+    if (!can_replace(Supplier::store, error)) throw;
     return false;
   }
   return has_magic(header) && kind_of(header) == ObjectKind::chain;
@@ -46,38 +46,35 @@ bool is_absent_step(const Error& error) {
 
 }  // namespace
 
-bool is_kept_chain_key(std::string_view key) {
-  return key.starts_with("pages/00000000-") && key.ends_with(".kept");
-}
-
-std::vector<std::string> list_kept_chains(Store& store) {
+std::vector<std::string> list_kept_chains(const Repository& repository) {
   std::vector<std::string> keys;
-  if (const auto pages = list_if_allowed(store, {"pages/"})) {
+  if (const auto pages = repository.list_if_allowed({kPageFolder})) {
     for (const ListedObject& object : *pages) {
       if (is_kept_chain_key(object.key)) keys.push_back(object.key);
     }
     std::ranges::sort(keys);
     return keys;
   }
-  while (keys.size() < kMostProbedChains && starts_like_a_chain(store, kept_chain_key(keys.size() + 1)))
+  while (keys.size() < kMostProbedChains && starts_like_a_chain(repository, kept_chain_key(keys.size() + 1)))
     keys.push_back(kept_chain_key(keys.size() + 1));
   return keys;
 }
 
 void keep_chain(const ChainView& view) {
   constexpr std::uint64_t kMostRivals = 64;
-  Store& store = view.store();
-  const std::vector<std::string> keys = list_kept_chains(store);
+  const Repository& repository = view.repository();
+  const std::vector<std::string> keys = list_kept_chains(repository);
   const auto holds_it = [&](const std::string& key) {
-    return store.get(key, limits::kChainSize, std::nullopt).bytes == view.object().bytes;
+    return repository.get(key, limits::kChainSize).bytes == view.object().bytes;
   };
   if (!keys.empty() && holds_it(keys.back())) return;
   for (std::uint64_t number = keys.size() + 1; number <= keys.size() + kMostRivals; ++number) {
     const std::string key = kept_chain_key(number);
     if (std::ranges::binary_search(keys, key)) continue;
-    if (store.compare_and_swap(key, view.object().bytes, std::nullopt) || holds_it(key)) return;
+    if (repository.compare_and_swap(key, view.object().bytes, std::nullopt) || holds_it(key)) return;
   }
-  fail(ErrorClass::conflict, "{} refuses to keep its earlier chain; run the command again", store.location());
+  fail(ErrorClass::conflict, "{} refuses to keep its earlier chain; run the command again",
+       repository.location());
 }
 
 void search_kept_chains(const ChainView& current, const std::optional<PublicKey>& trust,
@@ -90,13 +87,13 @@ void search_kept_chains(const ChainView& current, const std::optional<PublicKey>
     for (const Commit& commit : view.chain().commits) vouched.insert(commit.previous);
   };
   vouch(current);
-  const std::vector<std::string> keys = list_kept_chains(current.store());
+  const std::vector<std::string> keys = list_kept_chains(current.repository());
   for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
     std::optional<ChainView> kept;
     try {
-      kept = load_kept_chain(current.store(), *key);
+      kept = load_kept_chain(current.repository(), *key);
     } catch (const Error& error) {
-      if (!can_replace(ErrorOrigin::store, error) && error.error_class() != ErrorClass::untrusted) throw;
+      if (!can_replace(Supplier::store, error) && error.error_class() != ErrorClass::untrusted) throw;
       on_refused(error);
     }
     if (!kept) continue;
@@ -125,9 +122,7 @@ bool has_more_files(const StepRecord& one, const StepRecord& other) {
 }
 
 bool was_left_behind(const ChainView& current, const StepRecord& record) {
-  if (record.abandoned || record.step > current.head().step) return true;
-  const std::optional<StepRecord> live = current.find_at_most(record.step);
-  return live && live->step == record.step;
+  return record.abandoned || record.step > current.head().step || current.find_live(record.step);
 }
 
 SelectedStep select_fullest(const ChainView& current, const StepSelector& selector,
@@ -149,7 +144,7 @@ SelectedStep select_fullest(const ChainView& current, const StepSelector& select
       if (!best || has_more_files(record, best->record))
         best = {kept, std::move(record), absence.has_value()};
     } catch (const Error& error) {
-      if (can_replace(ErrorOrigin::store, error)) {
+      if (can_replace(Supplier::store, error)) {
         refusal = error;
       } else if (!is_absent_step(error)) {
         throw;
@@ -165,16 +160,17 @@ SelectedStep select_fullest(const ChainView& current, const StepSelector& select
 std::set<std::string> keys_in_kept_chains(const ChainView& current, const Runtime& runtime) {
   std::set<std::string> keys;
   std::vector<std::function<std::vector<NamedObject>()>> roots;
-  Store& store = current.store();
+  const Repository& repository = current.repository();
   const auto gather = [&](const std::string&, const ChainView& kept) {
     const ReadableRecords found = readable_records(kept);
     for (const ChainPageRef& ref : found.pages) keys.insert(ref.page.key);
     for (const StepRecord& record : found.records) {
       if (keys.insert(record.manifest.key).second)
-        roots.emplace_back([&store, ref = record.manifest] { return objects_of_manifest(store, ref); });
+        roots.emplace_back(
+            [&repository, ref = record.manifest] { return objects_of_manifest(repository, ref); });
       for (const EdgeRecord& edge : record.edges) {
         if (keys.insert(edge.root.key).second)
-          roots.emplace_back([&store, edge] { return objects_of_edge(store, edge); });
+          roots.emplace_back([&repository, edge] { return objects_of_edge(repository, edge); });
       }
     }
     if (found.lost.empty()) return false;
@@ -183,15 +179,15 @@ std::set<std::string> keys_in_kept_chains(const ChainView& current, const Runtim
   search_kept_chains(current, std::nullopt, gather, [](const Error& error) { throw error; });
   if (roots.empty()) return keys;
   std::mutex mutex;
-  ThreadPool(store.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
+  ThreadPool(repository.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
     throw_if_cancelled(runtime);
     const std::vector<NamedObject> objects = roots[i]();
     const std::scoped_lock lock(mutex);
     for (const NamedObject& object : objects) keys.insert(object.key);
   });
-  notify(runtime,
-         "this mirror also keeps steps that its source has pruned, and their objects stay; `pulsepack copy "
-         "--delete` removes those");
+  notify(runtime, NoticeKind::left_behind,
+         "this mirror also keeps steps that its source has pruned, and their objects stay",
+         {Advice::drop_kept_steps});
   return keys;
 }
 

@@ -8,10 +8,8 @@
 
 namespace pulsepack {
 
-bool is_kept_chain_key(std::string_view key);
-
 // Oldest first. It asks for them one by one where the store cannot be listed.
-std::vector<std::string> list_kept_chains(Store& store);
+std::vector<std::string> list_kept_chains(const Repository& repository);
 
 // Adds `view` to those of its store.
 void keep_chain(const ChainView& view);

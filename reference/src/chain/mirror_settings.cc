@@ -5,12 +5,10 @@
 namespace pulsepack {
 namespace {
 
-const std::string kMirrorSettingsKey = "mirror-settings";
-
-WriteSettings own_settings_of(Store& store) {
+WriteSettings own_settings_of(const Repository& repository) {
   VersionedObject object;
   try {
-    object = store.get(kMirrorSettingsKey, 64 * kKiB, std::nullopt);
+    object = repository.get(kMirrorSettingsKey, 64 * kKiB);
   } catch (const Error& error) {
     // S3 answers so for an absent key, to a writer that may not list.
     if (error.error_class() != ErrorClass::denied) throw;
@@ -21,19 +19,19 @@ WriteSettings own_settings_of(Store& store) {
   } catch (const Error& error) {
     fail(ErrorClass::corrupt,
          "{} at {} is damaged: {}; delete it, and give the mirror's encryption and storage class in its URL",
-         kMirrorSettingsKey, store.location(), error.what());
+         kMirrorSettingsKey, repository.location(), error.what());
   }
 }
 
 }  // namespace
 
-void adopt_run_settings(Store& store, const Chain* chain) {
-  WriteSettings settings = own_settings_of(store);
+void adopt_run_settings(const Repository& repository, const Chain* chain) {
+  WriteSettings settings = own_settings_of(repository);
   if (chain != nullptr) settings.insert(chain->settings.bucket.begin(), chain->settings.bucket.end());
-  store.adopt_write_settings(settings);
+  repository.adopt_write_settings(settings);
 }
 
-void keep_mirror_settings(Store& mirror) {
+void keep_mirror_settings(const Repository& mirror) {
   WriteSettings settings = mirror.write_settings();
   if (settings.empty()) return;
   const WriteSettings own = own_settings_of(mirror);

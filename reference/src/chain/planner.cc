@@ -59,7 +59,7 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
       record = view.base_of(links.at(serial).edge);
     } catch (const Error& error) {
       // Another path may not need the damaged chain page.
-      if (!allows(Recovery::rewrite, error)) throw;
+      if (!error.allows(Recovery::rewrite)) throw;
       page_error = error;
       continue;
     }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "chain/chain_view.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 

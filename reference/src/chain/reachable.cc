@@ -3,7 +3,7 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/sha256.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 namespace {
@@ -33,17 +33,6 @@ void add_readable(const ChainView& view, const ChainView* other, const RecordLis
 }
 
 }  // namespace
-
-void check_pack_bytes(ByteView bytes, const PackIndex& index) {
-  const std::vector<ChunkPlace> places = index.chunk_places();
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    if (sha256(bytes.subspan(places[i].offset, places[i].size)) != index.chunks[i].sha256) {
-      fail(ErrorClass::corrupt, "it is damaged: the {} bytes at offset {} do not match their hash",
-           places[i].size, places[i].offset);
-    }
-  }
-  body_of(bytes, ObjectKind::pack);
-}
 
 NamedObject named_object(const ObjectRef& ref, ObjectKind kind) {
   return {ref.key, ref.size, kind, ref.sha256};
@@ -77,24 +66,24 @@ std::vector<NamedObject> objects_of_edge(const EdgeRecord& record, const Edge& e
   return objects;
 }
 
-Edge fetch_edge_root(Store& store, const EdgeRecord& record) {
-  return with_error_context(record.root.key,
-                            [&] { return decode_edge(fetch_object(store, record.root), kind_of(record)); });
+Edge fetch_edge_root(const Repository& repository, const EdgeRecord& record) {
+  return with_error_context(
+      record.root.key, [&] { return decode_edge(repository.fetch_object(record.root), kind_of(record)); });
 }
 
-std::vector<NamedObject> objects_of_manifest(Store& store, const ObjectRef& ref) {
+std::vector<NamedObject> objects_of_manifest(const Repository& repository, const ObjectRef& ref) {
   return objects_of_manifest(
-      ref, with_error_context(ref.key, [&] { return decode_manifest(fetch_object(store, ref)); }));
+      ref, with_error_context(ref.key, [&] { return decode_manifest(repository.fetch_object(ref)); }));
 }
 
-std::vector<NamedObject> objects_of_edge(Store& store, const EdgeRecord& record) {
-  return objects_of_edge(record, fetch_edge_root(store, record));
+std::vector<NamedObject> objects_of_edge(const Repository& repository, const EdgeRecord& record) {
+  return objects_of_edge(record, fetch_edge_root(repository, record));
 }
 
-std::vector<NamedObject> objects_of_record(Store& store, const StepRecord& record) {
-  std::vector<NamedObject> objects = objects_of_manifest(store, record.manifest);
+std::vector<NamedObject> objects_of_record(const Repository& repository, const StepRecord& record) {
+  std::vector<NamedObject> objects = objects_of_manifest(repository, record.manifest);
   for (const EdgeRecord& edge : record.edges) {
-    for (NamedObject& object : objects_of_edge(store, edge)) objects.push_back(std::move(object));
+    for (NamedObject& object : objects_of_edge(repository, edge)) objects.push_back(std::move(object));
   }
   return objects;
 }
@@ -111,15 +100,9 @@ ReadableRecords readable_records(const ChainView& view, const ChainView* other) 
   return found;
 }
 
-Bytes fetch_checked(Store& store, const NamedObject& object) {
-  if (!object.pack) return fetch_object(store, {object.key, object.size, object.sha256});
-  return fetch_pack(store, *object.pack, fetch_pack_index(store, *object.pack, object.edge_key));
-}
-
-Bytes fetch_pack(Store& store, const Pack& pack, const PackIndex& index) {
-  Bytes bytes = fetch_sized(store, pack.key, pack.size);
-  with_error_context(pack.key, [&] { check_pack_bytes(bytes, index); });
-  return bytes;
+Bytes fetch_checked(const Repository& repository, const NamedObject& object) {
+  if (!object.pack) return repository.fetch_object({object.key, object.size, object.sha256});
+  return repository.fetch_pack(*object.pack, repository.fetch_pack_index(*object.pack, object.edge_key));
 }
 
 }  // namespace pulsepack

@@ -28,13 +28,13 @@ std::vector<NamedObject> objects_of_manifest(const ObjectRef& ref, const Manifes
 std::vector<NamedObject> objects_of_edge(const EdgeRecord& record, const Edge& edge);
 
 // The root alone, without comparing its ends with the chain.
-Edge fetch_edge_root(Store& store, const EdgeRecord& record);
+Edge fetch_edge_root(const Repository& repository, const EdgeRecord& record);
 
 // These fetch the root, and throw if it is missing, damaged or not understood. Thread-safe.
-std::vector<NamedObject> objects_of_manifest(Store& store, const ObjectRef& ref);
-std::vector<NamedObject> objects_of_edge(Store& store, const EdgeRecord& record);
+std::vector<NamedObject> objects_of_manifest(const Repository& repository, const ObjectRef& ref);
+std::vector<NamedObject> objects_of_edge(const Repository& repository, const EdgeRecord& record);
 // The objects of the record's manifest and of all its edges.
-std::vector<NamedObject> objects_of_record(Store& store, const StepRecord& record);
+std::vector<NamedObject> objects_of_record(const Repository& repository, const StepRecord& record);
 
 // The chain's pages at all levels. Fetches only those that hold other pages.
 std::vector<NamedObject> objects_of_pages(const ChainView& view);
@@ -50,10 +50,6 @@ ReadableRecords readable_records(const ChainView& view, const ChainView* other =
 
 // The whole object. Throws `missing` or `corrupt` unless each byte is right. A pack's stored index is read
 // from the same store, and its faults name the index.
-Bytes fetch_checked(Store& store, const NamedObject& object);
-// The same for a pack whose index is at hand.
-Bytes fetch_pack(Store& store, const Pack& pack, const PackIndex& index);
-// `bytes` has the size of the pack that the index describes.
-void check_pack_bytes(ByteView bytes, const PackIndex& index);
+Bytes fetch_checked(const Repository& repository, const NamedObject& object);
 
 }  // namespace pulsepack

@@ -21,7 +21,7 @@ Path plan_rebuild(PathSearch& paths, RebuildRequest& request) {
   return *path;
 }
 
-void replay_and_verify(Store& store, const Path& path, const RebuildRequest& request,
+void replay_and_verify(const Repository& repository, const Path& path, const RebuildRequest& request,
                        const std::vector<const LocalBlocks*>& local, Workers& workers) {
   const StepContents& contents = *request.contents;
   const Layout& layout = *contents.layout;
@@ -29,7 +29,7 @@ void replay_and_verify(Store& store, const Path& path, const RebuildRequest& req
   input.start = path.starts_with_anchor() ? nullptr : request.current.value().checkpoint;
   input.local = local;
   input.needs_only_changes = request.pass.needs_only_changes();
-  Replay replay(store, input, workers.runtime());
+  Replay replay(repository, input, workers.runtime());
   const DigestTable found = run_pass({layout, request.items}, replay, workers, request.pass);
   const std::optional<std::size_t> wrong = first_wrong_item(contents, found, request.pass.hashing.value());
   if (!wrong) return;
@@ -49,11 +49,11 @@ Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& worker
       std::vector<const LocalBlocks*> local;
       if (request.find_local_blocks) local = request.find_local_blocks(from_current);
       try {
-        replay_and_verify(view.store(), path, request, local, workers);
+        replay_and_verify(view.repository(), path, request, local, workers);
         return path;
       } catch (const Error& error) {
         if (error.error_class() != ErrorClass::wrong_base || (!from_current && local.empty())) throw;
-        fall_back(ErrorOrigin::local_base, error, workers.runtime(), "rebuilding from the store");
+        fall_back(Supplier::local_base, error, workers.runtime(), "rebuilding from the store");
         if (from_current) {
           // The intact blocks of the current step are of use only on a path that goes through it.
           request.waypoint = std::exchange(request.current, std::nullopt).value().serial;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 namespace pulsepack {
 namespace {
 
@@ -21,16 +19,6 @@ bool only_gains_edges(const StepRecord& before, StepRecord after) {
   return after == before;
 }
 
-// Like every key, it holds the generation that the commit started from.
-std::string key_of_copy(const Chain& chain, std::string_view suffix) {
-  return fmt::format("pages/{:08}-{}.{}", chain.generation - 1, chain.commits.front().attempt.hex(), suffix);
-}
-
-bool is_key_in_pages(std::string_view key, std::string_view suffix) {
-  return key.starts_with("pages/") && key.ends_with(suffix) && generation_of_key(key) &&
-         generation_of_key(key) != UINT64_MAX;
-}
-
 }  // namespace
 
 bool needs_spare(const ChainView* current, const ChainEdit& edit) {
@@ -45,30 +33,26 @@ bool needs_spare(const ChainView* current, const ChainEdit& edit) {
   });
 }
 
-std::string put_draft_of_spare(Transaction& transaction, const ChainEdit& edit) {
-  std::string key = key_of_copy(edit.chain, "draft");
-  transaction.put(key, seal_envelope(ObjectKind::chain, {.run = edit.identity.run}, encode_chain(edit.chain),
-                                     std::nullopt));
+std::string put_draft_of_spare(Attempt& attempt, const ChainEdit& edit) {
+  std::string key = draft_key(edit.chain);
+  attempt.put(key, seal_envelope(ObjectKind::chain, {.run = edit.identity.run}, encode_chain(edit.chain),
+                                 std::nullopt));
   return key;
 }
 
-std::string put_spare(Store& store, const ChainView& view) {
-  std::string key = key_of_spare(view);
-  store.put(key, view.object().bytes);
+std::string put_spare(const Repository& repository, const ChainView& view) {
+  std::string key = spare_key(view.chain());
+  repository.put(key, view.object().bytes);
   return key;
 }
 
-void remove_older_spares(Store& store, const std::string& key, const std::vector<ListedObject>& pages) {
+void remove_older_spares(const Repository& repository, const std::string& key,
+                         const std::vector<ListedObject>& pages) {
   for (const ListedObject& object : pages) {
     if ((is_spare_key(object.key) || is_draft_key(object.key)) && object.key != key &&
         generation_of_spare(object.key) <= generation_of_spare(key))
-      store.remove(object.key);
+      repository.remove(object.key);
   }
 }
-
-std::string key_of_spare(const ChainView& view) { return key_of_copy(view.chain(), "spare"); }
-bool is_spare_key(std::string_view key) { return is_key_in_pages(key, ".spare"); }
-bool is_draft_key(std::string_view key) { return is_key_in_pages(key, ".draft"); }
-std::uint64_t generation_of_spare(std::string_view key) { return generation_of_key(key).value() + 1; }
 
 }  // namespace pulsepack

@@ -11,19 +11,13 @@ bool needs_spare(const ChainView* current, const ChainEdit& edit);
 
 // Stores an unsigned draft of the spare before the commit, in case the writer is killed after it. Returns its
 // key.
-std::string put_draft_of_spare(Transaction& transaction, const ChainEdit& edit);
+std::string put_draft_of_spare(Attempt& attempt, const ChainEdit& edit);
 
 // For a chain that has landed. Returns the spare's key.
-std::string put_spare(Store& store, const ChainView& view);
+std::string put_spare(const Repository& repository, const ChainView& view);
 
 // Removes what the spare with this key makes needless. `pages` is a listing of that folder.
-void remove_older_spares(Store& store, const std::string& key, const std::vector<ListedObject>& pages);
-
-std::string key_of_spare(const ChainView& view);
-bool is_spare_key(std::string_view key);
-bool is_draft_key(std::string_view key);
-
-// The generation of the chain in the spare or draft with this key.
-std::uint64_t generation_of_spare(std::string_view key);
+void remove_older_spares(const Repository& repository, const std::string& key,
+                         const std::vector<ListedObject>& pages);
 
 }  // namespace pulsepack

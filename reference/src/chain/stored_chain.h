@@ -9,11 +9,11 @@ struct StoredChain {
   VersionedObject object;
   std::optional<ChainView> view;  // empty if the object is absent or does not match its own hash
 
-  static StoredChain load(Store& store, const std::optional<PublicKey>& trust);
+  static StoredChain load(const Repository& repository, const std::optional<PublicKey>& trust);
   bool is_absent() const { return object.state == VersionedObject::State::absent; }
 
   // False if the store has moved on to some other chain meanwhile.
-  bool replace_with(Store& store, ByteView bytes) const;
+  bool replace_with(const Repository& repository, ByteView bytes) const;
 };
 
 }  // namespace pulsepack

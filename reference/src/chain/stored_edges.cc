@@ -6,7 +6,7 @@ namespace pulsepack {
 
 std::optional<StoredStep> StoredEdges::open(const StepRecord* record) {
   if (record == nullptr) return std::nullopt;
-  last_contents_ = fetch_contents(view_.store(), view_.identity().run, *record,
+  last_contents_ = fetch_contents(view_.repository(), view_.identity().run, *record,
                                   last_contents_ ? &*last_contents_ : nullptr);
   return StoredStep{*record, *last_contents_};
 }
@@ -26,14 +26,14 @@ std::vector<Hop> StoredEdges::path_to(const std::optional<StoredStep>& step) {
 std::vector<Hop> StoredEdges::encode(EdgeBuilder& builder, const std::optional<StoredStep>& base,
                                      const StoredStep& target, const ItemSet& items) {
   const Layout& layout = *target.contents.layout;
-  const std::size_t savepoint = transaction_.savepoint();
+  const std::size_t savepoint = attempt_.savepoint();
   bool is_retry = false;
   return paths_.retry([&] {
     if (std::exchange(is_retry, true)) shortcut_.reset();
-    transaction_.roll_back_to(savepoint);
+    attempt_.roll_back_to(savepoint);
     const BaseBlocks base_blocks{.path = path_to(base)};
     const std::vector<Hop> path = path_to(target);
-    Replay blocks(view_.store(), replay_input(path, layout, items), workers_.runtime());
+    Replay blocks(view_.repository(), replay_input(path, layout, items), workers_.runtime());
     LocalStepSource source(blocks, {layout, items}, encoding_, workers_);
     builder.encode(source, base_blocks, workers_);
     return base_blocks.path;
@@ -41,9 +41,9 @@ std::vector<Hop> StoredEdges::encode(EdgeBuilder& builder, const std::optional<S
 }
 
 void StoredEdges::read_back(const std::vector<Hop>& path, const StoredStep& target, const ItemSet& items) {
-  if (transaction_.is_dry_run()) return;
+  if (attempt_.is_dry_run()) return;
   const Layout& layout = *target.contents.layout;
-  Replay stored(view_.store(), replay_input(path, layout, items), workers_.runtime());
+  Replay stored(view_.repository(), replay_input(path, layout, items), workers_.runtime());
   const DigestTable found = run_pass({layout, items}, stored, workers_, {"checking"});
   if (const auto wrong = first_wrong_item(target.contents, found, Verification::digest))
     fail_wrong_path(path, target.contents, *wrong);
@@ -52,14 +52,14 @@ void StoredEdges::read_back(const std::vector<Hop>& path, const StoredStep& targ
 BuiltEdge StoredEdges::build(const StepRecord* base, const StepRecord& target) {
   const std::optional<StoredStep> before = open(base);
   const StoredStep after = open(&target).value();
-  EdgeBuilder builder(transaction_, target.step, *after.contents.layout, after.kept(),
+  EdgeBuilder builder(attempt_, target.step, *after.contents.layout, after.kept(),
                       before ? &*before : nullptr);
   std::vector<Hop> path = encode(builder, before, after, after.kept());
   BuiltEdge built = builder.finish(after.contents);
   path.push_back(built.hop());
   read_back(path, after, after.kept());
   // The view's later edges may build on files that this one leaves out.
-  if (!transaction_.is_dry_run() &&
+  if (!attempt_.is_dry_run() &&
       view_.find_serial(target.serial).value().dropped_files == target.dropped_files)
     shortcut_.emplace(target.serial, std::move(path));
   return built;

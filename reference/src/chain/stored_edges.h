@@ -10,10 +10,10 @@ namespace pulsepack {
 // is committed. What a new edge replaces may be deleted, so each is read back, except in a dry run.
 class StoredEdges {
  public:
-  StoredEdges(const ChainView& view, Transaction& transaction, const EncodingOptions& encoding,
-              Workers& workers, const PendingEdges* pending = nullptr)
+  StoredEdges(const ChainView& view, Attempt& attempt, const EncodingOptions& encoding, Workers& workers,
+              const PendingEdges* pending = nullptr)
       : view_(view),
-        transaction_(transaction),
+        attempt_(attempt),
         encoding_(encoding),
         workers_(workers),
         paths_(view, workers.runtime(), pending) {}
@@ -34,7 +34,7 @@ class StoredEdges {
   void read_back(const std::vector<Hop>& path, const StoredStep& target, const ItemSet& items);
 
   const ChainView& view_;
-  Transaction& transaction_;
+  Attempt& attempt_;
   const EncodingOptions& encoding_;
   Workers& workers_;
   PathSearch paths_;

@@ -32,7 +32,7 @@ Succession compare_chains(const LastSeenChain& seen, const ChainView& view) {
   const Chain& chain = view.chain();
   if (view.identity().run != seen.run) {
     fail(ErrorClass::rollback, "{} now holds the run {}, not the run {} that it held before",
-         view.store().location(), view.identity().run.hex(), seen.run.hex());
+         view.repository().location(), view.identity().run.hex(), seen.run.hex());
   }
   // Age is checked before the key, because a stale copy from before a key rotation lacks the new key.
   if (std::pair(chain.epoch, chain.generation) < std::pair(seen.epoch, seen.generation))
@@ -40,12 +40,12 @@ Succession compare_chains(const LastSeenChain& seen, const ChainView& view) {
   if (seen.key && !view.identity().has_key(*seen.key)) {
     fail(ErrorClass::untrusted,
          "the chain at {} is not signed by the key {} that signed it before, nor by a successor",
-         view.store().location(), seen.key->hex());
+         view.repository().location(), seen.key->hex());
   }
   if (chain.epoch == seen.epoch && !descends_from(seen, view)) {
     fail(ErrorClass::rollback,
          "the chain at {} has forked: it does not continue generation {} as that was seen before",
-         view.store().location(), seen.generation);
+         view.repository().location(), seen.generation);
   }
   return view.hash() == seen.hash ? Succession::same : Succession::newer;
 }

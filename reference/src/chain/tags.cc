@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "chain/chain_writer.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -15,12 +16,12 @@ Tag tag_of(const std::string& name, const StepRecord& record) {
   return {name, record.step, record.manifest.sha256, record.abandoned};
 }
 
-void commit_tags(Store& store, const WriterOptions& options, const Runtime& runtime,
+void commit_tags(const Repository& repository, const WriterOptions& options, const Runtime& runtime,
                  const ChainChange& change) {
-  ChainWriter writer(store, options, runtime);
+  ChainWriter writer(repository, options, runtime);
   ChainView view = writer.load();
-  Transaction transaction(store, view.chain().generation, runtime);
-  writer.commit(std::move(view), transaction, change);
+  Attempt attempt(repository, view.chain().generation, runtime);
+  writer.commit(std::move(view), attempt, change);
 }
 
 }  // namespace
@@ -37,8 +38,9 @@ StepSelector parse_step_selector(std::string_view text) {
 }
 
 std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) {
+  const Repository repository(store);
   std::vector<Tag> tags;
-  ChainReader(store, {trust}).with_chain([&](const ChainView& view) {
+  ChainReader(repository, {trust}).with_chain([&](const ChainView& view) {
     tags.clear();
     for (const auto& [name, serial] : view.chain().tags)
       tags.push_back(tag_of(name, view.select({.tag = name})));
@@ -48,6 +50,7 @@ std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) 
 
 SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, const WriterOptions& writer,
                const Runtime& runtime) {
+  const Repository repository(store, runtime);
   if (!is_tag_name(name)) {
     fail(ErrorClass::usage,
          "{} cannot be a tag: start with a letter, use up to {} of A-Z, a-z, 0-9, '.', '-' and '_', and "
@@ -55,7 +58,7 @@ SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, 
          quote(name), limits::kTagSize);
   }
   SetTag tag;
-  commit_tags(store, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
+  commit_tags(repository, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
     const StepRecord record = current->select(step);
     tag = {tag_of(name, record), std::nullopt};
     if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
@@ -66,8 +69,9 @@ SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, 
 }
 
 Tag delete_tag(Store& store, const std::string& name, const WriterOptions& writer, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   Tag tag;
-  commit_tags(store, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
+  commit_tags(repository, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
     tag = tag_of(name, current->select({.tag = name}));
     edit.chain.tags.erase(name);
   });
@@ -75,12 +79,12 @@ Tag delete_tag(Store& store, const std::string& name, const WriterOptions& write
 }
 
 Step step_number_of(Store& store, const StepSelector& step, const std::optional<PublicKey>& trust) {
+  const Repository repository(store);
   if (step.step && !step.tag) return *step.step;
   StepRecord record;
-  ChainReader(store, {trust}).with_chain([&](const ChainView& view) { record = view.select(step); });
+  ChainReader(repository, {trust}).with_chain([&](const ChainView& view) { record = view.select(step); });
   if (record.abandoned) {
-    fail(ErrorClass::not_found, "a rewind abandoned that step {}; `pulsepack rewind` brings it back",
-         number_of(record.step));
+    fail(ErrorClass::not_found, {Advice::rewind}, "a rewind abandoned that step {}", number_of(record.step));
   }
   return record.step;
 }

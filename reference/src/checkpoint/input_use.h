@@ -9,7 +9,7 @@ namespace pulsepack {
 class InputUse {
  public:
   explicit InputUse(const InputOptions& options)
-      : exclude_("--exclude", options.exclude), opaque_("--opaque", options.opaque) {}
+      : exclude_("the exclusion", options.exclude), opaque_("the glob for opaque files", options.opaque) {}
 
   InputUse& note(const LocalCheckpoint& checkpoint) {
     for (const std::string& path : checkpoint.excluded()) exclude_.note(path);

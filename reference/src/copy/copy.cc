@@ -19,8 +19,7 @@
 #include "chain/stored_chain.h"
 #include "copy/fast_forward.h"
 #include "format/limits.h"
-#include "pipeline/fetch.h"
-#include "store/directory_store.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 namespace {
@@ -88,7 +87,8 @@ std::vector<NamedObject> objects_under(const CopyRoot& root, ByteView bytes) {
 
 class StoreCopier {
  public:
-  StoreCopier(Store& source, Store& destination, const CopyOptions& options, const Runtime& runtime)
+  StoreCopier(const Repository& source, const Repository& destination, const CopyOptions& options,
+              const Runtime& runtime)
       : source_(source),
         destination_(destination),
         options_(options),
@@ -102,7 +102,7 @@ class StoreCopier {
       fail(ErrorClass::corrupt, "the chain at {} is damaged; mend it with `pulsepack repair --from`",
            destination_.location());
     }
-    if (before.is_absent()) check_fit_for_new_store(destination_);
+    if (before.is_absent()) destination_.check_fit_for_new_run();
     const ChainView* old = before.view ? &*before.view : nullptr;
     list_destination();
     std::optional<ChainView> view;
@@ -153,7 +153,7 @@ class StoreCopier {
   static constexpr std::size_t kRootsInBatch = 256;
 
   void list_destination() {
-    listing_ = list_if_allowed(destination_);
+    listing_ = destination_.list_if_allowed();
     sizes_.clear();
     if (!listing_) return;
     for (const ListedObject& object : *listing_) sizes_.emplace(object.key, object.size);
@@ -221,7 +221,7 @@ class StoreCopier {
       in_batches(roots_of(records_needed_from(*lowest, records)),
                  [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr, Check::bytes); });
     } catch (const Error& error) {
-      if (!allows(Recovery::rewrite, error)) throw;
+      if (!error.allows(Recovery::rewrite)) throw;
       throw Error(
           error.error_class(),
           fmt::format("{}; neither store has it intact, so nothing was deleted; see `pulsepack verify "
@@ -251,7 +251,7 @@ class StoreCopier {
         std::erase_if(roots, [&](const CopyRoot& root) { return done_.contains(root.ref.key); });
         in_batches(roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr); });
       } catch (const Error& error) {
-        if (!allows(Recovery::rewrite, error)) throw;
+        if (!error.allows(Recovery::rewrite)) throw;
         fail_lost(error);
       }
       return false;
@@ -282,8 +282,8 @@ class StoreCopier {
       throw_if_cancelled(runtime_);
       Bytes bytes;
       const bool is_there =
-          are_named && is_readable([&] { bytes = fetch_object(destination_, roots[i].ref); });
-      if (!is_there) bytes = fetch_object(source_, roots[i].ref);
+          are_named && is_readable([&] { bytes = destination_.fetch_object(roots[i].ref); });
+      if (!is_there) bytes = source_.fetch_object(roots[i].ref);
       std::vector<NamedObject> objects = objects_under(roots[i], bytes);
       objects.pop_back();
       if (!is_there) write(roots[i].ref.key, bytes);
@@ -320,7 +320,7 @@ class StoreCopier {
   // Gives the destination the source's spare of the chain, and returns its key. Where that cannot be had, the
   // chain itself serves.
   std::optional<std::string> copy_spare(const ChainView& view) {
-    const auto pages = list_if_allowed(source_, {"pages/"});
+    const auto pages = source_.list_if_allowed({kPageFolder});
     std::optional<std::string> key;
     for (const ListedObject& object : pages.value_or(std::vector<ListedObject>())) {
       const auto rank = [](const std::string& one) {
@@ -334,15 +334,13 @@ class StoreCopier {
       if (sizes_.contains(*key)) return key;
       Bytes bytes;
       if (is_readable([&] {
-            bytes = ChainView(source_, source_.get(*key, limits::kChainSize, std::nullopt), std::nullopt)
-                        .object()
-                        .bytes;
+            bytes = ChainView(source_, source_.get(*key, limits::kChainSize), std::nullopt).object().bytes;
           })) {
         write(*key, bytes);
         return key;
       }
     }
-    return sizes_.contains(key_of_spare(view)) ? key_of_spare(view) : put_spare(destination_, view);
+    return sizes_.contains(spare_key(view.chain())) ? spare_key(view.chain()) : put_spare(destination_, view);
   }
 
   void tidy_up(const std::optional<std::string>& spare, bool is_first_copy) {
@@ -356,9 +354,9 @@ class StoreCopier {
   // An object that no chain of the destination names may be a partial copy, so its bytes are checked.
   void copy_unless_there(const NamedObject& object) {
     std::optional<PackIndex> index;
-    if (object.pack) index = fetch_pack_index(source_, *object.pack, object.edge_key);
-    const auto fetch_from = [&](Store& store) {
-      return index ? fetch_pack(store, *object.pack, *index) : fetch_checked(store, object);
+    if (object.pack) index = source_.fetch_pack_index(*object.pack, object.edge_key);
+    const auto fetch_from = [&](const Repository& repository) {
+      return index ? repository.fetch_pack(*object.pack, *index) : fetch_checked(repository, object);
     };
     if (!is_readable([&] { fetch_from(destination_); })) write(object.key, fetch_from(source_));
   }
@@ -379,7 +377,7 @@ class StoreCopier {
     transfers_.for_each(roots.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime_);
       std::vector<NamedObject> objects;
-      const auto read = [&] { objects = objects_under(roots[i], fetch_object(destination_, roots[i].ref)); };
+      const auto read = [&] { objects = objects_under(roots[i], destination_.fetch_object(roots[i].ref)); };
       if (skip_unreadable) {
         is_readable(read);
       } else {
@@ -425,12 +423,12 @@ class StoreCopier {
     const std::vector<std::string> kept_chains = list_kept_chains(destination_);
     for (auto key = kept_chains.rbegin(); key != kept_chains.rend(); ++key) destination_.remove(*key);
     std::vector<ListedObject> unnamed;
-    destination_.list("", [&](const ListedObject& object) {
+    for (const ListedObject& object : destination_.list("")) {
       const std::optional<std::uint64_t> generation = generation_of_key(object.key);
       if (generation && *generation < current.chain().generation && !named.contains(object.key) &&
           !is_spare_key(object.key))
         unnamed.push_back(object);
-    });
+    }
     std::mutex mutex;
     transfers_.for_each(unnamed.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime_);
@@ -445,8 +443,8 @@ class StoreCopier {
     });
   }
 
-  Store& source_;
-  Store& destination_;
+  Repository source_;
+  Repository destination_;
   const CopyOptions& options_;
   const Runtime& runtime_;
   ThreadPool transfers_;
@@ -465,7 +463,7 @@ class StoreCopier {
 
 Copied copy_store(Store& source, Store& destination, const CopyOptions& options, const Runtime& runtime) {
   constexpr int kMostTries = 16;
-  StoreCopier copier(source, destination, options, runtime);
+  StoreCopier copier(Repository(source, runtime), Repository(destination, runtime), options, runtime);
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (const std::optional<Copied> copied = copier.try_copy()) return *copied;
   }

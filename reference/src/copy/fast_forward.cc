@@ -8,8 +8,8 @@ namespace {
 
 [[noreturn]] void refuse_copy(ErrorClass kind, const ChainView& old, const ChainView& current,
                               std::string_view reason) {
-  fail(kind, "{} is not an earlier state of {}: {}; copy to a new location", old.store().location(),
-       current.store().location(), reason);
+  fail(kind, "{} is not an earlier state of {}: {}; copy to a new location", old.repository().location(),
+       current.repository().location(), reason);
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ void check_continues(const ChainView& old, const ChainView& current) {
     refuse_copy(ErrorClass::rollback, old, current, "its chain was recovered since the two were the same");
   fail(ErrorClass::rollback,
        "{} is at generation {}, and {} only at {}; a copy never goes back, so check the order of the two",
-       old.store().location(), old.chain().generation, current.store().location(),
+       old.repository().location(), old.chain().generation, current.repository().location(),
        current.chain().generation);
 }
 

@@ -166,7 +166,7 @@ std::optional<TensorPatch> FollowerUpdate::whole(std::size_t /*tensor*/) {
 struct Follower::State {
   KnownStep select(const ChainView& view, const StepSelector& selector) const {
     const StepRecord record = view.select(selector);
-    KnownStep step{record.serial, fetch_contents(*store, view.identity().run, record,
+    KnownStep step{record.serial, fetch_contents(repository, view.identity().run, record,
                                                  position.current ? &position.current->contents : nullptr)};
     const Layout& layout = *step.contents.layout;
     const ItemSet kept = kept_items(layout, record);
@@ -215,13 +215,14 @@ struct Follower::State {
   std::unique_ptr<StagedUpdate> stage(const ChainView& view, const KnownStep& target,
                                       const TensorCheckpoint& now, Workers& workers);
 
-  std::shared_ptr<Store> store;
+  Repository repository;
   FollowerOptions options;
   Runtime runtime;
-  ChainReader chain{*store,
-                    {.trust = options.trust,
-                     .on_notice = [this](std::string_view text) { notify(runtime, text); },
-                     .announces_pinned_key = true}};
+  ChainReader chain{
+      repository,
+      {.trust = options.trust,
+       .on_notice = [this](const Notice& notice) { notify(runtime, notice.kind, notice.text, notice.hints); },
+       .announces_pinned_key = true}};
   Position position;
   Leeway leeway{options.partial};
   std::vector<std::string> stale;  // as last reported
@@ -259,7 +260,7 @@ std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, cons
 }
 
 Follower::Follower(std::shared_ptr<Store> store, FollowerOptions options, Runtime runtime)
-    : state_(new State{std::move(store), options, std::move(runtime)}) {}
+    : state_(new State{Repository(std::move(store), runtime), options, std::move(runtime)}) {}
 
 TensorViews Follower::load(const StepSelector& selector) {
   State& state = *state_;
@@ -318,8 +319,8 @@ std::optional<StepInfo> Follower::held() const {
 }
 
 void Follower::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  state_->chain.continue_from(state_->chain.last_seen(), *store);
-  state_->store = std::move(store);
+  state_->repository = Repository(std::move(store), runtime);
+  state_->chain.continue_from(state_->chain.last_seen(), state_->repository);
   state_->runtime = std::move(runtime);
 }
 

@@ -40,7 +40,7 @@ bool has_same_places(const fs::path& directory, const Layout& layout, const Runt
              std::tie(b.name, b.dtype, b.shape, b.offset, layout.files()[b.file].path);
     });
   } catch (const Error& error) {
-    fall_back(ErrorOrigin::local_base, error, runtime, "the ranks get whole tensors for this step");
+    fall_back(Supplier::local_base, error, runtime, "the ranks get whole tensors for this step");
     return false;
   }
 }
@@ -55,7 +55,8 @@ struct Mirror::State {
     chain.with_chain(
         [&](const ChainView& view) {
           const StepRecord record = view.select(selector);
-          contents = fetch_contents(*store, view.identity().run, record, current ? &*current : nullptr);
+          contents =
+              fetch_contents(view.repository(), view.identity().run, record, current ? &*current : nullptr);
           // The ranks take only tensors, and those come first among the items.
           require_kept(*contents->layout, record, ItemSet(contents->layout->tensors().size(), true));
         },
@@ -120,9 +121,10 @@ struct Mirror::State {
   fs::path directory;
   PullerOptions options;
   Runtime runtime;
-  ChainReader chain{*store, {.trust = options.trust, .on_notice = [this](std::string_view text) {
-                               notify(runtime, text);
-                             }}};
+  ChainReader chain{Repository(store, runtime),
+                    {.trust = options.trust, .on_notice = [this](const Notice& notice) {
+                       notify(runtime, notice.kind, notice.text, notice.hints);
+                     }}};
 
   std::optional<StepContents> current;
   // The steps whose patches were handed out and not committed. The engine may have taken any of them.
@@ -243,7 +245,7 @@ std::optional<StepInfo> Mirror::held() const {
 }
 
 void Mirror::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  state_->chain.continue_from(state_->chain.last_seen(), *store);
+  state_->chain.continue_from(state_->chain.last_seen(), Repository(store, runtime));
   state_->store = std::move(store);
   state_->runtime = std::move(runtime);
 }

@@ -1,6 +1,7 @@
 #include "format/flat.h"
 
 #include "base/text.h"
+#include "format/keys.h"
 #include "format/limits.h"
 
 namespace pulsepack {

@@ -1,19 +1,13 @@
 #include "format/object.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/fail.h"
-#include "format/limits.h"
 
 namespace pulsepack {
 namespace {
 
 constexpr std::array<std::uint8_t, 8> kMagic = {0x89, 'P', 'P', 'K', '\r', '\n', 0x1A, '\n'};
-
-bool is_key_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.' || c == '_' || c == '-';
-}
 
 }  // namespace
 
@@ -84,22 +78,6 @@ ByteView body_of(ByteView object, ObjectKind expected) {
     fail(ErrorClass::malformed, "its kind is '{}' where '{}' is needed", name_of(kind), name_of(expected));
   }
   return object.subspan(kHeaderSize);
-}
-
-std::optional<std::uint64_t> generation_of_key(std::string_view key) {
-  const std::string_view folder = key.substr(0, key.find('/') + 1);
-  const std::string_view name = key.substr(folder.size());
-  const bool known_folder =
-      folder == "anchors/" || folder == "deltas/" || folder == "manifests/" || folder == "pages/";
-  if (!known_folder || key.size() > limits::kKeySize || !std::ranges::all_of(name, is_key_character) ||
-      name.find("..") != std::string::npos) {
-    return std::nullopt;
-  }
-  std::uint64_t generation = 0;
-  const char* end = name.data() + name.size();
-  const auto parsed = std::from_chars(name.data(), end, generation);
-  if (parsed.ec != std::errc() || parsed.ptr == end || *parsed.ptr != '-') return std::nullopt;
-  return generation;
 }
 
 }  // namespace pulsepack

@@ -1,4 +1,4 @@
-// What all objects share: the header, keys and references (spec/objects.md).
+// What all objects share: the header and references (spec/objects.md).
 #pragma once
 
 #include <optional>
@@ -36,11 +36,6 @@ bool has_magic(ByteView object);
 ObjectKind kind_of(ByteView object);
 // Checks the header, and returns what follows it.
 ByteView body_of(ByteView object, ObjectKind expected);
-
-inline const std::string kChainKey = "chain";
-
-// The generation in the key of an immutable object. Empty if it is no such key.
-std::optional<std::uint64_t> generation_of_key(std::string_view key);
 
 struct ObjectRef {
   std::string key;

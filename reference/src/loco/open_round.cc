@@ -59,7 +59,7 @@ void OpenRound::collect() {
   for (const std::uint32_t rank : fresh)
     downloads.emplace_back(
         [&, rank] { return rounds_.fetch_contribution(head_, state_.theta, rank, std::nullopt); });
-  ThreadPool(rounds_.store().parallelism()).for_each(downloads.size(), [&](unsigned, std::uint64_t i) {
+  ThreadPool(rounds_.repository().parallelism()).for_each(downloads.size(), [&](unsigned, std::uint64_t i) {
     downloads[i]();
   });
   for (std::size_t i = 0; i < fresh.size(); ++i) {
@@ -69,7 +69,7 @@ void OpenRound::collect() {
       check_entries(contribution, state_.theta, pool_);
       gathered_.contributions.emplace(rank, std::move(contribution));
     } catch (const Error& error) {
-      if (!can_replace(ErrorOrigin::peer, error)) throw;
+      if (!can_replace(Supplier::peer, error)) throw;
       refused_.insert(rank);
       notify(runtime_, fmt::format("refused the contribution of rank {} ({}): {}", rank,
                                    pulsepack::name_of(error.error_class()), error.what()));

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "base/sha256.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 
 namespace pulsepack::loco {
 namespace {
@@ -69,20 +69,22 @@ std::string pack_key(const std::string& prefix, const EntryPack& pack) {
   return prefix + pack.sha256.hex() + ".pack";
 }
 
-void put_packs(Store& store, const std::string& prefix, const EntryPacks& packs, ByteView bytes) {
+void put_packs(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
+               ByteView bytes) {
   const std::vector<ByteView> objects = split_packs(packs, bytes);
-  ThreadPool(store.parallelism()).for_each(packs.size(), [&](unsigned, std::uint64_t i) {
-    store.put(pack_key(prefix, packs[i]), objects[i]);
+  ThreadPool(repository.parallelism()).for_each(packs.size(), [&](unsigned, std::uint64_t i) {
+    repository.put(pack_key(prefix, packs[i]), objects[i]);
   });
 }
 
-void fetch_packs(Store& store, const std::string& prefix, const EntryPacks& packs, Bytes& bytes) {
-  ThreadPool pool(store.parallelism());
+void fetch_packs(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
+                 Bytes& bytes) {
+  ThreadPool pool(repository.parallelism());
   std::vector<Bytes> slots(pool.window());
   pool.for_each_ordered(
       packs.size(),
       [&](unsigned, std::uint64_t i) {
-        slots[i % slots.size()] = fetch_sized(store, pack_key(prefix, packs[i]), packs[i].size());
+        slots[i % slots.size()] = repository.fetch_sized(pack_key(prefix, packs[i]), packs[i].size());
       },
       [&](std::uint64_t i) { append(bytes, std::exchange(slots[i % slots.size()], {})); });
 }

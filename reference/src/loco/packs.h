@@ -3,6 +3,7 @@
 
 #include "base/thread_pool.h"
 #include "loco/objects.h"
+#include "repository/repository.h"
 
 namespace pulsepack::loco {
 
@@ -22,8 +23,10 @@ std::vector<ByteView> payloads_of(const EntryPacks& packs, ByteView bytes);
 
 // In a store, the key of a pack is a prefix and its hash.
 std::string pack_key(const std::string& prefix, const EntryPack& pack);
-void put_packs(Store& store, const std::string& prefix, const EntryPacks& packs, ByteView bytes);
+void put_packs(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
+               ByteView bytes);
 // Appends them to `bytes`, for payloads_of() to authenticate.
-void fetch_packs(Store& store, const std::string& prefix, const EntryPacks& packs, Bytes& bytes);
+void fetch_packs(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
+                 Bytes& bytes);
 
 }  // namespace pulsepack::loco

@@ -31,7 +31,7 @@ void Replica::join() {
   try {
     if (load_snapshot_from(0)) return;
   } catch (const Error& error) {
-    if (!can_replace(ErrorOrigin::peer, error) || state_.theta.digest(pool_) != head_.result.theta) throw;
+    if (!can_replace(Supplier::peer, error) || state_.theta.digest(pool_) != head_.result.theta) throw;
   }
   start_at_round_zero();
 }
@@ -64,11 +64,11 @@ bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
       with_error_context(snapshot_key(round), [&] {
         const Snapshot snapshot = rounds_.fetch_snapshot(round);
         if (snapshot.origin.run != head_.origin.run) fail(ErrorClass::rollback, "it belongs to another run");
-        load(snapshot, rounds_.store(), snapshot_prefix(round));
+        load(snapshot, rounds_.repository(), snapshot_prefix(round));
       });
       return true;
     } catch (const Error& error) {
-      if (!can_replace(ErrorOrigin::peer, error)) throw;
+      if (!can_replace(Supplier::peer, error)) throw;
       refusals[round] = std::current_exception();
       notify(runtime_, fmt::format("refused the snapshot of round {} ({}): {}", round,
                                    pulsepack::name_of(error.error_class()), error.what()));
@@ -78,7 +78,7 @@ bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
   return false;
 }
 
-void Replica::load(const Snapshot& snapshot, Store& from, const std::string& prefix) {
+void Replica::load(const Snapshot& snapshot, const Repository& from, const std::string& prefix) {
   Round round = rounds_.fetch_round(snapshot.round);
   if (round.origin.run != snapshot.origin.run)
     fail(ErrorClass::rollback, "it belongs to another run than the store");
@@ -94,7 +94,7 @@ void Replica::load(const Snapshot& snapshot, Store& from, const std::string& pre
   head_ = std::move(round);
 }
 
-Snapshot Replica::save(Store& to, const std::string& prefix) const {
+Snapshot Replica::save(const Repository& to, const std::string& prefix) const {
   if (StateDigests{state_.theta.digest(pool_), state_.momentum.digest(pool_)} != head_.result) {
     fail(ErrorClass::wrong_base,
          "theta or the momentum was changed after round {}; only a round may change them", head_.number);
@@ -137,15 +137,16 @@ void Replica::apply(const Round& round, const Gathered& gathered) {
 
 std::vector<Contribution> Replica::contributions_of(const Round& round, const Gathered& gathered) const {
   std::vector<Contribution> contributions(round.members.size());
-  ThreadPool(rounds_.store().parallelism()).for_each(contributions.size(), [&](unsigned, std::uint64_t i) {
-    const Member& member = round.members[i];
-    const auto held = gathered.contributions.find(static_cast<std::uint32_t>(member.rank));
-    const bool is_held = gathered.round == round.number && held != gathered.contributions.end() &&
-                         held->second.root.origin.hash == member.contribution;
-    contributions[i] =
-        is_held ? held->second
-                : rounds_.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
-  });
+  ThreadPool(rounds_.repository().parallelism())
+      .for_each(contributions.size(), [&](unsigned, std::uint64_t i) {
+        const Member& member = round.members[i];
+        const auto held = gathered.contributions.find(static_cast<std::uint32_t>(member.rank));
+        const bool is_held = gathered.round == round.number && held != gathered.contributions.end() &&
+                             held->second.root.origin.hash == member.contribution;
+        contributions[i] =
+            is_held ? held->second
+                    : rounds_.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
+      });
   return contributions;
 }
 

@@ -28,9 +28,9 @@ class Replica {
   // Starts from the newest sound snapshot, or else at round 0 from the theta that the state has.
   void join();
   // Takes the state from a snapshot whose packs are in `from`.
-  void load(const Snapshot& snapshot, Store& from, const std::string& prefix);
+  void load(const Snapshot& snapshot, const Repository& from, const std::string& prefix);
   // Puts the state's packs in `to`, and returns the snapshot that lists them.
-  Snapshot save(Store& to, const std::string& prefix) const;
+  Snapshot save(const Repository& to, const std::string& prefix) const;
 
   // Applies all rounds that are sealed. Where contributions are gone, it skips to a snapshot.
   void catch_up(const Gathered& gathered = {});

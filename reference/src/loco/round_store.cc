@@ -11,9 +11,6 @@
 namespace pulsepack::loco {
 namespace {
 
-constexpr std::string_view kContributionFolder = "contributions/";
-constexpr std::string_view kSnapshotFolder = "snapshots/";
-
 std::string key_stem(std::string_view folder, std::uint64_t round) {
   return fmt::format("{}{:010}", folder, round);
 }
@@ -45,7 +42,7 @@ std::optional<std::uint64_t> round_in_key(std::string_view folder, const std::st
 
 }  // namespace
 
-std::string round_key(std::uint64_t round) { return key_stem("rounds/", round) + ".round"; }
+std::string round_key(std::uint64_t round) { return key_stem(kRoundFolder, round) + ".round"; }
 std::string contribution_key(std::uint64_t round, std::uint64_t rank) {
   return rank_stem(round, rank) + ".contribution";
 }
@@ -54,7 +51,7 @@ std::string snapshot_prefix(std::uint64_t round) { return key_stem(kSnapshotFold
 
 std::optional<Round> RoundStore::find_round(std::uint64_t number) const {
   const std::string key = round_key(number);
-  const VersionedObject object = store_->get(key, limits::kRoundSize, std::nullopt);
+  const VersionedObject object = repository_.get(key, limits::kRoundSize);
   if (object.state == VersionedObject::State::absent) return std::nullopt;
   return with_error_context(key, [&] {
     Round round = decode_round(object.bytes, trust_);
@@ -68,50 +65,50 @@ Round RoundStore::fetch_round(std::uint64_t number) const {
     std::optional<Round> round = find_round(number);
     if (!round)
       fail(ErrorClass::missing, "it is missing from {}; is that this run's store?",
-           quote(store_->location()));
+           quote(repository_.location()));
     return std::move(*round);
   });
 }
 
 void RoundStore::try_to_seal(const Round& round, const std::optional<SigningKey>& key) const {
-  store_->compare_and_swap(round_key(round.number), encode_round(round, key), std::nullopt);
+  repository_.compare_and_swap(round_key(round.number), encode_round(round, key), std::nullopt);
 }
 
 void RoundStore::announce(std::uint64_t round, std::uint32_t rank) const {
-  store_->put(announcement_key(round, rank), bytes_of("\n"));
+  repository_.put(announcement_key(round, rank), bytes_of("\n"));
 }
 
 Attendance RoundStore::attendance(std::uint64_t round) const {
   Attendance ranks;
   const std::string prefix = key_stem(kContributionFolder, round) + "-";
-  store_->list(prefix, [&](const ListedObject& object) {
+  for (const ListedObject& object : repository_.list(prefix)) {
     const auto rank = number_after(prefix, object.key);
-    if (!rank || *rank >= limits::kTrainers) return;
+    if (!rank || *rank >= limits::kTrainers) continue;
     if (object.key == contribution_key(round, *rank))
       ranks.contributed.insert(static_cast<std::uint32_t>(*rank));
     if (object.key == announcement_key(round, *rank))
       ranks.announced.insert(static_cast<std::uint32_t>(*rank));
-  });
+  }
   return ranks;
 }
 
 bool RoundStore::has_contribution(std::uint64_t round, std::uint32_t rank) const {
-  return store_->size_of(contribution_key(round, rank)).has_value();
+  return repository_.size_of(contribution_key(round, rank)).has_value();
 }
 
 bool RoundStore::put_contribution(const Contribution& contribution) const {
   const ContributionRoot& root = contribution.root;
   const std::string key = contribution_key(root.round, root.rank);
-  put_packs(*store_, rank_stem(root.round, root.rank) + "-", root.packs, contribution.packs);
-  if (store_->compare_and_swap(key, contribution.object, std::nullopt)) return true;
+  put_packs(repository_, rank_stem(root.round, root.rank) + "-", root.packs, contribution.packs);
+  if (repository_.compare_and_swap(key, contribution.object, std::nullopt)) return true;
   return sha256(fetch_root(key)) == root.origin.hash;
 }
 
 Bytes RoundStore::fetch_root(const std::string& key) const {
-  VersionedObject object = store_->get(key, limits::kRootSize, std::nullopt);
+  VersionedObject object = repository_.get(key, limits::kRootSize);
   if (object.state == VersionedObject::State::absent) {
-    throw Error(ErrorClass::missing, fmt::format("{}: it is missing from {}", key, quote(store_->location())),
-                key);
+    throw Error(ErrorClass::missing,
+                fmt::format("{}: it is missing from {}", key, quote(repository_.location())), key);
   }
   return std::move(object.bytes);
 }
@@ -130,17 +127,17 @@ Contribution RoundStore::fetch_contribution(const Round& head, const Arrays& the
            root.origin.run.hex());
     }
     check_base(root, theta, head.result.theta);
-    fetch_packs(*store_, rank_stem(round, rank) + "-", root.packs, bundle);
+    fetch_packs(repository_, rank_stem(round, rank) + "-", root.packs, bundle);
   });
   return adopt_bundle(key, std::move(bundle), trust_);
 }
 
 std::set<std::uint64_t> RoundStore::snapshot_rounds() const {
   std::set<std::uint64_t> rounds;
-  store_->list(std::string(kSnapshotFolder), [&](const ListedObject& object) {
+  for (const ListedObject& object : repository_.list(kSnapshotFolder)) {
     const auto round = round_in_key(kSnapshotFolder, object.key);
     if (round && object.key == snapshot_key(*round)) rounds.insert(*round);
-  });
+  }
   return rounds;
 }
 
@@ -158,16 +155,16 @@ std::uint64_t RoundStore::remove_below(std::uint64_t snapshot_round, std::uint64
   std::vector<std::string> doomed;
   std::uint64_t freed = 0;
   const auto find = [&](std::string_view folder, std::uint64_t kept) {
-    store_->list(std::string(folder), [&](const ListedObject& object) {
-      if (round_in_key(folder, object.key).value_or(kept) >= kept) return;
+    for (const ListedObject& object : repository_.list(std::string(folder))) {
+      if (round_in_key(folder, object.key).value_or(kept) >= kept) continue;
       doomed.push_back(object.key);
       freed += object.size;
-    });
+    }
   };
   find(kSnapshotFolder, snapshot_round);
   find(kContributionFolder, contribution_round);
-  ThreadPool(store_->parallelism()).for_each(doomed.size(), [&](unsigned, std::uint64_t i) {
-    store_->remove(doomed[i]);
+  ThreadPool(repository_.parallelism()).for_each(doomed.size(), [&](unsigned, std::uint64_t i) {
+    repository_.remove(doomed[i]);
   });
   return freed;
 }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "loco/contribution.h"
-#include "pulsepack/error.h"
+#include "repository/repository.h"
 
 namespace pulsepack::loco {
 
@@ -22,10 +22,10 @@ struct Attendance {
 
 class RoundStore {
  public:
-  RoundStore(std::shared_ptr<Store> store, std::vector<PublicKey> trust)
-      : store_(std::move(store)), trust_(std::move(trust)) {}
+  RoundStore(Repository repository, std::vector<PublicKey> trust)
+      : repository_(std::move(repository)), trust_(std::move(trust)) {}
 
-  Store& store() const { return *store_; }
+  const Repository& repository() const { return repository_; }
 
   // Empty if the round is not sealed.
   std::optional<Round> find_round(std::uint64_t number) const;
@@ -54,7 +54,7 @@ class RoundStore {
  private:
   Bytes fetch_root(const std::string& key) const;
 
-  std::shared_ptr<Store> store_;
+  Repository repository_;
   std::vector<PublicKey> trust_;
 };
 

@@ -32,46 +32,46 @@ bool is_state_file(const std::string& key) {
 }  // namespace
 
 StateDirectory::StateDirectory(const fs::path& path, ThreadPool& pool, const Runtime& runtime)
-    : store_(open_directory_store(path, runtime)), lock_(lock_directory(path)), pool_(pool) {}
+    : repository_(open_directory_store(path, runtime), runtime), lock_(lock_directory(path)), pool_(pool) {}
 
 void StateDirectory::save(const Replica& replica, const Arrays& error,
                           const Contribution& contribution) const {
   lock_.check_held();
-  Snapshot snapshot = replica.save(*store_, kStatePrefix);
-  snapshot.error = put_arrays(*store_, kStatePrefix, error, pool_);
+  Snapshot snapshot = replica.save(repository_, kStatePrefix);
+  snapshot.error = put_arrays(repository_, kStatePrefix, error, pool_);
   snapshot.contribution.assign(contribution.object.begin(), contribution.object.end());
-  put_packs(*store_, kStatePrefix, contribution.root.packs, contribution.packs);
-  store_->put(kStateKey, encode_snapshot(snapshot, std::nullopt));
+  put_packs(repository_, kStatePrefix, contribution.root.packs, contribution.packs);
+  repository_.put(kStateKey, encode_snapshot(snapshot, std::nullopt));
 
   std::set<std::string> stale;
-  store_->list(kStatePrefix, [&](const ListedObject& object) {
+  for (const ListedObject& object : repository_.list(kStatePrefix)) {
     if (is_state_file(object.key)) stale.insert(object.key);
-  });
+  }
   stale.erase(kStateKey);
   for (const EntryPacks& packs :
        {snapshot.theta, snapshot.momentum, snapshot.error, contribution.root.packs}) {
     for (const EntryPack& pack : packs) stale.erase(pack_key(kStatePrefix, pack));
   }
-  for (const std::string& key : stale) store_->remove(key);
+  for (const std::string& key : stale) repository_.remove(key);
 }
 
 std::optional<Contribution> StateDirectory::load(Replica& replica, const Arrays& error,
                                                  std::uint32_t rank) const {
-  const VersionedObject object = store_->get(kStateKey, limits::kRootSize, std::nullopt);
+  const VersionedObject object = repository_.get(kStateKey, limits::kRootSize);
   if (object.state == VersionedObject::State::absent) return std::nullopt;
-  const std::string name = fmt::format("the state in {}", quote(store_->location()));
+  const std::string name = fmt::format("the state in {}", quote(repository_.location()));
   return with_error_context(name, [&] {
     const Snapshot snapshot = decode_snapshot(object.bytes, {});
     Bytes bundle = snapshot.contribution;
-    fetch_packs(*store_, kStatePrefix, decode_contribution(bundle, {}).packs, bundle);
+    fetch_packs(repository_, kStatePrefix, decode_contribution(bundle, {}).packs, bundle);
     Contribution contribution = adopt_bundle(name, std::move(bundle), {});
     if (contribution.root.rank != rank) {
       fail(ErrorClass::usage, "it is that of rank {}, and this is rank {}", contribution.root.rank, rank);
     }
     if (contribution.root.round != snapshot.round + 1) fail(ErrorClass::malformed, "its rounds disagree");
-    const FetchedArrays kept(*store_, kStatePrefix, snapshot.error, error, pool_);
+    const FetchedArrays kept(repository_, kStatePrefix, snapshot.error, error, pool_);
     check_entries(contribution, error, pool_);
-    replica.load(snapshot, *store_, kStatePrefix);
+    replica.load(snapshot, repository_, kStatePrefix);
     kept.commit();
     return contribution;
   });

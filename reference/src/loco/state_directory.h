@@ -18,7 +18,7 @@ class StateDirectory {
   std::optional<Contribution> load(Replica& replica, const Arrays& error, std::uint32_t rank) const;
 
  private:
-  std::shared_ptr<Store> store_;
+  Repository repository_;
   FileLock lock_;
   ThreadPool& pool_;
 };

@@ -14,7 +14,8 @@ void expand(const Entries& entries, std::span<float> block) {
 
 }  // namespace
 
-EntryPacks put_arrays(Store& store, const std::string& prefix, const Arrays& arrays, ThreadPool& pool) {
+EntryPacks put_arrays(const Repository& repository, const std::string& prefix, const Arrays& arrays,
+                      ThreadPool& pool) {
   std::vector<EntryWriter> writers(pool.size());
   Packed packed =
       pack_blocks(arrays.block_count(), pool, [&](unsigned worker, std::uint64_t block, Bytes& payload) {
@@ -24,18 +25,18 @@ EntryPacks put_arrays(Store& store, const std::string& prefix, const Arrays& arr
         }
         writers[worker].put({.values = values}, values.size(), payload);
       });
-  put_packs(store, prefix, packed.packs, packed.bytes);
+  put_packs(repository, prefix, packed.packs, packed.bytes);
   return std::move(packed.packs);
 }
 
-FetchedArrays::FetchedArrays(Store& store, const std::string& prefix, const EntryPacks& packs,
+FetchedArrays::FetchedArrays(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
                              const Arrays& target, ThreadPool& pool)
     : target_(target), pool_(pool) {
   if (count_blocks(packs) != target.block_count()) {
     fail(ErrorClass::wrong_base, "it has {} blocks, and the tensors have {}; is this the run's model?",
          count_blocks(packs), target.block_count());
   }
-  fetch_packs(store, prefix, packs, bytes_);
+  fetch_packs(repository, prefix, packs, bytes_);
   payloads_ = payloads_of(packs, bytes_);
   std::vector<EntryReader> readers(pool.size());
   std::vector<Scratch<float>> scratch(pool.size());

@@ -3,17 +3,19 @@
 
 #include "loco/arrays.h"
 #include "loco/objects.h"
+#include "repository/repository.h"
 
 namespace pulsepack::loco {
 
 // Stores the values as packs whose keys start with `prefix`.
-EntryPacks put_arrays(Store& store, const std::string& prefix, const Arrays& arrays, ThreadPool& pool);
+EntryPacks put_arrays(const Repository& repository, const std::string& prefix, const Arrays& arrays,
+                      ThreadPool& pool);
 
 // Values that were fetched and checked, and have not replaced those of their target yet.
 class FetchedArrays {
  public:
-  FetchedArrays(Store& store, const std::string& prefix, const EntryPacks& packs, const Arrays& target,
-                ThreadPool& pool);
+  FetchedArrays(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
+                const Arrays& target, ThreadPool& pool);
   FetchedArrays(const FetchedArrays&) = delete;
 
   const Digest& digest() const { return digest_; }

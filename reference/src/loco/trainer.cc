@@ -42,14 +42,14 @@ class Trainer::State {
         pool_(thread_count(runtime_)),
         shared_(theta, momentum),
         error_("the error buffer", error, shared_.theta),
-        rounds_(std::move(store), options_.trust),
+        rounds_(Repository(std::move(store), runtime_), options_.trust),
         replica_(rounds_, shared_, pool_, runtime_) {
     Arrays::check_apart({&shared_.theta, &shared_.momentum, &error_}, {});
-    if (!rounds_.store().honours_preconditions()) {
+    if (!rounds_.repository().honours_preconditions()) {
       fail(ErrorClass::unsupported,
            "{} ignores create-only writes, or is on a file system without flock, so two trainers could seal "
            "one round; use another store",
-           rounds_.store().location());
+           rounds_.repository().location());
     }
     if (!options_.state_dir.empty()) {
       pending_ =
@@ -71,11 +71,11 @@ class Trainer::State {
   }
 
   void snapshot() const {
-    Store& store = rounds_.store();
+    const Repository& repository = rounds_.repository();
     const std::string key = snapshot_key(head().number);
-    if (store.size_of(key)) return;
-    const Snapshot snapshot = replica_.save(store, snapshot_prefix(head().number));
-    store.compare_and_swap(key, encode_snapshot(snapshot, options_.key), std::nullopt);
+    if (repository.size_of(key)) return;
+    const Snapshot snapshot = replica_.save(repository, snapshot_prefix(head().number));
+    repository.compare_and_swap(key, encode_snapshot(snapshot, options_.key), std::nullopt);
   }
 
   std::uint64_t clean(std::uint64_t keep_rounds) const {

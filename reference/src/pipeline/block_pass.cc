@@ -64,7 +64,7 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
       traced = source.read_traced(
           number, pass.destination ? pass.destination(done) : workers.scratch(worker, done.place.size));
     } catch (const Error& error) {
-      if (!pass.skips_unreadable || !can_replace(ErrorOrigin::local_base, error)) throw;
+      if (!pass.skips_unreadable || !can_replace(Supplier::local_base, error)) throw;
       return;
     }
     Block block{worker, done.slot,           number,         done.place, traced.bytes,

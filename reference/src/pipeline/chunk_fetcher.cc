@@ -9,7 +9,6 @@
 #include "base/runtime.h"
 #include "format/limits.h"
 #include "kernels/leaf_hash.h"
-#include "store/directory_store.h"
 
 namespace pulsepack {
 
@@ -55,8 +54,8 @@ void ChunkFetcher::start() {
   std::ranges::stable_sort(queue_, {}, &Request::first_slot);
   choose_spills();
   // Two large requests keep a connection busy. To run further ahead would only touch more fresh memory.
-  budget_.ahead = std::min(budget_.ahead, 16 * kMiB * std::max(store_.parallelism(), 1U));
-  const std::size_t thread_count = std::min<std::size_t>(std::max(store_.parallelism(), 1U), queue_.size());
+  budget_.ahead = std::min(budget_.ahead, 16 * kMiB * repository_.parallelism());
+  const std::size_t thread_count = std::min<std::size_t>(repository_.parallelism(), queue_.size());
   if (thread_count <= 1 && total_size <= kMiB) {
     // Too little to be worth a thread, which also keeps the order of requests repeatable.
     demanded_slot_ = UINT64_MAX;
@@ -135,13 +134,8 @@ void ChunkFetcher::verify_chunks(Request& request, std::span<const WantedChunk> 
   const std::vector<Digest> hashes = sha256_of_each(contents);
   with_error_context(request.key, [&] {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
-      const std::uint64_t offset = request.range.offset + chunks[i].offset;
       request.has_wrong_hash = hashes[i] != chunks[i].sha256;
-      if (request.has_wrong_hash) {
-        fail(ErrorClass::corrupt, "it is damaged: the {} bytes at offset {} do not match their hash",
-             chunks[i].size, offset);
-      }
-      if (offset == 0) body_of(contents[i], ObjectKind::pack);
+      check_chunk(contents[i], request.range.offset + chunks[i].offset, hashes[i], chunks[i].sha256);
       const std::scoped_lock lock(mutex_);
       request.verified += chunks[i].size;
       ++request.verified_chunks;
@@ -176,16 +170,17 @@ void ChunkFetcher::download(Request& request) {
       verify_chunks(request, chunks.subspan(request.verified_chunks, std::min(waiting, kMostAtOnce)));
   };
   try {
-    store_.get_range(request.key, request.range, receive);
+    repository_.get_range(request.key, request.range, receive);
   } catch (const Error&) {
-    if (!request.has_wrong_hash || directory_of_store(store_)) throw;
+    if (!request.has_wrong_hash || repository_.capabilities().directory) throw;
     // A server or proxy may have sent the wrong range. Download the whole object before blaming the store.
-    const Bytes whole = store_.get(request.key, limits::kPackSize, std::nullopt).bytes;
+    const Bytes whole = repository_.get(request.key, limits::kPackSize).bytes;
     if (whole.size() < request.range.offset + request.range.size) throw;
     received = request.verified;
     receive(ByteView(whole).subspan(request.range.offset + received, request.range.size - received));
-    notify(runtime_, fmt::format("{} sent wrong bytes for a range of {}, so all of it was fetched",
-                                 store_.location(), request.key));
+    notify(runtime_, NoticeKind::fallback,
+           fmt::format("{} sent wrong bytes for a range of {}, so all of it was fetched",
+                       repository_.location(), request.key));
   }
 }
 

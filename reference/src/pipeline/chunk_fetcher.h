@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "format/edge.h"
-#include "pulsepack/store.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
@@ -23,8 +23,8 @@ struct FetchBudget {
 // call start(), and then payload() and release() once for each use, from any thread.
 class ChunkFetcher {
  public:
-  ChunkFetcher(Store& store, const Runtime& runtime, FetchBudget budget)
-      : store_(store), runtime_(runtime), budget_(budget) {}
+  ChunkFetcher(const Repository& repository, const Runtime& runtime, FetchBudget budget)
+      : repository_(repository), runtime_(runtime), budget_(budget) {}
   ~ChunkFetcher();
 
   // Returns the chunk's number. Neighbours in a pack share a request, up to `largest_request` bytes.
@@ -77,7 +77,7 @@ class ChunkFetcher {
   // `range` counts from the start of the request.
   ByteView bytes_at(const Request& request, ByteRange range, Bytes& scratch) const;
 
-  Store& store_;
+  Repository repository_;
   const Runtime& runtime_;
   FetchBudget budget_;
   std::deque<Request> requests_;

@@ -17,7 +17,7 @@ void mention_uncovered_weights(const Layout& layout, const Runtime& runtime) {
     if (file.kind == FileKind::opaque && has_tensor_format(file.path)) paths.push_back(file.path);
   }
   if (paths.empty()) return;
-  notify(runtime,
+  notify(runtime, NoticeKind::left_out,
          fmt::format("only the checkpoint digest covers {}{}, since digests of weights see only safetensors",
                      quote(paths.front()),
                      paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : ""));

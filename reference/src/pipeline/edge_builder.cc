@@ -8,9 +8,9 @@
 
 namespace pulsepack {
 
-EdgeBuilder::EdgeBuilder(Transaction& transaction, Step step, const Layout& layout, const ItemSet& items,
+EdgeBuilder::EdgeBuilder(Attempt& attempt, Step step, const Layout& layout, const ItemSet& items,
                          const StoredStep* base)
-    : transaction_(transaction), step_(step), base_(base), edge_{.block_count = layout.block_count()} {
+    : attempt_(attempt), step_(step), base_(base), edge_{.block_count = layout.block_count()} {
   if (base == nullptr) return;
   const Layout& base_layout = *base->contents.layout;
   edge_.base = base->contents.ref.sha256;
@@ -33,7 +33,7 @@ const DigestTable& EdgeBuilder::encode(StepSource& target, const BaseBlocks& bas
   if (base.local != nullptr && base.local->layout().tensors() != base_->contents.layout->tensors())
     fail(ErrorClass::wrong_base, "the base has other tensors than step {}", number_of(base_->record.step));
   try {
-    PackedBlocks packed = target.pack_blocks(job, transaction_);
+    PackedBlocks packed = target.pack_blocks(job, attempt_);
     if (base_ != nullptr) check_base(packed.encoded.base_checksums, base, workers);
     add_packs(std::move(packed.packs));
     digests_ = std::move(packed.encoded.digests);
@@ -75,7 +75,7 @@ BuiltEdge EdgeBuilder::finish(const StepContents& target) {
   if (const auto wrong = first_wrong_item(target, digests_, Verification::digest))
     fail(ErrorClass::mismatch, "{}", describe_mismatch(target, *wrong));
   edge_.target = target.ref.sha256;
-  EdgeWriter writer(transaction_, base_ != nullptr ? ObjectKind::delta : ObjectKind::anchor, step_);
+  EdgeWriter writer(attempt_, base_ != nullptr ? ObjectKind::delta : ObjectKind::anchor, step_);
   EdgeRecord record = writer.write_root(edge_, base_ != nullptr ? base_->record.serial : kNoBase);
   return {std::move(record), std::move(edge_)};
 }

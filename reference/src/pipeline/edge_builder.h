@@ -31,7 +31,7 @@ struct BuiltEdge {
 class EdgeBuilder {
  public:
   // For the chosen items of `layout`. `base` is null for an anchor, and must outlive the builder.
-  EdgeBuilder(Transaction& transaction, Step step, const Layout& layout, const ItemSet& items,
+  EdgeBuilder(Attempt& attempt, Step step, const Layout& layout, const ItemSet& items,
               const StoredStep* base);
 
   // Replaces the spans, which by default pair tensors by name and files by path.
@@ -50,7 +50,7 @@ class EdgeBuilder {
  private:
   void check_base(const DigestTable& read, const BaseBlocks& base, Workers& workers) const;
 
-  Transaction& transaction_;
+  Attempt& attempt_;
   Step step_;
   const StoredStep* base_;
   Edge edge_;

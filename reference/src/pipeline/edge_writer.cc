@@ -28,12 +28,8 @@ bool is_worth_parting(const CodedBlock& last, std::uint64_t chunk_size, const Co
 
 }  // namespace
 
-EdgeWriter::EdgeWriter(Transaction& transaction, ObjectKind kind, Step step, PackSizes sizes)
-    : transaction_(transaction),
-      is_delta_(kind != ObjectKind::anchor),
-      folder_(is_delta_ ? "deltas" : "anchors"),
-      label_(fmt::format("step{}", number_of(step))),
-      sizes_(sizes) {}
+EdgeWriter::EdgeWriter(Attempt& attempt, ObjectKind kind, Step step, PackSizes sizes)
+    : attempt_(attempt), is_delta_(kind != ObjectKind::anchor), step_(step), sizes_(sizes) {}
 
 // Followers wait for a delta, and its last pack travels only after all coding is done. So packs start small,
 // and stay a small share of what came before them.
@@ -61,7 +57,7 @@ void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
 void EdgeWriter::seal_pack(bool is_last) {
   const bool is_only = is_last && packs_.empty() && uploads_.empty();
   const std::uint64_t most_uploads = std::min<std::uint64_t>(kMostFullUploads * sizes_.pack / pack_size(),
-                                                             transaction_.store().parallelism());
+                                                             attempt_.repository().parallelism());
   Draft draft = std::exchange(draft_, {});
   sealed_blocks_ += draft.index.blocks.size();
   // An index in the root saves a request at each end.
@@ -73,9 +69,10 @@ void EdgeWriter::seal_pack(bool is_last) {
       uploads_.front().wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
     await_oldest();
   }
-  uploads_.push_back(std::async(is_last ? std::launch::deferred : std::launch::async, &EdgeWriter::upload,
-                                this, std::move(draft), transaction_.new_key(folder_, label_ + ".pack"),
-                                inline_index));
+  uploads_.push_back(std::async(
+      is_last ? std::launch::deferred : std::launch::async, &EdgeWriter::upload, this, std::move(draft),
+      attempt_.new_key({ObjectKind::pack, step_, is_delta_ ? ObjectKind::delta : ObjectKind::anchor}),
+      inline_index));
   if (is_last) uploads_.back().wait();
 }
 
@@ -85,14 +82,14 @@ EdgeWriter::Uploaded EdgeWriter::upload(Draft draft, const std::string& key, boo
     chunks.push_back(ByteView(draft.bytes).subspan(place.offset, place.size));
   const std::vector<Digest> hashes = sha256_of_each(chunks);
   for (std::size_t i = 0; i < hashes.size(); ++i) draft.index.chunks[i].sha256 = hashes[i];
-  transaction_.put(key, draft.bytes);
+  attempt_.put(key, draft.bytes);
   Pack pack{key, draft.bytes.size(), draft.index.blocks.front().block, draft.index.blocks.back().block};
   Bytes index = encode_pack_index(draft.index);
   if (inline_index) {
     pack.index.inlined = std::move(index);
   } else {
-    pack.index.stored = {key.substr(0, key.rfind('.')) + ".index", index.size(), sha256(index)};
-    transaction_.put(pack.index.stored->key, index);
+    pack.index.stored = {index_key_of(key), index.size(), sha256(index)};
+    attempt_.put(pack.index.stored->key, index);
   }
   draft.bytes.clear();
   return {std::move(pack), std::move(draft.bytes)};
@@ -118,7 +115,7 @@ EdgeRecord EdgeWriter::write_root(const Edge& edge, Serial base) {
   if (root.size() > limits::kRootSize) {
     fail(ErrorClass::limit, "the list of packs and spans is larger than {} bytes", limits::kRootSize);
   }
-  EdgeRecord record{base, transaction_.put_new(folder_, label_ + (edge.base ? ".delta" : ".anchor"), root),
+  EdgeRecord record{base, attempt_.put_new({edge.base ? ObjectKind::delta : ObjectKind::anchor, step_}, root),
                     root.size()};
   for (const Pack& pack : edge.packs)
     record.total_size += pack.size + (pack.index.stored ? pack.index.size() : 0);

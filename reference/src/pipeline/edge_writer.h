@@ -5,7 +5,7 @@
 #include <future>
 
 #include "format/edge.h"
-#include "pipeline/transaction.h"
+#include "repository/attempt.h"
 
 namespace pulsepack {
 
@@ -17,7 +17,7 @@ struct PackSizes {
 class EdgeWriter {
  public:
   // `kind` is anchor or delta. `step` only makes the keys readable.
-  EdgeWriter(Transaction& transaction, ObjectKind kind, Step step, PackSizes sizes = {});
+  EdgeWriter(Attempt& attempt, ObjectKind kind, Step step, PackSizes sizes = {});
 
   // Blocks come in ascending order.
   void add(const CodedBlock& coded, ByteView payload);
@@ -44,10 +44,9 @@ class EdgeWriter {
   Uploaded upload(Draft draft, const std::string& key, bool inline_index);
   void await_oldest();
 
-  Transaction& transaction_;
+  Attempt& attempt_;
   bool is_delta_;
-  std::string_view folder_;
-  std::string label_;
+  Step step_;
   PackSizes sizes_;
   Draft draft_;
   std::uint64_t chunk_size_ = 0;

@@ -7,8 +7,7 @@
 
 namespace pulsepack {
 
-void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted,
-                  std::string_view way_out) {
+void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted, const Hints& hints) {
   constexpr std::size_t kMostNamed = 5;
   const ItemSet kept = kept_items(layout, record);
   std::set<std::uint32_t> lost;
@@ -21,8 +20,8 @@ void require_kept(const Layout& layout, const StepRecord& record, const ItemSet&
   for (auto file = lost.begin(); file != lost.end() && named < kMostNamed; ++file)
     names += (named++ == 0 ? "" : ", ") + quote(layout.files()[*file].path);
   if (named < lost.size()) names += fmt::format(" and {} more", lost.size() - named);
-  fail(ErrorClass::pruned, "{} {} pruned from step {}{}", names, lost.size() == 1 ? "was" : "were",
-       number_of(record.step), way_out);
+  fail(ErrorClass::pruned, hints, "{} {} pruned from step {}", names, lost.size() == 1 ? "was" : "were",
+       number_of(record.step));
 }
 
 }  // namespace pulsepack

@@ -5,11 +5,8 @@
 
 namespace pulsepack {
 
-// Throws `pruned` if the step has lost the file of any item that is `wanted`. `way_out` ends the message.
+// Throws `pruned` if the step has lost the file of any item that is `wanted`.
 void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted,
-                  std::string_view way_out = {});
-
-constexpr std::string_view kLeavePrunedOut =
-    "; to get the step without, pass --exclude with what is gone, or --skip-pruned";
+                  const Hints& hints = {});
 
 }  // namespace pulsepack

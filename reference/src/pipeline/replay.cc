@@ -14,14 +14,14 @@ std::uint64_t replay_window_size(std::size_t hops) {
   return std::clamp<std::uint64_t>(kMostPlannedChanges / std::max<std::size_t>(hops, 1), 1, 1 << 18);
 }
 
-Replay::Replay(Store& store, ReplayInput input, const Runtime& runtime)
-    : store_(store),
+Replay::Replay(const Repository& repository, ReplayInput input, const Runtime& runtime)
+    : repository_(repository),
       input_(std::move(input)),
       runtime_(runtime),
       window_size_(replay_window_size(input_.path.size())),
       keeps_layout_(input_.start != nullptr &&
                     (&input_.start->layout() == input_.layout || input_.start->layout() == *input_.layout)),
-      planner_(store, input_) {}
+      planner_(repository, input_) {}
 
 std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
   const std::scoped_lock lock(mutex_);
@@ -29,7 +29,7 @@ std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
   const std::uint64_t first = block - block % window_size_;
   std::shared_ptr<Window> window = windows_[first];
   if (!window) {
-    window = windows_[first] = std::make_shared<Window>(store_, runtime_, input_.budget);
+    window = windows_[first] = std::make_shared<Window>(repository_, runtime_, input_.budget);
     try {
       window->recipes =
           planner_.plan(first, std::min(window_size_, input_.layout->block_count() - first), window->fetcher);

@@ -14,7 +14,7 @@ std::uint64_t replay_window_size(std::size_t hops);
 // EdgeError if an edge is at fault, and `wrong_base` if local bytes are. Blocks are checked by checksum only.
 class Replay final : public Checkpoint {
  public:
-  Replay(Store& store, ReplayInput input, const Runtime& runtime);
+  Replay(const Repository& repository, ReplayInput input, const Runtime& runtime);
 
   const Layout& layout() const override { return *input_.layout; }
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
@@ -28,7 +28,8 @@ class Replay final : public Checkpoint {
  private:
   // Blocks are planned a window at a time, so that memory does not follow the size of the model.
   struct Window {
-    Window(Store& store, const Runtime& runtime, FetchBudget budget) : fetcher(store, runtime, budget) {}
+    Window(const Repository& repository, const Runtime& runtime, FetchBudget budget)
+        : fetcher(repository, runtime, budget) {}
     ChunkFetcher fetcher;
     std::vector<BlockRecipe> recipes;
     std::size_t unread = 0;
@@ -39,7 +40,7 @@ class Replay final : public Checkpoint {
   void use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
                    const std::function<void(ByteView)>& use) const;
 
-  Store& store_;
+  Repository repository_;
   const ReplayInput input_;
   const Runtime& runtime_;
   const std::uint64_t window_size_;

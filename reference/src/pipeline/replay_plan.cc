@@ -30,10 +30,9 @@ void with_edge_context(const Hop& hop, const std::function<void()>& action) {
   try {
     action();
   } catch (const Error& error) {
-    if (!can_replace(ErrorOrigin::store, error)) throw;
+    if (!can_replace(Supplier::store, error)) throw;
     const std::string& key = hop.root.key;
-    throw EdgeError(
-        error.object().empty() ? Error(error.error_class(), key + ": " + error.what(), key) : error, key);
+    throw EdgeError(blamed_on(key, error), key);
   }
 }
 
@@ -49,8 +48,11 @@ struct ReplayPlanner::Walk {
   std::vector<OpenBlock> open;
 };
 
-ReplayPlanner::ReplayPlanner(Store& store, const ReplayInput& input)
-    : store_(store), input_(input), downloads_(store.parallelism()), edges_(input.path.size()) {}
+ReplayPlanner::ReplayPlanner(const Repository& repository, const ReplayInput& input)
+    : repository_(repository),
+      input_(input),
+      downloads_(repository.parallelism()),
+      edges_(input.path.size()) {}
 
 std::vector<BlockRecipe> ReplayPlanner::plan(std::uint64_t first, std::uint64_t count,
                                              ChunkFetcher& fetcher) {
@@ -81,7 +83,7 @@ std::shared_ptr<const Edge> ReplayPlanner::edge_at(std::size_t hop) {
       LoadedEdge& loaded = edges_[hop - back];
       try {
         if (!loaded.edge)
-          loaded = {std::make_shared<const Edge>(fetch_edge(store_, input_.path[hop - back]))};
+          loaded = {std::make_shared<const Edge>(repository_.fetch_edge(input_.path[hop - back]))};
       } catch (const Error&) {
         loaded.error = std::current_exception();
       }
@@ -107,7 +109,7 @@ void ReplayPlanner::walk_back(Walk& walk, std::uint32_t hop, const Edge& edge) {
   downloads_.for_each_ordered(
       packs.size(),
       [&](unsigned, std::uint64_t i) {
-        indexes[i % indexes.size()] = fetch_pack_index(store_, *packs[i], input_.path[hop].root.key);
+        indexes[i % indexes.size()] = repository_.fetch_pack_index(*packs[i], input_.path[hop].root.key);
       },
       [&](std::uint64_t i) {
         take_from_pack(walk, hop, *packs[i], indexes[i % indexes.size()], largest_request);

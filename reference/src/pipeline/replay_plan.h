@@ -2,10 +2,10 @@
 #pragma once
 
 #include "pipeline/chunk_fetcher.h"
-#include "pipeline/fetch.h"
 #include "pipeline/local_blocks.h"
 #include "pipeline/step_contents.h"
 #include "pulsepack/error.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
@@ -63,7 +63,7 @@ struct BlockRecipe {
 // Not thread-safe.
 class ReplayPlanner {
  public:
-  ReplayPlanner(Store& store, const ReplayInput& input);
+  ReplayPlanner(const Repository& repository, const ReplayInput& input);
 
   // A recipe for each of `count` blocks from `first`, empty for those not wanted. Declares what they need
   // to `fetcher`, in which the slot of a block is its number.
@@ -83,7 +83,7 @@ class ReplayPlanner {
   bool start_locally(Walk& walk, std::size_t recipe, std::uint64_t checksum) const;
   void start_from_current_step(Walk& walk, std::uint64_t base_block_count) const;
 
-  Store& store_;
+  Repository repository_;
   const ReplayInput& input_;
   ThreadPool downloads_;
   std::vector<LoadedEdge> edges_;

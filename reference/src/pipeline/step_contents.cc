@@ -8,7 +8,7 @@
 #include "base/thread_pool.h"
 #include "format/layout_pages.h"
 #include "format/limits.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 namespace {
@@ -18,17 +18,17 @@ namespace {
 constexpr std::size_t kLargestInlinedPage = kKiB;
 
 template <typename Entry>
-std::vector<Entry> fetch_entries(Store& store, const std::vector<Page>& pages, const std::string& owner,
-                                 auto... features) {
+std::vector<Entry> fetch_entries(const Repository& repository, const std::vector<Page>& pages,
+                                 const std::string& owner, auto... features) {
   std::vector<Entry> entries;
   for (const Page& page : pages)
-    parse_page(store, page, owner, [&](ByteView object) { decode_page(object, entries, features...); });
+    repository.parse_page(page, owner, [&](ByteView object) { decode_page(object, entries, features...); });
   return entries;
 }
 
-void fetch_digests(Store& store, StepContents& contents, const StepContents* known) {
+void fetch_digests(const Repository& repository, StepContents& contents, const StepContents* known) {
   const std::vector<Page>& pages = contents.manifest.digest_pages;
-  ThreadPool downloads(store.parallelism());
+  ThreadPool downloads(repository.parallelism());
   std::vector<std::vector<ItemDigest>> slots(downloads.window());
   const auto fetch = [&](unsigned, std::uint64_t i) {
     std::vector<ItemDigest>& items = slots[i % slots.size()];
@@ -37,7 +37,7 @@ void fetch_digests(Store& store, StepContents& contents, const StepContents* kno
       items.assign(known->items.data() + (i == 0 ? 0 : known->page_ends[i - 1]),
                    known->items.data() + known->page_ends[i]);
     } else {
-      parse_page(store, pages[i], contents.ref.key, [&](ByteView object) { decode_page(object, items); });
+      repository.parse_page(pages[i], contents.ref.key, [&](ByteView object) { decode_page(object, items); });
     }
   };
   downloads.for_each_ordered(pages.size(), fetch, [&](std::uint64_t i) {
@@ -48,7 +48,7 @@ void fetch_digests(Store& store, StepContents& contents, const StepContents* kno
   });
 }
 
-std::shared_ptr<const Layout> fetch_layout(Store& store, const StepContents& contents,
+std::shared_ptr<const Layout> fetch_layout(const Repository& repository, const StepContents& contents,
                                            const StepContents* known) {
   const Manifest& manifest = contents.manifest;
   const bool same_files = known != nullptr && known->manifest.file_pages == manifest.file_pages &&
@@ -56,18 +56,19 @@ std::shared_ptr<const Layout> fetch_layout(Store& store, const StepContents& con
   const bool same_tensors = known != nullptr && known->manifest.tensor_pages == manifest.tensor_pages;
   if (same_files && same_tensors) return known->layout;
   auto files = same_files ? known->layout->files()
-                          : fetch_entries<FileEntry>(store, manifest.file_pages, contents.ref.key,
+                          : fetch_entries<FileEntry>(repository, manifest.file_pages, contents.ref.key,
                                                      manifest.has_segments);
-  auto tensors = same_tensors ? known->layout->tensors()
-                              : fetch_entries<TensorEntry>(store, manifest.tensor_pages, contents.ref.key);
+  auto tensors = same_tensors
+                     ? known->layout->tensors()
+                     : fetch_entries<TensorEntry>(repository, manifest.tensor_pages, contents.ref.key);
   return std::make_shared<const Layout>(std::move(files), std::move(tensors));
 }
 
 }  // namespace
 
-Manifest fetch_manifest(Store& store, const RunId& run, const StepRecord& record) {
+Manifest fetch_manifest(const Repository& repository, const RunId& run, const StepRecord& record) {
   return with_error_context(record.manifest.key, [&] {
-    Manifest manifest = decode_manifest(fetch_object(store, record.manifest));
+    Manifest manifest = decode_manifest(repository.fetch_object(record.manifest));
     if (manifest.run != run || manifest.step != record.step) {
       fail(ErrorClass::malformed, "it belongs to another run or step than the chain says");
     }
@@ -75,13 +76,13 @@ Manifest fetch_manifest(Store& store, const RunId& run, const StepRecord& record
   });
 }
 
-StepContents fetch_contents(Store& store, const RunId& run, const StepRecord& record,
+StepContents fetch_contents(const Repository& repository, const RunId& run, const StepRecord& record,
                             const StepContents* known) {
   if (known != nullptr && known->ref == record.manifest) return *known;
   return with_error_context(record.manifest.key, [&] {
-    StepContents contents{record.manifest, fetch_manifest(store, run, record)};
-    contents.layout = fetch_layout(store, contents, known);
-    fetch_digests(store, contents, known);
+    StepContents contents{record.manifest, fetch_manifest(repository, run, record)};
+    contents.layout = fetch_layout(repository, contents, known);
+    fetch_digests(repository, contents, known);
     if (contents.items.size() != contents.layout->items().size() ||
         contents.manifest.size != contents.layout->total_size()) {
       fail(ErrorClass::malformed, "its size or its number of digests does not fit its files and tensors");
@@ -93,13 +94,12 @@ StepContents fetch_contents(Store& store, const RunId& run, const StepRecord& re
   });
 }
 
-StepContents write_contents(Transaction& transaction, Manifest manifest, std::shared_ptr<const Layout> layout,
+StepContents write_contents(Attempt& attempt, Manifest manifest, std::shared_ptr<const Layout> layout,
                             std::vector<ItemDigest> items, const StepContents* parent) {
-  const std::string label = fmt::format("step{}.", number_of(manifest.step));
   std::vector<std::pair<std::string, Bytes>> uploads;
   std::vector<ObjectRef> reusable =
       parent != nullptr ? parent->manifest.stored_pages() : std::vector<ObjectRef>();
-  const auto place = [&](std::vector<Bytes> objects, const char* suffix, std::size_t largest_inlined) {
+  const auto place = [&](std::vector<Bytes> objects, ObjectKind kind, std::size_t largest_inlined) {
     std::vector<Page> pages;
     for (Bytes& object : objects) {
       if (object.size() <= largest_inlined) {
@@ -109,20 +109,21 @@ StepContents write_contents(Transaction& transaction, Manifest manifest, std::sh
       const Digest hash = sha256(object);
       auto same = std::ranges::find(reusable, hash, &ObjectRef::sha256);
       if (same == reusable.end()) {
-        same = reusable.insert(same, {transaction.new_key("manifests", label + suffix), object.size(), hash});
+        same = reusable.insert(same, {attempt.new_key({kind, manifest.step}), object.size(), hash});
         uploads.emplace_back(same->key, std::move(object));
       }
       pages.push_back({.stored = *same});
     }
     return pages;
   };
-  manifest.file_pages = place(encode_file_pages(layout->files()), "files", kLargestInlinedPage);
-  manifest.tensor_pages = place(encode_tensor_pages(layout->tensors()), "tensors", kLargestInlinedPage);
+  manifest.file_pages = place(encode_file_pages(layout->files()), ObjectKind::file_page, kLargestInlinedPage);
+  manifest.tensor_pages =
+      place(encode_tensor_pages(layout->tensors()), ObjectKind::tensor_page, kLargestInlinedPage);
   const std::size_t page_entries = digests_in_a_page(items.size());
-  manifest.digest_pages = place(encode_digest_pages(items, page_entries), "digests",
+  manifest.digest_pages = place(encode_digest_pages(items, page_entries), ObjectKind::digest_page,
                                 items.size() <= page_entries ? SIZE_MAX : kLargestInlinedPage);
-  ThreadPool(transaction.store().parallelism()).for_each(uploads.size(), [&](unsigned, std::uint64_t i) {
-    transaction.put(uploads[i].first, uploads[i].second);
+  ThreadPool(attempt.repository().parallelism()).for_each(uploads.size(), [&](unsigned, std::uint64_t i) {
+    attempt.put(uploads[i].first, uploads[i].second);
   });
   std::vector<std::size_t> page_ends;
   for (std::size_t end = 0; end < items.size();)
@@ -132,14 +133,14 @@ StepContents write_contents(Transaction& transaction, Manifest manifest, std::sh
   manifest.has_segments = layout->has_segments();
   manifest.keeps_spares = true;
   if (parent != nullptr) manifest.parent = parent->ref.sha256;
-  ObjectRef ref = transaction.put_new("manifests", label + "manifest", encode_manifest(manifest));
+  ObjectRef ref = attempt.put_new({ObjectKind::manifest, manifest.step}, encode_manifest(manifest));
   return {std::move(ref), std::move(manifest), std::move(layout), std::move(items), std::move(page_ends)};
 }
 
-std::uint64_t size_added_by(const StepContents& contents, const Transaction& transaction) {
+std::uint64_t size_added_by(const StepContents& contents, const Attempt& attempt) {
   std::map<std::string, std::uint64_t> added{{contents.ref.key, contents.ref.size}};
   for (const ObjectRef& page : contents.manifest.stored_pages()) {
-    if (generation_of_key(page.key) == transaction.generation()) added[page.key] = page.size;
+    if (generation_of_key(page.key) == attempt.generation()) added[page.key] = page.size;
   }
   std::uint64_t total = 0;
   for (const auto& [key, size] : added) total += size;

@@ -4,7 +4,7 @@
 #include "format/digest_table.h"
 #include "format/manifest.h"
 #include "format/spans.h"
-#include "pipeline/transaction.h"
+#include "repository/attempt.h"
 
 namespace pulsepack {
 
@@ -17,20 +17,20 @@ struct StepContents {
 };
 
 // The root alone. Checks it against the run and the step that the chain gives.
-Manifest fetch_manifest(Store& store, const RunId& run, const StepRecord& record);
+Manifest fetch_manifest(const Repository& repository, const RunId& run, const StepRecord& record);
 
 // Checks that the pages lead to the manifest's digests. Pages that `known` has too are not fetched again.
-StepContents fetch_contents(Store& store, const RunId& run, const StepRecord& record,
+StepContents fetch_contents(const Repository& repository, const RunId& run, const StepRecord& record,
                             const StepContents* known = nullptr);
 
 // Stores a manifest and its pages. `manifest` brings the run, the step, the metadata and the time. Pages that
 // `parent` has already are named again, so the commit must check that the parent is still kept. The layout
 // must have passed check_layout_size().
-StepContents write_contents(Transaction& transaction, Manifest manifest, std::shared_ptr<const Layout> layout,
+StepContents write_contents(Attempt& attempt, Manifest manifest, std::shared_ptr<const Layout> layout,
                             std::vector<ItemDigest> items, const StepContents* parent);
 
-// The bytes of the manifest, and of those of its pages that the transaction stored.
-std::uint64_t size_added_by(const StepContents& contents, const Transaction& transaction);
+// The bytes of the manifest, and of those of its pages that the attempt stored.
+std::uint64_t size_added_by(const StepContents& contents, const Attempt& attempt);
 
 // Throws `limit` if no manifest could hold the layout.
 void check_layout_size(const Layout& layout);

@@ -11,7 +11,7 @@ DigestTable LocalStepSource::hash_blocks() {
   return digests;
 }
 
-PackedBlocks LocalStepSource::pack_blocks(const PackJob& job, Transaction& transaction) {
+PackedBlocks LocalStepSource::pack_blocks(const PackJob& job, Attempt& attempt) {
   // A replay must be asked for every block that it plans.
   Spans spans;
   for (std::uint64_t i = 0; job.base && i < blocks_.size(); ++i) {
@@ -22,11 +22,11 @@ PackedBlocks LocalStepSource::pack_blocks(const PackJob& job, Transaction& trans
   if (job.local_base != nullptr) {
     base = std::make_unique<MappedSource>(*job.local_base, spans);
   } else if (job.base && !spans.empty()) {
-    base = std::make_unique<Replay>(transaction.store(),
+    base = std::make_unique<Replay>(attempt.repository(),
                                     ReplayInput{job.base->path, &layout(), spans, job.base->block_count},
                                     workers_.runtime());
   }
-  EdgeWriter writer(transaction, job.kind(), job.step);
+  EdgeWriter writer(attempt, job.kind(), job.step);
   EncodeResult encoded =
       encode_blocks({blocks_, checkpoint_, spans, base.get()}, encoding_, workers_,
                     [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });

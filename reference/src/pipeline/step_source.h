@@ -2,8 +2,8 @@
 #pragma once
 
 #include "pipeline/encode_blocks.h"
-#include "pipeline/fetch.h"
-#include "pipeline/transaction.h"
+#include "repository/attempt.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
@@ -37,8 +37,8 @@ class StepSource {
   virtual void check_unchanged() const = 0;
   virtual DigestTable hash_blocks() = 0;
   // Returns once all packs are durable.
-  virtual PackedBlocks pack_blocks(const PackJob& job, Transaction& transaction) = 0;
-  // The last packs will not be committed. For a source that stored them outside the transaction.
+  virtual PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) = 0;
+  // The last packs will not be committed. For a source that stored them outside the attempt.
   virtual void discard_packs() {}
 };
 
@@ -51,7 +51,7 @@ class LocalStepSource final : public StepSource {
   const Layout& layout() const override { return checkpoint_.layout(); }
   void check_unchanged() const override { checkpoint_.check_unchanged(); }
   DigestTable hash_blocks() override;
-  PackedBlocks pack_blocks(const PackJob& job, Transaction& transaction) override;
+  PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) override;
 
  private:
   Checkpoint& checkpoint_;

@@ -69,15 +69,16 @@ std::vector<Merge> missing_merges(const ChainView& view) {
 std::size_t merges_in_a_commit(const ChainView& view) {
   constexpr std::uint64_t kMostMerges = 256;
   constexpr std::uint64_t kMostWork = 4 * kGiB;
-  const std::uint64_t size = fetch_manifest(view.store(), view.identity().run, view.head()).size;
+  const std::uint64_t size = fetch_manifest(view.repository(), view.identity().run, view.head()).size;
   return std::clamp<std::uint64_t>(kMostWork / (size + 1), 1, kMostMerges);
 }
 
 }  // namespace
 
 std::vector<MergedDelta> compact(Store& store, const CompactOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   Workers workers(runtime);
-  ChainWriter writer(store, options.writer, runtime);
+  ChainWriter writer(repository, options.writer, runtime);
   std::vector<Merge> merges;
   std::size_t batch_size = 1;
   writer.reader().with_chain([&](const ChainView& view) {

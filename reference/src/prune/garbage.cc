@@ -11,10 +11,10 @@ namespace {
 
 using ObjectLister = std::function<std::vector<NamedObject>(std::uint64_t index)>;
 
-void list_in_parallel(Store& store, std::uint64_t count, const Runtime& runtime, const ObjectLister& list,
-                      const std::function<void(const NamedObject&)>& visit) {
+void list_in_parallel(const Repository& repository, std::uint64_t count, const Runtime& runtime,
+                      const ObjectLister& list, const std::function<void(const NamedObject&)>& visit) {
   std::mutex mutex;
-  ThreadPool(store.parallelism()).for_each(count, [&](unsigned, std::uint64_t i) {
+  ThreadPool(repository.parallelism()).for_each(count, [&](unsigned, std::uint64_t i) {
     throw_if_cancelled(runtime);
     const std::vector<NamedObject> objects = list(i);
     const std::scoped_lock lock(mutex);
@@ -24,15 +24,16 @@ void list_in_parallel(Store& store, std::uint64_t count, const Runtime& runtime,
 
 }  // namespace
 
-Garbage garbage_of_plan(Store& store, const PrunePlan& plan, std::vector<std::string>& absent,
+Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std::vector<std::string>& absent,
                         const Runtime& runtime) {
   std::mutex mutex;
   Garbage garbage;
   std::set<std::string> pages;
   const auto list_dropped = [&](std::uint64_t i) {
     try {
-      return i < plan.dropped.size() ? objects_of_manifest(store, plan.dropped[i].manifest)
-                                     : objects_of_edge(store, plan.dropped_edges[i - plan.dropped.size()]);
+      return i < plan.dropped.size()
+                 ? objects_of_manifest(repository, plan.dropped[i].manifest)
+                 : objects_of_edge(repository, plan.dropped_edges[i - plan.dropped.size()]);
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::missing) throw;
       const std::scoped_lock lock(mutex);
@@ -40,7 +41,7 @@ Garbage garbage_of_plan(Store& store, const PrunePlan& plan, std::vector<std::st
       return std::vector<NamedObject>();
     }
   };
-  list_in_parallel(store, plan.dropped.size() + plan.dropped_edges.size(), runtime, list_dropped,
+  list_in_parallel(repository, plan.dropped.size() + plan.dropped_edges.size(), runtime, list_dropped,
                    [&](const NamedObject& object) {
                      garbage.emplace(object.key, object.size);
                      if (object.kind == ObjectKind::file_page || object.kind == ObjectKind::tensor_page ||
@@ -51,7 +52,7 @@ Garbage garbage_of_plan(Store& store, const PrunePlan& plan, std::vector<std::st
   // A layout seldom changes, so the first kept manifest usually accounts for all the pages.
   for (auto kept = plan.kept.begin(); kept != plan.kept.end() && !pages.empty(); ++kept) {
     throw_if_cancelled(runtime);
-    for (const NamedObject& object : objects_of_manifest(store, kept->second.record.manifest)) {
+    for (const NamedObject& object : objects_of_manifest(repository, kept->second.record.manifest)) {
       pages.erase(object.key);
       garbage.erase(object.key);
     }
@@ -59,12 +60,13 @@ Garbage garbage_of_plan(Store& store, const PrunePlan& plan, std::vector<std::st
   return garbage;
 }
 
-void spare_edges(Store& store, std::span<const EdgeRecord> edges, Garbage& garbage, const Runtime& runtime) {
+void spare_edges(const Repository& repository, std::span<const EdgeRecord> edges, Garbage& garbage,
+                 const Runtime& runtime) {
   const auto list_present = [&](std::uint64_t i) {
-    std::vector<NamedObject> objects = objects_of_edge(store, edges[i]);
+    std::vector<NamedObject> objects = objects_of_edge(repository, edges[i]);
     for (const NamedObject& object : objects) {
       if (object.key == edges[i].root.key) continue;
-      const std::optional<std::uint64_t> size = store.size_of(object.key);
+      const std::optional<std::uint64_t> size = repository.size_of(object.key);
       if (size == object.size) continue;
       with_error_context(object.key, [&] {
         fail(size ? ErrorClass::corrupt : ErrorClass::missing, "a step that stays needs it, and it is {}",
@@ -73,7 +75,7 @@ void spare_edges(Store& store, std::span<const EdgeRecord> edges, Garbage& garba
     }
     return objects;
   };
-  list_in_parallel(store, edges.size(), runtime, list_present,
+  list_in_parallel(repository, edges.size(), runtime, list_present,
                    [&](const NamedObject& object) { garbage.erase(object.key); });
 }
 
@@ -83,12 +85,12 @@ ObjectTally tally_of(const Garbage& garbage) {
   return tally;
 }
 
-void remove_garbage(Store& store, const Garbage& garbage, const Runtime& runtime) {
+void remove_garbage(const Repository& repository, const Garbage& garbage, const Runtime& runtime) {
   std::vector<const std::string*> keys;
   for (const auto& [key, size] : garbage) keys.push_back(&key);
   ProgressMeter meter(runtime, "deleting", tally_of(garbage).size);
-  ThreadPool(store.parallelism()).for_each(keys.size(), [&](unsigned, std::uint64_t i) {
-    store.remove(*keys[i]);
+  ThreadPool(repository.parallelism()).for_each(keys.size(), [&](unsigned, std::uint64_t i) {
+    repository.remove(*keys[i]);
     meter.advance(garbage.at(*keys[i]));
   });
 }

@@ -14,7 +14,7 @@ namespace {
 // block whole, as it does with optimizer state.
 std::vector<std::uint64_t> needed_sizes(const ChainView& view, const Path& to_base, const Path& deltas,
                                         const StepRecord& target, const Runtime& runtime) {
-  const StepContents contents = fetch_contents(view.store(), view.identity().run, target);
+  const StepContents contents = fetch_contents(view.repository(), view.identity().run, target);
   const Layout& layout = *contents.layout;
   ReplayInput input = replay_input(to_base.hops, layout, kept_items(layout, target));
   const std::size_t first_hop = input.path.size();
@@ -23,10 +23,10 @@ std::vector<std::uint64_t> needed_sizes(const ChainView& view, const Path& to_ba
     input.path.push_back(hop);
     sizes.push_back(hop.root.size);
   }
-  ReplayPlanner planner(view.store(), input);
+  ReplayPlanner planner(view.repository(), input);
   const std::uint64_t window = replay_window_size(input.path.size());
   for (std::uint64_t first = 0; first < layout.block_count(); first += window) {
-    ChunkFetcher never_started(view.store(), runtime, {});
+    ChunkFetcher never_started(view.repository(), runtime, {});
     for (const BlockRecipe& recipe :
          planner.plan(first, std::min(window, layout.block_count() - first), never_started)) {
       for (const BlockRecipe::Change& change : recipe.changes) {
@@ -47,8 +47,7 @@ struct BuiltMerge {
 };
 
 std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge, const PendingEdges& pending,
-                                      Transaction& transaction, const EncodingOptions& encoding,
-                                      Workers& workers) {
+                                      Attempt& attempt, const EncodingOptions& encoding, Workers& workers) {
   const std::optional<StepRecord> base = view.find_serial(merge.base);
   const std::optional<StepRecord> target = view.find_serial(merge.target);
   if (!base || !target || target->abandoned || has_edge_from(*target, merge.base)) return std::nullopt;
@@ -65,11 +64,11 @@ std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge,
   // A merged delta is at least as large as the last delta that it covers, so this needs no encoding.
   if (!saves_enough(sizes.back(), replaced)) return std::nullopt;
 
-  const std::size_t savepoint = transaction.savepoint();
+  const std::size_t savepoint = attempt.savepoint();
   const EdgeRecord edge =
-      StoredEdges(view, transaction, encoding, workers, &pending).build(&*base, *target).record;
+      StoredEdges(view, attempt, encoding, workers, &pending).build(&*base, *target).record;
   if (saves_enough(edge.total_size, replaced)) return BuiltMerge{*base, *target, edge, replaced};
-  transaction.roll_back_to(savepoint);
+  attempt.roll_back_to(savepoint);
   return std::nullopt;
 }
 
@@ -82,13 +81,13 @@ bool has_edge_from(const StepRecord& record, Serial base) {
 std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
                                       ChainWriter& writer, const EncodingOptions& encoding, Workers& workers,
                                       std::mutex* commit_mutex) {
-  Transaction transaction(view.store(), view.chain().generation, workers.runtime());
+  Attempt attempt(view.repository(), view.chain().generation, workers.runtime());
   PendingEdges pending;
   std::vector<BuiltMerge> built;
   std::vector<MergedDelta> added;
   for (const Merge& merge : merges) {
     throw_if_cancelled(workers.runtime());
-    const std::optional<BuiltMerge> one = build_merge(view, merge, pending, transaction, encoding, workers);
+    const std::optional<BuiltMerge> one = build_merge(view, merge, pending, attempt, encoding, workers);
     if (!one) continue;
     pending[merge.target].push_back(one->edge);
     built.push_back(*one);
@@ -100,7 +99,7 @@ std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Mer
   };
   const auto lock =
       commit_mutex != nullptr ? std::unique_lock(*commit_mutex) : std::unique_lock<std::mutex>();
-  for (const std::string& key : writer.commit(view, transaction, add_all)) view.store().remove(key);
+  for (const std::string& key : writer.commit(view, attempt, add_all)) view.repository().remove(key);
   return added;
 }
 

@@ -35,7 +35,7 @@ class PlanProver {
         base = plan_.kept.at(edge.base).record.manifest.sha256;
       }
       path.push_back({edge.root, record.manifest.sha256, base, edge.total_size});
-      Replay replay(view_.store(), replay_input(path, layout, items), workers_.runtime());
+      Replay replay(view_.repository(), replay_input(path, layout, items), workers_.runtime());
       const auto wrong = first_wrong_item(contents, run_pass({layout, items}, replay, workers_, {"checking"}),
                                           Verification::digest);
       if (wrong) fail_wrong_path(path, contents, *wrong);
@@ -79,23 +79,23 @@ class PlanProver {
  private:
   const StepContents& contents_of(const StepRecord& record) {
     contents_ =
-        fetch_contents(view_.store(), view_.identity().run, record, contents_ ? &*contents_ : nullptr);
+        fetch_contents(view_.repository(), view_.identity().run, record, contents_ ? &*contents_ : nullptr);
     return *contents_;
   }
 
   void hash_edges(std::vector<EdgeRecord> edges) {
     std::erase_if(edges, [&](const EdgeRecord& edge) { return !checked_.insert(edge.root.key).second; });
     std::vector<std::vector<NamedObject>> named(edges.size());
-    ThreadPool(view_.store().parallelism()).for_each(edges.size(), [&](unsigned, std::uint64_t i) {
+    ThreadPool(view_.repository().parallelism()).for_each(edges.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(workers_.runtime());
-      named[i] = objects_of_edge(view_.store(), edges[i]);
+      named[i] = objects_of_edge(view_.repository(), edges[i]);
     });
     // Listing has checked the roots, and a pack's check takes in its index.
     std::vector<NamedObject> packs;
     for (const std::vector<NamedObject>& objects : named)
       std::ranges::copy_if(objects, std::back_inserter(packs),
                            [](const auto& one) { return one.pack.has_value(); });
-    check_objects(view_.store(), packs, workers_.runtime());
+    check_objects(view_.repository(), packs, workers_.runtime());
   }
 
   const ChainView& view_;
@@ -122,12 +122,13 @@ void prove_plan(const ChainView& view, const PrunePlan& plan, const PruneRules& 
   if (is_full) prover.hash_recent_steps();
 }
 
-void check_objects(Store& store, const std::vector<NamedObject>& objects, const Runtime& runtime) {
+void check_objects(const Repository& repository, const std::vector<NamedObject>& objects,
+                   const Runtime& runtime) {
   std::uint64_t size = 0;
   for (const NamedObject& object : objects) size += object.size;
   ProgressMeter meter(runtime, "checking", size);
-  ThreadPool(store.parallelism()).for_each(objects.size(), [&](unsigned, std::uint64_t i) {
-    fetch_checked(store, objects[i]);
+  ThreadPool(repository.parallelism()).for_each(objects.size(), [&](unsigned, std::uint64_t i) {
+    fetch_checked(repository, objects[i]);
     meter.advance(objects[i].size);
   });
 }

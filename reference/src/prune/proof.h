@@ -13,6 +13,7 @@ namespace pulsepack {
 void prove_plan(const ChainView& view, const PrunePlan& plan, const PruneRules& rules, Workers& workers);
 
 // Fetches each, and checks its hashes.
-void check_objects(Store& store, const std::vector<NamedObject>& objects, const Runtime& runtime);
+void check_objects(const Repository& repository, const std::vector<NamedObject>& objects,
+                   const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -64,11 +64,12 @@ void prune_by(PruneRules rules, const ChainView& view, ChainWriter* writer, cons
 }  // namespace
 
 Pruned prune(Store& store, const PruneOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   if (options.retention) check_retention(*options.retention);
   Workers workers(runtime);
-  ChainWriter chain_writer(store, options.writer, runtime);
+  ChainWriter chain_writer(repository, options.writer, runtime);
   ChainWriter* writer = options.dry_run ? nullptr : &chain_writer;
-  ChainReader dry_run_reader(store, {options.writer.trust});
+  ChainReader dry_run_reader(repository, {options.writer.trust});
   ChainReader& chain = options.dry_run ? dry_run_reader : chain_writer.reader();
   Pruned report;
   try {

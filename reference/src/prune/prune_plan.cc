@@ -246,7 +246,8 @@ void choose_files(const ChainView& view, const std::vector<StepRecord>& records,
     if (found == plan.kept.end() || ages.age(i) < std::max<std::uint64_t>(limits.min.keep_steps, 1)) continue;
     if (view.chain().is_tagged(record.serial)) continue;
     PrunePlan::Kept& kept = found->second;
-    contents = fetch_contents(view.store(), view.identity().run, record, contents ? &*contents : nullptr);
+    contents =
+        fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
     if (is_newer_than_head(record, contents->manifest.save, ages.note(records.size() - 1))) continue;
     std::vector<FileRange> dropped =
         files_to_drop(*contents->layout, record, files, ages.age(i), kept.lost_files);

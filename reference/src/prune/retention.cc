@@ -27,8 +27,8 @@ class Pruning {
     return plan_.changes_nothing() && (rules_.slack == 0 || view_.chain().retention == rules_.retention);
   }
 
-  void prepare(StoredEdges& builder, const Transaction& transaction, Workers& workers) {
-    garbage_ = garbage_of_plan(view_.store(), plan_, absent_, runtime_);
+  void prepare(StoredEdges& builder, const Attempt& attempt, Workers& workers) {
+    garbage_ = garbage_of_plan(view_.repository(), plan_, absent_, runtime_);
     prove_plan(view_, plan_, rules_, workers);
     for (const StepRecord& record : plan_.dropped) {
       replaced_[record.serial] = std::nullopt;
@@ -40,7 +40,7 @@ class Pruning {
     std::vector<EdgeRecord> relied_on;
     for (const auto& [serial, kept] : plan_.kept) {
       StepRecord record = kept.record;
-      trim_edges(builder, kept, record, transaction);
+      trim_edges(builder, kept, record, attempt);
       if (const std::optional<Serial> base = base_of_new_edge(kept, record)) {
         const BuiltEdge built = builder.build(kept_record(*base), kept.record);
         count_written(built);
@@ -60,14 +60,14 @@ class Pruning {
       if (changed) replaced_[serial] = std::move(record);
     }
     // A dropped edge may be the only path around a damaged one, so the kept edges are checked first.
-    spare_edges(view_.store(), relied_on, garbage_, runtime_);
+    spare_edges(view_.repository(), relied_on, garbage_, runtime_);
     if (!garbage_.empty()) {
       for (const std::string& key : keys_in_kept_chains(view_, runtime_)) garbage_.erase(key);
     }
     report_.deleted = tally_of(garbage_);
   }
 
-  void commit(ChainWriter& writer, Transaction& transaction) {
+  void commit(ChainWriter& writer, Attempt& attempt) {
     const auto change = [&](const ChainView* current, ChainEdit& edit) {
       if (current->hash() != view_.hash()) check_still_applies(current->all_records());
       if (current->chain().tags != view_.chain().tags)
@@ -83,7 +83,7 @@ class Pruning {
       }
       if (rules_.slack != 0) edit.chain.retention = rules_.retention;
     };
-    for (std::string& page : writer.commit(view_, transaction, change)) garbage_.emplace(std::move(page), 0);
+    for (std::string& page : writer.commit(view_, attempt, change)) garbage_.emplace(std::move(page), 0);
   }
 
   // Before the commit, another prune might be the reason.
@@ -106,7 +106,7 @@ class Pruning {
         kept.new_edge_base == kNoBase)
       return kept.new_edge_base;
     if (!kept.new_edge_base && sizes_.of(record) <= sizes_before_.at(record.serial)) return std::nullopt;
-    const std::uint64_t step_size = fetch_manifest(view_.store(), view_.identity().run, record).size;
+    const std::uint64_t step_size = fetch_manifest(view_.repository(), view_.identity().run, record).size;
     // A bridge takes at most what the step does.
     const std::uint64_t size = kept.new_edge_base
                                    ? sizes_.at(*kept.new_edge_base) + step_size + kept.onward_size
@@ -115,15 +115,15 @@ class Pruning {
   }
 
   void trim_edges(StoredEdges& builder, const PrunePlan::Kept& kept, StepRecord& record,
-                  const Transaction& transaction) {
+                  const Attempt& attempt) {
     for (EdgeRecord& edge : record.edges) {
       if (!kept.loses_files && (edge.is_anchor() || !plan_.kept.at(edge.base).loses_files)) continue;
       const std::optional<BuiltEdge> trimmed = builder.trim(edge, kept_record(edge.base), kept.record);
       if (!trimmed) continue;
-      for (const NamedObject& object : objects_of_edge(view_.store(), edge))
+      for (const NamedObject& object : objects_of_edge(view_.repository(), edge))
         garbage_.emplace(object.key, object.size);
       const std::vector<NamedObject> copies = count_written(*trimmed);
-      if (!transaction.is_dry_run()) check_objects(view_.store(), copies, runtime_);
+      if (!attempt.is_dry_run()) check_objects(view_.repository(), copies, runtime_);
       edge = trimmed->record;
     }
   }
@@ -172,11 +172,12 @@ class Pruning {
 void report_idle_file_rules(const ChainView& view, const Retention& retention, const Runtime& runtime) {
   std::vector<std::string> globs;
   for (const FileRetention& rule : retention.files) globs.push_back(rule.glob);
-  GlobUse use("--keep-files", globs);
+  GlobUse use("the retention rule for", globs);
   std::optional<StepContents> contents;
   view.search([&](const StepRecord& record) {
     if (use.all_matched()) return true;
-    contents = fetch_contents(view.store(), view.identity().run, record, contents ? &*contents : nullptr);
+    contents =
+        fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
     for (const FileEntry& file : contents->layout->files()) use.note(file.path);
     return false;
   });
@@ -188,11 +189,11 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
   const Runtime& runtime = workers.runtime();
   Pruning pruning(view, rules, runtime);
   if (pruning.changes_nothing()) return pruning.report();
-  Transaction transaction(view.store(), view.chain().generation, runtime);
-  if (writer == nullptr) transaction.start_dry_run([](ByteView) {});
-  StoredEdges builder(view, transaction, encoding, workers);
+  Attempt attempt(view.repository(), view.chain().generation, runtime);
+  if (writer == nullptr) attempt.start_dry_run([](ByteView) {});
+  StoredEdges builder(view, attempt, encoding, workers);
   try {
-    pruning.prepare(builder, transaction, workers);
+    pruning.prepare(builder, attempt, workers);
   } catch (const Error& error) {
     const ErrorClass kind = error.error_class();
     if (kind != ErrorClass::missing && kind != ErrorClass::corrupt && kind != ErrorClass::mismatch) throw;
@@ -202,10 +203,10 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
         error.object());
   }
   if (writer != nullptr) {
-    pruning.commit(*writer, transaction);
+    pruning.commit(*writer, attempt);
     pruning.report_absent();
     try {
-      remove_garbage(view.store(), pruning.garbage(), runtime);
+      remove_garbage(view.repository(), pruning.garbage(), runtime);
     } catch (const Error& error) {
       if (const std::string dropped = describe_deletions(pruning.report()); !dropped.empty())
         notify(runtime, dropped);

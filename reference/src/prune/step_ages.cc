@@ -58,10 +58,10 @@ void StepAges::fetch(const std::vector<std::size_t>& indexes, bool are_to_go) {
   if (unknown.empty()) return;
   std::vector<SaveNote> found(unknown.size(), {.in_doubt = true});
   const auto threads =
-      static_cast<unsigned>(std::min<std::size_t>(view_.store().parallelism(), unknown.size()));
+      static_cast<unsigned>(std::min<std::size_t>(view_.repository().parallelism(), unknown.size()));
   ThreadPool(threads).for_each(unknown.size(), [&](unsigned, std::uint64_t i) {
     try {
-      found[i] = fetch_manifest(view_.store(), view_.identity().run, *unknown[i]).save;
+      found[i] = fetch_manifest(view_.repository(), view_.identity().run, *unknown[i]).save;
     } catch (const Error& error) {
       if (!are_to_go || error.error_class() != ErrorClass::missing) throw;
     }

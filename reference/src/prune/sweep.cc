@@ -17,11 +17,12 @@ constexpr std::uint64_t kSweepMargin = 256;
 // changes.
 class OrphanFinder {
  public:
-  OrphanFinder(Store& store, const Runtime& runtime) : store_(store), runtime_(runtime) {
-    for (const char* folder : {"anchors/", "deltas/", "manifests/", "pages/"}) {
-      store.list(folder, [&](const ListedObject& object) {
-        if (is_transaction_key(object.key)) orphans_.emplace(object.key, object.size);
-      });
+  OrphanFinder(const Repository& repository, const Runtime& runtime)
+      : repository_(repository), runtime_(runtime) {
+    for (const std::string& folder : kRunFolders) {
+      for (const ListedObject& object : repository.list(folder)) {
+        if (is_attempt_key(object.key)) orphans_.emplace(object.key, object.size);
+      }
     }
   }
 
@@ -34,9 +35,9 @@ class OrphanFinder {
     });
     for (const NamedObject& page : objects_of_pages(view)) orphans_.erase(page.key);
     std::mutex mutex;
-    ThreadPool(store_.parallelism()).for_each(records.size(), [&](unsigned, std::uint64_t i) {
+    ThreadPool(repository_.parallelism()).for_each(records.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime_);
-      const std::vector<NamedObject> objects = objects_of_record(store_, records[i]);
+      const std::vector<NamedObject> objects = objects_of_record(repository_, records[i]);
       const std::scoped_lock lock(mutex);
       for (const NamedObject& object : objects) orphans_.erase(object.key);
       read_.insert(records[i].manifest.key);
@@ -57,7 +58,7 @@ class OrphanFinder {
   const Garbage& orphans() const { return orphans_; }
 
  private:
-  Store& store_;
+  Repository repository_;
   const Runtime& runtime_;
   Garbage orphans_;
   std::set<std::string> read_;
@@ -73,16 +74,16 @@ std::uint64_t floor_for(const Chain& chain, Sweep sweep) {
 void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const Runtime& runtime,
                    Pruned& report) {
   ChainView view = chain.load();
-  Store& store = view.store();
+  const Repository& repository = view.repository();
   const std::uint64_t floor = floor_for(view.chain(), sweep);
-  OrphanFinder finder(store, runtime);
+  OrphanFinder finder(repository, runtime);
   const auto spare_named = [&](const ChainView& current) { finder.spare_named(view = current); };
   chain.with_chain(spare_named);
   // Before the commit is decided on, since one that frees nothing would fork a mirror all the same.
   finder.spare_kept(view);
   if (writer != nullptr && view.chain().sweep_floor < floor && !finder.orphans_below(floor).empty()) {
-    Transaction transaction(store, view.chain().generation, runtime);
-    writer->commit(view, transaction, [&](const ChainView*, ChainEdit& edit) {
+    Attempt attempt(repository, view.chain().generation, runtime);
+    writer->commit(view, attempt, [&](const ChainView*, ChainEdit& edit) {
       edit.chain.sweep_floor = std::max(edit.chain.sweep_floor, floor);
     });
     // Reload, because only a chain with the new floor guarantees that no later commit names a key below it.
@@ -91,7 +92,7 @@ void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const R
     finder.spare_kept(view);
   }
   const Garbage doomed = finder.orphans_below(floor);
-  if (writer != nullptr) remove_garbage(store, doomed, runtime);
+  if (writer != nullptr) remove_garbage(repository, doomed, runtime);
   const ObjectTally all = tally_of(finder.orphans());
   report.orphans = tally_of(doomed);
   report.recent_orphans = {all.count - report.orphans.count, all.size - report.orphans.size};

@@ -108,11 +108,11 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
   paths_.forget();
   try {
     ChainView view = writer.load();
-    std::unique_ptr<Transaction> transaction;
+    std::unique_ptr<Attempt> attempt;
     const auto build = [&](bool spools) {
-      transaction = std::make_unique<Transaction>(writer.store(), view.chain().generation, runtime_);
-      if (spools) transaction->start_spooling(runtime_);
-      EdgeBuilder builder(*transaction, step, source.layout(), target.kept(), nullptr);
+      attempt = std::make_unique<Attempt>(writer.repository(), view.chain().generation, runtime_);
+      if (spools) attempt->start_spooling(runtime_);
+      EdgeBuilder builder(*attempt, step, source.layout(), target.kept(), nullptr);
       builder.encode(source, {}, workers);
       return builder.finish(target.contents).record;
     };
@@ -120,7 +120,7 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
     try {
       if (options_.background_anchors) spooled_anchor = build(true);
     } catch (const Error& error) {
-      fall_back(ErrorOrigin::scratch, error, runtime_,
+      fall_back(Supplier::scratch, error, runtime_,
                 "uploading the anchor directly, which holds up the next step");
     }
     const EdgeRecord anchor = spooled_anchor ? *spooled_anchor : build(false);
@@ -128,13 +128,13 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
       edit.add_edge(*current, nullptr, record, anchor);
     };
     if (!spooled_anchor) {
-      writer.commit(std::move(view), *transaction, change);
+      writer.commit(std::move(view), *attempt, change);
       return anchor.total_size;
     }
     background_->anchor = {{target.record.serial, {anchor}}};
-    background_->upload = std::async(
-        std::launch::async, [this, step, writer, spooled = std::move(transaction), change]() mutable {
-          const std::unique_ptr<Transaction> owned = std::move(spooled);
+    background_->upload =
+        std::async(std::launch::async, [this, step, writer, spooled = std::move(attempt), change]() mutable {
+          const std::unique_ptr<Attempt> owned = std::move(spooled);
           try {
             owned->upload_spool(runtime_);
             const std::scoped_lock lock(commit_mutex());

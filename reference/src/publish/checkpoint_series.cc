@@ -167,7 +167,7 @@ void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch,
     } catch (const Error& error) {
       // Another writer may have pruned or added a step since the chain was read.
       const bool may_be_race =
-          allows(Recovery::reload, error) && !(tracked.is_named && error.object().empty());
+          error.allows(Recovery::reload) && !(tracked.is_named && error.origin() != ErrorOrigin::store);
       if (may_be_race && races < kMostRaces && history_.reload()) continue;
       if (tracked.is_named || tracked.state == TrackedSave::State::stored) throw;
       if (!status_of(tracked.found.place.path)) {

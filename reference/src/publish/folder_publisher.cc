@@ -6,15 +6,14 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "store/directory_store.h"
 #include "trainers/commit_markers.h"
 
 namespace pulsepack {
 namespace {
 
 // Otherwise each step would hold all the steps before it.
-void check_store_is_left_out(const Store& store, const fs::path& checkpoint, const Layout& layout) {
-  const std::optional<fs::path> root = directory_of_store(store);
+void check_store_is_left_out(const Repository& repository, const fs::path& checkpoint, const Layout& layout) {
+  const std::optional<fs::path> root = repository.capabilities().directory;
   if (!root) return;
   std::error_code ignored;
   const fs::path inside = fs::relative(*root, checkpoint, ignored);
@@ -42,7 +41,7 @@ std::unique_ptr<LocalCheckpoint> FolderPublisher::open(const TrainerSave& save) 
 
 Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& target,
                                    const StepOptions& options, const FromFolder& from) {
-  check_store_is_left_out(steps_.store(), place.path, target.layout());
+  check_store_is_left_out(steps_.repository(), place.path, target.layout());
   find_waivers(place, target);
   cut_containers(target);
   bool used_base = false;

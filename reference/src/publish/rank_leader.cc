@@ -9,13 +9,12 @@ namespace pulsepack {
 namespace {
 
 // A rank with one pack inlines its index, and those of many ranks would not fit into one root.
-void store_excess_indexes(std::vector<Pack>& packs, const PackJob& job, Transaction& transaction) {
+void store_excess_indexes(std::vector<Pack>& packs, const PackJob& job, Attempt& attempt) {
   std::uint64_t inlined = 0;
   for (Pack& pack : packs) {
     inlined += pack.index.inlined.size();
     if (pack.index.stored || inlined <= 16 * kMiB) continue;
-    pack.index = {transaction.put_new(job.base ? "deltas" : "anchors",
-                                      fmt::format("step{}.index", number_of(job.step)), pack.index.inlined)};
+    pack.index = {attempt.put_new({ObjectKind::pack_index, job.step, job.kind()}, pack.index.inlined)};
   }
 }
 
@@ -33,11 +32,11 @@ class RanksAsSource final : public StepSource {
 
   DigestTable hash_blocks() override { return gather({RankOrder::Kind::hash}).encoded.digests; }
 
-  PackedBlocks pack_blocks(const PackJob& job, Transaction& transaction) override {
+  PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) override {
     PackedBlocks all = gather(
-        {RankOrder::Kind::pack, transaction.generation(), job.step, job.base, {}, steps_.bucket_settings()});
+        {RankOrder::Kind::pack, attempt.generation(), job.step, job.base, {}, steps_.bucket_settings()});
     std::ranges::sort(all.packs, {}, &Pack::first_block);
-    store_excess_indexes(all.packs, job, transaction);
+    store_excess_indexes(all.packs, job, attempt);
     return all;
   }
 

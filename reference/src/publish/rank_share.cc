@@ -33,8 +33,9 @@ BlockSet held_blocks(const Layout& layout, const TensorViews& tensors, const Hel
 
 }  // namespace
 
-RankShare::RankShare(Store& store, bool is_leader, const EncodingOptions& encoding, const Runtime& runtime)
-    : store_(store), is_leader_(is_leader), encoding_(encoding), workers_(runtime) {}
+RankShare::RankShare(const Repository& repository, bool is_leader, const EncodingOptions& encoding,
+                     const Runtime& runtime)
+    : repository_(repository), is_leader_(is_leader), encoding_(encoding), workers_(runtime) {}
 
 void RankShare::capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement,
                         std::span<const std::string> exclude) {
@@ -56,8 +57,8 @@ Bytes RankShare::serve(ByteView order) {
 }
 
 RankReport RankShare::obey(const RankOrder& order) {
-  if (transaction_ && order.kind == RankOrder::Kind::discard) transaction_->set_may_be_referenced(false);
-  transaction_.reset();
+  if (attempt_ && order.kind == RankOrder::Kind::discard) attempt_->set_may_be_referenced(false);
+  attempt_.reset();
   RankReport report{digest_of_shapes(layout())};
   Checkpoint* share = snapshot_.advanced();
   if (share == nullptr) return report;
@@ -82,11 +83,11 @@ PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& or
   for (std::uint64_t i = 0; previous && i < blocks.size(); ++i) {
     if (base_block_of(order.base.value().spans, blocks[i]).value_or(blocks[i]) != blocks[i]) previous.reset();
   }
-  store_.adopt_write_settings(order.bucket);
-  transaction_ = std::make_unique<Transaction>(store_, order.generation, workers_.runtime());
-  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get()}, *transaction_);
+  repository_.adopt_write_settings(order.bucket);
+  attempt_ = std::make_unique<Attempt>(repository_, order.generation, workers_.runtime());
+  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get()}, *attempt_);
   // From here on the leader may commit, whether or not this rank hears of it.
-  transaction_->set_may_be_referenced(true);
+  attempt_->set_may_be_referenced(true);
   return packed;
 }
 

@@ -14,7 +14,8 @@ using HeldRanges = std::map<std::string, std::vector<std::pair<std::uint64_t, st
 class RankShare {
  public:
   // The leader also takes the files, and the tensors that only `Arrangement::like` has.
-  RankShare(Store& store, bool is_leader, const EncodingOptions& encoding, const Runtime& runtime);
+  RankShare(const Repository& repository, bool is_leader, const EncodingOptions& encoding,
+            const Runtime& runtime);
 
   // `tensors` are those of the whole model, and only their held ranges are read.
   void capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement,
@@ -29,14 +30,14 @@ class RankShare {
   RankReport obey(const RankOrder& order);
   PackedBlocks pack_blocks(LocalStepSource& source, const RankOrder& order);
 
-  Store& store_;
+  Repository repository_;
   bool is_leader_;
   EncodingOptions encoding_;
   Workers workers_;
   std::shared_ptr<const Layout> layout_;
   std::optional<BlockSet> blocks_;
   TensorSnapshot snapshot_;
-  std::unique_ptr<Transaction> transaction_;
+  std::unique_ptr<Attempt> attempt_;
 };
 
 }  // namespace pulsepack

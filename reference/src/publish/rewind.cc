@@ -14,12 +14,13 @@ Rewound rewind(Store& store, Step step, const WriterOptions& writer, const Runti
 
 Rewound rewind(Store& store, const StepSelector& selector, const WriterOptions& writer,
                const Runtime& runtime) {
-  ChainWriter chain_writer(store, writer, runtime);
+  const Repository repository(store, runtime);
+  ChainWriter chain_writer(repository, writer, runtime);
   Rewound rewound;
   chain_writer.reader().with_chain([&](const ChainView& view) {
     const StepRecord old = view.select(selector);
     const Step step = old.step;
-    const StepContents contents = fetch_contents(store, view.identity().run, old);
+    const StepContents contents = fetch_contents(repository, view.identity().run, old);
     rewound = {step, old.manifest.sha256, contents.manifest.digests, old.serial == view.head().serial};
     if (rewound.was_head) return;
     const Layout& layout = *contents.layout;
@@ -28,11 +29,10 @@ Rewound rewind(Store& store, const StepSelector& selector, const WriterOptions& 
       fail(ErrorClass::pruned, "step {} has lost {} to pruning; publish it again with --rewind",
            number_of(step), describe_dropped_files(layout, old));
     }
-    Transaction transaction(store, view.chain().generation, runtime);
-    const UploadedStep restated = restate_step(view, old, {}, {}, transaction, runtime);
-    const PlacedStep placed =
-        commit_step(chain_writer, view, transaction,
-                    {restated, Placement::rewind, &old, &old, old.dropped_files}, runtime);
+    Attempt attempt(repository, view.chain().generation, runtime);
+    const UploadedStep restated = restate_step(view, old, {}, {}, attempt, runtime);
+    const PlacedStep placed = commit_step(
+        chain_writer, view, attempt, {restated, Placement::rewind, &old, &old, old.dropped_files}, runtime);
     rewound.manifest = placed.record.manifest.sha256;
     for (const StepRecord& other : placed.abandoned) rewound.abandoned.push_back(other.step);
     if (!old.dropped_files.empty()) {

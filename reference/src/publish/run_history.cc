@@ -60,7 +60,7 @@ bool RunHistory::tolerate_damage(const std::function<void()>& read) {
     read();
     return true;
   } catch (const Error& error) {
-    if (!can_replace(ErrorOrigin::store, error) || publisher_.steps().chain().load().hash() != view_->hash())
+    if (!can_replace(Supplier::store, error) || publisher_.steps().chain().load().hash() != view_->hash())
       throw;
     return false;
   }
@@ -69,7 +69,7 @@ bool RunHistory::tolerate_damage(const std::function<void()>& read) {
 const RunHistory::Known& RunHistory::known(const StepRecord& record) {
   static constexpr Known kUnreadable{};
   const auto fetch = [&] {
-    const Manifest manifest = fetch_manifest(view_->store(), view_->identity().run, record);
+    const Manifest manifest = fetch_manifest(view_->repository(), view_->identity().run, record);
     known_[record.manifest.sha256] = {
         manifest.save, std::clamp<std::int64_t>(manifest.published_at, 0, INT64_MAX / kSecond - 1) * kSecond};
   };
@@ -81,7 +81,7 @@ const StepContents& RunHistory::contents_of(const StepRecord& record) {
   constexpr std::size_t kMostKept = 4;
   const auto kept = std::ranges::find(contents_, record.manifest, &StepContents::ref);
   if (kept != contents_.end()) return *kept;
-  contents_.push_back(fetch_contents(view_->store(), view_->identity().run, record,
+  contents_.push_back(fetch_contents(view_->repository(), view_->identity().run, record,
                                      contents_.empty() ? nullptr : &contents_.back()));
   if (contents_.size() > kMostKept) contents_.pop_front();
   return contents_.back();

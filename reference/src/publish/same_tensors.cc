@@ -63,7 +63,7 @@ class ModelBlocks {
 
 bool has_same_tensors(FolderPublisher& publisher, const TrainerSave& save, const ChainView& view,
                       const StepRecord& record) {
-  const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
+  const StepContents contents = fetch_contents(view.repository(), view.identity().run, record);
   ModelBlocks stored(*contents.layout, save.model_role());
   const ItemSet kept = kept_items(*contents.layout, record);
   if (!stored.has_containers() || !std::ranges::equal(stored.items(), kept, std::less_equal<bool>()))

@@ -58,7 +58,7 @@ void check_read_back(const SavePlace& place, const std::map<std::string, FileSta
                      const ChainView& view, const Digest& manifest, Workers& workers) {
   const StepRecord record = view.select({.manifest = manifest});
   if (record.abandoned) fail(ErrorClass::pruned, "a rewind has abandoned its step");
-  const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
+  const StepContents contents = fetch_contents(view.repository(), view.identity().run, record);
   const Layout& layout = *contents.layout;
   std::vector<FileEntry> files;
   for (const auto& [path, status] : on_disk) {

@@ -110,7 +110,7 @@ class StepPlacer {
   // A tag stays with a live step that has the bytes of one that this commit abandons.
   void take_tags_of_twin(const StepRecord& live) {
     const auto digests_in = [&](const StepRecord& record) {
-      return fetch_manifest(current_.store(), current_.identity().run, record).digests;
+      return fetch_manifest(current_.repository(), current_.identity().run, record).digests;
     };
     for (const StepRecord& old : placed_.abandoned) {
       if (old.step == live.step && edit_.chain.is_tagged(old.serial) && digests_in(old) == digests_in(live))
@@ -179,7 +179,7 @@ std::int64_t unix_nanoseconds(const Runtime& runtime) {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Transaction& transaction,
+PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Attempt& attempt,
                        const NewStep& step, const Runtime& runtime) {
   const StepContents& contents = step.uploaded.contents;
   PlacedStep placed;
@@ -190,14 +190,14 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
     edit.appended.push_back(placed.record);
     edit.chain.last_anchor_serial = placed.record.serial;
   };
-  writer.commit(view, transaction, change, contents.manifest.run);
+  writer.commit(view, attempt, change, contents.manifest.run);
   report_abandoned(placed, step.placement, runtime);
   return placed;
 }
 
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
-                          const SaveNote& save, Transaction& transaction, const Runtime& runtime) {
-  const StepContents old = fetch_contents(view.store(), view.identity().run, record);
+                          const SaveNote& save, Attempt& attempt, const Runtime& runtime) {
+  const StepContents old = fetch_contents(view.repository(), view.identity().run, record);
   // The later time keeps the two manifests apart, whatever the clock says.
   Manifest manifest{
       .run = old.manifest.run,
@@ -212,9 +212,9 @@ UploadedStep restate_step(const ChainView& view, const StepRecord& record, const
   }
   manifest.metadata.insert(old.manifest.metadata.begin(), old.manifest.metadata.end());
   check_metadata_size(manifest.metadata);
-  StepContents contents = write_contents(transaction, std::move(manifest), old.layout, old.items, nullptr);
+  StepContents contents = write_contents(attempt, std::move(manifest), old.layout, old.items, nullptr);
   const StoredStep base{record, old};
-  EdgeBuilder builder(transaction, record.step, *old.layout, base.kept(), &base);
+  EdgeBuilder builder(attempt, record.step, *old.layout, base.kept(), &base);
   builder.set_spans(identity_spans(*old.layout, base.kept()));
   return {contents, builder.finish(contents).record};
 }

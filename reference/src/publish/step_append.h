@@ -38,13 +38,13 @@ struct PlacedStep {
 
 // Commits the step, and gives a notice of what that abandons. `view` is the chain that the upload began at.
 // Other commits may come first, as long as the steps that this one relies on stay as they were.
-PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Transaction& transaction,
+PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Attempt& attempt,
                        const NewStep& step, const Runtime& runtime);
 
 // Uploads what gives a kept step a new record: a new manifest and an empty delta. `metadata` overrides the
 // step's own. So does `save`, if it has a time; otherwise the step counts as saved now.
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
-                          const SaveNote& save, Transaction& transaction, const Runtime& runtime);
+                          const SaveNote& save, Attempt& attempt, const Runtime& runtime);
 
 // The present, in the unit of file times.
 std::int64_t unix_nanoseconds(const Runtime& runtime);

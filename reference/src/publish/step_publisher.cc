@@ -10,7 +10,6 @@
 #include "chain/path_search.h"
 #include "format/limits.h"
 #include "publish/remembered_settings.h"
-#include "store/directory_store.h"
 
 namespace pulsepack {
 namespace {
@@ -50,12 +49,12 @@ Placement choose_placement(Step head, Step step, bool is_taken, const StepOption
 }  // namespace
 
 StepPublisher::StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime)
-    : store_(std::move(store)),
+    : repository_(std::move(store), runtime),
       given_(std::move(options)),
       options_(given_),
       runtime_(std::move(runtime)),
       workers_(runtime_),
-      writer_(*store_, options_.writer, runtime_),
+      writer_(repository_, options_.writer, runtime_),
       pruner_(options_, runtime_),
       anchors_(options_, runtime_) {
   writer_.change_settings([this](StoreSettings& settings) {
@@ -87,8 +86,8 @@ std::span<const std::string> StepPublisher::exclusions_for(const Arrangement& ar
 void StepPublisher::store_settings() {
   if (!std::exchange(has_new_settings_, false)) return;
   const ChainView view = writer_.load();
-  Transaction transaction(*store_, view.chain().generation, runtime_);
-  writer_.commit(view, transaction, [](const ChainView*, ChainEdit&) {});
+  Attempt attempt(repository_, view.chain().generation, runtime_);
+  writer_.commit(view, attempt, [](const ChainView*, ChainEdit&) {});
 }
 
 void StepPublisher::finish() {
@@ -152,8 +151,8 @@ Published StepPublisher::publish(StepSource& target, const StepOptions& options,
 
 bool StepPublisher::is_overtaken(const std::optional<ChainView>& view, const Error& error) {
   constexpr unsigned kMostRestarts = 8;
-  return view && restarts_ < kMostRestarts && !error.object().empty() && allows(Recovery::reload, error) &&
-         writer_.load().hash() != view->hash();
+  return view && restarts_ < kMostRestarts && error.origin() == ErrorOrigin::store &&
+         error.allows(Recovery::reload) && writer_.load().hash() != view->hash();
 }
 
 Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
@@ -163,9 +162,10 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
   bucket_settings_ = settings.bucket;
   pruner_.choose_policy(view ? &*view : nullptr);
   if (!view) {
-    check_fit_for_new_store(*store_);
-    check_no_chain_was_lost(
-        *store_, [&](const Manifest& found) { return found.step == step && has_bytes_of(target, found); });
+    repository_.check_fit_for_new_run();
+    check_no_chain_was_lost(repository_, [&](const Manifest& found) {
+      return found.step == step && has_bytes_of(target, found);
+    });
   }
   std::optional<StepRecord> same;
   std::optional<StepRecord> taken;
@@ -204,9 +204,9 @@ std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSo
   if (!record || record->step != step) return std::nullopt;
   Manifest manifest;
   try {
-    manifest = fetch_manifest(*store_, view.identity().run, *record);
+    manifest = fetch_manifest(repository_, view.identity().run, *record);
   } catch (const Error& error) {
-    if (!allows(Recovery::reload, error) || writer_.load().find_serial(record->serial)) throw;
+    if (!error.allows(Recovery::reload) || writer_.load().find_serial(record->serial)) throw;
     return std::nullopt;  // pruned since `view` was read
   }
   if (!has_bytes_of(target, manifest)) return std::nullopt;
@@ -220,7 +220,7 @@ Published StepPublisher::as_already_published(const ChainView& view, const StepR
   // Fetching it again could lose a race with prune.
   const Manifest manifest = last_found_.first == record.manifest.sha256
                                 ? last_found_.second
-                                : fetch_manifest(*store_, view.identity().run, record);
+                                : fetch_manifest(repository_, view.identity().run, record);
   for (const auto& [key, value] : options.metadata) {
     if (const auto kept = manifest.metadata.find(key);
         kept == manifest.metadata.end() || kept->second != value) {
@@ -230,19 +230,19 @@ Published StepPublisher::as_already_published(const ChainView& view, const StepR
     }
   }
   if (!record.dropped_files.empty()) {
-    notify(
-        runtime_,
-        fmt::format("step {} has lost {} to pruning, and publishing it again does not undo that", step,
-                    describe_dropped_files(*fetch_contents(*store_, manifest.run, record).layout, record)));
+    notify(runtime_,
+           fmt::format(
+               "step {} has lost {} to pruning, and publishing it again does not undo that", step,
+               describe_dropped_files(*fetch_contents(repository_, manifest.run, record).layout, record)));
   }
   return {record.step, record.manifest.sha256, manifest.digests, manifest.size, true};
 }
 
 Published StepPublisher::publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
                                        const StepOptions& options, Placement placement) {
-  auto transaction = std::make_unique<Transaction>(*store_, view.chain().generation, runtime_);
-  UploadedStep restated = restate_step(view, same, options.metadata, from_.save, *transaction, runtime_);
-  const Upload uploaded{std::move(transaction), std::move(restated)};
+  auto attempt = std::make_unique<Attempt>(repository_, view.chain().generation, runtime_);
+  UploadedStep restated = restate_step(view, same, options.metadata, from_.save, *attempt, runtime_);
+  const Upload uploaded{std::move(attempt), std::move(restated)};
   return commit(view, target, uploaded, {uploaded.step, placement, &same, &same});
 }
 
@@ -265,12 +265,12 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
   std::optional<StoredStep> known_parent;
   try {
     if (parent_record) {
-      known_parent = {*parent_record, fetch_contents(*store_, manifest.run, *parent_record,
+      known_parent = {*parent_record, fetch_contents(repository_, manifest.run, *parent_record,
                                                      last_published_ ? &*last_published_ : nullptr)};
     }
   } catch (const Error& error) {
     if (is_overtaken(view, error)) throw;
-    fall_back(ErrorOrigin::store, error, runtime_,
+    fall_back(Supplier::store, error, runtime_,
               fmt::format("publishing step {} as an anchor", number_of(step)));
   }
   const StoredStep* parent = known_parent ? &*known_parent : nullptr;
@@ -285,10 +285,10 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
 Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource& target,
                                 const Upload& uploaded, const NewStep& new_step) {
   std::unique_lock lock(anchors_.commit_mutex());
-  const PlacedStep placed = commit_step(writer_, view, *uploaded.transaction, new_step, runtime_);
+  const PlacedStep placed = commit_step(writer_, view, *uploaded.attempt, new_step, runtime_);
   lock.unlock();
   has_new_settings_ = false;
-  if (!view) unmark_first_publish(*store_, uploaded.first_publish_mark);
+  if (!view) unmark_first_publish(repository_, uploaded.first_publish_mark);
   const StepRecord& record = placed.record;
   const EdgeRecord& edge = record.edges.front();
   const Step step = record.step;
@@ -296,7 +296,7 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
 
   Published published{step, contents.ref.sha256, contents.manifest.digests, contents.manifest.size};
   (edge.is_anchor() ? published.anchor_size : published.delta_size) =
-      edge.total_size + size_added_by(contents, *uploaded.transaction);
+      edge.total_size + size_added_by(contents, *uploaded.attempt);
   published.compared_elements = uploaded.elements.compared;
   published.changed_elements = uploaded.elements.changed;
   if (new_step.placement == Placement::insert) {
@@ -322,23 +322,23 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
 }
 
 // Tries a delta from the local base, then a delta from the store, and then an anchor. Each try is a
-// transaction of its own, which removes its objects if it fails.
+// attempt of its own, which removes its objects if it fails.
 StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view, StepSource& target,
                                             const Manifest& manifest, const StoredStep* parent,
                                             const LocalBase& base) {
   const Layout& layout = target.layout();
   const auto upload_edge = [&](const StoredStep* from, const BaseBlocks& blocks) {
-    auto transaction = std::make_unique<Transaction>(*store_, view ? view->chain().generation : 0, runtime_);
-    EdgeBuilder builder(*transaction, manifest.step, layout, all_items(layout), from);
+    auto attempt = std::make_unique<Attempt>(repository_, view ? view->chain().generation : 0, runtime_);
+    EdgeBuilder builder(*attempt, manifest.step, layout, all_items(layout), from);
     std::vector<ItemDigest> items = builder.encode(target, blocks, workers_).item_digests(layout);
     const StepContents* known = parent != nullptr ? &parent->contents : nullptr;
     const auto shared_layout =
         known != nullptr && *known->layout == layout ? known->layout : std::make_shared<const Layout>(layout);
-    StepContents contents = write_contents(*transaction, manifest, shared_layout, std::move(items), known);
-    std::string mark = view ? "" : mark_first_publish(*transaction);
+    StepContents contents = write_contents(*attempt, manifest, shared_layout, std::move(items), known);
+    std::string mark = view ? "" : attempt->put_pending_mark();
     EdgeRecord edge = builder.finish(contents).record;
     return Upload{
-        std::move(transaction), {std::move(contents), std::move(edge)}, builder.elements(), std::move(mark)};
+        std::move(attempt), {std::move(contents), std::move(edge)}, builder.elements(), std::move(mark)};
   };
   if (parent == nullptr) return upload_edge(nullptr, {});
   bool base_is_refused = false;
@@ -347,13 +347,13 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
       if (const std::shared_ptr<Checkpoint> local = base.open ? base.open(parent->contents) : nullptr)
         return upload_edge(parent, {local.get()});
     } catch (const Error& error) {
-      base_is_refused = base.must_fit && can_replace(ErrorOrigin::local_base, error);
+      base_is_refused = base.must_fit && can_replace(Supplier::local_base, error);
       target.check_unchanged();
       if (base_is_refused) {
         fail(error.error_class(), "{}; give step {} as --base, or leave --base out", error.what(),
              number_of(parent->record.step));
       }
-      fall_back(ErrorOrigin::local_base, error, runtime_,
+      fall_back(Supplier::local_base, error, runtime_,
                 fmt::format("reading step {} from the store instead", number_of(parent->record.step)));
     }
     PathSearch paths(view.value(), runtime_);

@@ -33,7 +33,7 @@ class StepPublisher {
  public:
   StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime);
 
-  const Store& store() const { return *store_; }
+  const Repository& repository() const { return repository_; }
   const PublisherOptions& options() const { return options_; }
   // As the caller gave them, without what the store remembers.
   const PublisherOptions& given_options() const { return given_; }
@@ -73,7 +73,7 @@ class StepPublisher {
 
  private:
   struct Upload {
-    std::unique_ptr<Transaction> transaction;
+    std::unique_ptr<Attempt> attempt;
     UploadedStep step;
     ElementCounts elements;
     std::string first_publish_mark;  // its key, in a new store
@@ -96,7 +96,7 @@ class StepPublisher {
   Published commit(const std::optional<ChainView>& view, StepSource& target, const Upload& uploaded,
                    const NewStep& step);
 
-  std::shared_ptr<Store> store_;
+  Repository repository_;
   const PublisherOptions given_;
   PublisherOptions options_;
   Runtime runtime_;

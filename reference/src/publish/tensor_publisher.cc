@@ -73,9 +73,8 @@ Published TensorPublisher::publish(const TensorViews& tensors, const StepOptions
 void TensorPublisher::finish() { state_->steps->finish(); }
 
 void TensorPublisher::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  Store& opened = *store;
   auto steps = std::make_unique<StepPublisher>(std::move(store), state_->steps->given_options(), runtime);
-  steps->chain().continue_from(state_->steps->chain().last_seen(), opened);
+  steps->chain().continue_from(state_->steps->chain().last_seen(), steps->repository());
   state_->steps = std::move(steps);
   state_->runtime = std::move(runtime);
 }

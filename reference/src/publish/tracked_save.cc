@@ -4,7 +4,7 @@ namespace pulsepack {
 
 bool blames_one_save(const Error& error) {
   // Errors of the store name an object, and only damage is one step's own.
-  if (!error.object().empty())
+  if (error.origin() == ErrorOrigin::store)
     return error.error_class() == ErrorClass::corrupt || error.error_class() == ErrorClass::missing;
   switch (error.error_class()) {
     case ErrorClass::bad_checkpoint:

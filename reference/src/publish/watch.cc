@@ -84,7 +84,7 @@ class Watcher {
 
   // A store that has never worked is more likely named or set up wrongly.
   bool may_pass(const Error& error) const {
-    return allows(Recovery::retry_later, error) &&
+    return error.allows(Recovery::retry_later) &&
            (has_worked_ || error.error_class() == ErrorClass::unavailable || is_disk_full(error));
   }
 

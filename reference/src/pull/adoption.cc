@@ -145,7 +145,7 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   if (options.overwrite || status_of(directory / kUnfinishedMarker)) return;
   const auto is_state = [](const fs::path& entry) { return entry.filename() == kStateFolder; };
   if (std::ranges::all_of(entries_of(directory), is_state)) return;
-  const StepContents step = fetch_contents(view.store(), view.identity().run, target);
+  const StepContents step = fetch_contents(view.repository(), view.identity().run, target);
   WeightsByPath weights = find_local_weights(directory, *step.layout, options.exclude);
   if (weights.empty()) return;
   hash_local_weights(directory, *step.layout, weights, workers);
@@ -177,7 +177,7 @@ void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& held, c
     strike_out(weights, step, kept_items(*step.layout, record));
     return !are_all_replaced(weights);
   };
-  const StepContents head = fetch_contents(view.store(), view.identity().run, view.head());
+  const StepContents head = fetch_contents(view.repository(), view.identity().run, view.head());
   search_likely_bases(view, {view.head().serial, &head, nullptr, match, SIZE_MAX}, workers.runtime());
   if (are_all_replaced(weights)) fail_other_checkpoint(directory, weights.begin()->first);
 }

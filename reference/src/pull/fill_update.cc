@@ -38,7 +38,7 @@ class LocalCandidates {
       adopted_.emplace(context_.folder.directory(), update_.contents, context_.workers);
     } catch (const Error& error) {
       // It is empty, or no valid checkpoint. Its files are still compared block by block.
-      if (!can_replace(ErrorOrigin::local_base, error)) throw;
+      if (!can_replace(Supplier::local_base, error)) throw;
     }
     const std::optional<Serial> best = adopted_ ? adopted_->choose_waypoint(view, target) : std::nullopt;
     return best || !context_.options.base ? best : base().choose_waypoint(view, target);

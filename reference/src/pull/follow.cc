@@ -47,7 +47,7 @@ class RetriedWork {
       last_message_.clear();
       return std::nullopt;
     } catch (const Error& error) {
-      if (!allows(Recovery::retry_later, error)) throw;
+      if (!error.allows(Recovery::retry_later)) throw;
       if (last_message_ != error.what()) notify(runtime_, fmt::format("{} (still following)", error.what()));
       last_message_ = error.what();
       return error;

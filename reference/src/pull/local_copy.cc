@@ -6,6 +6,7 @@
 #include "pipeline/pruned_files.h"
 #include "pull/adoption.h"
 #include "pull/redo.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -25,19 +26,19 @@ fs::path resolve_pulled_directory(const fs::path& directory) {
 // For a directory that has no copy of any such file.
 void refuse_pruned_files(const ChainView& view, const StepRecord& record, const PullerOptions& options) {
   if (options.skip_pruned || record.dropped_files.empty()) return;
-  const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
+  const StepContents contents = fetch_contents(view.repository(), view.identity().run, record);
   const Layout& layout = *contents.layout;
   ItemSet wanted(layout.items().size());
   for (std::size_t i = 0; i < layout.files().size(); ++i)
     wanted[layout.item_of_file(i)] = !path_matches(options.exclude, layout.files()[i].path);
-  require_kept(layout, record, wanted, kLeavePrunedOut);
+  require_kept(layout, record, wanted, {Advice::skip_pruned});
 }
 
 }  // namespace
 
 LocalCopy::LocalCopy(std::shared_ptr<Store> store, const fs::path& directory, PullerOptions options,
                      Runtime runtime)
-    : store_(std::move(store)),
+    : repository_(std::move(store), runtime),
       directory_(resolve_pulled_directory(directory)),
       options_(std::move(options)),
       runtime_(std::move(runtime)) {
@@ -96,11 +97,10 @@ void LocalCopy::load_current_contents() {
   if (!current_.record || current_.contents) return;
   const CurrentRecord& current = *current_.record;
   try {
-    current_.contents = folder_.value().contents(*store_, current.run,
+    current_.contents = folder_.value().contents(repository_, current.run,
                                                  {current.serial, current.step, current.manifest}, nullptr);
   } catch (const Error& error) {
-    fall_back(ErrorOrigin::store, error, runtime_,
-              "without that manifest, only the blocks that match are kept");
+    fall_back(Supplier::store, error, runtime_, "without that manifest, only the blocks that match are kept");
   }
 }
 
@@ -131,8 +131,7 @@ ChainReader::Options LocalCopy::chain_options() {
           .announces_pinned_key = true,
           .load = load,
           .save = [this](const LastSeenChain& chain) { claim().save(chain); },
-          .way_out = fmt::format("; to make {} follow this chain all the same, pull once with --start-over",
-                                 quote(directory_.native()))};
+          .ways_out = {{Advice::start_over, quote(directory_.native())}}};
 }
 
 std::shared_ptr<const Update> LocalCopy::prepare(const StepSelector& step) {
@@ -159,7 +158,7 @@ std::shared_ptr<const Update> LocalCopy::prepare_from(const ChainView& view, con
   load_current_contents();
   if (const CurrentRecord* now = held(); now != nullptr && current_.contents)
     refuse_replaced_copy(context.folder, *now, *current_.contents, view, options_, workers_);
-  StepContents contents = context.folder.contents(*store_, view.identity().run, record,
+  StepContents contents = context.folder.contents(repository_, view.identity().run, record,
                                                   current_.contents ? &*current_.contents : nullptr);
   auto update = std::make_shared<Update>(plan_update(context, current_, record, std::move(contents)));
   fill_update(context, view, *update);

@@ -36,15 +36,15 @@ class LocalCopy {
   ChainReader::Options chain_options();
   std::shared_ptr<const Update> prepare_from(const ChainView& view, const StepRecord& record);
 
-  std::shared_ptr<Store> store_;
+  Repository repository_;
   fs::path directory_;
   PullerOptions options_;
-  GlobUse exclude_use_{"--exclude", options_.exclude};
+  GlobUse exclude_use_{"the exclusion", options_.exclude};
   Runtime runtime_;
   Workers workers_{runtime_};
   StepSelector wanted_;
   std::optional<StepRecord> head_;
-  ChainReader chain_{*store_, chain_options()};
+  ChainReader chain_{repository_, chain_options()};
   std::optional<PullFolder> folder_;
   CurrentState current_;
   bool may_be_stale_ = true;            // `current_` may be behind the state folder

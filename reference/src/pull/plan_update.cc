@@ -5,6 +5,7 @@
 #include "pipeline/pruned_files.h"
 #include "pull/obstacles.h"
 #include "pull/update.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -66,7 +67,7 @@ void choose_files(const UpdateContext& context, const StepRecord& record, Update
     update.plan.next.files.push_back(file);
     update.plan.actions.push_back(stays ? FileAction::keep : FileAction::replace);
   }
-  if (!context.options.skip_pruned) require_kept(layout, record, lost, kLeavePrunedOut);
+  if (!context.options.skip_pruned) require_kept(layout, record, lost, {Advice::skip_pruned});
   for (const Item& item : layout.items()) update.items.push_back(chosen[item.file]);
   for (const FileEntry& file : layout.files()) context.exclude_use.note(file.path);
   context.exclude_use.report(context.workers.runtime());

@@ -6,7 +6,7 @@
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 #include "store/memory_store.h"
 
 namespace pulsepack {
@@ -76,26 +76,26 @@ void PullFolder::save(const CurrentRecord& current) const {
   write_file_atomically(current_record(), encode_record(current));
 }
 
-Bytes PullFolder::object(Store& store, const ObjectRef& ref) const {
+Bytes PullFolder::object(const Repository& repository, const ObjectRef& ref) const {
   const fs::path kept = objects() / ref.sha256.hex();
   if (const auto status = status_of(kept); status && status->size == ref.size) {
     Bytes bytes = read_file(kept, ref.size);
     if (sha256(bytes) == ref.sha256) return bytes;
   }
-  Bytes bytes = fetch_object(store, ref);
+  Bytes bytes = repository.fetch_object(ref);
   // No sync is needed: a copy that a power cut spoils fails its hash, and is fetched again.
   remove_file(kept);
   File::create(kept).write_at(0, bytes);
   return bytes;
 }
 
-StepContents PullFolder::contents(Store& store, const RunId& run, const StepRecord& record,
+StepContents PullFolder::contents(const Repository& repository, const RunId& run, const StepRecord& record,
                                   const StepContents* known) const {
   if (known != nullptr && known->ref == record.manifest) return *known;
-  MemoryStore gathered;
-  gathered.put(record.manifest.key, object(store, record.manifest));
+  const Repository gathered(std::make_shared<MemoryStore>());
+  gathered.put(record.manifest.key, object(repository, record.manifest));
   for (const ObjectRef& page : fetch_manifest(gathered, run, record).stored_pages())
-    gathered.put(page.key, object(store, page));
+    gathered.put(page.key, object(repository, page));
   return fetch_contents(gathered, run, record, known);
 }
 

@@ -33,7 +33,7 @@ class PullFolder {
   void save(const CurrentRecord& current) const;
 
   // Takes a manifest and its pages from the folder, and fetches and keeps those that it lacks.
-  StepContents contents(Store& store, const RunId& run, const StepRecord& record,
+  StepContents contents(const Repository& repository, const RunId& run, const StepRecord& record,
                         const StepContents* known) const;
   void keep_only_objects_of(const StepContents& contents) const;
 
@@ -42,7 +42,7 @@ class PullFolder {
 
  private:
   fs::path objects() const { return path() / "objects"; }
-  Bytes object(Store& store, const ObjectRef& ref) const;
+  Bytes object(const Repository& repository, const ObjectRef& ref) const;
 
   fs::path directory_;
   FileLock lock_;

@@ -7,10 +7,10 @@ namespace pulsepack {
 namespace {
 
 // Empty if it is damaged in any way.
-std::optional<ChainView> load_spare(Store& store, const std::string& key) {
-  VersionedObject object = store.get(key, limits::kChainSize, std::nullopt);
+std::optional<ChainView> load_spare(const Repository& repository, const std::string& key) {
+  VersionedObject object = repository.get(key, limits::kChainSize);
   try {
-    return ChainView(store, std::move(object), std::nullopt);
+    return ChainView(repository, std::move(object), std::nullopt);
   } catch (const Error& error) {
     if (error.error_class() == ErrorClass::unsupported) throw;
     return std::nullopt;
@@ -19,8 +19,9 @@ std::optional<ChainView> load_spare(Store& store, const std::string& key) {
 
 }  // namespace
 
-std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<ListedImmutable>& listing,
-                                               const RunId& run, const std::optional<ChainView>& own,
+std::optional<EarlierChain> find_earlier_chain(const Repository& repository,
+                                               const std::vector<ListedImmutable>& listing, const RunId& run,
+                                               const std::optional<ChainView>& own,
                                                const std::optional<ChainView>& mirror) {
   std::optional<EarlierChain> latest;
   const auto rank = [](const EarlierChain& earlier) {
@@ -39,7 +40,7 @@ std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<L
     if (mirror) offer({.view = *mirror, .is_from_mirror = true});
     for (const ListedImmutable& object : listing) {
       if (!is_spare_key(object.key) && !is_draft_key(object.key)) continue;
-      if (std::optional<ChainView> spare = load_spare(store, object.key)) {
+      if (std::optional<ChainView> spare = load_spare(repository, object.key)) {
         EarlierChain found{.view = std::move(*spare), .is_draft = is_draft_key(object.key)};
         const bool is_signed = found.view.identity().run == run && found.view.identity().current_key();
         if (is_signed && (!latest_signed || rank(found) > rank(*latest_signed))) latest_signed = found;

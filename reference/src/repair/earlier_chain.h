@@ -18,8 +18,9 @@ struct EarlierChain {
 };
 
 // `own` is the store's chain, if only pages of it are lost.
-std::optional<EarlierChain> find_earlier_chain(Store& store, const std::vector<ListedImmutable>& listing,
-                                               const RunId& run, const std::optional<ChainView>& own,
+std::optional<EarlierChain> find_earlier_chain(const Repository& repository,
+                                               const std::vector<ListedImmutable>& listing, const RunId& run,
+                                               const std::optional<ChainView>& own,
                                                const std::optional<ChainView>& mirror);
 
 }  // namespace pulsepack

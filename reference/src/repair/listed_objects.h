@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/object.h"
-#include "pulsepack/store.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
@@ -14,6 +14,6 @@ struct ListedImmutable {
 };
 
 // Other writers name their keys as they like, so it reads the header of each object that we did not name.
-std::vector<ListedImmutable> list_immutable_objects(Store& store, const Runtime& runtime);
+std::vector<ListedImmutable> list_immutable_objects(const Repository& repository, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -9,9 +9,9 @@
 #include "base/thread_pool.h"
 #include "chain/lost_chain.h"
 #include "format/limits.h"
-#include "pipeline/fetch.h"
 #include "pipeline/step_contents.h"
 #include "repair/step_order.h"
+#include "repository/repository.h"
 #include "verify/fault_log.h"
 
 namespace pulsepack {
@@ -22,7 +22,7 @@ struct ListedManifest {
   RunId run;
   Step step{};
   std::optional<Digest> parent;
-  // A parent was committed before its child's transaction began, so its key has a lower generation.
+  // A parent was committed before its child's attempt began, so its key has a lower generation.
   std::pair<std::uint64_t, std::int64_t> age;
   bool keeps_spares = false;
 };
@@ -49,15 +49,16 @@ std::vector<FileRange> files_with_any(const Layout& layout, const std::vector<bo
 
 class StepLister {
  public:
-  StepLister(Store& store, const Runtime& runtime) : store_(store), runtime_(runtime) {}
+  StepLister(const Repository& repository, const Runtime& runtime)
+      : repository_(repository), runtime_(runtime) {}
 
   ListedSteps run(const std::optional<ChainView>& own, const std::optional<ChainView>& mirror) {
-    const std::vector<ListedImmutable> listing = list_immutable_objects(store_, runtime_);
+    const std::vector<ListedImmutable> listing = list_immutable_objects(repository_, runtime_);
     read_roots(listing);
     std::ranges::sort(manifests_, {},
                       [](const ListedManifest& listed) { return std::tie(listed.age, listed.ref.key); });
     result_.run = own ? own->identity().run : mirror ? mirror->identity().run : commonest_run();
-    result_.earlier = find_earlier_chain(store_, listing, result_.run, own, mirror);
+    result_.earlier = find_earlier_chain(repository_, listing, result_.run, own, mirror);
     if (result_.earlier) {
       for (const StepRecord& record : result_.earlier->found.records)
         recorded_[record.manifest.sha256] = &record;
@@ -73,7 +74,7 @@ class StepLister {
     for (const OrderedStep& step : order.steps()) place(step);
     if (result_.records.empty()) {
       fail(ErrorClass::not_found, "{} holds no manifest with an anchor, so no step can be recovered",
-           store_.location());
+           repository_.location());
     }
     if (result_.records.back().abandoned) revive_last_record();
     if (order.is_guess()) result_.doubts.emplace_back("which steps were abandoned had to be inferred");
@@ -94,14 +95,14 @@ class StepLister {
       if (is_pending_mark(object.key, object.size)) pending_.emplace(attempt_in_key(object.key));
       if (object.root_kind) roots.push_back(object);
     }
-    ThreadPool(store_.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
+    ThreadPool(repository_.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
       throw_if_cancelled(runtime_);
       unreadable_.passes(roots[i].key, [&] { read_root(roots[i].key, roots[i].root_kind.value()); });
     });
   }
 
   void read_root(const std::string& key, ObjectKind kind) {
-    const Bytes bytes = store_.get(key, limits::kRootSize, std::nullopt).bytes;
+    const Bytes bytes = repository_.get(key, limits::kRootSize).bytes;
     const ObjectRef ref{key, bytes.size(), sha256(bytes)};
     if (kind == ObjectKind::manifest) {
       const Manifest manifest = decode_manifest(bytes);
@@ -285,7 +286,7 @@ class StepLister {
   // older, whole ones is of a prune that may never have been committed.
   void find_dropped_files(StepRecord& record) {
     throw_if_cancelled(runtime_);
-    known_ = fetch_contents(store_, result_.run, record, known_ ? &*known_ : nullptr);
+    known_ = fetch_contents(repository_, result_.run, record, known_ ? &*known_ : nullptr);
     const Layout& layout = *known_->layout;
     std::vector<bool> lacking(layout.block_count());
     if (const auto recorded = recorded_.find(record.manifest.sha256); recorded != recorded_.end()) {
@@ -311,7 +312,7 @@ class StepLister {
   }
 
   void add_lacking_blocks(const EdgeRecord& record, std::vector<bool>& lacking) {
-    const Edge edge = fetch_edge_root(store_, record);
+    const Edge edge = fetch_edge_root(repository_, record);
     const auto base = lacking_.find(record.base);
     if (edge.block_count != lacking.size() ||
         (base != lacking_.end() && edge.base_block_count != base->second.size()))
@@ -322,7 +323,7 @@ class StepLister {
         given[span.first + i] = base == lacking_.end() || !base->second[span.base_first + i];
     }
     for (const Pack& pack : edge.packs) {
-      for (const CodedBlock& coded : fetch_pack_index(store_, pack, record.root.key).blocks) {
+      for (const CodedBlock& coded : repository_.fetch_pack_index(pack, record.root.key).blocks) {
         if (!needs_base(coded.encoding)) given[coded.block] = true;
       }
     }
@@ -339,7 +340,7 @@ class StepLister {
     for (StepRecord& record : result_.records) record.abandoned = order.steps()[record.serial - 1].abandoned;
   }
 
-  Store& store_;
+  Repository repository_;
   const Runtime& runtime_;
   ListedSteps result_;
   FaultLog unreadable_{nullptr};
@@ -357,9 +358,9 @@ class StepLister {
 
 }  // namespace
 
-ListedSteps list_steps(Store& store, const std::optional<ChainView>& own,
+ListedSteps list_steps(const Repository& repository, const std::optional<ChainView>& own,
                        const std::optional<ChainView>& mirror, const Runtime& runtime) {
-  return StepLister(store, runtime).run(own, mirror);
+  return StepLister(repository, runtime).run(own, mirror);
 }
 
 }  // namespace pulsepack

@@ -16,7 +16,7 @@ struct ListedSteps {
 
 // `own` is the store's chain if only pages of it are lost, and `mirror` a mirror's. Without either, takes the
 // run that has the most manifests. Throws `not_found` if no step can be placed.
-ListedSteps list_steps(Store& store, const std::optional<ChainView>& own,
+ListedSteps list_steps(const Repository& repository, const std::optional<ChainView>& own,
                        const std::optional<ChainView>& mirror, const Runtime& runtime);
 
 }  // namespace pulsepack

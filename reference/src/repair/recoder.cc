@@ -15,12 +15,12 @@ namespace {
 // A root contains its packs' keys. Their numbers either start at 0 or end just before the root's, so both are
 // tried.
 void recode_roots(Edge edge, const std::string& root_key, const CandidateSink& sink) {
-  const std::string transaction = root_key.substr(0, root_key.rfind('-') + 1);
+  const std::string attempt = root_key.substr(0, root_key.rfind('-') + 1);
   std::uint64_t root_number = 0;
-  std::from_chars(root_key.data() + transaction.size(), root_key.data() + root_key.size(), root_number);
+  std::from_chars(root_key.data() + attempt.size(), root_key.data() + root_key.size(), root_number);
   for (std::uint64_t number : {std::uint64_t{0}, root_number - edge.packs.size()}) {
     const auto renumber = [&](std::string& key) {
-      key = fmt::format("{}{}{}", transaction, number, key.substr(key.find('.', key.rfind('-'))));
+      key = fmt::format("{}{}{}", attempt, number, key.substr(key.find('.', key.rfind('-'))));
     };
     for (Pack& pack : edge.packs) {
       renumber(pack.key);
@@ -82,13 +82,13 @@ void Recoder::recode_pages(const CandidateSink& sink) const {
 }
 
 void Recoder::recode_edge(const AuditedStep& step, const EdgeRecord& record, const CandidateSink& sink) {
-  Transaction transaction(audit_.view().store(), 0, workers_.runtime());
-  transaction.start_dry_run(sink);
-  recode_roots(write_edge(step, record.base, transaction).edge, record.root.key, sink);
+  Attempt attempt(audit_.view().repository(), 0, workers_.runtime());
+  attempt.start_dry_run(sink);
+  recode_roots(write_edge(step, record.base, attempt).edge, record.root.key, sink);
 }
 
 StoredStep Recoder::open(const AuditedStep& step) const {
-  return {step.record, fetch_contents(audit_.view().store(), audit_.view().identity().run, step.record)};
+  return {step.record, fetch_contents(audit_.view().repository(), audit_.view().identity().run, step.record)};
 }
 
 Checkpoint* Recoder::local_copy(const AuditedStep& step) const {
@@ -98,7 +98,7 @@ Checkpoint* Recoder::local_copy(const AuditedStep& step) const {
   return &copy;
 }
 
-BuiltEdge Recoder::write_edge(const AuditedStep& step, Serial base, Transaction& transaction) {
+BuiltEdge Recoder::write_edge(const AuditedStep& step, Serial base, Attempt& attempt) {
   const StepGraph& graph = audit_.graph();
   std::optional<StoredStep> before;
   BaseBlocks base_blocks;
@@ -112,12 +112,12 @@ BuiltEdge Recoder::write_edge(const AuditedStep& step, Serial base, Transaction&
   std::optional<Replay> replay;
   Checkpoint* blocks = local_copy(step);
   if (blocks == nullptr) {
-    blocks = &replay.emplace(audit_.view().store(),
+    blocks = &replay.emplace(audit_.view().repository(),
                              replay_input(graph.path_to(step.record.serial), layout, after.kept()),
                              workers_.runtime());
   }
   LocalStepSource source(*blocks, {layout, after.kept()}, encoding_, workers_);
-  EdgeBuilder builder(transaction, step.record.step, layout, after.kept(), before ? &*before : nullptr);
+  EdgeBuilder builder(attempt, step.record.step, layout, after.kept(), before ? &*before : nullptr);
   builder.encode(source, base_blocks, workers_);
   return builder.finish(after.contents);
 }

@@ -23,7 +23,7 @@ class Recoder {
 
   void recode_pages(const CandidateSink& sink) const;
   void recode_edge(const AuditedStep& step, const EdgeRecord& record, const CandidateSink& sink);
-  BuiltEdge write_edge(const AuditedStep& step, Serial base, Transaction& transaction);
+  BuiltEdge write_edge(const AuditedStep& step, Serial base, Attempt& attempt);
 
  private:
   struct LocalCopy {

@@ -111,32 +111,34 @@ std::optional<ChainView> check_recovery_key(const std::optional<ChainView>& chai
 }  // namespace
 
 RecoveredChain recover_chain(Store& store, const RepairOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   const WriterOptions& writer = options.writer;
-  const StoredChain stored = StoredChain::load(store, writer.trust);
+  const StoredChain stored = StoredChain::load(repository, writer.trust);
   if (stored.view && is_readable([&] { stored.view->all_records(); })) {
     fail(ErrorClass::usage,
          "the chain at {} is intact, so there is nothing to recover; leave out --recover-chain",
-         store.location());
+         repository.location());
   }
   const std::optional<ChainView> mirror = newest_replica_chain(options);
-  ListedSteps listed = list_steps(store, stored.view, mirror, runtime);
+  ListedSteps listed = list_steps(repository, stored.view, mirror, runtime);
   const std::optional<ChainView> signed_chain =
       check_recovery_key(stored.view ? stored.view : mirror, listed, writer.key);
-  adopt_run_settings(store, listed.earlier ? &listed.earlier->view.chain() : nullptr);
-  check_preconditions_work(store, writer.single_writer);
+  adopt_run_settings(repository, listed.earlier ? &listed.earlier->view.chain() : nullptr);
+  check_preconditions_work(repository, writer.single_writer);
 
   ChainEdit edit = start_epoch(listed, signed_chain, writer.key, runtime);
-  Transaction transaction(store, edit.chain.generation - 1, runtime);
-  edit.chain.commits = {{transaction.id(), Digest{}}};
-  rewrite_records(nullptr, edit, transaction);
+  Attempt attempt(repository, edit.chain.generation - 1, runtime);
+  edit.chain.commits = {{attempt.id(), Digest{}}};
+  rewrite_records(nullptr, edit, attempt);
   const Bytes object = seal_envelope(ObjectKind::chain, edit.identity, encode_chain(edit.chain), edit.signer);
   // Read back as a reader would: a chain that readers refuse must never be committed.
-  const ChainView view(store, {.bytes = object}, writer.trust);
-  transaction.set_may_be_referenced(true);
-  if (!stored.replace_with(store, object))
+  const ChainView view(repository, {.bytes = object}, writer.trust);
+  attempt.set_may_be_referenced(true);
+  if (!stored.replace_with(repository, object))
     fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; check it with `pulsepack verify`");
-  const std::string spare = put_spare(store, view);
-  remove_older_spares(store, spare, list_if_allowed(store, {"pages/"}).value_or(std::vector<ListedObject>()));
+  const std::string spare = put_spare(repository, view);
+  remove_older_spares(repository, spare,
+                      repository.list_if_allowed({kPageFolder}).value_or(std::vector<ListedObject>()));
   const bool knows_keys =
       signed_chain || (listed.earlier && listed.earlier->view.identity() == view.identity());
   return {view.chain().epoch,

@@ -37,18 +37,18 @@ class BorrowedStep {
 // new edge.
 class Repairer {
  public:
-  Repairer(Store& store, const RepairOptions& options, const Runtime& runtime)
-      : store_(store),
+  Repairer(const Repository& repository, const RepairOptions& options, const Runtime& runtime)
+      : repository_(repository),
         options_(options),
         runtime_(runtime),
-        audit_(store, {options.writer.trust, true}, runtime, [this](const NamedObject& object) {
-          const std::optional<Bytes> bytes = find_in_replicas(store_, options_, object);
+        audit_(repository, {options.writer.trust, true}, runtime, [this](const NamedObject& object) {
+          const std::optional<Bytes> bytes = find_in_replicas(repository_, options_, object);
           if (bytes) put_back(object.key, *bytes, Remedy::mirror);
           return bytes.has_value();
         }) {}
 
   Repaired run() {
-    if (put_back_chain(store_, options_, runtime_)) remedies_[kChainKey] = Remedy::mirror;
+    if (put_back_chain(repository_, options_, runtime_)) remedies_[kChainKey] = Remedy::mirror;
     audit_.run();
     if (!faults().empty()) rebuild_with(options_);
     while (!faults().empty() && borrow_lost_step()) {
@@ -97,7 +97,7 @@ class Repairer {
       return true;
     } catch (const Error& error) {
       const ErrorClass kind = error.error_class();
-      if (!can_replace(ErrorOrigin::store, error) && kind != ErrorClass::not_found &&
+      if (!can_replace(Supplier::store, error) && kind != ErrorClass::not_found &&
           kind != ErrorClass::pruned && kind != ErrorClass::untrusted)
         throw;
       return false;
@@ -110,7 +110,7 @@ class Repairer {
   }
 
   void put_back(const std::string& key, ByteView bytes, Remedy remedy) {
-    store_.put(key, bytes);
+    repository_.put(key, bytes);
     const std::scoped_lock lock(mutex_);
     remedies_[key] = remedy;
     put_keys_.insert(key);
@@ -120,7 +120,7 @@ class Repairer {
     if (bytes.size() != object.size) return false;
     if (!object.pack) return sha256(bytes) == object.sha256;
     return is_readable(
-        [&] { check_pack_bytes(bytes, fetch_pack_index(store_, *object.pack, object.edge_key)); });
+        [&] { check_pack_bytes(bytes, repository_.fetch_pack_index(*object.pack, object.edge_key)); });
   }
 
   void for_each_bad_edge(const std::function<void(const AuditedStep&, const EdgeRecord&)>& visit) const {
@@ -181,12 +181,12 @@ class Repairer {
                          number_of(step.record.step), name_of(kind_of(EdgeRecord{base}))));
       return false;
     }
-    ChainWriter writer(store_, options_.writer, runtime_);
+    ChainWriter writer(repository_, options_.writer, runtime_);
     const ChainView view = writer.load();
-    Transaction transaction(store_, view.chain().generation, runtime_);
-    const EdgeRecord edge = recoder.write_edge(step, base, transaction).record;
+    Attempt attempt(repository_, view.chain().generation, runtime_);
+    const EdgeRecord edge = recoder.write_edge(step, base, attempt).record;
     const AuditedStep* base_step = audit_.graph().find(base);
-    writer.commit(view, transaction, [&](const ChainView* current, ChainEdit& edit) {
+    writer.commit(view, attempt, [&](const ChainView* current, ChainEdit& edit) {
       edit.add_edge(*current, base_step != nullptr ? &base_step->record : nullptr, step.record, edge,
                     replaced);
     });
@@ -194,7 +194,7 @@ class Repairer {
     return true;
   }
 
-  Store& store_;
+  Repository repository_;
   const RepairOptions& options_;
   const Runtime& runtime_;
   Audit audit_;
@@ -211,7 +211,8 @@ class Repairer {
 }  // namespace
 
 Repaired repair(Store& store, const RepairOptions& options, const Runtime& runtime) {
-  return Repairer(store, options, runtime).run();
+  const Repository repository(store, runtime);
+  return Repairer(repository, options, runtime).run();
 }
 
 }  // namespace pulsepack

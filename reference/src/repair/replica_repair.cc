@@ -11,8 +11,8 @@
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "format/limits.h"
-#include "pipeline/fetch.h"
 #include "repair/listed_objects.h"
+#include "repository/repository.h"
 #include "verify/fault_log.h"
 
 namespace pulsepack {
@@ -26,22 +26,23 @@ bool is_damaged_copy_of(ByteView damaged, ByteView chain) {
           std::ranges::equal(damaged.last(sizeof(Digest)), chain.last(sizeof(Digest))));
 }
 
-void check_same_run(Store& store, const std::vector<std::string>& manifests, const ChainView& mirror) {
+void check_same_run(const Repository& repository, const std::vector<std::string>& manifests,
+                    const ChainView& mirror) {
   std::optional<RunId> other;
   for (const std::string& key : manifests) {
     FaultLog(nullptr).passes(
-        key, [&] { other = decode_manifest(store.get(key, limits::kRootSize, std::nullopt).bytes).run; });
+        key, [&] { other = decode_manifest(repository.get(key, limits::kRootSize).bytes).run; });
     if (other == mirror.identity().run) return;
   }
   if (!other) return;
   fail(ErrorClass::rollback, "{} holds the run {}, and {} the run {}; check the two locations",
-       store.location(), other->hex(), mirror.store().location(), mirror.identity().run.hex());
+       repository.location(), other->hex(), mirror.repository().location(), mirror.identity().run.hex());
 }
 
-void check_chain_fits_listing(Store& store, const ChainView& mirror, bool accept_older,
+void check_chain_fits_listing(const Repository& repository, const ChainView& mirror, bool accept_older,
                               const Runtime& runtime) {
   const std::uint64_t replica_generation = mirror.chain().generation;
-  const std::vector<ListedImmutable> objects = list_immutable_objects(store, runtime);
+  const std::vector<ListedImmutable> objects = list_immutable_objects(repository, runtime);
   std::vector<std::string> manifests;
   std::string later;
   for (const ListedImmutable& object : objects) {
@@ -57,44 +58,47 @@ void check_chain_fits_listing(Store& store, const ChainView& mirror, bool accept
   }
   if (objects.empty()) {
     fail(ErrorClass::not_found, "there is no store at {} to repair; `pulsepack copy` makes a new one",
-         store.location());
+         repository.location());
   }
-  check_same_run(store, manifests, mirror);
+  check_same_run(repository, manifests, mirror);
   if (later.empty() || accept_older) return;
   fail(ErrorClass::rollback,
        "the chain at {} ends at step {}, and {} was written after it; pass --recover-chain to keep the later "
        "commits, or --accept-older-chain to give them up",
-       mirror.store().location(), number_of(mirror.head().step), later);
+       mirror.repository().location(), number_of(mirror.head().step), later);
 }
 
 // They tell of commits that were given up, and would bring those back in a recovery.
-void replace_later_spares(Store& store, const ChainView& view) {
-  const auto pages = list_if_allowed(store, {"pages/"});
+void replace_later_spares(const Repository& repository, const ChainView& view) {
+  const auto pages = repository.list_if_allowed({kPageFolder});
   bool is_put = false;
   for (const ListedObject& object : pages.value_or(std::vector<ListedObject>())) {
     const bool is_copy = is_spare_key(object.key) || is_draft_key(object.key);
     if (!is_copy || generation_of_spare(object.key) <= view.chain().generation) continue;
-    if (!std::exchange(is_put, true)) put_spare(store, view);
-    store.remove(object.key);
+    if (!std::exchange(is_put, true)) put_spare(repository, view);
+    repository.remove(object.key);
   }
 }
 
 }  // namespace
 
-std::optional<Bytes> find_in_replicas(Store& store, const RepairOptions& options, const NamedObject& object) {
+std::optional<Bytes> find_in_replicas(const Repository& repository, const RepairOptions& options,
+                                      const NamedObject& object) {
   std::optional<PackIndex> index;
-  if (object.pack) index = fetch_pack_index(store, *object.pack, object.edge_key);
+  if (object.pack) index = repository.fetch_pack_index(*object.pack, object.edge_key);
   Bytes bytes;
   for (const auto& mirror : options.mirrors) {
     if (is_readable([&] {
-          bytes = index ? fetch_pack(*mirror, *object.pack, *index) : fetch_checked(*mirror, object);
+          bytes = index ? Repository(mirror).fetch_pack(*object.pack, *index)
+                        : fetch_checked(Repository(mirror), object);
         }))
       return bytes;
   }
   if (!index || options.mirrors.empty()) return std::nullopt;
   SalvagedPack salvaged;
-  salvage_chunks(store, *object.pack, *index, salvaged);
-  for (const auto& mirror : options.mirrors) salvage_chunks(*mirror, *object.pack, *index, salvaged);
+  salvage_chunks(repository, *object.pack, *index, salvaged);
+  for (const auto& mirror : options.mirrors)
+    salvage_chunks(Repository(mirror), *object.pack, *index, salvaged);
   if (!std::ranges::all_of(salvaged.good_chunks, std::identity())) return std::nullopt;
   return std::move(salvaged.bytes);
 }
@@ -105,16 +109,16 @@ std::optional<ChainView> newest_replica_chain(const RepairOptions& options) {
   };
   std::optional<ChainView> newest;
   for (const auto& mirror : options.mirrors) {
-    std::optional<ChainView> view = StoredChain::load(*mirror, options.writer.trust).view;
+    std::optional<ChainView> view = StoredChain::load(Repository(mirror), options.writer.trust).view;
     if (view && (!newest || age(*view) > age(*newest))) newest = std::move(view);
   }
   return newest;
 }
 
-bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& runtime) {
-  const StoredChain stored = StoredChain::load(store, options.writer.trust);
+bool put_back_chain(const Repository& repository, const RepairOptions& options, const Runtime& runtime) {
+  const StoredChain stored = StoredChain::load(repository, options.writer.trust);
   if (stored.view) {
-    adopt_run_settings(store, &stored.view->chain());
+    adopt_run_settings(repository, &stored.view->chain());
     return false;
   }
   const std::optional<ChainView> mirror = newest_replica_chain(options);
@@ -123,17 +127,17 @@ bool put_back_chain(Store& store, const RepairOptions& options, const Runtime& r
         stored.is_absent() ? ErrorClass::not_found : ErrorClass::corrupt,
         fmt::format("chain: it is {} {}, and no mirror has an intact one; name a mirror with --from, or "
                     "build a new chain with --recover-chain",
-                    stored.is_absent() ? "missing from" : "damaged at", store.location()),
+                    stored.is_absent() ? "missing from" : "damaged at", repository.location()),
         kChainKey);
   }
   const bool is_identical = is_damaged_copy_of(stored.object.bytes, mirror->object().bytes);
-  if (!is_identical) check_chain_fits_listing(store, *mirror, options.accept_older_chain, runtime);
-  adopt_run_settings(store, &mirror->chain());
-  check_preconditions_work(store, options.writer.single_writer);
-  if (!stored.replace_with(store, mirror->object().bytes))
+  if (!is_identical) check_chain_fits_listing(repository, *mirror, options.accept_older_chain, runtime);
+  adopt_run_settings(repository, &mirror->chain());
+  check_preconditions_work(repository, options.writer.single_writer);
+  if (!stored.replace_with(repository, mirror->object().bytes))
     fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; run the command again");
   if (!is_identical) {
-    replace_later_spares(store, *mirror);
+    replace_later_spares(repository, *mirror);
     notify(runtime,
            fmt::format("the chain is now the mirror's, at generation {}; any commit after that is undone",
                        mirror->chain().generation));

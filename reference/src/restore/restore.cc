@@ -61,11 +61,11 @@ Path fill_staging(const ChainView& view, Serial target, const StepContents& cont
 
 Restored restore_from(const ChainView& view, const StepRecord& record, const fs::path& out,
                       const RestoreOptions& options, Workers& workers) {
-  const StepContents contents = fetch_contents(view.store(), view.identity().run, record);
+  const StepContents contents = fetch_contents(view.repository(), view.identity().run, record);
   const Layout& layout = *contents.layout;
   const ItemSet kept = kept_items(layout, record);
   const Selection selection = select_part(layout, record, options);
-  GlobUse exclude("--exclude", options.exclude);
+  GlobUse exclude("the exclusion", options.exclude);
   for (const FileEntry& file : layout.files()) exclude.note(file.path);
   exclude.report(workers.runtime());
 
@@ -89,10 +89,11 @@ Restored restore_from(const ChainView& view, const StepRecord& record, const fs:
 }  // namespace
 
 Restored restore(Store& store, const fs::path& out, const RestoreOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   StagedCheckpoint::check_destination(out, StagedCheckpoint::Shape::directory);
   Workers workers(runtime);
   Restored restored;
-  ChainReader(store, {options.trust, runtime.on_notice})
+  ChainReader(repository, {options.trust, runtime.on_notice})
       .with_step(options.step, [&](const ChainView& view, const StepRecord& record) {
         restored = restore_from(view, record, out, options, workers);
       });

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
 #include "pipeline/pruned_files.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -36,7 +37,7 @@ ItemSet choose_items(const Layout& layout, ItemSet items, std::span<const std::s
 Selection select_part(const Layout& layout, const StepRecord& record, const RestoreOptions& options) {
   ItemSet offered = options.skip_pruned ? kept_items(layout, record) : all_items(layout);
   Selection selection{choose_items(layout, std::move(offered), options.tensors, options.exclude)};
-  require_kept(layout, record, selection.items, kLeavePrunedOut);
+  require_kept(layout, record, selection.items, {Advice::skip_pruned});
   std::vector<std::vector<TensorEntry>> by_file(layout.files().size());
   for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
     if (selection.items[i]) by_file[layout.tensors()[i].file].push_back(layout.tensors()[i]);

@@ -42,7 +42,7 @@ struct StepReader::State {
     fail(ErrorClass::not_found, "step {} has no {} {}", number_of(contents.manifest.step), kind, quote(name));
   }
 
-  std::shared_ptr<Store> store;
+  Repository repository;
   Runtime runtime;
   ChainReader chain;
   StepContents contents;
@@ -52,11 +52,12 @@ struct StepReader::State {
 
 StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
                        const std::optional<PublicKey>& trust, Runtime runtime) {
-  ChainReader chain(*store, {trust, runtime.on_notice});
-  state_ = std::make_shared<State>(State{std::move(store), std::move(runtime), std::move(chain)});
+  const Repository repository(std::move(store), runtime);
+  ChainReader chain(repository, {trust, runtime.on_notice});
+  state_ = std::make_shared<State>(State{repository, std::move(runtime), std::move(chain)});
   State& state = *state_;
   state.chain.with_step(step, [&](const ChainView& view, const StepRecord& record) {
-    state.contents = fetch_contents(view.store(), view.identity().run, record);
+    state.contents = fetch_contents(view.repository(), view.identity().run, record);
     state.kept = kept_items(state.layout(), record);
   });
   for (std::size_t i = 0; i < state.layout().tensors().size(); ++i)
@@ -126,8 +127,8 @@ void StepReader::copy_file(const std::string& path, const ByteSink& sink) {
 }
 
 void StepReader::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  state_->chain.continue_from(state_->chain.last_seen(), *store);
-  state_->store = std::move(store);
+  state_->repository = Repository(std::move(store), runtime);
+  state_->chain.continue_from(state_->chain.last_seen(), state_->repository);
   state_->runtime = std::move(runtime);
 }
 

@@ -14,7 +14,8 @@ using DifferenceKind = Difference::Kind;
 
 struct Side {
   Side(const ChainView& view, const StepSelector& selector)
-      : record(view.select(selector)), contents(fetch_contents(view.store(), view.identity().run, record)) {
+      : record(view.select(selector)),
+        contents(fetch_contents(view.repository(), view.identity().run, record)) {
     for (std::size_t i = 0; i < layout().tensors().size(); ++i) tensors.emplace(memory_name(layout(), i), i);
     for (std::size_t i = 0; i < layout().items().size(); ++i)
       files[layout().files()[layout().items()[i].file].path].push_back(
@@ -103,9 +104,10 @@ void count_elements(const ChainView& view, Side& earlier, Side& later, std::vect
 
 StepComparison compare_steps(Store& store, const StepSelector& old_step, const StepSelector& new_step,
                              const CompareOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   StepComparison result;
   Workers workers(runtime);
-  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
+  ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     Side before(view, old_step);
     Side after(view, new_step);
     const auto file_kind = [](const std::vector<Digest>& one, const std::vector<Digest>& other) {

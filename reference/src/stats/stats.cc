@@ -22,7 +22,8 @@ class StepWalk {
       : view_(view), verification_(verification), workers_(workers) {}
 
   Snapshot advance_to(const StepRecord& record) {
-    contents_ = fetch_contents(view_.store(), view_.identity().run, record, current_ ? &contents_ : nullptr);
+    contents_ =
+        fetch_contents(view_.repository(), view_.identity().run, record, current_ ? &contents_ : nullptr);
     const ItemSet kept = kept_items(*contents_.layout, record);
     const auto spilled = std::make_shared<SpilledStep>(contents_.layout, kept, workers_.runtime());
     Snapshot snapshot{record.step, spilled, kept};
@@ -82,7 +83,7 @@ Stats measure_chain(const ChainView& view, const StatsOptions& options, const Ru
     progress.advance(step_size);
   }
   Stats stats = tally.finish();
-  stats.source = view.store().location();
+  stats.source = view.repository().location();
   stats.metadata = walk.manifest().metadata;
   stats.edges = std::move(edges);
   stats.usage = measure_usage(view, options, runtime);
@@ -92,6 +93,7 @@ Stats measure_chain(const ChainView& view, const StatsOptions& options, const Ru
 }  // namespace
 
 Stats store_stats(Store& store, const StatsOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   constexpr std::size_t kMostWindows = 32;
   check_assumptions(options.assumptions);
   if (options.from && options.to && *options.from > *options.to)
@@ -99,7 +101,7 @@ Stats store_stats(Store& store, const StatsOptions& options, const Runtime& runt
   if (options.windows.size() > kMostWindows || std::ranges::count(options.windows, 0) > 0)
     fail(ErrorClass::usage, "--over takes at most {} numbers of steps, each 1 or more", kMostWindows);
   Stats stats;
-  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
+  ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     stats = measure_chain(view, options, runtime);
   });
   return stats;

@@ -8,8 +8,8 @@
 #include "chain/lost_chain.h"
 #include "chain/spare_chain.h"
 #include "checkpoint/file_names.h"
-#include "pipeline/fetch.h"
 #include "pipeline/step_contents.h"
+#include "repository/repository.h"
 #include "stats/estimates.h"
 
 namespace pulsepack {
@@ -31,8 +31,8 @@ void add_edge_usage(const ChainView& view, const StepRecord& record, const EdgeR
   Hop hop{edge.root, record.manifest.sha256};
   if (!edge.is_anchor()) hop.base = view.base_of(edge).manifest.sha256;
   std::uint64_t payloads = 0;
-  for (const Pack& pack : fetch_edge(view.store(), hop).packs) {
-    for (const CodedBlock& coded : fetch_pack_index(view.store(), pack, edge.root.key).blocks) {
+  for (const Pack& pack : view.repository().fetch_edge(hop).packs) {
+    for (const CodedBlock& coded : view.repository().fetch_pack_index(pack, edge.root.key).blocks) {
       if (coded.block >= layout.block_count()) continue;
       usage.parts[kinds[layout.place_of(coded.block).file]].stored_size += coded.payload_size;
       payloads += coded.payload_size;
@@ -56,7 +56,7 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
   for (const char* kind : kUsageKinds) usage.parts.push_back({kind});
   usage.parts[kRecords].stored_size = view.object().bytes.size();
   for (const ListedObject& page :
-       list_if_allowed(view.store(), {"pages/"}).value_or(std::vector<ListedObject>())) {
+       view.repository().list_if_allowed({kPageFolder}).value_or(std::vector<ListedObject>())) {
     if (is_spare_key(page.key)) usage.parts[kRecords].stored_size += page.size;
   }
   std::optional<StepContents> contents;
@@ -67,7 +67,8 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
   ProgressMeter progress(runtime, "reading manifests", manifests_size);
   for (const StepRecord& record : records) {
     progress.advance(record.manifest.size);
-    contents = fetch_contents(view.store(), view.identity().run, record, contents ? &*contents : nullptr);
+    contents =
+        fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
     const Layout& layout = *contents->layout;
     const ItemSet kept = kept_items(layout, record);
     std::vector<UsageKind> kinds;
@@ -93,9 +94,10 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
 }
 
 Usage store_usage(Store& store, const StatsOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   check_assumptions(options.assumptions);
   Usage usage;
-  ChainReader(store, {options.trust}).with_chain([&](const ChainView& view) {
+  ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     usage = measure_usage(view, options, runtime);
   });
   return usage;

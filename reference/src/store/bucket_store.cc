@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/fail.h"
-#include "base/runtime.h"
+#include "base/process.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "store/bucket_client.h"
@@ -30,12 +30,11 @@ std::string content_md5(ByteView bytes) {
 }
 
 StoreCall put_call(Provider provider, const WriteHeaders& asked, const std::string& key, ByteView bytes,
-                   bool is_immutable) {
+                   bool is_conditional) {
   check_key(key);
   HttpHeaders headers = asked.for_all;
-  if (key.starts_with("anchors/") || key.starts_with("deltas/"))
-    headers.insert(asked.for_packs.begin(), asked.for_packs.end());
-  headers["cache-control"] = is_immutable ? "max-age=31536000, immutable" : "no-cache";
+  if (is_edge_key(key)) headers.insert(asked.for_packs.begin(), asked.for_packs.end());
+  headers["cache-control"] = cache_control_for(key, is_conditional);
   headers["content-type"] = "application/octet-stream";
   const Digest hash = sha256(bytes);
   if (const std::string md5 = content_md5(bytes); !md5.empty()) {
@@ -63,7 +62,7 @@ class BucketStore final : public RemoteStore {
     check_key(key);
     return with_error_context(key, [&]() -> VersionedObject {
       const ObjectVersion held = known.value_or("");
-      const bool is_replaced_on_condition = is_mutable_key(key) || key.starts_with("probes/");
+      const bool is_replaced_on_condition = is_mutable_key(key) || key.starts_with(kProbeFolder);
       if (has_cdn_ && is_replaced_on_condition) return get_through_cdn(key, max_size, known);
       HttpResponse response = fetch_whole(key, max_size, is_gcs_ ? held.substr(held.find(' ') + 1) : held);
       if (response.is_from_other_server && is_replaced_on_condition) {
@@ -86,35 +85,25 @@ class BucketStore final : public RemoteStore {
   }
 
   void put(const std::string& key, ByteView bytes) override {
-    send_expecting_success(write_call(key, bytes, !is_mutable_key(key)));
+    send_expecting_success(write_call(key, bytes, /*is_conditional=*/false));
   }
 
   bool compare_and_swap(const std::string& key, ByteView bytes,
                         const std::optional<ObjectVersion>& expected) override {
-    const StoreCall call = write_call(key, bytes, /*is_immutable=*/false);
-    // Some releases of MinIO let If-Match pass when the object is absent.
-    if (expected && !is_gcs_ && !size_of(key)) return false;
-    const bool had_bare_etags = has_bare_etags_;
-    Swap outcome = write_if(call, expected);
-    if (outcome == Swap::refused && expected && !is_gcs_ &&
-        get(key, UINT64_MAX, expected).state == VersionedObject::State::unchanged) {
-      // The condition was true. The probe finds out whether the server wants it in another form, or takes
-      // none.
-      if (!honours_preconditions()) outcome = Swap::not_implemented;
-      if (has_bare_etags_ != had_bare_etags) outcome = write_if(call, expected);
-    }
-    if (outcome != Swap::not_implemented) return outcome == Swap::written;
-    if (honours_preconditions()) {
-      throw Error(ErrorClass::unavailable, key + ": the store no longer takes conditional writes; try again",
-                  key);
-    }
-    // A caller that writes to such a store has declared itself the only writer.
-    if (expected ? get(key, UINT64_MAX, expected).state != VersionedObject::State::unchanged
-                 : size_of(key).has_value()) {
+    const StoreCall call = write_call(key, bytes, /*is_conditional=*/true);
+    if (!expected || is_gcs_ || etag_form_ != EtagForm::unknown) return write_if(call, expected, etag_form_);
+    for (const EtagForm form : {EtagForm::quoted, EtagForm::bare}) {
+      if (write_if(call, expected, form)) {
+        etag_form_ = form;
+        return true;
+      }
+      const VersionedObject now = get(key, UINT64_MAX, expected);
+      if (now.state == VersionedObject::State::unchanged) continue;
+      // The write landed, and what was refused was its retry after a lost reply.
+      if (std::ranges::equal(now.bytes, bytes)) etag_form_ = form;
       return false;
     }
-    send_expecting_success(call);
-    return true;
+    fail(ErrorClass::unsupported, "{} refuses a write whose condition is true", quote(location()));
   }
 
   void remove(const std::string& key) override {
@@ -160,10 +149,8 @@ class BucketStore final : public RemoteStore {
     } while (!token.empty());
   }
 
-  bool honours_preconditions() override {
-    const std::scoped_lock lock(*probe_mutex_);
-    if (!probe_result_) probe_result_ = probe();
-    return *probe_result_;
+  StoreCapabilities capabilities() const override {
+    return {.needs_probe = true, .may_replace_absent = !is_gcs_};
   }
 
   WriteSettings write_settings() const override { return client_.address().write_settings; }
@@ -174,7 +161,8 @@ class BucketStore final : public RemoteStore {
   }
 
  private:
-  enum class Swap { written, refused, not_implemented };
+  // Ceph takes an ETag only without its quotes. The first replace that lands settles the form.
+  enum class EtagForm { unknown, quoted, bare };
 
   WriteHeaders write_headers() const {
     WriteSettings settings = write_settings();
@@ -188,8 +176,8 @@ class BucketStore final : public RemoteStore {
     }
   }
 
-  StoreCall write_call(const std::string& key, ByteView bytes, bool is_immutable) const {
-    return put_call(client_.address().provider, write_headers(), key, bytes, is_immutable);
+  StoreCall write_call(const std::string& key, ByteView bytes, bool is_conditional) const {
+    return put_call(client_.address().provider, write_headers(), key, bytes, is_conditional);
   }
 
   HttpResponse send(const StoreCall& call) override { return client_.send(call); }
@@ -201,10 +189,11 @@ class BucketStore final : public RemoteStore {
       if (call.request.method != "PUT" ||
           write_headers() == write_headers_for(write_settings(), client_.address().provider))
         throw;
-      fail(error.error_class(),
-           "{}. The write had the encryption or storage class that the run remembers; if this bucket lacks "
-           "that, {}",
-           error.what(), kSettingsAdvice);
+      fail_because(
+          error, {},
+          "{}. The write had the encryption or storage class that the run remembers; if this bucket lacks "
+          "that, {}",
+          error.what(), kSettingsAdvice);
     }
   }
 
@@ -243,12 +232,12 @@ class BucketStore final : public RemoteStore {
     return {VersionedObject::State::fetched, std::move(response.body), version};
   }
 
-  Swap write_if(StoreCall call, const std::optional<ObjectVersion>& expected) {
+  bool write_if(StoreCall call, const std::optional<ObjectVersion>& expected, EtagForm form) {
     // An empty header would be dropped, and the write made unconditional.
     std::string version =
         expected ? expected->substr(0, is_gcs_ ? expected->find(' ') : std::string::npos) : "";
-    if (has_bare_etags_) std::erase(version, '"');
-    if (expected && trimmed(version).empty()) return Swap::refused;
+    if (form == EtagForm::bare) std::erase(version, '"');
+    if (expected && trimmed(version).empty()) return false;
     if (is_gcs_) {
       call.request.headers["x-goog-if-generation-match"] = expected ? version : "0";
     } else {
@@ -256,63 +245,18 @@ class BucketStore final : public RemoteStore {
     }
     return with_error_context(call.key, [&] {
       const HttpResponse response = send_until_answered(call);
-      if (response.succeeded()) return Swap::written;
-      if (response.status == 412 || (expected && response.status == 404)) return Swap::refused;
+      if (response.succeeded()) return true;
+      if (response.status == 412 || (expected && response.status == 404)) return false;
       if (response.status != 501) fail_answer(call, response);
-      return Swap::not_implemented;
+      fail(ErrorClass::unsupported, "{} takes no conditional writes", quote(location()));
     });
-  }
-
-  // With the version that a read gives, as in a commit. Ceph takes an ETag only without its quotes.
-  bool takes_true_condition(const StoreCall& call) {
-    if (is_gcs_) return true;
-    const ObjectVersion version = get(call.key, kKiB, std::nullopt).version;
-    // After a lost reply the retry is refused, if each write gets a new ETag, as it does with KMS.
-    const auto lands = [&] {
-      return write_if(call, version) == Swap::written || get(call.key, kKiB, std::nullopt).version != version;
-    };
-    if (lands()) return true;
-    has_bare_etags_ = true;
-    return lands();
-  }
-
-  // The key is the prober's own, as writers that start together would upset each other's probes.
-  bool probe() {
-    std::array<std::uint8_t, 12> noise{};
-    fill_random({}, noise);
-    const StoreCall call = write_call("probes/" + to_hex(noise), noise, /*is_immutable=*/false);
-    // No real object has this generation, so the precondition must fail.
-    const ObjectVersion wrong = is_gcs_ ? "999999999999" : '"' + std::string(32, '0') + '"';
-    send_expecting_success(call);
-    bool honoured = false;
-    try {
-      const auto refuses_wrong_version = [&] { return write_if(call, wrong) == Swap::refused; };
-      honoured = write_if(call, std::nullopt) == Swap::refused && refuses_wrong_version() &&
-                 takes_true_condition(call) && (!has_bare_etags_ || refuses_wrong_version());
-    } catch (const Error&) {
-      remove_probe(call.key);
-      throw;
-    }
-    remove_probe(call.key);
-    return honoured;
-  }
-
-  // A writer need not have the right to delete.
-  void remove_probe(const std::string& key) {
-    try {
-      remove(key);
-    } catch (const Error& error) {
-      notify(fetcher().runtime(), fmt::format("left the test object {} in the store: {}", key, error.what()));
-    }
   }
 
   bool is_gcs_;
   BucketClient client_;
-  PerProcess<std::mutex> probe_mutex_;
-  std::optional<bool> probe_result_;
   PerProcess<std::mutex> settings_mutex_;
   WriteSettings remembered_;
-  std::atomic<bool> has_bare_etags_ = false;
+  std::atomic<EtagForm> etag_form_ = EtagForm::unknown;
   std::atomic<bool> has_cdn_ = false;
 };
 

@@ -187,7 +187,6 @@ class CurlExchange {
 
   std::size_t take_body(MutableByteView piece) {
     pace(piece.size());
-    response_.received_size += piece.size();
     if (request_.receiver && response_.succeeded()) {
       ended_early_ = !request_.receiver(response_, piece);
     } else {

@@ -21,27 +21,17 @@ constexpr std::uint64_t kReadPieceSize = 256 * kKiB;
 constexpr std::uint64_t kReserveSize = 256 * kKiB;
 constexpr std::string_view kLockName = ".lock";
 
-// Includes what a first writer leaves while it runs, or when it is killed.
-bool may_be_in_new_store(std::string_view name) {
-  constexpr std::array<std::string_view, 9> kNames = {"anchors",   "deltas",    "manifests",
-                                                      "pages",     "probes",    "contributions",
-                                                      "snapshots", "chain.tmp", "lost+found"};
-  return name.starts_with('.') || std::ranges::find(kNames, name) != kNames.end();
-}
-
 class DirectoryStore final : public Store {
  public:
   DirectoryStore(fs::path root, Runtime runtime) : root_(std::move(root)), runtime_(std::move(runtime)) {}
 
   std::string location() const override { return escape(root_.native()); }
-  const fs::path& root() const { return root_; }
 
   void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override {
     check_range(key, range);
     const auto object = open_object(key);
     if (!object) fail_absent(*this, key);
     if (object->size < range.offset + range.size) fail_too_short(*this, key, range);
-    const WorkTimer timer(runtime_, Phase::fetch, range.size);
     Bytes buffer(std::min(range.size, kReadPieceSize));
     for (std::uint64_t done = 0; done < range.size; done += buffer.size()) {
       throw_if_cancelled(runtime_);
@@ -57,7 +47,6 @@ class DirectoryStore final : public Store {
     const auto object = open_object(key);
     if (!object) return {};
     if (object->size > max_size) fail_too_large(*this, key, max_size);
-    const WorkTimer timer(runtime_, Phase::fetch, object->size);
     Bytes bytes(object->size);
     with_error_context(key, [&] { object->file.read_at(0, bytes); });
     ObjectVersion version = version_from_content(bytes);
@@ -82,7 +71,7 @@ class DirectoryStore final : public Store {
     with_error_context(key, [&] {
       make_directories(path.parent_path());
       // A valid key that starts with the object's own, so that a sweep finds what a kill leaves.
-      write(key, bytes, fmt::format("{}.{}.tmp", path.string(), to_hex(noise)));
+      write(key, bytes, fmt::format("{}.{}{}", path.string(), to_hex(noise), kTemporaryKeySuffix));
     });
   }
 
@@ -101,10 +90,10 @@ class DirectoryStore final : public Store {
       const fs::path outside = directory_of(root_);
       if (!expected && ::access(outside.c_str(), R_OK) == 0) sync_directory(outside);
       // Only the lock's holder writes it, so one name will do, and kills cannot pile files up.
-      const fs::path temporary = path.string() + ".tmp";
+      const fs::path temporary = path.string().append(kTemporaryKeySuffix);
       remove_file(temporary);
       write(key, bytes, temporary);
-      if (key == "chain") lock.file().reserve(kReserveSize);
+      if (key == kChainKey) lock.file().reserve(kReserveSize);
       return true;
     });
   }
@@ -130,6 +119,7 @@ class DirectoryStore final : public Store {
     }
   }
 
+  StoreCapabilities capabilities() const override { return {.directory = root_}; }
   bool honours_preconditions() override { return FileLock::is_supported_in(root_, root_ / kLockName); }
   unsigned parallelism() const override { return std::clamp(thread_count(runtime_), 2U, 8U); }
 
@@ -156,7 +146,6 @@ class DirectoryStore final : public Store {
   }
 
   void write(const std::string& key, ByteView bytes, const fs::path& temporary) const {
-    const WorkTimer timer(runtime_, Phase::upload, bytes.size());
     const auto attempt = [&] {
       PendingFile file(root_ / key, temporary);
       file.append(bytes);
@@ -165,7 +154,8 @@ class DirectoryStore final : public Store {
     try {
       attempt();
     } catch (const Error& error) {
-      if (!is_disk_full(error) || (key != "chain" && !key.starts_with("pages/")) || !release_reserve()) throw;
+      if (!is_disk_full(error) || (key != kChainKey && !key.starts_with(kPageFolder)) || !release_reserve())
+        throw;
       attempt();
     }
     // Another writer may have made the folder, and not yet synced its name.
@@ -202,26 +192,6 @@ std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime&
   if (error) fail(ErrorClass::io, "cannot locate {}: {}", quote(root.string()), error.message());
   if (!absolute.has_filename()) absolute = absolute.parent_path();
   return std::make_shared<DirectoryStore>(std::move(absolute), runtime);
-}
-
-std::optional<fs::path> directory_of_store(const Store& store) {
-  const auto* directory = dynamic_cast<const DirectoryStore*>(&store);
-  return directory != nullptr ? std::optional(directory->root()) : std::nullopt;
-}
-
-void check_fit_for_new_store(const Store& store) {
-  const std::optional<fs::path> root = directory_of_store(store);
-  if (!root) return;
-  // A racing writer has made it a store by now, or trainers of PULSELoCo have.
-  std::vector<std::string> names;
-  for (const fs::path& entry : entries_of(*root)) names.push_back(entry.filename());
-  if (std::ranges::count(names, "chain") + std::ranges::count(names, "rounds") > 0) return;
-  std::erase_if(names, may_be_in_new_store);
-  if (names.empty()) return;
-  fail(ErrorClass::usage,
-       "{} is no store, and already holds {}; check the order of the arguments, or name a new or empty "
-       "directory",
-       quote(root->string()), quote(std::ranges::min(names)));
 }
 
 }  // namespace pulsepack

@@ -51,9 +51,7 @@ HttpResponse Fetcher::perform(const HttpRequest& request) {
   throw_if_cancelled(runtime_);
   reserve_standard_descriptors();
   auto handles = take_handles();
-  WorkTimer timer(runtime_, request.body.empty() ? Phase::fetch : Phase::upload, request.body.size());
   HttpResponse response = curl_exchange(*handles, request, network_, runtime_, limiter_);
-  if (request.body.empty()) timer.add_bytes(response.received_size);
   // An HTTP/2 connection outlives a stalled stream, and the retry would stall on it again.
   if (response.fault.empty()) {
     const std::scoped_lock lock(idle_->mutex);

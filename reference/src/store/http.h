@@ -21,9 +21,8 @@ inline std::string header_in(const HttpHeaders& headers, const std::string& name
 struct HttpResponse {
   int status = 0;
   HttpHeaders headers;
-  Bytes body;                       // unless a receiver took it
-  std::uint64_t received_size = 0;  // of the body, whoever took it
-  bool body_truncated = false;      // at HttpRequest::max_body
+  Bytes body;                   // unless a receiver took it
+  bool body_truncated = false;  // at HttpRequest::max_body
   // Whether the end of the body is marked. If only a closed connection marks it, a cut looks the same.
   bool is_framed = false;
   std::string redirect_url;           // absolute

@@ -101,6 +101,7 @@ class HttpStore final : public RemoteStore {
     fail_read_only("written");
   }
   void remove(const std::string& /*key*/) override { fail_read_only("written"); }
+  StoreCapabilities capabilities() const override { return {.is_read_only = true}; }
   bool honours_preconditions() override { fail_read_only("written"); }
   void list(const std::string& /*prefix*/,
             const std::function<void(const ListedObject&)>& /*visit*/) override {

@@ -21,7 +21,6 @@ class MemoryStore : public Store {
   void remove(const std::string& key) override;
   // Visits in key order.
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override;
-  bool honours_preconditions() override { return true; }
   unsigned parallelism() const override { return 2; }
 
   struct Object {

@@ -9,25 +9,11 @@
 namespace pulsepack {
 namespace {
 
-constexpr std::size_t kLongestKeyPart = 255;
-
-bool is_valid_key_part(std::string_view part) {
-  return !part.empty() && part.size() <= kLongestKeyPart && part.front() != '.' &&
-         part.find("..") == std::string_view::npos &&
-         part.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string_view::npos;
-}
-
 [[noreturn]] void fail_object(ErrorClass error_class, const std::string& key, const std::string& cause) {
   throw Error(error_class, fmt::format("{}: {}", key, cause), key);
 }
 
 }  // namespace
-
-bool is_valid_key(std::string_view key) {
-  const std::size_t slash = key.find('/');
-  if (slash == std::string_view::npos) return is_valid_key_part(key);
-  return is_valid_key_part(key.substr(0, slash)) && is_valid_key_part(key.substr(slash + 1));
-}
 
 void check_key(const std::string& key) {
   if (is_valid_key(key)) return;
@@ -48,6 +34,11 @@ void check_range(const std::string& key, ByteRange range) {
     fail_object(ErrorClass::usage, key,
                 fmt::format("{} bytes at offset {} are not a valid range", range.size, range.offset));
   }
+}
+
+std::string cache_control_for(std::string_view key, bool is_conditional) {
+  const bool may_change = is_conditional || is_mutable_key(key) || key.starts_with(kProbeFolder);
+  return may_change ? "no-cache" : "max-age=31536000, immutable";
 }
 
 ObjectVersion version_from_content(ByteView bytes) { return "sha256:" + to_hex(sha256(bytes).bytes); }

@@ -4,20 +4,18 @@
 #include <string>
 #include <string_view>
 
+#include "format/keys.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
-
-// `NAME` or `FOLDER/NAME`, as spec/stores.md defines them.
-bool is_valid_key(std::string_view key);
 
 // These throw `usage`.
 void check_key(const std::string& key);
 void check_key_prefix(const std::string& prefix);
 void check_range(const std::string& key, ByteRange range);
 
-// Objects outside the folders, such as the chain, change. No cache may answer for them.
-inline bool is_mutable_key(std::string_view key) { return key.find('/') == std::string_view::npos; }
+// The value of Cache-Control to write the object with.
+std::string cache_control_for(std::string_view key, bool is_conditional);
 
 // A version for stores that have no trustworthy one of their own.
 ObjectVersion version_from_content(ByteView bytes);

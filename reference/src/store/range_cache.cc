@@ -43,6 +43,7 @@ class RangeCache::CachedStore final : public Store {
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
     store_->list(prefix, visit);
   }
+  StoreCapabilities capabilities() const override { return store_->capabilities(); }
   bool honours_preconditions() override { return store_->honours_preconditions(); }
   unsigned parallelism() const override { return store_->parallelism(); }
   WriteSettings write_settings() const override { return store_->write_settings(); }

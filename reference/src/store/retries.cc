@@ -30,7 +30,8 @@ void Retries::wait_after(const HttpResponse& failure) {
   }
   const Runtime& runtime = fetcher_.runtime();
   if (failures_ == kFailuresBeforeNotice) {
-    notify(runtime, fmt::format("{} keeps failing ({}); still trying", quote(peer_), cause));
+    notify(runtime, NoticeKind::retry,
+           fmt::format("{} keeps failing ({}); still trying", quote(peer_), cause));
   }
   if (failure.retry_after.count() > 0) sleep_for(runtime, std::min(failure.retry_after, kLongestRetryAfter));
   back_off(runtime, failures_ - 1, kLongestBackOff);

@@ -12,9 +12,9 @@
 namespace pulsepack {
 namespace {
 
-void check_stored_size(Store& store, const NamedObject& object) {
-  const std::optional<std::uint64_t> size = store.size_of(object.key);
-  if (!size) fail(ErrorClass::missing, "it is missing from {}", store.location());
+void check_stored_size(const Repository& repository, const NamedObject& object) {
+  const std::optional<std::uint64_t> size = repository.size_of(object.key);
+  if (!size) fail(ErrorClass::missing, "it is missing from {}", repository.location());
   if (*size != object.size)
     fail(ErrorClass::corrupt, "it is damaged: it has {} bytes and should have {}", *size, object.size);
 }
@@ -23,21 +23,22 @@ void check_stored_size(Store& store, const NamedObject& object) {
 std::set<std::string> absent_objects(const FaultLog& faults) {
   std::set<std::string> keys;
   for (const auto& [key, entry] : faults.entries()) {
-    if (allows(Recovery::reload, entry.error)) keys.insert(key);
+    if (entry.error.allows(Recovery::reload)) keys.insert(key);
   }
   return keys;
 }
 
 }  // namespace
 
-Audit::Audit(Store& store, VerifyOptions options, const Runtime& runtime, ObjectRepairer repairer)
-    : store_(store), options_(options), runtime_(runtime), faults_(std::move(repairer)) {}
+Audit::Audit(const Repository& repository, VerifyOptions options, const Runtime& runtime,
+             ObjectRepairer repairer)
+    : repository_(repository), options_(options), runtime_(runtime), faults_(std::move(repairer)) {}
 
 // A missing object may just have been pruned. It counts as a fault only if a chain that is read afterwards
 // still names it.
 void Audit::run() {
   std::set<std::string> absent_before;
-  ChainReader(store_, {options_.trust}).repeat_while_overtaken([&](const ChainView& current) {
+  ChainReader(repository_, {options_.trust}).repeat_while_overtaken([&](const ChainView& current) {
     examine(current);
     const std::set<std::string> absent = absent_objects(faults_);
     return std::ranges::includes(std::exchange(absent_before, absent), absent);
@@ -53,7 +54,7 @@ void Audit::examine(const ChainView& chain) {
   read_records(view().chain().records);
   check_step_order();
 
-  ThreadPool downloads(store_.parallelism());
+  ThreadPool downloads(repository_.parallelism());
   std::vector<AuditedStep>& steps = graph_.steps;
   std::vector<std::optional<StepContents>> known(downloads.size());
   downloads.for_each(steps.size(), [&](unsigned worker, std::uint64_t i) {
@@ -104,7 +105,7 @@ std::optional<ManifestFacts> Audit::check_manifest(const StepRecord& record,
   count(record.manifest.key, record.manifest.size);
   std::optional<StepContents> contents;
   const auto fetch = [&] {
-    contents = fetch_contents(store_, view().identity().run, record, known ? &*known : nullptr);
+    contents = fetch_contents(repository_, view().identity().run, record, known ? &*known : nullptr);
   };
   if (!FaultLog(nullptr).passes(record.manifest.key, fetch)) contents = check_each_page(record);
   if (!contents) return std::nullopt;
@@ -119,16 +120,17 @@ std::optional<StepContents> Audit::check_each_page(const StepRecord& record) {
   const RunId& run = view().identity().run;
   Manifest manifest;
   if (!faults_.passes(named_object(record.manifest, ObjectKind::manifest),
-                      [&] { manifest = fetch_manifest(store_, run, record); })) {
+                      [&] { manifest = fetch_manifest(repository_, run, record); })) {
     return std::nullopt;
   }
   bool is_whole = true;
   for (const NamedObject& object : objects_of_manifest(record.manifest, manifest)) {
     count(object.key, object.size);
-    if (!faults_.passes(object, [&] { fetch_checked(store_, object); })) is_whole = false;
+    if (!faults_.passes(object, [&] { fetch_checked(repository_, object); })) is_whole = false;
   }
   std::optional<StepContents> contents;
-  if (is_whole) faults_.passes(record.manifest.key, [&] { contents = fetch_contents(store_, run, record); });
+  if (is_whole)
+    faults_.passes(record.manifest.key, [&] { contents = fetch_contents(repository_, run, record); });
   return contents;
 }
 
@@ -138,7 +140,7 @@ EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) 
   count(record.root.key, record.root.size);
   Edge edge;
   const bool is_usable = faults_.passes(named_object(record.root, kind_of(record)), [&] {
-    edge = fetch_edge_root(store_, record);
+    edge = fetch_edge_root(repository_, record);
     check_ends(step, record, edge);
   });
   if (!is_usable) return EdgeHealth::unusable;
@@ -147,7 +149,8 @@ EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) 
     count(object.key, object.size);
     // A deep check is about to read all of it.
     if (options_.deep || object.key == record.root.key) continue;
-    if (!faults_.passes(object, [&] { check_stored_size(store_, object); })) health = EdgeHealth::damaged;
+    if (!faults_.passes(object, [&] { check_stored_size(repository_, object); }))
+      health = EdgeHealth::damaged;
   }
   return health;
 }

@@ -12,7 +12,8 @@ namespace pulsepack {
 
 class Audit {
  public:
-  Audit(Store& store, VerifyOptions options, const Runtime& runtime, ObjectRepairer repairer = nullptr);
+  Audit(const Repository& repository, VerifyOptions options, const Runtime& runtime,
+        ObjectRepairer repairer = nullptr);
 
   // Examines the current chain. Does not look again at what an earlier run found good.
   void run();
@@ -35,7 +36,7 @@ class Audit {
   void count(const std::string& key, std::uint64_t size);
   void remember_good();
 
-  Store& store_;
+  Repository repository_;
   VerifyOptions options_;
   const Runtime& runtime_;
   FaultLog faults_;

@@ -53,58 +53,56 @@ std::string expect(bool holds, std::string_view otherwise) {
 }  // namespace
 
 std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime) {
-  std::array<std::uint8_t, 12> noise{};
-  fill_random(runtime, noise);
-  const std::string key = "probes/" + to_hex(noise);
+  const Repository repository(store, runtime);
+  const std::string key = new_probe_key();
   const ByteView content = bytes_of(key);
   Checks checks(runtime);
   if (!checks.run("credentials", "", [&] { return store.credentials_source(); }))
     checks.skip_the_rest("there are no credentials");
   bool has_run = false;
   checks.run("read", "s3:GetObject", [&] {
-    has_run = store.get(kChainKey, limits::kChainSize, std::nullopt).state == VersionedObject::State::fetched;
+    has_run = repository.get_chain().state == VersionedObject::State::fetched;
     return has_run ? "there is a run here" : "there is no run here yet";
   });
   const std::optional<ErrorClass> read_error = checks.results().back().error_class;
   if (read_error && read_error != ErrorClass::denied) checks.skip_the_rest("the store cannot be reached");
-  if (store.location().starts_with("http://") || store.location().starts_with("https://"))
-    checks.skip_the_rest("an http(s) store is read-only");
+  if (repository.capabilities().is_read_only) checks.skip_the_rest("the store is read-only");
 
   const auto create = [&] {
     // A bucket's policy may accept only the encryption that the run is written with.
     if (has_run) {
-      const StoredChain stored = StoredChain::load(store, std::nullopt);
-      adopt_run_settings(store, stored.view ? &stored.view->chain() : nullptr);
+      const StoredChain stored = StoredChain::load(repository, std::nullopt);
+      adopt_run_settings(repository, stored.view ? &stored.view->chain() : nullptr);
     }
-    store.put(key, content);
+    repository.put(key, content);
     return expect(
-        std::ranges::equal(store.get(key, kKiB, std::nullopt).bytes, content),
+        std::ranges::equal(repository.get(key, kKiB).bytes, content),
         "a new object did not come back as it was written; take away any cache or proxy before the store");
   };
   if (!checks.run("create", "s3:PutObject", create)) checks.skip_the_rest("nothing could be created");
   checks.run("conditional replace", "s3:PutObject", [&] {
-    check_preconditions_work(store, false);
-    return expect(store.compare_and_swap(key, content, store.get(key, kKiB, std::nullopt).version),
+    check_preconditions_work(repository, false);
+    return expect(repository.compare_and_swap(key, content, repository.get(key, kKiB).version),
                   "a write with a true condition was refused; take away any cache or proxy before the store");
   });
   checks.run("range", "s3:GetObject", [&] {
     Bytes part;
-    store.get_range(key, {3, 9}, [&](ByteView piece) { append(part, piece); });
+    repository.get_range(key, {3, 9}, [&](ByteView piece) { append(part, piece); });
     return expect(std::ranges::equal(part, content.subspan(3, 9)),
                   "a range gave other bytes; turn off compression in any proxy before the store");
   });
   checks.run("list", "s3:ListBucket", [&] {
     bool is_listed = false;
-    store.list("probes/", [&](const ListedObject& object) {
+    for (const ListedObject& object : repository.list(kProbeFolder)) {
       is_listed = is_listed || (object.key == key && object.size == content.size());
-    });
+    }
     return expect(is_listed,
                   "a new object is not listed; only `prune --orphans`, `copy` and `repair` need listings");
   });
   checks.run("delete", "s3:DeleteObject", [&] {
-    store.remove(key);
+    repository.remove(key);
     return expect(
-        !store.size_of(key),
+        !repository.size_of(key),
         "a deleted object is still there; `prune` will free no space, so check the bucket's retention");
   });
   return checks.results();

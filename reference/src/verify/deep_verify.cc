@@ -70,7 +70,7 @@ void forget_blocks(StepBlocks& blocks, std::uint64_t first, std::uint64_t count)
 class DeepVerifier {
  public:
   DeepVerifier(const ChainView& view, StepGraph& graph, FaultLog& faults, const Runtime& runtime)
-      : store_(view.store()),
+      : repository_(view.repository()),
         run_(view.identity().run),
         graph_(graph),
         faults_(faults),
@@ -82,7 +82,7 @@ class DeepVerifier {
     std::uint64_t total_size = 0;
     for (const EdgeCheck& job : jobs) total_size += job.record().total_size;
     meter_.emplace(workers_.runtime(), "verifying", total_size);
-    ThreadPool downloads(std::min(store_.parallelism(), kMostPackDownloads));
+    ThreadPool downloads(std::min(repository_.parallelism(), kMostPackDownloads));
     std::vector<LoadedJob> slots(downloads.window());
     std::vector<std::optional<StepContents>> known(downloads.size());
     downloads.for_each_ordered(
@@ -98,10 +98,10 @@ class DeepVerifier {
     const EdgeRecord& record = job.record();
     faults_.passes(step.manifest.key, [&] {
       if (!job.step->facts) return;
-      loaded.contents = fetch_contents(store_, run_, step, known ? &*known : nullptr);
+      loaded.contents = fetch_contents(repository_, run_, step, known ? &*known : nullptr);
       known = loaded.contents;
     });
-    if (!faults_.passes(record.root.key, [&] { loaded.edge = fetch_edge_root(store_, record); }))
+    if (!faults_.passes(record.root.key, [&] { loaded.edge = fetch_edge_root(repository_, record); }))
       return loaded;
     std::uint64_t size = 0;
     for (const Pack& pack : loaded.edge->packs) size += pack.size + pack.index.size();
@@ -112,7 +112,7 @@ class DeepVerifier {
 
   LoadedPack load_pack(const Pack& pack, const std::string& edge_key) {
     LoadedPack loaded;
-    const auto fetch_index = [&] { loaded.index = fetch_pack_index(store_, pack, edge_key); };
+    const auto fetch_index = [&] { loaded.index = repository_.fetch_pack_index(pack, edge_key); };
     if (pack.index.stored) {
       faults_.passes(named_object(*pack.index.stored, ObjectKind::pack_index), fetch_index);
     } else {
@@ -120,11 +120,11 @@ class DeepVerifier {
     }
     if (!loaded.index) return loaded;
     loaded.is_intact = faults_.passes(named_object(pack, edge_key), [&] {
-      loaded.content = {fetch_pack(store_, pack, *loaded.index),
+      loaded.content = {repository_.fetch_pack(pack, *loaded.index),
                         std::vector(loaded.index->chunks.size(), true)};
     });
     // Keep the intact chunks, since later steps may not depend on the damaged ones.
-    if (!loaded.is_intact) salvage_chunks(store_, pack, *loaded.index, loaded.content);
+    if (!loaded.is_intact) salvage_chunks(repository_, pack, *loaded.index, loaded.content);
     return loaded;
   }
 
@@ -267,7 +267,7 @@ class DeepVerifier {
       blocks[visited.number] = std::move(block);
     };
     try {
-      Replay replay(store_, replay_input(path, layout, kept), workers_.runtime());
+      Replay replay(repository_, replay_input(path, layout, kept), workers_.runtime());
       run_pass({layout, kept}, replay, workers_, {"rebuilding", Verification::checksum, keep});
     } catch (const EdgeError& error) {
       faults_.passes(key, [&] { throw Error(error); });
@@ -279,7 +279,7 @@ class DeepVerifier {
     return EdgeHealth::damaged;
   }
 
-  Store& store_;
+  Repository repository_;
   RunId run_;
   StepGraph& graph_;
   FaultLog& faults_;

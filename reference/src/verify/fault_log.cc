@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "base/sha256.h"
 
 namespace pulsepack {
@@ -14,8 +15,8 @@ std::optional<Error> fault_of(const std::string& key, const std::function<void()
   } catch (const Error& error) {
     const ErrorClass error_class = error.error_class();
     // What this release cannot read may well be right.
-    if (!can_replace(ErrorOrigin::store, error) || error_class == ErrorClass::unsupported) throw;
-    return error.object().empty() ? Error(error_class, key + ": " + error.what(), key) : error;
+    if (!can_replace(Supplier::store, error) || error_class == ErrorClass::unsupported) throw;
+    return blamed_on(key, error);
   }
 }
 
@@ -30,7 +31,7 @@ bool FaultLog::passes(const std::string& key, const std::function<void()>& check
 bool FaultLog::passes(const NamedObject& object, const std::function<void()>& check) {
   std::optional<Error> fault = fault_of(object.key, check);
   const auto is_repairable = [&] {
-    return fault && fault->object() == object.key && allows(Recovery::rewrite, *fault);
+    return fault && fault->object() == object.key && fault->allows(Recovery::rewrite);
   };
   if (is_repairable() && repairer_ && repairer_(object)) fault = fault_of(object.key, check);
   if (fault) log({*fault, is_repairable() ? std::optional(object) : std::nullopt});
@@ -46,7 +47,8 @@ void FaultLog::log(const Entry& entry) {
   entries_.emplace(entry.error.object(), entry);
 }
 
-void salvage_chunks(Store& store, const Pack& pack, const PackIndex& index, SalvagedPack& salvaged) {
+void salvage_chunks(const Repository& repository, const Pack& pack, const PackIndex& index,
+                    SalvagedPack& salvaged) {
   const std::vector<ChunkPlace> places = index.chunk_places();
   salvaged.bytes.resize(pack.size);
   salvaged.good_chunks.resize(places.size());
@@ -56,7 +58,8 @@ void salvage_chunks(Store& store, const Pack& pack, const PackIndex& index, Salv
     auto next = chunk.begin();
     const auto receive = [&](ByteView piece) { next = std::ranges::copy(piece, next).out; };
     // If a chunk cannot be read, the pack is missing or cut short, so the later chunks cannot be read either.
-    if (!is_readable([&] { store.get_range(pack.key, {places[i].offset, chunk.size()}, receive); })) return;
+    if (!is_readable([&] { repository.get_range(pack.key, {places[i].offset, chunk.size()}, receive); }))
+      return;
     salvaged.good_chunks[i] = sha256(chunk) == index.chunks[i].sha256;
   }
 }

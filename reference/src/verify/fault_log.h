@@ -47,6 +47,7 @@ struct SalvagedPack {
 };
 
 // Adds the chunks that a reader could still get from `store`'s damaged copy of the pack.
-void salvage_chunks(Store& store, const Pack& pack, const PackIndex& index, SalvagedPack& salvaged);
+void salvage_chunks(const Repository& repository, const Pack& pack, const PackIndex& index,
+                    SalvagedPack& salvaged);
 
 }  // namespace pulsepack

@@ -20,7 +20,7 @@ Verified report_with_kept_chains(Audit& audit, const std::optional<PublicKey>& t
     audit.examine(kept);
     const Verified found = audit.report();
     // `copy --delete` removes the chain before its objects.
-    if (!found.damage.empty() && !current.store().size_of(key)) return false;
+    if (!found.damage.empty() && !current.repository().size_of(key)) return false;
     all.objects = found.objects;
     all.size = found.size;
     for (const Fault& fault : found.damage.faults) faults.emplace(fault.object, fault);

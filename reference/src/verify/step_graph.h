@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/chain.h"
-#include "pipeline/fetch.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 

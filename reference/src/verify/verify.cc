@@ -30,21 +30,23 @@ ErrorClass Damage::error_class() const {
 }
 
 Verified verify(Store& store, const VerifyOptions& options, const Runtime& runtime) {
-  Audit audit(store, options, runtime);
+  const Repository repository(store, runtime);
+  Audit audit(repository, options, runtime);
   audit.run();
   return report_with_kept_chains(audit, options.trust);
 }
 
 VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
   std::optional<LocalCheckpoint> local;
   Workers workers(runtime);
   VerifiedStep verified;
   StepContents contents;
   StepRecord record;
-  ChainReader(store, {options.trust, runtime.on_notice})
+  ChainReader(repository, {options.trust, runtime.on_notice})
       .with_step(options.step, [&](const ChainView& view, const StepRecord& selected) {
         record = selected;
-        contents = fetch_contents(store, view.identity().run, record);
+        contents = fetch_contents(repository, view.identity().run, record);
         if (options.against) {
           local.emplace(*options.against, LocalCheckpoint::Purpose::inspect,
                         with_exclusions(options.input, view.chain().settings, *contents.layout));

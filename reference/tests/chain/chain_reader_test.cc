@@ -52,7 +52,7 @@ TEST(ChainReader, AResumedPublisherRemembersTheLastChain) {
   EXPECT_ERROR(rollback, "went back", publisher.publish(tensors));
   publisher.resume(run.store, run.runtime);
   run.store->set_contents({});
-  EXPECT_ERROR(not_found, "has lost its chain; bring it back with `pulsepack repair`",
+  EXPECT_ERROR(not_found, "has lost its chain [repair_from_mirror] [recover_chain]",
                publisher.publish(tensors));
 }
 
@@ -72,7 +72,7 @@ TEST(ChainEdit, AnAnchorOfAnAbandonedStepIsNotTheLastAnchor) {
   run.publish(2, small_checkpoint(2, 4000, 1), {.rewind = true});
   const Repaired repaired = repair(*run.store, {.checkpoints = {run.save(small_checkpoint(3))}}, run.runtime);
   EXPECT_THAT(repaired.new_edges, ElementsAre(Step{3}));
-  EXPECT_EQ(ChainView::load(*run.store, std::nullopt).chain().last_anchor_serial, 1);
+  EXPECT_EQ(ChainView::load(Repository(*run.store), std::nullopt).chain().last_anchor_serial, 1);
 }
 
 }  // namespace

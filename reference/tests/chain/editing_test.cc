@@ -31,7 +31,7 @@ TEST(Editing, TheSameBytesReplaceAStepOnlyToSettleADoubt) {
   run.replace(1, 0, {.saved_at = 7});
   EXPECT_EQ(run.steps(), "(1) 1 2");
   const ChainView view = run.view();
-  EXPECT_EQ(fetch_manifest(*run.store, view.identity().run, view.select({Step{1}})).save,
+  EXPECT_EQ(fetch_manifest(Repository(*run.store), view.identity().run, view.select({Step{1}})).save,
             SaveNote{.saved_at = 7});
 }
 
@@ -111,8 +111,8 @@ TEST(LostChain, NoRunStartsAmongTheStepsOfAnother) {
       run.add({step});
       const Tree intact = run.store->contents();
       run.store->behind().remove(kChainKey);
-      EXPECT_ERROR(missing, "--recover-chain", run.add({3}));
-      EXPECT_ERROR(missing, "--recover-chain", run.publish(1, EditingRun::content(1, 1)));
+      EXPECT_ERROR(missing, "[recover_chain]", run.add({3}));
+      EXPECT_ERROR(missing, "[recover_chain]", run.publish(1, EditingRun::content(1, 1)));
       EXPECT_EQ(run.store->keys().size(), intact.size() - 1);
       run.store->set_contents(intact);
     }

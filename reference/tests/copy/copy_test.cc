@@ -191,7 +191,7 @@ TEST(Copy, RefusesAPlaceThatHasLostItsChainUnlessItHoldsNothingElse) {
   const Tree intact = run.store->contents();
   run.store->remove(kChainKey);
   EXPECT_ERROR(missing, "--recover-chain", copy_store(older, *run.store));
-  EXPECT_ERROR(missing, "--recover-chain", copy_store(*other.store, *run.store));
+  EXPECT_ERROR(missing, "[recover_chain]", copy_store(*other.store, *run.store));
   EXPECT_EQ(run.store->keys().size(), intact.size() - 1);
 
   run.store->set_contents(intact);
@@ -294,7 +294,7 @@ TEST_F(KeepingMirror, TakesAnEarlierChainOnlyIfTheTrustedKeyVouchesForIt) {
 
   // Whoever has the retired key signs other chains.
   for (const std::string& kept : mirror->keys(".kept")) {
-    const ChainView view(*mirror, mirror->find(kept).value(), std::nullopt);
+    const ChainView view(Repository(*mirror), mirror->find(kept).value(), std::nullopt);
     Chain forged = view.chain();
     forged.last_anchor_serial = 0;
     mirror->put(kept, seal_envelope(ObjectKind::chain, view.identity(), encode_chain(forged), key));

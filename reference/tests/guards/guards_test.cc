@@ -61,7 +61,7 @@ void replay_onto_zeros(std::uint64_t base_block_count, const std::vector<Pack>& 
   HeldZeros held;
   const Runtime runtime;
   const Hop hop{{"deltas/0-root", delta.size(), sha256(delta)}, {}, Digest{}};
-  Replay replay(store, {{hop}, &held.layout(), {{0, 1, 0}}, 1, &held}, runtime);
+  Replay replay(Repository(store), {{hop}, &held.layout(), {{0, 1, 0}}, 1, &held}, runtime);
   Bytes block(8);
   replay.read(0, block);
 }

@@ -25,7 +25,8 @@ struct Peer {
   Peer(const std::shared_ptr<Store>& store, const TrainerOptions& options, unsigned seed = 0)
       : theta(1003, 0.02F, seed),
         trainer(store, theta.tensors(), momentum.tensors(), error.tensors(), options,
-                {.threads = 1, .on_notice = [this](std::string_view text) { notices += text; }}) {}
+                {.threads = 1,
+                 .on_notice = [this](const Notice& notice) { notices += test::with_advice(notice); }}) {}
 
   Model local(unsigned seed) const { return theta.wandered(2e-5F, seed); }
   Synced sync(unsigned seed) { return trainer.sync(local(seed).tensors()); }
@@ -158,7 +159,7 @@ TEST_F(Rounds, ATrainerJoinsByReplayOrFromASnapshot) {
 TEST_F(Rounds, ABadContributionIsNamedAndLeftOut) {
   const SigningKey key = SigningKey::generate();
   Peer peer(store_, {.trainers = 4, .key = key});
-  const RoundStore rounds(store_, {});
+  const RoundStore rounds(Repository(store_), {});
   const RunId run = rounds.fetch_round(0).origin.run;
   const auto offer = [&](Model theta, std::uint32_t rank, const SigningKey& signer) {
     Bytes bundle = contribute(theta.tensors(), peer.local(1).tensors(), Model().tensors(),
@@ -178,7 +179,7 @@ TEST_F(Rounds, ABadContributionIsNamedAndLeftOut) {
 // Covers LOCO-32, LOCO-35.
 TEST_F(Rounds, EntriesThatMissTheirChecksumAreLeftOutOfTheSeal) {
   Peer peer(store_, {.trainers = 2});
-  const RoundStore rounds(store_, {});
+  const RoundStore rounds(Repository(store_), {});
   const Bytes sound = contribute(peer.theta.tensors(), peer.local(1).tensors(), Model().tensors(),
                                  {rounds.fetch_round(0).origin.run, 1, 1, Gate::everything});
   Contribution faulty = open_bundle("", sound, {});
@@ -201,7 +202,7 @@ TEST_F(Rounds, ADamagedSnapshotGivesWayToAnOlderOneOrToRoundZero) {
     first.sync(round);
     first.trainer.snapshot();
   }
-  const Snapshot newest = RoundStore(store_, {}).fetch_snapshot(2);
+  const Snapshot newest = RoundStore(Repository(store_), {}).fetch_snapshot(2);
   store_->put(pack_key(snapshot_prefix(2), newest.momentum.at(0)), bytes_of("damaged"));
   const Peer from_older(store_, {.rank = 1}, 7);
   EXPECT_TRUE(from_older.agrees_with(first));
@@ -236,7 +237,7 @@ TEST_F(Rounds, ARankOrADirectoryServesOneTrainer) {
 TEST_F(Rounds, ARoundThatLiesChangesNothing) {
   Peer behind(store_, {.rank = 1});
   Peer(store_, {.deadline = 0ms}).sync(1);
-  const Round honest = RoundStore(store_, {}).fetch_round(1);
+  const Round honest = RoundStore(Repository(store_), {}).fetch_round(1);
   Round round = honest;
   round.settings.lr = 0.5F;
   store_->put(round_key(1), encode_round(round, {}));

@@ -19,7 +19,7 @@ TEST(Compact, BringsAnyStepWithinAFewDeltasOfAnyOther) {
   const std::vector<MergedDelta> added = compact(run.store, {}, quick_runtime());
   EXPECT_EQ(added.size(), 32 + 16 + 8 + 4 + 2 + 1);
   for (const MergedDelta& delta : added) EXPECT_LT(delta.size, delta.replaces);
-  const ChainView view = ChainView::load(run.store, std::nullopt);
+  const ChainView view = ChainView::load(Repository(run.store), std::nullopt);
   std::size_t longest = 0;
   for (Serial held = 1; held <= 131; held += 3) {
     for (Serial target = held; target <= 131; target += 5)
@@ -326,7 +326,7 @@ TEST(PublishPrune, GathersThinnedChainPages) {
   run.options = {
       .anchor_every = 10, .prune = true, .retention = Retention{.keep_steps = 64, .keep_every = 20}};
   run.publish_steps(0, 500);
-  EXPECT_LE(ChainView::load(run.store, std::nullopt).chain().records.pages.size(), 4);
+  EXPECT_LE(ChainView::load(Repository(run.store), std::nullopt).chain().records.pages.size(), 4);
   EXPECT_TRUE(run.is_tidy());
 }
 

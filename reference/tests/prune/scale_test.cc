@@ -27,10 +27,10 @@ TEST(Scale, RestoringTheLastOfTwentyTrainerCheckpointsReadsAboutOne) {
 // Repeats the head's record, which has to be an anchor. Only the chain is real: the manifests are not theirs.
 void pad_chain(Store& store, Serial last) {
   const Runtime runtime = quick_runtime();
-  ChainWriter writer(store, {}, runtime);
+  ChainWriter writer(Repository(store), {}, runtime);
   const ChainView view = writer.load();
-  Transaction transaction(store, view.chain().generation, runtime);
-  writer.commit(view, transaction, [&](const ChainView*, ChainEdit& edit) {
+  Attempt attempt(Repository(store), view.chain().generation, runtime);
+  writer.commit(view, attempt, [&](const ChainView*, ChainEdit& edit) {
     for (StepRecord record = view.head(); record.serial < last;) {
       record.step = Step{++record.serial};
       edit.appended.push_back(record);
@@ -136,7 +136,7 @@ TEST(Scale, DISABLED_AHundredThousandRealSteps) {
     while (next <= last - 100) publish(next++);
     print_cost("publish", *connection, numbers(next, last), publish);
     print_cost("poll", *connection, numbers(next, last), [&](std::uint64_t) {
-      EXPECT_TRUE(plan_path(ChainView::load(*connection, std::nullopt), {last, last - 1}));
+      EXPECT_TRUE(plan_path(ChainView::load(Repository(*connection), std::nullopt), {last, last - 1}));
     });
     next = last + 1;
   }

@@ -44,7 +44,7 @@ TestRun::TestRun(std::size_t weights_size) : files{{"weights", random_bytes(weig
 
 Runtime TestRun::runtime() {
   Runtime runtime = quick_runtime();
-  runtime.on_notice = [this](std::string_view notice) { notices.emplace_back(notice); };
+  runtime.on_notice = [this](const Notice& notice) { notices.emplace_back(with_advice(notice)); };
   return runtime;
 }
 
@@ -153,9 +153,9 @@ Rebuilt rebuild(Store& store, const StepSelector& selector) {
   const Runtime runtime = quick_runtime();
   Workers workers(runtime);
   Rebuilt rebuilt;
-  ChainReader(store, {}).with_chain([&](const ChainView& view) {
+  ChainReader(Repository(store), {}).with_chain([&](const ChainView& view) {
     const StepRecord record = view.select(selector);
-    const StepContents contents = fetch_contents(store, view.identity().run, record);
+    const StepContents contents = fetch_contents(Repository(store), view.identity().run, record);
     const std::vector<FileEntry>& files = contents.layout->files();
     const ItemSet kept = kept_items(*contents.layout, record);
     rebuilt.files.clear();

@@ -86,9 +86,9 @@ class WanderingModel {
 // Rebuilds `target` from the held step alone, without anchors.
 bool rebuilds_from(TestRun& run, Serial held, const fs::path& held_path, Serial target,
                    const fs::path& target_path) {
-  const ChainView view = ChainView::load(*run.store, std::nullopt);
+  const ChainView view = ChainView::load(Repository(*run.store), std::nullopt);
   const StepContents contents =
-      fetch_contents(*run.store, view.identity().run, view.find_serial(target).value());
+      fetch_contents(Repository(*run.store), view.identity().run, view.find_serial(target).value());
   LocalCheckpoint base(held_path);
   LocalCheckpoint expected(target_path);
   std::atomic<std::uint64_t> right_blocks = 0;
@@ -102,7 +102,7 @@ bool rebuilds_from(TestRun& run, Serial held, const fs::path& held_path, Serial 
   run.store->refuse("get", "anchors/");
   const Path path = plan_path(view, {target, held, false}).value();
   Replay replay(
-      *run.store,
+      Repository(*run.store),
       {path.hops, contents.layout.get(), identity_spans(*contents.layout, all_items(*contents.layout)),
        contents.layout->block_count(), &base},
       run.runtime);

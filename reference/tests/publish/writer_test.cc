@@ -209,10 +209,10 @@ TEST(Writer, RebasesOnHarmlessCommitsAndGivesUpOnOthers) {
   run.publish(1, small_checkpoint(1));
   const auto commit_meanwhile = [&](const ChainChange& change) {
     run.store->once_before("swap", kChainKey, [&run, change] {
-      ChainWriter writer(*run.store, {}, run.runtime);
+      ChainWriter writer(Repository(*run.store), {}, run.runtime);
       ChainView view = writer.load();
-      Transaction transaction(*run.store, view.chain().generation, run.runtime);
-      writer.commit(std::move(view), transaction, change);
+      Attempt attempt(Repository(*run.store), view.chain().generation, run.runtime);
+      writer.commit(std::move(view), attempt, change);
     });
   };
   commit_meanwhile([](const ChainView*, ChainEdit& edit) { edit.chain.sweep_floor = 1; });
@@ -274,7 +274,7 @@ TEST(Writer, StoreWithoutPreconditionsNeedsAPromise) {
   server.fail_randomly(1, 1, {Fault::ignore_preconditions});
   TestRun run;
   const fs::path path = run.save(small_checkpoint(0));
-  EXPECT_ERROR(unsupported, "--single-writer", Publisher(server.open()).publish(path));
+  EXPECT_ERROR(unsupported, "[single_writer]", Publisher(server.open()).publish(path));
   EXPECT_FALSE(server.objects().find(kChainKey));
   EXPECT_EQ(Publisher(server.open(), {.writer = {.single_writer = true}}).publish(path).step, Step{0});
 }
@@ -352,8 +352,8 @@ TEST(Writer, DeltasOvertakeASlowAnchorWhileWatching) {
 
 TEST(Writer, ADeltaIsOnItsWayLongBeforeItsLastBlock) {
   HookedStore store;
-  Transaction transaction(store, 0, {});
-  EdgeWriter writer(transaction, ObjectKind::delta, Step{1});
+  Attempt attempt(Repository(store), 0, {});
+  EdgeWriter writer(attempt, ObjectKind::delta, Step{1});
   const Bytes payload(kMiB / 4);
   for (std::uint64_t block = 0; block < 40; ++block)
     writer.add({.block = block, .payload_size = kMiB / 4, .encoding = BlockEncoding::dense}, payload);

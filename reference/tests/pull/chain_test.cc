@@ -29,10 +29,10 @@ class PulledChain : public PullFixture {
 
   // Signs a head whose manifest names this path.
   void publish_path(const std::string& path) {
-    const ChainView view = ChainView::load(*store, std::nullopt);
+    const ChainView view = ChainView::load(Repository(*store), std::nullopt);
     Chain chain = view.chain();
     StepRecord& head = chain.records.steps.back();
-    Manifest manifest = fetch_manifest(*store, view.identity().run, head);
+    Manifest manifest = fetch_manifest(Repository(*store), view.identity().run, head);
     manifest.file_pages = {
         {.inlined = encode_file_pages(std::array{FileEntry{path, FileKind::opaque, 1}})[0]}};
     const Bytes bytes = encode_manifest(manifest);
@@ -138,7 +138,7 @@ TEST_F(PulledChain, RefusesANewRunUntilToldToStartOver) {
   const Tree old = steps[1];
   store = std::make_shared<WatchedStore>();
   publish_run(1, 1);
-  EXPECT_ERROR(rollback, "--start-over", pull_to());
+  EXPECT_ERROR(rollback, "[start_over", pull_to());
   EXPECT_TRUE(holds(old));
   options.start_over = true;
   pull_to();
@@ -146,7 +146,7 @@ TEST_F(PulledChain, RefusesANewRunUntilToldToStartOver) {
   options.start_over = false;
   EXPECT_FALSE(pull_to().changed);
   flip_byte(state_folder_of(dir) / "seen", 40);
-  EXPECT_ERROR(corrupt, "--start-over", pull_to());
+  EXPECT_ERROR(corrupt, "[start_over", pull_to());
 }
 
 // Covers LOC-11, RED-8, RED-10.
@@ -183,12 +183,12 @@ TEST_F(PulledChain, PinsTheFirstKeyAndSaysSoOnce) {
   EXPECT_EQ(notices, "");
 
   publish_run(3, 3);
-  const ChainView view = ChainView::load(*store, std::nullopt);
+  const ChainView view = ChainView::load(Repository(*store), std::nullopt);
   const SigningKey other = SigningKey::generate();
   RunIdentity foreign = view.identity();
   foreign.keys[0].key = other.public_key();
   store->put(kChainKey, seal_envelope(ObjectKind::chain, foreign, encode_chain(view.chain()), other));
-  EXPECT_ERROR(untrusted, "--start-over", pull_to());
+  EXPECT_ERROR(untrusted, "[start_over", pull_to());
   store->put(kChainKey, seal_envelope(ObjectKind::chain, {foreign.run}, encode_chain(view.chain()), {}));
   EXPECT_ERROR(untrusted, "signed it before", pull_to());
   options.start_over = true;

@@ -76,7 +76,8 @@ class PullFixture : public testing::Test {
   PublisherOptions publishing;
   PullOptions options;
   std::string notices;
-  Runtime runtime{.threads = 2, .on_notice = [this](std::string_view text) { notices += text; }};
+  Runtime runtime{.threads = 2,
+                  .on_notice = [this](const Notice& notice) { notices += with_advice(notice); }};
 };
 
 }  // namespace pulsepack::test

@@ -92,7 +92,7 @@ TEST(Repair, AStaleOrForeignMirrorNeverRollsAChainBackUnasked) {
   EXPECT_ERROR(untrusted, "not signed",
                repair(*run.store, {{.trust = SigningKey::generate().public_key()}, {stale}}));
   repair(*run.store, {.mirrors = {stale}, .accept_older_chain = true});
-  EXPECT_EQ(ChainView::load(*run.store, std::nullopt).head().step, Step{2});
+  EXPECT_EQ(ChainView::load(Repository(*run.store), std::nullopt).head().step, Step{2});
 }
 
 TEST(Repair, ATagIsALaterCommitToo) {
@@ -145,8 +145,9 @@ TEST(Repair, CommitsANewEdgeOnlyWithTheKey) {
   const std::string pack = run.store->key_ending("step2.pack");
   run.store->remove(pack);
   std::string notices;
-  const Repaired keyless = repair(*run.store, {.checkpoints = {run.checkpoint(2)}},
-                                  {.on_notice = [&](std::string_view text) { notices += text; }});
+  const Repaired keyless =
+      repair(*run.store, {.checkpoints = {run.checkpoint(2)}},
+             {.on_notice = [&](const Notice& notice) { notices += with_advice(notice); }});
   EXPECT_THAT(lost_numbers(keyless.damage), ElementsAre(2, 3));
   EXPECT_THAT(notices, testing::HasSubstr("needs --key"));
   EXPECT_ERROR(untrusted, "another", repair(*run.store, {{SigningKey::generate()}, {}, {run.checkpoint(2)}}));
@@ -180,7 +181,7 @@ TEST(RecoverChain, FindsTheSameRecordsAndStartsANewEpoch) {
   const RepairOptions options{run.options.writer};
   EXPECT_ERROR(usage, "intact", recover_chain(*run.store, options));
   const Tree intact = run.store->contents();
-  const ChainView before = ChainView::load(*run.store, std::nullopt);
+  const ChainView before = ChainView::load(Repository(*run.store), std::nullopt);
   const auto sorted_records = [](const ChainView& view) {
     std::vector<StepRecord> records = view.all_records();
     for (StepRecord& record : records) std::ranges::sort(record.edges, {}, &EdgeRecord::base);
@@ -193,7 +194,7 @@ TEST(RecoverChain, FindsTheSameRecordsAndStartsANewEpoch) {
     const RecoveredChain recovered = recover_chain(*run.store, options);
     EXPECT_THAT(recovered.left_out, IsEmpty());
     EXPECT_EQ(recovered.abandoned_steps, 2);
-    const ChainView after = ChainView::load(*run.store, options.writer.key->public_key());
+    const ChainView after = ChainView::load(Repository(*run.store), options.writer.key->public_key());
     EXPECT_TRUE(sorted_records(after) == records);
     EXPECT_EQ(compare_chains(remember(before), after), Succession::newer);
     EXPECT_GT(after.chain().sweep_floor, before.chain().generation - 1);

@@ -112,11 +112,11 @@ TEST(Reader, ResumesWhatAnInterruptedRestoreWrote) {
 }
 
 // Two writers that take turns, as the machines of a sharded trainer do, with a pack for every other block.
-Hop write_interleaved(Transaction& transaction, Checkpoint& target, Checkpoint* base, Workers& workers) {
+Hop write_interleaved(Attempt& attempt, Checkpoint& target, Checkpoint* base, Workers& workers) {
   const Layout& layout = target.layout();
   const ObjectKind kind = base != nullptr ? ObjectKind::delta : ObjectKind::anchor;
-  std::array writers{EdgeWriter(transaction, kind, Step{0}, {1, 300}),
-                     EdgeWriter(transaction, kind, Step{0}, {1, 300})};
+  std::array writers{EdgeWriter(attempt, kind, Step{0}, {1, 300}),
+                     EdgeWriter(attempt, kind, Step{0}, {1, 300})};
   Edge edge{.block_count = layout.block_count()};
   if (base != nullptr)
     edge = {
@@ -134,7 +134,7 @@ Hop write_interleaved(Transaction& transaction, Checkpoint& target, Checkpoint* 
 TEST(Reader, ReplaysManyPacksWithinAnyBudget) {
   TestRun run;
   Workers workers(run.runtime);
-  Transaction transaction(*run.store, 0, run.runtime);
+  Attempt attempt(Repository(*run.store), 0, run.runtime);
   std::vector<TestTensor> tensors;
   for (int i = 0; i < 40; ++i)
     tensors.push_back({fmt::format("t{}", i), "F16", {500}, random_bytes(1000, i)});
@@ -143,7 +143,7 @@ TEST(Reader, ReplaysManyPacksWithinAnyBudget) {
   for (std::size_t step = 0; step < 12; ++step) {
     for (TestTensor& tensor : tensors) std::ranges::copy(random_bytes(30, step), &tensor.data[30 * step]);
     auto next = std::make_unique<LocalCheckpoint>(run.save({{"m.safetensors", safetensors_file(tensors)}}));
-    path.push_back(write_interleaved(transaction, *next, last.get(), workers));
+    path.push_back(write_interleaved(attempt, *next, last.get(), workers));
     last = std::move(next);
   }
   const Layout& layout = last->layout();
@@ -151,7 +151,7 @@ TEST(Reader, ReplaysManyPacksWithinAnyBudget) {
   run.store->connections = 4;
   for (const FetchBudget budget :
        {FetchBudget{}, FetchBudget{0, 0}, FetchBudget{3000, 1}, FetchBudget{kMiB, 2000}}) {
-    Replay replay(*run.store,
+    Replay replay(Repository(*run.store),
                   {.path = path,
                    .layout = &layout,
                    .spans = identity_spans(layout, items),

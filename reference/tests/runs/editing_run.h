@@ -31,7 +31,7 @@ class EditingRun : public TestRun {
     set_tag(*store, name, {Step{step}}, options.writer);
   }
   void go_back(const StepSelector& step) { rewind(*store, step, options.writer, runtime); }
-  ChainView view() const { return ChainView::load(*store, std::nullopt); }
+  ChainView view() const { return ChainView::load(Repository(*store), std::nullopt); }
 
   // Such as "1 (2) 2:best", where the first step 2 is abandoned.
   std::string steps() const {

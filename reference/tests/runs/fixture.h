@@ -25,7 +25,7 @@ class TestRun {
   PublisherOptions options;
   std::vector<std::string> notices;
   Runtime runtime{.threads = 2,
-                  .on_notice = [this](std::string_view text) { notices.emplace_back(text); },
+                  .on_notice = [this](const Notice& notice) { notices.emplace_back(with_advice(notice)); },
                   .sleep = [](auto) {}};
 
  private:

@@ -32,7 +32,7 @@ void SampleRun::publish_through(std::uint64_t last_step) {
 
 EdgeRecord SampleRun::add_edge(Serial base, Serial target, const EdgeShape& shape, bool replace) {
   const Runtime runtime{.threads = 1};
-  const ChainView view = ChainView::load(*store, std::nullopt);
+  const ChainView view = ChainView::load(Repository(*store), std::nullopt);
   StepRecord record = view.find_serial(target).value();
   if (replace)
     record = {record.serial, record.step, record.manifest, {}, record.abandoned, shape.dropped_files};
@@ -46,9 +46,9 @@ EdgeRecord SampleRun::add_edge(Serial base, Serial target, const EdgeShape& shap
     edge.base_block_count = layout.block_count();
     edge.spans = identity_spans(layout, items);
   }
-  Transaction transaction(*store, view.chain().generation, runtime);
-  transaction.set_may_be_referenced(true);
-  EdgeWriter writer(transaction, kind_of(EdgeRecord{base}), record.step, shape.sizes);
+  Attempt attempt(Repository(*store), view.chain().generation, runtime);
+  attempt.set_may_be_referenced(true);
+  EdgeWriter writer(attempt, kind_of(EdgeRecord{base}), record.step, shape.sizes);
   Workers workers(runtime);
   encode_blocks({{layout, items}, after, edge.spans, &before}, {}, workers,
                 [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });
@@ -58,7 +58,7 @@ EdgeRecord SampleRun::add_edge(Serial base, Serial target, const EdgeShape& shap
   if (replace) {
     const StepRecord old_record = view.find_serial(target).value();
     for (const EdgeRecord& old : old_record.edges) {
-      for (const NamedObject& object : objects_of_edge(*store, old)) store->remove(object.key);
+      for (const NamedObject& object : objects_of_edge(Repository(*store), old)) store->remove(object.key);
     }
   }
   edit_chain([&](const ChainView*, ChainEdit& edit) { edit.replaced[target] = record; });
@@ -67,21 +67,21 @@ EdgeRecord SampleRun::add_edge(Serial base, Serial target, const EdgeShape& shap
 
 void SampleRun::edit_chain(const ChainChange& change) {
   const Runtime runtime;
-  ChainWriter writer(*store, options.writer, runtime);
+  ChainWriter writer(Repository(*store), options.writer, runtime);
   const ChainView view = writer.load();
-  Transaction transaction(*store, view.chain().generation, runtime);
-  for (const std::string& page : writer.commit(view, transaction, change)) store->remove(page);
+  Attempt attempt(Repository(*store), view.chain().generation, runtime);
+  for (const std::string& page : writer.commit(view, attempt, change)) store->remove(page);
 }
 
 void SampleRun::store_digest_pages() {
-  const ChainView view = ChainView::load(*store, std::nullopt);
+  const ChainView view = ChainView::load(Repository(*store), std::nullopt);
   StepRecord head = view.head();
-  Manifest manifest = fetch_manifest(*store, view.identity().run, head);
-  Transaction transaction(*store, view.chain().generation, {});
-  transaction.set_may_be_referenced(true);
-  for (Page& page : manifest.digest_pages) page = {transaction.put_new("manifests", "digests", page.inlined)};
+  Manifest manifest = fetch_manifest(Repository(*store), view.identity().run, head);
+  Attempt attempt(Repository(*store), view.chain().generation, {});
+  attempt.set_may_be_referenced(true);
+  for (Page& page : manifest.digest_pages) page = {attempt.put_new({ObjectKind::digest_page}, page.inlined)};
   store->remove(head.manifest.key);
-  head.manifest = transaction.put_new("manifests", "manifest", encode_manifest(manifest));
+  head.manifest = attempt.put_new({ObjectKind::manifest}, encode_manifest(manifest));
   edit_chain([&](const ChainView*, ChainEdit& edit) { edit.replaced[head.serial] = head; });
   add_edge(head.edges.front().base, head.serial, {}, true);
 }

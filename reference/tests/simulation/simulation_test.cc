@@ -174,7 +174,7 @@ class Simulation {
 
   // The only change to the steps and tags that a commit may make is the one that its author set out to make.
   void observe_commit(const Actor& actor) {
-    const ChainView view = ChainView::load(store_, std::nullopt);
+    const ChainView view = ChainView::load(Repository(store_), std::nullopt);
     chains_.push_back(view.object());
     trace_ += fmt::format("commit {}\n", view.hash().hex());
     const Intent& intent = actor.intent.value();
@@ -249,10 +249,10 @@ class Simulation {
   // A recovered chain is the lost one, unless it says that it had to guess. Then it keeps every step. Either
   // way, an upload that was never committed may follow the head.
   ChainView recover(HookedStore& store) {
-    const Chain lost = ChainView::load(store, std::nullopt).chain();
+    const Chain lost = ChainView::load(Repository(store), std::nullopt).chain();
     store.remove(kChainKey);
     recover_chain(store, {writer_}, runtime_);
-    ChainView view = ChainView::load(store, std::nullopt);
+    ChainView view = ChainView::load(Repository(store), std::nullopt);
     std::vector<Committed> steps = steps_in(view);
     if (view.chain().tags.contains(std::string(kHoldTag))) {
       trace_ += "recovered with a hold\n";
@@ -328,8 +328,8 @@ class Simulation {
 
   // Each of two ranks holds one tensor, and either may be lost.
   Published publish_from_ranks(Actor& actor, std::size_t content, const StepOptions& options) {
-    RankShare leader(*actor.link, true, {}, runtime_);
-    RankShare other(*actor.link, false, {}, runtime_);
+    RankShare leader(Repository(*actor.link), true, {}, runtime_);
+    RankShare other(Repository(*actor.link), false, {}, runtime_);
     const TensorViews views = views_of(contents_.weights[content]);
     leader.capture(views, {{"frozen", {{0, 600}}}}, {contents_.path_of(content)});
     other.capture(views, {{"w", {{0, 400}}}}, {contents_.path_of(content)});

@@ -1,1 +1,1 @@
-pulsepack_test(store test_servers)
+pulsepack_test(store test_servers pulsepack_repository)

@@ -28,39 +28,6 @@ TEST_F(Bucket, ARefusalMayFollowAWriteThatLanded) {
   EXPECT_EQ(text_in(*store, "chain"), "mine");
 }
 
-// Covers STO-15.
-TEST_F(Bucket, TheProbeFindsIgnoredPreconditionsOnceAndLeavesNothing) {
-  for (const std::size_t ignored : {1, 2}) {
-    std::vector<Fault> faults(ignored, Fault::none);
-    faults.push_back(Fault::ignore_preconditions);
-    server.script({"PUT"}, faults);
-    const auto fresh = server.open();
-    EXPECT_FALSE(fresh->honours_preconditions());
-    server.clear_log();
-    EXPECT_FALSE(fresh->honours_preconditions());
-    EXPECT_TRUE(server.log().empty());
-  }
-  server.script({"PUT"}, {Fault::lost_reply, Fault::none, Fault::lost_reply});
-  EXPECT_TRUE(store->honours_preconditions());
-  server.script({"PUT"}, {Fault::none, Fault::server_error});
-  EXPECT_ERROR(unavailable, "500", server.open({.retries = 0})->honours_preconditions());
-  EXPECT_TRUE(keys_in(server.objects()).empty());
-}
-
-TEST_F(Bucket, ASingleWriterCanUseAStoreThatRejectsPreconditions) {
-  server.intercept([](const Request& request) -> std::optional<Reply> {
-    if (request.method != "PUT" || (request.header("if-match") + request.header("if-none-match")).empty())
-      return {};
-    return error_reply(501, "NotImplemented");
-  });
-  EXPECT_FALSE(store->honours_preconditions());
-  EXPECT_TRUE(store->compare_and_swap("chain", bytes_of("one"), {}));
-  const ObjectVersion first = fetch(*store, "chain").version;
-  EXPECT_TRUE(store->compare_and_swap("chain", bytes_of("two"), first));
-  EXPECT_FALSE(store->compare_and_swap("chain", bytes_of("bad"), first));
-  EXPECT_EQ(text_in(*store, "chain"), "two");
-}
-
 TEST_F(Bucket, MovesToTheRightRegionOnce) {
   server.set_quirks({.region = "eu-north-1"});
   store->put("deltas/a", {});

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <barrier>
 
+#include "repository/repository.h"
 #include "store/shared_suite.h"
 #include "store/store_helpers.h"
 
@@ -104,17 +105,18 @@ TEST_P(StoreWriting, ReplacesListsAndRemoves) {
 
 // Covers STO-4.
 TEST_P(StoreWriting, SwapsOnlyFromTheExpectedVersion) {
-  ASSERT_TRUE(store->compare_and_swap("chain", bytes_of("one"), {}));
-  EXPECT_FALSE(store->compare_and_swap("chain", bytes_of("bad"), {}));
+  const Repository repository(store);
+  ASSERT_TRUE(repository.compare_and_swap("chain", bytes_of("one"), {}));
+  EXPECT_FALSE(repository.compare_and_swap("chain", bytes_of("bad"), {}));
   const ObjectVersion first = fetch(*store, "chain").version;
-  ASSERT_TRUE(store->compare_and_swap("chain", bytes_of("two"), first));
-  EXPECT_FALSE(store->compare_and_swap("chain", bytes_of("bad"), first));
-  EXPECT_FALSE(store->compare_and_swap("chain", bytes_of("bad"), ""));
+  ASSERT_TRUE(repository.compare_and_swap("chain", bytes_of("two"), first));
+  EXPECT_FALSE(repository.compare_and_swap("chain", bytes_of("bad"), first));
+  EXPECT_FALSE(repository.compare_and_swap("chain", bytes_of("bad"), ""));
   EXPECT_EQ(text_in(*store, "chain"), "two");
 
   const ObjectVersion second = fetch(*store, "chain").version;
   store->remove("chain");
-  EXPECT_FALSE(store->compare_and_swap("chain", bytes_of("bad"), second));
+  EXPECT_FALSE(repository.compare_and_swap("chain", bytes_of("bad"), second));
   EXPECT_THAT(keys_in(*store), IsEmpty());
 }
 
@@ -127,11 +129,11 @@ TEST_P(StoreWriting, OneOfEightRacingWritersWins) {
     std::atomic<int> winners = 0;
     std::string winning_text;
     const auto race = [&](int index) {
-      const auto own = open_again ? open_again() : store;
-      EXPECT_TRUE(round > 0 || own->honours_preconditions());
+      const Repository own(open_again ? open_again() : store);
+      EXPECT_TRUE(round > 0 || own.honours_preconditions());
       const std::string text = std::to_string(round * kWriters + index);
       start.arrive_and_wait();
-      if (own->compare_and_swap("chain", bytes_of(text), version) && winners++ == 0) winning_text = text;
+      if (own.compare_and_swap("chain", bytes_of(text), version) && winners++ == 0) winning_text = text;
     };
     std::vector<std::jthread> writers(kWriters);
     for (int index = 0; index < kWriters; ++index) writers[index] = std::jthread(race, index);

@@ -3,6 +3,8 @@
 #include <fstream>
 #include <random>
 
+#include "pulsepack/advice.h"
+
 namespace pulsepack::test {
 
 TempDir::TempDir(const fs::path& parent) {
@@ -55,15 +57,22 @@ void write_tree(const fs::path& root, const Tree& tree) {
   }
 }
 
+std::string with_advice(std::string text, const Hints& hints) {
+  for (const Hint& hint : hints)
+    text += " [" + std::string(name_of(hint.advice)) + (hint.subject.empty() ? "" : " ") + hint.subject + "]";
+  return text;
+}
+
 testing::AssertionResult throws(ErrorClass expected, std::string_view text,
                                 const std::function<void()>& action) {
   try {
     action();
   } catch (const Error& error) {
-    if (error.error_class() == expected && std::string_view(error.what()).find(text) != std::string::npos) {
+    const std::string said = with_advice(error.what(), error.hints());
+    if (error.error_class() == expected && said.find(text) != std::string::npos) {
       return testing::AssertionSuccess();
     }
-    return testing::AssertionFailure() << "threw " << name_of(error.error_class()) << ": " << error.what();
+    return testing::AssertionFailure() << "threw " << name_of(error.error_class()) << ": " << said;
   }
   return testing::AssertionFailure() << "threw nothing";
 }

@@ -9,7 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
-#include "pulsepack/error.h"
+#include "pulsepack/notice.h"
 
 namespace pulsepack::test {
 
@@ -38,7 +38,11 @@ using Tree = std::map<std::string, Bytes>;
 Tree read_tree(const fs::path& root);
 void write_tree(const fs::path& root, const Tree& tree);
 
-// Succeeds if `action` throws an Error of this class whose message holds `text`.
+// The text, with " [ADVICE]" or " [ADVICE SUBJECT]" for each hint.
+std::string with_advice(std::string text, const Hints& hints);
+inline std::string with_advice(const Notice& notice) { return with_advice(notice.text, notice.hints); }
+
+// Succeeds if `action` throws an Error of this class whose message, with its advice, holds `text`.
 testing::AssertionResult throws(ErrorClass expected, std::string_view text,
                                 const std::function<void()>& action);
 

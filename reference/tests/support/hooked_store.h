@@ -66,6 +66,7 @@ class HookedStore : public Store {
                         const std::optional<ObjectVersion>& expected) override;
   void remove(const std::string& key) override;
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override;
+  StoreCapabilities capabilities() const override { return behind_->capabilities(); }
   bool honours_preconditions() override { return has_preconditions; }
   unsigned parallelism() const override { return connections; }
   WriteSettings write_settings() const override { return behind_->write_settings(); }

@@ -28,11 +28,11 @@ std::set<Digest> lost_manifests(const Damage& damage) {
 
 // Makes serial 3 the oldest step, as pruning would.
 void prune_to_serial_3(SampleRun& run) {
-  const std::vector<StepRecord> records = ChainView::load(*run.store, std::nullopt).all_records();
+  const std::vector<StepRecord> records = ChainView::load(Repository(*run.store), std::nullopt).all_records();
   run.add_edge(kNoBase, 3, {}, true);
   run.edit_chain([](const ChainView*, ChainEdit& edit) { edit.replaced = {{1, {}}, {2, {}}}; });
   for (const StepRecord& record : {records[0], records[1]}) {
-    for (const NamedObject& object : objects_of_edge(*run.store, record.edges[0]))
+    for (const NamedObject& object : objects_of_edge(Repository(*run.store), record.edges[0]))
       run.store->remove(object.key);
     run.store->remove(record.manifest.key);
   }
@@ -58,7 +58,7 @@ TEST(Verify, TheLostStepsAreThoseThatAReaderCannotRebuild) {
   SampleRun run;
   run.publish_varied();
   const Tree intact = run.store->contents();
-  const std::vector<StepRecord> records = ChainView::load(*run.store, std::nullopt).all_records();
+  const std::vector<StepRecord> records = ChainView::load(Repository(*run.store), std::nullopt).all_records();
   for (const auto& [key, bytes] : intact) {
     if (key == kChainKey) continue;
     for (const std::string_view harm : {"first byte", "last byte", "cut", "removed"}) {
@@ -155,7 +155,7 @@ TEST(Verify, ALostPageLosesItsStepsAndThoseThatBuildOnThem) {
   SampleRun run(32);
   run.publish_through(50);
   run.add_edge(kNoBase, 34);
-  const std::vector<StepRecord> records = ChainView::load(*run.store, std::nullopt).all_records();
+  const std::vector<StepRecord> records = ChainView::load(Repository(*run.store), std::nullopt).all_records();
   run.store->remove(run.store->key_ending(".page"));
   const Damage damage = deep_damage(*run.store);
   ASSERT_EQ(damage.lost_ranges.size(), 1);

@@ -34,6 +34,7 @@ class MeteredStore final : public Store {
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
     store_->list(prefix, visit);
   }
+  StoreCapabilities capabilities() const override { return store_->capabilities(); }
   bool honours_preconditions() override { return store_->honours_preconditions(); }
   unsigned parallelism() const override { return store_->parallelism(); }
   WriteSettings write_settings() const override { return store_->write_settings(); }

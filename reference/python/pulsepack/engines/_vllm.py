@@ -84,7 +84,9 @@ class VllmDriver:
                 workers = self._ask("status")
             for rank, worker in enumerate(workers):
                 if worker["error"]:
-                    raise _from_core(worker["error_code"], f"worker {rank}: {worker['error']}", "")
+                    raise _from_core(
+                        worker["error_code"], f"worker {rank}: {worker['error']}", "", "other", ()
+                    )
             # The head may have moved between one worker's look and another's.
             if len({worker["manifest"] for worker in workers}) == 1:
                 return workers

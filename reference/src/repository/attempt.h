@@ -1,31 +1,32 @@
-// One try at changing a store, which the specification calls an attempt. It names the new objects, and
-// removes them if it fails.
+// One try at a commit. It names the new objects, and removes them if it fails.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
-#include "format/chain.h"
-#include "pulsepack/store.h"
+#include "repository/repository.h"
 
 namespace pulsepack {
 
-// Thread-safe. A transaction leads to at most one commit.
-class Transaction {
+// Thread-safe. An attempt leads to at most one commit.
+class Attempt {
  public:
-  // `generation` is that of the chain that the transaction starts from, or 0 if there is none.
-  Transaction(Store& store, std::uint64_t generation, const Runtime& runtime);
-  Transaction(const Transaction&) = delete;
+  // `generation` is that of the chain that the attempt starts from, or 0 if there is none.
+  Attempt(const Repository& repository, std::uint64_t generation, const Runtime& runtime);
+  Attempt(const Attempt&) = delete;
   // Removes what was written, unless a chain may name it.
-  ~Transaction();
+  ~Attempt();
 
-  Store& store() const { return store_; }
+  const Repository& repository() const { return repository_; }
   const AttemptId& id() const { return id_; }
   std::uint64_t generation() const { return generation_; }
 
-  // A key that was never used: FOLDER/GENERATION-ATTEMPT-NUMBER.SUFFIX.
-  std::string new_key(std::string_view folder, std::string_view suffix);
+  // A key that was never used.
+  std::string new_key(const ObjectName& name) { return attempt_key(generation_, id_, key_count_++, name); }
   void put(const std::string& key, ByteView object);
-  ObjectRef put_new(std::string_view folder, std::string_view suffix, ByteView object);
+  ObjectRef put_new(const ObjectName& name, ByteView object);
+  // Marks a first publish as unfinished. Returns the mark's key.
+  std::string put_pending_mark();
 
   // Set this before writing a chain that names the objects. Clear it only if that write is known to have
   // failed.
@@ -46,18 +47,15 @@ class Transaction {
  private:
   struct Spool;
 
-  Store& store_;
+  Repository repository_;
   AttemptId id_;
   std::uint64_t generation_;
   std::mutex mutex_;
-  std::uint64_t key_count_ = 0;
+  std::atomic<std::uint64_t> key_count_ = 0;
   std::vector<std::string> written_;
   bool may_be_referenced_ = false;
   std::function<void(ByteView)> dry_run_sink_;
   std::unique_ptr<Spool> spool_;
 };
-
-// True for exactly the keys that a Transaction makes, and for their temporary files in a directory store.
-bool is_transaction_key(std::string_view key);
 
 }  // namespace pulsepack

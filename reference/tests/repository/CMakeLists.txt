@@ -1,0 +1,1 @@
+pulsepack_test(repository test_servers pulsepack_repository)
