@@ -24,8 +24,6 @@ struct Tracker {
   std::uint64_t own = 0;
 };
 
-std::int64_t modified_at(const fs::path& path) { return status_of(path).value_or(FileStatus{}).modified_ns; }
-
 std::optional<Tracker> find_tracker(const fs::path& path) {
   static const Pattern step_folder(R"((?:global_step_?|^iter_)(\d{1,18})$)");
   static const Pattern last_whole(R"(^\D*(\d{1,18})\s*$)");

@@ -11,10 +11,6 @@
 namespace pulsepack {
 namespace {
 
-bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 // Resolves every link in the path but the last component.
 fs::path real_place_of(const fs::path& path) {
   std::error_code ignored;
