@@ -42,6 +42,7 @@ PULSEPACK_API std::string_view name_of(ErrorClass error_class);
 enum class ErrorOrigin {
   store,    // the object of the store that Error::object() names
   listing,  // the store's listing
+  engine,   // an inference server that a follower drives
   other,    // the caller's input or output, or the state of the run
 };
 

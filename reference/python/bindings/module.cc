@@ -31,10 +31,11 @@ nb::list hint_pairs(const Hints& hints) {
 
 // The policy's answer for errors that Python raises too.
 bool allows_retry(int code, const std::string& origin) {
-  const bool is_of_store = origin == name_of(ErrorOrigin::store);
-  return Error(static_cast<ErrorClass>(code), "")
-      .with_origin(is_of_store ? ErrorOrigin::store : ErrorOrigin::other)
-      .allows(Recovery::retry_later);
+  Error error(static_cast<ErrorClass>(code), "");
+  for (const ErrorOrigin known : {ErrorOrigin::store, ErrorOrigin::listing, ErrorOrigin::engine}) {
+    if (origin == name_of(known)) error = error.with_origin(known);
+  }
+  return error.allows(Recovery::retry_later);
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

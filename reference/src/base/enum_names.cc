@@ -24,7 +24,7 @@ std::string_view name_of(ErrorClass error_class) {
 }
 
 std::string_view name_of(ErrorOrigin origin) {
-  return name_at(origin, ErrorOrigin::store, {"store", "listing", "other"});
+  return name_at(origin, ErrorOrigin::store, {"store", "listing", "engine", "other"});
 }
 
 std::string_view name_of(NoticeKind kind) {

@@ -79,10 +79,7 @@ void check_local_path(const fs::path& path) {
   // The rest is not quoted, as it may hold a password.
   if (!scheme.empty() && rest.starts_with(":/") &&
       (is_known || (rest.starts_with("://") && rest.size() > 3))) {
-    fail(ErrorClass::usage,
-         "a URL ({}://...) stands where a local path is needed; only a store can be a URL, and `pulsepack "
-         "copy` "
-         "moves a run between stores",
+    fail(ErrorClass::usage, "a URL ({}://...) stands where a local path is needed; only a store can be a URL",
          scheme);
   }
 }

@@ -83,6 +83,13 @@ std::string quote(std::string_view text) {
   return fmt::format("'{}{}'", escape(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
 }
 
+std::string list_some(std::span<const std::string> names, std::size_t most) {
+  std::string text;
+  for (const std::string& name : names.first(std::min(names.size(), most)))
+    text += (text.empty() ? "" : ", ") + quote(name);
+  return names.size() > most ? fmt::format("{} and {} more", text, names.size() - most) : text;
+}
+
 std::string format_size(std::uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   auto value = static_cast<double>(bytes) / 1000;

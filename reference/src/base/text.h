@@ -16,6 +16,9 @@ std::string escape(std::string_view text);
 // escape(), in quotes, and cut short if it is very long.
 std::string quote(std::string_view text);
 
+// "'a', 'b' and 3 more": the first `most` names, each through quote().
+std::string list_some(std::span<const std::string> names, std::size_t most);
+
 // "12.7 MB"
 std::string format_size(std::uint64_t bytes);
 

@@ -14,7 +14,7 @@ namespace {
 
 KeptStep describe_record(const ChainView& view, const StepRecord& record) {
   KeptStep step{.step = record.step, .manifest = record.manifest.sha256, .abandoned = record.abandoned};
-  for (const FileRange& range : record.dropped_files) step.pruned_files += range.count;
+  step.pruned_files = record.dropped_file_count();
   for (const EdgeRecord& edge : record.edges) {
     if (edge.is_anchor()) {
       step.anchor_size = edge.total_size;

@@ -113,12 +113,7 @@ void search_kept_chains(const ChainView& current, const std::optional<PublicKey>
 }
 
 bool has_more_files(const StepRecord& one, const StepRecord& other) {
-  const auto lost = [](const StepRecord& record) {
-    std::uint64_t count = 0;
-    for (const FileRange& range : record.dropped_files) count += range.count;
-    return count;
-  };
-  return lost(one) < lost(other);
+  return one.dropped_file_count() < other.dropped_file_count();
 }
 
 bool was_left_behind(const ChainView& current, const StepRecord& record) {

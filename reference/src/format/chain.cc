@@ -192,6 +192,12 @@ bool Chain::is_tagged(Serial serial) const {
   });
 }
 
+std::uint64_t StepRecord::dropped_file_count() const {
+  std::uint64_t count = 0;
+  for (const FileRange& range : dropped_files) count += range.count;
+  return count;
+}
+
 bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_anchor); }
 
 RecordBounds RecordList::bounds() const {

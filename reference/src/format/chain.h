@@ -39,6 +39,7 @@ struct StepRecord {
   std::vector<FileRange> dropped_files;
 
   bool has_anchor() const;
+  std::uint64_t dropped_file_count() const;
   bool operator==(const StepRecord&) const = default;
 };
 

@@ -12,15 +12,14 @@ namespace pulsepack {
 namespace {
 
 void mention_uncovered_weights(const Layout& layout, const Runtime& runtime) {
-  std::vector<std::string_view> paths;
+  std::vector<std::string> paths;
   for (const FileEntry& file : layout.files()) {
     if (file.kind == FileKind::opaque && has_tensor_format(file.path)) paths.push_back(file.path);
   }
   if (paths.empty()) return;
   notify(runtime, NoticeKind::left_out,
-         fmt::format("only the checkpoint digest covers {}{}, since digests of weights see only safetensors",
-                     quote(paths.front()),
-                     paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : ""));
+         fmt::format("only the checkpoint digest covers {}, since digests of weights see only safetensors",
+                     list_some(paths, 1)));
 }
 
 }  // namespace

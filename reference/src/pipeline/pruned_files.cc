@@ -8,20 +8,16 @@
 namespace pulsepack {
 
 void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted, const Hints& hints) {
-  constexpr std::size_t kMostNamed = 5;
   const ItemSet kept = kept_items(layout, record);
   std::set<std::uint32_t> lost;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] && !kept[i]) lost.insert(layout.items()[i].file);
   }
   if (lost.empty()) return;
-  std::string names;
-  std::size_t named = 0;
-  for (auto file = lost.begin(); file != lost.end() && named < kMostNamed; ++file)
-    names += (named++ == 0 ? "" : ", ") + quote(layout.files()[*file].path);
-  if (named < lost.size()) names += fmt::format(" and {} more", lost.size() - named);
-  fail(ErrorClass::pruned, hints, "{} {} pruned from step {}", names, lost.size() == 1 ? "was" : "were",
-       number_of(record.step));
+  std::vector<std::string> paths;
+  for (const std::uint32_t file : lost) paths.push_back(layout.files()[file].path);
+  fail(ErrorClass::pruned, hints, "{} {} pruned from step {}", list_some(paths, 5),
+       lost.size() == 1 ? "was" : "were", number_of(record.step));
 }
 
 }  // namespace pulsepack

@@ -162,8 +162,7 @@ void check_layout_size(const Layout& layout) {
 }
 
 std::string describe_dropped_files(const Layout& layout, const StepRecord& record) {
-  std::uint64_t count = 0;
-  for (const FileRange& range : record.dropped_files) count += range.count;
+  const std::uint64_t count = record.dropped_file_count();
   return quote(layout.files().at(record.dropped_files.front().first).path) +
          (count > 1 ? fmt::format(" and {} more", count - 1) : "");
 }
