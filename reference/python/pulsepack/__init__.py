@@ -4,6 +4,7 @@ from . import _core, loco
 from ._archive import Comparison, Difference, Usage, archive, compare, prune, tag, tags, untag, usage
 from ._follower import Follower, Head, Patch, Update
 from ._functions import StoreCheck, check_store, diff, digest, keygen, log, patch, restore, rewind
+from ._hints import Hint
 from ._publisher import Publisher
 from ._settings import FileRetention, Options, Retention
 from ._steps import Costs, KeptStep, Published, StepInfo
@@ -53,6 +54,7 @@ __all__ = [
     "FileRetention",
     "Follower",
     "Head",
+    "Hint",
     "IoError",
     "KeptStep",
     "LimitError",

@@ -61,6 +61,9 @@ WORDS = {
     "give_retention": "say what to keep with a Retention, such as Retention(keep_steps=100)",
     "drop_milestones": "Retention(drop_milestones=True) gives them up",
     "sweep_orphans": "the command `pulsepack prune` can sweep the orphans",
+    # Only this package gives these.
+    "give_dir": "give one that it can read as dir=",
+    "allow_plain_http": "give api_key= to send it unencrypted",
 }
 
 

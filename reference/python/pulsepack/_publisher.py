@@ -20,7 +20,7 @@ from ._settings import (
     StrPath,
 )
 from ._steps import Costs, Published
-from ._stores import ObjectLocation, Store, location_of
+from ._stores import Store, finish_when_dropped, location_of
 from ._tensors import views_of
 from ._uploads import Uploader
 from .errors import CancelledError, UsageError
@@ -61,11 +61,10 @@ class Publisher:
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         self._location = location_of(store)
-        # A thread that needs the GIL could not be joined while this object is collected.
-        background_anchors = background_anchors and not isinstance(self._location, ObjectLocation)
         settings = PublisherSettings(key, encoding, anchor_every, background_anchors, prune, single_writer)
         self._exporter = exporter_for(base, dtype, files, tokenizer, adapter)
         self._core: _core.Publisher | None = _core.Publisher(self._location, settings, options)
+        self._mark_closed = finish_when_dropped(self, self._location, self._core.finish)
         self._lock = CallLock("publisher")
         self._uploader = Uploader(self._lock)
 
@@ -139,6 +138,7 @@ class Publisher:
                 raise
             finally:
                 self._core = None
+                self._mark_closed()
                 self._uploader.shut_down()
                 core.finish()
 

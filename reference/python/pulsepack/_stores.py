@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from ._settings import StrPath
@@ -61,6 +62,26 @@ _locations: weakref.WeakValueDictionary[str, ObjectLocation] = weakref.WeakValue
 
 def store_object_at(location: str) -> ObjectStore:
     return _locations[location].store
+
+
+def finish_when_dropped(owner: object, location: str, finish: Callable[[], None]) -> Callable[[], object]:
+    """Background work needs the GIL to call a store object, so no destructor may wait for it. Returns a
+    function that takes the request back.
+    """
+    process = os.getpid()
+
+    def start(kept_alive: str) -> None:
+        if os.getpid() != process:
+            return
+        if threading.main_thread().is_alive():
+            # The garbage collector may be running on the very thread that is waited for.
+            threading.Thread(target=lambda _: finish(), args=[kept_alive]).start()
+        else:
+            finish()
+
+    if not isinstance(location, ObjectLocation):
+        return lambda: None
+    return weakref.finalize(owner, start, location).detach
 
 
 def absolute_location(store: StrPath) -> str:

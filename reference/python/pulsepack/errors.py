@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterable
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self, TypeAlias
 
 from . import _core
 from ._hints import Hint, with_hints
+
+Origin: TypeAlias = Literal["store", "listing", "engine", "other"]
 
 
 class Error(Exception):
@@ -17,8 +19,8 @@ class Error(Exception):
     object_key: str | None = None
     """The key of the store object at fault, if there is one."""
 
-    origin: Literal["store", "listing", "other"] = "other"
-    """What failed: the object `object_key`, the store's listing, or something else."""
+    origin: Origin = "other"
+    """What failed: the object `object_key`, the store's listing, an inference engine, or something else."""
 
     hints: tuple[Hint, ...] = ()
     """The ways out that the message ends with."""
@@ -27,6 +29,13 @@ class Error(Exception):
     def retry_later(self) -> bool:
         """Whether the same call may succeed later. Followers wait such errors out, and end on the others."""
         return _core.allows_retry(getattr(self, "exit_code", 0), self.origin)
+
+    def __str__(self) -> str:
+        return with_hints(super().__str__(), self.hints)
+
+    def _with(self, *hints: Hint, origin: Origin = "other") -> Self:
+        self.hints, self.origin = hints, origin
+        return self
 
 
 class UsageError(Error, ValueError):
@@ -153,15 +162,10 @@ _BY_CODE = {error.exit_code: error for error in Error.__subclasses__()}
 
 
 def _from_core(
-    code: int,
-    message: str,
-    object_key: str,
-    origin: Literal["store", "listing", "other"],
-    hints: Iterable[tuple[str, str]],
+    code: int, text: str, object_key: str | None, origin: Origin, hints: Iterable[tuple[str, str]]
 ) -> Error:
-    typed = tuple(Hint(*hint) for hint in hints)
-    error = _BY_CODE[code](with_hints(message, typed))
-    error.object_key, error.origin, error.hints = object_key or None, origin, typed
+    error = _BY_CODE[code](text)._with(*(Hint(*hint) for hint in hints), origin=origin)
+    error.object_key = object_key or None
     return error
 
 

@@ -1,6 +1,8 @@
 """Stores that are Python objects. The weights are simulated."""
 
 import os
+import subprocess
+import sys
 import uuid
 
 import numpy as np
@@ -88,6 +90,42 @@ def test_the_adapter_keeps_the_protocol(store):
     assert (data, store.get("a/b", version)[1]) == (b"12345", version)
     assert [store.get_range("a/b", offset, 3) for offset in (1, 4, 9)] == [b"234", b"5", b""]
     assert store.list("a/") == store.list("a/b") == {"a/b": 5}
+
+
+def test_a_store_objects_traffic_is_counted_like_a_directorys(tmp_path):
+    costs = []
+    for store in (tmp_path / "store", Obstore(obstore.store.MemoryStore())):
+        with pulsepack.Publisher(store) as publisher:
+            held, follower = weights_at(publisher.publish(weights_at(0)).step), pulsepack.Follower(store)
+            assert follower.prepare(held) is None
+            uploaded = publisher.publish(weights_at(1)).costs.uploaded_bytes
+        costs.append((uploaded, follower.prepare(held).costs.fetched_bytes))
+    assert costs[0] == pytest.approx(costs[1], rel=0.01) and min(costs[0]) > 10_000
+
+
+@pytest.mark.parametrize("ending", ["publisher.close()", "del publisher", "pass"])
+def test_an_anchor_goes_to_a_store_object_in_the_background_however_the_program_ends(tmp_path, ending):
+    program = f"""
+import threading, numpy as np, obstore, pulsepack
+from pulsepack.obstore import Obstore
+has_returned = threading.Event()
+
+class Slow(Obstore):
+    def put(self, key, data):
+        assert not key.endswith(".step1.anchor") or has_returned.wait(30)
+        super().put(key, data)
+
+store = Slow(obstore.store.LocalStore("store", mkdir=True))
+publisher = pulsepack.Publisher(store, anchor_every=1, single_writer=True)
+del store
+for step in range(2):
+    publisher.publish({{"w": np.arange(step, 99_999 + step, dtype=np.float32)}})
+threading.Timer(0.2, has_returned.set).start()
+{ending}
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, timeout=100)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert [step.anchor_size is not None for step in pulsepack.log(tmp_path / "store")] == [True, True]
 
 
 def test_an_objects_failures_get_their_classes():

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from concurrent import futures
 
 import numpy as np
 import pulsepack
@@ -11,6 +13,7 @@ from cli_support import EXIT_CODES, wait_until
 from cloud_support import Mock
 from pulsepack.engines import EngineError, EngineSync
 from sglang_support import mock_sglang
+from weights_support import need
 
 
 @pytest.fixture
@@ -79,3 +82,37 @@ def test_the_environments_key_does_not_cross_a_network_unencrypted_unasked(tmp_p
             done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=60)
             assert proxy.requests[-1].headers["Authorization"] == sent
             assert ("--allow-plain-http" in done.stderr) == (sent is None)
+
+
+def test_a_store_object_feeds_sglang_and_is_refused_for_vllm(tmp_path, server):
+    obstore = need("obstore")
+    from pulsepack.obstore import Obstore
+
+    store = Obstore(obstore.store.MemoryStore())
+    engine = EngineSync(store, server.url, dir=tmp_path / "policy", api_key="admin")
+    for value in (1, 2):
+        digest = publish(store, value)
+        assert engine.update().fetched_bytes > 0 and server.digest == digest
+    with pytest.raises(pulsepack.UsageError, match="directory or URL"):
+        EngineSync(store, server.url, engine="vllm").update()
+
+
+def test_following_waits_for_a_late_object_and_ends_on_another_run(tmp_path, server, caplog):
+    store = tmp_path / "store"
+    digest = publish(store, 1)
+    [pack] = store.glob("anchors/*.pack")
+    pack.rename(tmp_path / "late")
+    engine = EngineSync(store, server.url, dir=tmp_path / "policy", api_key="admin")
+    stop = threading.Event()
+    with futures.ThreadPoolExecutor() as thread:
+        following = thread.submit(engine.follow, 0.01, stop=stop)
+        try:
+            wait_until(lambda: "retry" in [record.kind for record in caplog.records])
+            (tmp_path / "late").rename(pack)
+            wait_until(lambda: server.digest == digest)
+            publish(tmp_path / "other", 2)
+            (tmp_path / "other" / "chain").replace(store / "chain")
+            assert isinstance(following.exception(60), pulsepack.RollbackError)
+        finally:
+            stop.set()
+    assert (server.digest, server.pause) == (digest, None)

@@ -8,9 +8,22 @@ import signal
 import sys
 import threading
 
+from .._hints import WORDS
 from ..errors import Error
 from . import EngineSync, Synced
 from ._server import key_in_environment
+
+# The hints that this command has flags for.
+_OWN_WORDS = {
+    "give_trust": "pass --trust to be sure of it",
+    "give_dir": "give one that it can read as --dir",
+    "allow_plain_http": "pass --allow-plain-http to send it unencrypted",
+    "exclude_from_pull": "name another --dir",
+    "start_over": "to follow this chain all the same, name another --dir than {}",
+    "list_steps": "`pulsepack log` lists the steps",
+    "list_tags": "`pulsepack tag STORE` lists the tags",
+    "make_key": "make a pair with `pulsepack keygen NAME`",
+}
 
 
 def _parse() -> argparse.Namespace:
@@ -46,6 +59,7 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     given = _parse()
+    WORDS.update(_OWN_WORDS)
     logging.basicConfig(format="pulsepack-sync: %(message)s")
 
     def report(synced: Synced) -> None:

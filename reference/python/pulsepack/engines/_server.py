@@ -10,7 +10,9 @@ import urllib.request
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from .._hints import Hint
 from .._settings import Options
+from .._stores import Store
 from ..errors import DeniedError, IoError, UnavailableError, UsageError
 
 _LONGEST_MESSAGE = 500
@@ -19,6 +21,7 @@ _LONGEST_MESSAGE = 500
 class EngineError(IoError):
     """The server refused a request, or could not load a step."""
 
+    origin = "engine"
     status: int | None = None
 
 
@@ -39,7 +42,7 @@ class Synced:
 class Source:
     """Where the steps come from."""
 
-    store: str
+    store: Store
     trust: str | None
     dir: str | None
     verify: Literal["digest", "checksum"]
@@ -72,13 +75,12 @@ class Server:
             raise UsageError(f"the server's address must start with http:// or https://, unlike {url!r}")
         is_local = _is_on_this_machine(url)
         self._advice = "give the server's key, which for SGLang is its --admin-api-key"
+        self._hints: list[Hint] = []
         if not api_key and (is_local or url.startswith("https://")):
             api_key = key_in_environment()
         elif not api_key and key_in_environment():
-            self._advice = (
-                "the key in the environment was not sent to it: use https, or to send it unencrypted, "
-                "give api_key= or --allow-plain-http"
-            )
+            self._advice = "the key in the environment goes to another machine only by https"
+            self._hints = [Hint("allow_plain_http")]
         if api_key is not None and not (api_key := api_key.strip()).isprintable():
             raise UsageError("the API key has a control character")
         self.url = url.rstrip("/")
@@ -113,12 +115,14 @@ class Server:
             said = reply.read(_LONGEST_MESSAGE).decode(errors="replace")
             text = f"{self.url} answered /{route} with {reply.code}: {said!r}"
             if reply.code in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
-                raise DeniedError(f"{text}; {self._advice}") from None
+                raise DeniedError(f"{text}; {self._advice}")._with(*self._hints, origin="engine") from None
             error = EngineError(text)
             error.status = reply.code
             raise error from None
         except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(f"{self.url} did not answer /{route}: {error}") from None
+            raise UnavailableError(f"{self.url} did not answer /{route}: {error}")._with(
+                origin="engine"
+            ) from None
         except ValueError:
             raise EngineError(
                 f"{self.url} did not answer /{route} with JSON; is it vLLM or SGLang?"

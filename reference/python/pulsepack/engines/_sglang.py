@@ -3,6 +3,7 @@
 import time
 
 from .._follower import Follower
+from .._hints import Hint
 from ..errors import UsageError, _log_notice
 from ._server import EngineError, Server, Source, Synced
 
@@ -10,7 +11,7 @@ from ._server import EngineError, Server, Source, Synced
 class SglangDriver:
     def __init__(self, server: Server, source: Source) -> None:
         if source.dir is None:
-            raise UsageError("SGLang loads from a directory; give one that it can read as dir= or --dir")
+            raise UsageError("SGLang loads from a directory")._with(Hint("give_dir"))
         self._server, self._dir = server, source.dir
         self._follower = Follower(
             source.store, trust=source.trust, dir=source.dir, verify=source.verify, options=source.options
@@ -57,5 +58,5 @@ class SglangDriver:
             is_full_reload=True,
         )
         if name != (new_name := self._server.get("model_info").get("served_model_name")):
-            _log_notice(f"SGLang has renamed its model from {name!r} to {new_name!r}")
+            _log_notice(f"SGLang has renamed its model from {name!r} to {new_name!r}", "changed")
         return self._served

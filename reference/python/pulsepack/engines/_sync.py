@@ -9,16 +9,8 @@ from typing import Any, Literal
 from .. import _core
 from .._follower import Follower
 from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
-from .._stores import absolute_location
-from ..errors import (
-    DeniedError,
-    Error,
-    NotFoundError,
-    UnavailableError,
-    UntrustedError,
-    UsageError,
-    _log_notice,
-)
+from .._stores import Store, absolute_location
+from ..errors import Error, NotFoundError, UnavailableError, UsageError, _log_notice
 from ._server import Driver, Server, Source, Synced
 from ._sglang import SglangDriver
 from ._vllm import VllmDriver
@@ -29,6 +21,7 @@ _LONGEST_BACK_OFF = 30.0
 class EngineSync:
     """Drives one server. Nothing else may pause it or update its weights.
 
+    store: a store object works with SGLang. vLLM's workers need a directory or a URL.
     engine: by default, the server is asked.
     dir: where the server's machine keeps its copy of the step. SGLang needs it, at the same path as here.
     api_key: sent as a bearer token. For SGLang it is the admin key. By default it is PULSEPACK_API_KEY or
@@ -38,7 +31,7 @@ class EngineSync:
 
     def __init__(
         self,
-        store: StrPath,
+        store: Store,
         url: str,
         *,
         engine: Literal["auto", "vllm", "sglang"] = "auto",
@@ -53,7 +46,7 @@ class EngineSync:
             raise UsageError(f"engine must be 'auto', 'vllm' or 'sglang', not {engine!r}")
         _core.check_local_path(dir or "")
         # The server has a working directory of its own.
-        place = absolute_location(store)
+        place = absolute_location(store) if isinstance(store, str | os.PathLike) else store
         paths = (None if path is None else os.path.abspath(path) for path in (trust, dir))
         self._source = Source(place, next(paths), next(paths), verify, options)
         self._follower = Follower(place, trust=trust, verify=verify, options=options)
@@ -89,7 +82,10 @@ class EngineSync:
         on_sync: Callable[[Synced], object] | None = None,
         stop: threading.Event | None = None,
     ) -> None:
-        """Keeps the server at the head until `stop` is set, through outages and restarts of either side."""
+        """Keeps the server at the head until `stop` is set, through outages and restarts of either side.
+
+        It raises the errors whose `retry_later` is false.
+        """
         if not interval > 0:
             raise UsageError(f"interval must be a positive number of seconds, not {interval}")
         stop = stop or threading.Event()
@@ -99,11 +95,11 @@ class EngineSync:
                 if (synced := self.update()) is not None and on_sync is not None:
                     on_sync(synced)
                 said, pause = "", interval
-            except (DeniedError, UntrustedError, UsageError):
-                raise
             except Error as error:
+                if not error.retry_later:
+                    raise
                 if said != (said := str(error)):
-                    _log_notice(f"{error} (still following)")
+                    _log_notice(f"{error} (still following)", "retry")
                 # A load that failed may have cost a pass over the whole model.
                 is_cheap = isinstance(error, NotFoundError | UnavailableError)
                 pause = interval if is_cheap else max(interval, min(2 * pause, _LONGEST_BACK_OFF))
@@ -117,6 +113,6 @@ class EngineSync:
         return self._driver
 
 
-def sync(store: StrPath, url: str, **arguments: Any) -> None:
+def sync(store: Store, url: str, **arguments: Any) -> None:
     """Keeps the server at `url` at the head of `store`, for ever. The arguments are those of EngineSync."""
     EngineSync(store, url, **arguments).follow()

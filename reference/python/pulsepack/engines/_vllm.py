@@ -4,6 +4,7 @@ time.
 
 import dataclasses
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,11 @@ _HOW_TO_START = (
 
 class VllmDriver:
     def __init__(self, server: Server, source: Source) -> None:
+        if not isinstance(source.store, str | os.PathLike):
+            raise UsageError(
+                "vLLM's workers read the store themselves, and cannot reach the object "
+                f"{source.store.location!r} in this process; give its directory or URL"
+            )
         self._server = server
         # The workers may be on other machines, so they get the key itself.
         trust = None if source.trust is None else Path(source.trust).read_bytes().hex()
@@ -42,7 +48,7 @@ class VllmDriver:
             self._server.post("start_weight_update")
         workers = self._load(workers[0]["manifest"], is_full=not is_ours)
         if failure := _failure(workers):
-            _log_notice(f"step {step} was not loaded ({failure}); reloading it in full")
+            _log_notice(f"step {step} was not loaded ({failure}); reloading it in full", "fallback")
             workers = self._load(self._prepare(step)[0]["manifest"], is_full=True)
         if failure := _failure(workers):
             raise EngineError(f"the server stays paused, since it may hold part of step {step}: {failure}")
@@ -84,9 +90,8 @@ class VllmDriver:
                 workers = self._ask("status")
             for rank, worker in enumerate(workers):
                 if worker["error"]:
-                    raise _from_core(
-                        worker["error_code"], f"worker {rank}: {worker['error']}", "", "other", ()
-                    )
+                    code, *details = worker["error_details"]
+                    raise _from_core(code, f"worker {rank}: {worker['error']}", *details)
             # The head may have moved between one worker's look and another's.
             if len({worker["manifest"] for worker in workers}) == 1:
                 return workers

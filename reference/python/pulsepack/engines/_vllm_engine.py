@@ -146,7 +146,8 @@ class PulsepackEngine(WeightTransferEngine):
             self._thread.submit(self._commit)
         is_preparing = self._preparing is not None and not self._preparing.done()
         update = self._staged.update if self._staged else None
-        info, error = update.info if update else self._loaded, self._error
+        info = update.info if update else self._loaded
+        error = self._error if isinstance(self._error, Error | None) else IoError(repr(self._error))
         return {
             "is_preparing": is_preparing,
             "is_updating": self._is_updating,
@@ -156,8 +157,10 @@ class PulsepackEngine(WeightTransferEngine):
             "fetched_bytes": update.costs.fetched_bytes if update else 0,
             "served": self._served and self._served.manifest,
             "served_step": self._served and self._served.step,
-            "error": error and (str(error) if isinstance(error, Error) else repr(error)),
-            "error_code": error.exit_code if isinstance(error, Error) else IoError.exit_code,
+            # Without the words of its hints, which are the driver's to choose.
+            "error": error and error.args[0],
+            "error_details": error
+            and (error.exit_code, error.object_key, error.origin, list(map(tuple, error.hints))),
         }
 
     def _prepare(self, step: int | str | None) -> None:
