@@ -58,10 +58,10 @@ class PublishVerb final : public Verb {
     command.option("--containers", "on|off",
                    "Match tensors in torch.save, DCP and GGUF files (default: on). The store remembers it",
                    [&](const std::string& value) {
-                     if (value != "auto" && value != "on" && value != "off")
+                     if (value == "auto") return;  // the same as leaving the option out
+                     if (value != "on" && value != "off")
                        fail(ErrorClass::usage, "{} is not on or off", quote(value));
-                     if (value != "auto")
-                       options_.containers = value == "on" ? Containers::on : Containers::off;
+                     options_.containers = value == "on" ? Containers::on : Containers::off;
                    });
     command.option(
         "--keep-sources", "N",
@@ -143,7 +143,8 @@ class PublishVerb final : public Verb {
       } catch (const Error& error) {
         // The run matters more than its log.
         can_print = false;
-        notify(console.runtime(), fmt::format("{}; steps are still published", error.what()));
+        notify(console.runtime(), NoticeKind::fallback,
+               fmt::format("{}; steps are still published", error.what()));
       }
     };
     // The watcher still needs the store after a signal.

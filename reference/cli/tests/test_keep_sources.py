@@ -74,6 +74,13 @@ def test_what_is_linked_to_stays_through_every_hop(cli, out, is_named):
     assert left(out) == ["1", "2", "4"]
 
 
+def test_a_link_that_went_with_its_checkpoint_keeps_nothing(cli, out):
+    save_files(out / "checkpoint-1", "vocab.txt")
+    (out / "checkpoint-2/vocab.txt").symlink_to("../checkpoint-1/vocab.txt")
+    cli("publish", "store", out, "--keep-sources", 1)
+    assert left(out) == ["4"]
+
+
 @pytest.mark.parametrize("at_once", [True, False])
 def test_it_works_together_with_rules_for_files(cli, out, at_once):
     rules = ["--prune", "--keep-files", "optimizer.pt=1"]

@@ -33,6 +33,12 @@ def test_exclusions_accumulate_until_one_is_taken_back(cli, run, tmp_path):
     assert set(tree(tmp_path / "fifth")) == {"config.json", "model.safetensors", "debug.log"}
 
 
+def test_an_exclusion_that_excuses_an_absent_shard_is_not_remembered(cli, run):
+    (run[0] / "m-001-of-002.bin").write_text("first")
+    cli("publish", "store", run[0], "--exclude", "*-002-of-002.bin", "--exclude", "*.log")
+    assert settings(cli)["exclude"] == ["*.log"]
+
+
 def test_verify_compares_a_file_that_was_excluded_only_later(cli, run):
     cli("publish", "store", run[0])
     cli("publish", "store", run[1], "--exclude", "config.json")
@@ -46,7 +52,7 @@ def test_an_option_holds_until_another_replaces_it(cli, run, tmp_path):
     assert settings(cli) == DEFAULTS and b"settings" not in (tmp_path / "store/chain").read_bytes()
     cli("publish", "store", run[0], "--anchor-every", 2, "--containers", "off")
     cli("tag", "store", "first", "--step", 1)
-    cli("publish", "store", *run[1:3])
+    cli("publish", "store", *run[1:3], "--containers", "auto")
     assert "written with --anchor-every 2 --containers off\n" in cli("log", "store").stdout
     cli("publish", "store", *run[3:], "--anchor-every", "auto", "--containers", "on")
     assert [step["step"] for step in cli.json("log", "store")["steps"] if step["anchor_size"]] == [1, 3]

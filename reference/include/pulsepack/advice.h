@@ -31,9 +31,9 @@ enum class Advice {
   restore_abandoned,  // subject: the step's manifest
   // Choosing files
   exclude,
-  exclude_absent,
-  include,  // subject: the glob
-  opaque,
+  exclude_absent,  // subject: the path
+  include,         // subject: the glob
+  opaque,          // subject: the path
   follow_links,
   give_base,  // subject: the step
   // Reading

@@ -27,8 +27,8 @@ struct PublisherOptions {
   bool background_anchors = false;
   // Store a retention policy in the chain, and apply it as the run goes. A failure to prune is only a notice.
   bool prune = false;
-  std::optional<Retention>
-      retention;  // for `prune`; empty: the one that is stored, or else default_retention()
+  // For `prune`. Empty: the one that is stored, or else default_retention().
+  std::optional<Retention> retention;
   // A regular expression whose first group finds the step in a checkpoint's name. Empty:
   // docs/reference/trainers.md.
   std::string step_pattern;
@@ -62,7 +62,8 @@ struct Published {
   Digests digests;
   std::uint64_t size = 0;
   bool was_there = false;  // the store had this very step already
-  // Together, the bytes that the step adds to the store. The first that is set includes its manifest.
+  // Together, the bytes that the step adds to the store. The manifest counts in `delta_size`, or in
+  // `anchor_size` without a delta.
   std::optional<std::uint64_t> delta_size;
   std::optional<std::uint64_t> anchor_size;  // a background anchor may not be committed yet
   // Of the tensors that a delta was made for: the elements compared with its base, and those that differ.
@@ -88,7 +89,7 @@ class Publisher {
                                  const StepOptions& options = {},
                                  const std::function<void(const Published&)>& on_published = nullptr);
 
-  // Waits for a background anchor. One that fails is only a notice, since the next publish makes up for it.
+  // Waits for a background anchor. One that fails is only a notice, since the next publish tries again.
   PULSEPACK_API void finish();
 
  private:

@@ -17,17 +17,17 @@ nb::list archive_checkpoints(const std::string& store, const std::vector<std::fi
                              nb::handle options) {
   Session session(options);
   PublisherOptions wanted = publisher_options_from(settings);
-  wanted.step_pattern = nb::cast<std::string>(reading.attr("step_pattern"));
-  wanted.input.exclude = nb::cast<std::vector<std::string>>(reading.attr("exclude"));
-  wanted.input.opaque = nb::cast<std::vector<std::string>>(reading.attr("opaque"));
-  wanted.input.follow_links = nb::cast<bool>(reading.attr("follow_links"));
-  wanted.keep_sources = nb::cast<std::optional<std::uint64_t>>(reading.attr("keep_sources"));
-  if (const auto containers = nb::cast<std::optional<bool>>(reading.attr("containers")))
+  wanted.step_pattern = field<std::string>(reading, "step_pattern");
+  wanted.input.exclude = field<std::vector<std::string>>(reading, "exclude");
+  wanted.input.opaque = field<std::vector<std::string>>(reading, "opaque");
+  wanted.input.follow_links = field<bool>(reading, "follow_links");
+  wanted.keep_sources = field<std::optional<std::uint64_t>>(reading, "keep_sources");
+  if (const auto containers = field<std::optional<bool>>(reading, "containers"))
     wanted.containers = *containers ? Containers::on : Containers::off;
   const StepOptions placing{.step = step_from(step),
-                            .rewind = nb::cast<bool>(reading.attr("rewind")),
+                            .rewind = field<bool>(reading, "rewind"),
                             .insert = step.has_value(),
-                            .same_run = nb::cast<bool>(reading.attr("same_run"))};
+                            .same_run = field<bool>(reading, "same_run")};
   std::vector<Published> steps;
   session.run([&] {
     Publisher publisher(session.open(store), wanted, session.runtime());

@@ -109,3 +109,25 @@ def test_a_publisher_follows_the_store_and_logs_what_it_prunes(tmp_path, caplog)
         pulsepack.open(store).read_file(".env")
     assert pulsepack.prune(store, pulsepack.Retention(files=[pulsepack.FileRetention("*.txt", 1)])) == []
     assert "files from 1 step: 1 ('notes.txt')" in caplog.text
+
+
+def test_refusals_and_notices_advise_arguments_and_never_flags(tmp_path, caplog):
+    def save(name, data=b"weights"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_bytes(data)
+        return (tmp_path / name).parent
+
+    store, out = tmp_path / "store", tmp_path / "out"
+    save("out/checkpoint-1/model.pt")
+    save("out/checkpoint-2/model.pt", b"")
+    save("out/checkpoint-3/m-001-of-002.pt")
+    save("out/other/model.pt", b"other weights")
+    with pytest.raises(pulsepack.Error, match=r"archive\(opaque='model.pt'\)") as raised:
+        pulsepack.archive(store, out)
+    assert raised.value.hints == (("opaque", "'model.pt'"),)
+    assert "archive(exclude='m-002-of-002.pt')" in caplog.text and "step_pattern=" in caplog.text
+    with pytest.raises(pulsepack.Error, match="rewind=True"):
+        pulsepack.archive(store, save("fork/checkpoint-1/model.pt", b"forked!").parent)
+    with pytest.raises(pulsepack.Error, match=r"step=.*step_pattern="):
+        pulsepack.archive(store, save("step-300-2/model.pt"))
+    assert " --" not in caplog.text

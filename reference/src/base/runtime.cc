@@ -41,6 +41,13 @@ std::int64_t unix_time(const Runtime& runtime) {
                            : std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 }
 
+std::int64_t unix_nanoseconds(const Runtime& runtime) {
+  constexpr std::int64_t kPerSecond = 1'000'000'000;
+  if (runtime.unix_time)
+    return std::clamp<std::int64_t>(runtime.unix_time(), 0, INT64_MAX / kPerSecond) * kPerSecond;
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 std::filesystem::path scratch_dir(const Runtime& runtime) {
   if (!runtime.scratch_dir.empty()) return runtime.scratch_dir;
   const char* from_environment = std::getenv("TMPDIR");

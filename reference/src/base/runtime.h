@@ -14,6 +14,8 @@ void notify(const Runtime& runtime, std::string_view notice);
 void throw_if_cancelled(const Runtime& runtime);
 void fill_random(const Runtime& runtime, MutableByteView out);
 std::int64_t unix_time(const Runtime& runtime);
+// The same clock, in the unit of file times.
+std::int64_t unix_nanoseconds(const Runtime& runtime);
 std::filesystem::path scratch_dir(const Runtime& runtime);
 
 // Throws `cancelled` as soon as the caller asks to stop.

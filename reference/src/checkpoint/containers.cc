@@ -9,14 +9,16 @@
 namespace pulsepack {
 namespace {
 
-// A smaller tensor is not worth the entries of a block. It stays with the bytes around it.
+// A smaller tensor would cost more in index entries than it saves, so it stays with the bytes around it.
 constexpr std::uint64_t kSmallestSegment = 512;
-// Trainers save a few such small files beside any weights. They must not make a store need a feature.
+// Trainers save small containers, such as rng_state.pth, beside any weights. Those alone must not make a
+// store require the feature `segments`.
 constexpr std::uint64_t kSmallestContainer = 64 * kKiB;
 
-// In a 32-bit word of BF16, F16 or F32 weights, these are a sign and a high bit of the value.
+// In a 32-bit word of BF16, F16 or F32 weights, these are a sign and a high bit, which training rarely flips.
 constexpr std::uint32_t kSteadyBits = 1U << 31 | 1U << 22;
 
+// A fingerprint of 64 bits that changes little from step to step, by which a moved tensor is found again.
 std::uint64_t sketch_of(const ContainerFile& file, const Segment& segment) {
   constexpr std::uint64_t kPlaces = 4;
   std::uint64_t sketch = 0;

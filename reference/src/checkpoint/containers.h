@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "format/layout.h"
 
@@ -12,6 +13,8 @@ struct ContainerFile {
   std::uint64_t size = 0;
   // Is asked only for bytes within the file.
   std::function<void(std::uint64_t offset, MutableByteView out)> read;
+  // The result of torch_zip_entries(). zip_cut() sets it, so that the directory is parsed only once.
+  mutable std::optional<std::vector<Segment>> zip_entries{};
 };
 
 // Serves a parser's many small reads from a few large ones.
@@ -39,7 +42,7 @@ inline constexpr std::uint64_t kMostContainerEntries = 1 << 20;
 // matter.
 std::vector<Segment> find_segments(const ContainerFile& file);
 
-// These give the places alone, in any order, and none for a file that does not parse.
+// These give offsets and sizes without sketches, in any order, and nothing for a file that does not parse.
 std::vector<Segment> torch_zip_entries(const ContainerFile& file);
 std::vector<Segment> gguf_tensors(const ContainerFile& file);
 

@@ -28,7 +28,7 @@ Cut npy_cut(const ContainerFile& file) {
   reader.require(version >= 1 && version <= 3);
   const std::string_view header = text_of(reader.take(reader.number(version == 1 ? 2 : 4)));
   if (reader.ran_out()) return "it ends inside its NumPy header";
-  // Records and Python objects have no size here.
+  // The header does not give the size of records and Python objects.
   const std::string_view type = text_after(header, "'descr': '", '\'');
   if (type.size() < 3 || type[1] == 'O') return std::nullopt;
   std::uint64_t size = 0;
@@ -78,7 +78,7 @@ Cut pickle_cut(const ContainerFile& file) {
   return last[0] == '.' ? std::nullopt : Cut("it is a pickle without its last opcode");
 }
 
-// From protocol 4 on, a pickle's first bytes are a magic number in all but name.
+// From protocol 4 on, a pickle starts with a FRAME opcode, which identifies it. An older one needs its name.
 bool is_pickle(std::string_view start, std::string_view path) {
   const bool is_named = path.ends_with(".pkl") || path.ends_with(".pickle") || path.ends_with(".pdparams");
   if (start.size() < 2 || start[0] != '\x80' || start[1] < 2 || start[1] > 5) return false;

@@ -9,7 +9,7 @@
 
 namespace pulsepack {
 
-// What shows that a file is not whole. Empty if it is whole, or shows nothing.
+// The evidence that a file is cut off, for a message. Empty if it is whole, or if its format cannot tell.
 using Cut = std::optional<std::string>;
 
 // Tells the format by its magic number. `path` matters only for a file that has none.

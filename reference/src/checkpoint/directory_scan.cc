@@ -2,19 +2,20 @@
 
 #include <algorithm>
 #include <ctime>
+#include <map>
 #include <thread>
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "checkpoint/link_rule.h"
 #include "format/layout.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
 
 [[noreturn]] void refuse_entry(const fs::path& location, std::string_view fault) {
-  fail(ErrorClass::bad_checkpoint, "{} {}; remove it, or leave it out with --exclude",
+  fail(ErrorClass::bad_checkpoint, {Advice::exclude}, "{} {}, which a checkpoint cannot hold",
        quote(location.string()), fault);
 }
 
@@ -22,8 +23,9 @@ void check_scanned_path(const std::string& path) {
   try {
     check_path(path);
   } catch (const Error& error) {
-    fail(error.error_class() == ErrorClass::limit ? ErrorClass::limit : ErrorClass::bad_checkpoint,
-         "{}; rename it, or leave it out with --exclude", error.what());
+    const bool is_too_long = error.error_class() == ErrorClass::limit;
+    fail_because(is_too_long ? error : error.with_class(ErrorClass::bad_checkpoint), {Advice::exclude},
+                 "{}, so it needs another name", error.what());
   }
 }
 
@@ -35,14 +37,81 @@ FileStatus examine_entry(const fs::path& location) {
     refuse_entry(location, "is a loop of symbolic links");
   const std::optional<FileStatus> status = status_of(location);
   if (!status) {
-    if (fs::is_symlink(location, error)) refuse_entry(location, "is a symbolic link to nothing");
+    if (is_link(location)) refuse_entry(location, "is a symbolic link to nothing");
     fail_changed(location, "vanished");
   }
   if (!status->is_regular && !fs::is_directory(type)) {
-    refuse_entry(location, "is a socket, a pipe or a device, not a file");
+    refuse_entry(location, "is a socket, a pipe or a device");
   }
   return *status;
 }
+
+// A link may lead anywhere inside the checkpoint. Outside it, it may lead only to one file of a model:
+// weights, a file that lies with weights, or a blob of a hub's cache.
+class LinkRule {
+ public:
+  explicit LinkRule(const fs::path& root) {
+    std::error_code error;
+    root_ = fs::canonical(root, error);
+    if (error) root_ = fs::absolute(root, error);
+  }
+
+  // Where `entry` leads, if it is a link that breaks the rule.
+  std::optional<fs::path> forbidden_target(const fs::path& entry, bool leads_to_file) {
+    if (!is_link(entry)) return std::nullopt;
+    std::error_code error;
+    const fs::path target = fs::canonical(entry, error);
+    if (error) return entry;
+    if (is_within(target, root_) || (leads_to_file && is_model_file(entry, target))) return std::nullopt;
+    return target;
+  }
+
+ private:
+  // Credentials have hidden names, and may lie in a home folder beside any weights.
+  static bool is_private_name(const fs::path& path) {
+    const std::string name = path.filename();
+    return name.starts_with('.') && name != ".metadata" && name != ".gitattributes" &&
+           !has_tensor_format(name);
+  }
+
+  bool is_model_file(const fs::path& link, const fs::path& target) {
+    if (is_private_name(target)) return false;
+    const fs::path folder = target.parent_path();
+    if (folder.filename() == "blobs" || folder.parent_path().filename() == "blobs") return true;
+    if (has_tensor_format(link.filename().native())) return true;
+    // A project's folder may hold weights and secrets side by side, so not every file beside weights counts.
+    return (classify_file(target.filename().native()).is_model_companion || is_in_same_series(target)) &&
+           lies_with_weights(target);
+  }
+
+  // Whether the first names in which the two paths differ are like checkpoint-100 and checkpoint-200.
+  bool is_in_same_series(const fs::path& target) const {
+    const auto [own, other] = std::ranges::mismatch(root_, target);
+    return own != root_.end() && other != target.end() && without_digits(*own) == without_digits(*other);
+  }
+
+  // Looks in the target's folder, and in the folders above it that do not also hold the checkpoint.
+  bool lies_with_weights(const fs::path& target) {
+    for (fs::path folder = target.parent_path(); !holds_weights(folder); folder = folder.parent_path()) {
+      if (is_private_name(folder) || is_within(root_, folder.parent_path())) return false;
+    }
+    return true;
+  }
+
+  bool holds_weights(const fs::path& folder) {
+    const auto [known, is_new] = holds_weights_.try_emplace(folder, false);
+    if (!is_new) return known->second;
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error); !error && !known->second && entry != fs::end(entry);
+         entry.increment(error)) {
+      known->second = has_tensor_format(entry->path().filename().native());
+    }
+    return known->second;
+  }
+
+  fs::path root_;
+  std::map<fs::path, bool> holds_weights_;
+};
 
 struct DirectoryWalk {
   std::span<const std::string> exclude;
@@ -86,10 +155,9 @@ struct DirectoryWalk {
   void check_link(const fs::path& location, const FileStatus& status) {
     const std::optional<fs::path> target = link_rule.forbidden_target(location, status.is_regular);
     if (!target) return;
-    fail(ErrorClass::bad_checkpoint,
-         "{} is a link to the {} {}, outside the checkpoint; leave it out with --exclude, or take it in with "
-         "--follow-links",
-         quote(location.string()), status.is_regular ? "file" : "folder", quote(target->string()));
+    fail(ErrorClass::bad_checkpoint, {Advice::exclude, Advice::follow_links},
+         "{} is a link to the {} {}, outside the checkpoint", quote(location.string()),
+         status.is_regular ? "file" : "folder", quote(target->string()));
   }
 
   void add(const fs::path& location, const std::string& path) {
@@ -100,7 +168,8 @@ struct DirectoryWalk {
     if (!status.is_regular) add_contents(location, status, path + '/');
     if (entries.size() > count) return;
     if (count == limits::kFiles) {
-      fail(ErrorClass::limit, "the checkpoint has more than {} files; leave some out with --exclude", count);
+      fail(ErrorClass::limit, {Advice::exclude}, "the checkpoint has more than {} files, counting {}", count,
+           quote(path));
     }
     entries.push_back({path, location, status.is_regular ? status : FileStatus{}});
   }
@@ -148,7 +217,7 @@ void wait_until_writes_show(std::span<const ScannedEntry> entries) {
 
 void fail_changed(const fs::path& location, std::string_view event) {
   fail(ErrorClass::bad_checkpoint,
-       "{} {} while the checkpoint was being read; run the command again once it is completely saved",
+       "{} {} while the checkpoint was being read; try again once it is completely saved",
        quote(location.string()), event);
 }
 

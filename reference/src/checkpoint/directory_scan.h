@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "checkpoint/file_names.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {
@@ -14,10 +15,8 @@ struct ScannedEntry {
   FileStatus status;  // all zero for an empty directory
 };
 
-inline std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 enum class Links {
-  of_models,  // refuses those that LinkRule forbids
+  of_models,  // refuses a link out of the checkpoint, unless it leads to a file of a model
   all,
   usable,  // all, but passes over whatever cannot be part of a checkpoint, such as a link to nothing
 };

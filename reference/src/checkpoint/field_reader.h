@@ -8,7 +8,7 @@
 
 namespace pulsepack {
 
-// After anything invalid, it only gives zeros.
+// Once anything is invalid, every further field reads as zero.
 class FieldReader {
  public:
   // Gives up on a field that ends past `limit`.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "checkpoint/directory_scan.h"
 #include "checkpoint/pattern.h"
 
 namespace pulsepack {
@@ -99,6 +98,11 @@ bool is_part_name(std::string_view name) {
   static const Pattern part(
       R"((?i)(rank|shard|part|layer|expert|process|consolidated|(^|[^a-z])[tpedm]p)[-_.=]?\d|\d-of-\d|\.distcp$)");
   return part.is_in(name);
+}
+
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+  return name;
 }
 
 }  // namespace pulsepack

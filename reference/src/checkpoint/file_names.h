@@ -1,6 +1,7 @@
 // The one place that says what kind of file a name is.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace pulsepack {
@@ -44,5 +45,9 @@ bool is_attribute_file(std::string_view path);
 bool is_temporary_name(std::string_view name);
 // Its numbers count ranks, shards or layers, so it is one part of a checkpoint.
 bool is_part_name(std::string_view name);
+
+inline std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+// For comparing names whose steps, ranks or shard counts differ.
+std::string without_digits(std::string name);
 
 }  // namespace pulsepack

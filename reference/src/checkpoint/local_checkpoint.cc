@@ -1,6 +1,7 @@
 #include "checkpoint/local_checkpoint.h"
 
 #include <algorithm>
+#include <map>
 #include <thread>
 
 #include "base/fail.h"
@@ -11,10 +12,10 @@
 #include "checkpoint/file_set.h"
 #include "checkpoint/private_keys.h"
 #include "checkpoint/safetensors.h"
-#include "checkpoint/shard_check.h"
 #include "checkpoint/state_folder.h"
 #include "checkpoint/whole_check.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -24,25 +25,23 @@ std::optional<fs::path> pulled_directory_around(const fs::path& path) {
   std::error_code ignored;
   for (fs::path folder = fs::canonical(path, ignored); folder.has_relative_path();
        folder = folder.parent_path()) {
-    if (fs::exists(state_folder_of(folder), ignored)) return folder;
+    if (is_present(state_folder_of(folder))) return folder;
   }
   return std::nullopt;
 }
 
-std::optional<FileLock> hold_off_pull(const fs::path& directory) {
+std::optional<FileLock> lock_against_pull(const fs::path& directory) {
   constexpr auto kPatience = std::chrono::seconds(2);
   std::optional<FileLock> lock(File::open_if_exists(commit_lock_of(directory)));
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (lock && !lock->try_lock(FileLock::Kind::shared)) {
     if (std::chrono::steady_clock::now() > deadline) {
-      fail(ErrorClass::busy, "`pulsepack pull` is updating {}; run the command again when it is done",
-           quote(directory.string()));
+      fail(ErrorClass::busy, "a pull is updating {}; try again when it is done", quote(directory.string()));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   if (status_of(journal_of(directory))) {
-    fail(ErrorClass::torn,
-         "{} is between two steps, because a pull was cut off; run `pulsepack pull` on it again",
+    fail(ErrorClass::torn, {Advice::pull_again}, "{} is between two steps, because a pull was cut off",
          quote(directory.string()));
   }
   return lock;
@@ -56,16 +55,15 @@ bool blames_contents(const Error& error) {
 
 struct LocalCheckpoint::State {
   explicit State(const fs::path& path) : root(path) {
-    std::error_code error;
-    if (!fs::is_symlink(path, error) && !status_of(path)) {
+    if (!is_link(path) && !status_of(path)) {
       fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(path.string()));
     }
-    is_single_file = !fs::is_directory(path, error);
+    is_single_file = !is_folder(path);
     if (status_of((is_single_file ? directory_of(path) : path) / kUnfinishedMarker)) {
       fail(ErrorClass::torn, "{} is not whole, because the command that wrote it was cut off; run that again",
            quote(path.string()));
     }
-    if (const auto directory = pulled_directory_around(path)) commit_lock = hold_off_pull(*directory);
+    if (const auto directory = pulled_directory_around(path)) commit_lock = lock_against_pull(*directory);
   }
 
   File open(std::uint32_t index) const {
@@ -81,9 +79,9 @@ struct LocalCheckpoint::State {
     }
   }
 
-  ContainerFile as_container(std::uint32_t index) {
-    return {entries[index].status.size,
-            [this, index](std::uint64_t offset, MutableByteView out) { read(index, offset, out); }};
+  const ContainerFile& as_container(std::uint32_t index) {
+    const ContainerFile file{entries[index].status.size, std::bind_front(&State::read, this, index)};
+    return containers.try_emplace(index, file).first->second;
   }
 
   void refuse_private_keys() {
@@ -124,7 +122,8 @@ struct LocalCheckpoint::State {
     return {entries[index].path, FileKind::safetensors, header.size()};
   }
 
-  FileEntry by_its_name(std::uint32_t index, const InputOptions& options, std::vector<TensorEntry>& tensors) {
+  FileEntry parse_by_name(std::uint32_t index, const InputOptions& options,
+                          std::vector<TensorEntry>& tensors) {
     const ScannedEntry& entry = entries[index];
     const bool must_parse = is_safetensors_name(entry.path);
     if (!entry.status.is_regular || !(must_parse || is_single_file) ||
@@ -137,11 +136,9 @@ struct LocalCheckpoint::State {
       if (!blames_contents(error)) throw;
       check_same_file(entry, status_of(entry.location));
       if (!must_parse || purpose == Purpose::base) return as_opaque(index);
-      fail(error.error_class(),
-           "cannot read {} as safetensors: {}; if it is still being saved, wait, or else name it with "
-           "--opaque "
-           "to store it as plain bytes",
-           quote(entry.location.string()), error.what());
+      fail_because(error, {{Advice::opaque, quote(entry.path)}},
+                   "cannot read {} as safetensors: {}; if it is still being saved, wait",
+                   quote(entry.location.string()), error.what());
     }
   }
 
@@ -160,8 +157,9 @@ struct LocalCheckpoint::State {
     } catch (const Error& error) {
       if (!blames_contents(error)) throw;
       check_same_file(entry, status_of(entry.location));
-      fail(ErrorClass::wrong_base, "{} is not the file that the delta was made from: {}",
-           quote(entry.location.string()), error.what());
+      fail_because(error.with_class(ErrorClass::wrong_base), {},
+                   "{} is not the file that the delta was made from: {}", quote(entry.location.string()),
+                   error.what());
     }
   }
 
@@ -183,10 +181,12 @@ struct LocalCheckpoint::State {
   Links links = Links::usable;
   bool is_single_file = false;
   std::optional<FileLock> commit_lock;
-  std::optional<std::vector<std::string>> scanned_except;  // set if `entries` are all that `root` holds
+  std::optional<std::vector<std::string>> scanned_except;  // the exclusions, if `entries` come from a scan
   std::vector<ScannedEntry> entries;                       // in the order of the layout's files
   std::vector<std::string> excluded;
+  std::vector<std::string> excused;
   std::vector<std::string> only;
+  std::map<std::uint32_t, ContainerFile> containers;
   FileSet open_files{[this](std::uint32_t index) { return open(index); }};
   Layout layout;
 };
@@ -206,21 +206,20 @@ LocalCheckpoint::LocalCheckpoint(const fs::path& path, const InputOptions& optio
   }
   if (std::ranges::none_of(entries, [](const ScannedEntry& entry) { return entry.status.is_regular; })) {
     fail(ErrorClass::bad_checkpoint, "the checkpoint {} holds no files{}", quote(path.string()),
-         options.exclude.empty() ? "" : " that --exclude leaves in");
+         options.exclude.empty() ? "" : " that are not excluded");
   }
   wait_until_writes_show(entries);
   if (purpose == Purpose::upload) state_->refuse_private_keys();
   if (purpose != Purpose::base) {
-    if (!is_single_file()) check_shards(entries, options);
-    check_files_are_whole(entries, options, is_single_file(),
-                          [&](std::uint32_t index) { return state_->as_container(index); });
+    state_->excused = check_is_whole(entries, options, is_single_file(),
+                                     std::bind_front(&State::as_container, state_.get()));
     state_->open_files.close_all();
   }
 
   std::vector<FileEntry> files;
   std::vector<TensorEntry> tensors;
   for (std::uint32_t i = 0; i < entries.size(); ++i)
-    files.push_back(state_->by_its_name(i, options, tensors));
+    files.push_back(state_->parse_by_name(i, options, tensors));
   state_->layout = Layout::from_unsorted(std::move(files), std::move(tensors));
 }
 
@@ -262,6 +261,8 @@ bool LocalCheckpoint::is_single_file() const { return state_->is_single_file; }
 const std::vector<ScannedEntry>& LocalCheckpoint::entries() const { return state_->entries; }
 
 const std::vector<std::string>& LocalCheckpoint::excluded() const { return state_->excluded; }
+
+const std::vector<std::string>& LocalCheckpoint::excused() const { return state_->excused; }
 
 const Layout& LocalCheckpoint::layout() const { return state_->layout; }
 

@@ -14,7 +14,7 @@ class LocalCheckpoint final : public Checkpoint {
   enum class Purpose {
     upload,   // it must be whole, and hold no private key
     inspect,  // it must be whole
-    base,     // whatever can be read is of use
+    base,     // it may be incomplete, since any block that it has saves a download
   };
 
   // Scans a directory or one file, and reads the headers of its containers. One file is a checkpoint that
@@ -27,7 +27,7 @@ class LocalCheckpoint final : public Checkpoint {
       : LocalCheckpoint(path, options, {}, purpose) {}
 
   // Opens exactly the files that a delta file lists for its base, as the kinds that it gives. If `path` is
-  // one file, it stands for the only entry, whatever their names. Throws `wrong_base` if they do not fit.
+  // one file, it is taken as the only entry, whatever its name. Throws `wrong_base` if they do not fit.
   LocalCheckpoint(const fs::path& path, const std::vector<FileEntry>& files);
 
   ~LocalCheckpoint() override;
@@ -35,8 +35,7 @@ class LocalCheckpoint final : public Checkpoint {
   // The files, with the segments that containers among them have, but without their plain hashes. A file that
   // `opaque` matches gets none.
   std::vector<FileEntry> files_with_segments(std::span<const std::string> opaque = {}) const;
-  // Gives the same files other segments, and so renumbers their blocks. Does nothing for other paths or
-  // sizes.
+  // Takes over the segments of `files`, which renumbers the blocks. Does nothing if paths or sizes differ.
   void cut_as(const std::vector<FileEntry>& files);
 
   bool is_single_file() const;
@@ -44,6 +43,8 @@ class LocalCheckpoint final : public Checkpoint {
   const std::vector<ScannedEntry>& entries() const;
   // The paths that `exclude` left out.
   const std::vector<std::string>& excluded() const;
+  // The absent files that would have been refused without `exclude`.
+  const std::vector<std::string>& excused() const;
   const Layout& layout() const override;
   ByteView read(std::uint64_t block, MutableByteView scratch) override;
   void check_unchanged() const override;

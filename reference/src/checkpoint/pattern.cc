@@ -27,12 +27,7 @@ std::optional<std::string> Pattern::group_in(std::string_view text) const {
 }
 
 std::string Pattern::removed_from(std::string text) const {
-  RE2::Replace(&text, *regex_, "");
-  return text;
-}
-
-std::string Pattern::replaced_in(std::string text, const std::string& rewrite) const {
-  RE2::GlobalReplace(&text, *regex_, rewrite);
+  RE2::GlobalReplace(&text, *regex_, "");
   return text;
 }
 

@@ -22,10 +22,8 @@ class Pattern {
   bool is_in(std::string_view text) const;
   // The first group of the first match.
   std::optional<std::string> group_in(std::string_view text) const;
-  // Without the first match.
+  // `text` without any match.
   std::string removed_from(std::string text) const;
-  // Puts `rewrite` in the place of every match. In it, \1 stands for the first group.
-  std::string replaced_in(std::string text, const std::string& rewrite) const;
 
  private:
   std::shared_ptr<const re2::RE2> regex_;

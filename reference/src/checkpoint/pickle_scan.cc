@@ -19,48 +19,47 @@ class PickleScan {
     switch (opcode) {
       case '.':
         return false;
-      case 0x8c:
-        return give(text(reader_.number(1)));  // SHORT_BINUNICODE
-      case 'U':
-        return give(text(reader_.number(1)));  // SHORT_BINSTRING
-      case 'X':                                // BINUNICODE
-      case 'T':
-        return give(text(reader_.number(4)));  // BINSTRING
-      case 0x8d:
-        return give(text(reader_.number(8)));  // BINUNICODE8
-      case 'K':
-        return give(reader_.number(1));  // BININT1
-      case 'M':
-        return give(reader_.number(2));  // BININT2
-      case 'J':
-        return give(signed_number(4));  // BININT
-      case 0x8a:
-        return give(signed_number(reader_.number(1)));  // LONG1
-      case 'c':
-        return give(global());  // GLOBAL
-      case 'h':
-        return give(recall(reader_.number(1)));  // BINGET
-      case 'j':
-        return give(recall(reader_.number(4)));  // LONG_BINGET
-      case 'q':
-        return remember(reader_.number(1));  // BINPUT
-      case 'r':
-        return remember(reader_.number(4));  // LONG_BINPUT
-      case 0x94:
-        return remember(memoized_++);  // MEMOIZE
-      case 0x95:
+      case 0x8c:  // SHORT_BINUNICODE
+      case 'U':   // SHORT_BINSTRING
+        return give(text(reader_.number(1)));
+      case 'X':  // BINUNICODE
+      case 'T':  // BINSTRING
+        return give(text(reader_.number(4)));
+      case 0x8d:  // BINUNICODE8
+        return give(text(reader_.number(8)));
+      case 'K':  // BININT1
+        return give(reader_.number(1));
+      case 'M':  // BININT2
+        return give(reader_.number(2));
+      case 'J':  // BININT
+        return give(signed_number(4));
+      case 0x8a:  // LONG1
+        return give(signed_number(reader_.number(1)));
+      case 'c':  // GLOBAL
+        return give(global());
+      case 'h':  // BINGET
+        return give(recall(reader_.number(1)));
+      case 'j':  // LONG_BINGET
+        return give(recall(reader_.number(4)));
+      case 'q':  // BINPUT
+        return remember(reader_.number(1));
+      case 'r':  // LONG_BINPUT
+        return remember(reader_.number(4));
+      case 0x94:  // MEMOIZE
+        return remember(memoized_++);
+      case 0x95:  // FRAME
         reader_.skip(8);
-        return true;  // FRAME
-      case 'C':
-        return pass_over(reader_.number(1));  // SHORT_BINBYTES
-      case 'B':                               // BINBYTES
-      case 0x8b:
-        return pass_over(reader_.number(4));  // LONG4
-      case 0x8e:                              // BINBYTES8
-      case 0x96:
-        return pass_over(reader_.number(8));  // BYTEARRAY8
-      case 'G':
-        return pass_over(8);  // BINFLOAT
+        return true;
+      case 'C':  // SHORT_BINBYTES
+        return pass_over(reader_.number(1));
+      case 'B':   // BINBYTES
+      case 0x8b:  // LONG4
+        return pass_over(reader_.number(4));
+      case 0x8e:  // BINBYTES8
+      case 0x96:  // BYTEARRAY8
+        return pass_over(reader_.number(8));
+      case 'G':  // BINFLOAT
+        return pass_over(8);
       default:
         constexpr std::string_view kWithoutArgument =
             "()012NQR]abdelstu}\x81\x85\x86\x87\x88\x89\x8f\x90\x91\x92\x93";
@@ -97,7 +96,7 @@ class PickleScan {
     return value;
   }
 
-  // Two lines.
+  // GLOBAL has two lines, the module and the name. They are joined with a dot.
   PickleValue global() {
     std::string name;
     for (int lines = 0; lines < 2 && reader_.is_valid();) {

@@ -4,11 +4,12 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
 
-// Code and manuals name the label too, but with no key after it.
+// Source code and manuals mention the PEM label too, so it counts only if base64 follows.
 bool starts_with_key_data(std::string_view text) {
   constexpr int kShortestKey = 64;  // Ed25519, in base64
   int letters = 0;
@@ -39,11 +40,8 @@ void refuse_private_key(std::string_view file, ByteView contents) {
     const bool is_end = text.substr(0, at).ends_with("END ");
     at += kLabelEnd.size();
     if (is_end || !starts_with_key_data(text.substr(at))) continue;
-    fail(ErrorClass::bad_checkpoint,
-         "{} holds a private key, which every reader would get; move it out of the checkpoint, or leave it "
-         "out "
-         "with --exclude",
-         quote(file));
+    fail(ErrorClass::bad_checkpoint, {Advice::exclude},
+         "{} holds a private key, which every reader would get, unless it is moved away", quote(file));
   }
 }
 

@@ -180,7 +180,7 @@ std::vector<TensorEntry> parse_safetensors_header(ByteView start, std::uint64_t 
     for (const TensorEntry& tensor : tensors) check_tensor(tensor);
   } catch (const Error& error) {
     if (error.error_class() == ErrorClass::limit) throw;
-    throw Error(ErrorClass::bad_checkpoint, error.what());
+    throw error.with_class(ErrorClass::bad_checkpoint);
   }
   return tensors;
 }

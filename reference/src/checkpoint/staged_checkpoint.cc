@@ -13,6 +13,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "checkpoint/state_folder.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -28,7 +29,7 @@ auto with_io_errors(const Action& action) {
   }
 }
 
-// A link to a directory stands for that directory. A link to a file is replaced, never written through.
+// A link to a directory is followed. A link to a file is replaced, never written through.
 fs::path resolve_destination(const fs::path& out, StagedCheckpoint::Shape shape) {
   if (shape == StagedCheckpoint::Shape::single_file) return fs::absolute(out);
   const fs::path resolved = fs::weakly_canonical(fs::absolute(out));
@@ -69,9 +70,8 @@ void StagedCheckpoint::check_destination(const fs::path& out, Shape shape) {
     const std::string ours = staging_name(resolve_destination(out, shape));
     for (const fs::directory_entry& entry : fs::directory_iterator(out)) {
       if (entry.path().filename().native().starts_with(ours)) continue;
-      fail(ErrorClass::usage,
-           "{} is not empty; name a new directory, or use `pulsepack pull` to update one in place",
-           quote(out.native()));
+      fail(ErrorClass::usage, {Advice::pull_in_place},
+           "{} is not empty, and the result needs a new directory", quote(out.native()));
     }
   });
 }
@@ -90,7 +90,7 @@ StagedCheckpoint::StagedCheckpoint(const fs::path& out, const Layout& layout, Sh
       prepare_permissions(out_, staging_);
       take_back_moved_files();
       check_renaming_works();
-      remove_strangers();
+      remove_unlisted_files();
       create_files();
     } catch (...) {
       discard(staging_);
@@ -128,7 +128,8 @@ void StagedCheckpoint::lock_staging() {
 
 void StagedCheckpoint::take_back_moved_files() {
   if (shape_ != Shape::directory || !fs::exists(out_ / kUnfinishedMarker)) return;
-  // The marker lists what was to be moved, which may have been another step. All else is the user's.
+  // The marker lists the files that the killed run was moving, perhaps of another step. The rest are the
+  // user's.
   const Bytes list = read_file(out_ / kUnfinishedMarker, kGiB);
   std::istringstream paths(std::string(list.begin(), list.end()));
   for (std::string path; std::getline(paths, path, '\0');) {
@@ -154,9 +155,9 @@ void StagedCheckpoint::check_renaming_works() {
   remove_file(renamed);
 }
 
-void StagedCheckpoint::remove_strangers() {
+void StagedCheckpoint::remove_unlisted_files() {
   std::vector<fs::path> directories;
-  std::vector<fs::path> strangers;
+  std::vector<fs::path> unlisted;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staging_)) {
     const std::optional<std::uint32_t> file =
         layout_.find_file(entry.path().lexically_relative(staging_).native());
@@ -167,10 +168,10 @@ void StagedCheckpoint::remove_strangers() {
                layout_.files()[*file].kind != FileKind::empty_directory) {
       has_content_ = true;
     } else {
-      strangers.push_back(entry.path());
+      unlisted.push_back(entry.path());
     }
   }
-  for (const fs::path& path : strangers) remove_file(path);
+  for (const fs::path& path : unlisted) remove_file(path);
   for (auto directory = directories.rbegin(); directory != directories.rend(); ++directory)
     remove_empty_directory(*directory);
 }

@@ -36,7 +36,7 @@ class StagedCheckpoint final : public BlockSource {
   void lock_staging();
   void take_back_moved_files();
   void check_renaming_works();
-  void remove_strangers();
+  void remove_unlisted_files();
   void create_files();
   void sync_files();
   void move_one_by_one();

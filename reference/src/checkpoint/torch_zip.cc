@@ -17,7 +17,7 @@ constexpr std::uint64_t kLongestZipComment = 0xffff;
 constexpr std::uint64_t kLocatorSize = 20;
 constexpr std::uint64_t kEndRecord64Size = 56;
 
-// Where the end record lies that reaches, with a comment of up to `longest_comment` bytes, exactly to `end`.
+// The offset of the end record that finishes at `end`, counting a comment of up to `longest_comment` bytes.
 std::optional<std::uint64_t> find_end_record(const ContainerFile& file, std::uint64_t end,
                                              std::uint64_t longest_comment) {
   Bytes tail(std::min(end, kEndRecordSize + longest_comment));
@@ -166,12 +166,16 @@ ZipContents read_archives(const ContainerFile& file) {
 
 }  // namespace
 
-std::vector<Segment> torch_zip_entries(const ContainerFile& file) {
+Cut zip_cut(const ContainerFile& file) {
   ZipContents contents = read_archives(file);
-  if (contents.cut || !contents.is_torch) return {};
-  return std::move(contents.stored);
+  if (contents.cut || !contents.is_torch) contents.stored.clear();
+  file.zip_entries = std::move(contents.stored);
+  return contents.cut;
 }
 
-Cut zip_cut(const ContainerFile& file) { return read_archives(file).cut; }
+std::vector<Segment> torch_zip_entries(const ContainerFile& file) {
+  if (!file.zip_entries) zip_cut(file);
+  return *file.zip_entries;
+}
 
 }  // namespace pulsepack

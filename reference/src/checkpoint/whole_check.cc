@@ -1,26 +1,192 @@
 #include "checkpoint/whole_check.h"
 
+#include <algorithm>
+#include <climits>
+#include <map>
+#include <regex>
+#include <set>
+#include <tuple>
+
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "checkpoint/dcp_metadata.h"
-#include "checkpoint/shard_check.h"
+#include "checkpoint/json_scan.h"
+#include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
 
+constexpr std::uint64_t kLargestShardIndex = 256 * kMiB;
+
+// Lets the user's exclusions excuse absent files, and records each file that they excuse.
+struct Excuses {
+  std::span<const std::string> exclude;
+  std::vector<std::string> files;
+
+  bool excuse(const std::string& path) {
+    if (!path_matches(exclude, path)) return false;
+    files.push_back(path);
+    return true;
+  }
+};
+
+// NAME.index.json, which may have a variant such as `.fp16` on either side of `.index`.
+bool may_be_shard_index(const ScannedEntry& entry) {
+  const std::string_view name = last_component(entry.path);
+  return entry.status.is_regular && name.ends_with(".json") && !is_attribute_file(name) &&
+         name.find(".index.") != std::string::npos;
+}
+
+// The paths that an index names, or none if it has no weight_map.
+std::optional<std::set<std::string>> read_weight_map(const ScannedEntry& index) {
+  using Kind = JsonEvent::Kind;
+  if (index.status.size > kLargestShardIndex)
+    fail(ErrorClass::limit, "it is larger than the limit of 256 MiB");
+  const fs::path folder = fs::path(index.path).parent_path();
+  std::optional<std::set<std::string>> shards;
+  bool in_map = false;
+  std::optional<std::string> last_shard;
+  scan_json(read_file(index.location, kLargestShardIndex), [&](const JsonEvent& event) {
+    if (event.depth == 1) {
+      in_map = event.key == "weight_map" && event.kind == Kind::object;
+      if (in_map && !shards) shards.emplace();
+    }
+    if (!in_map || event.depth != 2) return;
+    if (event.kind != Kind::string || event.text.size() > PATH_MAX) {
+      fail(ErrorClass::bad_checkpoint, "it gives no file name for tensor {}", quote(event.key));
+    }
+    if (last_shard == event.text) return;
+    last_shard = event.text;
+    shards->insert((folder / event.text).lexically_normal());
+    if (shards->size() > limits::kFiles)
+      fail(ErrorClass::limit, "it names more than {} files", limits::kFiles);
+  });
+  return shards;
+}
+
+// Hub clients fetch every JSON file, but only the safetensors among several copies of the weights.
+bool is_for_another_copy(const ScannedEntry& index, const std::set<std::string>& shards,
+                         std::span<const ScannedEntry> entries) {
+  const fs::path folder = fs::path(index.path).parent_path();
+  return std::ranges::none_of(shards, [&](const std::string& path) { return holds_file(entries, path); }) &&
+         std::ranges::any_of(entries, [&](const ScannedEntry& entry) {
+           return is_safetensors_name(entry.path) && fs::path(entry.path).parent_path() == folder;
+         });
+}
+
+// The paths in an index are untrusted, so they are only looked up among the scanned files, and never opened.
+void check_index(const ScannedEntry& index, std::span<const ScannedEntry> entries, Excuses& excuses) {
+  std::optional<std::set<std::string>> shards;
+  try {
+    shards = read_weight_map(index);
+  } catch (const Error& error) {
+    // An index that is not named after weights may be a file of the user's.
+    if (error.error_class() == ErrorClass::io || classify_file(index.path).is_shard_index) throw;
+  }
+  const bool is_of_safetensors = last_component(index.path).find(".safetensors") != std::string::npos;
+  if (!shards && is_of_safetensors) fail(ErrorClass::bad_checkpoint, "it has no weight_map object");
+  if (!shards || (!is_of_safetensors && is_for_another_copy(index, *shards, entries))) return;
+  for (const std::string& path : *shards) {
+    if (holds_file(entries, path) || excuses.excuse(path)) continue;
+    fail(ErrorClass::bad_checkpoint, {{Advice::exclude_absent, quote(path)}},
+         "it names the shard {}, which is absent", quote(path));
+  }
+}
+
+// The files PREFIX + NUMBER + SUFFIX, where the suffix is like "-of-00003.safetensors".
+struct ShardSet {
+  std::string prefix;
+  std::string suffix;
+  unsigned count = 0;
+  bool operator<(const ShardSet& other) const {
+    return std::tie(prefix, suffix) < std::tie(other.prefix, other.suffix);
+  }
+};
+
+struct ShardMembers {
+  std::set<unsigned> numbers;
+  std::size_t digits = std::string::npos;
+  std::string example;
+};
+
+void add_to_shard_set(const std::string& path, std::map<ShardSet, ShardMembers>& sets) {
+  // PyTorch puts shard-RANK- before the names of a set that several ranks save. Without the dash and the
+  // padding of the number, it may be a name like "epoch-2-of-3" or "best1-of-4".
+  static const std::regex form(R"((?:shard-\d+-(?=.+-\d+-of-))?(.*-)(\d{3,6})(-of-(\d{1,6})(?:\D.*)?))");
+  const std::string name(last_component(path));
+  std::smatch part;
+  if (name.find("-of-") == std::string::npos || is_attribute_file(name) ||
+      !std::regex_match(name, part, form))
+    return;
+  // A hub client keeps notes there on whichever shards it last fetched.
+  if (path.starts_with(".cache/") || path.find("/.cache/") != std::string::npos) return;
+  const std::string prefix = path.substr(0, path.size() - name.size()) + part.str(1);
+  ShardMembers& members = sets[{prefix, part[3], static_cast<unsigned>(std::stoul(part[4]))}];
+  members.numbers.insert(std::stoul(part[2]));
+  members.digits = std::min(members.digits, part.str(2).size());
+  members.example = path;
+}
+
+void check_shard_set(const ShardSet& set, const ShardMembers& members, std::span<const std::string> opaque,
+                     Excuses& excuses) {
+  // A few writers count from 0.
+  const unsigned first = members.numbers.contains(0) ? 0 : 1;
+  for (unsigned number = first; number < first + set.count; ++number) {
+    if (members.numbers.contains(number)) continue;
+    const std::string path = fmt::format("{}{:0{}}{}", set.prefix, number, members.digits, set.suffix);
+    if (path_matches(opaque, path) || excuses.excuse(path)) continue;
+    fail(ErrorClass::bad_checkpoint, {{Advice::exclude_absent, quote(path)}},
+         "the shard {} is absent, so the checkpoint is not completely saved, or {} is a stray file that "
+         "should be removed or excluded",
+         quote(path), quote(members.example));
+  }
+}
+
+void check_shards(std::span<const ScannedEntry> entries, std::span<const std::string> opaque,
+                  Excuses& excuses) {
+  std::map<ShardSet, ShardMembers> sets;
+  std::vector<std::string> waived_prefixes;  // "model" for an opaque "model.safetensors.index.json"
+  for (const ScannedEntry& entry : entries) {
+    if (entry.status.is_regular) add_to_shard_set(entry.path, sets);
+    if (!may_be_shard_index(entry)) continue;
+    if (path_matches(opaque, entry.path)) {
+      const std::string_view name = last_component(entry.path);
+      waived_prefixes.push_back(entry.path.substr(0, entry.path.size() - name.size() + name.find('.', 1)));
+      continue;
+    }
+    try {
+      check_index(entry, entries, excuses);
+    } catch (const Error& error) {
+      if (error.error_class() == ErrorClass::io) throw;
+      fail_because(error, {{Advice::opaque, quote(entry.path)}},
+                   "cannot use the shard index {}: {}; if the checkpoint is still being saved, wait",
+                   quote(entry.location.string()), error.what());
+    }
+  }
+  for (const auto& [set, members] : sets) {
+    const std::string& prefix = set.prefix;
+    if (std::ranges::none_of(waived_prefixes,
+                             [&](const auto& waived) { return prefix.starts_with(waived); })) {
+      check_shard_set(set, members, opaque, excuses);
+    }
+  }
+}
+
 void refuse_if_cut(const ScannedEntry& entry, const Cut& cut) {
   if (!cut) return;
-  fail(ErrorClass::bad_checkpoint,
-       "{} is not whole: {}; if it is still being saved, wait, or else name it with --opaque to store it as "
-       "it "
-       "is",
-       quote(entry.location.string()), *cut);
+  fail(ErrorClass::bad_checkpoint, {{Advice::opaque, quote(entry.path)}},
+       "{} is not whole: {}; if it is still being saved, wait", quote(entry.location.string()), *cut);
 }
 
 }  // namespace
 
-void check_files_are_whole(std::span<const ScannedEntry> entries, const InputOptions& options,
-                           bool is_single_file, const std::function<ContainerFile(std::uint32_t)>& open) {
+std::vector<std::string> check_is_whole(std::span<const ScannedEntry> entries, const InputOptions& options,
+                                        bool is_single_file,
+                                        const std::function<const ContainerFile&(std::uint32_t)>& open) {
+  Excuses excuses{options.exclude};
+  if (!is_single_file) check_shards(entries, options.opaque, excuses);
   const auto is_checked = [&](const ScannedEntry& entry) {
     return entry.status.is_regular && !is_safetensors_name(entry.path) &&
            !path_matches(options.opaque, entry.path);
@@ -32,11 +198,10 @@ void check_files_are_whole(std::span<const ScannedEntry> entries, const InputOpt
     refuse_if_cut(entries[i], metadata.cut);
     for (const auto& [name, last] : metadata.last_items) {
       const std::string path = (fs::path(entries[i].path).parent_path() / name).lexically_normal();
-      if (!holds_file(entries, path) && !path_matches(options.exclude, path)) {
-        fail(ErrorClass::bad_checkpoint,
-             "{} names the file {}, which is absent; wait until it is saved, fetch it from the node that "
-             "saved "
-             "it, or name it with --exclude to go on without it",
+      if (!holds_file(entries, path) && !excuses.excuse(path)) {
+        fail(ErrorClass::bad_checkpoint, {{Advice::exclude_absent, quote(path)}},
+             "{} names the file {}, which is absent; wait until it is saved, or fetch it from the node that "
+             "saved it",
              quote(entries[i].location.string()), quote(path));
       }
       dcp_files[path] = std::max(dcp_files[path], last);
@@ -48,6 +213,7 @@ void check_files_are_whole(std::span<const ScannedEntry> entries, const InputOpt
     refuse_if_cut(entries[i], named != dcp_files.end() ? dcp_data_cut(open(i), named->second)
                                                        : find_cut(open(i), last_component(entries[i].path)));
   }
+  return std::move(excuses.files);
 }
 
 }  // namespace pulsepack

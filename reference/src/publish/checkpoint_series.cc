@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "publish/same_run.h"
 #include "publish/source_removal.h"
+#include "pulsepack/advice.h"
 #include "trainers/folder_kind.h"
 
 namespace pulsepack {
@@ -15,8 +16,8 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// How long a watcher waits for a save that may be whole, but does not look it.
-milliseconds patience_of(const WatchOptions& watch) { return 30 * watch.settle; }
+// How long a watcher waits for a save in doubt.
+milliseconds longest_wait(const WatchOptions& watch) { return 30 * watch.settle; }
 
 std::optional<fs::path> ready_file_of(const TrackedSave& tracked, const WatchOptions* watch) {
   if (watch == nullptr || watch->ready_file.empty() || !tracked.is_checkpoint()) return std::nullopt;
@@ -26,21 +27,21 @@ std::optional<fs::path> ready_file_of(const TrackedSave& tracked, const WatchOpt
 bool has_settled(const TrackedSave& tracked, const WatchOptions& watch) {
   const std::optional<fs::path> ready_file = ready_file_of(tracked, &watch);
   const std::optional<FileStatus> ready = ready_file ? status_of(*ready_file) : std::nullopt;
-  // A file is created empty, and then written.
+  // A JSON marker is created empty and then written, so it counts only once it has bytes.
   return tracked.unchanged_for >= watch.settle ||
          (ready && (ready->size != 0 || ready_file->extension() != ".json"));
 }
 
-bool is_open(const TrackedSave& tracked) {
+bool is_unpublished(const TrackedSave& tracked) {
   return tracked.state == TrackedSave::State::pending || tracked.state == TrackedSave::State::refused;
 }
 
 }  // namespace
 
-CheckpointSeries::CheckpointSeries(FolderPublisher& publisher, StepOptions options,
+CheckpointSeries::CheckpointSeries(FolderPublisher& publisher, RunHistory& history, StepOptions options,
                                    SavePublisher::Callback on_published)
     : publisher_(publisher),
-      history_(publisher),
+      history_(history),
       saver_(publisher, history_, std::move(options), std::move(on_published)) {}
 
 void CheckpointSeries::begin_pass() {
@@ -49,14 +50,13 @@ void CheckpointSeries::begin_pass() {
 }
 
 bool CheckpointSeries::is_output_folder(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return false;
+  if (!is_folder(path)) return false;
   const bool is_step = publisher_.names().read(path).is_labelled;
   return (!is_step && history_.recent_folders().contains(folder_id_of(path))) ||
          pulsepack::is_output_folder(path, publisher_.names(), publisher_.input().exclude);
 }
 
-void CheckpointSeries::look_again(TrackedSave& tracked, milliseconds elapsed) {
+void CheckpointSeries::rescan(TrackedSave& tracked, milliseconds elapsed) {
   TrainerSave now(tracked.found.place, {});
   std::optional<Error> fault;
   try {
@@ -79,17 +79,20 @@ void CheckpointSeries::look_again(TrackedSave& tracked, milliseconds elapsed) {
 TrackedSave& CheckpointSeries::add_checkpoint(const fs::path& path, StepName name) {
   TrackedSave& tracked = saves_.emplace_back();
   tracked.found = {FoundSave::Kind::checkpoint, {path}, std::move(name)};
-  look_again(tracked, {});
+  rescan(tracked, {});
   return tracked;
 }
 
-void CheckpointSeries::look_at(const fs::path& folder, milliseconds elapsed) {
+void CheckpointSeries::scan_folder(const fs::path& folder, milliseconds elapsed) {
   OutputFolder listing = list_output_folder(folder, publisher_.names(), publisher_.input().exclude);
   for (const std::string& name : listing.excluded) {
     publisher_.input_use().note_excluded(name);
-    if (!path_matches(publisher_.steps().given_options().input.exclude, name))
-      saver_.pass_over(quote((folder / name).native()),
-                       "the store remembers an --exclude for it; --include takes that back");
+    if (path_matches(publisher_.steps().given_options().input.exclude, name)) continue;
+    for (const std::string& glob : publisher_.input().exclude) {
+      if (path_matches({&glob, 1}, name))
+        saver_.pass_over(quote((folder / name).native()), "the store remembers an exclusion for it",
+                         {{Advice::include, quote(glob)}});
+    }
   }
   for (const auto& [path, reason] : listing.passed_over) saver_.pass_over(quote(path.native()), reason);
   std::map<fs::path, milliseconds> temporary_for;
@@ -106,18 +109,20 @@ void CheckpointSeries::look_at(const fs::path& folder, milliseconds elapsed) {
     TrackedSave& tracked = known ? *known.mapped() : saves_.emplace_back();
     tracked.found = std::move(found);
     tracked.listed_in = folder;
-    look_again(tracked, known ? elapsed : milliseconds{});
+    rescan(tracked, known ? elapsed : milliseconds{});
   }
   for (const auto& [described, gone] : before) {
-    if (is_open(*gone) && gone->is_checkpoint() && gone->save.has_model() &&
+    if (is_unpublished(*gone) && gone->is_checkpoint() && gone->save.has_model() &&
         !status_of(gone->found.place.path))
-      saver_.say_once(fmt::format("{} was deleted before it could be published", described));
+      saver_.notify_once(NoticeKind::left_out,
+                         fmt::format("{} was deleted before it could be published", described));
     saves_.erase(gone);
   }
 }
 
-// In a copy that lost its times, the head's own weights look newer than they are.
-bool CheckpointSeries::times_hold() {
+// False for a copy that has lost its files' times. There the head's checkpoint is unchanged, and yet newer
+// than the time in its manifest.
+bool CheckpointSeries::has_original_times() {
   if (!history_.view()) return true;
   const StepRecord& head = history_.view()->head();
   const std::int64_t saved_at = history_.note_of(head).saved_at;
@@ -125,8 +130,8 @@ bool CheckpointSeries::times_hold() {
     if (tracked.found.name.step != head.step || saved_at == 0 || tracked.save.saved_at() <= saved_at)
       continue;
     try {
-      const Likeness likeness = history_.standing_of(tracked, head.step, true).likeness;
-      return likeness.has_other_weights || likeness.has_gained_data;
+      const SaveDiff diff = history_.match_step(tracked, head.step, true).diff;
+      return diff.has_other_weights || diff.has_gained_data;
     } catch (const Error& error) {
       if (!blames_one_save(error)) throw;
     }
@@ -134,21 +139,21 @@ bool CheckpointSeries::times_hold() {
   return true;
 }
 
-Surroundings CheckpointSeries::surroundings_of(const TrackedSave& tracked, const WatchOptions* watch,
-                                               bool is_last) {
-  Surroundings around{.ready_file = ready_file_of(tracked, watch)};
+SaveContext CheckpointSeries::context_of(const TrackedSave& tracked, const WatchOptions* watch,
+                                         bool is_last) {
+  SaveContext context{.ready_file = ready_file_of(tracked, watch)};
   for (const TrackedSave& other : saves_) {
     if (!other.found.name.step || !other.save.has_model()) continue;
-    around.has_later_save = around.has_later_save || other.save.saved_at() > tracked.save.saved_at();
-    around.has_known_weights = around.has_known_weights || other.save.has(FileRole::weights);
+    context.has_later_save = context.has_later_save || other.save.saved_at() > tracked.save.saved_at();
+    context.has_known_weights = context.has_known_weights || other.save.has(FileRole::weights);
     if (other.state != TrackedSave::State::passed_over)
-      around.highest_step = std::max(around.highest_step, other.found.name.step);
+      context.highest_step = std::max(context.highest_step, other.found.name.step);
   }
   if (watch != nullptr && !is_last)
-    around.has_waited =
-        tracked.unchanged_for >= (around.has_later_save ? watch->settle : patience_of(*watch));
-  around.trusts_times = watch != nullptr;
-  return around;
+    context.has_waited =
+        tracked.unchanged_for >= (context.has_later_save ? watch->settle : longest_wait(*watch));
+  context.skips_unchanged = watch != nullptr;
+  return context;
 }
 
 void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch, bool is_last) {
@@ -160,9 +165,9 @@ void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch,
           !folders_of_this_run_.contains(folder) &&
           check_same_run(history_, saves_, folder, saver_.options()))
         folders_of_this_run_.insert(folder);
-      Surroundings around = surroundings_of(tracked, watch, is_last);
-      around.times_hold = tracked.is_named || times_hold();
-      saver_.consider(tracked, around);
+      SaveContext context = context_of(tracked, watch, is_last);
+      context.has_original_times = tracked.is_named || has_original_times();
+      saver_.consider(tracked, context);
       return;
     } catch (const Error& error) {
       // Another writer may have pruned or added a step since the chain was read.
@@ -177,9 +182,7 @@ void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch,
       }
       if (!blames_one_save(error)) throw;
       tracked.state = TrackedSave::State::refused;
-      tracked.refusal.emplace(error.error_class(),
-                              fmt::format("{}: {}", tracked.found.place.describe(), error.what()),
-                              error.object(), error.cause());
+      tracked.refusal = error.with_message(tracked.found.place.describe() + ": " + error.what());
       return;
     }
   }
@@ -187,7 +190,7 @@ void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch,
 
 void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
   uses_ = {};
-  // What has no step keeps its order, after the rest.
+  // Saves without a step go last. Checkpoints among them keep their order, and the others go by time.
   saves_.sort([](const TrackedSave& one, const TrackedSave& other) {
     const auto order = [](const TrackedSave& tracked) {
       return std::tuple(!tracked.found.name.step, tracked.found.name.step,
@@ -197,12 +200,12 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
   });
   bool is_chain_fresh = watch == nullptr;
   for (TrackedSave& tracked : saves_) {
-    if (!is_open(tracked)) continue;
-    // The steps before it may have taken long.
-    look_again(tracked, {});
+    if (!is_unpublished(tracked)) continue;
+    // It may have changed while the steps before it were published.
+    rescan(tracked, {});
     if (watch != nullptr && !has_settled(tracked, *watch) && !is_last) {
       // Steps are cheapest in order, so one that is being written holds back the later ones for a while.
-      if (tracked.save.has_model() && (tracked.holds_back_for += watch->interval) < patience_of(*watch))
+      if (tracked.save.has_model() && (tracked.holds_back_for += watch->interval) < longest_wait(*watch))
         break;
       continue;
     }
@@ -214,24 +217,25 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
     consider(tracked, watch, is_last);
     if (tracked.state == TrackedSave::State::refused && !is_last) {
       const std::optional<Step> step = tracked.found.name.step;
-      saver_.say_once(fmt::format("waiting{}: {}", step ? fmt::format(" for step {}", number_of(*step)) : "",
-                                  tracked.refusal->what()));
-      tracked.next_try_at = tracked.unchanged_for + std::min(tracked.unchanged_for / 4, patience_of(*watch));
+      const std::string for_step = step ? fmt::format(" for step {}", number_of(*step)) : "";
+      saver_.notify_once(NoticeKind::waiting, fmt::format("waiting{}: {}", for_step, tracked.refusal->what()),
+                         tracked.refusal->hints());
+      tracked.next_try_at = tracked.unchanged_for + std::min(tracked.unchanged_for / 4, longest_wait(*watch));
     }
     if (tracked.state != TrackedSave::State::stored) continue;
     tracked.holds_back_for = {};
-    // Sources go first, because a step that is pruned can no longer be read back.
-    free_sources(watch);
+    // Delete checkpoints before pruning, because a pruned step can no longer be read back.
+    remove_old_sources(watch);
     publisher_.steps().prune_if_due();
     if (publisher_.steps().options().prune && &tracked != &saves_.back()) history_.reload();
   }
   for (const auto& [path, age] : temporary_for_) {
-    if (is_last || age >= patience_of(*watch))
+    if (is_last || age >= longest_wait(*watch))
       saver_.pass_over(quote(path.native()), "its name is a temporary one");
   }
 }
 
-void CheckpointSeries::free_sources(const WatchOptions* watch) {
+void CheckpointSeries::remove_old_sources(const WatchOptions* watch) {
   const std::optional<std::uint64_t> keep = publisher_.steps().options().keep_sources;
   if (!keep) return;
   std::vector<TrackedSave*> whole;
@@ -243,35 +247,48 @@ void CheckpointSeries::free_sources(const WatchOptions* watch) {
     if (record && record->manifest.sha256 == tracked.manifest) whole.push_back(&tracked);
   }
   if (whole.size() <= *keep) return;
-  // The two orders differ after a restart, and in a copy. The newest by either stay.
+  // Keep the newest by time and the newest by step. The two differ after a restart, and in a copy.
   std::ranges::sort(whole, std::greater(), [](const TrackedSave* it) {
     return std::tuple(it->save.begun_at(), it->save.saved_at(), it->step);
   });
   std::vector<TrackedSave*> older(whole.begin() + static_cast<std::ptrdiff_t>(*keep), whole.end());
   std::ranges::sort(whole, std::greater(), &TrackedSave::step);
   for (TrackedSave* tracked : std::span(whole).subspan(*keep)) {
-    if (std::ranges::find(older, tracked) == older.end() || tracked->has_failed_removal) continue;
-    std::optional<std::string> need;
-    for (const fs::path& part : tracked->found.place.parts()) {
-      if (!need) need = uses_.need_of(part, tracked->output_folder());
+    if (std::ranges::find(older, tracked) != older.end() && !tracked->has_failed_removal)
+      try_to_remove(*tracked, watch);
+  }
+}
+
+void CheckpointSeries::try_to_remove(TrackedSave& tracked, const WatchOptions* watch) {
+  const auto keep = [&](std::string_view reason, const Hints& hints = {}) {
+    saver_.notify_once(NoticeKind::left_behind,
+                       fmt::format("{} stays on the disk: {}", tracked.found.place.describe(), reason),
+                       hints);
+  };
+  const auto needed_because = [&]() -> std::optional<std::string> {
+    for (const fs::path& part : tracked.found.place.parts()) {
+      if (auto reason = uses_.needed_because(part, tracked.output_folder())) return reason;
     }
-    if (!need && !saver_.checks().is_known_finished(*tracked, surroundings_of(*tracked, watch, true)))
-      need = "nothing shows yet that the trainer has finished it";
-    if (!need) {
-      need = remove_source(tracked->found.place, tracked->manifest, publisher_.steps().chain(),
-                           publisher_.steps().workers());
-      // Reading it back again would fail again, unless it changes.
-      tracked->has_failed_removal = true;
-    }
-    if (!need) tracked->state = TrackedSave::State::removed;
-    if (need)
-      saver_.say_once(fmt::format("{} stays on the disk: {}", tracked->found.place.describe(), *need));
+    return std::nullopt;
+  };
+  if (const std::optional<std::string> reason = needed_because()) return keep(*reason);
+  if (!saver_.checks().is_known_finished(tracked, context_of(tracked, watch, true)))
+    return keep("nothing shows yet that the trainer has finished it");
+  try {
+    remove_source(tracked.found.place, tracked.manifest, publisher_.steps().chain(),
+                  publisher_.steps().workers(), needed_because);
+    tracked.state = TrackedSave::State::removed;
+  } catch (const Error& error) {
+    throw_if_cancelled(publisher_.runtime());
+    // Reading it back again would fail again, unless it changes.
+    tracked.has_failed_removal = true;
+    keep(error.what(), error.hints());
   }
 }
 
 bool CheckpointSeries::has_unsettled(const WatchOptions& watch) const {
   return std::ranges::any_of(saves_, [&](const TrackedSave& tracked) {
-    return is_open(tracked) && tracked.save.has_model() && !has_settled(tracked, watch);
+    return is_unpublished(tracked) && tracked.save.has_model() && !has_settled(tracked, watch);
   });
 }
 
@@ -279,8 +296,12 @@ void CheckpointSeries::throw_refusals() {
   const TrackedSave* first = nullptr;
   for (const TrackedSave& tracked : saves_) {
     if (tracked.state != TrackedSave::State::refused) continue;
-    if (first != nullptr) saver_.say_once(fmt::format("not published: {}", tracked.refusal->what()));
-    if (first == nullptr) first = &tracked;
+    if (first == nullptr) {
+      first = &tracked;
+    } else {
+      saver_.notify_once(NoticeKind::left_out, fmt::format("not published: {}", tracked.refusal->what()),
+                         tracked.refusal->hints());
+    }
   }
   if (first != nullptr) throw Error(*first->refusal);
 }

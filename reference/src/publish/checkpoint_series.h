@@ -11,34 +11,36 @@ namespace pulsepack {
 
 class CheckpointSeries {
  public:
-  CheckpointSeries(FolderPublisher& publisher, StepOptions options, SavePublisher::Callback on_published);
+  CheckpointSeries(FolderPublisher& publisher, RunHistory& history, StepOptions options,
+                   SavePublisher::Callback on_published);
 
   // Reads the chain. Call it before a pass, and before anything is listed, since the store remembers
   // exclusions.
   void begin_pass();
-  // Also knows one whose checkpoints have all been deleted since the store took them.
+  // Also true for the store's own output folder after all its checkpoints have been deleted.
   bool is_output_folder(const fs::path& path);
 
-  // Lists the folder. What it listed before keeps its state while its files stay the same. `elapsed` has
-  // passed since then.
-  void look_at(const fs::path& folder, std::chrono::milliseconds elapsed = {});
+  // A save that was listed before keeps its state while its files stay the same. `elapsed` is the time since
+  // the last listing.
+  void scan_folder(const fs::path& folder, std::chrono::milliseconds elapsed = {});
   TrackedSave& add_checkpoint(const fs::path& path, StepName name);
 
-  // A watcher's pass leaves for a later one what has not settled, and what it refused a moment ago.
+  // Unless it is the last, a watcher's pass skips saves that have not settled, or that were just refused.
   void publish_pass(const WatchOptions* watch = nullptr, bool is_last = true);
   bool has_unsettled(const WatchOptions& watch) const;
   // Throws the first refusal, after a notice for each of the others.
   void throw_refusals();
 
  private:
-  void look_again(TrackedSave& tracked, std::chrono::milliseconds elapsed);
-  Surroundings surroundings_of(const TrackedSave& tracked, const WatchOptions* watch, bool is_last);
-  bool times_hold();
+  void rescan(TrackedSave& tracked, std::chrono::milliseconds elapsed);
+  SaveContext context_of(const TrackedSave& tracked, const WatchOptions* watch, bool is_last);
+  bool has_original_times();
   void consider(TrackedSave& tracked, const WatchOptions* watch, bool is_last);
-  void free_sources(const WatchOptions* watch);
+  void remove_old_sources(const WatchOptions* watch);
+  void try_to_remove(TrackedSave& tracked, const WatchOptions* watch);
 
   FolderPublisher& publisher_;
-  RunHistory history_;
+  RunHistory& history_;
   SavePublisher saver_;
   std::list<TrackedSave> saves_;
   std::map<fs::path, std::chrono::milliseconds> temporary_for_;

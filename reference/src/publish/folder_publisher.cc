@@ -6,21 +6,21 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "pulsepack/advice.h"
 #include "trainers/commit_markers.h"
 
 namespace pulsepack {
 namespace {
 
-// Otherwise each step would hold all the steps before it.
+// If a checkpoint included its own store, each step would hold all the steps before it.
 void check_store_is_left_out(const Repository& repository, const fs::path& checkpoint, const Layout& layout) {
   const std::optional<fs::path> root = repository.capabilities().directory;
   if (!root) return;
   std::error_code ignored;
   const fs::path inside = fs::relative(*root, checkpoint, ignored);
   if (!inside.empty() && layout.find_file((inside / kChainKey).lexically_normal().native())) {
-    fail(ErrorClass::usage,
-         "the checkpoint {} holds the store itself; move the store out of it, or --exclude it",
-         quote(checkpoint.string()));
+    fail(ErrorClass::usage, {Advice::exclude},
+         "the checkpoint {} holds the store itself, which belongs outside it", quote(checkpoint.string()));
   }
 }
 
@@ -43,12 +43,11 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
                                    const StepOptions& options, const FromFolder& from) {
   check_store_is_left_out(steps_.repository(), place.path, target.layout());
   find_waivers(place, target);
-  cut_containers(target);
+  find_container_segments(target);
   bool used_base = false;
   const auto open_base = [&](const StepContents& parent) -> std::shared_ptr<Checkpoint> {
     used_base = true;
-    // A trainer that saves to one place has just overwritten the last step, and `keep_sources` may have
-    // deleted it.
+    // The last step is gone from the disk if the trainer has saved over it, or `keep_sources` has deleted it.
     const bool has_last = last_ && last_->second == parent.ref.sha256 && last_->first != place &&
                           (!steps_.options().keep_sources || status_of(last_->first.parts().front()));
     if (!options.base && !has_last) return nullptr;
@@ -57,34 +56,32 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
   };
   const Published published = steps_.publish(target, options, {open_base, options.base.has_value()}, from);
   if (options.base && !used_base && published.anchor_size)
-    notify(runtime(), "--base was not used, because the store has no earlier step to build on");
+    notify(runtime(), NoticeKind::unused,
+           "the base was not used, because the store has no earlier step to build on");
   remember(place, published);
   return published;
 }
 
-// `--exclude` also excuses a marker or a shard that one save lacks. If the store remembered that, every later
-// step would lose the file.
+// An exclusion may be given only to excuse a marker or a shard that this save lacks. If the store remembered
+// such an exclusion, every later step would lose the file.
 void FolderPublisher::find_waivers(const SavePlace& place, const LocalCheckpoint& target) {
-  for (const std::string& glob : steps_.given_options().input.exclude) {
-    if (std::ranges::any_of(target.excluded(), [&](const std::string& path) {
-          return path_matches({&glob, 1}, path);
-        }))
-      continue;
-    InputOptions without = input();
-    std::erase(without.exclude, glob);
-    const TrainerSave save(place, target.entries());
-    bool is_needed =
-        unfinished_because(save, true, without.exclude) != unfinished_because(save, true, input().exclude);
-    try {
-      const LocalCheckpoint reopened(place.path, without, place.only);
-    } catch (const Error&) {
-      is_needed = true;
-    }
-    if (is_needed) steps_.treat_as_waiver(glob);
+  const auto matches_any = [](const std::string& glob, std::span<const std::string> paths) {
+    return std::ranges::any_of(paths, [&](const std::string& path) {
+      return path_matches({&glob, 1}, path);
+    });
+  };
+  std::vector<std::string> unmatched = steps_.given_options().input.exclude;
+  std::erase_if(unmatched, [&](const std::string& glob) { return matches_any(glob, target.excluded()); });
+  if (unmatched.empty()) return;
+  std::vector<std::string> excused = target.excused();
+  for (const UnfinishedSign& sign : unfinished_signs({place, target.entries()}, true))
+    excused.push_back(sign.file);
+  for (const std::string& glob : unmatched) {
+    if (matches_any(glob, excused)) steps_.treat_as_waiver(glob);
   }
 }
 
-void FolderPublisher::cut_containers(LocalCheckpoint& target) {
+void FolderPublisher::find_container_segments(LocalCheckpoint& target) {
   if (steps_.options().containers == Containers::off) return;
   std::vector<FileEntry> files = target.files_with_segments(input().opaque);
   const Layout& layout = target.layout();

@@ -28,7 +28,7 @@ class FolderPublisher {
 
  private:
   void find_waivers(const SavePlace& place, const LocalCheckpoint& target);
-  void cut_containers(LocalCheckpoint& target);
+  void find_container_segments(LocalCheckpoint& target);
 
   StepPublisher steps_;
   StepNames names_;

@@ -3,13 +3,14 @@
 #include "base/text.h"
 #include "publish/checkpoint_series.h"
 #include "publish/source_removal.h"
+#include "pulsepack/advice.h"
 #include "pulsepack/publish.h"
 
 namespace pulsepack {
 namespace {
 
 void check_exists(const fs::path& path) {
-  if (std::error_code ignored; !status_of(path) && !fs::is_symlink(path, ignored))
+  if (!status_of(path) && !is_link(path))
     fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(path.native()));
 }
 
@@ -30,15 +31,15 @@ TrackedSave& add_named(CheckpointSeries& series, FolderPublisher& publisher, con
     if (!options.step) throw;
   }
   if (!options.step && name.is_ambiguous)
-    fail(ErrorClass::usage, "{}; pass --step or --step-pattern", name.doubt);
+    fail(ErrorClass::usage, {Advice::give_step, Advice::give_step_pattern}, "{}", name.doubt);
   if (options.step && name.step != options.step) name = {};
   TrackedSave& tracked = series.add_checkpoint(path, std::move(name));
   tracked.is_named = true;
-  // A number that the user has chosen may be an attempt to replace a step.
+  // A step that the user chose below the head may be a mistake, so it needs `insert` or `rewind`.
   tracked.may_be_inserted = !options.step;
   if (options.step && publisher.steps().options().keep_sources && may_be_output_folder(series, path)) {
     tracked.is_kept = true;
-    notify(publisher.runtime(),
+    notify(publisher.runtime(), NoticeKind::left_behind,
            fmt::format("{} stays on the disk: it may be a trainer's output folder", quote(path.native())));
   }
   return tracked;
@@ -52,9 +53,7 @@ void add_several(CheckpointSeries& series, FolderPublisher& publisher, std::span
   for (fs::path path : paths) {
     const StepName name = publisher.names().read(path);
     if (!name.doubt.empty()) {
-      fail(ErrorClass::usage,
-           "{}; publish it by itself with --step, or say where the steps are with --step-pattern",
-           name.doubt);
+      fail(ErrorClass::usage, {Advice::publish_alone, Advice::give_step_pattern}, "{}", name.doubt);
     }
     if (!name.step) {
       unnumbered.push_back(path);
@@ -68,7 +67,7 @@ void add_several(CheckpointSeries& series, FolderPublisher& publisher, std::span
            quote(kept->second.native()), quote(path.native()), number_of(*name.step));
     }
     if (later == path) std::swap(kept->second, path);
-    notify(publisher.runtime(),
+    notify(publisher.runtime(), NoticeKind::left_out,
            fmt::format("passing over {}: {} is a later save of step {}", quote(path.native()),
                        quote(kept->second.native()), number_of(*name.step)));
   }
@@ -84,6 +83,7 @@ void add_several(CheckpointSeries& series, FolderPublisher& publisher, std::span
 
 struct Publisher::State : FolderPublisher {
   using FolderPublisher::FolderPublisher;
+  RunHistory history{*this};
 };
 
 Publisher::Publisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime)
@@ -94,7 +94,8 @@ Publisher::~Publisher() = default;
 Published Publisher::publish(const fs::path& checkpoint, const StepOptions& options) {
   check_exists(checkpoint);
   Published published;
-  CheckpointSeries series(*state_, options, [&](const Published& step) { published = step; });
+  CheckpointSeries series(*state_, state_->history, options,
+                          [&](const Published& step) { published = step; });
   series.begin_pass();
   if (!options.step && series.is_output_folder(checkpoint)) {
     fail(ErrorClass::usage, "{} holds a run's checkpoints; publish_all() makes a step of each",
@@ -112,10 +113,10 @@ Published Publisher::publish(const fs::path& checkpoint, const StepOptions& opti
 void Publisher::publish_all(std::span<const fs::path> paths, const StepOptions& options,
                             const std::function<void(const Published&)>& on_published) {
   if (options.step && paths.size() > 1)
-    fail(ErrorClass::usage, "--step names one step, but several checkpoints were given");
+    fail(ErrorClass::usage, "one step was named, but several checkpoints were given");
   std::ranges::for_each(paths, check_exists);
   bool read_any = false;
-  CheckpointSeries series(*state_, options, [&](const Published& published) {
+  CheckpointSeries series(*state_, state_->history, options, [&](const Published& published) {
     read_any = true;
     if (on_published) on_published(published);
   });
@@ -127,9 +128,9 @@ void Publisher::publish_all(std::span<const fs::path> paths, const StepOptions& 
       if (state_->steps().options().keep_sources) finish_removals(directory_of(path), state_->runtime());
       continue;
     }
-    notify(state_->runtime(),
+    notify(state_->runtime(), NoticeKind::assumed,
            fmt::format("{} holds a run's checkpoints, so each is a step", quote(path.native())));
-    series.look_at(path);
+    series.scan_folder(path);
   }
   if (paths.size() == 1 && checkpoints.size() == 1) {
     add_named(series, *state_, paths.front(), options);

@@ -1,11 +1,13 @@
 #include "publish/run_history.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "base/bytes.h"
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/sha256.h"
+#include "chain/rebuild.h"
 #include "pipeline/item_differences.h"
 
 namespace pulsepack {
@@ -34,6 +36,55 @@ std::set<Digest> all_hashes_of(const StepContents& contents) {
   return hashes_of(*contents.layout, contents.items, [](FileRole) { return true; });
 }
 
+// The checksums of the blocks that hold a model, without the pickles and the bytes around a container's
+// tensors.
+class ModelBlocks {
+ public:
+  ModelBlocks(const Layout& layout, FileRole model) : layout_(layout), items_(layout.items().size()) {
+    for (std::size_t item = 0; item < items_.size(); ++item)
+      items_[item] = role_of(layout.files()[layout.items()[item].file].path) == model;
+  }
+
+  const ItemSet& items() const { return items_; }
+  bool has_containers() const {
+    for (std::size_t file = 0; file < layout_.files().size(); ++file) {
+      if (items_[layout_.item_of_file(file)] && !layout_.files()[file].segments.empty()) return true;
+    }
+    return false;
+  }
+
+  BlockPass pass() {
+    return {"comparing", Verification::checksum, [this](const Block& block) {
+              if (!holds_weights(block)) return;
+              const std::scoped_lock lock(mutex_);
+              checksums_[block.number] = block.checksum();
+            }};
+  }
+
+  std::vector<std::uint64_t> in_order() const {
+    std::vector<std::uint64_t> checksums;
+    for (const auto& [block, checksum] : checksums_) checksums.push_back(checksum);
+    return checksums;
+  }
+
+ private:
+  bool holds_weights(const Block& block) const {
+    const std::vector<Segment>& segments = layout_.files()[block.place.file].segments;
+    if (segments.empty()) return true;
+    const auto next = std::ranges::upper_bound(segments, block.place.file_offset, {}, &Segment::offset);
+    if (next == segments.begin()) return false;
+    const Segment& segment = *std::prev(next);
+    const std::string_view text = text_of(block.bytes);
+    const bool is_pickle = segment.size == text.size() && text.starts_with("\x80\x02") && text.ends_with('.');
+    return block.place.file_offset < segment.offset + segment.size && !is_pickle;
+  }
+
+  const Layout& layout_;
+  ItemSet items_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::uint64_t> checksums_;
+};
+
 }  // namespace
 
 std::uint64_t folder_id_of(const fs::path& output_folder) {
@@ -50,11 +101,6 @@ bool RunHistory::reload() {
   return view_.has_value();
 }
 
-std::optional<StepRecord> RunHistory::find_live(Step step) const {
-  std::optional<StepRecord> record = view_ ? view_->find_at_most(step) : std::nullopt;
-  return record && record->step == step ? record : std::nullopt;
-}
-
 bool RunHistory::tolerate_damage(const std::function<void()>& read) {
   try {
     read();
@@ -66,15 +112,15 @@ bool RunHistory::tolerate_damage(const std::function<void()>& read) {
   }
 }
 
-const RunHistory::Known& RunHistory::known(const StepRecord& record) {
-  static constexpr Known kUnreadable{};
+const RunHistory::ManifestSummary& RunHistory::summary_of(const StepRecord& record) {
+  static constexpr ManifestSummary kUnreadable{};
   const auto fetch = [&] {
     const Manifest manifest = fetch_manifest(view_->repository(), view_->identity().run, record);
-    known_[record.manifest.sha256] = {
+    summaries_[record.manifest.sha256] = {
         manifest.save, std::clamp<std::int64_t>(manifest.published_at, 0, INT64_MAX / kSecond - 1) * kSecond};
   };
-  if (!known_.contains(record.manifest.sha256) && !tolerate_damage(fetch)) return kUnreadable;
-  return known_.at(record.manifest.sha256);
+  if (!summaries_.contains(record.manifest.sha256) && !tolerate_damage(fetch)) return kUnreadable;
+  return summaries_.at(record.manifest.sha256);
 }
 
 const StepContents& RunHistory::contents_of(const StepRecord& record) {
@@ -87,18 +133,16 @@ const StepContents& RunHistory::contents_of(const StepRecord& record) {
   return contents_.back();
 }
 
-SaveNote RunHistory::note_of(const StepRecord& record) { return known(record).note; }
-
 std::int64_t RunHistory::time_of(const StepRecord& record) {
-  const Known& facts = known(record);
-  return facts.note.saved_at != 0 ? facts.note.saved_at : facts.published_at;
+  const ManifestSummary& summary = summary_of(record);
+  return summary.note.saved_at != 0 ? summary.note.saved_at : summary.published_at;
 }
 
 std::int64_t RunHistory::rewound_at() {
   if (!view_) return 0;
   const StepRecord& head = view_->head();
   if (const SaveNote note = note_of(head); note.saved_at != 0) return note.rewound_at;
-  // Without a note, it is the time of the first step after the latest abandoned one.
+  // The head did not come from a folder, so take the time of the first step after the latest abandoned one.
   StepRecord first = head;
   const auto abandoned = view_->search([&](const StepRecord& record) {
     if (!record.abandoned) first = record;
@@ -150,12 +194,12 @@ const HashedSave& RunHistory::hashed(TrackedSave& tracked) {
   return *tracked.hashed;
 }
 
-Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
+SaveDiff RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
   const auto& [layout, items] = hashed(tracked);
   const StepContents& contents = contents_of(record);
   const Digests digests = digests_of(layout, items);
-  Likeness likeness;
-  if (digests == contents.manifest.digests) return likeness;
+  SaveDiff diff;
+  if (digests == contents.manifest.digests) return diff;
   const FileRole model = tracked.save.model_role();
   std::set<std::string> lost_kinds;
   bool has_gained_model = false;
@@ -164,92 +208,84 @@ Likeness RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
     const FileRole role = role_of(difference.file);
     const std::optional<std::uint32_t> here = layout.find_file(difference.file);
     if (!here) {
-      likeness.has_lost_files = true;
+      diff.has_lost_files = true;
       if (role == model) lost_kinds.insert(series_of(difference.file));
     } else if (role == FileRole::log) {
-      likeness.has_other_logs = true;
+      diff.has_other_logs = true;
     } else if (!contents.layout->find_file(difference.file)) {
       const bool is_setting =
           role == FileRole::setting || layout.files()[*here].kind == FileKind::empty_directory;
-      (is_setting ? likeness.has_gained_settings : likeness.has_gained_data) = true;
+      (is_setting ? diff.has_gained_settings : diff.has_gained_data) = true;
       has_gained_model = has_gained_model || role == model;
     } else {
       const bool is_header_only = layout.files()[*here].kind == FileKind::safetensors &&
                                   digests.weights == contents.manifest.digests.weights;
-      (role == model && !is_header_only ? likeness.has_other_weights : likeness.has_changed_files) = true;
+      (role == model && !is_header_only ? diff.has_other_weights : diff.has_changed_files) = true;
     }
   }
-  // A name with a metric or a version in it changes from save to save.
+  // The weights file was renamed, as happens when its name has a metric or a version in it.
   if (!lost_kinds.empty() && has_gained_model && !has_weights_of(record, tracked)) {
     const bool may_be_resharded = !layout.tensors().empty() && !contents.layout->tensors().empty();
-    likeness.has_other_weights = true;
-    likeness.is_other_kind =
+    diff.has_other_weights = true;
+    diff.is_other_kind =
         !may_be_resharded && std::ranges::none_of(layout.files(), [&](const FileEntry& file) {
           return lost_kinds.contains(series_of(file.path));
         });
   }
-  return likeness;
+  return diff;
 }
 
-bool RunHistory::has_had(Step step) {
+bool RunHistory::was_dropped(Step step) {
   if (!view_) return false;
   const std::optional<StepRange>& pruned = view_->chain().pruned;
-  return (pruned && step <= pruned->highest) || find_abandoned(step, [](const StepRecord&) { return true; });
+  return (pruned && step <= pruned->highest) || find_abandoned(step);
 }
 
 bool RunHistory::looks_stored(const TrainerSave& save, const StepRecord& record) {
-  const Known facts = known(record);
+  const ManifestSummary summary = summary_of(record);
   const std::shared_ptr<const Layout> layout =
-      facts.note.saved_at == save.saved_at() ? layout_of(record) : nullptr;
-  return layout && !facts.note.in_doubt && std::ranges::all_of(save.files(), [&](const auto& file) {
+      summary.note.saved_at == save.saved_at() ? layout_of(record) : nullptr;
+  return layout && !summary.note.in_doubt && std::ranges::all_of(save.files(), [&](const auto& file) {
            const std::optional<std::uint32_t> stored = layout->find_file(file.first);
            return stored && layout->file_size(*stored) == file.second.status.size &&
-                  file.second.status.modified_ns < facts.published_at;
+                  file.second.status.modified_ns < summary.published_at;
          });
 }
 
-std::optional<StepRecord> RunHistory::find_abandoned(Step step,
-                                                     const std::function<bool(const StepRecord&)>& fits) {
+std::optional<StepRecord> RunHistory::find_abandoned(Step step, TrackedSave* with_weights_of) {
   return view_->search(
       [&](const StepRecord& record) {
-        return record.abandoned && record.step == step && !note_of(record).is_final && fits(record);
+        return record.abandoned && record.step == step && !note_of(record).is_final &&
+               (with_weights_of == nullptr || !compare(record, *with_weights_of).has_other_weights);
       },
       [&](const ChainPageRef& page) {
         return page.bounds.lowest_step <= step && step <= page.bounds.highest_step;
       });
 }
 
-std::optional<StepRecord> RunHistory::find_abandoned_twin(TrackedSave& tracked, Step step) {
-  return find_abandoned(
-      step, [&](const StepRecord& record) { return !compare(record, tracked).has_other_weights; });
-}
-
-// Trainers leave the later checkpoints in place when they go back.
-std::optional<std::string> RunHistory::left_behind_because(TrackedSave& tracked, Step step, bool times_hold) {
+// A trainer that goes back leaves its later checkpoints on the disk. Those must not be published again.
+std::optional<std::string> RunHistory::left_behind_because(TrackedSave& tracked, Step step,
+                                                           bool has_original_times) {
   const std::int64_t saved_at = tracked.save.saved_at();
   const StepRecord& head = view_->head();
-  const std::string way_back = "; to add it, publish it by itself";
-  const std::optional<StepRecord> twin = find_abandoned_twin(tracked, step);
+  const std::string how_to_add = "; to add it, publish it by itself";
+  const std::optional<StepRecord> abandoned = find_abandoned(step, &tracked);
   const bool is_saved_again =
-      twin && times_hold && saved_at > time_of(*twin) + (note_of(*twin).saved_at == 0 ? kSecond : 0);
-  const bool is_older = saved_at < rewound_at() &&
-                        (step > head.step || find_abandoned(step, [](const StepRecord&) { return true; }));
-  if ((twin && !is_saved_again) || is_older) return "it is from before the run was rewound" + way_back;
+      abandoned && has_original_times &&
+      saved_at > time_of(*abandoned) + (note_of(*abandoned).saved_at == 0 ? kSecond : 0);
+  const bool is_older = saved_at < rewound_at() && (step > head.step || find_abandoned(step));
+  if ((abandoned && !is_saved_again) || is_older) return "it is from before the run was rewound" + how_to_add;
   const std::optional<StepRange>& pruned = view_->chain().pruned;
   if (!pruned || step < pruned->lowest || step > pruned->highest) return std::nullopt;
-  if (step > head.step ? times_hold : times_hold && saved_at > time_of(head)) return std::nullopt;
+  if (has_original_times && (step > head.step || saved_at > time_of(head))) return std::nullopt;
   return fmt::format("steps from {} to {} were pruned, and it may be one of them{}",
-                     number_of(pruned->lowest), number_of(pruned->highest), way_back);
+                     number_of(pruned->lowest), number_of(pruned->highest), how_to_add);
 }
 
-Standing RunHistory::standing_of(TrackedSave& tracked, Step step, bool times_hold) {
-  using Kind = Standing::Kind;
-  if (!view_) return {Kind::is_new};
-  if (const std::optional<StepRecord> record = find_live(step))
-    return {Kind::taken, {}, record, compare(*record, tracked)};
-  if (auto reason = tracked.is_named ? std::nullopt : left_behind_because(tracked, step, times_hold))
-    return {Kind::left_behind, std::move(*reason)};
-  return {step > view_->head().step ? Kind::is_new : Kind::missed};
+StepMatch RunHistory::match_step(TrackedSave& tracked, Step step, bool has_original_times) {
+  if (const std::optional<StepRecord> record = find_live(step)) return {record, compare(*record, tracked)};
+  if (!view_ || tracked.is_named) return {};
+  return {.left_behind = left_behind_because(tracked, step, has_original_times)};
 }
 
 bool RunHistory::has_weights_of(const StepRecord& record, TrackedSave& tracked) {
@@ -260,16 +296,33 @@ bool RunHistory::has_weights_of(const StepRecord& record, TrackedSave& tracked) 
                                hashes_of(layout, items, [&](FileRole role) { return role == model; }));
 }
 
-std::optional<RunHistory::Holder> RunHistory::find_holder(TrackedSave& tracked, bool among_checkpoints) {
+bool RunHistory::has_same_tensors(const StepRecord& record, const TrainerSave& save) {
+  const StepContents& contents = contents_of(record);
+  ModelBlocks stored(*contents.layout, save.model_role());
+  const ItemSet kept = kept_items(*contents.layout, record);
+  if (!stored.has_containers() || !std::ranges::equal(stored.items(), kept, std::less_equal<bool>()))
+    return false;
+  const std::unique_ptr<LocalCheckpoint> local = publisher_.open(save);
+  local->cut_as(local->files_with_segments(publisher_.input().opaque));
+  ModelBlocks found(local->layout(), save.model_role());
+  Workers& workers = publisher_.steps().workers();
+  run_pass({local->layout(), found.items()}, *local, workers, found.pass());
+  rebuild_step(*view_, {record.serial, &contents, stored.items(), stored.pass()}, workers);
+  return found.in_order() == stored.in_order();
+}
+
+std::optional<RunHistory::StepWithWeights> RunHistory::find_step_with_weights(TrackedSave& tracked,
+                                                                              bool among_checkpoints) {
   if (!view_) return std::nullopt;
   const std::optional<StepRecord> record = view_->search([&](const StepRecord& candidate) {
     return (among_checkpoints || note_of(candidate).series == 0) && has_weights_of(candidate, tracked);
   });
   if (!record) return std::nullopt;
   const auto& [layout, items] = hashed(tracked);
-  return Holder{*record, std::ranges::includes(
-                             all_hashes_of(contents_of(*record)),
-                             hashes_of(layout, items, [](FileRole role) { return role != FileRole::log; }))};
+  return StepWithWeights{
+      *record,
+      std::ranges::includes(all_hashes_of(contents_of(*record)),
+                            hashes_of(layout, items, [](FileRole role) { return role != FileRole::log; }))};
 }
 
 }  // namespace pulsepack

@@ -1,26 +1,27 @@
 #include "publish/same_run.h"
 
 #include "base/fail.h"
+#include "pulsepack/advice.h"
 #include "trainers/save_doubts.h"
 
 namespace pulsepack {
 
-std::optional<std::string> unlike_run_because(RunHistory& history, const TrackedSave& tracked,
-                                              const Layout& layout, Step step) {
+std::optional<std::string> other_run_because(RunHistory& history, const TrackedSave& tracked,
+                                             const Layout& layout, Step step) {
   if (!history.view()) return std::nullopt;
   std::vector<StepRecord> known = history.checkpoints_before(Step{number_of(step) + 1});
   if (known.empty()) known = history.checkpoints_before(Step{UINT64_MAX});
   const std::shared_ptr<const Layout> stored = known.empty() ? nullptr : history.layout_of(known.front());
   if (!stored) return std::nullopt;
-  // One trainer may change its format, and a model that was published by hand may have any.
+  // File names count only between checkpoints of different folders: a trainer may change its format, and a
+  // model without a step may have any.
   const SaveNote note = history.note_of(known.front());
   const bool by_names = tracked.found.name.step && (note.series != 0 || note.saved_at == 0) &&
                         note.output_folder != folder_id_of(tracked.output_folder());
-  const std::optional<std::string> unlike = unlike_because(*stored, layout, by_names);
+  const std::optional<std::string> unlike = other_model_because(*stored, layout, by_names);
   if (!unlike) return std::nullopt;
   return fmt::format(
-      "looks like another run than the store's step {}: {}; publish it to a store of its own, or pass "
-      "--same-run",
+      "looks like another run than the store's step {}: {}; another run needs a store of its own",
       number_of(known.front().step), *unlike);
 }
 
@@ -38,31 +39,29 @@ bool check_same_run(RunHistory& history, std::list<TrackedSave>& saves, const fs
         !tracked.save.has_model())
       continue;
     try {
-      const Standing standing = history.standing_of(tracked, *step, true);
-      if (!standing.record || history.note_of(*standing.record).is_final) {
-        // A run that carries on may meet the number that its last final model was given.
-        if (*step < history.view()->head().step || !standing.record) is_older = &tracked;
+      const StepMatch match = history.match_step(tracked, *step, true);
+      if (!match.record || history.note_of(*match.record).is_final) {
+        // A resumed run may save the step whose number its earlier final model was given.
+        if (*step < history.view()->head().step || !match.record) is_older = &tracked;
         continue;
       }
-      if (standing.likeness.has_other_weights) differs = &tracked;
-      shares_a_step = shares_a_step || !standing.likeness.has_other_weights;
+      if (match.diff.has_other_weights) differs = &tracked;
+      shares_a_step = shares_a_step || !match.diff.has_other_weights;
     } catch (const Error& error) {
       if (!blames_one_save(error)) throw;
     }
   }
-  // Forks of one run share their first steps, so a shared step vouches only where no folder is on record.
+  // Forks of one run share their first steps, so a shared step is proof only if the store knows no folder.
   if (differs != nullptr && !options.rewind && !(shares_a_step && known_folders.empty())) {
-    fail(ErrorClass::conflict,
+    const Step step = *differs->found.name.step;
+    fail(ErrorClass::conflict, {{Advice::publish_with_rewind, std::to_string(number_of(step))}},
          "{} has other weights than the store's step {}, which came from another folder; publish another run "
-         "to a "
-         "store of its own, or pass --rewind if this one restarted there",
-         differs->found.place.describe(), number_of(*differs->found.name.step));
+         "to a store of its own, and go on only if this run restarted there",
+         differs->found.place.describe(), number_of(step));
   }
   if (is_older != nullptr && !options.insert && !shares_a_step && !known_folders.empty()) {
-    fail(ErrorClass::conflict,
-         "{} would go among steps that came from another folder; publish another run to a store of its own, "
-         "or "
-         "pass --same-run if it is this one",
+    fail(ErrorClass::conflict, {Advice::same_run},
+         "{} would go among steps that came from another folder; another run needs a store of its own",
          is_older->found.place.describe());
   }
   return is_older != nullptr || shares_a_step;

@@ -8,8 +8,8 @@
 namespace pulsepack {
 
 // Why the save is not of the model that the store has around `step`.
-std::optional<std::string> unlike_run_because(RunHistory& history, const TrackedSave& tracked,
-                                              const Layout& layout, Step step);
+std::optional<std::string> other_run_because(RunHistory& history, const TrackedSave& tracked,
+                                             const Layout& layout, Step step);
 
 // Checkpoints from a folder that the store does not know may carry its run on. They go among its steps, or
 // take their place, only if they are shown or said to be of that run. Otherwise this throws `conflict`.

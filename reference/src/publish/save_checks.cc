@@ -18,19 +18,20 @@ bool was_just_written(const TrainerSave& save) {
 
 }  // namespace
 
-std::optional<fs::path> marker_of(const TrackedSave& tracked, const Surroundings& around) {
-  return around.ready_file ? around.ready_file : commit_marker(tracked.save);
+std::optional<fs::path> marker_of(const TrackedSave& tracked, const SaveContext& context) {
+  return context.ready_file ? context.ready_file : commit_marker(tracked.save);
 }
 
-// Without a watcher, the next run of the command does the waiting. That is worth it only for a model that
-// followers could not load.
-bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const Surroundings& around) {
-  if (around.has_waited) return *around.has_waited;
-  return doubt.kind == Doubt::Kind::minor || around.has_later_save || !was_just_written(tracked.save) ||
+// Without a watcher, a refusal leaves the save to the next run of the command. That is worth it only if
+// followers could not load the model, and the trainer may still be writing it.
+bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const SaveContext& context) {
+  if (context.has_waited) return *context.has_waited;
+  return doubt.kind == Doubt::Kind::minor || context.has_later_save || !was_just_written(tracked.save) ||
          (tracked.is_named && doubt.kind != Doubt::Kind::open_file);
 }
 
-std::optional<std::string> SaveChecks::lack_of_model(const TrackedSave& tracked, const Surroundings& around) {
+std::optional<std::string> SaveChecks::lacks_model_because(const TrackedSave& tracked,
+                                                           const SaveContext& context) {
   const TrainerSave& save = tracked.save;
   if (options_.step || save.has(FileRole::weights) || (tracked.is_named && save.files().empty()))
     return std::nullopt;
@@ -40,23 +41,23 @@ std::optional<std::string> SaveChecks::lack_of_model(const TrackedSave& tracked,
     return head && std::ranges::any_of(head->files(),
                                        [&](const FileEntry& file) { return role_of(file.path) == role; });
   };
-  std::error_code ignored;
-  const bool is_lone_file = !fs::is_directory(save.place().path, ignored);
+  const bool is_lone_file = !is_folder(save.place().path);
   if (is_lone_file && (save.has(FileRole::unknown) || (tracked.is_named && save.has(FileRole::state))))
     return std::nullopt;
-  if (around.has_known_weights || head_has(FileRole::weights))
+  if (context.has_known_weights || head_has(FileRole::weights))
     return "it holds no weights, unlike the other steps";
-  // A step that its name calls one may be a run's configuration alone, before any weights.
-  const bool is_prelude = tracked.found.name.step && tracked.listed_in.empty() &&
-                          save.has(FileRole::setting) && !save.has(FileRole::state) &&
-                          !head_has(FileRole::unknown);
-  return save.has(FileRole::unknown) || is_prelude ? std::nullopt : std::optional("it holds no weights");
+  // A run's first steps may hold only its configuration, if they are given one by one and named as steps.
+  const bool is_configuration_only = tracked.found.name.step && tracked.listed_in.empty() &&
+                                     save.has(FileRole::setting) && !save.has(FileRole::state) &&
+                                     !head_has(FileRole::unknown);
+  return save.has(FileRole::unknown) || is_configuration_only ? std::nullopt
+                                                              : std::optional("it holds no weights");
 }
 
 std::optional<std::string> SaveChecks::unfinished_because(const TrackedSave& tracked, Step step,
-                                                          const Surroundings& around) {
-  if (around.ready_file && !status_of(*around.ready_file))
-    return fmt::format("it has no file {}", quote(around.ready_file->filename().native()));
+                                                          const SaveContext& context) {
+  if (context.ready_file && !status_of(*context.ready_file))
+    return fmt::format("it has no file {}", quote(context.ready_file->filename().native()));
   const std::vector<StepRecord> before = history_.checkpoints_before(step);
   const std::shared_ptr<const Layout> layout = before.empty() ? nullptr : history_.layout_of(before.front());
   return pulsepack::unfinished_because(tracked.save, layout && layout->find_file(kTrainerState),
@@ -64,28 +65,28 @@ std::optional<std::string> SaveChecks::unfinished_because(const TrackedSave& tra
 }
 
 std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
-                                             const Surroundings& around) {
-  // A copy writes files in any order, but a save over an older one comes long after that one's marker.
+                                             const SaveContext& context) {
+  // A copied folder may have its marker slightly older than its weights. A second save comes much later.
   constexpr std::chrono::seconds kCopyTime(2);
-  const std::optional<fs::path> marker = marker_of(tracked, around);
-  if (std::optional<Doubt> open = open_file_of(tracked.save)) return open;
+  const std::optional<fs::path> marker = marker_of(tracked, context);
+  if (std::optional<Doubt> open = find_open_file(tracked.save)) return open;
   if (!tracked.found.name.step) return std::nullopt;
   // After a rewind, the trainer is known to save over old folders.
-  const bool has_gone_back = history_.rewound_at() != 0;
-  if (!history_.find_live(step) && (has_gone_back || !around.has_later_save)) {
+  const std::int64_t rewound_at = history_.rewound_at();
+  const bool has_gone_back = rewound_at != 0;
+  const std::optional<StepRecord> stored = history_.find_live(step);
+  if (!stored && (has_gone_back || !context.has_later_save)) {
     if (auto newer =
             newer_than_marker(tracked.save, marker, has_gone_back ? std::chrono::seconds(0) : kCopyTime))
       return Doubt{std::move(*newer), Doubt::Kind::partial_model};
   }
-  const std::optional<StepRecord> stored = history_.find_live(step);
-  const std::int64_t rewound_at = history_.rewound_at();
   if (!stored && !marker && has_gone_back && tracked.save.saved_at() > rewound_at) {
     // In a step that is new, one old file may be a copy that has kept its time.
     const bool has_only_old_state =
         tracked.save.last_written(FileRole::state).value_or(INT64_MAX) <= rewound_at;
     for (const FileRole role : {tracked.save.model_role(), FileRole::state}) {
       auto left = left_from_earlier_save(tracked.save, role, rewound_at);
-      if (left && (has_only_old_state || history_.has_had(step)))
+      if (left && (has_only_old_state || history_.was_dropped(step)))
         return Doubt{std::move(*left), Doubt::Kind::partial_model};
     }
   }
@@ -96,26 +97,26 @@ std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const L
   for (const StepRecord& record : examples) {
     if (std::shared_ptr<const Layout> known = history_.layout_of(record)) earlier.push_back(std::move(known));
   }
-  return lack_of(layout, earlier, marker.has_value(), publisher_.input().exclude);
+  return find_shortfall(layout, earlier, marker.has_value(), publisher_.input().exclude);
 }
 
-std::optional<std::string> SaveChecks::mixture_with(const TrackedSave& tracked, const Standing& standing,
-                                                    const Surroundings& around) {
-  const std::optional<fs::path> marker = marker_of(tracked, around);
-  const Likeness& likeness = standing.likeness;
-  // A trainer that keeps a tracker writes it after each save, whichever step it names by now.
-  if (auto newer = newer_than_marker(
-          tracked.save, marker || !likeness.has_other_weights ? marker : tracker_of(tracked.save)))
+std::optional<std::string> SaveChecks::mixed_because(const TrackedSave& tracked, const StepMatch& match,
+                                                     const SaveContext& context) {
+  const std::optional<fs::path> marker = marker_of(tracked, context);
+  const SaveDiff& diff = match.diff;
+  // A tracker is written after each save, so its time counts even if it names another step.
+  if (auto newer = newer_than_marker(tracked.save,
+                                     marker || !diff.has_other_weights ? marker : tracker_of(tracked.save)))
     return newer;
-  if (marker || !likeness.has_other_weights) return std::nullopt;
-  if (tracked.save.has(FileRole::state) && !likeness.has_changed_files && !likeness.has_gained_data)
+  if (marker || !diff.has_other_weights) return std::nullopt;
+  if (tracked.save.has(FileRole::state) && !diff.has_changed_files && !diff.has_gained_data)
     return "it has new weights beside the stored optimizer state, so it may be a mixture of two saves";
   return left_from_earlier_save(tracked.save, tracked.save.model_role(),
-                                history_.note_of(*standing.record).saved_at);
+                                history_.note_of(*match.record).saved_at);
 }
 
-bool SaveChecks::is_known_finished(const TrackedSave& tracked, const Surroundings& around) {
-  return tracked.listed_in.empty() || around.has_later_save || marker_of(tracked, around) ||
+bool SaveChecks::is_known_finished(const TrackedSave& tracked, const SaveContext& context) {
+  return tracked.listed_in.empty() || context.has_later_save || marker_of(tracked, context) ||
          (tracked.save.has(FileRole::weights) &&
           status_of(tracked.found.place.path).value_or(FileStatus{}).is_regular) ||
          !history_.checkpoints_before(tracked.step).empty();

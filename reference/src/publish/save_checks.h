@@ -6,38 +6,39 @@
 
 namespace pulsepack {
 
-// What the other saves, and the watcher, tell about a save.
-struct Surroundings {
-  bool has_later_save = false;       // the trainer has gone on to another
+// What is known about a save from the other saves, and from the watcher.
+struct SaveContext {
+  bool has_later_save = false;       // the trainer has since begun another save
   bool has_known_weights = false;    // some checkpoint there has weights in a known format
-  bool times_hold = true;            // the files have the times at which the trainer wrote them
+  bool has_original_times = true;    // the files have the times at which the trainer wrote them
   std::optional<Step> highest_step;  // of the checkpoints that are not passed over
   std::optional<fs::path> ready_file;
   // A watcher does not read again what has the sizes and times that were published.
-  bool trusts_times = false;
+  bool skips_unchanged = false;
   // Set by a watcher: whether it has waited long enough to take a save in doubt.
   std::optional<bool> has_waited;
 };
 
-std::optional<fs::path> marker_of(const TrackedSave& tracked, const Surroundings& around);
-bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const Surroundings& around);
+// The user's ready file, or else the trainer's commit marker.
+std::optional<fs::path> marker_of(const TrackedSave& tracked, const SaveContext& context);
+bool may_take_in_doubt(const TrackedSave& tracked, const Doubt& doubt, const SaveContext& context);
 
-// Each check that finds something gives the reason, for a message.
+// A check that finds a fault returns the reason, for a message.
 class SaveChecks {
  public:
   SaveChecks(FolderPublisher& publisher, RunHistory& history, const StepOptions& options)
       : publisher_(publisher), history_(history), options_(options) {}
 
-  std::optional<std::string> lack_of_model(const TrackedSave& tracked, const Surroundings& around);
+  std::optional<std::string> lacks_model_because(const TrackedSave& tracked, const SaveContext& context);
   std::optional<std::string> unfinished_because(const TrackedSave& tracked, Step step,
-                                                const Surroundings& around);
+                                                const SaveContext& context);
   std::optional<Doubt> doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
-                                   const Surroundings& around);
+                                   const SaveContext& context);
   // For a save over a stored step: what shows that some files are still those of the earlier save.
-  std::optional<std::string> mixture_with(const TrackedSave& tracked, const Standing& standing,
-                                          const Surroundings& around);
+  std::optional<std::string> mixed_because(const TrackedSave& tracked, const StepMatch& match,
+                                           const SaveContext& context);
   // Whether a marker or the steps before it show that nothing more will be added to a stored save.
-  bool is_known_finished(const TrackedSave& tracked, const Surroundings& around);
+  bool is_known_finished(const TrackedSave& tracked, const SaveContext& context);
 
  private:
   FolderPublisher& publisher_;

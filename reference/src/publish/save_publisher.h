@@ -1,4 +1,4 @@
-// Decides what one save of a trainer is to the store, and acts on it (docs/reference/trainers.md).
+// Publishes, passes over or refuses one save of a trainer (docs/reference/trainers.md).
 #pragma once
 
 #include "publish/save_checks.h"
@@ -18,22 +18,23 @@ class SavePublisher {
   const StepOptions& options() const { return options_; }
 
   // Leaves the save stored, passed over or refused. Errors in reading it, and those of the store, are thrown.
-  void consider(TrackedSave& tracked, const Surroundings& around);
+  void consider(TrackedSave& tracked, const SaveContext& context);
   SaveChecks& checks() { return checks_; }
 
-  void say_once(const std::string& notice);
-  void pass_over(const std::string& described, const std::string& reason);
+  void notify_once(NoticeKind kind, const std::string& text, const Hints& hints = {});
+  void pass_over(const std::string& described, const std::string& reason, const Hints& hints = {});
 
  private:
-  enum class Way { add, replace, rewind };
+  enum class Action { add, replace, rewind };
 
-  void consider_checkpoint(TrackedSave& tracked, const Surroundings& around);
-  void consider_unnumbered(TrackedSave& tracked, const Surroundings& around);
-  // Empty if that has settled it.
-  std::optional<Way> way_to_taken_step(TrackedSave& tracked, Standing& standing, const Surroundings& around);
-  std::optional<Way> way_to_resave(TrackedSave& tracked, const Standing& standing);
+  void consider_checkpoint(TrackedSave& tracked, const SaveContext& context);
+  void consider_unnumbered(TrackedSave& tracked, const SaveContext& context);
+  // These return nothing if they have marked the save as stored, passed over or refused.
+  std::optional<Action> action_for_stored_step(TrackedSave& tracked, StepMatch& match,
+                                               const SaveContext& context);
+  std::optional<Action> action_for_other_weights(TrackedSave& tracked, const StepMatch& match);
 
-  void publish(TrackedSave& tracked, LocalCheckpoint& local, std::optional<Step> step, Way way,
+  void publish(TrackedSave& tracked, LocalCheckpoint& local, std::optional<Step> step, Action action,
                bool in_doubt);
   void mark_stored(TrackedSave& tracked, const Published& published, bool in_doubt);
   void mark_stored(TrackedSave& tracked, const StepRecord& record);
@@ -44,7 +45,7 @@ class SavePublisher {
   StepOptions options_;
   Callback on_published_;
   SaveChecks checks_{publisher_, history_, options_};
-  std::set<std::string> said_;
+  std::set<std::string> notified_;
 };
 
 }  // namespace pulsepack

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kRemovedSuffix = ".removed";
 
-// Every file that a removal would take, by its path in the step. It leaves nothing out, as a scan would.
+// Every file that a removal would take, by its path in the step. Unlike a scan, it leaves nothing out.
 std::map<std::string, FileStatus> files_to_remove(const SavePlace& place) {
   std::map<std::string, FileStatus> files;
   const auto add = [&](const fs::path& name, const fs::path& location) {
@@ -24,11 +24,11 @@ std::map<std::string, FileStatus> files_to_remove(const SavePlace& place) {
     status.links = 0;
   };
   for (const fs::path& part : place.parts()) {
-    std::error_code error;
-    if (!fs::is_directory(part, error)) {
+    if (!is_folder(part)) {
       add(part.filename(), part);
       continue;
     }
+    std::error_code error;
     for (fs::recursive_directory_iterator entry(part, error); !error && entry != fs::end(entry);
          entry.increment(error)) {
       if (std::error_code ignored; !entry->is_directory(ignored))
@@ -39,7 +39,7 @@ std::map<std::string, FileStatus> files_to_remove(const SavePlace& place) {
   return files;
 }
 
-// The items of `local` in `stored`. Both have the same files, but for those that the trainer has deleted.
+// For each item of `stored`, its number in `local`, which has the same files except those that were deleted.
 std::vector<std::optional<std::size_t>> local_items_of(const Layout& stored, const Layout& local) {
   std::vector<std::optional<std::size_t>> items(stored.items().size());
   std::size_t next = 0;
@@ -96,42 +96,38 @@ void check_read_back(const SavePlace& place, const std::map<std::string, FileSta
     fail_differs(layout.place_of(wrong - differs.begin()).item);
 }
 
-// If this is cut off, what is left must not look like a checkpoint.
+// Renames first, so that a removal that is killed leaves nothing that looks like a checkpoint.
 void remove_part(const fs::path& part) {
-  const fs::path real = fs::canonical(part);
-  const fs::path doomed =
+  std::error_code error;
+  const fs::path real = fs::canonical(part, error);
+  if (error) fail(ErrorClass::io, "cannot examine {}: {}", quote(part.native()), error.message());
+  const fs::path hidden =
       real.parent_path() /
       fmt::format(".{}.{}{}", real.filename().native().substr(0, 200), ::getpid(), kRemovedSuffix);
-  rename_path(real, doomed);
+  rename_path(real, hidden);
   sync_directory(real.parent_path());
-  remove_tree(doomed);
+  remove_tree(hidden);
 }
 
 }  // namespace
 
-std::optional<std::string> remove_source(const SavePlace& place, const Digest& manifest, ChainReader& chain,
-                                         Workers& workers) {
-  const Runtime& runtime = workers.runtime();
-  // The trainer may have a limit of its own.
-  if (!status_of(place.parts().front())) return std::nullopt;
-  try {
-    for (const fs::path& part : place.parts()) {
-      if (std::error_code ignored; fs::is_symlink(normal_path(part), ignored)) return "it is a symbolic link";
-    }
-    const std::map<std::string, FileStatus> on_disk = files_to_remove(place);
-    chain.with_chain(
-        [&](const ChainView& view) { check_read_back(place, on_disk, view, manifest, workers); });
-    if (std::optional<Doubt> open = open_file_of(TrainerSave::scan(place, {.follow_links = true})))
-      return open->reason;
-    if (files_to_remove(place) != on_disk) return "it changed while it was read back";
-    for (const fs::path& part : place.parts()) {
-      remove_part(part);
-      notify(runtime, fmt::format("removed {}, which the store has given back", quote(part.native())));
-    }
-    return std::nullopt;
-  } catch (const std::runtime_error& error) {
-    throw_if_cancelled(runtime);
-    return escape(error.what());
+void remove_source(const SavePlace& place, const Digest& manifest, ChainReader& chain, Workers& workers,
+                   const std::function<std::optional<std::string>()>& needed_because) {
+  const std::vector<fs::path> parts = place.parts();
+  // The trainer may have deleted it already.
+  if (!status_of(parts.front())) return;
+  if (std::ranges::any_of(parts, is_link, normal_path)) fail(ErrorClass::usage, "it is a symbolic link");
+  const std::map<std::string, FileStatus> on_disk = files_to_remove(place);
+  chain.with_chain([&](const ChainView& view) { check_read_back(place, on_disk, view, manifest, workers); });
+  if (const std::optional<Doubt> open = find_open_file(TrainerSave::scan(place, {.follow_links = true})))
+    fail(ErrorClass::busy, "{}", open->reason);
+  if (const std::optional<std::string> reason = needed_because()) fail(ErrorClass::busy, "{}", *reason);
+  if (files_to_remove(place) != on_disk)
+    fail(ErrorClass::bad_checkpoint, "it changed while it was read back");
+  for (const fs::path& part : parts) {
+    remove_part(part);
+    notify(workers.runtime(), NoticeKind::deleted,
+           fmt::format("removed {}, which the store has given back", quote(part.native())));
   }
 }
 
@@ -141,7 +137,8 @@ void finish_removals(const fs::path& folder, const Runtime& runtime) {
     if (!name.starts_with('.') || !name.ends_with(kRemovedSuffix) || without_digits(name) == name) continue;
     discard(path);
     if (!status_of(path))
-      notify(runtime, fmt::format("removed {}, which an earlier removal had left", quote(path.native())));
+      notify(runtime, NoticeKind::deleted,
+             fmt::format("removed {}, which an earlier removal had left", quote(path.native())));
   }
 }
 

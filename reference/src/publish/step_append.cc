@@ -172,11 +172,8 @@ void report_abandoned(const PlacedStep& placed, Placement placement, const Runti
 
 }  // namespace
 
-std::int64_t unix_nanoseconds(const Runtime& runtime) {
-  constexpr std::int64_t kPerSecond = 1'000'000'000;
-  if (runtime.unix_time)
-    return std::clamp<std::int64_t>(runtime.unix_time(), 0, INT64_MAX / kPerSecond) * kPerSecond;
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+std::int64_t next_published_at(const Manifest& earlier, const Runtime& runtime) {
+  return std::max(unix_time(runtime), std::min(earlier.published_at, INT64_MAX - 1) + 1);
 }
 
 PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Attempt& attempt,
@@ -198,14 +195,12 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
                           const SaveNote& save, Attempt& attempt, const Runtime& runtime) {
   const StepContents old = fetch_contents(view.repository(), view.identity().run, record);
-  // The later time keeps the two manifests apart, whatever the clock says.
-  Manifest manifest{
-      .run = old.manifest.run,
-      .step = record.step,
-      .parent = old.manifest.parent,
-      .metadata = metadata,
-      .published_at = std::max(unix_time(runtime), std::min(old.manifest.published_at, INT64_MAX - 1) + 1),
-      .save = save};
+  Manifest manifest{.run = old.manifest.run,
+                    .step = record.step,
+                    .parent = old.manifest.parent,
+                    .metadata = metadata,
+                    .published_at = next_published_at(old.manifest, runtime),
+                    .save = save};
   if (save.saved_at == 0) {
     manifest.save = old.manifest.save;
     manifest.save.saved_at = manifest.save.rewound_at = unix_nanoseconds(runtime);

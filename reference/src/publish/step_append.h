@@ -46,7 +46,7 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
                           const SaveNote& save, Attempt& attempt, const Runtime& runtime);
 
-// The present, in the unit of file times.
-std::int64_t unix_nanoseconds(const Runtime& runtime);
+// The present, but later than `earlier`, so that two manifests of one step differ whatever the clock says.
+std::int64_t next_published_at(const Manifest& earlier, const Runtime& runtime);
 
 }  // namespace pulsepack

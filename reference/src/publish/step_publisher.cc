@@ -253,8 +253,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
       .step = step, .metadata = options.metadata, .published_at = unix_time(runtime_), .save = from_.save};
   // Files that are put back within a second would otherwise give two records one manifest.
   if (predecessor != nullptr && last_found_.first == predecessor->manifest.sha256)
-    manifest.published_at =
-        std::max(manifest.published_at, std::min(last_found_.second.published_at, INT64_MAX - 1) + 1);
+    manifest.published_at = next_published_at(last_found_.second, runtime_);
   std::optional<StepRecord> parent_record;
   if (view) {
     manifest.run = view->identity().run;

@@ -3,7 +3,7 @@
 namespace pulsepack {
 
 bool blames_one_save(const Error& error) {
-  // Errors of the store name an object, and only damage is one step's own.
+  // Of the store's errors, only a damaged or missing object concerns a single step.
   if (error.origin() == ErrorOrigin::store)
     return error.error_class() == ErrorClass::corrupt || error.error_class() == ErrorClass::missing;
   switch (error.error_class()) {

@@ -27,8 +27,8 @@ struct TrackedSave {
   State state = State::pending;
   std::optional<Error> refusal;
   std::chrono::milliseconds unchanged_for{0};
-  std::chrono::milliseconds next_try_at{0};  // compared with `unchanged_for`
-  std::chrono::milliseconds holds_back_for{0};
+  std::chrono::milliseconds next_try_at{0};     // compared with `unchanged_for`
+  std::chrono::milliseconds holds_back_for{0};  // how long later steps have waited for it to settle
   bool has_failed_removal = false;
 
   // These three are set once it is stored.

@@ -28,7 +28,7 @@ class Watcher {
         runtime_(runtime),
         // A stop ends the watching, and not the publishing of what the trainer has saved.
         publisher_(store, publisher, without_stop(runtime)),
-        series_(publisher_,
+        series_(publisher_, history_,
                 {.metadata = options.metadata, .rewind = options.rewind, .same_run = options.same_run},
                 [this](const Published& published) { report(published); }) {
     options_.interval = std::max(options_.interval, milliseconds(1));
@@ -50,40 +50,40 @@ class Watcher {
   }
 
  private:
-  void look(milliseconds elapsed) {
-    if (!knows_store_) series_.begin_pass();
-    knows_store_ = true;
-    series_.look_at(folder_, elapsed);
+  void scan(milliseconds elapsed) {
+    if (!has_read_chain_) series_.begin_pass();
+    has_read_chain_ = true;
+    series_.scan_folder(folder_, elapsed);
   }
 
   // False during an outage.
   bool poll(milliseconds elapsed) {
     try {
-      look(elapsed);
+      scan(elapsed);
       series_.publish_pass(&options_, false);
-      if (std::exchange(in_outage_, false)) notify(runtime_, "the store works again");
+      if (std::exchange(in_outage_, false)) notify(runtime_, NoticeKind::resumed, "the store works again");
     } catch (const Error& error) {
-      if (!may_pass(error)) throw;
+      if (!is_outage(error)) throw;
       if (!std::exchange(in_outage_, true))
-        notify(runtime_, fmt::format("{}; will keep trying", error.what()));
+        notify(runtime_, NoticeKind::retry, fmt::format("{}; will keep trying", error.what()), error.hints());
     }
     return !in_outage_;
   }
 
-  // A job script stops the watcher as soon as the trainer ends.
+  // A job script stops the watcher as soon as the trainer ends, so the last save may not have settled yet.
   void publish_the_rest() {
-    look({});
+    scan({});
     if (series_.has_unsettled(options_)) {
       sleep_for(publisher_.runtime(), options_.settle);
-      look(options_.settle);
+      scan(options_.settle);
     }
     series_.publish_pass(&options_, true);
     publisher_.steps().finish();
     series_.throw_refusals();
   }
 
-  // A store that has never worked is more likely named or set up wrongly.
-  bool may_pass(const Error& error) const {
+  // If the store has never worked, an error more likely means a wrong URL or setup than an outage.
+  bool is_outage(const Error& error) const {
     return error.allows(Recovery::retry_later) &&
            (has_worked_ || error.error_class() == ErrorClass::unavailable || is_disk_full(error));
   }
@@ -98,8 +98,9 @@ class Watcher {
   WatchOptions options_;
   const Runtime& runtime_;
   FolderPublisher publisher_;
+  RunHistory history_{publisher_};
   CheckpointSeries series_;
-  bool knows_store_ = false;
+  bool has_read_chain_ = false;
   bool has_worked_ = false;
   bool in_outage_ = false;
 };
@@ -110,13 +111,13 @@ void watch(const std::shared_ptr<Store>& store, const fs::path& folder, Publishe
            const WatchOptions& options, const Runtime& runtime) {
   const StepNames names(publisher.step_pattern);
   if (names.read_own(folder).is_labelled && status_of(folder) && !is_output_folder(folder, names, {}) &&
-      shows(folder, FileRole::weights)) {
+      has_file_with_role(folder, FileRole::weights)) {
     fail(ErrorClass::usage, "{} is one checkpoint; watch the folder that holds it", quote(folder.native()));
   }
   publisher.background_anchors = true;
   Watcher watcher(store, folder, publisher, options, runtime);
   if (!status_of(folder))
-    notify(runtime, fmt::format("waiting for {} to be created", quote(folder.native())));
+    notify(runtime, NoticeKind::waiting, fmt::format("waiting for {} to be created", quote(folder.native())));
   watcher.run();
 }
 

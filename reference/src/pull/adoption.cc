@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "chain/candidate_base.h"
 #include "checkpoint/file_names.h"
-#include "checkpoint/shard_check.h"
 #include "checkpoint/state_folder.h"
 
 namespace pulsepack {

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "chain/candidate_base.h"
 #include "chain/rebuild.h"
-#include "checkpoint/shard_check.h"
+#include "checkpoint/file_names.h"
 #include "pull/obstacles.h"
 #include "pull/update_writer.h"
 

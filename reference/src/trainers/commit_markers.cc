@@ -11,17 +11,11 @@
 namespace pulsepack {
 namespace {
 
-// `file` is what to name with --exclude to go on all the same.
-struct Absence {
-  std::string file;
-  std::string reason;
-};
-
 // DeepSpeed, Megatron and verl name the last whole step in a file beside the steps' folders.
 struct Tracker {
   fs::path file;
   std::uint64_t last_whole = 0;
-  std::uint64_t own = 0;
+  std::uint64_t own = 0;  // the step of the save in question
 };
 
 std::optional<Tracker> find_tracker(const fs::path& path) {
@@ -35,7 +29,7 @@ std::optional<Tracker> find_tracker(const fs::path& path) {
       const fs::path file = folder.parent_path() / tracker;
       if (const std::optional<std::string> last = last_whole.group_in(start_of_file(file, 64)))
         return Tracker{file, std::stoull(*last), std::stoull(*own)};
-      // A trainer that was killed as it wrote the file has vouched for nothing since.
+      // A trainer that was killed as it wrote the file leaves it empty, and then no step counts as whole.
       if (const std::optional<FileStatus> status = status_of(file);
           status && status->is_regular && status->size == 0)
         return Tracker{file, 0, std::stoull(*own)};
@@ -54,9 +48,7 @@ bool follows_trainer_checkpoint(const fs::path& folder, std::uint64_t step) {
   std::error_code error;
   for (fs::directory_iterator entry(folder.parent_path(), error); !error && entry != fs::end(entry);
        entry.increment(error)) {
-    std::error_code ignored;
-    if (trainer_step_of(entry->path()).value_or(step) < step &&
-        fs::exists(entry->path() / kTrainerState, ignored))
+    if (trainer_step_of(entry->path()).value_or(step) < step && is_present(entry->path() / kTrainerState))
       return true;
   }
   return false;
@@ -67,28 +59,30 @@ bool is_cut_json(const TrainerSave::SavedFile& file) {
   static const Pattern string(R"("(\\.|[^"\\])*")");
   constexpr std::uint64_t kLargestChecked = 256 * kMiB;
   if (file.status.size > kLargestChecked) return false;
-  const std::string text = string.replaced_in(start_of_file(file.location, kLargestChecked), "");
+  const std::string text = string.removed_from(start_of_file(file.location, kLargestChecked));
   return file.status.size == 0 || std::ranges::count(text, '{') > std::ranges::count(text, '}');
 }
 
-std::optional<Absence> unfinished_trainer_checkpoint(const TrainerSave& save, bool had_trainer_state) {
+std::optional<UnfinishedSign> unfinished_trainer_checkpoint(const TrainerSave& save, bool had_trainer_state) {
   static const Pattern state("^(optimizer|global_step|rng_state)");
   const fs::path folder = normal_path(save.place().path);
   const std::optional<std::uint64_t> step = trainer_step_of(folder);
   if (const auto marker = save.files().find(std::string(kTrainerState)); marker != save.files().end()) {
     if (!is_cut_json(marker->second)) return std::nullopt;
-    return Absence{marker->first, "its 'trainer_state.json' is cut off"};
+    return UnfinishedSign{marker->first, "its 'trainer_state.json' is cut off"};
   }
   if (!step) return std::nullopt;
-  // save_model() writes no state, but then no optimizer either.
+  // save_model() writes neither trainer_state.json nor an optimizer, so only an optimizer calls for the
+  // marker.
   const bool began_state =
       save.files().contains("training_args.bin") &&
       std::ranges::any_of(save.files(), [](const auto& file) { return state.is_in(file.first); });
   if (!began_state && !had_trainer_state && !follows_trainer_checkpoint(folder, *step)) return std::nullopt;
-  return Absence{std::string(kTrainerState), "it lacks 'trainer_state.json', which the Trainer writes last"};
+  return UnfinishedSign{std::string(kTrainerState),
+                        "it lacks 'trainer_state.json', which the Trainer writes last"};
 }
 
-std::optional<Absence> unfinished_distributed_checkpoint(const TrainerSave& save) {
+std::optional<UnfinishedSign> unfinished_distributed_checkpoint(const TrainerSave& save) {
   static const Pattern rank_file(R"(^(__\d+)_\d+\.distcp$)");
   static const Pattern uncommitted(R"("commit_timestamp_nsecs"\s*:\s*null)");
   for (const auto& [path, file] : save.files()) {
@@ -97,24 +91,24 @@ std::optional<Absence> unfinished_distributed_checkpoint(const TrainerSave& save
     if (const std::optional<std::string> rank = rank_file.group_in(name);
         rank && !save.files().contains(folder + ".metadata") &&
         !save.files().contains(folder + *rank + ".metadata")) {
-      return Absence{folder + ".metadata",
-                     fmt::format("it lacks {}, which PyTorch writes last", quote(folder + ".metadata"))};
+      return UnfinishedSign{folder + ".metadata", fmt::format("it lacks {}, which PyTorch writes last",
+                                                              quote(folder + ".metadata"))};
     }
     if (path.find(".orbax-checkpoint-tmp") != std::string::npos ||
         (name == "_CHECKPOINT_METADATA" &&
          (is_cut_json(file) || uncommitted.is_in(start_of_file(file.location, 4 * kKiB))))) {
-      return Absence{path, fmt::format("{} shows that Orbax has not committed it", quote(path))};
+      return UnfinishedSign{path, fmt::format("{} shows that Orbax has not committed it", quote(path))};
     }
   }
   return std::nullopt;
 }
 
-std::optional<Absence> absent_rank(const TrainerSave& save) {
+std::optional<UnfinishedSign> absent_rank(const TrainerSave& save) {
   static const Pattern world_size(R"(_world_size_(\d{1,6})_rank_\d+\.pt$)");
   // Megatron makes each rank's folder before it writes there.
   for (const std::string& folder : save.empty_folders()) {
     if (last_component(folder).starts_with("mp_rank_"))
-      return Absence{folder, fmt::format("{} is empty", quote(folder))};
+      return UnfinishedSign{folder, fmt::format("{} is empty", quote(folder))};
   }
   std::set<std::string> checked;
   for (const auto& [path, file] : save.files()) {
@@ -123,32 +117,42 @@ std::optional<Absence> absent_rank(const TrainerSave& save) {
     if (!ranks || !checked.insert(prefix).second) continue;
     for (unsigned rank = 0; rank < std::stoul(*ranks); ++rank) {
       const std::string name = fmt::format("{}{}.pt", prefix, rank);
-      if (!save.files().contains(name)) return Absence{name, fmt::format("it lacks {}", quote(name))};
+      if (!save.files().contains(name)) return UnfinishedSign{name, fmt::format("it lacks {}", quote(name))};
     }
   }
   return std::nullopt;
 }
 
 // TensorFlow writes NAME.index after NAME.data-00000-of-00001.
-std::optional<Absence> absent_tensorflow_index(const TrainerSave& save) {
+std::optional<UnfinishedSign> absent_tensorflow_index(const TrainerSave& save) {
   static const Pattern data_file(R"(^(.*)\.data-\d+-of-\d+$)");
   for (const auto& [path, file] : save.files()) {
     const std::optional<std::string> prefix = data_file.group_in(path);
     if (prefix && !save.files().contains(*prefix + ".index")) {
-      return Absence{*prefix + ".index",
-                     fmt::format("it lacks {}, which TensorFlow writes last", quote(*prefix + ".index"))};
+      return UnfinishedSign{*prefix + ".index", fmt::format("it lacks {}, which TensorFlow writes last",
+                                                            quote(*prefix + ".index"))};
     }
   }
   return std::nullopt;
 }
 
-std::optional<Absence> lagging_tracker(const TrainerSave& save) {
+std::optional<UnfinishedSign> lagging_tracker(const TrainerSave& save) {
   const std::optional<Tracker> tracker = find_tracker(save.place().path);
-  // A tracker that went back later belongs to a restart, and says nothing about this save.
+  // A tracker that was written after this save, with an earlier step, comes from a restart and proves
+  // nothing.
   if (!tracker || tracker->last_whole >= tracker->own || modified_at(tracker->file) > save.saved_at())
     return std::nullopt;
-  return Absence{tracker->file.filename(),
-                 fmt::format("{} does not name it yet", quote(tracker->file.native()))};
+  return UnfinishedSign{tracker->file.filename(),
+                        fmt::format("{} does not name it yet", quote(tracker->file.native()))};
+}
+
+// NeMo keeps a file beside the checkpoint for as long as it writes.
+std::optional<UnfinishedSign> unfinished_nemo_checkpoint(const TrainerSave& save) {
+  const fs::path path = normal_path(save.place().parts().front());
+  const std::string name =
+      (path.extension() == ".ckpt" ? path.stem() : path.filename()).native() + "-unfinished";
+  if (!is_present(path.parent_path() / name)) return std::nullopt;
+  return UnfinishedSign{name, fmt::format("{} lies beside it", quote(name))};
 }
 
 }  // namespace
@@ -162,26 +166,30 @@ std::string start_of_file(const fs::path& path, std::uint64_t most) {
   return {start.begin(), start.end()};
 }
 
+std::vector<UnfinishedSign> unfinished_signs(const TrainerSave& save, bool had_trainer_state) {
+  std::vector<UnfinishedSign> signs;
+  const auto add = [&](std::optional<UnfinishedSign> sign) {
+    if (sign) signs.push_back(std::move(*sign));
+  };
+  // One file that is named by itself does not claim to be the whole set.
+  if (is_folder(save.place().path)) {
+    add(unfinished_trainer_checkpoint(save, had_trainer_state));
+    add(unfinished_distributed_checkpoint(save));
+    add(absent_rank(save));
+    add(absent_tensorflow_index(save));
+  }
+  add(lagging_tracker(save));
+  add(unfinished_nemo_checkpoint(save));
+  return signs;
+}
+
 std::optional<std::string> unfinished_because(const TrainerSave& save, bool had_trainer_state,
                                               std::span<const std::string> exclude) {
-  const fs::path normal = normal_path(save.place().parts().front());
-  const std::string name = normal.filename();
+  const std::string name = normal_path(save.place().parts().front()).filename();
   if (name.starts_with("tmp-checkpoint-") || name.find(".orbax-checkpoint-tmp") != std::string::npos)
     return "it still has its temporary name";
-  // NeMo keeps a file beside the checkpoint for as long as it writes.
-  const std::string beside = (name.ends_with(".ckpt") ? normal.stem().native() : name) + "-unfinished";
-  std::error_code ignored;
-  std::vector<std::optional<Absence>> absences{lagging_tracker(save)};
-  if (fs::exists(normal.parent_path() / beside, ignored))
-    absences.emplace_back(Absence{beside, fmt::format("{} lies beside it", quote(beside))});
-  // One file that is named by itself does not claim to be the whole set.
-  if (fs::is_directory(save.place().path, ignored)) {
-    absences.insert(absences.begin(), {unfinished_trainer_checkpoint(save, had_trainer_state),
-                                       unfinished_distributed_checkpoint(save), absent_rank(save),
-                                       absent_tensorflow_index(save)});
-  }
-  for (const std::optional<Absence>& absence : absences) {
-    if (absence && !path_matches(exclude, absence->file)) return absence->reason;
+  for (const UnfinishedSign& sign : unfinished_signs(save, had_trainer_state)) {
+    if (!path_matches(exclude, sign.file)) return sign.reason;
   }
   return std::nullopt;
 }
@@ -191,7 +199,7 @@ std::optional<fs::path> commit_marker(const TrainerSave& save) {
   for (const std::string_view marker : {kTrainerState, {"commit_success.txt"}, {"_CHECKPOINT_METADATA"}}) {
     if (save.files().contains(std::string(marker))) return save.place().path / marker;
   }
-  // A tracker that has moved on does not say that this save was ever finished.
+  // A tracker that names a later step does not prove that this save was ever finished.
   const std::optional<Tracker> tracker = find_tracker(save.place().path);
   return tracker && tracker->last_whole == tracker->own ? std::optional(tracker->file) : std::nullopt;
 }

@@ -9,19 +9,24 @@ namespace pulsepack {
 
 constexpr std::string_view kTrainerState = "trainer_state.json";
 
-// What shows that the trainer has not finished the save. A missing file that `exclude` names shows nothing.
+struct UnfinishedSign {
+  std::string file;  // to exclude this file waives the sign
+  std::string reason;
+};
+
 // `had_trainer_state` says that an earlier step has the Hugging Face Trainer's marker.
+std::vector<UnfinishedSign> unfinished_signs(const TrainerSave& save, bool had_trainer_state);
+// The reason of the first sign that `exclude` does not waive. A temporary name cannot be waived.
 std::optional<std::string> unfinished_because(const TrainerSave& save, bool had_trainer_state,
                                               std::span<const std::string> exclude);
 
-// The file that vouches for the whole save, if the trainer writes a known one.
+// The file that the trainer wrote last to mark this save as finished, if it is of a known kind.
 std::optional<fs::path> commit_marker(const TrainerSave& save);
 
 // The file beside the steps' folders that names the last whole one.
 std::optional<fs::path> tracker_of(const TrainerSave& save);
 
-// A file that was written after the marker which should follow it, so that the marker may be left from an
-// earlier save. Gives the reason for a message.
+// Names a file that was written after the marker. The marker may then be left from an earlier save.
 std::optional<std::string> newer_than_marker(const TrainerSave& save, const std::optional<fs::path>& marker,
                                              std::chrono::nanoseconds by_more_than = {});
 

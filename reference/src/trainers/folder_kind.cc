@@ -6,7 +6,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "format/layout.h"
+#include "pulsepack/advice.h"
+#include "trainers/commit_markers.h"
 
 namespace pulsepack {
 namespace {
@@ -17,13 +18,11 @@ struct Child {
   std::string name;
   bool is_directory = false;
   bool has_weights = false;  // in a known format
-  StepName read;
+  StepName read;             // what its name says about its step
 };
 
 bool holds_any(const fs::path& folder, std::initializer_list<std::string_view> names) {
-  std::error_code ignored;
-  return std::ranges::any_of(names,
-                             [&](std::string_view name) { return fs::exists(folder / name, ignored); });
+  return std::ranges::any_of(names, [&](std::string_view name) { return is_present(folder / name); });
 }
 
 StepName read_leniently(const StepNames& names, const fs::path& path) {
@@ -40,20 +39,19 @@ std::vector<Child> children_of(const fs::path& folder, const StepNames& names,
   static const Pattern orbax_suffix(R"(\.orbax-checkpoint-tmp.*)");
   std::vector<Child> children;
   for (const fs::path& path : entries_of(folder)) {
-    std::error_code ignored;
-    Child child{path.filename(), fs::is_directory(path, ignored)};
+    Child child{path.filename(), is_folder(path)};
     if (child.name.starts_with('.') || path_matches(exclude, child.name)) continue;
     if (!child.is_directory && role_of(child.name) <= FileRole::setting) continue;
     child.read = read_leniently(names, folder / orbax_suffix.removed_from(child.name));
     if (is_part_name(child.name) && (!child.read.step || !StepNames().read_own(path).is_labelled))
       child.read = {};
-    child.has_weights = shows(path, FileRole::weights);
+    child.has_weights = has_file_with_role(path, FileRole::weights);
     children.push_back(std::move(child));
   }
   return children;
 }
 
-// What is named as a step, whatever state it is in: it may be unfinished, or have lost its weights.
+// The children that are named as steps, including those that are unfinished or have lost their weights.
 std::vector<Child> steps_among(const fs::path& folder, std::vector<Child> children) {
   const bool has_own_weights =
       std::ranges::any_of(children, [](const Child& child) { return child.has_weights && !child.read.step; });
@@ -63,8 +61,8 @@ std::vector<Child> steps_among(const fs::path& folder, std::vector<Child> childr
         is_temporary_name(child.name) || holds_any(path, {"_CHECKPOINT_METADATA", "commit_success.txt"});
     if (!child.read.step || !(child.read.is_labelled || is_orbax)) return true;
     // Beside a model, step_100/ may hold samples or scores.
-    return has_own_weights && !child.has_weights && !is_orbax && !shows(path, FileRole::state) &&
-           !shows(path, FileRole::unknown);
+    return has_own_weights && !child.has_weights && !is_orbax && !has_file_with_role(path, FileRole::state) &&
+           !has_file_with_role(path, FileRole::unknown);
   });
   return children;
 }
@@ -72,23 +70,21 @@ std::vector<Child> steps_among(const fs::path& folder, std::vector<Child> childr
 // The Trainer keeps DeepSpeed's global_stepN inside its own checkpoint.
 bool is_deepspeed_state(const fs::path& folder, const std::vector<Child>& steps) {
   static const Pattern tag(R"(^global_step\d+$)");
-  return holds_any(folder, {"trainer_state.json", "training_args.bin"}) &&
+  return holds_any(folder, {kTrainerState, "training_args.bin"}) &&
          std::ranges::all_of(steps, [](const Child& child) { return tag.is_in(child.name); });
 }
 
 [[noreturn]] void fail_unclear(const fs::path& folder, const std::string& example) {
-  fail(ErrorClass::usage,
-       "{} may be one checkpoint, or hold several, such as {}; pass --step N if it is one, or --step-pattern "
-       "to "
-       "say where the steps are in the names",
-       quote(folder.native()), quote(example));
+  fail(ErrorClass::usage, {Advice::give_step, Advice::give_step_pattern},
+       "{} may be one checkpoint, which needs a step, or hold several, such as {}", quote(folder.native()),
+       quote(example));
 }
 
 // Names like 300 and model_300.pt are steps, unless they count up as ranks and shards do.
 bool has_bare_steps(const fs::path& folder, const std::vector<Child>& children) {
   std::map<Step, std::string> numbers;
   for (const Child& child : children) {
-    if (child.read.step && (child.has_weights || shows(folder / child.name, FileRole::unknown)))
+    if (child.read.step && (child.has_weights || has_file_with_role(folder / child.name, FileRole::unknown)))
       numbers.emplace(*child.read.step, child.name);
   }
   if (numbers.empty()) return false;
@@ -100,10 +96,11 @@ bool has_bare_steps(const fs::path& folder, const std::vector<Child>& children) 
   return false;
 }
 
-// Keras and hand-written loops count epochs, or give a number no label at all.
+// Refuses a folder that seems to hold a series whose names have no steps. Keras and hand-written loops number
+// their saves by epoch, or with an unlabelled counter.
 void refuse_unlabelled_series(const fs::path& folder, const std::vector<Child>& children) {
   static const Pattern counter(R"((?i)(epoch|(^|[^a-z])ep)[-_=.]?\d|[-_.=]0\d+([-_.]|$))");
-  static const Pattern chosen(R"((?i)(^|[^a-z])(best|last|latest)([^a-z]|$))");
+  static const Pattern best_or_last(R"((?i)(^|[^a-z])(best|last|latest)([^a-z]|$))");
   static const Pattern letter("[-_][a-z]$");  // run_a and run_b
   static const Pattern variant(R"((?i)(^|[^a-z])(fp|bf|f|nf|int|i?q)\d|\.gguf$|\.onnx$)");
   if (holds_any(folder, {"model_index.json", "modules.json"})) return;  // these list a model's parts
@@ -111,27 +108,27 @@ void refuse_unlabelled_series(const fs::path& folder, const std::vector<Child>& 
   std::set<std::string> series;
   for (const Child& child : children) {
     if (child.read.step || is_part_name(child.name)) continue;
-    if (!child.has_weights && !shows(folder / child.name, FileRole::unknown)) continue;
-    if (child.has_weights &&
-        (chosen.is_in(child.name) || holds_any(folder / child.name, {"trainer_state.json"})))
-      fail_unclear(folder, child.name);
-    if (child.has_weights && child.is_directory && with_weights == 1 && !child.read.doubt.empty())
-      fail_unclear(folder, child.name);
-    if (variant.is_in(child.name) || !child.has_weights) {
-      if (!child.has_weights && with_weights == 0 && counter.is_in(child.name))
+    if (!child.has_weights) {
+      if (with_weights == 0 && counter.is_in(child.name) &&
+          has_file_with_role(folder / child.name, FileRole::unknown))
         fail_unclear(folder, child.name);
-    } else if (counter.is_in(child.name) ||
-               !series.insert(letter.removed_from(without_digits(child.name))).second) {
-      fail_unclear(folder, child.name);
+      continue;
     }
+    const bool is_only_numbered_folder = child.is_directory && with_weights == 1 && !child.read.doubt.empty();
+    if (best_or_last.is_in(child.name) || holds_any(folder / child.name, {kTrainerState}) ||
+        is_only_numbered_folder)
+      fail_unclear(folder, child.name);
+    if (variant.is_in(child.name)) continue;
+    if (counter.is_in(child.name) || !series.insert(letter.removed_from(without_digits(child.name))).second)
+      fail_unclear(folder, child.name);
   }
 }
 
 }  // namespace
 
-bool shows(const fs::path& path, FileRole role) {
+bool has_file_with_role(const fs::path& path, FileRole role) {
+  if (!is_folder(path)) return role_of(path.filename().native()) == role;
   std::error_code error;
-  if (!fs::is_directory(path, error)) return role_of(path.filename().native()) == role;
   fs::recursive_directory_iterator entry(path, error);
   for (int seen = 0; !error && entry != fs::end(entry) && seen < kMostEntriesSeen;
        entry.increment(error), ++seen) {
@@ -153,15 +150,14 @@ std::optional<fs::path> inner_output_folder(const fs::path& path, const StepName
     if (name.starts_with('.')) continue;
     const StepName read = read_leniently(names, inner);
     if (read.step && (read.is_labelled ? !is_part_name(name) : holds_any(inner, {"_CHECKPOINT_METADATA"})) &&
-        shows(inner, FileRole::weights) && !is_deepspeed_state(inner.parent_path(), {{name}}))
+        has_file_with_role(inner, FileRole::weights) && !is_deepspeed_state(inner.parent_path(), {{name}}))
       return inner.parent_path();
   }
   return std::nullopt;
 }
 
 bool is_output_folder(const fs::path& path, const StepNames& names, std::span<const std::string> exclude) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return false;
+  if (!is_folder(path)) return false;
   const StepName own = names.read(path);
   const std::vector<Child> children = children_of(path, names, exclude);
   if (const std::vector<Child> steps = steps_among(path, children); !steps.empty()) {

@@ -12,12 +12,11 @@ namespace {
 
 using SaveKind = FoundSave::Kind;
 
-// A part of a pipeline has a file like config.json or scheduler_config.json.
+// A component of a Diffusers pipeline has a file like config.json or scheduler_config.json.
 bool is_model_part(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::is_directory(folder, ignored) &&
-         std::ranges::any_of(entries_of(folder),
-                             [](const fs::path& path) { return path.native().ends_with("config.json"); });
+  return is_folder(folder) && std::ranges::any_of(entries_of(folder), [](const fs::path& path) {
+           return path.native().ends_with("config.json");
+         });
 }
 
 class FolderListing {
@@ -26,8 +25,7 @@ class FolderListing {
 
   void add(const fs::path& path) {
     const std::string name = path.filename();
-    std::error_code ignored;
-    const bool is_directory = fs::is_directory(path, ignored);
+    const bool is_directory = is_folder(path);
     // keygen writes to the working directory, which may be this one.
     if (name == kStateFolder || name.ends_with(".key") || (!is_directory && role_of(name) == FileRole::log))
       return;
@@ -43,7 +41,8 @@ class FolderListing {
     }
     if (!read.step) {
       add_unnumbered(path, is_directory, std::move(read));
-    } else if (is_directory || shows(path, FileRole::weights) || shows(path, FileRole::unknown)) {
+    } else if (is_directory || has_file_with_role(path, FileRole::weights) ||
+               has_file_with_role(path, FileRole::unknown)) {
       by_step_[*read.step].push_back({SaveKind::checkpoint, {path}, read});
     } else {
       sidecars_[*read.step].push_back(name);
@@ -53,7 +52,7 @@ class FolderListing {
   OutputFolder finish(std::vector<std::string> excluded) {
     for (auto& [step, saves] : by_step_) choose_among(step, saves);
     add_own_model();
-    // Among checkpoints that have no steps, the last is no more a run's end than the others.
+    // If no checkpoint has a step, the final model's place among them is unknown too.
     const auto unplaced = std::ranges::find(unnumbered_, SaveKind::unplaced, &FoundSave::kind);
     if (by_step_.empty() && unplaced != unnumbered_.end()) {
       const std::string doubt = "the step of " + unplaced->place.describe() + " is unknown";
@@ -75,22 +74,21 @@ class FolderListing {
     const std::string name = path.filename();
     std::error_code ignored;
     // A link such as last.ckpt only gives a checkpoint a second name.
-    if (fs::is_symlink(path, ignored) &&
-        fs::canonical(path, ignored).parent_path() == fs::canonical(folder_, ignored))
+    if (is_link(path) && fs::canonical(path, ignored).parent_path() == fs::canonical(folder_, ignored))
       return;
     // A name can say that a file in an unknown format holds weights.
     const bool is_called_model =
         (final_name.is_in(name) || last_name.is_in(name) || name.starts_with("best")) &&
-        shows(path, FileRole::unknown);
+        has_file_with_role(path, FileRole::unknown);
     if (!is_directory &&
         (own_weights.is_in(name) || (role_of(name) != FileRole::weights && !is_called_model))) {
       const std::optional<Step> number = own_weights.is_in(name) ? std::nullopt : number_at_end(name);
-      // A tracker belongs to the checkpoints, and changes with each.
+      // A file like `latest` changes with each checkpoint, so it is no part of the final model.
       if (!name.starts_with("latest")) (number ? sidecars_[*number] : own_files_).push_back(name);
       return;
     }
-    if (!is_called_model && !shows(path, FileRole::weights)) {
-      if (is_directory && is_model_part(path)) own_folders_.push_back(name);
+    if (!is_called_model && !has_file_with_role(path, FileRole::weights)) {
+      if (is_model_part(path)) own_folders_.push_back(name);
       return;
     }
     if (name.starts_with("backup")) {
@@ -116,41 +114,41 @@ class FolderListing {
   // labelled step, then no suffix.
   void choose_among(Step step, std::vector<FoundSave>& saves) {
     const auto rank = [](const FoundSave& save) {
-      return std::tuple(!shows(save.place.path, FileRole::weights), !save.name.is_labelled,
+      return std::tuple(!has_file_with_role(save.place.path, FileRole::weights), !save.name.is_labelled,
                         save.name.is_suffixed, save.place.path.native().size(), save.place.path);
     };
     if (saves.size() > 1) std::ranges::sort(saves, {}, rank);
-    std::error_code ignored;
     std::vector<FoundSave> kept;  // one directory, or files of different series
     for (FoundSave& save : saves) {
-      const auto twin = std::ranges::find_if(kept, [&](const FoundSave& other) {
+      const auto same_lineage = std::ranges::find_if(kept, [&](const FoundSave& other) {
         return later_save(other.place.path, save.place.path).has_value();
       });
       const bool is_rival = std::ranges::any_of(kept, [&](const FoundSave& other) {
-        return fs::is_directory(other.place.path, ignored) || fs::is_directory(save.place.path, ignored) ||
+        return is_folder(other.place.path) || is_folder(save.place.path) ||
                series_of(other.place.path.filename()) == series_of(save.place.path.filename());
       });
-      if (twin == kept.end() && !is_rival) {
+      if (same_lineage == kept.end() && !is_rival) {
         kept.push_back(std::move(save));
         continue;
       }
-      // Only a longer name for the same save, such as checkpoint-N-merged, is plainly derived from it.
+      // An export is known by a suffix on the checkpoint's own name, as in checkpoint-N-merged.
       const std::string first = kept.front().place.path.filename();
       const bool is_export = save.name.is_suffixed && save.place.path.filename().native().starts_with(first);
-      if (twin == kept.end() && !is_export && shows(save.place.path, FileRole::weights)) {
+      if (same_lineage == kept.end() && !is_export &&
+          has_file_with_role(save.place.path, FileRole::weights)) {
         unnumbered_.push_back({SaveKind::unplaced,
                                save.place,
                                {.doubt = fmt::format("{} is step {} too", quote(first), number_of(step))}});
         continue;
       }
-      FoundSave& chosen = twin != kept.end() ? *twin : kept.front();
+      FoundSave& chosen = same_lineage != kept.end() ? *same_lineage : kept.front();
       if (later_save(chosen.place.path, save.place.path) == save.place.path) std::swap(chosen, save);
       listing_.passed_over[save.place.path] =
-          fmt::format("{} is step {} too; --exclude chooses between them",
+          fmt::format("{} is step {} too; an exclusion chooses between them",
                       quote(chosen.place.path.filename().native()), number_of(step));
     }
     FoundSave& found = listing_.saves.emplace_back(kept.front());
-    if (fs::is_directory(found.place.path, ignored)) return;
+    if (is_folder(found.place.path)) return;
     // Some trainers save a step as several files side by side.
     std::vector<std::string> files;
     for (const FoundSave& save : kept) files.push_back(save.place.path.filename());
@@ -160,7 +158,7 @@ class FolderListing {
   }
 
   void add_own_model() {
-    // These list the folders that are parts of the model, with or without weights.
+    // With one of these files, the model includes subfolders, even those without weights.
     const bool has_parts = std::ranges::any_of(own_files_, [](const std::string& name) {
       return name == "model_index.json" || name == "modules.json";
     });
@@ -195,7 +193,7 @@ std::optional<fs::path> later_save(const fs::path& one, const fs::path& other) {
       lineage_of(normal_path(one).filename()) != lineage_of(normal_path(other).filename()))
     return std::nullopt;
   const auto saved_at = [](const fs::path& path) {
-    return std::tuple(status_of(path).value_or(FileStatus{}).modified_ns, path.native().size(), path);
+    return std::tuple(modified_at(path), path.native().size(), path);
   };
   return saved_at(one) > saved_at(other) ? one : other;
 }

@@ -24,7 +24,7 @@ struct FoundSave {
 struct OutputFolder {
   // The checkpoints by step, and then the rest.
   std::vector<FoundSave> saves;
-  // What a user might take for a checkpoint, each with the reason why it is none.
+  // What a user might take for a checkpoint, each with the reason why it is not one.
   std::map<fs::path, std::string> passed_over;
   std::vector<fs::path> temporary;
   std::vector<std::string> excluded;
@@ -34,7 +34,7 @@ struct OutputFolder {
 OutputFolder list_output_folder(const fs::path& folder, const StepNames& names,
                                 std::span<const std::string> exclude);
 
-// Which of two saves of one step counts: the later of one series. Empty if they are of different series.
+// The later of two saves of one step. Empty if they are in different folders or of different lineages.
 std::optional<fs::path> later_save(const fs::path& one, const fs::path& other);
 
 }  // namespace pulsepack

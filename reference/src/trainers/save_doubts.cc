@@ -11,13 +11,13 @@
 namespace pulsepack {
 namespace {
 
-// Chunks and samples are named by a number alone, and come in any number.
-bool is_loose_item(std::string_view path) {
+// Array chunks and samples are named by a number alone. How many a save has says nothing.
+bool is_numbered_only(std::string_view path) {
   static const Pattern number(R"((^|/)[\d.]+(\.[a-z]+)?$)");
   return number.is_in(path);
 }
 
-// Files whose names differ only in their numbers.
+// A kind of file is all those whose names differ only in their numbers.
 struct FileKindTally {
   std::string example;
   std::uint64_t count = 0;
@@ -29,7 +29,7 @@ std::map<std::string, FileKindTally> kinds_of(const Layout& layout) {
   std::map<std::string, FileKindTally> kinds;
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
-    if (file.kind == FileKind::empty_directory || is_loose_item(file.path)) continue;
+    if (file.kind == FileKind::empty_directory || is_numbered_only(file.path)) continue;
     // Each of Lightning's files is a whole checkpoint, however many callbacks have saved one at this step.
     const bool stands_alone = file.path.ends_with(".ckpt");
     FileKindTally& kind = kinds[stands_alone ? ".ckpt" : series_of(file.path)];
@@ -46,7 +46,7 @@ std::uint64_t weights_size_of(const Layout& layout, std::span<const std::string>
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
     const FileRole role = role_of(file.path);
-    if (role < FileRole::weights || (role == FileRole::weights && is_loose_item(file.path)) ||
+    if (role < FileRole::weights || (role == FileRole::weights && is_numbered_only(file.path)) ||
         path_matches(exclude, file.path))
       continue;
     const std::uint64_t own = layout.file_size(i) - (file.kind == FileKind::safetensors ? file.own_size : 0);
@@ -59,8 +59,8 @@ std::uint64_t weights_size_of(const Layout& layout, std::span<const std::string>
   return size + largest_alone;
 }
 
-std::optional<Doubt> lack_beside(const Layout& before, const Layout& now, bool has_marker,
-                                 std::span<const std::string> exclude) {
+std::optional<Doubt> shortfall_against(const Layout& before, const Layout& now, bool has_marker,
+                                       std::span<const std::string> exclude) {
   constexpr std::uint64_t kSmallChange = 1024;
   // A sharded trainer that fails to gather its weights saves valid files with next to nothing in them. A
   // change from FP32 to BF16 only halves them.
@@ -74,27 +74,28 @@ std::optional<Doubt> lack_beside(const Layout& before, const Layout& now, bool h
   if (has_marker) return std::nullopt;
   const std::map<std::string, FileKindTally> kinds = kinds_of(now);
   std::optional<Doubt> doubt;
-  for (const auto& [name, was] : kinds_of(before)) {
-    const FileRole role = role_of(was.example);
-    if (role == FileRole::log || path_matches(exclude, was.example)) continue;
+  for (const auto& [name, old] : kinds_of(before)) {
+    const FileRole role = role_of(old.example);
+    if (role == FileRole::log || path_matches(exclude, old.example)) continue;
     const auto found = kinds.find(name);
-    const FileKindTally is = found != kinds.end() ? found->second : FileKindTally{};
-    // Shards of safetensors come and go with their tensors, and a lone file may have any name.
-    const bool is_renamed = !was.is_opaque || (before.files().size() == 1 && now.files().size() == 1);
+    const FileKindTally current = found != kinds.end() ? found->second : FileKindTally{};
+    // Safetensors files may be resharded, and a checkpoint of one file may have any name.
+    const bool is_renamed = !old.is_opaque || (before.files().size() == 1 && now.files().size() == 1);
     std::string lack;
-    if (is.count == 0 && !is_renamed) {
-      lack = fmt::format("it has no file like {}, as the step before had", quote(was.example));
-    } else if (is.count != 0 && is.count < was.count && is_part_name(was.example) && was.is_opaque) {
-      lack = fmt::format("it has {} of the {} files like {} that the step before had", is.count, was.count,
-                         quote(was.example));
-    } else if (is.count != 0 && role != FileRole::setting && was.is_opaque &&
-               is.size + kSmallChange < was.size - was.size / 32) {
-      lack = fmt::format("{} has {}, where the step before had {}", quote(is.example), format_size(is.size),
-                         format_size(was.size));
+    if (current.count == 0 && !is_renamed) {
+      lack = fmt::format("it has no file like {}, as the step before had", quote(old.example));
+    } else if (current.count != 0 && current.count < old.count && is_part_name(old.example) &&
+               old.is_opaque) {
+      lack = fmt::format("it has {} of the {} files like {} that the step before had", current.count,
+                         old.count, quote(old.example));
+    } else if (current.count != 0 && role != FileRole::setting && old.is_opaque &&
+               current.size + kSmallChange < old.size - old.size / 32) {
+      lack = fmt::format("{} has {}, where the step before had {}", quote(current.example),
+                         format_size(current.size), format_size(old.size));
     }
     if (lack.empty()) continue;
     // Weights of another kind may be an export that was added to the step before.
-    const bool is_other_kind = is.count == 0 && size != 0;
+    const bool is_other_kind = current.count == 0 && size != 0;
     if (role == FileRole::weights && !is_other_kind) return Doubt{lack, Doubt::Kind::partial_model};
     if (!doubt) doubt = {lack};
   }
@@ -111,7 +112,7 @@ std::set<std::string> weights_kinds_of(const Layout& layout) {
 
 }  // namespace
 
-std::optional<Doubt> open_file_of(const TrainerSave& save) {
+std::optional<Doubt> find_open_file(const TrainerSave& save) {
   for (const auto& [name, file] : save.files()) {
     if (file.role != FileRole::log && is_open_for_writing(file.location))
       return Doubt{fmt::format("a process still has {} open for writing", quote(name)),
@@ -122,11 +123,12 @@ std::optional<Doubt> open_file_of(const TrainerSave& save) {
   return std::nullopt;
 }
 
-std::optional<Doubt> lack_of(const Layout& layout, std::span<const std::shared_ptr<const Layout>> earlier,
-                             bool has_marker, std::span<const std::string> exclude) {
+std::optional<Doubt> find_shortfall(const Layout& layout,
+                                    std::span<const std::shared_ptr<const Layout>> earlier, bool has_marker,
+                                    std::span<const std::string> exclude) {
   std::optional<Doubt> nearest;
   for (const std::shared_ptr<const Layout>& before : earlier) {
-    std::optional<Doubt> doubt = lack_beside(*before, layout, has_marker, exclude);
+    std::optional<Doubt> doubt = shortfall_against(*before, layout, has_marker, exclude);
     if (!doubt) return std::nullopt;
     if (!nearest) nearest = std::move(doubt);
   }
@@ -143,9 +145,9 @@ std::optional<std::string> left_from_earlier_save(const TrainerSave& save, FileR
   return std::nullopt;
 }
 
-std::optional<std::string> unlike_because(const Layout& stored, const Layout& local, bool by_names) {
+std::optional<std::string> other_model_because(const Layout& stored, const Layout& local, bool by_names) {
   if (!stored.tensors().empty() && !local.tensors().empty()) {
-    // Training may resize a tensor or two, such as the embeddings, so a few shapes show nothing.
+    // Training may resize a tensor or two, such as the embeddings, so shapes count only if there are many.
     const bool has_many = local.tensors().size() > 4;
     const auto key_of = [&](const TensorEntry& tensor) {
       return std::pair(std::string_view(tensor.name), has_many ? tensor.shape : std::vector<std::uint64_t>());

@@ -18,12 +18,13 @@ struct Doubt {
 };
 
 // A file that some process is still writing.
-std::optional<Doubt> open_file_of(const TrainerSave& save);
+std::optional<Doubt> find_open_file(const TrainerSave& save);
 
 // What each of the `earlier` steps has, and `layout` lacks: a kind of file, a rank, or part of a file.
-// Files that `exclude` names are not missed. With a marker, only weights that are all but gone count.
-std::optional<Doubt> lack_of(const Layout& layout, std::span<const std::shared_ptr<const Layout>> earlier,
-                             bool has_marker, std::span<const std::string> exclude);
+// Files that `exclude` names do not count. With a marker, only weights that have shrunk by over 60% do.
+std::optional<Doubt> find_shortfall(const Layout& layout,
+                                    std::span<const std::shared_ptr<const Layout>> earlier, bool has_marker,
+                                    std::span<const std::string> exclude);
 
 // A file with this role that the trainer has not written again since `earlier_save`. Links may be older.
 std::optional<std::string> left_from_earlier_save(const TrainerSave& save, FileRole role,
@@ -31,6 +32,6 @@ std::optional<std::string> left_from_earlier_save(const TrainerSave& save, FileR
 
 // Why the two cannot be checkpoints of one model. Without tensors on both sides, the names of the weights
 // files decide, but only if `by_names`.
-std::optional<std::string> unlike_because(const Layout& stored, const Layout& local, bool by_names);
+std::optional<std::string> other_model_because(const Layout& stored, const Layout& local, bool by_names);
 
 }  // namespace pulsepack

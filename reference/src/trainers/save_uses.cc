@@ -29,7 +29,7 @@ std::optional<std::string> best_checkpoint_in(const std::vector<fs::path>& entri
         entry.extension() == ".ckpt" || entry.filename() == kTrainerState ? entry : entry / kTrainerState;
     if (const std::optional<FileStatus> status = status_of(file)) by_time.emplace(status->modified_ns, file);
   }
-  // The newest may be in the middle of being written, and so may a few that were killed.
+  // The newest file may be half written, and so may those of a few saves that were killed.
   for (int tries = 0; const auto& [time, file] : by_time) {
     if (++tries > 8) break;
     const Pattern& best = file.extension() == ".ckpt" ? lightning : trainer;
@@ -42,15 +42,13 @@ std::optional<std::string> best_checkpoint_in(const std::vector<fs::path>& entri
 
 const SaveUses::Links& SaveUses::links_in(const fs::path& entry) {
   constexpr int kMostEntries = 100'000;
-  const std::int64_t modified = status_of(entry).value_or(FileStatus{}).modified_ns;
-  const auto [known, is_new] = links_.try_emplace(entry);
+  const auto [known, is_new] = links_.try_emplace({entry, modified_at(entry)});
   Links& links = known->second;
-  if (!is_new && links.listed_at == modified) return links;
-  links = {modified};
+  if (!is_new) return links;
   const auto add = [&](const fs::path& path) {
     std::error_code is_no_link;
     const fs::path target = fs::read_symlink(path, is_no_link);
-    if (!is_no_link) links.target_of[path] = real_place_of(directory_of(path) / target);
+    if (!is_no_link) links.emplace(real_place_of(directory_of(path) / target), path);
   };
   add(entry);
   std::error_code error;
@@ -62,19 +60,29 @@ const SaveUses::Links& SaveUses::links_in(const fs::path& entry) {
   return links;
 }
 
-std::optional<std::string> SaveUses::need_of(const fs::path& checkpoint, const fs::path& folder) {
+const SaveUses::Listing& SaveUses::listing_of(const fs::path& folder) {
+  Listing& listing = listings_[folder];
+  if (std::chrono::steady_clock::now() < listing.expires_at) return listing;
+  const std::vector<fs::path> entries = entries_of(folder);
+  listing = {.best = best_checkpoint_in(entries)};
+  for (const fs::path& entry : entries) listing.links.merge(Links(links_in(entry)));
+  listing.expires_at = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  return listing;
+}
+
+std::optional<std::string> SaveUses::needed_because(const fs::path& checkpoint, const fs::path& folder) {
   const fs::path real = real_place_of(checkpoint);
   std::error_code ignored;
   const fs::path real_folder = fs::weakly_canonical(folder, ignored);
-  const std::vector<fs::path> entries = entries_of(real_folder);
-  if (const std::optional<std::string> best = best_checkpoint_in(entries);
-      best && is_within(real, real_folder / *best))
+  const Listing& listing = listing_of(real_folder);
+  if (listing.best && is_within(real, real_folder / *listing.best))
     return "the trainer names it as its best checkpoint";
-  for (const fs::path& entry : entries) {
-    for (const auto& [link, target] : links_in(entry).target_of) {
-      if (is_within(target, real) && !is_within(link, real))
-        return fmt::format("{} links to it", quote(link.lexically_relative(real_folder).native()));
-    }
+  for (auto found = listing.links.lower_bound(real); found != listing.links.end(); ++found) {
+    const auto& [target, link] = *found;
+    if (!is_within(target, real)) break;
+    // The link may have been deleted with its own checkpoint since the listing.
+    if (!is_within(link, real) && is_link(link))
+      return fmt::format("{} links to it", quote(link.lexically_relative(real_folder).native()));
   }
   return std::nullopt;
 }

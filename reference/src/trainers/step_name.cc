@@ -5,11 +5,12 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
 
-// One run of digits, with the rest of the name around it.
+// One sequence of digits, with the rest of the name around it.
 struct NumberInName {
   std::string_view before;
   std::string_view digits;
@@ -21,14 +22,13 @@ enum class Label { none, checkpoint, step };
 Step parse_step(std::string_view digits, std::string_view name) {
   std::uint64_t number = 0;
   if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec != std::errc())
-    fail(ErrorClass::limit, "the number in {} is too large for a step; pass --step", quote(name));
+    fail(ErrorClass::limit, {Advice::give_step}, "the number in {} is too large for a step", quote(name));
   return Step{number};
 }
 
 std::string name_without_extension(const fs::path& path) {
   static const Pattern extension(R"((\.(pth|pt|ckpt|weights))?\.([A-Za-z][A-Za-z0-9]*|data-\d+-of-\d+)$)");
-  std::error_code ignored;
-  return fs::is_directory(path, ignored) ? path.filename().native() : extension.removed_from(path.filename());
+  return is_folder(path) ? path.filename().native() : extension.removed_from(path.filename());
 }
 
 std::vector<NumberInName> numbers_in(std::string_view name) {
@@ -42,7 +42,7 @@ std::vector<NumberInName> numbers_in(std::string_view name) {
   return numbers;
 }
 
-// A date that became a step would stay above every real one.
+// A date must not be taken as a step: it would stay the head, above every real step.
 bool starts_date(const NumberInName& number) {
   static const Pattern date(
       R"(^20[1-9]\d[-_.]?(0[1-9]|1[0-2])[-_.]?(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?(\D|$))");
@@ -53,8 +53,8 @@ Label label_of(const NumberInName& number) {
   static const Pattern step(R"((?i)(step|(^|[^a-z])(iter|iteration|update))[-_=.: ]?$|(^|-)ep\d+-ba$)");
   static const Pattern checkpoint(R"((?i)(checkpoint|ckpt|chkpt|steps|iters|updates)[-_=.: ]?$)");
   static const Pattern unit_follows(R"((?i)^[-_]?(steps|iters|updates)($|[^a-z]))");
-  static const Pattern goes_on(R"((?i)^(\.\d|[kmb]($|[^a-z])|-of-\d))");  // 1.5, 10k or a shard
-  if (goes_on.is_in(number.after)) return Label::none;
+  static const Pattern number_continues(R"((?i)^(\.\d|[kmb]($|[^a-z])|-of-\d))");  // 1.5, 10k or a shard
+  if (number_continues.is_in(number.after)) return Label::none;
   if (step.is_in(number.before)) return Label::step;
   if (starts_date(number)) return Label::none;
   return checkpoint.is_in(number.before) || unit_follows.is_in(number.after) ? Label::checkpoint
@@ -103,15 +103,15 @@ StepNames::StepNames(const std::string& pattern) : text_(pattern) {
   constexpr std::size_t kLongestPattern = 1024;
   if (pattern.empty()) return;
   if (pattern.size() > kLongestPattern)
-    fail(ErrorClass::limit, "--step-pattern is longer than {} bytes", kLongestPattern);
+    fail(ErrorClass::limit, "the step pattern is longer than {} bytes", kLongestPattern);
   try {
     pattern_.emplace(pattern);
   } catch (const Error& error) {
-    fail(ErrorClass::usage, "--step-pattern {} is not a regular expression in RE2's syntax: {}",
+    fail(ErrorClass::usage, "the step pattern {} is not a regular expression in RE2's syntax: {}",
          quote(pattern), error.what());
   }
   if (!pattern_->has_group()) {
-    fail(ErrorClass::usage, "--step-pattern {} needs a group around the step, as in 'epoch-([0-9]+)'",
+    fail(ErrorClass::usage, "the step pattern {} needs a group around the step, as in 'epoch-([0-9]+)'",
          quote(pattern));
   }
 }
@@ -126,7 +126,7 @@ StepName StepNames::read_own(const fs::path& path) const {
              !digits.empty() && without_digits(digits).empty()) {
     read = {parse_step(digits, name), true};
   } else {
-    read = {.doubt = fmt::format("--step-pattern {} finds no number in {}", quote(text_), quote(name)),
+    read = {.doubt = fmt::format("the step pattern {} finds no number in {}", quote(text_), quote(name)),
             .is_ambiguous = true};
   }
   if (read.step) read.named_by = normal;
@@ -134,7 +134,7 @@ StepName StepNames::read_own(const fs::path& path) const {
 }
 
 StepName StepNames::read(const fs::path& path) const {
-  // A run's folder may mention steps too, so only the plain names of trainers count.
+  // A run's folder may have a name like sweep-steps100, so above the checkpoint only exact names count.
   static const Pattern plain(R"(^(global_)?(step|iter|checkpoint|ckpt)[-_=]?\d+$)");
   StepName own = read_own(path);
   fs::path folder = normal_path(path);
@@ -152,11 +152,6 @@ fs::path normal_path(const fs::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
-std::string without_digits(std::string name) {
-  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-  return name;
-}
-
 std::string series_of(const std::string& name) {
   // Lightning adds -v1 to a name that is taken, and NeMo adds -last to the newest.
   static const Pattern version(R"((-last)?(-v\d+)?(\.ckpt)?$)");
@@ -164,10 +159,11 @@ std::string series_of(const std::string& name) {
 }
 
 std::string lineage_of(const std::string& name) {
-  static const Pattern of_run(R"((?i)(?:seed|epoch|(?:^|[^a-z])(?:ep|run|fold|trial|stage|phase))[-_=.]?$)");
+  static const Pattern run_label(
+      R"((?i)(?:seed|epoch|(?:^|[^a-z])(?:ep|run|fold|trial|stage|phase))[-_=.]?$)");
   std::string lineage = series_of(name);
   for (const NumberInName& number : numbers_in(name)) {
-    if (of_run.is_in(number.before)) lineage += fmt::format("/{}", number.digits);
+    if (run_label.is_in(number.before)) lineage += fmt::format("/{}", number.digits);
   }
   return lineage;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/pattern.h"
 
 namespace pulsepack {
@@ -10,10 +11,10 @@ struct StepName {
   std::optional<Step> step;
   bool is_labelled = false;  // the name calls the number a step, or the user's pattern found it
   bool is_suffixed = false;  // more follows the number, as in global_step10_hf
-  // Without a step: why a number in the name is none. Empty if there is no number to speak of.
+  // Without a step: why a number in the name was not taken as one. Empty if no number came into question.
   std::string doubt;
-  bool is_ambiguous = false;  // there may well be a step, so no other number should be made up
-  fs::path named_by;          // the path that ends in the name with the step
+  bool is_ambiguous = false;  // the name probably has a step, so "the head's plus one" must not be used
+  fs::path named_by;          // the checkpoint, or the folder above it whose name has the step
 };
 
 class StepNames {
@@ -34,12 +35,9 @@ class StepNames {
 // Absolute, and without a trailing slash.
 fs::path normal_path(const fs::path& path);
 
-// Steps, ranks and shard counts appear in names, and change.
-std::string without_digits(std::string name);
-
-// The same for the checkpoints of one trainer, whatever their steps, metrics and versions.
+// The name without what changes from one checkpoint of a trainer to the next: steps, metrics and versions.
 std::string series_of(const std::string& name);
-// The same for two saves of one step by one run: it also keeps the numbers of seeds, epochs and the like.
+// series_of(), with the numbers of seeds, epochs and the like. Two saves of one step by one run share it.
 std::string lineage_of(const std::string& name);
 
 }  // namespace pulsepack

@@ -34,8 +34,7 @@ TrainerSave::TrainerSave(SavePlace place, std::span<const ScannedEntry> entries)
 }
 
 TrainerSave TrainerSave::scan(const SavePlace& place, const InputOptions& input) {
-  std::error_code ignored;
-  if (!fs::is_directory(place.path, ignored)) return {place, std::vector{scan_file(place.path)}};
+  if (!is_folder(place.path)) return {place, std::vector{scan_file(place.path)}};
   return {place, scan_directory(place.path, input.exclude, nullptr, place.only, links_of(input))};
 }
 
@@ -56,18 +55,18 @@ std::int64_t TrainerSave::begun_at() const {
 
 bool TrainerSave::SavedFile::is_link() const {
   std::error_code ignored;
-  return fs::is_symlink(location, ignored) || fs::hard_link_count(location, ignored) != 1;
+  return pulsepack::is_link(location) || fs::hard_link_count(location, ignored) != 1;
 }
 
 bool TrainerSave::is_same_but_for_logs(const TrainerSave& other) const {
-  const auto is_within = [](const TrainerSave& part, const TrainerSave& whole) {
+  const auto is_subset = [](const TrainerSave& part, const TrainerSave& whole) {
     return std::ranges::all_of(part.files_, [&](const auto& file) {
-      const auto twin = whole.files_.find(file.first);
+      const auto same = whole.files_.find(file.first);
       return file.second.role == FileRole::log ||
-             (twin != whole.files_.end() && twin->second.status == file.second.status);
+             (same != whole.files_.end() && same->second.status == file.second.status);
     });
   };
-  return is_within(*this, other) && is_within(other, *this);
+  return is_subset(*this, other) && is_subset(other, *this);
 }
 
 }  // namespace pulsepack

@@ -1,10 +1,9 @@
-// One look at the files of a trainer's checkpoint.
+// The names, sizes and times of the files of a trainer's checkpoint, at one moment.
 #pragma once
 
 #include <map>
 
 #include "checkpoint/directory_scan.h"
-#include "checkpoint/file_names.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack {
@@ -50,7 +49,7 @@ class TrainerSave {
   }
   // When its model was last written, in nanoseconds since 1970.
   std::int64_t saved_at() const;
-  // When the oldest of those files was written. An export that is added later does not change this.
+  // When the oldest file of its model was written. An export that is added later does not change this.
   std::int64_t begun_at() const;
   bool is_same_but_for_logs(const TrainerSave& other) const;
 

@@ -83,7 +83,7 @@ TEST_F(LocalInput, RefusesAHalfWrittenFileUnlessItIsOpaque) {
     EXPECT_ERROR(bad_checkpoint, "model.safetensors' as safetensors: it is cut short",
                  LocalCheckpoint(root_));
   }
-  EXPECT_ERROR(bad_checkpoint, "--opaque", LocalCheckpoint(model_));
+  EXPECT_ERROR(bad_checkpoint, "[opaque 'model.safetensors']", LocalCheckpoint(model_));
   EXPECT_EQ(tree_from_blocks(LocalCheckpoint(root_, InputOptions{.opaque = {"model.*"}})), read_tree(root_));
 }
 
@@ -93,7 +93,7 @@ TEST_F(LocalInput, FollowsLinksUnderTheirOwnNames) {
   fs::create_symlink("../blob", dir_ / "snapshot/model.safetensors");
   fs::create_symlink("../step/sub", dir_ / "snapshot/sub");
   fs::create_symlink("../step/void", dir_ / "snapshot/void");
-  EXPECT_ERROR(bad_checkpoint, "--follow-links", LocalCheckpoint(dir_ / "snapshot"));
+  EXPECT_ERROR(bad_checkpoint, "[follow_links]", LocalCheckpoint(dir_ / "snapshot"));
   EXPECT_EQ(tree_from_blocks(LocalCheckpoint(dir_ / "snapshot", InputOptions{.follow_links = true})), tree_);
 }
 
@@ -228,8 +228,8 @@ TEST_F(LocalInput, SharesTheLockOfAPulledDirectory) {
     EXPECT_FALSE(pull.try_lock(FileLock::Kind::exclusive));
   }
   write_text(journal_of(root_), "");
-  EXPECT_ERROR(torn, "pulsepack pull", LocalCheckpoint(root_));
-  EXPECT_ERROR(torn, "pulsepack pull", LocalCheckpoint(model_));
+  EXPECT_ERROR(torn, "[pull_again]", LocalCheckpoint(root_));
+  EXPECT_ERROR(torn, "[pull_again]", LocalCheckpoint(model_));
   ASSERT_TRUE(pull.try_lock(FileLock::Kind::exclusive));
   EXPECT_ERROR(busy, "is updating", LocalCheckpoint(root_));
 }

@@ -56,7 +56,7 @@ TEST_F(Shards, AnIndexMayComeFromWindowsButMustParse) {
   for (const char* broken : {"", R"({"weight_map":{"w":"a.saf)", "[]", "{}", R"({"weight_map":{"w":{}}})"}) {
     write_text(root_ / index_, broken);
     EXPECT_ERROR(bad_checkpoint, index_, count_tensors()) << broken;
-    EXPECT_ERROR(bad_checkpoint, "--opaque", count_tensors());
+    EXPECT_ERROR(bad_checkpoint, "[opaque '" + index_, count_tensors());
     EXPECT_EQ(count_tensors({.opaque = {"*.json"}}), 1);
   }
 }

@@ -385,7 +385,7 @@ TEST(Writer, StepComesFromTheEndOfTheName) {
   EXPECT_EQ(step_in_name("step-032.safetensors"), Step{32});
   EXPECT_EQ(step_in_name("run7/final"), std::nullopt);
   EXPECT_EQ(step_in_name("snapshots/12fd25f77366fa6b3b4b768ec3050bf629380123"), std::nullopt);
-  EXPECT_ERROR(limit, "--step", step_in_name("step-99999999999999999999"));
+  EXPECT_ERROR(limit, "[give_step]", step_in_name("step-99999999999999999999"));
 }
 
 }  // namespace
