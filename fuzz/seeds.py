@@ -5,15 +5,18 @@ import io
 import json
 import pickle
 import struct
+import subprocess
 import sys
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-CASES = Path(__file__).resolve().parents[1] / "conformance" / "cases"
+ROOT = Path(__file__).resolve().parents[1]
+CASES = ROOT / "conformance" / "cases"
 LARGEST_SEED = 32 * 1024
 MAGIC = b"\x89PPK\r\n\x1a\n"
 RESEAL = b"\1"
@@ -149,8 +152,37 @@ def loco() -> Iterator[bytes]:
         yield bytes([1 + number % 5]) + bundle(files)
 
 
+def rank_messages() -> Iterator[bytes]:
+    digest = dict.fromkeys("abcd", 1)
+    hop = {"root": {"key": "deltas/1-a", "sha256": digest}, "target": digest, "base": digest}
+    base = {
+        "manifest": digest,
+        "block_count": 1,
+        "spans": [{"first": 0, "count": 1, "base_first": 0}],
+        "path": [hop],
+    }
+    anchor = next(data for data in objects() if data[8] == 7)
+    block = {"number": 0, "digest": {"hash": digest, "checksum": 0}, "base_checksum": 0}
+    no_settings = struct.pack("<IHHi", 8, 4, 4, 4)
+    schema = ROOT / "reference" / "src" / "publish" / "rank_messages.fbs"
+    for root, message in (
+        ("RankOrder", {"kind": 1, "base": base, "manifest": digest, "settings": list(no_settings)}),
+        ("RankReport", {"tensors": digest, "blocks": [block], "packs": list(anchor)}),
+        (
+            "RankReport",
+            {"failure": {"error_class": 3, "message": "a", "hints": [{"subject": "b"}], "edge": "c"}},
+        ),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "seed.json").write_text(json.dumps(message))
+            options = ["--binary", "-I", str(ROOT / "schema"), "--root-type", f"pulsepack.fb.{root}"]
+            subprocess.run(["flatc", *options, schema, "seed.json"], cwd=folder, check=True)
+            yield Path(folder, "seed.bin").read_bytes()
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
-    derive.__name__: derive for derive in (parsers, containers, blocks, round_trip, delta_file, store, loco)
+    derive.__name__: derive
+    for derive in (parsers, containers, blocks, round_trip, delta_file, store, loco, rank_messages)
 }
 
 

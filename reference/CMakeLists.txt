@@ -1,4 +1,4 @@
-file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schema/*.fbs)
+file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schema/*.fbs src/*/*.fbs)
 set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(generated_headers)
 foreach(schema IN LISTS schemas)
@@ -6,7 +6,8 @@ foreach(schema IN LISTS schemas)
   set(header ${generated_dir}/${name}_generated.h)
   add_custom_command(
     OUTPUT ${header}
-    COMMAND ${FLATC} --cpp --scoped-enums --reflect-names --require-explicit-ids -o ${generated_dir} ${schema}
+    COMMAND ${FLATC} --cpp --scoped-enums --reflect-names --require-explicit-ids
+            -I ${PROJECT_SOURCE_DIR}/schema -o ${generated_dir} ${schema}
     DEPENDS ${schemas})
   list(APPEND generated_headers ${header})
 endforeach()

@@ -22,11 +22,11 @@ class BoundRank {
       steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
   }
 
-  void capture(nb::handle views, const HeldRanges& held, nb::handle arrangement) {
+  void capture(nb::handle views, const OwnedRanges& owned, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
     const Arrangement arranged = arrangement_from(arrangement);
     session_.run([&] {
-      share_.capture(tensors, held, arranged,
+      share_.capture(tensors, owned, arranged,
                      steps_ ? steps_->exclusions_for(arranged) : std::span<const std::string>());
     });
   }

@@ -1,120 +1,118 @@
 #include "publish/rank_messages.h"
 
-#include "base/fail.h"
+#include "format/chain.h"
+#include "format/flat.h"
 #include "format/limits.h"
 #include "pipeline/replay_plan.h"
+#include "pulsepack/advice.h"
+#include "rank_messages_generated.h"
 
 namespace pulsepack {
 namespace {
 
-// A list of plain values, or a string.
-template <typename List>
-void append_list(Bytes& to, const List& list) {
-  append_le<std::uint64_t>(to, list.size());
-  for (const auto& value : list) append_le(to, value);
+[[noreturn]] void fail_unknown_value() {
+  fail(ErrorClass::malformed, "a rank's message has an unknown value; run one release on all ranks");
 }
 
-template <typename List>
-List take_list(ByteReader& reader) {
-  List list;
-  for (auto left = reader.take_le<std::uint64_t>(); left > 0; --left)
-    list.push_back(reader.take_le<typename List::value_type>());
-  return list;
+template <typename Enum>
+Enum named_enum(std::uint8_t value) {
+  if (name_of(Enum{value}) == "unknown") fail_unknown_value();
+  return Enum{value};
 }
 
-void append_hop(Bytes& to, const Hop& hop) {
-  append_list(to, hop.root.key);
-  append_le(to, hop.root.size);
-  append_le(to, hop.root.sha256);
-  append_le(to, hop.target);
-  append_le(to, hop.base.has_value());
-  if (hop.base) append_le(to, *hop.base);
-  append_le(to, hop.total_size);
+FlatOffset<fb::RankBase> write_base(FlatBuilder& builder, const DeltaBase& base) {
+  const auto spans = write_structs<fb::Span>(builder, base.spans);
+  const auto path = write_tables(builder, base.path, [](FlatBuilder& to, const Hop& hop) {
+    return fb::CreateRankHop(to, write_ref(to, hop.root), FlatHash(hop.target).get(),
+                             FlatHash(hop.base).get(), hop.total_size);
+  });
+  return fb::CreateRankBase(builder, FlatHash(base.manifest).get(), base.block_count, spans, path);
 }
 
-Hop take_hop(ByteReader& reader) {
-  Hop hop{{take_list<std::string>(reader), reader.take_le<std::uint64_t>(), reader.take_le<Digest>()},
-          reader.take_le<Digest>()};
-  if (reader.take_le<bool>()) hop.base = reader.take_le<Digest>();
-  hop.total_size = reader.take_le<std::uint64_t>();
-  return hop;
+DeltaBase read_base(FlatReader& reader, const fb::RankBase& flat) {
+  const auto read_hop = [&](const fb::RankHop& hop) {
+    return Hop{reader.ref(hop.root(), limits::kRootSize), FlatReader::digest(hop.target(), "target"),
+               hop.base() != nullptr ? std::optional(FlatReader::digest(hop.base(), "base")) : std::nullopt,
+               hop.total_size()};
+  };
+  DeltaBase base{FlatReader::digest(flat.manifest(), "manifest"), flat.block_count(),
+                 reader.values<Span>(flat.spans()), reader.tables(flat.path(), read_hop)};
+  check_spans(base.spans, limits::kBlocks, base.block_count);
+  return base;
+}
+
+[[noreturn]] void throw_rank_failure(FlatReader& reader, const fb::RankFailure& flat, std::size_t rank) {
+  const Hints hints = reader.tables(flat.hints(), [&](const fb::RankHint& hint) {
+    return Hint(named_enum<Advice>(hint.advice()), reader.text(hint.subject(), "subject"));
+  });
+  const Error error =
+      Error(named_enum<ErrorClass>(flat.error_class()),
+            fmt::format("rank {}: {}", rank, flatbuffers::GetString(flat.message())), {},
+            flat.cause() == 0 ? std::error_code() : std::error_code(flat.cause(), std::generic_category()))
+          .with_origin(named_enum<ErrorOrigin>(flat.origin()), flatbuffers::GetString(flat.object()))
+          .with_more_hints(hints);
+  if (flat.edge() != nullptr) throw EdgeError(error, flat.edge()->str());
+  throw Error(error);
 }
 
 }  // namespace
 
 Bytes encode_rank_order(const RankOrder& order) {
-  Bytes bytes;
-  append_le(bytes, order.kind);
-  append_le(bytes, order.generation);
-  append_le(bytes, order.step);
-  append_le(bytes, order.manifest);
-  append_le<std::uint64_t>(bytes, order.bucket.size());
-  for (const auto& [name, value] : order.bucket) {
-    append_list(bytes, name);
-    append_list(bytes, value);
-  }
-  if (!order.base) return bytes;
-  append_le(bytes, order.base->manifest);
-  append_le(bytes, order.base->block_count);
-  append_list(bytes, order.base->spans);
-  for (const Hop& hop : order.base->path) append_hop(bytes, hop);
-  return bytes;
+  FlatBuilder builder;
+  const auto base = order.base ? write_base(builder, *order.base) : 0;
+  const auto settings = builder.CreateVector(encode_settings({.bucket = order.bucket}));
+  return finish_flat(
+      {}, builder,
+      fb::CreateRankOrder(builder, static_cast<std::uint8_t>(order.kind), order.generation,
+                          number_of(order.step), base, FlatHash(order.manifest).get(), settings));
 }
 
 RankOrder decode_rank_order(ByteView bytes) {
-  ByteReader reader(bytes);
-  RankOrder order{.kind = reader.take_le<RankOrder::Kind>(),
-                  .generation = reader.take_le<std::uint64_t>(),
-                  .step = reader.take_le<Step>(),
-                  .manifest = reader.take_le<Digest>()};
-  for (auto left = reader.take_le<std::uint64_t>(); left > 0; --left) {
-    const auto name = take_list<std::string>(reader);
-    order.bucket[name] = take_list<std::string>(reader);
-  }
-  if (reader.rest().empty()) return order;
-  DeltaBase base{reader.take_le<Digest>(), reader.take_le<std::uint64_t>(), take_list<Spans>(reader)};
-  while (!reader.rest().empty()) base.path.push_back(take_hop(reader));
-  order.base = std::move(base);
+  FlatReader reader(bytes);
+  const auto& flat = reader.root<fb::RankOrder>();
+  RankOrder order{.kind = RankOrder::Kind{flat.kind()},
+                  .generation = flat.generation(),
+                  .step = Step{flat.step()},
+                  .manifest = FlatReader::digest(flat.manifest(), "manifest"),
+                  .bucket = decode_settings(reader.values<std::uint8_t>(flat.settings())).bucket};
+  if (order.kind > RankOrder::Kind::keep) fail_unknown_value();
+  if (flat.base() != nullptr) order.base = read_base(reader, *flat.base());
   return order;
 }
 
 Bytes encode_rank_report(const RankReport& report) {
-  Bytes bytes;
-  append_le(bytes, false);
-  append_le(bytes, report.tensors);
-  append_list(bytes, report.blocks);
-  append_le(bytes, report.elements);
-  append(bytes, encode_edge({.block_count = limits::kBlocks, .packs = report.packs}));
-  return bytes;
+  FlatBuilder builder;
+  const auto blocks = write_structs<fb::RankBlock>(builder, report.blocks);
+  const auto packs =
+      builder.CreateVector(encode_edge({.block_count = limits::kBlocks, .packs = report.packs}));
+  return finish_flat({}, builder,
+                     fb::CreateRankReport(builder, {}, FlatHash(report.tensors).get(), blocks,
+                                          report.elements.compared, report.elements.changed, packs));
 }
 
 Bytes encode_rank_failure(const Error& error) {
-  Bytes bytes;
-  append_le(bytes, true);
-  append_le(bytes, error.error_class());
-  append_list(bytes, error.object());
+  FlatBuilder builder;
+  const auto hints = write_tables(builder, error.hints(), [](FlatBuilder& to, const Hint& hint) {
+    return fb::CreateRankHint(to, static_cast<std::uint8_t>(hint.advice), to.CreateString(hint.subject));
+  });
+  const auto message = builder.CreateString(error.what());
+  const auto object = builder.CreateString(error.object());
   const auto* of_edge = dynamic_cast<const EdgeError*>(&error);
-  append_list(bytes, of_edge != nullptr ? of_edge->edge() : "");
-  append(bytes, bytes_of(error.what()));
-  return bytes;
+  const auto edge = of_edge != nullptr ? builder.CreateString(of_edge->edge()) : 0;
+  const auto failure = fb::CreateRankFailure(builder, static_cast<std::uint8_t>(error.error_class()),
+                                             static_cast<std::uint8_t>(error.origin()), message, object,
+                                             error.cause().value(), hints, edge);
+  return finish_flat({}, builder, fb::CreateRankReport(builder, failure));
 }
 
 RankReport decode_rank_report(ByteView bytes, std::size_t rank) {
-  ByteReader reader(bytes);
-  if (reader.take_le<bool>()) {
-    const auto error_class = reader.take_le<ErrorClass>();
-    auto object = take_list<std::string>(reader);
-    const auto edge = take_list<std::string>(reader);
-    const Error error(error_class, fmt::format("rank {}: {}", rank, text_of(reader.rest())),
-                      std::move(object));
-    if (!edge.empty()) throw EdgeError(error, edge);
-    throw Error(error);
-  }
-  RankReport report{reader.take_le<Digest>(), take_list<std::vector<RankReport::Block>>(reader),
-                    reader.take_le<ElementCounts>()};
-  const Bytes aligned(reader.rest().begin(), reader.rest().end());
-  report.packs = decode_edge(aligned, ObjectKind::anchor).packs;
-  return report;
+  FlatReader reader(bytes);
+  const auto& flat = reader.root<fb::RankReport>();
+  if (flat.failure() != nullptr) throw_rank_failure(reader, *flat.failure(), rank);
+  return {FlatReader::digest(flat.tensors(), "tensors"),
+          reader.values<RankReport::Block>(flat.blocks()),
+          {flat.compared_elements(), flat.changed_elements()},
+          decode_edge(reader.values<std::uint8_t>(flat.packs()), ObjectKind::anchor).packs};
 }
 
 Digest digest_of_shapes(const Layout& layout) {

@@ -1,4 +1,4 @@
-// What the ranks of one trainer tell each other. All run the same build, so this is no part of the format.
+// What the ranks of one trainer tell each other. rank_messages.fbs has the bytes.
 #pragma once
 
 #include "pipeline/step_source.h"

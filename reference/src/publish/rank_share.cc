@@ -9,8 +9,8 @@
 namespace pulsepack {
 namespace {
 
-BlockSet held_blocks(const Layout& layout, const TensorViews& tensors, const HeldRanges& held,
-                     bool is_leader) {
+BlockSet owned_blocks(const Layout& layout, const TensorViews& tensors, const OwnedRanges& owned,
+                      bool is_leader) {
   std::vector<const TensorView*> views = match_names(layout, tensors).views;
   views.resize(layout.items().size());
   BlockSet blocks(layout);
@@ -23,7 +23,7 @@ BlockSet held_blocks(const Layout& layout, const TensorViews& tensors, const Hel
     };
     if (views[i] == nullptr) {
       if (is_leader) take(0, item.size, kBlockSize);
-    } else if (const auto ranges = held.find(views[i]->name); ranges != held.end() && item.size != 0) {
+    } else if (const auto ranges = owned.find(views[i]->name); ranges != owned.end() && item.size != 0) {
       for (const auto& [start, end] : ranges->second)
         take(start, end, views[i]->size / item.size * kBlockSize);
     }
@@ -37,26 +37,26 @@ RankShare::RankShare(const Repository& repository, bool is_leader, const Encodin
                      const Runtime& runtime)
     : repository_(repository), is_leader_(is_leader), encoding_(encoding), workers_(runtime) {}
 
-void RankShare::capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement,
+void RankShare::capture(const TensorViews& tensors, const OwnedRanges& owned, const Arrangement& arrangement,
                         std::span<const std::string> exclude) {
   snapshot_.undo();
   // Only the leader's first capture gives notices about the arrangement.
   TensorCheckpoint whole =
       arrange(tensors, arrangement, is_leader_ && !layout_ ? workers_.runtime() : Runtime(), exclude);
   layout_ = whole.shared_layout();
-  blocks_ = held_blocks(*layout_, tensors, held, is_leader_);
+  blocks_ = owned_blocks(*layout_, tensors, owned, is_leader_);
   snapshot_.advance(whole, *blocks_, workers_);
 }
 
 Bytes RankShare::serve(ByteView order) {
   try {
-    return encode_rank_report(obey(decode_rank_order(order)));
+    return encode_rank_report(execute(decode_rank_order(order)));
   } catch (const Error& error) {
     return encode_rank_failure(error);
   }
 }
 
-RankReport RankShare::obey(const RankOrder& order) {
+RankReport RankShare::execute(const RankOrder& order) {
   if (attempt_ && order.kind == RankOrder::Kind::discard) attempt_->set_may_be_referenced(false);
   attempt_.reset();
   RankReport report{digest_of_shapes(layout())};

@@ -8,8 +8,8 @@
 namespace pulsepack {
 
 // For each tensor's name, ascending pairs of a start and an end, in bytes before any cast. A block belongs
-// to the rank that holds its start, and that rank must be able to read all of it.
-using HeldRanges = std::map<std::string, std::vector<std::pair<std::uint64_t, std::uint64_t>>>;
+// to the rank that owns its start, and that rank must be able to read all of it.
+using OwnedRanges = std::map<std::string, std::vector<std::pair<std::uint64_t, std::uint64_t>>>;
 
 class RankShare {
  public:
@@ -17,8 +17,8 @@ class RankShare {
   RankShare(const Repository& repository, bool is_leader, const EncodingOptions& encoding,
             const Runtime& runtime);
 
-  // `tensors` are those of the whole model, and only their held ranges are read.
-  void capture(const TensorViews& tensors, const HeldRanges& held, const Arrangement& arrangement,
+  // `tensors` are those of the whole model, and only their owned ranges are read.
+  void capture(const TensorViews& tensors, const OwnedRanges& owned, const Arrangement& arrangement,
                std::span<const std::string> exclude = {});
   // The whole model's.
   const Layout& layout() const { return *layout_; }
@@ -27,7 +27,7 @@ class RankShare {
   Bytes serve(ByteView order);
 
  private:
-  RankReport obey(const RankOrder& order);
+  RankReport execute(const RankOrder& order);
   PackedBlocks pack_blocks(LocalStepSource& source, const RankOrder& order);
 
   Repository repository_;
