@@ -37,7 +37,7 @@ void append_outline(std::string& text, const Json& json, const std::string& inde
   }
 }
 
-// Reads on until `bytes` has `size` of them, or the source ends.
+// Appends to `bytes` until it is `size` long, or the source ends.
 void read_up_to(const ByteSource& source, Bytes& bytes, std::size_t size) {
   Bytes piece(64 * kKiB);
   while (bytes.size() < size) {
@@ -67,7 +67,7 @@ class InspectVerb final : public Verb {
     try {
       json = describe(source);
     } catch (const Error& error) {
-      throw Error(error.error_class(), fmt::format("cannot inspect {}: {}", quote(file_), error.what()));
+      fail_because(error, {}, "cannot inspect {}: {}", quote(file_), error.what());
     }
     std::string text;
     append_outline(text, json, "");

@@ -7,6 +7,7 @@
 #include "report/report.h"
 #include "report/wording.h"
 #include "shared_options.h"
+#include "stats/estimates.h"
 #include "values.h"
 #include "verbs.h"
 
@@ -21,6 +22,10 @@ std::vector<std::uint64_t> parse_windows(std::string_view text) {
     start = end + 1;
   }
   return windows;
+}
+
+double parse_seconds(std::string_view text) {
+  return std::chrono::duration<double>(parse_duration(text)).count();
 }
 
 // Keeps `stats --html OLD NEW`, with the page's name forgotten, from replacing a checkpoint.
@@ -80,25 +85,32 @@ class StatsVerb final : public Verb {
                    [this](const std::string& value) { from_ = parse_step_selector(value); });
     command.option("--to", "N|TAG", "End at this step, or the last one kept before it",
                    [this](const std::string& value) { to_ = parse_step_selector(value); });
-    command.option("--over", "K,K...", "Also compare steps that are K apart (default: 2,4,8,16,32)",
-                   [this](const std::string& value) { options_.windows = parse_windows(value); });
+    checked_option(command, "--over", "K,K...", "Also compare steps that are K apart (default: 2,4,8,16,32)",
+                   options_.windows, parse_windows);
   }
 
-  static void declare_assumptions(Command& command, Assumptions& assumed) {
+  void declare_assumptions(Command& command, Assumptions& assumed) {
     const auto real = [&](const char* name, const char* help, double& to) {
-      command.option(name, "X", fmt::format("{} (default: {:g})", help, to),
-                     [&to](const std::string& value) { to = parse_real(value); });
+      checked_option(command, name, "X", fmt::format("{} (default: {:g})", help, to), to, parse_real);
     };
     real("--lr", "The run's learning rate", assumed.learning_rate);
     real("--price", "What a GB of storage costs a month", assumed.price_per_gb_month);
     real("--beta1", "Adam's first beta", assumed.beta1);
     real("--beta2", "Adam's second beta", assumed.beta2);
-    command.option("--bandwidth", "RATE", "The link to estimate for (default: 400Mbit)",
-                   [&](const std::string& value) { assumed.bits_per_second = parse_bandwidth(value); });
-    command.option("--step-time", "TIME", "How long a step computes (default: 60s)",
-                   [&](const std::string& value) {
-                     assumed.step_seconds = std::chrono::duration<double>(parse_duration(value)).count();
-                   });
+    checked_option(command, "--bandwidth", "RATE", "The link to estimate for (default: 400Mbit)",
+                   assumed.bits_per_second, parse_bandwidth);
+    checked_option(command, "--step-time", "TIME", "How long a step computes (default: 60s)",
+                   assumed.step_seconds, parse_seconds);
+  }
+
+  // The library checks each value as soon as it is parsed, so that the error names the flag.
+  template <typename Value>
+  void checked_option(Command& command, const char* name, const char* type, const std::string& help,
+                      Value& to, Value (*parse)(std::string_view)) {
+    command.option(name, type, help, [this, &to, parse](const std::string& value) {
+      to = parse(value);
+      check_stats_options(options_);
+    });
   }
 
   Stats measure(const Runtime& runtime) const {
@@ -109,6 +121,9 @@ class StatsVerb final : public Verb {
       StatsOptions options = options_;
       if (from_) options.from = step_number_of(*store, *from_, options.trust);
       if (to_) options.to = step_number_of(*store, *to_, options.trust);
+      if (options.from && options.to && *options.from > *options.to)
+        fail(ErrorClass::usage, "--from {} is above --to {}", number_of(*options.from),
+             number_of(*options.to));
       return store_stats(*store, options, runtime);
     }
     if (from_ || to_ || options_.trust)

@@ -26,17 +26,24 @@ AnchorEstimate estimate_interval(std::uint64_t interval, const CodingCost& ancho
 
 }  // namespace
 
-void check_assumptions(const Assumptions& assumptions) {
-  const auto check = [](std::string_view flag, double value, double low, double end) {
+void check_stats_options(const StatsOptions& options) {
+  const auto check = [](std::string_view name, double value, double low, double end) {
     if (!(value >= low && value < end))
-      fail(ErrorClass::usage, "{} must be at least {:g} and below {:g}, not {:g}", flag, low, end, value);
+      fail(ErrorClass::usage, "{} must be at least {:g} and below {:g}, not {:g}", name, low, end, value);
   };
-  check("--lr", assumptions.learning_rate, 1e-30, 1000);
-  check("--price", assumptions.price_per_gb_month, 0, 1e9);
-  check("--beta1", assumptions.beta1, 0, 1);
-  check("--beta2", assumptions.beta2, 0, 1);
-  check("--bandwidth, in bits per second,", assumptions.bits_per_second, 1, 1e18);
-  check("--step-time, in seconds,", assumptions.step_seconds, 1e-6, 1e9);
+  const Assumptions& assumed = options.assumptions;
+  check("the learning rate", assumed.learning_rate, 1e-30, 1000);
+  check("the price", assumed.price_per_gb_month, 0, 1e9);
+  check("Adam's first beta", assumed.beta1, 0, 1);
+  check("Adam's second beta", assumed.beta2, 0, 1);
+  check("the bandwidth, in bits per second,", assumed.bits_per_second, 1, 1e18);
+  check("the step time, in seconds,", assumed.step_seconds, 1e-6, 1e9);
+  constexpr std::size_t kMostWindows = 32;
+  if (options.windows.size() > kMostWindows || std::ranges::count(options.windows, 0) > 0)
+    fail(ErrorClass::usage, "there may be at most {} windows, each of 1 step or more", kMostWindows);
+  if (options.from && options.to && *options.from > *options.to)
+    fail(ErrorClass::usage, "the range from step {} to step {} is reversed", number_of(*options.from),
+         number_of(*options.to));
 }
 
 double sync_seconds(const CodingCost& cost, double bits_per_second) {

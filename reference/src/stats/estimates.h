@@ -6,7 +6,7 @@
 namespace pulsepack {
 
 // Throws `usage` for a value out of range. Within the ranges, every estimate is finite.
-void check_assumptions(const Assumptions& assumptions);
+void check_stats_options(const StatsOptions& options);
 
 double sync_seconds(const CodingCost& cost, double bits_per_second);
 double utilisation(const CodingCost& cost, double bits_per_second, double step_seconds);

@@ -7,6 +7,7 @@
 #include "chain/rebuild.h"
 #include "checkpoint/input_use.h"
 #include "checkpoint/local_checkpoint.h"
+#include "pulsepack/advice.h"
 #include "stats/estimates.h"
 #include "stats/spilled_step.h"
 #include "stats/tally.h"
@@ -63,9 +64,8 @@ Stats measure_chain(const ChainView& view, const StatsOptions& options, const Ru
   std::vector<StoredEdge> edges = edges_of(view, records);
   std::erase_if(records, [](const StepRecord& record) { return record.abandoned; });
   if (records.empty()) {
-    fail(ErrorClass::not_found,
-         "the store keeps no step in that range, and its head is step {}; `pulsepack log` lists the steps",
-         number_of(view.head().step));
+    fail(ErrorClass::not_found, {Advice::list_steps},
+         "the store keeps no step in that range, and its head is step {}", number_of(view.head().step));
   }
 
   // Progress is that of the whole run, not of each pass.
@@ -94,12 +94,7 @@ Stats measure_chain(const ChainView& view, const StatsOptions& options, const Ru
 
 Stats store_stats(Store& store, const StatsOptions& options, const Runtime& runtime) {
   const Repository repository(store, runtime);
-  constexpr std::size_t kMostWindows = 32;
-  check_assumptions(options.assumptions);
-  if (options.from && options.to && *options.from > *options.to)
-    fail(ErrorClass::usage, "--from {} is above --to {}", number_of(*options.from), number_of(*options.to));
-  if (options.windows.size() > kMostWindows || std::ranges::count(options.windows, 0) > 0)
-    fail(ErrorClass::usage, "--over takes at most {} numbers of steps, each 1 or more", kMostWindows);
+  check_stats_options(options);
   Stats stats;
   ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     stats = measure_chain(view, options, runtime);
@@ -109,7 +104,7 @@ Stats store_stats(Store& store, const StatsOptions& options, const Runtime& runt
 
 Stats pair_stats(const fs::path& old_checkpoint, const fs::path& new_checkpoint, const StatsOptions& options,
                  const Runtime& runtime) {
-  check_assumptions(options.assumptions);
+  check_stats_options(options);
   InputUse use(options.input);
   const auto open = [&](Step step, const fs::path& path) {
     const auto checkpoint =

@@ -95,7 +95,7 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
 
 Usage store_usage(Store& store, const StatsOptions& options, const Runtime& runtime) {
   const Repository repository(store, runtime);
-  check_assumptions(options.assumptions);
+  check_stats_options(options);
   Usage usage;
   ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     usage = measure_usage(view, options, runtime);

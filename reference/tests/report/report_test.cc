@@ -30,5 +30,14 @@ TEST(StatsReport, StaysSmallForALongRunOfALargeModel) {
   EXPECT_LT(stats_text(stats).size(), 5000);
 }
 
+TEST(StatsReport, AddsTheCommandsThatHelpToAWarning) {
+  const Stats stats{
+      .warnings = {{"optimizer_state", "one"}, {"opaque_files", "two"}, {"fp32_weights", "three"}}};
+  const std::string page = stats_html(stats);
+  EXPECT_THAT(page, HasSubstr("one; leave it out with `publish --exclude`"));
+  EXPECT_THAT(page, HasSubstr("two; save weights as BF16"));
+  EXPECT_THAT(page, HasSubstr("Warning: three.</p>"));
+}
+
 }  // namespace
 }  // namespace pulsepack::cli

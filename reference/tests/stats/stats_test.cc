@@ -60,6 +60,14 @@ TEST(StoreStats, ReportsNothingFromADamagedStep) {
   EXPECT_ERROR(corrupt, key, store_stats(*store));
 }
 
+TEST(StoreStats, RefusesBadOptionsInItsOwnWords) {
+  const auto store = publish_counting_run(1);
+  EXPECT_ERROR(usage, "the learning rate must", store_stats(*store, {.assumptions = {.learning_rate = 0}}));
+  EXPECT_ERROR(usage, "windows", store_stats(*store, {.windows = {0}}));
+  EXPECT_ERROR(usage, "reversed", store_stats(*store, {.from = Step{1}, .to = Step{0}}));
+  EXPECT_ERROR(not_found, "[list_steps]", store_stats(*store, {.from = Step{2}}));
+}
+
 TEST(StoreUsage, SortsFilesByWhatTheirNamesSay) {
   const std::map<std::string, std::string> kinds = {
       {"model-optimized.safetensors", "weights"}, {"optimum/model.onnx", "weights"},
