@@ -120,9 +120,9 @@ class Obstore:
         return attributes
 
     def get(self, key: str, known: str | None) -> tuple[bytes | None, str] | None:
-        held = json.loads(known or "{}")
+        last = json.loads(known or "{}")
         # Where objects have versions, the same bytes written again keep their ETag.
-        options = {"if_none_match": held["e_tag"]} if held.keys() == {"e_tag"} else {}
+        options = {"if_none_match": last["e_tag"]} if last.keys() == {"e_tag"} else {}
         try:
             with _refusals():
                 found = obstore.get(self._store, key, options=options)

@@ -79,7 +79,7 @@ ChildShell::ChildShell(const std::string& command, const Options& options)
   close_sockets(actions);
   posix_spawn_file_actions_adddup2(&actions, options.capture_output ? output_end.descriptor() : STDERR_FILENO,
                                    STDOUT_FILENO);
-  // By way of standard input, as either descriptor may have the number that the other is to get.
+  // Moved through standard input, because either descriptor may already have the other's target number.
   posix_spawn_file_actions_adddup2(&actions, report_end.descriptor(), STDIN_FILENO);
   if (options.held_descriptor >= 0)
     posix_spawn_file_actions_adddup2(&actions, options.held_descriptor, kHeldDescriptor);

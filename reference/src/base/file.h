@@ -61,7 +61,7 @@ class File {
   void reserve(std::uint64_t size) const;
   bool takes_space() const;
   void sync() const;
-  // A hint that sets the disk to work on a large range now, which leaves less for sync() to wait for.
+  // Starts writeback of a large range, which leaves less for sync() to wait for.
   void start_writeback(std::uint64_t offset, std::uint64_t size) const;
 
  private:
@@ -104,7 +104,7 @@ Bytes read_file(const fs::path& path, std::uint64_t max_size);
 class PendingFile {
  public:
   explicit PendingFile(const fs::path& path);
-  // With a name for the sibling that nothing has yet.
+  // `temporary` must not exist yet.
   PendingFile(fs::path path, const fs::path& temporary);
   PendingFile(const PendingFile&) = delete;
   ~PendingFile();

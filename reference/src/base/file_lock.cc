@@ -19,7 +19,7 @@ namespace {
 // NFS says ENOLCK without its lock daemon, and EBADF for an exclusive lock on what is open for reading.
 bool errno_means_no_flock() { return errno_means_unsupported() || errno == ENOLCK || errno == EBADF; }
 
-// Every process can open /dev/null, so one byte of it stands for each path.
+// Locks one byte of /dev/null, chosen by the path, since every process can open that file.
 int lock_byte_for(const File& stand_in, const fs::path& path, short type) {
   std::error_code ignored;
   const Digest digest = sha256(bytes_of(fs::weakly_canonical(path, ignored).native()));

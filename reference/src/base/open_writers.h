@@ -5,7 +5,7 @@
 
 namespace pulsepack {
 
-// True only if the kernel shows it. That takes a local file system, and a file of our own or root's rights.
+// Uses a file lease. False if it cannot tell: on a network file system, or for another user's file.
 bool is_open_for_writing(const fs::path& path);
 
 }  // namespace pulsepack

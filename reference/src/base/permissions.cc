@@ -21,7 +21,7 @@ void copy_access_list(const char* name, const fs::path& from, const fs::path& to
   if (size >= 0) {
     check_permission_change(::lsetxattr(to.c_str(), name, list.data(), size, 0), to);
   } else if (errno == ENODATA) {
-    ::lremovexattr(to.c_str(), name);  // one that it inherited would widen the access
+    ::lremovexattr(to.c_str(), name);  // an inherited access list would widen access
   }
 }
 

@@ -117,7 +117,7 @@ void ChainEdit::replace(StepRecord record) {
 
 void ChainEdit::add_edge(const ChainView& current, const StepRecord* base, const StepRecord& target,
                          const EdgeRecord& built_edge, const EdgeRecord* old) {
-  // An anchor that has more files than its step now keeps is still right.
+  // An anchor stays valid when its step loses files.
   const auto as_built = [&](const StepRecord& built) {
     std::optional<StepRecord> record = current.find_again(built.serial, built.manifest.sha256);
     if (!record || (base != nullptr && record->dropped_files != built.dropped_files))

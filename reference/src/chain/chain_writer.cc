@@ -123,7 +123,7 @@ void ChainWriter::replace_spare(Proposal& landed) {
       landed.superseded = std::move(superseded);
     remove_older_spares(repository_, spare, pages);
   } catch (const Error&) {
-    // The commit has succeeded. Its draft serves a recovery too, and the next spare clears up.
+    // The commit has succeeded. Recovery can use the draft instead, and the next spare removes what is left.
   }
 }
 

@@ -103,7 +103,7 @@ std::optional<BuiltEdge> StoredEdges::trim(const EdgeRecord& old, const StepReco
     builder.add_packs(writer.finish_packs());
     has_changed = true;
   }
-  // A span that is left over costs nothing, and no reader follows it.
+  // Spans of dropped files may stay: they cost nothing, and no reader follows them.
   if (!has_changed) return std::nullopt;
   if (!recodes) return builder.finish(after.contents);
   std::vector<Hop> path = encode(builder, before, after, recoded);

@@ -81,12 +81,12 @@ void search_kept_chains(const ChainView& current, const std::optional<PublicKey>
                         const std::function<bool(const std::string& key, const ChainView&)>& visit,
                         const std::function<void(const Error&)>& on_refused) {
   // A key that was rotated out may have leaked, so its signature is not enough for those who trust a later
-  // one. A trusted chain does vouch for the chains whose hashes it holds.
-  std::set<Digest> vouched;
-  const auto vouch = [&](const ChainView& view) {
-    for (const Commit& commit : view.chain().commits) vouched.insert(commit.previous);
+  // one. A trusted chain does authenticate the earlier chains whose hashes it holds.
+  std::set<Digest> authentic;
+  const auto note_predecessors = [&](const ChainView& view) {
+    for (const Commit& commit : view.chain().commits) authentic.insert(commit.previous);
   };
-  vouch(current);
+  note_predecessors(current);
   const std::vector<std::string> keys = list_kept_chains(current.repository());
   for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
     std::optional<ChainView> kept;
@@ -99,14 +99,14 @@ void search_kept_chains(const ChainView& current, const std::optional<PublicKey>
     if (!kept) continue;
     if (kept->identity().run != current.identity().run) {
       on_refused({ErrorClass::malformed, *key + ": it is a chain of another run", *key});
-    } else if (trust && !kept->identity().has_key(*trust) && !vouched.contains(kept->hash())) {
+    } else if (trust && !kept->identity().has_key(*trust) && !authentic.contains(kept->hash())) {
       on_refused({ErrorClass::untrusted,
                   *key +
                       ": this earlier chain is not signed by the trusted key; if the key was rotated since, "
                       "trust the one before it",
                   *key});
     } else {
-      vouch(*kept);
+      note_predecessors(*kept);
       if (visit(*key, *kept)) return;
     }
   }

@@ -15,7 +15,7 @@ std::vector<std::string> list_kept_chains(const Repository& repository);
 void keep_chain(const ChainView& view);
 
 // Visits the kept chains of the store, newest first, until `visit` returns true. One that is damaged, or that
-// `trust` does not vouch for, goes to `on_refused` instead.
+// `trust` does not authenticate, goes to `on_refused` instead.
 void search_kept_chains(const ChainView& current, const std::optional<PublicKey>& trust,
                         const std::function<bool(const std::string& key, const ChainView&)>& visit,
                         const std::function<void(const Error&)>& on_refused);

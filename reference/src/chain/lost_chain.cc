@@ -12,7 +12,7 @@
 namespace pulsepack {
 namespace {
 
-// Every attempt that began at a chain has a generation above 0. That leaves the store of a single step.
+// A key with a generation above 0 proves that a chain existed. Otherwise, look for a finished first step.
 bool holds_committed_steps(const Repository& repository, const std::vector<ListedObject>& objects,
                            const std::function<bool(const Manifest&)>& is_repeated) {
   std::set<std::string_view> committed;

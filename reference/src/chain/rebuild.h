@@ -7,7 +7,7 @@
 
 namespace pulsepack {
 
-// The step that the reader believes it has, whole.
+// The current step, which the reader believes is complete and intact.
 struct CurrentStep {
   Serial serial = 0;
   Checkpoint* checkpoint = nullptr;

@@ -5,8 +5,8 @@
 namespace pulsepack {
 namespace {
 
-// All that is not records, or a count of commits.
-Chain notes_in(Chain chain) {
+// The chain without its records and commit counters: tags, policy and settings.
+Chain without_records(Chain chain) {
   chain.write_features.clear();
   chain.generation = chain.last_anchor_serial = 0;
   chain.commits.clear();
@@ -22,7 +22,8 @@ bool only_gains_edges(const StepRecord& before, StepRecord after) {
 }  // namespace
 
 bool needs_spare(const ChainView* current, const ChainEdit& edit) {
-  if (notes_in(edit.chain) != (current != nullptr ? notes_in(current->chain()) : Chain{})) return true;
+  if (without_records(edit.chain) != (current != nullptr ? without_records(current->chain()) : Chain{}))
+    return true;
   // Recovery counts commits by their objects, and would take one that has none for an unknown writer's.
   if (edit.replaced.empty()) return edit.appended.empty();
   const std::vector<StepRecord>& root = current->chain().records.steps;

@@ -6,7 +6,7 @@
 
 namespace pulsepack {
 
-// False for an edit that only adds a head or edges, since their objects tell of that.
+// False for an edit that only adds a head or edges, since recovery finds those in a listing.
 bool needs_spare(const ChainView* current, const ChainEdit& edit);
 
 // Stores an unsigned draft of the spare before the commit, in case the writer is killed after it. Returns its

@@ -19,7 +19,7 @@ std::vector<Hop> StoredEdges::path_to(const std::optional<StoredStep>& step) {
   Path path = paths_.plan({serial, shortcut_->first});
   if (!path.starts_with_anchor())
     path.hops.insert(path.hops.begin(), shortcut_->second.begin(), shortcut_->second.end());
-  // The shortcut grows with each bridge, so in time a later anchor is cheaper.
+  // The shortcut grows with each new edge, so a path from a later anchor may be cheaper.
   return path.total_size() < plain.total_size() ? path.hops : plain.hops;
 }
 

@@ -21,8 +21,8 @@ class StoredEdges {
   // An anchor if `base` is null.
   BuiltEdge build(const StepRecord* base, const StepRecord& target);
 
-  // The edge without the blocks of the target's dropped files, and without need of the base's. Empty if `old`
-  // is so already. Reuses the packs that need no change, and copies payloads out of the others.
+  // A version of `old` that neither holds the target's dropped files nor needs the base's. Empty if `old`
+  // needs no change. Reuses the packs that need no change, and copies payloads out of the others.
   std::optional<BuiltEdge> trim(const EdgeRecord& old, const StepRecord* base, const StepRecord& target);
 
  private:
@@ -39,7 +39,7 @@ class StoredEdges {
   Workers& workers_;
   PathSearch paths_;
   std::optional<StepContents> last_contents_;
-  // The path through the last edge built. Without it, each of many bridges would replay the whole run.
+  // The path through the last edge built. Without it, each new edge would replay the run from its anchor.
   std::optional<std::pair<Serial, std::vector<Hop>>> shortcut_;
 };
 

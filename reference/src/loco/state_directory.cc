@@ -5,7 +5,7 @@
 #include "format/limits.h"
 #include "loco/packs.h"
 #include "loco/stored_arrays.h"
-#include "store/directory_store.h"
+#include "store/back_ends.h"
 
 namespace pulsepack::loco {
 namespace {

@@ -95,7 +95,7 @@ ChunkFetcher::Buffer ChunkFetcher::take_buffer(std::uint64_t size) {
   Buffer spare = spares_.empty() ? Buffer{} : std::move(spares_.back());
   if (!spares_.empty()) spares_.pop_back();
   if (spare.bytes && size <= spare.capacity) return spare;
-  // With a little more room it suits the next request too, which seldom has just this size.
+  // A quarter more lets the next request reuse the buffer, although its size differs.
   return {nullptr, size + size / 4};
 }
 

@@ -131,7 +131,7 @@ Digest DeltaReader::apply_to_tensors(BlockPass pass, Workers& workers) {
     pending_.clear();
   }
   const Digest weights = decode_end(frame_.payload).digests.weights;
-  // The coded blocks have passed their checksums, so the fault is in the others, or in a name or a shape.
+  // The coded blocks have passed their checksums, so the fault is in an unchanged block, a name or a shape.
   if (digests_of(layout_, items).weights != weights) {
     fail(ErrorClass::wrong_base, "the result does not have the delta's weights digest; {}", kUseTheRightBase);
   }

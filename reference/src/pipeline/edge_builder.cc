@@ -54,7 +54,7 @@ void EdgeBuilder::check_base(const DigestTable& read, const BaseBlocks& base, Wo
   };
   DigestTable checksums;
   for (const auto& [block, digest] : read.blocks()) {
-    // Two blocks may build on the same one, which then must not have changed in between.
+    // Two blocks may share a base block, which must not have changed between the two reads.
     const std::uint64_t base_block = base_block_of(edge_.spans, block).value();
     const BlockDigest* earlier = checksums.find(base_block);
     if (earlier != nullptr && *earlier != digest) refuse(layout.place_of(base_block).item);

@@ -15,7 +15,8 @@ constexpr std::size_t kMostBlocksInPack = 16384;
 constexpr std::uint64_t kMostInlinedBlocks = 2 * kMostBlocksInPack;
 constexpr unsigned kMostFullUploads = 4;
 constexpr std::uint64_t kFirstDeltaPackSize = 2 * kMiB;
-// A reader of one tensor fetches whole chunks, and all of a sparse delta would fit in one of the usual size.
+// A reader of one tensor fetches whole chunks, so deltas get small ones: a sparse delta would fit in a single
+// usual chunk.
 constexpr std::uint64_t kDeltaChunkSize = 16 * kKiB;
 
 // A replay skips the dense blocks that a later delta replaces, but fetches whole chunks. So a large dense

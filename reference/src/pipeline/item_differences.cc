@@ -5,7 +5,7 @@
 namespace pulsepack {
 namespace {
 
-// A file's path, and a tensor's name unless it stands for the file's own bytes.
+// A file's path, and a tensor's name, which is absent for the bytes outside the tensors.
 using ItemName = std::pair<std::string, std::optional<std::string>>;
 
 const FileEntry& file_of_item(const Layout& layout, std::size_t item) {

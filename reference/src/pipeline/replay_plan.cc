@@ -102,7 +102,8 @@ void ReplayPlanner::walk_back(Walk& walk, std::uint32_t hop, const Edge& edge) {
   for (const Pack& pack : edge.packs) {
     if (!open_between(walk.open, pack.first_block, pack.last_block).empty()) packs.push_back(&pack);
   }
-  // A lone pack is one request. Several are cut up, to keep many connections busy within the budget.
+  // A single pack is one request. Several packs are split into smaller requests, to keep many connections
+  // busy within the budget.
   const std::uint64_t share = 64 * kMiB / input_.path.size();
   const std::uint64_t largest_request = edge.packs.size() == 1 ? share : std::min(share, 8 * kMiB);
   std::vector<PackIndex> indexes(downloads_.window());

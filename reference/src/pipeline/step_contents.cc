@@ -13,8 +13,8 @@
 namespace pulsepack {
 namespace {
 
-// Later steps can share a stored page, and a reader saves a request for an inlined one. A layout rarely
-// changes, and a lone page of digests always does.
+// Later steps can share a stored page, while an inlined page saves readers a request. So layout pages, which
+// rarely change, are stored, and a single digest page, which always changes, is inlined.
 constexpr std::size_t kLargestInlinedPage = kKiB;
 
 template <typename Entry>

@@ -38,7 +38,7 @@ class StepSource {
   virtual DigestTable hash_blocks() = 0;
   // Returns once all packs are durable.
   virtual PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) = 0;
-  // The last packs will not be committed. For a source that stored them outside the attempt.
+  // Called if the last packs will not be committed, so that a source which stored them itself removes them.
   virtual void discard_packs() {}
 };
 

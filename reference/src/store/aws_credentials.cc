@@ -44,7 +44,7 @@ std::optional<Credentials> keys_in_section(const IniSection& section, const AwsP
   refuse_source(fmt::format("the profile {} has {}", quote(profile.name()), what));
 }
 
-// botocore takes the keys in the files of its forerunners before those of a container or an instance.
+// botocore prefers the legacy credential files to a container's or an instance's keys.
 void refuse_legacy_files() {
   if (variable("AWS_CREDENTIAL_FILE")) refuse_source("AWS_CREDENTIAL_FILE names a file of keys");
   const std::optional<std::string> named = variable("BOTO_CONFIG");

@@ -1,5 +1,3 @@
-#include "store/bucket_store.h"
-
 #include <openssl/evp.h>
 
 #include <atomic>
@@ -9,6 +7,7 @@
 #include "base/process.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "store/back_ends.h"
 #include "store/bucket_client.h"
 #include "store/object_rules.h"
 #include "store/settings.h"
@@ -61,10 +60,10 @@ class BucketStore final : public RemoteStore {
                       const std::optional<ObjectVersion>& known) override {
     check_key(key);
     return with_error_context(key, [&]() -> VersionedObject {
-      const ObjectVersion held = known.value_or("");
+      const ObjectVersion last = known.value_or("");
       const bool is_replaced_on_condition = is_mutable_key(key) || key.starts_with(kProbeFolder);
       if (has_cdn_ && is_replaced_on_condition) return get_through_cdn(key, max_size, known);
-      HttpResponse response = fetch_whole(key, max_size, is_gcs_ ? held.substr(held.find(' ') + 1) : held);
+      HttpResponse response = fetch_whole(key, max_size, is_gcs_ ? last.substr(last.find(' ') + 1) : last);
       if (response.is_from_other_server && is_replaced_on_condition) {
         has_cdn_ = true;
         return get_through_cdn(key, max_size, known);
@@ -72,8 +71,8 @@ class BucketStore final : public RemoteStore {
       if (response.status == 304) {
         // The same bytes, written again, keep their ETag but get a new generation.
         const std::string generation = response.header("x-goog-generation");
-        if (!is_gcs_ || generation.empty() || held.starts_with(generation + " ")) {
-          return {VersionedObject::State::unchanged, {}, held};
+        if (!is_gcs_ || generation.empty() || last.starts_with(generation + " ")) {
+          return {VersionedObject::State::unchanged, {}, last};
         }
         response = fetch_whole(key, max_size, "");
       }
@@ -185,7 +184,7 @@ class BucketStore final : public RemoteStore {
     try {
       client_.fail_answer(call, response);
     } catch (const Error& error) {
-      // A copy of a run may lie in a bucket that lacks the key or the class.
+      // A copy of a run may lie in a bucket that lacks the KMS key or the storage class.
       if (call.request.method != "PUT" ||
           write_headers() == write_headers_for(write_settings(), client_.address().provider))
         throw;
@@ -216,8 +215,8 @@ class BucketStore final : public RemoteStore {
     return is_gcs_ ? generation + " " + etag : etag;
   }
 
-  // A CDN's ETag need not be the one that a conditional write takes. So the bucket is asked for that first:
-  // with a newer body it only makes the write fail.
+  // A CDN's ETag may differ from the bucket's, which conditional writes need. The bucket is asked first: if
+  // the object changes in between, the stale ETag only makes the write fail.
   VersionedObject get_through_cdn(const std::string& key, std::uint64_t max_size,
                                   const std::optional<ObjectVersion>& known) {
     const StoreCall call{.key = key,

@@ -1,5 +1,3 @@
-#include "store/directory_store.h"
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +9,7 @@
 #include "base/file_lock.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "store/back_ends.h"
 #include "store/object_rules.h"
 
 namespace pulsepack {

@@ -11,8 +11,7 @@ namespace pulsepack {
 
 namespace {
 
-// A libcurl that travels in a wheel knows only where its build machine kept the authorities. Empty if that is
-// right here too.
+// A libcurl bundled in a wheel has its build machine's CA path. Empty if that path exists here too.
 std::string system_ca_bundle() {
   const char* built_in = curl_version_info(CURLVERSION_NOW)->age >= CURLVERSION_SEVENTH
                              ? curl_version_info(CURLVERSION_NOW)->cainfo

@@ -1,5 +1,3 @@
-#include "store/http_store.h"
-
 #include <curl/curl.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include "base/fail.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "store/back_ends.h"
 #include "store/bearer_token.h"
 #include "store/object_rules.h"
 #include "store/redirects.h"

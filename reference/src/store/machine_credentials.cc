@@ -25,7 +25,7 @@ bool firmware_says(const char* field, std::string_view word) {
 
 bool is_switched_on(const std::string& variable) { return lower_case(environment(variable)) == "true"; }
 
-// These services are on the machine's own link, so they answer at once or never, and no proxy can reach them.
+// Metadata services are link-local, so they answer at once or never, and no proxy can reach them.
 // They can be out for some seconds, above all when a pod starts.
 class NearbyService {
  public:
@@ -44,8 +44,9 @@ class NearbyService {
     return Retries(fetcher_, url).until_answered(attempt);
   }
 
-  // The body, or nothing if the instance has no identity. Going on after any other failure would make the
-  // requests anonymous where they have an owner. `off` is the variable that switches the service off.
+  // The body, or nothing if the instance has no identity. Going on after any other failure would send
+  // anonymous requests from a machine that has an identity. `off` is the variable that switches the service
+  // off.
   std::optional<Bytes> identity(const std::string& url, std::string_view off,
                                 const std::function<HttpResponse()>& attempt) {
     try {

@@ -1,9 +1,6 @@
 #include "base/fail.h"
 #include "base/text.h"
-#include "pulsepack/store.h"
-#include "store/bucket_store.h"
-#include "store/directory_store.h"
-#include "store/http_store.h"
+#include "store/back_ends.h"
 #include "store/settings.h"
 #include "store/url.h"
 

@@ -21,7 +21,7 @@ inline Url redirect_target(const Url& from, const std::string& text, const std::
   return *to;
 }
 
-// For a URL that a person or a server wrote, in which punctuation may stand unencoded.
+// For a URL that a person or a server wrote, which may have unencoded punctuation.
 inline std::string request_url_of(const Url& url) {
   return percent_encode(url.public_text() + (url.query.empty() ? "" : "?") + url.query, "!$%&'()*+,/:;=?@[]");
 }

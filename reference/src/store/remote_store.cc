@@ -89,13 +89,13 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
                                       const std::string& etag) {
   Bytes bytes;
   std::string etag_of_bytes;
-  std::size_t most_held = 0;
+  std::size_t most_received = 0;
   for (Retries retries(fetcher_, location());;) {
-    const std::size_t held = bytes.size();
-    BodyWindow window(held, UINT64_MAX, held > 0);
+    const std::size_t received = bytes.size();
+    BodyWindow window(received, UINT64_MAX, received > 0);
     StoreCall call = read_call("GET", key);
-    if (held > 0) call.request.headers["range"] = fmt::format("bytes={}-", held);
-    if (held == 0 && !etag.empty()) call.request.headers["if-none-match"] = etag;
+    if (received > 0) call.request.headers["range"] = fmt::format("bytes={}-", received);
+    if (received == 0 && !etag.empty()) call.request.headers["if-none-match"] = etag;
     const ByteSink keep = [&](ByteView piece) {
       const std::uint64_t size = std::max(window.next(), window.object_size().value_or(0));
       if (size > max_size) fail_too_large(*this, key, max_size);
@@ -109,7 +109,7 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
     window.finish(response);
 
     const bool replaced = response.succeeded() && response.header("etag") != etag_of_bytes;
-    if (held > 0 && (replaced || window.misplaced() || response.status == 416)) {
+    if (received > 0 && (replaced || window.misplaced() || response.status == 416)) {
       bytes.clear();
       response.fault = "the download could not be resumed";
     } else if (response.succeeded()) {
@@ -124,8 +124,8 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
               .body = std::move(bytes),
               .is_from_other_server = response.is_from_other_server};
     }
-    if (bytes.size() > most_held) retries.note_progress();
-    most_held = std::max(most_held, bytes.size());
+    if (bytes.size() > most_received) retries.note_progress();
+    most_received = std::max(most_received, bytes.size());
     // Two states of a mutable object can share an ETag, so their bytes are never joined.
     if (is_mutable_key(key)) bytes.clear();
     retries.wait_after(response);

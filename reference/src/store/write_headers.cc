@@ -23,7 +23,7 @@ WriteSettings write_settings_in(const std::map<std::string, std::string>& option
       settings[setting_name(name, provider)] = value == "none" ? "" : value;
   }
   if (settings.contains("gs_sse")) fail(ErrorClass::usage, "sse is for s3:// alone");
-  // Each implies something of the other, so a remembered value never contradicts a given one.
+  // The encryption mode and the KMS key imply each other, so a remembered one never contradicts a given one.
   if (settings.contains("sse_kms_key_id") && !settings["sse_kms_key_id"].empty())
     settings.emplace("sse", "aws:kms");
   if (settings.contains("sse") && !settings["sse"].starts_with("aws:kms"))

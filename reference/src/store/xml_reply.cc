@@ -31,7 +31,7 @@ std::string quote_server(std::string message, std::span<const std::string> secre
          secret.size() >= kShortestSecret && (at = message.find(secret, at)) != std::string::npos;)
       message.replace(at, secret.size(), "...");
   }
-  // So long a word may be a signature, or a token in another encoding.
+  // A word this long may be a signature or an encoded token, so it is hidden.
   std::string shown;
   for (std::size_t at = 0, end = 0; at < message.size() && shown.size() < kLongestMessage; at = end + 1) {
     for (end = at; end < message.size() && is_word(message.substr(end, 1), "+/=%_");) ++end;
