@@ -99,7 +99,7 @@ def test_a_mirror_does_not_vouch_for_a_step_that_may_be_abandoned(cli, run, tmp_
     assert live_steps(cli, "mirror") == [1, 2, 3, 4]
     assert "may be abandoned" in cli("log", "mirror").stdout
     assert "may have abandoned it" in cli("restore", "mirror", "three", "--step", 3).stderr
-    assert "went on another way" in cli("restore", "mirror", "five", "--step", 5).stderr
+    assert "continued from an earlier step" in cli("restore", "mirror", "five", "--step", 5).stderr
     assert "mirror" not in cli("restore", "mirror", "four", "--step", 4).stderr
 
 
