@@ -35,7 +35,6 @@ struct FileClass {
 FileClass classify_file(std::string_view path);
 inline FileRole role_of(std::string_view path) { return classify_file(path).role; }
 inline bool has_tensor_format(std::string_view path) { return classify_file(path).has_tensor_format; }
-inline bool is_weights_name(std::string_view path) { return has_tensor_format(path); }
 
 // A file with this name must parse as safetensors.
 bool is_safetensors_name(std::string_view path);

@@ -41,7 +41,7 @@ void refuse_private_key(std::string_view file, ByteView contents) {
     at += kLabelEnd.size();
     if (is_end || !starts_with_key_data(text.substr(at))) continue;
     fail(ErrorClass::bad_checkpoint, {Advice::exclude},
-         "{} holds a private key, which every reader would get, unless it is moved away", quote(file));
+         "{} holds a private key, which every reader of the checkpoint would get", quote(file));
   }
 }
 

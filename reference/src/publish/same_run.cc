@@ -55,8 +55,8 @@ bool check_same_run(RunHistory& history, std::list<TrackedSave>& saves, const fs
   if (differs != nullptr && !options.rewind && !(shares_a_step && known_folders.empty())) {
     const Step step = *differs->found.name.step;
     fail(ErrorClass::conflict, {{Advice::publish_with_rewind, std::to_string(number_of(step))}},
-         "{} has other weights than the store's step {}, which came from another folder; publish another run "
-         "to a store of its own, and go on only if this run restarted there",
+         "{} has other weights than the store's step {}, which came from another folder, so either it is "
+         "another run, which needs a store of its own, or this run restarted there",
          differs->found.place.describe(), number_of(step));
   }
   if (is_older != nullptr && !options.insert && !shares_a_step && !known_folders.empty()) {

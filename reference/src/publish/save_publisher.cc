@@ -128,7 +128,8 @@ void SavePublisher::consider_checkpoint(TrackedSave& tracked, const SaveContext&
   if (const std::optional<std::string> lack = checks_.lacks_model_because(tracked, context)) {
     if (!tracked.is_named) return pass_over(tracked, *lack);
     return refuse(tracked, ErrorClass::bad_checkpoint,
-                  "is no checkpoint, unless it is given a step: " + *lack, {Advice::give_step});
+                  fmt::format("is no checkpoint: {}; given a step, it is published all the same", *lack),
+                  {Advice::give_step});
   }
   const std::optional<ChainView>& view = history_.view();
   const std::optional<Step> numbered = options_.step ? options_.step : tracked.found.name.step;

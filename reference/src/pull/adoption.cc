@@ -34,11 +34,11 @@ WeightsByPath find_local_weights(const fs::path& directory, const Layout& layout
     const std::uint64_t size = status_of(directory / path).value_or(FileStatus{}).size;
     if (size != 0) found.insert({path, {size, is_overwritten}});
   };
-  const bool names_weights = std::ranges::any_of(layout.files(), is_weights_name, &FileEntry::path);
+  const bool names_weights = std::ranges::any_of(layout.files(), has_tensor_format, &FileEntry::path);
   std::set<fs::path> folders{""};
   for (const FileEntry& file : layout.files()) {
     const bool is_weights = file.kind == FileKind::safetensors ||
-                            (names_weights ? is_weights_name(file.path) : file.own_size >= kMiB);
+                            (names_weights ? has_tensor_format(file.path) : file.own_size >= kMiB);
     if (!is_weights) continue;
     add(file.path, true);
     folders.insert(fs::path(file.path).parent_path());
@@ -47,7 +47,7 @@ WeightsByPath find_local_weights(const fs::path& directory, const Layout& layout
     std::error_code ignored;
     if (!fs::is_directory(directory / folder, ignored)) continue;
     for (const fs::path& entry : entries_of(directory / folder)) {
-      if (is_weights_name(entry.filename().native())) add(folder / entry.filename(), false);
+      if (has_tensor_format(entry.filename().native())) add(folder / entry.filename(), false);
     }
   }
   return found;
