@@ -45,8 +45,8 @@ install(DIRECTORY schema DESTINATION ${CMAKE_INSTALL_DATADIR}/pulsepack COMPONEN
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pulsepack)
 install(EXPORT pulsepack NAMESPACE pulsepack:: FILE pulsepackConfig.cmake DESTINATION ${config_dir}
         COMPONENT development)
-# A program that asks for an earlier release compiles against this one.
-write_basic_package_version_file(pulsepackConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+# Like the soname, find_package() accepts only the same minor release.
+write_basic_package_version_file(pulsepackConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/pulsepackConfigVersion.cmake DESTINATION ${config_dir} COMPONENT development)
 
 # Paths start from the .pc file's own folder, so that the tree can move.

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/file.h"
-#include "loco/replica.h"
+#include "loco/sealed_state.h"
 
 namespace pulsepack {
 namespace {
@@ -89,9 +89,9 @@ Json serve_loco_replay(const Json& request) {
   const loco::RoundStore rounds(Repository(open_store(text_at(request, "store"))), trusted_keys(request));
   ThreadPool pool(2);
   const Runtime runtime;
-  loco::Replica replica(rounds, state, pool, runtime);
-  replica.join();
-  replica.catch_up();
+  loco::SealedState sealed(rounds, state, pool, runtime);
+  sealed.join();
+  sealed.catch_up();
   theta.save(request, "theta");
   momentum.save(request, "momentum");
   return {};

@@ -7,7 +7,7 @@
 #include "harness.h"
 #include "in_memory.h"
 #include "loco/packs.h"
-#include "loco/replica.h"
+#include "loco/sealed_state.h"
 #include "reseal.h"
 
 namespace pulsepack::fuzz {
@@ -126,13 +126,13 @@ void replay_rounds(const StoreObjects& objects, SmallModel theta) {
   const loco::SharedState state(theta.tensors(), momentum.tensors());
   const loco::RoundStore rounds(Repository(store), {});
   ThreadPool pool(1);
-  loco::Replica replica(rounds, state, pool, single_thread());
-  replica.join();
+  loco::SealedState sealed(rounds, state, pool, single_thread());
+  sealed.join();
   const auto is_at_head = [&] {
-    return loco::StateDigests{state.theta.digest(pool), state.momentum.digest(pool)} == replica.head().result;
+    return loco::StateDigests{state.theta.digest(pool), state.momentum.digest(pool)} == sealed.head().result;
   };
   try {
-    replica.catch_up();
+    sealed.catch_up();
   } catch (const Error&) {
     require(is_at_head(), "a refused round leaves the state of the one before");
     throw;

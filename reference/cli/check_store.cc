@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "console.h"
+#include "hints.h"
 #include "shared_options.h"
 #include "verbs.h"
 
@@ -23,7 +24,8 @@ class CheckStoreVerb final : public Verb {
     Json json = {{"store", store->location()}, {"checks", Json::array()}};
     std::vector<std::vector<std::string>> rows;
     std::optional<Error> failure;
-    for (const auto& [name, outcome, detail, error_class] : check_store(*store, console.runtime())) {
+    for (const auto& [name, outcome, text, error_class, hints] : check_store(*store, console.runtime())) {
+      const std::string detail = with_hints(text, hints);
       const char* word = std::array{"ok", "failed", "skipped"}.at(static_cast<std::size_t>(outcome));
       json["checks"].push_back({{"name", name}, {"outcome", word}, {"detail", detail}});
       rows.push_back({name, word, detail});

@@ -36,15 +36,13 @@ class CopyVerb final : public Verb {
                                              count_of(copied.objects, "object"));
     if (copied.mended_objects != 0)
       text += fmt::format(", of which the mirror had lost {}", copied.mended_objects);
-    std::vector<std::uint64_t> deleted_steps;
-    for (const Step step : copied.deleted_steps) deleted_steps.push_back(number_of(step));
     if (options_.delete_dropped) {
       text += fmt::format("; deleted {} in {}", format_size(copied.deleted_size),
                           count_of(copied.deleted_objects, "object"));
     }
-    if (!deleted_steps.empty()) {
-      text += fmt::format(", with {} from {} to {}", count_of(deleted_steps.size(), "step"),
-                          deleted_steps.front(), deleted_steps.back());
+    if (const std::vector<Step>& steps = copied.deleted_steps; !steps.empty()) {
+      text += fmt::format(", with {} from {} to {}", count_of(steps.size(), "step"), number_of(steps.front()),
+                          number_of(steps.back()));
     }
     console.summary({{"head", number_of(copied.head)},
                      {"generation", copied.generation},
@@ -53,7 +51,7 @@ class CopyVerb final : public Verb {
                      {"size", copied.size},
                      {"deleted_objects", copied.deleted_objects},
                      {"deleted_size", copied.deleted_size},
-                     {"deleted_steps", deleted_steps},
+                     {"deleted_steps", copied.deleted_steps},
                      {"mended_objects", copied.mended_objects}},
                     text);
   }

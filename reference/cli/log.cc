@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/history.h"
-#include "pulsepack/prune.h"
 #include "shared_options.h"
 #include "verbs.h"
 
@@ -47,7 +46,19 @@ Json settings_json(const StoreSettings& settings) {
           {"containers", !settings.plain_containers}};
 }
 
-// A line for each of the two that differs from the default.
+std::string policy_as_flags(const Retention& retention) {
+  std::string text;
+  if (retention.keep_steps != 0) text += fmt::format(" --keep-steps {}", retention.keep_steps);
+  if (retention.keep_anchors != 0) text += fmt::format(" --keep-anchors {}", retention.keep_anchors);
+  if (retention.keep_every != 0) text += fmt::format(" --keep-every {}", retention.keep_every);
+  for (const FileRetention& rule : retention.files) {
+    const std::string every = rule.keep_every == 0 ? "" : fmt::format(",every={}", rule.keep_every);
+    text += " --keep-files " + quote(fmt::format("{}={}{}", rule.glob, rule.keep_steps, every));
+  }
+  return text.empty() ? "no rule" : text.substr(1);
+}
+
+// A line for the remembered settings and one for the policy, where the store has them.
 std::string settings_text(const History& history) {
   const StoreSettings& settings = history.settings;
   std::string text;
@@ -57,7 +68,7 @@ std::string settings_text(const History& history) {
   if (settings.anchor_every) text += fmt::format(" --anchor-every {}", *settings.anchor_every);
   if (settings.plain_containers) text += " --containers off";
   if (!text.empty()) text = fmt::format("written with{}\n", text);
-  if (history.retention) text += fmt::format("pruned by {}\n", describe_policy(*history.retention));
+  if (history.retention) text += fmt::format("pruned by {}\n", policy_as_flags(*history.retention));
   return text;
 }
 

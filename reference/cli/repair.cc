@@ -3,10 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "console.h"
 #include "damage_report.h"
 #include "format/keys.h"
+#include "hints.h"
 #include "shared_options.h"
 #include "verbs.h"
 
@@ -17,8 +19,7 @@ namespace {
 bool looks_like_store(const std::string& location) {
   int entries = 0;
   for (const std::string& name : {kChainKey, kManifestFolder, kAnchorFolder, kDeltaFolder}) {
-    std::error_code ignored;
-    if (fs::exists(fs::path(location) / name, ignored)) ++entries;
+    if (is_present(fs::path(location) / name)) ++entries;
   }
   return entries >= 2 || location.find("://") != std::string::npos;
 }
@@ -72,7 +73,8 @@ class RepairVerb final : public Verb {
     }
   }
 
-  static void report_recovery(Console& console, const RecoveredChain& recovered) {
+  static void report_recovery(Console& console, RecoveredChain recovered) {
+    recovered.caveats.back() = with_hints(recovered.caveats.back(), recovered.hints);
     std::string text = fmt::format("recovered {} ({} abandoned) as epoch {}; the head is step {}",
                                    count_of(recovered.steps, "step"), recovered.abandoned_steps,
                                    recovered.epoch, number_of(recovered.head));
@@ -88,7 +90,7 @@ class RepairVerb final : public Verb {
   }
 
   static void report_repair(Console& console, const Repaired& repaired) {
-    Json json = {{"mended", Json::array()}, {"new_edges", Json::array()}};
+    Json json = {{"mended", Json::array()}, {"new_edges", repaired.new_edges}};
     std::string text = fmt::format("{} mended{}", count_of(repaired.mended.size(), "object"),
                                    repaired.damage.empty() ? "; every byte and digest is right" : "");
     for (const MendedObject& mended : repaired.mended) {
@@ -96,10 +98,8 @@ class RepairVerb final : public Verb {
       json["mended"].push_back({{"object", mended.object}, {"remedy", name}});
       text += fmt::format("\nmended: {}: {}", mended.object, words);
     }
-    for (const Step step : repaired.new_edges) {
-      json["new_edges"].push_back(number_of(step));
+    for (const Step step : repaired.new_edges)
       text += fmt::format("\nadded: a new anchor or delta for step {}", number_of(step));
-    }
     report_damage(
         console, json, text, repaired.damage,
         "give a mirror that has these objects, or a checkpoint of the first lost step, with --from");

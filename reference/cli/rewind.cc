@@ -30,8 +30,7 @@ class RewindVerb final : public Verb {
     Json json = {{"step", step},
                  {"manifest", rewound.manifest.hex()},
                  {"was_head", rewound.was_head},
-                 {"abandoned", Json::array()}};
-    for (const Step later : rewound.abandoned) json["abandoned"].push_back(number_of(later));
+                 {"abandoned", rewound.abandoned}};
     add_digests(json, rewound.digests);
     console.summary(json, rewound.was_head ? fmt::format("step {} is the head already", step)
                                            : fmt::format("step {} is the head; abandoned {}", step,

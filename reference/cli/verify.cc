@@ -30,7 +30,7 @@ class VerifyVerb final : public Verb {
     if (!options_.against && (!input.exclude.empty() || !input.opaque.empty() || input.follow_links))
       fail(ErrorClass::usage, "--exclude, --opaque and --follow-links need --against");
     const std::shared_ptr<Store> store = store_.open(console.runtime());
-    if (options_.step.step || options_.step.manifest || options_.against) {
+    if (options_.step.step || options_.step.manifest || options_.step.tag || options_.against) {
       report_step(console, verify_step(*store, options_, console.runtime()));
     } else {
       report_store(console, verify(*store, {options_.trust, deep_}, console.runtime()));

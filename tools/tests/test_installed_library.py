@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -60,6 +61,16 @@ def test_the_cpp_example_builds_with_find_package(prefix, tmp_path):
     example = check_example(program, prefix, tmp_path)
     # An exception from inside the library is caught by its type. Each run signs with a new key.
     assert example("store", fails="untrusted").stderr.startswith("untrusted: ")
+
+
+def test_find_package_refuses_an_earlier_minor_release(prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(old C)\nfind_package(pulsepack 0.1 REQUIRED)\n"
+    )
+    command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert 'compatible with requested version "0.1"' in " ".join(done.stderr.split())
 
 
 def test_the_c_example_builds_with_pkg_config(prefix, library, tmp_path):

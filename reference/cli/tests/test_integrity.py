@@ -27,6 +27,12 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+def test_verify_takes_a_step_by_its_tag(cli, store):
+    cli("tag", store, "best", "--step", 2, "--key", "trainer.key")
+    assert cli.json("verify", store, "--step", "best")["step"] == 2
+    cli("verify", store, "--step", "worst", fails="not_found")
+
+
 def test_verify_names_bad_objects_and_lost_steps_and_exits_with_their_class(cli, store):
     verified = cli.json("verify", store, "--deep", "--trust", "trainer.pub")
     named = [key for key in objects(store) if not key.endswith(".spare")]

@@ -11,8 +11,9 @@ struct StoreCheck {
 
   std::string name;  // credentials, read, create, conditional replace, range, list or delete
   Outcome outcome = Outcome::passed;
-  std::string detail;  // where the credentials came from; or the cause and the remedy
+  std::string detail;  // where the credentials came from; or why the check failed or was skipped
   std::optional<ErrorClass> error_class;
+  Hints hints;
 };
 
 // Works under a new key in probes/, which it removes, and leaves the rest of the store alone.

@@ -17,12 +17,12 @@ struct CopyOptions {
 struct Copied {
   Step head{};
   std::uint64_t generation = 0;
-  bool was_current = false;   // it had the chain, and each object that this names with its size
+  bool was_current = false;   // nothing had to be written
   std::uint64_t objects = 0;  // written, the chain among them
   std::uint64_t size = 0;
   std::uint64_t deleted_objects = 0;
   std::uint64_t deleted_size = 0;
-  std::uint64_t mended_objects = 0;  // of those written: the destination had lost them
+  std::uint64_t mended_objects = 0;  // written again, because the destination had lost them
   std::vector<Step> deleted_steps;   // ascending
 };
 

@@ -39,7 +39,8 @@ struct ContributionOptions {
   std::optional<SigningKey> key;
 };
 
-// The next three are for a transport of your own. If one throws, it has changed nothing.
+// contribute(), take_back() and outer_step() are for a transport of your own. If one throws, it has changed
+// nothing.
 
 // Returns what passes the gate, as a bundle, and leaves the rest in `error`. Only `error` is written.
 PULSEPACK_API Bytes contribute(const Tensors& theta, const Tensors& local, const Tensors& error,

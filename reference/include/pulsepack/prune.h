@@ -17,7 +17,7 @@ struct PruneOptions {
   EncodingOptions encoding;            // of the anchors and deltas that take the place of dropped ones
   std::optional<Retention> retention;  // empty: the policy stored in the chain
   Sweep sweep = Sweep::none;
-  bool dry_run = false;  // do all the work that gives exact figures, but write nothing; needs no key
+  bool dry_run = false;  // report exact figures, but write nothing; needs no key
 };
 
 struct ObjectTally {
@@ -48,9 +48,6 @@ struct Pruned {
   std::vector<DroppedFiles> dropped_files;    // for each of `trimmed_steps`
   bool operator==(const Pruned&) const = default;
 };
-
-// As options of the command.
-PULSEPACK_API std::string describe_policy(const Retention& retention);
 
 // One phrase for each kind of thing that was dropped, such as "3 steps: 1-3".
 PULSEPACK_API std::vector<std::string> list_deletions(const Pruned& pruned);

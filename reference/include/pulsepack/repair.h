@@ -41,7 +41,8 @@ struct RecoveredChain {
   std::uint64_t steps = 0;
   std::uint64_t abandoned_steps = 0;  // among those
   std::vector<std::string> left_out;  // a line for each object that could not be placed, and why
-  std::vector<std::string> caveats;   // what the new chain cannot vouch for
+  std::vector<std::string> caveats;   // how the new chain may differ from the lost one
+  Hints hints;                        // what to do about the last caveat
 };
 
 // Builds a new chain from a listing, for a store whose chain, or a page of it, is lost. Signs with

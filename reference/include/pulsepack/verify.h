@@ -71,7 +71,7 @@ struct VerifiedStep {
   // How `against` differs from the step, a line for each file or tensor. It may lack files that were pruned.
   std::vector<std::string> differences;
   std::optional<Digests> local_digests;
-  // Only if that is shown: the tensors are the same, and so is each other file that could hold weights.
+  // True only if the tensors are the same, and so is every other file that could hold weights.
   bool same_weights = false;
   std::uint64_t pruned_files = 0;  // which could not be rebuilt
 };

@@ -8,8 +8,6 @@
 
 #include "base/error_policy.h"
 #include "base/fail.h"
-#include "base/runtime.h"
-#include "base/thread_pool.h"
 #include "chain/chain_reader.h"
 #include "chain/chain_writer.h"
 #include "chain/lost_chain.h"
@@ -19,7 +17,8 @@
 #include "chain/stored_chain.h"
 #include "copy/fast_forward.h"
 #include "format/limits.h"
-#include "repository/repository.h"
+#include "pulsepack/advice.h"
+#include "repository/parallel.h"
 
 namespace pulsepack {
 namespace {
@@ -85,6 +84,17 @@ std::vector<NamedObject> objects_under(const CopyRoot& root, ByteView bytes) {
   });
 }
 
+// Visits the records of each chain that the mirror keeps. False if one of those chains cannot be read.
+bool visit_kept_records(const ChainView& current, const std::function<void(const ReadableRecords&)>& visit) {
+  bool has_read_all = true;
+  const auto read = [&](const std::string&, const ChainView& kept) {
+    visit(readable_records(kept));
+    return false;
+  };
+  search_kept_chains(current, std::nullopt, read, [&](const Error&) { has_read_all = false; });
+  return has_read_all;
+}
+
 class StoreCopier {
  public:
   StoreCopier(const Repository& source, const Repository& destination, const CopyOptions& options,
@@ -99,7 +109,7 @@ class StoreCopier {
   std::optional<Copied> try_copy() {
     const StoredChain before = StoredChain::load(destination_, std::nullopt);
     if (!before.is_absent() && !before.view) {
-      fail(ErrorClass::corrupt, "the chain at {} is damaged; mend it with `pulsepack repair --from`",
+      fail(ErrorClass::corrupt, {Advice::repair_from_mirror}, "the chain at {} is damaged",
            destination_.location());
     }
     if (before.is_absent()) destination_.check_fit_for_new_run();
@@ -124,7 +134,7 @@ class StoreCopier {
       if (old == nullptr) start_mirror(current, records);
       keep_mirror_settings(destination_);
       copy_objects(records, old_records);
-      if (options_.delete_dropped) prove_what_stays(current, records, old_records);
+      if (options_.delete_dropped) verify_what_stays(current, records, old_records);
     });
     const std::optional<std::string> spare = copy_spare(*view);
     if (old == nullptr || old->hash() != view->hash()) {
@@ -177,7 +187,7 @@ class StoreCopier {
     destination_.put(kFirstCopyKey, {});
   }
 
-  // What the destination's chain names comes first, since later roots name some of it too.
+  // Checks the roots that the destination's chain names first, because new roots share objects with them.
   void copy_objects(const ReadableRecords& records, const ReadableRecords& old_records) {
     CopiedKeys named;
     for (const CopyRoot& root : roots_of(old_records)) named.insert(root.ref.key);
@@ -189,14 +199,14 @@ class StoreCopier {
       (named.contains(root.ref.key) ? old_roots : new_roots).push_back(root);
       if (!named.contains(root.ref.key)) total_size += root.total_size;
     }
-    in_batches(old_roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr); });
+    copy_roots(old_roots, nullptr);
     ProgressMeter meter(runtime_, "copying", total_size);
-    in_batches(new_roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, &meter); });
+    copy_roots(new_roots, &meter);
   }
 
-  // As in a prune, nothing is deleted until each byte of what takes its place has been read and is right.
-  void prove_what_stays(const ChainView& current, const ReadableRecords& records,
-                        const ReadableRecords& old_records) {
+  // As in a prune, nothing is deleted until every byte that the remaining steps now depend on is verified.
+  void verify_what_stays(const ChainView& current, const ReadableRecords& records,
+                         const ReadableRecords& old_records) {
     CopiedKeys staying;
     for (const CopyRoot& root : roots_of(records)) staying.insert(root.ref.key);
     std::optional<Step> lowest;
@@ -209,39 +219,25 @@ class StoreCopier {
       }
     };
     note_losses(old_records);
-    search_kept_chains(
-        {destination_, current.object(), std::nullopt}, std::nullopt,
-        [&](const std::string&, const ChainView& kept) {
-          note_losses(readable_records(kept));
-          return false;
-        },
-        [&](const Error&) { lowest = Step{0}; });
+    if (!visit_kept_records({destination_, current.object(), std::nullopt}, note_losses)) lowest = Step{0};
     if (!lowest) return;
     try {
-      in_batches(roots_of(records_needed_from(*lowest, records)),
-                 [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr, Check::bytes); });
+      copy_roots(roots_of(records_needed_from(*lowest, records)), nullptr, Check::bytes);
     } catch (const Error& error) {
       if (!error.allows(Recovery::rewrite)) throw;
-      throw Error(
-          error.error_class(),
-          fmt::format("{}; neither store has it intact, so nothing was deleted; see `pulsepack verify "
-                      "--deep` and `pulsepack repair`",
-                      error.what()),
-          error.object());
+      fail_because(error, {Advice::verify_and_repair},
+                   "{}; neither store has it intact, so nothing was deleted", error.what());
     }
   }
 
   // A mirror is current only if it also has all that its kept chains name.
   void mend_kept_steps(const ChainView& mirrored) {
     const auto fail_lost = [&](const Error& error) {
-      // `copy --delete` removes the kept chains before their objects.
+      // A concurrent copy that deletes removes the kept chains before their objects, so this is no damage.
       if (list_kept_chains(destination_).empty()) return;
-      fail(error.error_class(),
-           "{} has the source's steps, but those that only it keeps need what neither store has: {}; mend "
-           "them with "
-           "`pulsepack "
-           "repair --from`, or give them all up with `copy --delete`",
-           destination_.location(), error.what());
+      fail_because(error, {Advice::repair_from_mirror, Advice::drop_kept_steps},
+                   "{} has the source's steps, but those that only it keeps need what neither store has: {}",
+                   destination_.location(), error.what());
     };
     const auto mend = [&](const std::string&, const ChainView& kept) {
       try {
@@ -249,44 +245,42 @@ class StoreCopier {
         if (!found.lost.empty()) kept.all_records();  // throws the page's own error
         std::vector<CopyRoot> roots = roots_of(found);
         std::erase_if(roots, [&](const CopyRoot& root) { return done_.contains(root.ref.key); });
-        in_batches(roots, [&](std::span<const CopyRoot> batch) { copy_batch(batch, nullptr); });
+        copy_roots(roots, nullptr);
       } catch (const Error& error) {
         if (!error.allows(Recovery::rewrite)) throw;
         fail_lost(error);
       }
       return false;
     };
-    // The listing saves a request where there are none.
+    // Save a request if the listing shows no kept chain.
     if (listing_ && !has_kept_chain_ &&
         std::ranges::none_of(*listing_, is_kept_chain_key, &ListedObject::key))
       return;
     search_kept_chains(mirrored, std::nullopt, mend, fail_lost);
   }
 
-  static void in_batches(std::span<const CopyRoot> roots,
-                         const std::function<void(std::span<const CopyRoot>)>& work) {
+  // Copies the roots and all that they name. A null `meter` means that the destination's chain names them
+  // already, so only the objects that it has lost are written.
+  void copy_roots(std::span<const CopyRoot> roots, ProgressMeter* meter, Check check = Check::size) {
     for (std::size_t first = 0; first < roots.size(); first += kRootsInBatch)
-      work(roots.subspan(first, std::min(roots.size() - first, kRootsInBatch)));
+      copy_batch(roots.subspan(first, std::min(roots.size() - first, kRootsInBatch)), meter, check);
   }
 
   // New roots are small, and are written even if they are there. In a directory that also makes the names of
-  // a killed run's objects durable. Without `meter`, the destination's chain names the roots, and only what
-  // it has lost is written.
-  void copy_batch(std::span<const CopyRoot> roots, ProgressMeter* meter, Check check = Check::size) {
+  // a killed copy's objects durable.
+  void copy_batch(std::span<const CopyRoot> roots, ProgressMeter* meter, Check check) {
     const bool are_named = meter == nullptr;
     const std::uint64_t written_before = written_objects_;
     std::mutex mutex;
-    const CopiedKeys& settled = check == Check::bytes ? proven_ : done_;
+    const CopiedKeys& settled = check == Check::bytes ? verified_ : done_;
     std::map<std::string, NamedObject> below;
-    transfers_.for_each(roots.size(), [&](unsigned, std::uint64_t i) {
-      throw_if_cancelled(runtime_);
+    for_each_in_parallel(transfers_, roots, runtime_, [&](const CopyRoot& root) {
       Bytes bytes;
-      const bool is_there =
-          are_named && is_readable([&] { bytes = destination_.fetch_object(roots[i].ref); });
-      if (!is_there) bytes = source_.fetch_object(roots[i].ref);
-      std::vector<NamedObject> objects = objects_under(roots[i], bytes);
+      const bool is_there = are_named && is_readable([&] { bytes = destination_.fetch_object(root.ref); });
+      if (!is_there) bytes = source_.fetch_object(root.ref);
+      std::vector<NamedObject> objects = objects_under(root, bytes);
       objects.pop_back();
-      if (!is_there) write(roots[i].ref.key, bytes);
+      if (!is_there) write(root.ref.key, bytes);
       if (!are_named) meter->advance(bytes.size());
       const std::scoped_lock lock(mutex);
       for (const NamedObject& object : objects) {
@@ -296,15 +290,14 @@ class StoreCopier {
     std::vector<const NamedObject*> objects;
     objects.reserve(below.size());
     for (const auto& [key, object] : below) objects.push_back(&object);
-    transfers_.for_each(objects.size(), [&](unsigned, std::uint64_t i) {
-      throw_if_cancelled(runtime_);
-      const bool needs_bytes = !are_named || check == Check::bytes || !has_its_size(*objects[i]);
-      if (needs_bytes) copy_unless_there(*objects[i]);
-      if (!are_named && (objects[i]->pack || objects[i]->kind == ObjectKind::pack_index))
-        meter->advance(objects[i]->size);
+    for_each_in_parallel(transfers_, objects, runtime_, [&](const NamedObject* object) {
+      const bool needs_bytes = !are_named || check == Check::bytes || !has_its_size(*object);
+      if (needs_bytes) copy_unless_there(*object);
+      if (!are_named && (object->pack || object->kind == ObjectKind::pack_index))
+        meter->advance(object->size);
       const std::scoped_lock lock(mutex);
-      done_.insert(objects[i]->key);
-      if (needs_bytes) proven_.insert(objects[i]->key);
+      done_.insert(object->key);
+      if (needs_bytes) verified_.insert(object->key);
     });
     for (const CopyRoot& root : roots) done_.insert(root.ref.key);
     if (are_named) mended_objects_ += written_objects_ - written_before;
@@ -317,8 +310,8 @@ class StoreCopier {
     return size == object.size;
   }
 
-  // Gives the destination the source's spare of the chain, and returns its key. Where that cannot be had, the
-  // chain itself serves.
+  // Gives the destination the source's spare of the chain, and returns its key. If the spare cannot be read,
+  // a copy of the chain is stored as the spare.
   std::optional<std::string> copy_spare(const ChainView& view) {
     const auto pages = source_.list_if_allowed({kPageFolder});
     std::optional<std::string> key;
@@ -374,10 +367,9 @@ class StoreCopier {
   CopiedKeys keys_under(const std::vector<CopyRoot>& roots, bool skip_unreadable) {
     std::mutex mutex;
     CopiedKeys keys;
-    transfers_.for_each(roots.size(), [&](unsigned, std::uint64_t i) {
-      throw_if_cancelled(runtime_);
+    for_each_in_parallel(transfers_, roots, runtime_, [&](const CopyRoot& root) {
       std::vector<NamedObject> objects;
-      const auto read = [&] { objects = objects_under(roots[i], destination_.fetch_object(roots[i].ref)); };
+      const auto read = [&] { objects = objects_under(root, destination_.fetch_object(root.ref)); };
       if (skip_unreadable) {
         is_readable(read);
       } else {
@@ -405,21 +397,15 @@ class StoreCopier {
       }
     };
     note_dropped(old_records);
-    search_kept_chains(
-        current, std::nullopt,
-        [&](const std::string&, const ChainView& kept) {
-          note_dropped(readable_records(kept));
-          return false;
-        },
-        [](const Error&) {});
+    visit_kept_records(current, note_dropped);
     std::vector<CopyRoot> roots;
     for (const auto& [key, root] : dropped_roots) roots.push_back(root);
     const CopiedKeys named_before = keys_under(roots, true);
     for (const auto& [hash, step] : dropped_steps) copied.deleted_steps.push_back(step);
     std::ranges::sort(copied.deleted_steps);
 
-    // The kept chains go first, and the newest first, so that those that a kill leaves are whole and are
-    // found.
+    // Delete the kept chains before their objects, so that a kill leaves none that is incomplete. Start with
+    // the newest, because readers that cannot list stop at the first missing number.
     const std::vector<std::string> kept_chains = list_kept_chains(destination_);
     for (auto key = kept_chains.rbegin(); key != kept_chains.rend(); ++key) destination_.remove(*key);
     std::vector<ListedObject> unnamed;
@@ -430,9 +416,7 @@ class StoreCopier {
         unnamed.push_back(object);
     }
     std::mutex mutex;
-    transfers_.for_each(unnamed.size(), [&](unsigned, std::uint64_t i) {
-      throw_if_cancelled(runtime_);
-      const ListedObject& object = unnamed[i];
+    for_each_in_parallel(transfers_, unnamed, runtime_, [&](const ListedObject& object) {
       bool is_dropped = named_before.contains(object.key);
       if (!is_dropped) is_readable([&] { is_dropped = !source_.size_of(object.key); });
       if (!is_dropped) return;
@@ -453,7 +437,7 @@ class StoreCopier {
   std::unordered_map<std::string, std::uint64_t> sizes_;  // in that listing
   bool has_started_ = false;
   bool has_kept_chain_ = false;
-  CopiedKeys proven_;  // of `done_`, those whose bytes were read or written
+  CopiedKeys verified_;  // of `done_`, those whose bytes were read or written
   std::uint64_t mended_objects_ = 0;
   std::atomic<std::uint64_t> written_objects_ = 0;
   std::atomic<std::uint64_t> written_size_ = 0;
@@ -467,7 +451,7 @@ Copied copy_store(Store& source, Store& destination, const CopyOptions& options,
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (const std::optional<Copied> copied = copier.try_copy()) return *copied;
   }
-  fail(ErrorClass::conflict, "others changed the chain at {} {} times in a row; run the command again",
+  fail(ErrorClass::conflict, "others changed the chain at {} {} times in a row; try again",
        destination.location(), kMostTries);
 }
 

@@ -17,7 +17,7 @@ namespace {
 void check_continues(const ChainView& old, const ChainView& current) {
   try {
     if (compare_chains(remember(old), current) != Succession::older) return;
-    // The other order is worth advising only if it works.
+    // Throws if the two have forked, in which case swapping them would not help either.
     if (old.chain().epoch == current.chain().epoch) compare_chains(remember(current), old);
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::rollback && error.error_class() != ErrorClass::untrusted) throw;

@@ -24,8 +24,8 @@ Arrays::Arrays(std::string_view role, const Tensors& tensors) : role_(role) {
     layout_ =
         std::make_shared<Layout>(std::vector{FileEntry{"memory", FileKind::safetensors}}, std::move(entries));
   } catch (const Error& error) {
-    fail(error.error_class() == ErrorClass::limit ? ErrorClass::limit : ErrorClass::usage, "in {}, {}", role,
-         error.what());
+    const bool is_limit = error.error_class() == ErrorClass::limit;
+    fail_because(is_limit ? error : error.with_class(ErrorClass::usage), {}, "in {}, {}", role, error.what());
   }
 }
 

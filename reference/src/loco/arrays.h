@@ -26,7 +26,7 @@ class Arrays {
 
   // The weights digest.
   Digest digest(ThreadPool& pool) const;
-  // That of tensors like these whose blocks have the given hashes.
+  // The weights digest of tensors with these names and shapes, given the hashes of their blocks.
   Digest digest_from(std::span<const Digest> block_hashes) const;
 
   // Throws `usage` if a tensor that is written shares memory with any other.

@@ -21,7 +21,7 @@ Contribution adopt_bundle(std::string name, Bytes bundle, Trust trust);
 
 // Throws unless the contribution builds on `theta`, whose digest is given.
 void check_base(const ContributionRoot& root, const Arrays& theta, const Digest& digest);
-// Decodes every payload for tensors like these, to find a bad one before anything is changed.
+// Decodes every payload against the shapes of `like`, to find a bad one before anything is changed.
 void check_entries(const Contribution& contribution, const Arrays& like, ThreadPool& pool);
 // Writes its entries, which were checked, into `error`.
 void restore_entries(const Contribution& contribution, const Arrays& error, ThreadPool& pool);

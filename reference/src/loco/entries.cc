@@ -32,7 +32,7 @@ Entries EntryReader::take(ByteView payload, const Arrays& like, std::uint64_t bl
   try {
     entries = take(payload, like.block(block).size());
   } catch (const Error& error) {
-    fail(error.error_class(), "in the block from {}, {}", like.describe(block, 0), error.what());
+    fail_because(error, {}, "in the block from {}, {}", like.describe(block, 0), error.what());
   }
   if (const auto bad = find_non_finite(entries.values)) {
     fail(ErrorClass::malformed, "it holds a NaN or an infinity for {}",

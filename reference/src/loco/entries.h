@@ -36,7 +36,7 @@ class EntryReader {
   Scratch<float> values_;
 };
 
-// Without decoding them.
+// Counts the entries without decoding them.
 std::uint64_t count_entries(std::span<const ByteView> payloads);
 
 // Sets the elements that have an entry, and leaves the others.

@@ -37,7 +37,7 @@ void OpenRound::wait() {
     if (gathered_.contributions.size() >= options_.quorum && (is_late || awaited().empty()))
       return try_to_seal();
     if (is_late && !std::exchange(said_no_quorum, true)) {
-      notify(runtime_,
+      notify(runtime_, NoticeKind::waiting,
              fmt::format("round {} is past its deadline with {} of the {} members that it needs; waiting",
                          gathered_.round, gathered_.contributions.size(), options_.quorum));
     }
@@ -53,7 +53,7 @@ void OpenRound::collect() {
   for (const std::uint32_t rank : ranks.contributed) {
     if (!gathered_.contributions.contains(rank) && !refused_.contains(rank)) fresh.push_back(rank);
   }
-  // Each keeps its own failure, so that one bad contribution stops no other download.
+  // Each download keeps its own error, so that one bad contribution stops no other download.
   std::vector<std::packaged_task<Contribution()>> downloads;
   downloads.reserve(fresh.size());
   for (const std::uint32_t rank : fresh)
@@ -71,8 +71,9 @@ void OpenRound::collect() {
     } catch (const Error& error) {
       if (!can_replace(Supplier::peer, error)) throw;
       refused_.insert(rank);
-      notify(runtime_, fmt::format("refused the contribution of rank {} ({}): {}", rank,
-                                   pulsepack::name_of(error.error_class()), error.what()));
+      notify(runtime_, NoticeKind::peer,
+             fmt::format("refused the contribution of rank {} ({}): {}", rank,
+                         pulsepack::name_of(error.error_class()), error.what()));
     }
   }
 }
@@ -87,10 +88,11 @@ std::vector<std::uint32_t> OpenRound::awaited() const {
 
 void OpenRound::try_to_seal() {
   for (const std::uint32_t rank : awaited()) {
-    notify(runtime_, fmt::format("rank {} has missed the deadline of round {}", rank, gathered_.round));
+    notify(runtime_, NoticeKind::peer,
+           fmt::format("rank {} has missed the deadline of round {}", rank, gathered_.round));
   }
   std::vector<Contribution> members;
-  for (const auto& held : gathered_.contributions) members.push_back(held.second);
+  for (const auto& [rank, contribution] : gathered_.contributions) members.push_back(contribution);
   const OuterStep& step =
       gathered_.step.emplace(state_, head_.result.theta, std::move(members), options_.outer, pool_, runtime_);
   rounds_.try_to_seal({{head_.origin.run},

@@ -1,17 +1,17 @@
 // Waiting for a round to be sealed. Every trainer that waits tries to seal it, so none is a leader.
 #pragma once
 
-#include "loco/replica.h"
+#include "loco/sealed_state.h"
 
 namespace pulsepack::loco {
 
 class OpenRound {
  public:
-  // The round after `head`, at which `state` is.
+  // Opens the round after `head`. `state` must be the result of `head`.
   OpenRound(const RoundStore& rounds, const SharedState& state, const Round& head,
             const TrainerOptions& options, ThreadPool& pool, const Runtime& runtime);
 
-  // One that is in the store, and need not be fetched.
+  // Adds this trainer's contribution, which is stored already and need not be fetched.
   void add_own(const Contribution& contribution);
   // Returns once the store has the round, whoever sealed it.
   void wait();

@@ -6,7 +6,7 @@
 
 namespace pulsepack::loco {
 
-// What all trainers hold alike.
+// The tensors that are the same on every trainer.
 struct SharedState {
   Arrays theta;
   Arrays momentum;

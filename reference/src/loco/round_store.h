@@ -31,7 +31,7 @@ class RoundStore {
   std::optional<Round> find_round(std::uint64_t number) const;
   // Throws `missing` instead.
   Round fetch_round(std::uint64_t number) const;
-  // Only reading the round tells whose seal won.
+  // Another trainer may seal it first, so read the round back to learn the result.
   void try_to_seal(const Round& round, const std::optional<SigningKey>& key) const;
 
   // Asks the others to wait for this rank.
@@ -41,7 +41,7 @@ class RoundStore {
   bool has_contribution(std::uint64_t round, std::uint32_t rank) const;
   // False if its rank has another contribution in that round.
   bool put_contribution(const Contribution& contribution) const;
-  // The contribution of `rank` to the round after `head`. A sealed round knows its `hash`.
+  // The contribution of `rank` to the round after `head`. Give `hash` if a sealed round names it.
   Contribution fetch_contribution(const Round& head, const Arrays& theta, std::uint64_t rank,
                                   const std::optional<Digest>& hash) const;
 

@@ -34,10 +34,10 @@ bool is_state_file(const std::string& key) {
 StateDirectory::StateDirectory(const fs::path& path, ThreadPool& pool, const Runtime& runtime)
     : repository_(open_directory_store(path, runtime), runtime), lock_(lock_directory(path)), pool_(pool) {}
 
-void StateDirectory::save(const Replica& replica, const Arrays& error,
+void StateDirectory::save(const SealedState& sealed, const Arrays& error,
                           const Contribution& contribution) const {
   lock_.check_held();
-  Snapshot snapshot = replica.save(repository_, kStatePrefix);
+  Snapshot snapshot = sealed.save(repository_, kStatePrefix);
   snapshot.error = put_arrays(repository_, kStatePrefix, error, pool_);
   snapshot.contribution.assign(contribution.object.begin(), contribution.object.end());
   put_packs(repository_, kStatePrefix, contribution.root.packs, contribution.packs);
@@ -55,7 +55,7 @@ void StateDirectory::save(const Replica& replica, const Arrays& error,
   for (const std::string& key : stale) repository_.remove(key);
 }
 
-std::optional<Contribution> StateDirectory::load(Replica& replica, const Arrays& error,
+std::optional<Contribution> StateDirectory::load(SealedState& sealed, const Arrays& error,
                                                  std::uint32_t rank) const {
   const VersionedObject object = repository_.get(kStateKey, limits::kRootSize);
   if (object.state == VersionedObject::State::absent) return std::nullopt;
@@ -71,7 +71,7 @@ std::optional<Contribution> StateDirectory::load(Replica& replica, const Arrays&
     if (contribution.root.round != snapshot.round + 1) fail(ErrorClass::malformed, "its rounds disagree");
     const FetchedArrays kept(repository_, kStatePrefix, snapshot.error, error, pool_);
     check_entries(contribution, error, pool_);
-    replica.load(snapshot, repository_, kStatePrefix);
+    sealed.load(snapshot, repository_, kStatePrefix);
     kept.commit();
     return contribution;
   });

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/file_lock.h"
-#include "loco/replica.h"
+#include "loco/sealed_state.h"
 
 namespace pulsepack::loco {
 
@@ -12,10 +12,10 @@ class StateDirectory {
   // Creates the directory, and holds its lock from then on. Throws `busy` if another process has it.
   StateDirectory(const fs::path& path, ThreadPool& pool, const Runtime& runtime);
 
-  // Atomic and durable. `contribution` is to the round after the replica's head.
-  void save(const Replica& replica, const Arrays& error, const Contribution& contribution) const;
+  // Atomic and durable. `contribution` is to the round after the head of `sealed`.
+  void save(const SealedState& sealed, const Arrays& error, const Contribution& contribution) const;
   // Empty, with nothing changed, if nothing was ever saved.
-  std::optional<Contribution> load(Replica& replica, const Arrays& error, std::uint32_t rank) const;
+  std::optional<Contribution> load(SealedState& sealed, const Arrays& error, std::uint32_t rank) const;
 
  private:
   Repository repository_;

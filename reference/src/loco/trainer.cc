@@ -43,7 +43,7 @@ class Trainer::State {
         shared_(theta, momentum),
         error_("the error buffer", error, shared_.theta),
         rounds_(Repository(std::move(store), runtime_), options_.trust),
-        replica_(rounds_, shared_, pool_, runtime_) {
+        sealed_(rounds_, shared_, pool_, runtime_) {
     Arrays::check_apart({&shared_.theta, &shared_.momentum, &error_}, {});
     if (!rounds_.repository().honours_preconditions()) {
       fail(ErrorClass::unsupported,
@@ -52,8 +52,7 @@ class Trainer::State {
            rounds_.repository().location());
     }
     if (!options_.state_dir.empty()) {
-      pending_ =
-          directory_.emplace(options_.state_dir, pool_, runtime_).load(replica_, error_, options_.rank);
+      pending_ = directory_.emplace(options_.state_dir, pool_, runtime_).load(sealed_, error_, options_.rank);
     }
     if (pending_) {
       stage_ = Stage::saved;
@@ -63,7 +62,7 @@ class Trainer::State {
     }
   }
 
-  const Round& head() const { return replica_.head(); }
+  const Round& head() const { return sealed_.head(); }
 
   Synced sync(const Tensors& local) {
     if (!pending_) split_update(Arrays("the local weights", local, shared_.theta));
@@ -74,7 +73,7 @@ class Trainer::State {
     const Repository& repository = rounds_.repository();
     const std::string key = snapshot_key(head().number);
     if (repository.size_of(key)) return;
-    const Snapshot snapshot = replica_.save(repository, snapshot_prefix(head().number));
+    const Snapshot snapshot = sealed_.save(repository, snapshot_prefix(head().number));
     repository.compare_and_swap(key, encode_snapshot(snapshot, options_.key), std::nullopt);
   }
 
@@ -91,9 +90,9 @@ class Trainer::State {
   enum class Stage { made, saved, stored, shut_out };
 
   void join() {
-    replica_.open(options_.key);
+    sealed_.open(options_.key);
     error_.fill_with_zeros();
-    replica_.catch_up();
+    sealed_.catch_up();
     // An earlier process with this rank may have contributed and died. Its round has to end first.
     if (rounds_.has_contribution(head().number + 1, options_.rank)) finish_round(nullptr);
     announce();
@@ -123,7 +122,7 @@ class Trainer::State {
   // Save locally before uploading, so that a restarted trainer knows of all that is in the store.
   void deliver(const Contribution& own) {
     if (stage_ == Stage::made) {
-      if (directory_) directory_->save(replica_, error_, own);
+      if (directory_) directory_->save(sealed_, error_, own);
       stage_ = Stage::saved;
     }
     if (stage_ != Stage::saved) return;
@@ -136,7 +135,7 @@ class Trainer::State {
     OpenRound open(rounds_, shared_, head(), options_, pool_, runtime_);
     if (own != nullptr) open.add_own(*own);
     open.wait();
-    replica_.catch_up(open.gathered());
+    sealed_.catch_up(open.gathered());
   }
 
   // Each part can be repeated after an error, and the error buffer changes only in the last.
@@ -147,7 +146,7 @@ class Trainer::State {
       deliver(own);
       finish_round(stage_ == Stage::stored ? &own : nullptr);
     } else {
-      replica_.catch_up();
+      sealed_.catch_up();
     }
     const Round round = head().number == number ? head() : rounds_.fetch_round(number);
     announce();
@@ -160,7 +159,7 @@ class Trainer::State {
       synced.included |= member.contribution == own.root.origin.hash;
     }
     if (!synced.included) {
-      notify(runtime_,
+      notify(runtime_, NoticeKind::left_out,
              fmt::format("round {} was sealed without rank {}, whose update stays in its error buffer",
                          number, options_.rank));
       restore_entries(own, error_, pool_);
@@ -175,7 +174,7 @@ class Trainer::State {
   SharedState shared_;
   Arrays error_;
   RoundStore rounds_;
-  Replica replica_;
+  SealedState sealed_;
   std::optional<StateDirectory> directory_;
   std::optional<Contribution> pending_;  // taken out of the error buffer, and not known to be in a round
   Stage stage_ = Stage::made;

@@ -9,46 +9,35 @@
 namespace pulsepack {
 namespace {
 
-// Merging pairs would add the most bytes of any level, and save the fewest.
+// Merges of two deltas would add the most bytes to the store, and save readers the fewest.
 constexpr Serial kShortestMerge = 4;
 constexpr std::size_t kMergeLevels = 61;  // up to 2^62
 
-// The merged deltas that a chain has, by the places of their ends among the live steps.
-class StoredMerges {
- public:
-  explicit StoredMerges(const std::vector<StepRecord>& live) : live_(live) {}
-
-  // An insert gives later steps new serials, and so other buckets. Their merges are still as good as new
-  // ones: one stands in for a merge of about its length, if it spans half of that.
-  bool stand_in_for(const Merge& merge) const {
-    const std::ptrdiff_t first = place_of(merge.base);
-    const std::ptrdiff_t last = place_of(merge.target);
-    const std::ptrdiff_t length = last - first;
-    for (std::ptrdiff_t end = first + 1; end < std::min(last + length, std::ssize(live_)); ++end) {
-      for (const EdgeRecord& edge : live_[end].edges) {
-        if (edge.is_anchor()) continue;
-        const std::ptrdiff_t start = place_of(edge.base);
-        const bool is_alike = 3 * (end - start) > 2 * length && 2 * (end - start) < 3 * length;
-        if (is_alike && 2 * (std::min(end, last) - std::max(start, first)) >= length) return true;
-      }
+// Whether a stored delta is about as long as `merge`, and overlaps at least half of it. An insert renumbers
+// the later steps, which moves their buckets, and their merged deltas should not be stored a second time.
+bool has_similar_delta(const std::vector<StepRecord>& live, const Merge& merge) {
+  const auto index_of = [&](Serial serial) {
+    return std::ranges::lower_bound(live, serial, {}, &StepRecord::serial) - live.begin();
+  };
+  const std::ptrdiff_t first = index_of(merge.base);
+  const std::ptrdiff_t last = index_of(merge.target);
+  const std::ptrdiff_t length = last - first;
+  for (std::ptrdiff_t end = first + 1; end < std::min(last + length, std::ssize(live)); ++end) {
+    for (const EdgeRecord& edge : live[end].edges) {
+      if (edge.is_anchor()) continue;
+      const std::ptrdiff_t start = index_of(edge.base);
+      const bool is_alike = 3 * (end - start) > 2 * length && 2 * (end - start) < 3 * length;
+      if (is_alike && 2 * (std::min(end, last) - std::max(start, first)) >= length) return true;
     }
-    return false;
   }
-
- private:
-  std::ptrdiff_t place_of(Serial serial) const {
-    return std::ranges::lower_bound(live_, serial, {}, &StepRecord::serial) - live_.begin();
-  }
-
-  const std::vector<StepRecord>& live_;
-};
+  return false;
+}
 
 // For each power of two, serials fall into buckets of that size, and the first live steps of neighbouring
 // buckets are joined. New steps leave those choices as they are. A merge comes after its two halves.
 std::vector<Merge> missing_merges(const ChainView& view) {
   std::vector<StepRecord> live = view.all_records();
   std::erase_if(live, [](const StepRecord& record) { return record.abandoned; });
-  const StoredMerges stored(live);
   std::vector<Serial> bucket_starts(kMergeLevels, live.front().serial);
   std::vector<Merge> merges;
   for (const StepRecord& record : live) {
@@ -57,7 +46,7 @@ std::vector<Merge> missing_merges(const ChainView& view) {
     for (Serial& start : bucket_starts) {
       if ((start - 1) / size == (record.serial - 1) / size) break;
       const Merge merge{start, record.serial};
-      if (start != last_base && !stored.stand_in_for(merge)) merges.push_back(merge);
+      if (start != last_base && !has_similar_delta(live, merge)) merges.push_back(merge);
       last_base = std::exchange(start, record.serial);
       size *= 2;
     }
@@ -65,7 +54,7 @@ std::vector<Merge> missing_merges(const ChainView& view) {
   return merges;
 }
 
-// A commit costs every follower a fetch, and a stop loses the work since the last one.
+// Each commit makes every follower fetch the chain, but an interruption loses the work since the last one.
 std::size_t merges_in_a_commit(const ChainView& view) {
   constexpr std::uint64_t kMostMerges = 256;
   constexpr std::uint64_t kMostWork = 4 * kGiB;

@@ -1,10 +1,9 @@
 // Says what a prune dropped.
+#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
-
-#include <fmt/format.h>
 
 #include "base/text.h"
 #include "pulsepack/prune.h"
@@ -27,11 +26,7 @@ std::string list_paths(const std::vector<DroppedFiles>& dropped) {
   constexpr std::size_t kMostPaths = 8;
   std::set<std::string> paths;
   for (const DroppedFiles& files : dropped) paths.insert(files.paths.begin(), files.paths.end());
-  std::vector<std::string> named;
-  for (auto path = paths.begin(); path != paths.end() && named.size() < kMostPaths; ++path)
-    named.push_back(quote(*path));
-  const std::size_t more = paths.size() - named.size();
-  return fmt::format("{}{}", fmt::join(named, ", "), more == 0 ? "" : fmt::format(" and {} more", more));
+  return list_some(std::vector(paths.begin(), paths.end()), kMostPaths);
 }
 
 }  // namespace

@@ -1,16 +1,17 @@
 #include "prune/garbage.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/fail.h"
-#include "base/runtime.h"
-#include "base/thread_pool.h"
+#include "repository/parallel.h"
 
 namespace pulsepack {
 namespace {
 
 using ObjectLister = std::function<std::vector<NamedObject>(std::uint64_t index)>;
 
+// `visit` runs on one thread at a time.
 void list_in_parallel(const Repository& repository, std::uint64_t count, const Runtime& runtime,
                       const ObjectLister& list, const std::function<void(const NamedObject&)>& visit) {
   std::mutex mutex;
@@ -20,6 +21,65 @@ void list_in_parallel(const Repository& repository, std::uint64_t count, const R
     const std::scoped_lock lock(mutex);
     for (const NamedObject& object : objects) visit(object);
   });
+}
+
+// An orphan is old after this many commits. Dozens may land while a background anchor uploads, and far more
+// during a compaction.
+constexpr std::uint64_t kSweepMargin = 256;
+
+// Lists the store, and removes from the list what chains name. Reads each root once, however often the chain
+// changes.
+class OrphanFinder {
+ public:
+  OrphanFinder(const Repository& repository, const Runtime& runtime)
+      : repository_(repository), runtime_(runtime) {
+    for (const std::string& folder : kRunFolders) {
+      for (const ListedObject& object : repository.list(folder)) {
+        if (is_attempt_key(object.key)) orphans_.emplace(object.key, object.size);
+      }
+    }
+  }
+
+  void exclude_named(const ChainView& view) {
+    std::vector<StepRecord> records = view.all_records();
+    std::erase_if(records, [&](const StepRecord& record) {
+      return read_.contains(record.manifest.key) &&
+             std::ranges::all_of(record.edges,
+                                 [&](const EdgeRecord& edge) { return read_.contains(edge.root.key); });
+    });
+    for (const NamedObject& page : objects_of_pages(view)) orphans_.erase(page.key);
+    std::mutex mutex;
+    for_each_in_parallel(repository_, records, runtime_, [&](const StepRecord& record) {
+      const std::vector<NamedObject> objects = objects_of_record(repository_, record);
+      const std::scoped_lock lock(mutex);
+      for (const NamedObject& object : objects) orphans_.erase(object.key);
+      read_.insert(record.manifest.key);
+      for (const EdgeRecord& edge : record.edges) read_.insert(edge.root.key);
+    });
+  }
+
+  Garbage orphans_below(std::uint64_t floor) const {
+    Garbage below = orphans_;
+    std::erase_if(below, [&](const auto& orphan) { return generation_of_key(orphan.first) >= floor; });
+    return below;
+  }
+
+  void exclude_kept_chains(const ChainView& view) {
+    for (const std::string& key : keys_in_kept_chains(view, runtime_)) orphans_.erase(key);
+  }
+
+  const Garbage& orphans() const { return orphans_; }
+
+ private:
+  Repository repository_;
+  const Runtime& runtime_;
+  Garbage orphans_;
+  std::set<std::string> read_;
+};
+
+std::uint64_t floor_for(const Chain& chain, Sweep sweep) {
+  if (sweep == Sweep::all_orphans) return chain.generation + 1;
+  return std::max(chain.sweep_floor, chain.generation - std::min(chain.generation, kSweepMargin));
 }
 
 }  // namespace
@@ -60,8 +120,8 @@ Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std
   return garbage;
 }
 
-void spare_edges(const Repository& repository, std::span<const EdgeRecord> edges, Garbage& garbage,
-                 const Runtime& runtime) {
+void keep_edges(const Repository& repository, std::span<const EdgeRecord> edges, Garbage& garbage,
+                const Runtime& runtime) {
   const auto list_present = [&](std::uint64_t i) {
     std::vector<NamedObject> objects = objects_of_edge(repository, edges[i]);
     for (const NamedObject& object : objects) {
@@ -93,6 +153,33 @@ void remove_garbage(const Repository& repository, const Garbage& garbage, const 
     repository.remove(*keys[i]);
     meter.advance(garbage.at(*keys[i]));
   });
+}
+
+void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const Runtime& runtime,
+                   Pruned& report) {
+  ChainView view = chain.load();
+  const Repository& repository = view.repository();
+  const std::uint64_t floor = floor_for(view.chain(), sweep);
+  OrphanFinder finder(repository, runtime);
+  const auto exclude_named = [&](const ChainView& current) { finder.exclude_named(view = current); };
+  chain.with_chain(exclude_named);
+  // Do this before deciding to commit, because even a commit that frees nothing forks a mirror.
+  finder.exclude_kept_chains(view);
+  if (writer != nullptr && view.chain().sweep_floor < floor && !finder.orphans_below(floor).empty()) {
+    Attempt attempt(repository, view.chain().generation, runtime);
+    writer->commit(view, attempt, [&](const ChainView*, ChainEdit& edit) {
+      edit.chain.sweep_floor = std::max(edit.chain.sweep_floor, floor);
+    });
+    // Reload, because only a chain with the new floor guarantees that no later commit names a key below it.
+    chain.with_chain(exclude_named);
+    // A copy stores the old chain as a kept chain before it replaces it, so reading these last misses none.
+    finder.exclude_kept_chains(view);
+  }
+  const Garbage doomed = finder.orphans_below(floor);
+  if (writer != nullptr) remove_garbage(repository, doomed, runtime);
+  const ObjectTally all = tally_of(finder.orphans());
+  report.orphans = tally_of(doomed);
+  report.recent_orphans = {all.count - report.orphans.count, all.size - report.orphans.size};
 }
 
 }  // namespace pulsepack

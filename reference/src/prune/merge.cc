@@ -50,7 +50,9 @@ std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge,
                                       Attempt& attempt, const EncodingOptions& encoding, Workers& workers) {
   const std::optional<StepRecord> base = view.find_serial(merge.base);
   const std::optional<StepRecord> target = view.find_serial(merge.target);
-  if (!base || !target || target->abandoned || has_edge_from(*target, merge.base)) return std::nullopt;
+  if (!base || !target || target->abandoned ||
+      std::ranges::count(target->edges, merge.base, &EdgeRecord::base) != 0)
+    return std::nullopt;
   std::vector<std::uint64_t> sizes;
   PathSearch paths(view, workers.runtime(), &pending);
   const Path path = paths.retry([&] {
@@ -73,10 +75,6 @@ std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge,
 }
 
 }  // namespace
-
-bool has_edge_from(const StepRecord& record, Serial base) {
-  return std::ranges::find(record.edges, base, &EdgeRecord::base) != record.edges.end();
-}
 
 std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
                                       ChainWriter& writer, const EncodingOptions& encoding, Workers& workers,

@@ -14,8 +14,6 @@ struct Merge {
   Serial target = 0;
 };
 
-bool has_edge_from(const StepRecord& record, Serial base);
-
 // Rebuilds the steps from the store, and adds the deltas in one commit. Leaves out those that are there
 // already, or would save too little. A merge may build on those before it. The commit holds `commit_mutex`,
 // if there is one.

@@ -1,13 +1,24 @@
 #include "prune/policy.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
+namespace {
+
+std::string the_last(std::uint64_t count, std::string_view noun) {
+  return count <= 1 ? fmt::format("the last {}", noun) : fmt::format("the last {} {}s", count, noun);
+}
+
+}  // namespace
 
 void check_retention(const Retention& retention) {
   for (const FileRetention& rule : retention.files) {
@@ -17,7 +28,7 @@ void check_retention(const Retention& retention) {
     }
   }
   if (retention.drop_milestones && !drops_steps(retention) && retention.files.empty())
-    fail(ErrorClass::usage, "--drop-milestones needs a rule that says what to keep, such as --keep-steps");
+    fail(ErrorClass::usage, {Advice::give_retention}, "the milestones can be given up only with a new rule");
 }
 
 bool drops_steps(const Retention& retention) {
@@ -51,18 +62,18 @@ std::optional<Retention> policy_without_rules(const ChainView* view) {
 }
 
 std::string describe_policy(const Retention& retention) {
-  std::string text;
-  const auto add = [&](std::string_view option, std::uint64_t count) {
-    if (count != 0) text += fmt::format(" {} {}", option, count);
-  };
-  add("--keep-steps", retention.keep_steps);
-  add("--keep-anchors", retention.keep_anchors);
-  add("--keep-every", retention.keep_every);
+  std::vector<std::string> rules;
+  if (!drops_steps(retention)) rules.emplace_back("every step");
+  if (retention.keep_steps != 0) rules.push_back(the_last(retention.keep_steps, "step"));
+  if (retention.keep_anchors != 0) rules.push_back(the_last(retention.keep_anchors, "anchor"));
+  if (retention.keep_every != 0)
+    rules.push_back(fmt::format("the steps that {} divides", retention.keep_every));
   for (const FileRetention& rule : retention.files) {
-    const std::string every = rule.keep_every == 0 ? "" : fmt::format(",every={}", rule.keep_every);
-    text += " --keep-files " + quote(fmt::format("{}={}{}", rule.glob, rule.keep_steps, every));
+    if (rule.keep_steps == 0 && rule.keep_every == 0) continue;
+    rules.push_back(fmt::format("{} in {}", quote(rule.glob), the_last(rule.keep_steps, "step")));
+    if (rule.keep_every != 0) rules.back() += fmt::format(" and those that {} divides", rule.keep_every);
   }
-  return text.empty() ? "no rule" : text.substr(1);
+  return fmt::format("{}", fmt::join(rules, ", "));
 }
 
 }  // namespace pulsepack

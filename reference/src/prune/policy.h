@@ -13,11 +13,14 @@ void check_retention(const Retention& retention);
 bool drops_steps(const Retention& retention);
 
 // The given rules, with the stored policy's milestones unless they set their own or give them up. A milestone
-// is kept for good, so leaving an option out must not delete it.
+// is kept forever, so leaving an option out must not delete it.
 Retention with_milestones(Retention given, const std::optional<Retention>& stored);
 
-// For a publisher that was given no rule: the stored policy, or the default. Empty if the store has had rules
-// that it does not know, of which the default might undo the work.
+// For a publisher that was given no rule: the stored policy, or the default. Empty if the store was pruned or
+// recovered and has no policy, because the default could drop steps that the earlier rules kept.
 std::optional<Retention> policy_without_rules(const ChainView* view);
+
+// What the policy keeps: "the last 100 steps, the steps that 1000 divides".
+std::string describe_policy(const Retention& retention);
 
 }  // namespace pulsepack

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/runtime.h"
 #include "base/text.h"
 #include "chain/path_search.h"
 #include "chain/rebuild.h"
 #include "pipeline/replay.h"
+#include "repository/parallel.h"
 
 namespace pulsepack {
 namespace {
@@ -21,7 +21,7 @@ class PlanProver {
   PlanProver(const ChainView& view, const PrunePlan& plan, Workers& workers)
       : view_(view), plan_(plan), workers_(workers), paths_(view, workers.runtime()) {}
 
-  // Any path will do for the edge's base, since that step is shown to stay restorable in its turn.
+  // Any path to the edge's base will do, because the base is checked separately if it loses an edge.
   void rebuild_by_kept_edge(const StepRecord& record) {
     const StepContents& contents = contents_of(record);
     const Layout& layout = *contents.layout;
@@ -43,7 +43,7 @@ class PlanProver {
     checked_.insert(edge.root.key);
   }
 
-  // These are the copies that make the older ones needless.
+  // Older copies of these files are about to be dropped, so the newest must be intact.
   void rebuild_newest_files(const std::vector<FileRetention>& rules) {
     std::vector<std::string> globs;
     for (const FileRetention& rule : rules) globs.push_back(rule.glob);
@@ -90,7 +90,7 @@ class PlanProver {
       throw_if_cancelled(workers_.runtime());
       named[i] = objects_of_edge(view_.repository(), edges[i]);
     });
-    // Listing has checked the roots, and a pack's check takes in its index.
+    // That has checked the roots, and checking a pack also checks its index.
     std::vector<NamedObject> packs;
     for (const std::vector<NamedObject>& objects : named)
       std::ranges::copy_if(objects, std::back_inserter(packs),
@@ -127,9 +127,9 @@ void check_objects(const Repository& repository, const std::vector<NamedObject>&
   std::uint64_t size = 0;
   for (const NamedObject& object : objects) size += object.size;
   ProgressMeter meter(runtime, "checking", size);
-  ThreadPool(repository.parallelism()).for_each(objects.size(), [&](unsigned, std::uint64_t i) {
-    fetch_checked(repository, objects[i]);
-    meter.advance(objects[i].size);
+  for_each_in_parallel(repository, objects, runtime, [&](const NamedObject& object) {
+    fetch_checked(repository, object);
+    meter.advance(object.size);
   });
 }
 

@@ -1,4 +1,4 @@
-// Shows that what stays is good, before a prune deletes what it takes the place of.
+// Verifies the data that a prune keeps, before the prune deletes anything.
 #pragma once
 
 #include "chain/reachable.h"
@@ -7,12 +7,12 @@
 
 namespace pulsepack {
 
-// Throws at the first damage. A step that was restorable then still is once the plan is carried out, given
-// that its new edges read back. So is the newest checkpoint, for whose sake the older ones go. In a pass
-// during a run, the cost follows what the pass drops, and not the size of the store.
+// Throws at the first damage. If it returns, each kept step that is restorable now stays so after the plan,
+// provided that its new edges read back, and the newest checkpoint is intact. In a pass during a run, the
+// cost depends on what the pass drops, and not on the size of the store.
 void prove_plan(const ChainView& view, const PrunePlan& plan, const PruneRules& rules, Workers& workers);
 
-// Fetches each, and checks its hashes.
+// Fetches each object, and checks its hashes.
 void check_objects(const Repository& repository, const std::vector<NamedObject>& objects,
                    const Runtime& runtime);
 

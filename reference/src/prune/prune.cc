@@ -5,15 +5,16 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "prune/garbage.h"
 #include "prune/policy.h"
 #include "prune/retention.h"
-#include "prune/sweep.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 
 namespace {
 
-void add(Pruned& total, Pruned pass) {
+void add_pass(Pruned& total, Pruned pass) {
   pass.dropped_steps.insert(pass.dropped_steps.end(), total.dropped_steps.begin(), total.dropped_steps.end());
   if (!total.dropped_steps.empty()) std::ranges::sort(pass.dropped_steps);
   pass.dropped_abandoned_steps.insert(pass.dropped_abandoned_steps.begin(),
@@ -26,19 +27,17 @@ void add(Pruned& total, Pruned pass) {
 
 PruneRules rules_for(const Chain& chain, const PruneOptions& options, const Runtime& runtime) {
   if (!options.retention) {
-    if (!chain.retention && options.sweep == Sweep::none) {
-      fail(ErrorClass::usage,
-           "the store has no retention policy; say what to keep with --keep-steps, --keep-anchors, "
-           "--keep-every or --keep-files");
-    }
+    if (!chain.retention && options.sweep == Sweep::none)
+      fail(ErrorClass::usage, {Advice::give_retention}, "the store has no retention policy");
     return {chain.retention.value_or(Retention{})};
   }
   PruneRules rules{.retention = with_milestones(*options.retention, chain.retention),
                    .drops_final_models = options.retention->drop_milestones};
   if (!rules.drops_final_models && rules.retention != options.retention) {
-    notify(runtime, fmt::format("the store's policy has milestones, so this prunes by {}; --drop-milestones "
-                                "gives them up",
-                                describe_policy(rules.retention)));
+    notify(
+        runtime, NoticeKind::assumed,
+        fmt::format("the store's policy has milestones, so this keeps {}", describe_policy(rules.retention)),
+        {Advice::drop_milestones});
   }
   return rules;
 }
@@ -47,17 +46,18 @@ void prune_by(PruneRules rules, const ChainView& view, ChainWriter* writer, cons
               Workers& workers, Pruned& report) {
   report_idle_file_rules(view, rules.retention, workers.runtime());
   try {
-    add(report, apply_retention(view, writer, rules, encoding, workers));
+    add_pass(report, apply_retention(view, writer, rules, encoding, workers));
   } catch (const Error& error) {
     if (!is_disk_full(error) || writer == nullptr) throw;
-    // What can simply be deleted may make room for the new edges that the rest needs.
+    // First delete what needs no new edge, which may make room for the new edges.
     rules.only_deletes = true;
-    add(report, apply_retention(view, writer, rules, encoding, workers));
+    add_pass(report, apply_retention(view, writer, rules, encoding, workers));
     if (report.deleted.count == 0) throw;
-    notify(workers.runtime(), fmt::format("the disk is full, so {} that needed no new edge went first",
-                                          format_size(report.deleted.size)));
+    notify(workers.runtime(), NoticeKind::fallback,
+           fmt::format("the disk is full, so {} that needed no new edge went first",
+                       format_size(report.deleted.size)));
     rules.only_deletes = false;
-    add(report, apply_retention(writer->load(), writer, rules, encoding, workers));
+    add_pass(report, apply_retention(writer->load(), writer, rules, encoding, workers));
   }
 }
 
@@ -78,9 +78,9 @@ Pruned prune(Store& store, const PruneOptions& options, const Runtime& runtime) 
     });
     if (options.sweep != Sweep::none) sweep_orphans(chain, writer, options.sweep, runtime, report);
   } catch (const Error&) {
-    // The caller gets no report.
+    // The caller gets no report, so say what was deleted before the error.
     const std::string dropped = describe_deletions(report);
-    if (!dropped.empty() && !options.dry_run) notify(runtime, dropped);
+    if (!dropped.empty() && !options.dry_run) notify(runtime, NoticeKind::deleted, dropped);
     throw;
   }
   return report;

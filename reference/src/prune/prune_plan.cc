@@ -11,16 +11,16 @@ namespace pulsepack {
 namespace {
 
 // An old anchor stays if its step would otherwise be this many deltas from one. That bounds both the time of
-// a restore and what one lost delta takes with it.
+// a restore and the number of steps that depend on one delta.
 constexpr std::uint64_t kLongestPath = 64;
-// Old steps stay under the slack only while they take less room than this many anchors.
+// The extra steps that `slack` allows must be smaller together than this many anchors.
 constexpr std::uint64_t kSlackInAnchors = 4;
 
 struct Wanted {
   std::set<Serial> steps;
   std::set<Serial> anchors;
   std::set<Serial> recent;
-  std::set<Serial> for_good;  // tagged steps, milestones and final models
+  std::set<Serial> permanent;  // tagged steps, milestones and final models
 };
 
 bool divides(std::uint64_t every, Step step) { return every != 0 && number_of(step) % every == 0; }
@@ -37,7 +37,7 @@ const EdgeRecord& nearest_edge(const StepRecord& record) {
   return *std::ranges::max_element(record.edges, {}, &EdgeRecord::base);
 }
 
-// A trainer that went back saves below the head until it gets there again. Those saves are the newest.
+// A trainer that restarted from an old checkpoint saves steps below the head, which are newer than the head.
 bool is_newer_than_head(const StepRecord& record, const SaveNote& note, const SaveNote& head) {
   return !record.abandoned && head.saved_at != 0 && note.rewound_at == note.saved_at &&
          note.saved_at > head.saved_at;
@@ -56,22 +56,22 @@ Wanted apply_rules(const Chain& chain, const std::vector<StepRecord>& records, c
         !record.abandoned && record.has_anchor() && newer_anchors < retention.keep_anchors;
     if (recent_anchor && ages.note(i).counts_as_checkpoint()) ++newer_anchors;
     if (chain.is_tagged(record.serial) || is_milestone(record, retention))
-      wanted.for_good.insert(record.serial);
+      wanted.permanent.insert(record.serial);
     if (!record.abandoned && (recent || recent_anchor)) wanted.recent.insert(record.serial);
-    if (!drops_steps(retention) || recent || recent_anchor || wanted.for_good.contains(record.serial)) {
+    if (!drops_steps(retention) || recent || recent_anchor || wanted.permanent.contains(record.serial)) {
       wanted.steps.insert(record.serial);
     } else {
       expired.push_back(i);
     }
-    // While the run goes on, each anchor among the recent steps will in time be the start of the oldest one.
+    // During a run, keep the anchors of recent steps: each will later start the path to the oldest kept step.
     if (recent_anchor || retention.keep_anchors == 0 || (recent && rules.slack != 0))
       wanted.anchors.insert(record.serial);
   }
-  ages.fetch(expired, /*are_to_go=*/true);
+  ages.fetch(expired, /*may_be_missing=*/true);
   for (const std::size_t i : expired) {
     const SaveNote note = ages.note(i);
     const bool is_kept_final = note.is_final && !rules.drops_final_models;
-    if (is_kept_final) wanted.for_good.insert(records[i].serial);
+    if (is_kept_final) wanted.permanent.insert(records[i].serial);
     if (is_kept_final || is_newer_than_head(records[i], note, ages.note(records.size() - 1)))
       wanted.steps.insert(records[i].serial);
   }
@@ -93,7 +93,7 @@ void keep_short_paths(const std::vector<StepRecord>& records, const PruneRules& 
     });
   };
   for (const StepRecord& record : records) {
-    if (!wanted.steps.contains(record.serial) || wanted.for_good.contains(record.serial)) continue;
+    if (!wanted.steps.contains(record.serial) || wanted.permanent.contains(record.serial)) continue;
     std::vector<Serial> path;
     std::uint64_t size = 0;
     for (const StepRecord* at = &record; is_stranded(*at) && path.size() <= rules.slack;) {
@@ -185,7 +185,7 @@ class EdgeChooser {
     return depth;
   }
 
-  // The anchor's size stands for the step's, and for that of a bridge, so that no manifest is read.
+  // Uses the anchor's size as an estimate for the step and for a bridging delta, so that no manifest is read.
   bool costs_too_much_without_anchor(const PrunePlan::Kept& kept) const {
     const std::uint64_t anchor = std::ranges::find_if(kept.record.edges, &EdgeRecord::is_anchor)->total_size;
     const std::uint64_t size =
@@ -285,7 +285,7 @@ PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& rec
                        const PruneRules& rules) {
   for (const StepRecord& record : records) {
     for (const EdgeRecord& edge : record.edges) {
-      // base_of() has the error for a chain that is broken in this way.
+      // base_of() throws the right error for an edge whose base is not kept.
       if (!edge.is_anchor() && !std::ranges::binary_search(records, edge.base, {}, &StepRecord::serial))
         view.base_of(edge);
     }

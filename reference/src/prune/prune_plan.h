@@ -5,17 +5,19 @@
 
 namespace pulsepack {
 
-// With anchors by cost, the most that the edges on the path to a step of this size may take. The rest of five
-// times its size is left for the chain and the manifest. An anchor would save a tiny step nothing.
+// With anchors by cost: the limit on the bytes of the edges that lead to a step of this size. With the chain
+// and the manifest, a restore then fetches under five times the step. The floor spares tiny steps useless
+// anchors.
 inline std::uint64_t most_path_size(std::uint64_t step_size) {
   return std::max<std::uint64_t>(4 * step_size + step_size / 2, 64 * kKiB);
 }
 
-// What the cheapest path to each step takes.
+// The size of the cheapest path to each step.
 class PathSizes {
  public:
-  // By the record's edges from the steps added so far. UINT64_MAX if it has none.
+  // The cheapest path that ends in a delta from a step that was set. UINT64_MAX if there is none.
   std::uint64_t by_deltas(const StepRecord& record) const;
+  // The same, or the record's anchor if that is smaller.
   std::uint64_t of(const StepRecord& record) const;
   std::uint64_t at(Serial serial) const { return sizes_.at(serial); }
   void set(Serial serial, std::uint64_t size) { sizes_[serial] = size; }
@@ -42,14 +44,14 @@ struct PrunePlan {
     bool loses_files = false;
     std::optional<Serial> new_edge_base;  // if it needs a new edge; kNoBase for an anchor
     bool is_recent = false;               // it is among the last steps or anchors that the policy counts
-    std::uint64_t onward_size = 0;        // the most that deltas add to its path, in the steps that need it
+    std::uint64_t onward_size = 0;        // the most bytes of deltas from it to a kept step that builds on it
     std::vector<std::string> lost_files;
   };
 
   std::map<Serial, Kept> kept;
   std::vector<StepRecord> dropped;
   std::vector<EdgeRecord> dropped_edges;  // of both dropped and kept steps
-  Serial newest_checkpoint = 0;           // the head, unless that does not count as one
+  Serial newest_checkpoint = 0;           // the newest live step that counts as a checkpoint
 
   bool changes_nothing() const;
 };

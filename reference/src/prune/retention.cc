@@ -7,6 +7,7 @@
 #include "chain/stored_edges.h"
 #include "prune/garbage.h"
 #include "prune/proof.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -60,7 +61,7 @@ class Pruning {
       if (changed) replaced_[serial] = std::move(record);
     }
     // A dropped edge may be the only path around a damaged one, so the kept edges are checked first.
-    spare_edges(view_.repository(), relied_on, garbage_, runtime_);
+    keep_edges(view_.repository(), relied_on, garbage_, runtime_);
     if (!garbage_.empty()) {
       for (const std::string& key : keys_in_kept_chains(view_, runtime_)) garbage_.erase(key);
     }
@@ -86,10 +87,11 @@ class Pruning {
     for (std::string& page : writer.commit(view_, attempt, change)) garbage_.emplace(std::move(page), 0);
   }
 
-  // Before the commit, another prune might be the reason.
+  // Call this after the commit. Until then, a concurrent prune could explain the missing objects.
   void report_absent() const {
     for (const std::string& error : absent_)
-      notify(runtime_, fmt::format("{}; what it named is left to `prune --orphans`", error));
+      notify(runtime_, NoticeKind::left_behind, error + "; the objects that it named are now orphans",
+             {Advice::sweep_orphans});
   }
 
   const Garbage& garbage() const { return garbage_; }
@@ -107,7 +109,7 @@ class Pruning {
       return kept.new_edge_base;
     if (!kept.new_edge_base && sizes_.of(record) <= sizes_before_.at(record.serial)) return std::nullopt;
     const std::uint64_t step_size = fetch_manifest(view_.repository(), view_.identity().run, record).size;
-    // A bridge takes at most what the step does.
+    // A bridging delta is at most as large as the step.
     const std::uint64_t size = kept.new_edge_base
                                    ? sizes_.at(*kept.new_edge_base) + step_size + kept.onward_size
                                    : sizes_.of(record);
@@ -197,10 +199,7 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
   } catch (const Error& error) {
     const ErrorClass kind = error.error_class();
     if (kind != ErrorClass::missing && kind != ErrorClass::corrupt && kind != ErrorClass::mismatch) throw;
-    throw Error(
-        error.error_class(),
-        fmt::format("{}; nothing was pruned, so see `pulsepack verify` and `pulsepack repair`", error.what()),
-        error.object());
+    fail_because(error, {Advice::verify_and_repair}, "{}; nothing was pruned", error.what());
   }
   if (writer != nullptr) {
     pruning.commit(*writer, attempt);
@@ -209,13 +208,10 @@ Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRu
       remove_garbage(view.repository(), pruning.garbage(), runtime);
     } catch (const Error& error) {
       if (const std::string dropped = describe_deletions(pruning.report()); !dropped.empty())
-        notify(runtime, dropped);
-      // The error names no object, so it is not retried as a race, which would report that nothing was
-      // pruned.
-      fail(error.error_class(),
-           "the chain is pruned, but not all that it dropped was deleted: {}; `pulsepack prune --orphans` "
-           "sweeps the rest",
-           error.what());
+        notify(runtime, NoticeKind::deleted, dropped);
+      // An error of the store would be retried as a race, and the retry would report that nothing was pruned.
+      fail_because(error.with_origin(ErrorOrigin::other), {Advice::sweep_orphans},
+                   "the chain is pruned, but not all that it dropped was deleted: {}", error.what());
     }
   }
   return pruning.report();

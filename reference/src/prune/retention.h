@@ -12,7 +12,7 @@ namespace pulsepack {
 void report_idle_file_rules(const ChainView& view, const Retention& retention, const Runtime& runtime);
 
 // With a null `writer`, changes nothing and reports what would happen. Throws `conflict` if another writer
-// changed a record of `view`, or built on one that goes.
+// changed a record of `view`, or built on one that is dropped.
 Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRules& rules,
                        const EncodingOptions& encoding, Workers& workers);
 

@@ -9,7 +9,7 @@
 namespace pulsepack {
 namespace {
 
-// The largest age that a rule tells from a greater one. No step reaches a count that is above their number.
+// The largest count in the policy: exact ages matter only up to it. Ignores counts that no step can reach.
 std::uint64_t horizon_of(const Retention& retention, std::size_t steps) {
   std::uint64_t horizon = drops_steps(retention) || !retention.files.empty() ? 1 : 0;
   if (retention.keep_steps < steps) horizon = std::max(horizon, retention.keep_steps);
@@ -39,31 +39,29 @@ StepAges::StepAges(const ChainView& view, const std::vector<StepRecord>& records
   }
   fetch(newest);
   std::uint64_t age = 0;
-  std::uint64_t new_steps = 0;  // of those that `age` counts
+  std::uint64_t new_steps = 0;  // like `age`, but without restated steps
   for (std::size_t i = records.size(); i-- > 0;) {
     ages_[i] = records[i].abandoned ? new_steps : age;
     if (records[i].abandoned) continue;
-    if (age >= horizon && new_steps < horizon) fetch({i}, /*are_to_go=*/true);
+    if (age >= horizon && new_steps < horizon) fetch({i}, /*may_be_missing=*/true);
     const bool counts = new_steps >= horizon || note(i).counts_as_checkpoint();
     if (counts || age >= horizon) ++age;
     if (counts && !restates_a_step(records, records[i])) ++new_steps;
   }
 }
 
-void StepAges::fetch(const std::vector<std::size_t>& indexes, bool are_to_go) {
+void StepAges::fetch(const std::vector<std::size_t>& indexes, bool may_be_missing) {
   std::vector<const StepRecord*> unknown;
   for (const std::size_t index : indexes) {
     if (!notes_.contains(records_[index].manifest.sha256)) unknown.push_back(&records_[index]);
   }
   if (unknown.empty()) return;
   std::vector<SaveNote> found(unknown.size(), {.in_doubt = true});
-  const auto threads =
-      static_cast<unsigned>(std::min<std::size_t>(view_.repository().parallelism(), unknown.size()));
-  ThreadPool(threads).for_each(unknown.size(), [&](unsigned, std::uint64_t i) {
+  ThreadPool(view_.repository().parallelism()).for_each(unknown.size(), [&](unsigned, std::uint64_t i) {
     try {
       found[i] = fetch_manifest(view_.repository(), view_.identity().run, *unknown[i]).save;
     } catch (const Error& error) {
-      if (!are_to_go || error.error_class() != ErrorClass::missing) throw;
+      if (!may_be_missing || error.error_class() != ErrorClass::missing) throw;
     }
   });
   for (std::size_t i = 0; i < unknown.size(); ++i) notes_[unknown[i]->manifest.sha256] = found[i];

@@ -1,4 +1,4 @@
-// How old each step is, counted in the checkpoints that can take its place.
+// How old each step is, counted in the full checkpoints that were published after it.
 #pragma once
 
 #include "chain/chain_view.h"
@@ -12,16 +12,16 @@ using SaveNotes = std::map<Digest, SaveNote>;
 // Steps are given by their index in `records`, which must outlive this.
 class StepAges {
  public:
-  // Reads the manifests of as many of the newest steps as the policy counts, but for those in `notes`.
+  // Reads the manifests of as many of the newest steps as the policy counts. `notes` is a cache of them.
   StepAges(const ChainView& view, const std::vector<StepRecord>& records, const Retention& retention,
            SaveNotes& notes);
 
-  // The number of live checkpoints after the step. Past what the policy counts, any live step is taken for
-  // one. For an abandoned step, one that a rewind only restated does not count.
+  // The number of live checkpoints after the step. Beyond the policy's largest count, every live step counts.
+  // The age of an abandoned step leaves out the steps that a rewind only committed again.
   std::uint64_t age(std::size_t index) const { return ages_[index]; }
 
-  // Reads these manifests in parallel. One that is absent is an error, unless its step is to go.
-  void fetch(const std::vector<std::size_t>& indexes, bool are_to_go = false);
+  // Reads these manifests in parallel.
+  void fetch(const std::vector<std::size_t>& indexes, bool may_be_missing = false);
   const SaveNote& note(std::size_t index);
 
  private:

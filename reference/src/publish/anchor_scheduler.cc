@@ -7,7 +7,8 @@
 namespace pulsepack {
 namespace {
 
-// A restore then fetches less than one and a half anchors.
+// An anchor is due when the deltas on a path exceed this share of its anchor. A restore then fetches less
+// than one and a half anchors.
 constexpr double kDeltasShareOfAnchor = 0.48;
 // Where most weights change at each step, that share alone would give every step an anchor beside its delta.
 constexpr std::uint64_t kFewestDeltasPerAnchor = 8;
@@ -16,6 +17,8 @@ constexpr std::uint64_t kDeltasPerMerge = 64;
 constexpr std::uint64_t kFewestDeltasPerMerge = 16;
 // Each delta on a path takes time to decode, however small it is.
 constexpr std::uint64_t kMostDeltasWithoutMerges = 128;
+
+constexpr std::string_view kAnchorFailed = "its anchor is not, so the next publish will make one";
 
 bool is_running(const std::future<void>& work) {
   return work.valid() && work.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
@@ -38,10 +41,9 @@ bool AnchorScheduler::is_due(const StoredStep& step, std::uint64_t most_steps, C
     if (!options_.anchor_every) return is_due_by_cost(step, most_steps, writer, workers);
     const std::uint64_t every = *options_.anchor_every;
     return every != 0 && !background_->upload.valid() &&
-           paths_.measure(step.record, writer.reader(), {.most_steps = every}).steps >= every;
+           costs_.measure(step.record, writer.reader(), {.most_steps = every}).steps >= every;
   } catch (const Error& error) {
-    notify(runtime_, fmt::format("step {} is published, but the path to it could not be read: {}",
-                                 number_of(step.record.step), error.what()));
+    report(step.record.step, "the path to it could not be read", error);
     return false;
   }
 }
@@ -50,12 +52,12 @@ bool AnchorScheduler::is_due_by_cost(const StoredStep& step, std::uint64_t most_
                                      Workers& workers) {
   const Manifest& manifest = step.contents.manifest;
   if (!may_merge_) most_steps = std::min(most_steps, kMostDeltasWithoutMerges);
-  const PathKeeper::Request request{true, most_steps == UINT64_MAX ? kFewestDeltasPerAnchor : most_steps,
-                                    &background_->anchor};
-  const PathCost cost = paths_.measure(step.record, writer.reader(), request);
+  const PathCostTracker::Request request{true, most_steps == UINT64_MAX ? kFewestDeltasPerAnchor : most_steps,
+                                         &background_->anchor};
+  const PathCost cost = costs_.measure(step.record, writer.reader(), request);
   if (background_->upload.valid()) {
-    // The deltas since have taken more than three anchors by now, so waiting for one adds little.
     if (cost.size <= most_path_size(manifest.size)) return false;
+    // The deltas since the uploading anchor are larger than three anchors, so waiting for it costs little.
     wait_for_anchor();
     return true;
   }
@@ -70,8 +72,8 @@ bool AnchorScheduler::is_due_by_cost(const StoredStep& step, std::uint64_t most_
   }
   // A merged delta is smaller than an anchor, so it is tried first.
   if (!(is_merge_due || is_too_much) || !merge(tail, step.record.step, writer, workers)) return is_too_much;
-  paths_.forget();
-  return fetches_too_much(paths_.measure(step.record, writer.reader(), request), manifest);
+  costs_.forget();
+  return fetches_too_much(costs_.measure(step.record, writer.reader(), request), manifest);
 }
 
 bool AnchorScheduler::merge(const Merge& deltas, Step step, ChainWriter& writer, Workers& workers) {
@@ -82,8 +84,7 @@ bool AnchorScheduler::merge(const Merge& deltas, Step step, ChainWriter& writer,
           !merge_deltas(view, {&deltas, 1}, writer, options_.encoding, workers, &commit_mutex()).empty();
     });
   } catch (const Error& error) {
-    notify(runtime_, fmt::format("step {} is published, but its deltas were not merged: {}", number_of(step),
-                                 error.what()));
+    report(step, "its deltas were not merged", error);
   }
   return has_merged;
 }
@@ -105,7 +106,7 @@ void AnchorScheduler::merge_in_background(const Merge& deltas, Step step, const 
 std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, const StoredStep& target,
                                                          ChainWriter writer, Workers& workers) {
   const Step step = target.record.step;
-  paths_.forget();
+  costs_.forget();
   try {
     ChainView view = writer.load();
     std::unique_ptr<Attempt> attempt;
@@ -140,12 +141,12 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
             const std::scoped_lock lock(commit_mutex());
             writer.commit(writer.load(), *owned, change);
           } catch (const Error& error) {
-            report_failure(step, error);
+            report(step, kAnchorFailed, error);
           }
         });
     return anchor.total_size;
   } catch (const Error& error) {
-    report_failure(step, error);
+    report(step, kAnchorFailed, error);
     return std::nullopt;
   }
 }
@@ -157,7 +158,7 @@ bool AnchorScheduler::is_busy() const {
 void AnchorScheduler::wait_for_anchor() {
   if (!background_->upload.valid()) return;
   background_->anchor.clear();
-  paths_.forget();
+  costs_.forget();
   background_->upload.get();
 }
 
@@ -166,10 +167,10 @@ void AnchorScheduler::wait() {
   if (background_->merge.valid()) background_->merge.get();
 }
 
-void AnchorScheduler::report_failure(Step step, const Error& error) const {
-  notify(runtime_,
-         fmt::format("step {} is published, but its anchor is not: {}; the next publish will make one",
-                     number_of(step), error.what()));
+void AnchorScheduler::report(Step step, std::string_view failure, const Error& error) const {
+  notify(runtime_, NoticeKind::retry,
+         fmt::format("step {} is published, but {}: {}", number_of(step), failure, error.what()),
+         error.hints());
 }
 
 }  // namespace pulsepack

@@ -7,7 +7,7 @@
 #include "chain/chain_writer.h"
 #include "pipeline/edge_builder.h"
 #include "prune/merge.h"
-#include "publish/path_keeper.h"
+#include "publish/path_cost.h"
 #include "pulsepack/error.h"
 #include "pulsepack/publish.h"
 
@@ -19,7 +19,7 @@ class AnchorScheduler {
   AnchorScheduler(const PublisherOptions& options, const Runtime& runtime)
       : options_(options), runtime_(runtime) {}
 
-  // More anchors then keep the paths short.
+  // Without merged deltas, anchors come more often.
   void leave_out_merges() { may_merge_ = false; }
 
   // Whether the step of the last commit, which has a delta, should get an anchor too. With anchors by cost,
@@ -34,7 +34,7 @@ class AnchorScheduler {
   bool is_busy() const;
   void wait();
 
-  // Held during each commit, because a store without preconditions cannot order those of our threads.
+  // Held during each commit, because a store without preconditions cannot order our own threads' commits.
   std::mutex& commit_mutex() { return background_->commit_mutex; }
 
  private:
@@ -51,12 +51,13 @@ class AnchorScheduler {
   bool merge(const Merge& deltas, Step step, ChainWriter& writer, Workers& workers);
   void merge_in_background(const Merge& deltas, Step step, const ChainWriter& writer);
   void wait_for_anchor();
-  void report_failure(Step step, const Error& error) const;
+  // `failure` says what happened to a step that is published all the same.
+  void report(Step step, std::string_view failure, const Error& error) const;
 
   const PublisherOptions& options_;
   const Runtime& runtime_;
   bool may_merge_ = true;
-  PathKeeper paths_;
+  PathCostTracker costs_;
   PerProcess<Background> background_;  // last, so that it is joined while the rest is alive
 };
 

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -24,7 +25,7 @@ void apply_options(const PublisherOptions& given, StoreSettings& settings) {
   if (given.containers) settings.plain_containers = given.containers == Containers::off;
   for (const std::string& glob : given.include) std::erase(settings.exclude, glob);
   for (const std::string& glob : given.input.exclude) {
-    // A name that is not UTF-8 is refused wherever it is not excluded, so it needs no memory.
+    // A chain holds only UTF-8. Forgetting another glob is safe, because a file with such a name is refused.
     if (is_utf8(glob)) add_once(settings.exclude, glob);
   }
   if (settings.exclude.size() > limits::kExclusions)
@@ -32,10 +33,9 @@ void apply_options(const PublisherOptions& given, StoreSettings& settings) {
   for (const std::string& included : given.include) {
     for (const std::string& glob : settings.exclude) {
       if (!path_matches({&glob, 1}, included)) continue;
-      fail(ErrorClass::usage,
-           "{} is left out by --exclude {}; --include takes back a whole glob, so give it that one, and "
-           "exclude "
-           "the rest by a narrower glob",
+      fail(ErrorClass::usage, {{Advice::include, quote(glob)}},
+           "{} is left out by the exclusion {}, which can only be taken back whole, and replaced by narrower "
+           "globs",
            quote(included), quote(glob));
     }
   }

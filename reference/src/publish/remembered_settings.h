@@ -8,7 +8,7 @@ namespace pulsepack {
 // Changes the settings to what `given` asks for. Throws `usage` if it includes a file that stays excluded.
 void apply_options(const PublisherOptions& given, StoreSettings& settings);
 
-// The reverse, for what decides which bytes of a folder are read.
+// Copies the remembered exclusions and the choice of containers into `options`.
 void adopt_input_settings(const StoreSettings& settings, PublisherOptions& options);
 
 }  // namespace pulsepack

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "publish/step_append.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 
@@ -26,7 +27,7 @@ Rewound rewind(Store& store, const StepSelector& selector, const WriterOptions& 
     const Layout& layout = *contents.layout;
     const ItemSet kept = kept_items(layout, old);
     if (std::find(kept.begin(), kept.end(), false) - kept.begin() < std::ssize(layout.tensors())) {
-      fail(ErrorClass::pruned, "step {} has lost {} to pruning; publish it again with --rewind",
+      fail(ErrorClass::pruned, {Advice::publish_alone_with_rewind}, "step {} has lost {} to pruning",
            number_of(step), describe_dropped_files(layout, old));
     }
     Attempt attempt(repository, view.chain().generation, runtime);
@@ -36,8 +37,9 @@ Rewound rewind(Store& store, const StepSelector& selector, const WriterOptions& 
     rewound.manifest = placed.record.manifest.sha256;
     for (const StepRecord& other : placed.abandoned) rewound.abandoned.push_back(other.step);
     if (!old.dropped_files.empty()) {
-      notify(runtime, fmt::format("step {} is the head without {}, which pruning took", number_of(step),
-                                  describe_dropped_files(layout, old)));
+      notify(runtime, NoticeKind::left_out,
+             fmt::format("step {} is the head without {}, which pruning took", number_of(step),
+                         describe_dropped_files(layout, old)));
     }
   });
   return rewound;

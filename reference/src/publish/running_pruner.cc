@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "prune/policy.h"
 #include "prune/retention.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -44,9 +45,9 @@ void RunningPruner::choose_policy(const ChainView* view) {
   is_stored_ = policy_ == stored;
   lacks_rules_ = !policy_;
   if (lacks_rules_) {
-    notify(runtime_,
-           "nothing is pruned: the store was pruned or recovered before, and has no policy that says what "
-           "to keep; give the rules, such as --keep-steps");
+    notify(runtime_, NoticeKind::unused,
+           "nothing is pruned: the store was pruned or recovered before, and has no policy",
+           {Advice::give_retention});
   }
 }
 
@@ -70,9 +71,10 @@ void RunningPruner::prune_if_due(ChainWriter& writer, Workers& workers) {
   try {
     writer.reader().with_chain([&](const ChainView& view) { prune(view, writer, workers); });
   } catch (const Error& error) {
-    notify(runtime_,
-           fmt::format("the step is published, but pruning failed: {}; a later publish will try again",
-                       error.what()));
+    notify(runtime_, NoticeKind::retry,
+           fmt::format("the step is published, but pruning failed, so a later publish will try again: {}",
+                       error.what()),
+           error.hints());
   }
 }
 
@@ -88,13 +90,14 @@ void RunningPruner::prune(const ChainView& view, ChainWriter& writer, Workers& w
   if (!is_stored_) report_idle_file_rules(view, rules.retention, runtime_);
   const Pruned pruned = apply_retention(view, &writer, rules, options_.encoding, workers);
   if (const std::optional<Retention>& old = view.chain().retention; old && !is_stored_) {
-    notify(runtime_, fmt::format("the store's policy is now {}, in place of {}",
-                                 describe_policy(rules.retention), describe_policy(*old)));
+    notify(runtime_, NoticeKind::changed,
+           fmt::format("the store's policy now keeps {}; before, it kept {}",
+                       describe_policy(rules.retention), describe_policy(*old)));
   }
   const std::string dropped = describe_deletions(pruned);
   if (dropped.empty()) return;
   if (options_.on_pruned) return options_.on_pruned(pruned);
-  notify(runtime_, dropped);
+  notify(runtime_, NoticeKind::deleted, dropped);
 }
 
 }  // namespace pulsepack

@@ -14,7 +14,7 @@ class RunningPruner {
 
   // `view` is the chain that a step is about to be added to, or null for a new store.
   void choose_policy(const ChainView* view);
-  // With anchors by cost: the most steps between anchors at which old steps can go without a new edge.
+  // With anchors by cost: the longest gap between anchors that lets old steps be dropped without a new edge.
   std::uint64_t most_steps_between_anchors() const;
 
   void note_published(Serial serial);

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/runtime.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -19,9 +20,9 @@ class StepPlacer {
     record.serial = current_.head().serial + 1;
     const bool becomes_head = step_.placement == Placement::append || step_.placement == Placement::rewind;
     if (becomes_head) {
-      check_head_is(seen_head);
+      check_same_head(current_, seen_head, number_);
     } else {
-      check_place_is_as_seen();
+      check_number_is_unchanged();
     }
     const std::optional<StepRecord> base = find_base();
     if (base) record.edges.front().base = base->serial;
@@ -36,7 +37,7 @@ class StepPlacer {
       abandon_later_steps(base && base->abandoned ? base->serial : kNoBase);
     } else if (number_ < current_.head().step) {
       placed_.head = current_.head().step;
-      move_later_steps_behind();
+      renumber_later_steps();
     }
     if (record.has_anchor())
       edit_.chain.last_anchor_serial = std::max(edit_.chain.last_anchor_serial, record.serial);
@@ -47,20 +48,13 @@ class StepPlacer {
     return current_.find_again(seen.serial, seen.manifest.sha256);
   }
 
-  void check_head_is(const StepRecord& seen) const {
-    if (current_.head().manifest == seen.manifest) return;
-    fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
-         number_of(current_.head().step), number_of(number_));
-  }
-
-  void check_place_is_as_seen() const {
-    const std::optional<StepRecord> found = current_.find_at_most(number_);
-    const bool is_taken = found && found->step == number_;
-    if (step_.placement == Placement::replace ? is_taken && found->manifest == step_.predecessor->manifest
-                                              : !is_taken && number_ < current_.head().step)
+  void check_number_is_unchanged() const {
+    const std::optional<StepRecord> live = current_.find_live(number_);
+    if (step_.placement == Placement::replace ? live && live->manifest == step_.predecessor->manifest
+                                              : !live && number_ < current_.head().step)
       return;
-    fail(ErrorClass::conflict, "another writer {} step {} meanwhile; run the command again",
-         is_taken ? "published" : "pruned or went back past", number_of(number_));
+    fail(ErrorClass::conflict, "another writer {} step {} meanwhile; try again",
+         live ? "published" : "pruned or went back past", number_of(number_));
   }
 
   std::optional<StepRecord> find_base() const {
@@ -68,16 +62,15 @@ class StepPlacer {
     std::optional<StepRecord> base = find(*step_.base);
     if (!base || base->dropped_files != step_.base->dropped_files)
       fail(ErrorClass::conflict, "step {} was pruned meanwhile; publish again", number_of(step_.base->step));
-    if (base->abandoned != step_.base->abandoned) {
-      fail(ErrorClass::conflict, "another writer changed step {} meanwhile; run the command again",
+    if (base->abandoned != step_.base->abandoned)
+      fail(ErrorClass::conflict, "another writer changed step {} meanwhile; try again",
            number_of(base->step));
-    }
     return base;
   }
 
   void move_tags(Serial from, Serial to) {
     for (auto& [name, serial] : edit_.chain.tags) {
-      // Moving the hold back would release the steps in between.
+      // The recovery hold protects all steps up to its own, so it never moves to an earlier serial.
       if (serial == from && (to > from || name != kHoldTag)) serial = to;
     }
   }
@@ -87,7 +80,8 @@ class StepPlacer {
     placed_.abandoned.push_back(record);
   }
 
-  // With `revived`, the live steps become those that led up to that record.
+  // `revived` is the abandoned step that a rewind goes to, or kNoBase. The steps that led up to it become
+  // live again.
   void abandon_later_steps(Serial revived) {
     Step next = number_;
     current_.search([&](const StepRecord& record) {
@@ -97,18 +91,18 @@ class StepPlacer {
       if (!stays || !record.abandoned) return stays;
       next = record.step;
       edit_.replaced[record.serial].emplace(record).abandoned = false;
-      take_tags_of_twin(record);
+      inherit_tags(record);
       return false;
     });
-    take_tags_of_twin(placed_.record);
+    inherit_tags(placed_.record);
     if (const StepRecord* repeated = step_.predecessor)
       std::erase_if(placed_.abandoned,
                     [&](const StepRecord& old) { return old.manifest == repeated->manifest; });
     std::ranges::reverse(placed_.abandoned);
   }
 
-  // A tag stays with a live step that has the bytes of one that this commit abandons.
-  void take_tags_of_twin(const StepRecord& live) {
+  // Moves the tags of a step that this commit abandons to `live`, if the two have the same number and bytes.
+  void inherit_tags(const StepRecord& live) {
     const auto digests_in = [&](const StepRecord& record) {
       return fetch_manifest(current_.repository(), current_.identity().run, record).digests;
     };
@@ -119,7 +113,7 @@ class StepPlacer {
   }
 
   // Live steps must ascend with their serials, so the later records get new ones.
-  void move_later_steps_behind() {
+  void renumber_later_steps() {
     std::vector<StepRecord> later;
     std::size_t up_to_first_live = 0;
     current_.search([&](const StepRecord& record) {
@@ -156,21 +150,21 @@ void report_abandoned(const PlacedStep& placed, Placement placement, const Runti
   if (placed.abandoned.empty()) return;
   const std::uint64_t first = number_of(placed.abandoned.front().step);
   const StepRecord& last = placed.abandoned.back();
-  const std::string hash = last.manifest.sha256.hex();
-  if (placement == Placement::replace) {
-    notify(runtime, fmt::format("the earlier step {} is abandoned; `pulsepack restore STORE DIR --manifest "
-                                "{}` still gives it",
-                                first, hash));
-    return;
-  }
-  notify(runtime, fmt::format("{} abandoned; `pulsepack rewind STORE --manifest {}` undoes that",
-                              placed.abandoned.size() == 1 ? fmt::format("the earlier step {} is", first)
-                                                           : fmt::format("the earlier steps {} to {} are",
-                                                                         first, number_of(last.step)),
-                              hash));
+  const Advice advice = placement == Placement::replace ? Advice::restore_abandoned : Advice::undo_rewind;
+  notify(runtime, NoticeKind::changed,
+         placed.abandoned.size() == 1
+             ? fmt::format("the earlier step {} is abandoned", first)
+             : fmt::format("the earlier steps {} to {} are abandoned", first, number_of(last.step)),
+         {{advice, last.manifest.sha256.hex()}});
 }
 
 }  // namespace
+
+void check_same_head(const ChainView& current, const StepRecord& seen, Step step) {
+  if (current.head().manifest == seen.manifest) return;
+  fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
+       number_of(current.head().step), number_of(step));
+}
 
 std::int64_t next_published_at(const Manifest& earlier, const Runtime& runtime) {
   return std::max(unix_time(runtime), std::min(earlier.published_at, INT64_MAX - 1) + 1);

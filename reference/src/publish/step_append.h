@@ -19,7 +19,7 @@ enum class Placement {
   replace,  // abandons only the live step with its number
 };
 
-// The records are those of the chain that the upload began at.
+// A step to commit. Its pointers are to records of the chain that the upload began at.
 struct NewStep {
   const UploadedStep& uploaded;
   Placement placement = Placement::append;
@@ -41,12 +41,16 @@ struct PlacedStep {
 PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view, Attempt& attempt,
                        const NewStep& step, const Runtime& runtime);
 
-// Uploads what gives a kept step a new record: a new manifest and an empty delta. `metadata` overrides the
-// step's own. So does `save`, if it has a time; otherwise the step counts as saved now.
+// Throws `conflict` if another writer has replaced the head that the publisher of `step` had `seen`.
+void check_same_head(const ChainView& current, const StepRecord& seen, Step step);
+
+// Uploads a new manifest and an empty delta for a kept step, so that it can be committed again. `metadata`
+// overrides the step's own. So does `save`, if it has a time; otherwise the step counts as saved now.
 UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
                           const SaveNote& save, Attempt& attempt, const Runtime& runtime);
 
-// The present, but later than `earlier`, so that two manifests of one step differ whatever the clock says.
+// A publishing time that is later than that of `earlier`, whatever the clock says. It keeps two manifests of
+// the same bytes from having the same hash.
 std::int64_t next_published_at(const Manifest& earlier, const Runtime& runtime);
 
 }  // namespace pulsepack

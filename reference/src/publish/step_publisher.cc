@@ -10,6 +10,7 @@
 #include "chain/path_search.h"
 #include "format/limits.h"
 #include "publish/remembered_settings.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -39,11 +40,10 @@ Placement choose_placement(Step head, Step step, bool is_taken, const StepOption
   if (replaces && is_taken) return Placement::replace;
   if (options.rewind) return Placement::rewind;
   if (!is_taken && (options.insert || replaces)) return Placement::insert;
-  fail(ErrorClass::conflict,
-       "the store is at step {} and does not have this content as step {}; {}choose a higher --step, or "
-       "pass --rewind to abandon the steps from {} on",
-       number_of(head), number_of(step), is_taken ? "" : "pass --insert to add it before the later steps, ",
-       number_of(step));
+  Hints hints{Advice::give_higher_step, {Advice::publish_with_rewind, std::to_string(number_of(step))}};
+  if (!is_taken) hints.insert(hints.begin(), Advice::insert);
+  fail(ErrorClass::conflict, hints, "the store is at step {} and does not have this content as step {}",
+       number_of(head), number_of(step));
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ std::span<const std::string> StepPublisher::exclusions_for(const Arrangement& ar
   return options_.input.exclude;
 }
 
-// A command that found no new step still leaves its options for the next one.
+// The store remembers new settings even if there was no step to publish.
 void StepPublisher::store_settings() {
   if (!std::exchange(has_new_settings_, false)) return;
   const ChainView view = writer_.load();
@@ -114,10 +114,10 @@ Published StepPublisher::publish(LocalCheckpoint& target, const StepOptions& opt
       return path_matches({&glob, 1}, path) && !path_matches(given_.input.exclude, path);
     });
     if (left_out == target.excluded().end() || !reported_exclusions_.insert(glob).second) continue;
-    notify(runtime_,
-           fmt::format(
-               "{0} is left out, because the store remembers --exclude {1}; --include {1} takes that back",
-               quote(*left_out), quote(glob)));
+    notify(runtime_, NoticeKind::left_out,
+           fmt::format("{} is left out, because the store remembers the exclusion {}", quote(*left_out),
+                       quote(glob)),
+           {{Advice::include, quote(glob)}});
   }
   return publish(static_cast<Checkpoint&>(target), options, base, from);
 }
@@ -140,12 +140,9 @@ Published StepPublisher::publish(StepSource& target, const StepOptions& options,
     } catch (const Error& error) {
       if (!is_overtaken(view, error)) throw;
     }
-    const ObjectRef head = view.value().head().manifest;
+    const StepRecord seen_head = view.value().head();
     view = writer_.load();
-    if (options.rewind && view->head().manifest != head) {
-      fail(ErrorClass::conflict, "another writer published step {} first; step {} was not published",
-           number_of(view->head().step), number_of(step));
-    }
+    if (options.rewind) check_same_head(*view, seen_head, step);
   }
 }
 
@@ -172,15 +169,15 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
   if (view && step <= view->head().step) {
     same = find_same(*view, target, step);
     if (same) {
-      const SaveNote& known = last_found_.second.save;
-      const bool is_news =
+      const SaveNote& known = last_found_.manifest.save;
+      const bool would_change_store =
           !same->dropped_files.empty() ||
           (from_.replaces ? known.in_doubt != from_.save.in_doubt || known.is_final != from_.save.is_final
                           : step != view->head().step);
-      if (!is_news || !(options.rewind || from_.replaces)) return as_already_published(*view, *same, options);
+      if (!would_change_store || !(options.rewind || from_.replaces))
+        return as_already_published(*view, *same, options);
     }
-    taken = view->find_at_most(step);
-    if (taken && taken->step != step) taken.reset();
+    taken = view->find_live(step);
   }
   const Placement placement =
       view ? choose_placement(view->head().step, step, taken.has_value(), options, from_.replaces)
@@ -200,8 +197,8 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
 }
 
 std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSource& target, Step step) {
-  std::optional<StepRecord> record = view.find_at_most(step);
-  if (!record || record->step != step) return std::nullopt;
+  std::optional<StepRecord> record = view.find_live(step);
+  if (!record) return std::nullopt;
   Manifest manifest;
   try {
     manifest = fetch_manifest(repository_, view.identity().run, *record);
@@ -218,19 +215,19 @@ Published StepPublisher::as_already_published(const ChainView& view, const StepR
                                               const StepOptions& options) {
   const std::uint64_t step = number_of(record.step);
   // Fetching it again could lose a race with prune.
-  const Manifest manifest = last_found_.first == record.manifest.sha256
-                                ? last_found_.second
+  const Manifest manifest = last_found_.hash == record.manifest.sha256
+                                ? last_found_.manifest
                                 : fetch_manifest(repository_, view.identity().run, record);
   for (const auto& [key, value] : options.metadata) {
     if (const auto kept = manifest.metadata.find(key);
         kept == manifest.metadata.end() || kept->second != value) {
-      notify(runtime_,
+      notify(runtime_, NoticeKind::unused,
              fmt::format("step {} was published before and cannot change, so the note {} is not kept", step,
                          quote(key + "=" + value)));
     }
   }
   if (!record.dropped_files.empty()) {
-    notify(runtime_,
+    notify(runtime_, NoticeKind::left_out,
            fmt::format(
                "step {} has lost {} to pruning, and publishing it again does not undo that", step,
                describe_dropped_files(*fetch_contents(repository_, manifest.run, record).layout, record)));
@@ -251,9 +248,8 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
                                        const StepRecord* predecessor) {
   Manifest manifest{
       .step = step, .metadata = options.metadata, .published_at = unix_time(runtime_), .save = from_.save};
-  // Files that are put back within a second would otherwise give two records one manifest.
-  if (predecessor != nullptr && last_found_.first == predecessor->manifest.sha256)
-    manifest.published_at = next_published_at(last_found_.second, runtime_);
+  if (predecessor != nullptr && last_found_.hash == predecessor->manifest.sha256)
+    manifest.published_at = next_published_at(last_found_.manifest, runtime_);
   std::optional<StepRecord> parent_record;
   if (view) {
     manifest.run = view->identity().run;
@@ -299,10 +295,12 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   published.compared_elements = uploaded.elements.compared;
   published.changed_elements = uploaded.elements.changed;
   if (new_step.placement == Placement::insert) {
-    notify(runtime_,
-           fmt::format("step {} is added before the later steps, and the head is still step {}; if the run "
-                       "went back to it, use `pulsepack rewind`",
-                       number_of(step), number_of(placed.head)));
+    notify(
+        runtime_, NoticeKind::changed,
+        fmt::format("step {0} is added before the later steps, and the head is still step {1}, even if the "
+                    "run went back to step {0}",
+                    number_of(step), number_of(placed.head)),
+        {Advice::rewind});
   }
   const StoredStep stored{record, contents};
   const bool needs_anchor =
@@ -310,8 +308,8 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   const bool is_pruning_late = pruner_.is_due();
   if (step == placed.head) pruner_.note_published(record.serial);
   if (needs_anchor) {
-    // On a slow link there may be no other moment without a background anchor. So prune before the next one
-    // starts, or, if the caller prunes, finish it first.
+    // Pruning cannot run beside an anchor's upload, and on a slow link one may always be uploading. So prune
+    // before this anchor starts, or, if the caller prunes, wait for the anchor.
     if (options_.background_anchors && !from_.defers_pruning) prune_if_due();
     published.anchor_size = anchors_.add_anchor(target, stored, writer_, workers_);
     if (from_.defers_pruning && is_pruning_late) anchors_.wait();
@@ -320,7 +318,7 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   return published;
 }
 
-// Tries a delta from the local base, then a delta from the store, and then an anchor. Each try is a
+// Tries a delta from the local base, then a delta from the store, and then an anchor. Each try is an
 // attempt of its own, which removes its objects if it fails.
 StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view, StepSource& target,
                                             const Manifest& manifest, const StoredStep* parent,
@@ -348,12 +346,10 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
     } catch (const Error& error) {
       base_is_refused = base.must_fit && can_replace(Supplier::local_base, error);
       target.check_unchanged();
-      if (base_is_refused) {
-        fail(error.error_class(), "{}; give step {} as --base, or leave --base out", error.what(),
-             number_of(parent->record.step));
-      }
+      const std::string number = std::to_string(number_of(parent->record.step));
+      if (base_is_refused) throw error.with_more_hints({{Advice::give_base, number}});
       fall_back(Supplier::local_base, error, runtime_,
-                fmt::format("reading step {} from the store instead", number_of(parent->record.step)));
+                fmt::format("reading step {} from the store instead", number));
     }
     PathSearch paths(view.value(), runtime_);
     return paths.retry(
@@ -362,8 +358,9 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
     if (base_is_refused || is_overtaken(view, error)) throw;
     throw_if_cancelled(runtime_);
     target.check_unchanged();
-    notify(runtime_, fmt::format("no delta could be stored for step {} ({}); trying an anchor",
-                                 number_of(manifest.step), error.what()));
+    notify(runtime_, NoticeKind::fallback,
+           fmt::format("no delta could be stored for step {} ({}); trying an anchor",
+                       number_of(manifest.step), error.what()));
   }
   return upload_edge(nullptr, {});
 }

@@ -22,8 +22,7 @@ struct LocalBase {
 // What the publisher of a trainer's folder adds to the user's options.
 struct FromFolder {
   SaveNote save;
-  // Takes the place of the live step with this number, which alone is abandoned. Its tags move to the new
-  // one.
+  // Replaces the live step with this number, and takes over its tags. Later steps stay live.
   bool replaces = false;
   // Leaves it to the caller to call prune_if_due().
   bool defers_pruning = false;
@@ -38,15 +37,16 @@ class StepPublisher {
   // As the caller gave them, without what the store remembers.
   const PublisherOptions& given_options() const { return given_; }
   // Reads the chain, and merges the store's exclusions and its choice of containers into options(). Call it
-  // before a folder is scanned. No other call changes those two.
+  // before a folder is scanned.
   void adopt_store_settings();
   // Keeps the store from remembering an exclusion that was given to excuse an absent file.
   void treat_as_waiver(const std::string& glob);
-  // What to leave out of the folders that the arrangement carries. Reads the chain at most once.
+  // The globs to exclude from the folders that the arrangement takes files from. Reads the chain at most
+  // once.
   std::span<const std::string> exclusions_for(const Arrangement& arrangement);
   // The encryption and storage class of the publish that is under way.
   const WriteSettings& bucket_settings() const { return bucket_settings_; }
-  // For ranks, of which one alone would read the whole model back from the store.
+  // For publishing from several ranks, where a merge would make one rank download the whole model.
   void leave_out_merges() { anchors_.leave_out_merges(); }
   const Runtime& runtime() const { return runtime_; }
   std::optional<ChainView> load_chain() { return writer_.load_if_exists(); }
@@ -56,8 +56,8 @@ class StepPublisher {
 
   // The live step with this number, if it has the target's bytes.
   std::optional<StepRecord> find_same(const ChainView& view, StepSource& target, Step step);
-  // The result of publishing a step that the store has already. Gives a notice for metadata and pruned files,
-  // which that does not store.
+  // The result of publishing a step that the store has already. Gives a notice if new metadata is not
+  // stored, or if pruned files do not come back.
   Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options);
 
   // Ignores `options.base`.
@@ -77,6 +77,11 @@ class StepPublisher {
     UploadedStep step;
     ElementCounts elements;
     std::string first_publish_mark;  // its key, in a new store
+  };
+
+  struct FoundManifest {
+    Digest hash;
+    Manifest manifest;
   };
 
   Published publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
@@ -103,14 +108,14 @@ class StepPublisher {
   Workers workers_;
   ChainWriter writer_;
   FromFolder from_;        // of the publish that is under way
-  unsigned restarts_ = 0;  // of that publish
+  unsigned restarts_ = 0;  // how often that publish has started again
   WriteSettings bucket_settings_;
   bool has_adopted_ = false;
-  bool has_new_settings_ = false;  // the chain lacks some, and no step has been committed with them
+  bool has_new_settings_ = false;  // the options have settings that no commit has stored yet
   std::set<std::string> reported_exclusions_;
   std::set<std::string> waivers_;
   std::optional<StepContents> last_published_;
-  std::pair<Digest, Manifest> last_found_;
+  FoundManifest last_found_;  // by find_same()
   RunningPruner pruner_;
   AnchorScheduler anchors_;
 };

@@ -1,8 +1,7 @@
 // What a listing shows of a store whose chain is lost.
 #pragma once
 
-#include "format/object.h"
-#include "repository/repository.h"
+#include "chain/reachable.h"
 
 namespace pulsepack {
 
@@ -13,7 +12,25 @@ struct ListedImmutable {
   std::optional<ObjectKind> root_kind;  // for a manifest, an anchor or a delta
 };
 
-// Other writers name their keys as they like, so it reads the header of each object that we did not name.
+// Other implementations name their objects as they like, so this reads the header of any with a foreign key.
 std::vector<ListedImmutable> list_immutable_objects(const Repository& repository, const Runtime& runtime);
+
+// The latest surviving state of the lost chain: the damaged chain itself, a spare, or a mirror's chain.
+struct EarlierChain {
+  ChainView view;
+  ReadableRecords found;
+  bool is_draft = false;  // its commit may not have landed
+  bool is_from_mirror = false;
+  // A later spare could not be read.
+  bool is_outdated = false;
+  // The latest signed spare. It gives the run's key even if `view` is a later draft, which is unsigned.
+  std::optional<ChainView> signed_spare;
+};
+
+// `own` is the store's chain, if only pages of it are lost.
+std::optional<EarlierChain> find_earlier_chain(const Repository& repository,
+                                               const std::vector<ListedImmutable>& listing, const RunId& run,
+                                               const std::optional<ChainView>& own,
+                                               const std::optional<ChainView>& mirror);
 
 }  // namespace pulsepack

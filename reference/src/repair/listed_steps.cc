@@ -4,14 +4,12 @@
 #include <set>
 
 #include "base/fail.h"
-#include "base/runtime.h"
 #include "base/sha256.h"
-#include "base/thread_pool.h"
 #include "chain/lost_chain.h"
 #include "format/limits.h"
 #include "pipeline/step_contents.h"
 #include "repair/step_order.h"
-#include "repository/repository.h"
+#include "repository/parallel.h"
 #include "verify/fault_log.h"
 
 namespace pulsepack {
@@ -95,9 +93,8 @@ class StepLister {
       if (is_pending_mark(object.key, object.size)) pending_.emplace(attempt_in_key(object.key));
       if (object.root_kind) roots.push_back(object);
     }
-    ThreadPool(repository_.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
-      throw_if_cancelled(runtime_);
-      unreadable_.passes(roots[i].key, [&] { read_root(roots[i].key, roots[i].root_kind.value()); });
+    for_each_in_parallel(repository_, roots, runtime_, [&](const ListedImmutable& root) {
+      unreadable_.passes(root.key, [&] { read_root(root.key, root.root_kind.value()); });
     });
   }
 
@@ -126,7 +123,7 @@ class StepLister {
     edges_.emplace(edge.target, std::move(listed));
   }
 
-  // A first publish that failed leaves a run of one step.
+  // The run with the most manifests. Those of a first publish that did not finish count half.
   RunId commonest_run() const {
     std::map<RunId, std::pair<std::size_t, std::int64_t>> weights{{RunId{}, {}}};
     for (const ListedManifest& manifest : manifests_) {
@@ -137,8 +134,8 @@ class StepLister {
     return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
   }
 
-  // A writer that keeps no spares may have set tags. It shows in its manifests, or in generations that no
-  // edge accounts for.
+  // A writer that keeps no spares may have set tags that are now lost. The signs of such a writer are
+  // manifests that say so, and generations that no edge accounts for.
   void look_for_unknown_commits() {
     const std::optional<EarlierChain>& earlier = result_.earlier;
     const std::uint64_t known = earlier ? earlier->view.chain().generation : 0;
@@ -223,7 +220,7 @@ class StepLister {
         result_.left_out.push_back(manifest.ref.key + ": no anchor or delta leads to it");
       } else if (manifest.age.first >= first_later ||
                  manifest.parent == earlier->view.head().manifest.sha256) {
-        // The second is an upload that the earlier chain's commit overtook.
+        // A child of the earlier chain's head is later too, even if its upload began before that commit.
         order.add(step, parent_of(manifest));
       } else if (earlier->is_draft || !earlier->found.lost.empty() ||
                  (!manifest.parent && manifest.step > earlier->view.head().step)) {
@@ -238,7 +235,7 @@ class StepLister {
   }
 
   // Takes the step's edges whose bases are placed already. An incomplete edge is kept only if there is no
-  // complete one, so that a replica can still repair it.
+  // complete one, so that a mirror can still repair it.
   std::vector<EdgeRecord> take_edges(const Digest& target) {
     std::vector<EdgeRecord> whole;
     std::vector<EdgeRecord> broken;
@@ -276,14 +273,14 @@ class StepLister {
     std::ranges::sort(record.edges, {}, [&](const EdgeRecord& edge) {
       return std::tuple(!was_recorded(step.manifest, edge), generation_of(edge), edge.root.key);
     });
-    // Faults are ignored here; `verify` will report them on the new chain.
-    FaultLog(nullptr).passes(manifest.key, [&] { find_dropped_files(record); });
+    // Faults are ignored here, because an audit of the new chain reports them.
+    FaultLog().passes(manifest.key, [&] { find_dropped_files(record); });
     placed_[step.manifest] = record.serial;
     result_.records.push_back(std::move(record));
   }
 
-  // A file was pruned from a step if an edge does not give all its blocks. An edge that would take files from
-  // older, whole ones is of a prune that may never have been committed.
+  // A file was pruned from a step if an edge does not give all its blocks. A newer edge with fewer files
+  // than an older one is left out, because the prune that wrote it may never have committed.
   void find_dropped_files(StepRecord& record) {
     throw_if_cancelled(runtime_);
     known_ = fetch_contents(repository_, result_.run, record, known_ ? &*known_ : nullptr);
@@ -343,7 +340,7 @@ class StepLister {
   Repository repository_;
   const Runtime& runtime_;
   ListedSteps result_;
-  FaultLog unreadable_{nullptr};
+  FaultLog unreadable_;
   std::mutex mutex_;
   std::map<std::string, std::uint64_t> sizes_;
   std::set<std::string, std::less<>> pending_;  // the attempts of first publishes that did not finish

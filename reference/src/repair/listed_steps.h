@@ -1,7 +1,7 @@
 // Works out the records of a lost chain from the objects that are left (spec/mirrors.md).
 #pragma once
 
-#include "repair/earlier_chain.h"
+#include "repair/listed_objects.h"
 
 namespace pulsepack {
 

@@ -8,6 +8,7 @@
 #include "checkpoint/input_use.h"
 #include "format/layout_pages.h"
 #include "pipeline/replay.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -41,7 +42,7 @@ Recoder::Recoder(const Audit& audit, const RepairOptions& options, const Runtime
     use.note(*copy.checkpoint);
     const Layout& layout = copy.checkpoint->layout();
     copy.items = hash_items(*copy.checkpoint, workers_);
-    // A lost page may be that of a step with segments.
+    // The step may have been published with or without segments, so both kinds of file page are candidates.
     std::vector<FileEntry> cut = copy.checkpoint->files_with_segments(options.input.opaque);
     for (std::size_t i = 0; i < cut.size(); ++i) cut[i].plain_hash = copy.items[layout.item_of_file(i)].hash;
     copy.file_pages = encode_file_pages(layout.files());
@@ -51,9 +52,9 @@ Recoder::Recoder(const Audit& audit, const RepairOptions& options, const Runtime
       return !step.facts || step.facts->checkpoint_digest == digest;
     };
     if (std::ranges::none_of(audit.graph().steps, may_match)) {
-      notify(runtime, fmt::format("{} is no step that the store keeps; `pulsepack verify --step N --against` "
-                                  "shows how it differs from one",
-                                  quote(path.native())));
+      notify(runtime, NoticeKind::unused,
+             fmt::format("{} is no step that the store keeps", quote(path.native())),
+             {Advice::verify_against});
     }
     local_.emplace(digest, std::move(copy));
   }
@@ -75,7 +76,7 @@ void Recoder::recode_pages(const CandidateSink& sink) const {
     const Layout& layout = copy.checkpoint->layout();
     std::ranges::for_each(copy.file_pages, sink);
     std::ranges::for_each(encode_tensor_pages(layout.tensors()), sink);
-    // Release 0.1.0 filled each page.
+    // Stores from release 0.1.0 have full digest pages.
     for (const std::size_t entries : {digests_in_a_page(copy.items.size()), kMostDigestsInPage})
       std::ranges::for_each(encode_digest_pages(copy.items, entries), sink);
   }

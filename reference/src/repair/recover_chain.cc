@@ -8,15 +8,16 @@
 #include "chain/mirror_settings.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
+#include "pulsepack/advice.h"
 #include "repair/listed_steps.h"
-#include "repair/replica_repair.h"
+#include "repair/mirror_repair.h"
 #include "verify/fault_log.h"
 
 namespace pulsepack {
 namespace {
 
-// By manifest hash. A record in a lost page is found by its place, if as many records were recovered there as
-// the serials have room for.
+// Finds each tag's step by its manifest's hash. A step in a lost page is found by its position instead, if
+// the recovered records fill that page's range of serials exactly.
 void carry_tags(ListedSteps& listed, Chain& chain) {
   std::map<Digest, Serial> serials;
   for (const StepRecord& record : listed.records) serials[record.manifest.sha256] = record.serial;
@@ -77,17 +78,15 @@ std::vector<std::string> caveats_of_recovery(const ListedSteps& listed, bool may
         "tags and settings, and you must set them again before the next prune");
   }
   caveats.insert(caveats.end(), listed.doubts.begin(), listed.doubts.end());
-  if (listed.doubts.empty()) return caveats;
-  caveats.push_back(
-      fmt::format("so the tag {0} keeps all these steps from being pruned; check `pulsepack log`, set your "
-                  "tags, and then "
-                  "run `pulsepack tag STORE {0} --delete`",
-                  kHoldTag));
+  if (!listed.doubts.empty())
+    caveats.push_back(
+        fmt::format("so the tag {} keeps all these steps from being pruned; check them", kHoldTag));
   return caveats;
 }
 
-// The chain whose current key the writer must hold, if any shows one. A spare may know of a later key than
-// `chain`, the store's own or a mirror's, but it never overrules that, since any writer can store one.
+// Checks that `key` is the run's current key, and returns the chain that says so. `chain` is the store's own
+// or a mirror's. A spare may add later keys to it but cannot contradict it, because any writer can store a
+// spare.
 std::optional<ChainView> check_recovery_key(const std::optional<ChainView>& chain, const ListedSteps& listed,
                                             const std::optional<SigningKey>& key) {
   std::optional<ChainView> spare = listed.earlier ? listed.earlier->signed_spare : std::nullopt;
@@ -100,10 +99,10 @@ std::optional<ChainView> check_recovery_key(const std::optional<ChainView>& chai
   try {
     check_signer(spare->identity(), key);
   } catch (const Error& error) {
-    fail(error.error_class(),
-         "{}; that is what its spare of the chain says, so if that key is lost or is not yours, move "
-         "pages/*.spare out of the store and recover again",
-         error.what());
+    fail_because(error, {},
+                 "{}; that is what its spare of the chain says (if that key is lost or is not yours, move "
+                 "pages/*.spare out of the store and recover again)",
+                 error.what());
   }
   return spare;
 }
@@ -115,11 +114,10 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
   const WriterOptions& writer = options.writer;
   const StoredChain stored = StoredChain::load(repository, writer.trust);
   if (stored.view && is_readable([&] { stored.view->all_records(); })) {
-    fail(ErrorClass::usage,
-         "the chain at {} is intact, so there is nothing to recover; leave out --recover-chain",
-         repository.location());
+    fail(ErrorClass::usage, {Advice::omit_recover_chain},
+         "the chain at {} is intact, so there is nothing to recover", repository.location());
   }
-  const std::optional<ChainView> mirror = newest_replica_chain(options);
+  const std::optional<ChainView> mirror = MirrorRepair(repository, options, runtime).newest_chain();
   ListedSteps listed = list_steps(repository, stored.view, mirror, runtime);
   const std::optional<ChainView> signed_chain =
       check_recovery_key(stored.view ? stored.view : mirror, listed, writer.key);
@@ -135,7 +133,7 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
   const ChainView view(repository, {.bytes = object}, writer.trust);
   attempt.set_may_be_referenced(true);
   if (!stored.replace_with(repository, object))
-    fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; check it with `pulsepack verify`");
+    fail(ErrorClass::conflict, {Advice::verify_and_repair}, "someone else replaced the chain meanwhile");
   const std::string spare = put_spare(repository, view);
   remove_older_spares(repository, spare,
                       repository.list_if_allowed({kPageFolder}).value_or(std::vector<ListedObject>()));
@@ -146,7 +144,8 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
           listed.records.size(),
           static_cast<std::uint64_t>(std::ranges::count_if(listed.records, &StepRecord::abandoned)),
           std::move(listed.left_out),
-          caveats_of_recovery(listed, writer.key && !knows_keys)};
+          caveats_of_recovery(listed, writer.key && !knows_keys),
+          listed.doubts.empty() ? Hints() : Hints{{Advice::delete_tag, std::string(kHoldTag)}}};
 }
 
 }  // namespace pulsepack

@@ -9,15 +9,15 @@
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "chain/chain_writer.h"
+#include "pulsepack/advice.h"
 #include "pulsepack/restore.h"
+#include "repair/mirror_repair.h"
 #include "repair/recoder.h"
-#include "repair/replica_repair.h"
-#include "verify/kept_audit.h"
 
 namespace pulsepack {
 namespace {
 
-// A path for a step that is restored from a mirror.
+// A private scratch folder for a step that is restored from a mirror.
 class BorrowedStep {
  public:
   explicit BorrowedStep(const Runtime& runtime) : folder_(temporary_sibling(scratch_dir(runtime) / "step")) {
@@ -33,7 +33,7 @@ class BorrowedStep {
   fs::path folder_;
 };
 
-// Tries the least invasive remedy first: bytes from a replica, then recoded bytes, and then a commit with a
+// Tries the least invasive remedy first: bytes from a mirror, then recoded bytes, and then a commit with a
 // new edge.
 class Repairer {
  public:
@@ -41,20 +41,20 @@ class Repairer {
       : repository_(repository),
         options_(options),
         runtime_(runtime),
+        mirrors_(repository_, options, runtime),
         audit_(repository, {options.writer.trust, true}, runtime, [this](const NamedObject& object) {
-          const std::optional<Bytes> bytes = find_in_replicas(repository_, options_, object);
+          const std::optional<Bytes> bytes = mirrors_.find(object);
           if (bytes) put_back(object.key, *bytes, Remedy::mirror);
           return bytes.has_value();
         }) {}
 
   Repaired run() {
-    if (put_back_chain(repository_, options_, runtime_)) remedies_[kChainKey] = Remedy::mirror;
+    if (mirrors_.put_back_chain()) remedies_[kChainKey] = Remedy::mirror;
     audit_.run();
     if (!faults().empty()) rebuild_with(options_);
     while (!faults().empty() && borrow_lost_step()) {
     }
-    Repaired repaired{.new_edges = new_edges_,
-                      .damage = report_with_kept_chains(audit_, options_.writer.trust).damage};
+    Repaired repaired{.new_edges = new_edges_, .damage = audit_.report_with_kept_chains().damage};
     for (const auto& [key, remedy] : remedies_) {
       if (std::ranges::count(repaired.damage.faults, key, &Fault::object) == 0)
         repaired.mended.push_back({key, remedy});
@@ -131,7 +131,7 @@ class Repairer {
     }
   }
 
-  // This and the next two say whether they changed anything.
+  // recode(), replace_edges() and anchor_lost_step() return whether they changed anything.
   bool recode(Recoder& recoder) {
     const CandidateSink sink = [&](ByteView bytes) {
       for (const auto& [key, entry] : faults()) {
@@ -155,7 +155,7 @@ class Repairer {
     const StepGraph& graph = audit_.graph();
     bool has_changed = false;
     for_each_bad_edge([&](const AuditedStep& step, const EdgeRecord& edge) {
-      // An edge whose base is lost is left in place, since a replica may yet repair both.
+      // An edge whose base is lost is left in place, since a mirror may yet repair both.
       if (!recoder.can_read(step.record.serial) || !graph.has_path(edge.base) || !recoder.can_read(edge.base))
         return;
       if (commit_edge(recoder, step, edge.base, &edge)) has_changed = true;
@@ -163,7 +163,7 @@ class Repairer {
     return has_changed;
   }
 
-  // Only the oldest, since the steps after it may come back with it.
+  // Anchors only the oldest lost step, since that may make the later ones restorable too.
   bool anchor_lost_step(Recoder& recoder) {
     return std::ranges::any_of(audit_.graph().steps, [&](const AuditedStep& step) {
       return audit_.is_lost(step) && recoder.has_local_copy(step) &&
@@ -175,10 +175,10 @@ class Repairer {
     const Serial serial = step.record.serial;
     if (!tried_edges_.emplace(serial, base).second) return false;
     if (audit_.view().identity().current_key() && !options_.writer.key) {
-      notify(runtime_,
-             fmt::format("step {} can be given a new {}, which needs --key; or, if it was published "
-                         "with other --encoding or --compress settings, give those",
-                         number_of(step.record.step), name_of(kind_of(EdgeRecord{base}))));
+      notify(runtime_, NoticeKind::left_out,
+             fmt::format("step {} can be given a new {}, but that needs the store's key",
+                         number_of(step.record.step), name_of(kind_of(EdgeRecord{base}))),
+             {Advice::give_key, Advice::give_encoding});
       return false;
     }
     ChainWriter writer(repository_, options_.writer, runtime_);
@@ -197,6 +197,7 @@ class Repairer {
   Repository repository_;
   const RepairOptions& options_;
   const Runtime& runtime_;
+  MirrorRepair mirrors_;
   Audit audit_;
   std::mutex mutex_;
   std::map<std::string, Remedy> remedies_;
@@ -211,8 +212,7 @@ class Repairer {
 }  // namespace
 
 Repaired repair(Store& store, const RepairOptions& options, const Runtime& runtime) {
-  const Repository repository(store, runtime);
-  return Repairer(repository, options, runtime).run();
+  return Repairer(Repository(store, runtime), options, runtime).run();
 }
 
 }  // namespace pulsepack

@@ -48,8 +48,8 @@ void StepOrder::merge_older(const StepOrder& older) {
   std::vector<Step> highest_so_far;
   for (const OrderedStep& step : steps_)
     highest_so_far.push_back(highest_so_far.empty() ? step.step : std::max(step.step, highest_so_far.back()));
-  // An edge never leads to a lower number, so a step that precedes all higher ones precedes what builds on
-  // it. It must also follow its own base.
+  // Each step goes before the first one with a number at least as high, and after its own base. Edges never
+  // lead to a lower number, so it then precedes all steps that build on it.
   std::map<std::optional<Digest>, std::size_t> after;
   for (std::size_t i = 0; i < steps_.size(); ++i) after[steps_[i].manifest] = i + 1;
   std::vector<std::vector<OrderedStep>> before(steps_.size());

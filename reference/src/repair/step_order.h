@@ -19,12 +19,12 @@ class StepOrder {
   explicit StepOrder(std::vector<OrderedStep> known = {}) : steps_(std::move(known)) {}
 
   const std::vector<OrderedStep>& steps() const { return steps_; }
-  // Whether some step did not simply follow the head.
+  // Whether a rewind or an insert had to be inferred.
   bool is_guess() const { return is_guess_; }
 
   // Replays the commit of a later step. Without evidence of a rewind, one below the head is an insert.
   void add(const OrderedStep& step, const std::optional<Digest>& parent);
-  // Fits in steps that were committed before the known ones were written down. Those stay as they are.
+  // Adds steps that were committed before the known order was recorded. The known steps stay as they are.
   void merge_older(const StepOrder& older);
   // Makes the step at `index` live with those that led up to it, and abandons all others.
   void go_back_to(std::size_t index);

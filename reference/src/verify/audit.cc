@@ -7,7 +7,7 @@
 #include "base/runtime.h"
 #include "base/thread_pool.h"
 #include "chain/chain_reader.h"
-#include "verify/deep_verify.h"
+#include "chain/kept_chains.h"
 
 namespace pulsepack {
 namespace {
@@ -107,7 +107,7 @@ std::optional<ManifestFacts> Audit::check_manifest(const StepRecord& record,
   const auto fetch = [&] {
     contents = fetch_contents(repository_, view().identity().run, record, known ? &*known : nullptr);
   };
-  if (!FaultLog(nullptr).passes(record.manifest.key, fetch)) contents = check_each_page(record);
+  if (!FaultLog().passes(record.manifest.key, fetch)) contents = check_each_page(record);
   if (!contents) return std::nullopt;
   for (const ObjectRef& page : contents->manifest.stored_pages()) count(page.key, page.size);
   if (!faults_.passes(kChainKey, [&] { kept_items(*contents->layout, record); })) return std::nullopt;
@@ -213,6 +213,44 @@ Verified Audit::report() const {
   for (const RecordBounds& page : lost_pages_)
     damage.lost_ranges.push_back({page.lowest_step, page.highest_step});
   return verified;
+}
+
+Verified Audit::report_with_kept_chains() {
+  Verified all = report();
+  const ChainView current = view();
+  std::map<std::string, Fault> faults;
+  for (const Fault& fault : all.damage.faults) faults.emplace(fault.object, fault);
+  // For each step, the record with the most files, which is the one that a restore uses.
+  std::map<Digest, StepRecord> fullest;
+  for (const AuditedStep& step : graph_.steps) fullest.emplace(step.record.manifest.sha256, step.record);
+
+  const auto add_chain = [&](const std::string& key, const ChainView& kept) {
+    examine(kept);
+    const Verified found = report();
+    // A concurrent copy that deletes removes the chain before its objects, so this is no damage.
+    if (!found.damage.empty() && !current.repository().size_of(key)) return false;
+    all.objects = found.objects;
+    all.size = found.size;
+    for (const Fault& fault : found.damage.faults) faults.emplace(fault.object, fault);
+    std::ranges::copy(found.damage.lost_ranges, std::back_inserter(all.damage.lost_ranges));
+    for (const AuditedStep& step : graph_.steps) {
+      const StepRecord& record = step.record;
+      const auto [known, is_new] = fullest.emplace(record.manifest.sha256, record);
+      if (!is_new && !has_more_files(record, known->second)) continue;
+      known->second = record;
+      std::vector<LostStep>& lost = all.damage.lost_steps;
+      if (is_lost(step) && std::ranges::count(lost, known->first, &LostStep::manifest) == 0)
+        lost.push_back({record.step, known->first, record.abandoned});
+    }
+    return false;
+  };
+  search_kept_chains(current, options_.trust, add_chain, [&](const Error& error) {
+    faults.emplace(error.object(), Fault{error.object(), error.error_class(), error.what()});
+  });
+  all.steps = std::max<std::uint64_t>(all.steps, fullest.size());
+  all.damage.faults.clear();
+  for (auto& [key, fault] : faults) all.damage.faults.push_back(std::move(fault));
+  return all;
 }
 
 }  // namespace pulsepack

@@ -17,16 +17,17 @@ class Audit {
 
   // Examines the current chain. Does not look again at what an earlier run found good.
   void run();
-  // The same for one chain, which may be an earlier one.
-  void examine(const ChainView& chain);
 
   const ChainView& view() const { return view_.value(); }
   const StepGraph& graph() const { return graph_; }
   const FaultLog& faults() const { return faults_; }
   bool is_lost(const AuditedStep& step) const;
-  Verified report() const;
+  // Also examines the earlier chains that a mirror keeps. Call it last, after run().
+  Verified report_with_kept_chains();
 
  private:
+  void examine(const ChainView& chain);
+  Verified report() const;
   void read_records(const RecordList& records);
   void check_step_order();
   std::optional<ManifestFacts> check_manifest(const StepRecord& record, std::optional<StepContents>& known);
@@ -50,5 +51,9 @@ class Audit {
   std::unordered_set<std::string> counted_;
   std::uint64_t counted_size_ = 0;
 };
+
+// Reads every pack once, decodes each `intact` edge once, compares the result with its manifest, and sets the
+// edge's final health.
+void deep_verify(const ChainView& view, StepGraph& graph, FaultLog& faults, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -27,7 +27,7 @@ class Checks {
         result.detail = check();
       } catch (const Error& error) {
         throw_if_cancelled(runtime_);
-        result = {result.name, StoreCheck::Outcome::failed, error.what(), error.error_class()};
+        result = {result.name, StoreCheck::Outcome::failed, error.what(), error.error_class(), error.hints()};
         if (error.error_class() == ErrorClass::denied && !permission.empty())
           result.detail += fmt::format(" (in a bucket's policy, this is {})", permission);
       }
@@ -92,18 +92,17 @@ std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime) {
                   "a range gave other bytes; turn off compression in any proxy before the store");
   });
   checks.run("list", "s3:ListBucket", [&] {
-    bool is_listed = false;
-    for (const ListedObject& object : repository.list(kProbeFolder)) {
-      is_listed = is_listed || (object.key == key && object.size == content.size());
-    }
-    return expect(is_listed,
-                  "a new object is not listed; only `prune --orphans`, `copy` and `repair` need listings");
+    const auto is_ours = [&](const ListedObject& object) {
+      return object.key == key && object.size == content.size();
+    };
+    return expect(std::ranges::any_of(repository.list(kProbeFolder), is_ours),
+                  "a new object is not listed; only copies, repairs and sweeps of orphans need listings");
   });
   checks.run("delete", "s3:DeleteObject", [&] {
     repository.remove(key);
     return expect(
         !repository.size_of(key),
-        "a deleted object is still there; `prune` will free no space, so check the bucket's retention");
+        "a deleted object is still there; pruning will free no space, so check the bucket's retention");
   });
   return checks.results();
 }

@@ -1,5 +1,4 @@
-#include "verify/deep_verify.h"
-
+// The deep part of an audit, which decodes every edge.
 #include <algorithm>
 #include <deque>
 #include <future>
@@ -10,6 +9,7 @@
 #include "pipeline/apply_block.h"
 #include "pipeline/replay.h"
 #include "pipeline/step_contents.h"
+#include "verify/audit.h"
 #include "verify/scratch_blocks.h"
 
 namespace pulsepack {
@@ -21,34 +21,35 @@ constexpr unsigned kMostPackDownloads = 4;
 struct EdgeCheck {
   AuditedStep* step = nullptr;
   std::size_t edge = 0;
-  bool carries = false;  // whether later edges build on its result, so that it must stay in scratch space
+  bool keeps_result = false;  // in scratch space, because later edges build on it
   bool is_last_of_base = false;
 
   const EdgeRecord& record() const { return step->record.edges[edge]; }
-  // The sort key. All edges from one base are decoded together, so that the base can then be freed.
-  auto turn() const {
+  // All edges from one base are decoded together, so that the base can then be freed.
+  auto sort_key() const {
     return std::tuple(record().is_anchor() ? step->record.serial : record().base, !record().is_anchor(),
-                      carries);
+                      keeps_result);
   }
 };
 
 std::vector<EdgeCheck> plan_edge_checks(StepGraph& graph) {
-  std::vector<EdgeCheck> jobs;
+  std::vector<EdgeCheck> checks;
   std::set<Serial> bases;
   for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
-    const auto first = std::ssize(jobs);
+    const auto first = std::ssize(checks);
     for (std::size_t i = 0; i < step->edges.size(); ++i) {
       if (step->edges[i] != EdgeHealth::intact) continue;
-      jobs.push_back({&*step, i});
-      bases.insert(jobs.back().record().base);
+      checks.push_back({&*step, i});
+      bases.insert(checks.back().record().base);
     }
-    const auto latest = std::ranges::max_element(jobs.begin() + first, jobs.end(), {}, &EdgeCheck::turn);
-    if (latest != jobs.end()) latest->carries = bases.contains(step->record.serial);
+    const auto latest =
+        std::ranges::max_element(checks.begin() + first, checks.end(), {}, &EdgeCheck::sort_key);
+    if (latest != checks.end()) latest->keeps_result = bases.contains(step->record.serial);
   }
-  std::ranges::stable_sort(jobs, {}, &EdgeCheck::turn);
-  for (auto job = jobs.rbegin(); job != jobs.rend(); ++job)
-    job->is_last_of_base = bases.erase(job->record().base) != 0;
-  return jobs;
+  std::ranges::stable_sort(checks, {}, &EdgeCheck::sort_key);
+  for (auto check = checks.rbegin(); check != checks.rend(); ++check)
+    check->is_last_of_base = bases.erase(check->record().base) != 0;
+  return checks;
 }
 
 struct LoadedPack {
@@ -57,7 +58,7 @@ struct LoadedPack {
   bool is_intact = false;
 };
 
-struct LoadedJob {
+struct LoadedEdge {
   std::optional<StepContents> contents;
   std::optional<Edge> edge;
   std::vector<LoadedPack> packs;  // all of a small edge, and none of a large one
@@ -78,26 +79,26 @@ class DeepVerifier {
         scratch_(scratch_dir(runtime)) {}
 
   void run() {
-    const std::vector<EdgeCheck> jobs = plan_edge_checks(graph_);
+    const std::vector<EdgeCheck> checks = plan_edge_checks(graph_);
     std::uint64_t total_size = 0;
-    for (const EdgeCheck& job : jobs) total_size += job.record().total_size;
+    for (const EdgeCheck& check : checks) total_size += check.record().total_size;
     meter_.emplace(workers_.runtime(), "verifying", total_size);
     ThreadPool downloads(std::min(repository_.parallelism(), kMostPackDownloads));
-    std::vector<LoadedJob> slots(downloads.window());
+    std::vector<LoadedEdge> slots(downloads.window());
     std::vector<std::optional<StepContents>> known(downloads.size());
     downloads.for_each_ordered(
-        jobs.size(),
-        [&](unsigned worker, std::uint64_t i) { slots[i % slots.size()] = load(jobs[i], known[worker]); },
-        [&](std::uint64_t i) { verify_edge(jobs[i], std::exchange(slots[i % slots.size()], {})); });
+        checks.size(),
+        [&](unsigned worker, std::uint64_t i) { slots[i % slots.size()] = load(checks[i], known[worker]); },
+        [&](std::uint64_t i) { verify_edge(checks[i], std::exchange(slots[i % slots.size()], {})); });
   }
 
  private:
-  LoadedJob load(const EdgeCheck& job, std::optional<StepContents>& known) {
-    LoadedJob loaded;
-    const StepRecord& step = job.step->record;
-    const EdgeRecord& record = job.record();
+  LoadedEdge load(const EdgeCheck& check, std::optional<StepContents>& known) {
+    LoadedEdge loaded;
+    const StepRecord& step = check.step->record;
+    const EdgeRecord& record = check.record();
     faults_.passes(step.manifest.key, [&] {
-      if (!job.step->facts) return;
+      if (!check.step->facts) return;
       loaded.contents = fetch_contents(repository_, run_, step, known ? &*known : nullptr);
       known = loaded.contents;
     });
@@ -128,33 +129,33 @@ class DeepVerifier {
     return loaded;
   }
 
-  void verify_edge(const EdgeCheck& job, LoadedJob loaded) {
-    const EdgeRecord& record = job.record();
-    EdgeHealth& health = job.step->edges[job.edge];
+  void verify_edge(const EdgeCheck& check, LoadedEdge loaded) {
+    const EdgeRecord& record = check.record();
+    EdgeHealth& health = check.step->edges[check.edge];
     graph_.settle(record.base);
     const Layout* layout = loaded.contents ? loaded.contents->layout.get() : nullptr;
     StepBlocks blocks;
     if (loaded.edge && layout != nullptr) blocks = map_base(bases_[record.base], *loaded.edge, *layout);
-    if (job.is_last_of_base) bases_.erase(record.base);
+    if (check.is_last_of_base) bases_.erase(record.base);
     if (!loaded.edge) {
       health = EdgeHealth::unusable;
       return;
     }
-    if (!apply_packs(job, loaded, layout, blocks)) health = EdgeHealth::damaged;
+    if (!apply_packs(check, loaded, layout, blocks)) health = EdgeHealth::damaged;
     meter_->advance(record.root.size);
     if (layout == nullptr) return;
 
     const StepContents& contents = *loaded.contents;
-    const ItemSet kept = kept_items(*layout, job.step->record);
+    const ItemSet kept = kept_items(*layout, check.step->record);
     std::optional<std::size_t> bad_item = forget_wrong_items(contents, kept, blocks);
     if (bad_item && health == EdgeHealth::intact) {
-      health =
-          graph_.has_path(record.base) ? replay_as_reader(job, contents, kept, blocks) : EdgeHealth::blocked;
+      health = graph_.has_path(record.base) ? replay_as_reader(check, contents, kept, blocks)
+                                            : EdgeHealth::blocked;
       if (health == EdgeHealth::intact) bad_item.reset();
     }
-    if (!bad_item) job.step->was_rebuilt = true;
+    if (!bad_item) check.step->was_rebuilt = true;
     if (health == EdgeHealth::intact) health = EdgeHealth::verified;
-    if (job.carries) bases_[job.step->record.serial] = std::move(blocks);
+    if (check.keeps_result) bases_[check.step->record.serial] = std::move(blocks);
   }
 
   static StepBlocks map_base(const StepBlocks& base, const Edge& edge, const Layout& layout) {
@@ -171,7 +172,7 @@ class DeepVerifier {
   }
 
   // Without a layout the packs can only be hashed. False if one is at fault.
-  bool apply_packs(const EdgeCheck& job, LoadedJob& loaded, const Layout* layout, StepBlocks& blocks) {
+  bool apply_packs(const EdgeCheck& check, LoadedEdge& loaded, const Layout* layout, StepBlocks& blocks) {
     const std::vector<Pack>& packs = loaded.edge->packs;
     std::deque<std::future<LoadedPack>> downloads;
     std::vector<bool> is_coded(layout != nullptr ? layout->block_count() : 0);
@@ -180,18 +181,18 @@ class DeepVerifier {
       while (loaded.packs.empty() && downloads.size() < kMostPackDownloads &&
              i + downloads.size() < packs.size()) {
         downloads.push_back(std::async(std::launch::async, &DeepVerifier::load_pack, this,
-                                       std::cref(packs[i + downloads.size()]), job.record().root.key));
+                                       std::cref(packs[i + downloads.size()]), check.record().root.key));
       }
       const LoadedPack pack = downloads.empty() ? std::move(loaded.packs[i]) : downloads.front().get();
       if (!downloads.empty()) downloads.pop_front();
       if (!pack.is_intact) is_good = false;
-      if (layout != nullptr && !apply_pack(job, packs[i], pack, *layout, is_coded, blocks)) is_good = false;
+      if (layout != nullptr && !apply_pack(check, packs[i], pack, *layout, is_coded, blocks)) is_good = false;
       meter_->advance(packs[i].size + (packs[i].index.stored ? packs[i].index.size() : 0));
     }
     return is_good;
   }
 
-  bool apply_pack(const EdgeCheck& job, const Pack& pack, const LoadedPack& loaded, const Layout& layout,
+  bool apply_pack(const EdgeCheck& check, const Pack& pack, const LoadedPack& loaded, const Layout& layout,
                   std::vector<bool>& is_coded, StepBlocks& blocks) {
     if (!loaded.index) {
       forget_blocks(blocks, pack.first_block, pack.last_block - pack.first_block + 1);
@@ -200,15 +201,15 @@ class DeepVerifier {
     std::atomic<bool> is_good = true;
     std::vector<std::pair<const CodedBlock*, ByteView>> payloads;
     const std::vector<ChunkPlace> places = loaded.index->chunk_places();
-    for (std::size_t run = 0; run < places.size(); ++run) {
-      std::uint64_t offset = places[run].offset + places[run].first_payload;
-      for (const CodedBlock& coded : places[run].blocks) {
+    for (std::size_t chunk = 0; chunk < places.size(); ++chunk) {
+      std::uint64_t offset = places[chunk].offset + places[chunk].first_payload;
+      for (const CodedBlock& coded : places[chunk].blocks) {
         if (is_coded[coded.block]) {
-          faults_.add(job.record().root.key, ErrorClass::malformed,
+          faults_.add(check.record().root.key, ErrorClass::malformed,
                       fmt::format("block {} is in two packs", coded.block));
           is_good = false;
         }
-        if (loaded.content.good_chunks[run] && !is_coded[coded.block]) {
+        if (loaded.content.good_chunks[chunk] && !is_coded[coded.block]) {
           payloads.emplace_back(&coded, ByteView(loaded.content.bytes).subspan(offset, coded.payload_size));
           blocks.try_emplace(coded.block);  // so that the threads below insert nothing
         } else {
@@ -227,7 +228,7 @@ class DeepVerifier {
         scratch_.read(*base, bytes);
       }
       if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes, bytes); })) {
-        blocks.at(coded.block) = scratch_.add(bytes, coded.result_checksum, job.carries);
+        blocks.at(coded.block) = scratch_.add(bytes, coded.result_checksum, check.keeps_result);
       } else {
         is_good = false;
       }
@@ -254,15 +255,15 @@ class DeepVerifier {
 
   // Replays the whole path, as a restore would. Used if the edge's base is not in scratch space, and to
   // confirm that an edge is wrong.
-  EdgeHealth replay_as_reader(const EdgeCheck& job, const StepContents& contents, const ItemSet& kept,
+  EdgeHealth replay_as_reader(const EdgeCheck& check, const StepContents& contents, const ItemSet& kept,
                               StepBlocks& blocks) {
-    const std::string& key = job.record().root.key;
+    const std::string& key = check.record().root.key;
     const Layout& layout = *contents.layout;
-    std::vector<Hop> path = graph_.path_to(job.record().base);
-    path.push_back(graph_.hop(*job.step, job.record()));
+    std::vector<Hop> path = graph_.path_to(check.record().base);
+    path.push_back(graph_.hop(*check.step, check.record()));
     std::mutex mutex;
     const auto keep = [&](const Block& visited) {
-      auto block = scratch_.add(visited.bytes, visited.checksum(), job.carries);
+      auto block = scratch_.add(visited.bytes, visited.checksum(), check.keeps_result);
       const std::scoped_lock lock(mutex);
       blocks[visited.number] = std::move(block);
     };

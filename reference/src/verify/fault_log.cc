@@ -13,9 +13,8 @@ std::optional<Error> fault_of(const std::string& key, const std::function<void()
     check();
     return std::nullopt;
   } catch (const Error& error) {
-    const ErrorClass error_class = error.error_class();
-    // What this release cannot read may well be right.
-    if (!can_replace(Supplier::store, error) || error_class == ErrorClass::unsupported) throw;
+    // An object that this release does not understand may be valid.
+    if (!can_replace(Supplier::store, error) || error.error_class() == ErrorClass::unsupported) throw;
     return blamed_on(key, error);
   }
 }

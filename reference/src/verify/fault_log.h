@@ -11,7 +11,7 @@ namespace pulsepack {
 // Tries to repair an object, and returns whether it did. Called from many threads.
 using ObjectRepairer = std::function<bool(const NamedObject&)>;
 
-// Errors that say nothing about an object, such as a network failure, pass through. Thread-safe, but for
+// Errors that say nothing about an object, such as a network failure, pass through. Thread-safe, except
 // entries() and clear().
 class FaultLog {
  public:
@@ -20,7 +20,7 @@ class FaultLog {
     std::optional<NamedObject> object;  // set if writing the right bytes would repair it
   };
 
-  explicit FaultLog(ObjectRepairer repairer) : repairer_(std::move(repairer)) {}
+  explicit FaultLog(ObjectRepairer repairer = nullptr) : repairer_(std::move(repairer)) {}
 
   // Runs `check`, and logs its failure against `key` unless the error names another object.
   bool passes(const std::string& key, const std::function<void()>& check);
@@ -46,7 +46,7 @@ struct SalvagedPack {
   std::vector<bool> good_chunks;
 };
 
-// Adds the chunks that a reader could still get from `store`'s damaged copy of the pack.
+// Adds the chunks that a reader could still get from the repository's damaged copy of the pack.
 void salvage_chunks(const Repository& repository, const Pack& pack, const PackIndex& index,
                     SalvagedPack& salvaged);
 

@@ -19,7 +19,7 @@ struct ScratchBlock : BlockDigest {
 // manifest can claim 2^27 blocks.
 using StepBlocks = std::map<std::uint64_t, std::shared_ptr<const ScratchBlock>>;
 
-// Thread-safe. It must outlive its blocks, whose room is used again once nothing holds them.
+// Thread-safe. It must outlive its blocks, whose space in the file is reused once they are released.
 class ScratchBlocks {
  public:
   explicit ScratchBlocks(const fs::path& directory) : file_(File::scratch(directory)) {}

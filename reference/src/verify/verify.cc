@@ -9,12 +9,13 @@
 #include "checkpoint/input_use.h"
 #include "pipeline/item_differences.h"
 #include "pipeline/same_weights.h"
-#include "verify/kept_audit.h"
+#include "verify/audit.h"
 
 namespace pulsepack {
 namespace {
 
-// An exclusion that matches a file of the step came after it, and must not hide that file.
+// Adds the store's exclusions, except those that match a file of the step: they were set after it was
+// published, and must not hide that file.
 InputOptions with_exclusions(InputOptions input, const StoreSettings& settings, const Layout& step) {
   for (const std::string& glob : settings.exclude) {
     const auto matches = [&](const FileEntry& file) { return path_matches({&glob, 1}, file.path); };
@@ -33,7 +34,7 @@ Verified verify(Store& store, const VerifyOptions& options, const Runtime& runti
   const Repository repository(store, runtime);
   Audit audit(repository, options, runtime);
   audit.run();
-  return report_with_kept_chains(audit, options.trust);
+  return audit.report_with_kept_chains();
 }
 
 VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
@@ -55,7 +56,7 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
         const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
         verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};
       });
-  for (const FileRange& range : record.dropped_files) verified.pruned_files += range.count;
+  verified.pruned_files = record.dropped_file_count();
   if (!local) return verified;
   const Layout& layout = local->layout();
   const std::vector<ItemDigest> items = hash_items(*local, workers);
@@ -64,9 +65,10 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
   for (ItemDifference& difference : item_differences(contents, record, layout, items))
     verified.differences.push_back(std::move(difference.text));
   InputUse(options.input).note(*local).report(runtime);
-  // People delete a folder once it matches.
+  // Name what was not compared, because people delete a folder once it matches.
   for (const std::string& path : local->excluded()) {
-    notify(runtime, fmt::format("{} was not compared, and the store may lack it", quote(path)));
+    notify(runtime, NoticeKind::left_out,
+           fmt::format("{} was not compared, and the store may lack it", quote(path)));
     // Only the caller's own exclusion says that a file does not matter.
     if (!path_matches(options.input.exclude, path) && may_hide_weights({path, FileKind::opaque}))
       verified.same_weights = false;

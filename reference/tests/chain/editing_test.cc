@@ -15,7 +15,7 @@ TEST(Editing, AReplacedStepAloneIsAbandonedAndPassesOnItsTags) {
   const Digest old = run.view().select({Step{2}}).manifest.sha256;
   run.replace(2, 1);
   EXPECT_EQ(run.steps(), "1 (2) 2:best 3:last");
-  EXPECT_THAT(run.notices, Contains(HasSubstr("--manifest " + old.hex())));
+  EXPECT_THAT(run.notices, Contains(HasSubstr("[restore_abandoned " + old.hex())));
   run.replace(3, 1);
   run.replace(1, 1);
   EXPECT_EQ(run.steps(), "(1) (2) 1 2:best (3) 3:last");

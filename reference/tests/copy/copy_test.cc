@@ -190,7 +190,7 @@ TEST(Copy, RefusesAPlaceThatHasLostItsChainUnlessItHoldsNothingElse) {
   run.publish(3);
   const Tree intact = run.store->contents();
   run.store->remove(kChainKey);
-  EXPECT_ERROR(missing, "--recover-chain", copy_store(older, *run.store));
+  EXPECT_ERROR(missing, "[recover_chain]", copy_store(older, *run.store));
   EXPECT_ERROR(missing, "[recover_chain]", copy_store(*other.store, *run.store));
   EXPECT_EQ(run.store->keys().size(), intact.size() - 1);
 

@@ -222,7 +222,7 @@ TEST(Prune, ADryRunGivesTheExactFiguresAndWritesNothing) {
 TEST(Prune, NeedsAPolicy) {
   TestRun run;
   run.publish_steps(1, 3);
-  EXPECT_ERROR(usage, "--keep-steps", prune(run.store));
+  EXPECT_ERROR(usage, "[give_retention]", prune(run.store));
   EXPECT_ERROR(usage, "UTF-8", run.prune({.files = {{"\xff", 1}}}));
   EXPECT_EQ(prune(run.store, {.sweep = Sweep::all_orphans}).kept_steps, 3);
 }

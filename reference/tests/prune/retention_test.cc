@@ -31,7 +31,8 @@ TEST(Rules, TheStoredMilestonesOutliveRulesThatLeaveThemOut) {
   run.publish(10);
   EXPECT_THAT(run.steps(), ElementsAre(4, 8, 10));
   EXPECT_THAT(run.notices,
-              Contains(HasSubstr("now --keep-steps 1 --keep-every 4, in place of --keep-steps 9")));
+              Contains(HasSubstr(
+                  "now keeps the last step, the steps that 4 divides; before, it kept the last 9 steps")));
   run.prune({.keep_steps = 1, .drop_milestones = true});
   EXPECT_THAT(run.steps(), ElementsAre(10));
 }

@@ -38,8 +38,9 @@ TEST(Writer, RepeatsChangeNothingAndOtherContentConflicts) {
   const std::vector<std::string> keys = run.store->keys();
   const Bytes chain = run.store->find(kChainKey)->bytes;
   EXPECT_TRUE(run.publish(4, small_checkpoint(2)).was_there);
-  EXPECT_ERROR(conflict, "--rewind", run.publish(4, small_checkpoint(7)));
-  EXPECT_ERROR(conflict, "--rewind", run.publish(5, small_checkpoint(2)));
+  EXPECT_ERROR(conflict, "[publish_with_rewind 4]", run.publish(4, small_checkpoint(7)));
+  EXPECT_ERROR(conflict, "[insert] [give_higher_step] [publish_with_rewind 5]",
+               run.publish(5, small_checkpoint(2)));
   EXPECT_EQ(run.store->keys(), keys);
   EXPECT_EQ(run.store->find(kChainKey)->bytes, chain);
 }
@@ -149,7 +150,7 @@ TEST(Writer, ADeniedManifestMayHaveBeenPruned) {
   deny("step1.manifest", [] {});
   EXPECT_ERROR(denied, "forbidden", run.publish(1, small_checkpoint(1)));
   deny("step1.manifest", [&] { prune(run.store->behind(), {.retention = Retention{2}}, run.runtime); });
-  EXPECT_ERROR(conflict, "--rewind", run.publish(1, small_checkpoint(1)));
+  EXPECT_ERROR(conflict, "[publish_with_rewind 1]", run.publish(1, small_checkpoint(1)));
   deny("step3.manifest", [] {});
   EXPECT_TRUE(run.publish(4, small_checkpoint(4)).anchor_size);
   EXPECT_EQ(run.restored(), small_checkpoint(4));
@@ -238,7 +239,7 @@ TEST(Writer, PruneReportsADeleteThatIsDenied) {
   run.store->before = [](std::string_view operation, const std::string& key) {
     if (operation == "remove") throw Error(ErrorClass::denied, "no right to delete", key);
   };
-  EXPECT_ERROR(denied, "--orphans", prune(*run.store, {.retention = Retention{1}}, run.runtime));
+  EXPECT_ERROR(denied, "[sweep_orphans]", prune(*run.store, {.retention = Retention{1}}, run.runtime));
   EXPECT_EQ(run.restored(), small_checkpoint(3));
 }
 

@@ -86,7 +86,7 @@ TEST(Repair, AStaleOrForeignMirrorNeverRollsAChainBackUnasked) {
   SampleRun other;
   other.publish_through(4);
   run.store->flip_bit(kChainKey, 500);
-  EXPECT_ERROR(corrupt, "--recover-chain", repair(*run.store));
+  EXPECT_ERROR(corrupt, "[recover_chain]", repair(*run.store));
   EXPECT_ERROR(rollback, "holds the run", repair(*run.store, {.mirrors = {other.store}}));
   EXPECT_ERROR(rollback, "step3.delta", repair(*run.store, {.mirrors = {stale}}));
   EXPECT_ERROR(untrusted, "not signed",
@@ -149,7 +149,7 @@ TEST(Repair, CommitsANewEdgeOnlyWithTheKey) {
       repair(*run.store, {.checkpoints = {run.checkpoint(2)}},
              {.on_notice = [&](const Notice& notice) { notices += with_advice(notice); }});
   EXPECT_THAT(lost_numbers(keyless.damage), ElementsAre(2, 3));
-  EXPECT_THAT(notices, testing::HasSubstr("needs --key"));
+  EXPECT_THAT(notices, testing::HasSubstr("needs the store's key [give_key] [give_encoding]"));
   EXPECT_ERROR(untrusted, "another", repair(*run.store, {{SigningKey::generate()}, {}, {run.checkpoint(2)}}));
 
   const Repaired repaired = repair(*run.store, {run.options.writer, {}, {run.checkpoint(2)}});

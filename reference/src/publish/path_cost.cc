@@ -1,4 +1,4 @@
-#include "publish/path_keeper.h"
+#include "publish/path_cost.h"
 
 #include <algorithm>
 
@@ -9,13 +9,13 @@ std::uint64_t steps_since_anchor(const ChainView& view, const StepRecord& record
   std::uint64_t steps = 0;
   for (StepRecord at = record; steps < most && !at.has_anchor(); ++steps)
     at = view.base_of(std::ranges::max(at.edges, {}, &EdgeRecord::base));
-  // A path is shorter than the publishes that it spans once pruning has bridged some.
+  // A bridging delta from a prune spans several publishes, so count those too, by their serials.
   const Serial last_anchor = view.chain().last_anchor_serial;
   const bool is_head = record.serial == view.head().serial;
   return is_head && record.serial > last_anchor ? std::max(steps, record.serial - last_anchor) : steps;
 }
 
-PathCost cost_in(const ChainView& view, StepRecord record, const PathKeeper::Request& request) {
+PathCost cost_in(const ChainView& view, StepRecord record, const PathCostTracker::Request& request) {
   PathCost cost{.steps = steps_since_anchor(view, record, request.most_steps)};
   if (!request.by_cost) return cost;
   const Path path = plan_path(view, {.target = record.serial, .pending = request.pending}).value();
@@ -30,7 +30,7 @@ PathCost cost_in(const ChainView& view, StepRecord record, const PathKeeper::Req
 
 }  // namespace
 
-PathCost PathKeeper::measure(const StepRecord& record, ChainReader& chain, const Request& request) {
+PathCost PathCostTracker::measure(const StepRecord& record, ChainReader& chain, const Request& request) {
   const EdgeRecord& delta = record.edges.front();
   const std::uint64_t generation = chain.last_seen().value().generation;
   if (generation_ && generation == *generation_ + 1 && delta.base == serial_) {

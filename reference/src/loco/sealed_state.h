@@ -15,17 +15,17 @@ struct Gathered {
   std::optional<OuterStep> step;
 };
 
-// One of open(), join() and load() comes first. After an error the state is still that of head().
-class Replica {
+// Call open(), join() or load() first. After an error the state is still that of head().
+class SealedState {
  public:
-  Replica(const RoundStore& rounds, const SharedState& state, ThreadPool& pool, const Runtime& runtime)
+  SealedState(const RoundStore& rounds, const SharedState& state, ThreadPool& pool, const Runtime& runtime)
       : rounds_(rounds), state_(state), pool_(pool), runtime_(runtime) {}
 
   const Round& head() const { return head_; }
 
   // Seals round 0 with the theta that the state has, unless the store has a run, and joins.
   void open(const std::optional<SigningKey>& key);
-  // Starts from the newest sound snapshot, or else at round 0 from the theta that the state has.
+  // Starts from the newest valid snapshot, or else at round 0 from the theta that the state has.
   void join();
   // Takes the state from a snapshot whose packs are in `from`.
   void load(const Snapshot& snapshot, const Repository& from, const std::string& prefix);
@@ -37,7 +37,8 @@ class Replica {
 
  private:
   void start_at_round_zero();
-  // False if there is none of that round or a later one. If it refuses them all, it throws for the newest.
+  // False if there is no snapshot of that round or a later one. If all are invalid, throws the newest's
+  // error.
   bool load_snapshot_from(std::uint64_t lowest_round);
   void apply(const Round& round, const Gathered& gathered);
   std::vector<Contribution> contributions_of(const Round& round, const Gathered& gathered) const;

@@ -1,4 +1,4 @@
-#include "loco/replica.h"
+#include "loco/sealed_state.h"
 
 #include "base/error_policy.h"
 #include "base/fail.h"
@@ -16,7 +16,7 @@ bool is_step_of(const OuterStep& step, const Round& round) {
 
 }  // namespace
 
-void Replica::open(const std::optional<SigningKey>& key) {
+void SealedState::open(const std::optional<SigningKey>& key) {
   if (!rounds_.find_round(0)) {
     state_.momentum.fill_with_zeros();
     Round first{.settings = {0, 0, 0}, .result = {state_.theta.digest(pool_), state_.momentum.digest(pool_)}};
@@ -26,7 +26,7 @@ void Replica::open(const std::optional<SigningKey>& key) {
   join();
 }
 
-void Replica::join() {
+void SealedState::join() {
   head_ = rounds_.fetch_round(0);
   try {
     if (load_snapshot_from(0)) return;
@@ -36,7 +36,7 @@ void Replica::join() {
   start_at_round_zero();
 }
 
-void Replica::start_at_round_zero() {
+void SealedState::start_at_round_zero() {
   with_error_context(round_key(0), [&] {
     const Digest theta = state_.theta.digest(pool_);
     if (theta != head_.result.theta) {
@@ -51,7 +51,7 @@ void Replica::start_at_round_zero() {
   });
 }
 
-bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
+bool SealedState::load_snapshot_from(std::uint64_t lowest_round) {
   std::map<std::uint64_t, std::exception_ptr> refusals;
   for (;;) {
     // Listed anew each time, since another trainer may have replaced a snapshot with a newer one meanwhile.
@@ -70,15 +70,16 @@ bool Replica::load_snapshot_from(std::uint64_t lowest_round) {
     } catch (const Error& error) {
       if (!can_replace(Supplier::peer, error)) throw;
       refusals[round] = std::current_exception();
-      notify(runtime_, fmt::format("refused the snapshot of round {} ({}): {}", round,
-                                   pulsepack::name_of(error.error_class()), error.what()));
+      notify(runtime_, NoticeKind::peer,
+             fmt::format("refused the snapshot of round {} ({}): {}", round,
+                         pulsepack::name_of(error.error_class()), error.what()));
     }
   }
   if (!refusals.empty()) std::rethrow_exception(refusals.rbegin()->second);
   return false;
 }
 
-void Replica::load(const Snapshot& snapshot, const Repository& from, const std::string& prefix) {
+void SealedState::load(const Snapshot& snapshot, const Repository& from, const std::string& prefix) {
   Round round = rounds_.fetch_round(snapshot.round);
   if (round.origin.run != snapshot.origin.run)
     fail(ErrorClass::rollback, "it belongs to another run than the store");
@@ -94,7 +95,7 @@ void Replica::load(const Snapshot& snapshot, const Repository& from, const std::
   head_ = std::move(round);
 }
 
-Snapshot Replica::save(const Repository& to, const std::string& prefix) const {
+Snapshot SealedState::save(const Repository& to, const std::string& prefix) const {
   if (StateDigests{state_.theta.digest(pool_), state_.momentum.digest(pool_)} != head_.result) {
     fail(ErrorClass::wrong_base,
          "theta or the momentum was changed after round {}; only a round may change them", head_.number);
@@ -105,19 +106,20 @@ Snapshot Replica::save(const Repository& to, const std::string& prefix) const {
           put_arrays(to, prefix, state_.momentum, pool_)};
 }
 
-void Replica::catch_up(const Gathered& gathered) {
+void SealedState::catch_up(const Gathered& gathered) {
   while (const std::optional<Round> round = rounds_.find_round(head_.number + 1)) {
     try {
       with_error_context(round_key(round->number), [&] { apply(*round, gathered); });
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::missing || !load_snapshot_from(round->number)) throw;
-      notify(runtime_, fmt::format("round {} was cleaned up; took the snapshot of round {}", round->number,
-                                   head_.number));
+      notify(
+          runtime_, NoticeKind::fallback,
+          fmt::format("round {} was cleaned up; took the snapshot of round {}", round->number, head_.number));
     }
   }
 }
 
-void Replica::apply(const Round& round, const Gathered& gathered) {
+void SealedState::apply(const Round& round, const Gathered& gathered) {
   if (round.origin.run != head_.origin.run || round.parent != head_.origin.hash) {
     fail(ErrorClass::rollback, "it does not continue round {} of this run; was the store replaced?",
          head_.number);
@@ -135,17 +137,17 @@ void Replica::apply(const Round& round, const Gathered& gathered) {
   head_ = round;
 }
 
-std::vector<Contribution> Replica::contributions_of(const Round& round, const Gathered& gathered) const {
+std::vector<Contribution> SealedState::contributions_of(const Round& round, const Gathered& gathered) const {
   std::vector<Contribution> contributions(round.members.size());
   ThreadPool(rounds_.repository().parallelism())
       .for_each(contributions.size(), [&](unsigned, std::uint64_t i) {
         const Member& member = round.members[i];
-        const auto held = gathered.contributions.find(static_cast<std::uint32_t>(member.rank));
-        const bool is_held = gathered.round == round.number && held != gathered.contributions.end() &&
-                             held->second.root.origin.hash == member.contribution;
+        const auto found = gathered.contributions.find(static_cast<std::uint32_t>(member.rank));
+        const bool is_gathered = gathered.round == round.number && found != gathered.contributions.end() &&
+                                 found->second.root.origin.hash == member.contribution;
         contributions[i] =
-            is_held ? held->second
-                    : rounds_.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
+            is_gathered ? found->second
+                        : rounds_.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
       });
   return contributions;
 }
