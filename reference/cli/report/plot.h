@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-
-#include "pulsepack/types.h"
+#include <string>
+#include <vector>
 
 namespace pulsepack::cli {
 
@@ -31,8 +31,6 @@ Axis integer_axis(std::string title, double low, double high);
 
 // Covers whole powers of ten. `low` is above zero.
 Axis log_axis(std::string title, double low, double high, const std::function<std::string(double)>& label);
-
-inline double step_value(Step step) { return static_cast<double>(number_of(step)); }
 
 struct Point {
   double x = 0;

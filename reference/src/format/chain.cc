@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "chain_generated.h"
 #include "format/features.h"
 #include "format/flat.h"
@@ -57,14 +56,9 @@ FlatOffset<fb::Settings> write_settings(FlatBuilder& builder, const StoreSetting
 
 StoreSettings read_settings(FlatReader& reader, const fb::Settings& flat) {
   StoreSettings settings{.plain_containers = flat.plain_containers()};
-  const auto read_option = [&](const fb::BucketOption& option) {
+  settings.bucket = reader.sorted_map(flat.bucket(), "setting", [&](const fb::BucketOption& option) {
     return std::pair(reader.text(option.name(), "name"), reader.text(option.value(), "value"));
-  };
-  for (const auto& option : reader.tables(flat.bucket(), read_option)) {
-    if (!settings.bucket.empty() && settings.bucket.rbegin()->first >= option.first)
-      fail(ErrorClass::malformed, "the setting {} is repeated or out of order", quote(option.first));
-    settings.bucket.insert(option);
-  }
+  });
   if (flat.exclude() != nullptr) {
     if (flat.exclude()->size() > limits::kExclusions)
       fail(ErrorClass::limit, "it has more than {} exclusions", limits::kExclusions);
@@ -141,15 +135,11 @@ RecordList read_records(FlatReader& reader, const Flat& flat) {
 }
 
 std::map<std::string, Serial> read_tags(FlatReader& reader, const fb::Chain& flat) {
-  std::map<std::string, Serial> tags;
-  const auto read = [&](const fb::Tag& tag) {
-    return std::pair(reader.text(tag.name(), "name"), tag.serial());
-  };
-  for (const auto& tag : reader.tables(flat.tags(), read)) {
-    if (!is_tag_name(tag.first) || (!tags.empty() && tags.rbegin()->first >= tag.first))
-      fail(ErrorClass::malformed, "the tag {} is invalid, repeated or out of order", quote(tag.first));
-    tags.insert(tag);
-  }
+  auto tags = reader.sorted_map(flat.tags(), "tag", [&](const fb::Tag& tag) {
+    std::string name = reader.text(tag.name(), "name");
+    if (!is_tag_name(name)) fail(ErrorClass::malformed, "the tag {} is invalid", quote(name));
+    return std::pair(std::move(name), tag.serial());
+  });
   if (tags.size() > limits::kTags) fail(ErrorClass::limit, "it has more than {} tags", limits::kTags);
   return tags;
 }

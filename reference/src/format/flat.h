@@ -2,10 +2,12 @@
 #pragma once
 
 #include <bit>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "common_generated.h"
 #include "format/object.h"
 
@@ -50,6 +52,18 @@ class FlatReader {
     charge(std::uint64_t{4} * vector->size());
     for (const T* element : *vector) out.push_back(convert(table(element, "element")));
     return out;
+  }
+
+  // The same for tables that `convert` turns into a name and a value. The names must ascend.
+  template <typename T, typename Convert>
+  auto sorted_map(const FlatTables<T>* vector, std::string_view what, const Convert& convert) {
+    std::map<std::string, typename std::invoke_result_t<Convert, const T&>::second_type> map;
+    for (auto& entry : tables(vector, convert)) {
+      if (!map.empty() && map.rbegin()->first >= entry.first)
+        fail(ErrorClass::malformed, "the {} {} is repeated or out of order", what, quote(entry.first));
+      map.insert(std::move(entry));
+    }
+    return map;
   }
 
   // Copies a vector of scalars or structs into `Out`, which has the same layout.

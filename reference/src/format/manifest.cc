@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/text.h"
 #include "format/features.h"
 #include "format/flat.h"
 #include "format/limits.h"
@@ -17,16 +16,9 @@ FlatOffset<fb::MetadataEntry> write_metadata_entry(FlatBuilder& builder, const M
 }
 
 Metadata read_metadata(FlatReader& reader, const fb::Manifest& flat) {
-  const auto entries = reader.tables(flat.metadata(), [&](const fb::MetadataEntry& entry) {
+  Metadata metadata = reader.sorted_map(flat.metadata(), "metadata key", [&](const fb::MetadataEntry& entry) {
     return std::pair(reader.text(entry.key(), "key"), reader.text(entry.value(), "value"));
   });
-  Metadata metadata;
-  for (const auto& entry : entries) {
-    if (!metadata.empty() && metadata.rbegin()->first >= entry.first) {
-      fail(ErrorClass::malformed, "the metadata key {} is repeated or out of order", quote(entry.first));
-    }
-    metadata.insert(entry);
-  }
   check_metadata_size(metadata);
   return metadata;
 }
