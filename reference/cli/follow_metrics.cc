@@ -8,6 +8,11 @@
 
 namespace pulsepack::cli {
 
+void FollowMetrics::count(NoticeKind kind) {
+  const std::scoped_lock lock(mutex_);
+  ++notices_[kind];
+}
+
 void FollowMetrics::write(const FollowStatus& status) {
   const auto now = std::chrono::steady_clock::now();
   if (status.is_at_head && !status.has_failed) last_current_ = now;
@@ -27,6 +32,10 @@ void FollowMetrics::write(const FollowStatus& status) {
       std::chrono::duration<double>(now - last_current_).count());
   add("last_poll_timestamp_seconds", "When the last poll ended.", unix_time({}));
   add("failed_polls_total", "Polls that ended with an error.", failures_);
+  text += "# HELP pulsepack_notices_total Notices, by kind.\n# TYPE pulsepack_notices_total counter\n";
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [kind, total] : notices_)
+    text += fmt::format("pulsepack_notices_total{{kind=\"{}\"}} {}\n", name_of(kind), total);
   write_file_atomically(file_, bytes_of(text));
 }
 

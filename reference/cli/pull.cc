@@ -58,30 +58,33 @@ class PullVerb final : public Verb {
   void run(Console& console) override {
     if (interval_ && !follow_) fail(ErrorClass::usage, "--interval needs --follow");
     if (metrics_file_ && !follow_) fail(ErrorClass::usage, "--metrics needs --follow");
+    Runtime runtime = console.runtime();
+    std::optional<FollowMetrics> metrics;
     if (metrics_file_) {
-      options_.on_poll = [metrics = FollowMetrics(*metrics_file_)](const FollowStatus& status) mutable {
-        metrics.write(status);
-      };
       // A file that cannot be written is a mistake to report now, and not at every poll.
-      options_.on_poll({});
+      metrics.emplace(*metrics_file_).write({});
+      options_.on_poll = [&](const FollowStatus& status) { metrics->write(status); };
+      runtime.on_notice = [&](const Notice& notice) {
+        metrics->count(notice.kind);
+        console.notice(notice);
+      };
     }
-    options_.on_commit = [&](const Pulled& pulled) { report(console, pulled); };
-    const Runtime& runtime = console.runtime();
+    options_.on_commit = [&](const Pulled& pulled) { report(console, runtime, pulled); };
     if (follow_) {
       follow(store_.open(runtime), directory_, interval_.value_or(std::chrono::seconds(2)), options_,
              runtime);
     } else if (const Pulled pulled = pull(store_.open(runtime), directory_, step_, options_, runtime);
                !pulled.changed) {
-      report(console, pulled);
+      report(console, runtime, pulled);
     }
   }
 
  private:
-  void report(Console& console, const Pulled& pulled) const {
+  void report(Console& console, const Runtime& runtime, const Pulled& pulled) const {
     const PulledStep& now = pulled.now;
     for (const std::string& path : now.pruned_files) {
-      console.notice({NoticeKind::assumed, fmt::format("{} was pruned from step {}, and is not pulled",
-                                                       quote(path), number_of(now.step))});
+      runtime.on_notice({NoticeKind::left_out, fmt::format("{} was pruned from step {}, and is not pulled",
+                                                           quote(path), number_of(now.step))});
     }
     Json json = {{"step", number_of(now.step)},
                  {"manifest", now.manifest.hex()},

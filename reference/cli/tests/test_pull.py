@@ -212,7 +212,7 @@ def test_32_followers_on_minio_end_bit_identical(cli, follow, tmp_path):
 def test_metrics_give_the_step_and_a_lag_that_grows_while_updates_fail(cli, run, follow, tmp_path):
     def metrics():
         text = "\n".join(lines(tmp_path / "copy.prom"))
-        return {name: float(value) for name, value in re.findall(r"(?m)^pulsepack_(\w+) (\S+)$", text)}
+        return {name: float(value) for name, value in re.findall(r"(?m)^pulsepack_(\S+) (\S+)$", text)}
 
     cli("publish", "store", run[0])
     cli("pull", "store", "copy", "--follow", "--metrics", "absent/copy.prom", fails="io")
@@ -230,6 +230,7 @@ def test_metrics_give_the_step_and_a_lag_that_grows_while_updates_fail(cli, run,
     assert (behind["step"], behind["head_step"], behind["lag_steps"]) == (1, 3, 2) and behind[
         "lag_seconds"
     ] > 0
+    assert behind['notices_total{kind="retry"}'] == 1
     for path, data in objects.items():
         path.write_bytes(data)
     wait_until(lambda: metrics()["step"] == 3)

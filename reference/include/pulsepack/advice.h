@@ -38,11 +38,13 @@ enum class Advice {
   give_base,  // subject: the step
   // Reading
   skip_pruned,
+  move_away,
   exclude_from_pull,
   restore_files,
   patch_files,
   pull_in_place,
   pull_again,
+  other_directory,
   overwrite,
   start_over,  // subject: the directory
   // Looking after a store

@@ -5,6 +5,8 @@
 
 namespace pulsepack {
 
+class StepReader;
+
 struct StepInfo {
   Step step{};
   Digest manifest;
@@ -40,12 +42,12 @@ class PULSEPACK_API FollowerUpdate {
   virtual const StepInfo& step() const = 0;
 
   virtual std::size_t tensor_count() const = 0;
-  // Its name, dtype and shape alone.
-  virtual TensorPatch describe(std::size_t tensor) const;
+  // A patch with only the tensor's name, dtype and shape.
+  virtual TensorPatch describe(std::size_t tensor) const = 0;
   // Empty if that tensor stays as it is.
   virtual std::optional<TensorPatch> patch(std::size_t tensor) = 0;
   // All of that tensor, whether or not it changes. Empty for a tensor that the follower does not follow.
-  virtual std::optional<TensorPatch> whole(std::size_t tensor);
+  virtual std::optional<TensorPatch> whole(std::size_t tensor) = 0;
 
   // Cannot be stopped. A second call does nothing. Throws `conflict` if the follower has moved on meanwhile.
   virtual void commit(CommitCheck check = CommitCheck::checksums) = 0;
@@ -59,8 +61,8 @@ struct FollowerOptions {
   bool partial = false;
 };
 
-// A name that several files of a step have is spelled PATH:NAME. A follower and its updates are for one
-// thread at a time.
+// Names match exactly. One that several files of a step have is spelled PATH:NAME. A follower and its updates
+// are for one thread at a time.
 class Follower {
  public:
   PULSEPACK_API Follower(std::shared_ptr<Store> store, FollowerOptions options = {}, Runtime runtime = {});
@@ -71,7 +73,7 @@ class Follower {
   // Only reads the tensors, which must outlive the update. Null if they are at that step already.
   // Throws `wrong_base` for a wrong name, dtype or shape, and if they are no longer the step that was last
   // loaded or committed, nor any other that is kept. A follower that holds no step rebuilds such tensors.
-  // Tensors that lie elsewhere than last time are hashed first.
+  // Tensors at other addresses than last time are hashed first.
   PULSEPACK_API std::unique_ptr<FollowerUpdate> prepare(const TensorViews& tensors,
                                                         const StepSelector& selector = {});
 
@@ -80,6 +82,10 @@ class Follower {
 
   // One conditional request. Empty while the store has no chain, or only an older one than was seen.
   PULSEPACK_API std::optional<Head> poll();
+
+  // Reads a step's names and files through this follower's store, pinned key and last-seen chain. The result
+  // and the follower are for one thread at a time. Include step_reader.h to use it.
+  PULSEPACK_API StepReader open(const StepSelector& selector = {});
 
   PULSEPACK_API std::optional<StepInfo> held() const;
 

@@ -6,10 +6,10 @@
 
 namespace pulsepack {
 
-// One rank's share of a pulled directory that all ranks of a machine use. The first rank to ask for a step
+// One rank's handle on a shared directory, which all ranks of a machine use. The first rank to ask for a step
 // fetches it, leaves its patches for the others, and moves the directory when it commits. Each rank gets the
 // patches from the step that it last committed itself, wherever the directory is by then.
-// A mirror and its updates are for one thread at a time.
+// A Mirror and its updates are for one thread at a time.
 class Mirror {
  public:
   PULSEPACK_API Mirror(std::shared_ptr<Store> store, const std::filesystem::path& directory,
@@ -22,6 +22,9 @@ class Mirror {
 
   // One conditional request. Empty while the store has no chain, or only an older one than was seen.
   PULSEPACK_API std::optional<Head> poll();
+
+  // As Follower::open().
+  PULSEPACK_API StepReader open(const StepSelector& selector = {});
 
   PULSEPACK_API std::optional<StepInfo> held() const;
 

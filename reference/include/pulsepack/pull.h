@@ -40,7 +40,8 @@ struct Pulled {
   std::uint64_t deltas = 0;
 };
 
-// One tensor of a prepared step, against the step that the directory held before.
+// How one tensor of a prepared step differs from the directory's current step. The rule for sparse or dense
+// is that of TensorPatch, in follower.h.
 struct TensorUpdate {
   enum class Form { unchanged, sparse, dense };
 
@@ -121,8 +122,8 @@ PULSEPACK_API Pulled pull(std::shared_ptr<Store> store, const std::filesystem::p
                           const StepSelector& step = {}, const PullOptions& options = {},
                           const Runtime& runtime = {});
 
-// Keeps the directory at the head, and returns when `runtime.stop` asks. Errors that may pass are only
-// notices.
+// Keeps the directory at the head, and returns when `runtime.stop` asks. An error that allows
+// `retry_later` is only a notice.
 PULSEPACK_API void follow(std::shared_ptr<Store> store, const std::filesystem::path& directory,
                           std::chrono::milliseconds interval, PullOptions options, const Runtime& runtime);
 

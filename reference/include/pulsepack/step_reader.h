@@ -5,6 +5,8 @@
 
 namespace pulsepack {
 
+struct StoreReader;
+
 struct StoredTensor {
   std::string name;  // PATH:NAME if several files have that name
   std::string file;
@@ -34,13 +36,17 @@ class StepReader {
   // The view is writable, and owns its memory.
   PULSEPACK_API TensorView read_tensor(const std::string& name);
   PULSEPACK_API Bytes read_file(const std::string& path);
-  // For a file of any size: it waits in scratch space, and `sink` gets nothing until all of it is verified.
+  // For a file of any size. It is spooled to scratch space, so `sink` gets nothing until all is verified.
   PULSEPACK_API void copy_file(const std::string& path, const ByteSink& sink);
 
   // Resumes after a cancellation, with a new store and runtime.
   PULSEPACK_API void resume(std::shared_ptr<Store> store, Runtime runtime);
 
  private:
+  friend class Follower;
+  friend class Mirror;
+  StepReader(std::shared_ptr<StoreReader> reader, const StepSelector& step);
+
   struct State;
   std::shared_ptr<State> state_;
 };

@@ -9,9 +9,9 @@
 
 namespace pulsepack {
 
-// Reaches a tensor that is not one run of host memory: one on a GPU, say, or with strides. Offsets count the
-// bytes of the tensor in row-major order, and are whole elements. Calls come from many threads at once, and
-// each moves at most 2 MiB.
+// Reads and writes a tensor that is not contiguous host memory, such as one on a GPU or with strides. Offsets
+// count the bytes of the tensor in row-major order, and are whole elements. Calls come from many threads at
+// once, and each moves at most 2 MiB.
 class PULSEPACK_API TensorAccess {
  public:
   virtual ~TensorAccess() = default;
@@ -19,8 +19,13 @@ class PULSEPACK_API TensorAccess {
   virtual void read(std::uint64_t offset, MutableByteView out) = 0;
 
   // `positions` count elements from `offset`, one for each value; the halves of a C64 count as two. They
-  // ascend, and stay below 2^31. Without positions the values are consecutive. By default it throws `usage`.
+  // ascend, and stay below 2^31. Without positions the values are consecutive. A read-only tensor need not
+  // override it.
   virtual void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values);
+
+  // True if the tensor is the `size` bytes at its view's `data`, in an address space that it shares with the
+  // host, as under CUDA. An update then refuses to write it if it overlaps another tensor.
+  virtual bool is_contiguous() const { return false; }
 };
 
 // Views with the same `data` or `access`, dtype and shape are tied weights.
@@ -35,7 +40,7 @@ struct TensorView {
   std::shared_ptr<void> owner;           // optional: keeps `data` alive
 };
 
-// In any order, with distinct names.
+// In any order, with distinct names. A name matches a checkpoint's only exactly.
 using TensorViews = std::vector<TensorView>;
 
 // How tensors become a checkpoint. By default they are one file, model.safetensors.
@@ -44,13 +49,13 @@ struct Arrangement {
   // must be tied to one that it has, and is left out. A tensor that only it has is carried as it is.
   // A tensor is refused if it would contradict the checkpoint's config.json or its quantisation scales.
   std::optional<std::filesystem::path> like;
-  // Rounds F32 tensors to BF16, to nearest even. Spares quantisation scales, those that
-  // `like` keeps as F32 among BF16 ones, and `keep_f32`.
+  // Rounds F32 tensors to BF16, to nearest even. These stay F32: quantisation scales, tensors that `like`
+  // has as F32 beside BF16 ones, and `keep_f32`.
   bool cast_to_bf16 = false;
-  // Files to carry, and folders to carry the files of, apart from weights.
+  // Files and folders that each step carries. Weights in the folders are left out.
   std::vector<std::filesystem::path> file_sources;
   std::map<std::string, Bytes> files;          // by path; these replace any others
-  std::map<std::string, Bytes> default_files;  // by path; these replace those of `like` alone
+  std::map<std::string, Bytes> default_files;  // by path; these replace only those of `like`
   std::set<std::string> keep_f32;
   std::string weights_file = "model.safetensors";  // without `like`
 };

@@ -8,7 +8,7 @@
 namespace pulsepack::python {
 namespace {
 
-// Bytes cross as copies, so that nothing in Python can outlive a buffer of the library.
+// Python gets copies of the bytes, because it might keep them after the library has freed its buffer.
 class PythonAccess : public TensorAccess {
  public:
   explicit PythonAccess(nb::handle access) : access_(access) {}
@@ -36,7 +36,7 @@ class PythonAccess : public TensorAccess {
   nb::handle access_;
 };
 
-// A contiguous tensor on an NVIDIA GPU. Only a scatter needs a kernel, and so PyTorch.
+// A contiguous tensor on an NVIDIA GPU. Only a scatter goes through PyTorch, since it needs a kernel.
 class CudaAccess final : public PythonAccess {
  public:
   CudaAccess(nb::handle access, CudaPlace start) : PythonAccess(access), start_(start) {}
@@ -47,6 +47,8 @@ class CudaAccess final : public PythonAccess {
     if (positions.empty()) return write_to_cuda(place_at(offset), values);
     PythonAccess::write(offset, positions, values);
   }
+
+  bool is_contiguous() const override { return true; }
 
  private:
   CudaPlace place_at(std::uint64_t offset) const { return {start_.device, start_.address + offset}; }
@@ -98,13 +100,14 @@ Arrangement arrangement_from(nb::handle arrangement) {
     }
     return files;
   };
-  return {field<std::optional<std::filesystem::path>>(arrangement, "like"),
-          field<bool>(arrangement, "cast_to_bf16"),
-          field<std::vector<std::filesystem::path>>(arrangement, "file_sources"),
-          contents("files"),
-          contents("default_files"),
-          field<std::set<std::string>>(arrangement, "keep_f32"),
-          field<std::string>(arrangement, "weights_file")};
+  return {
+      field<std::optional<std::filesystem::path>>(arrangement, "like"),
+      field<bool>(arrangement, "cast_to_bf16"),
+      field<std::vector<std::filesystem::path>>(arrangement, "file_sources"),
+      contents("files"),
+      contents("default_files"),
+      field<std::set<std::string>>(arrangement, "keep_f32"),
+      field<std::optional<std::string>>(arrangement, "weights_file").value_or(Arrangement().weights_file)};
 }
 
 PublisherOptions publisher_options_from(nb::handle settings) {
@@ -121,6 +124,17 @@ PublisherOptions publisher_options_from(nb::handle settings) {
   options.prune = !prune.is(Py_False);
   if (options.prune && !prune.is(Py_True)) options.retention = retention_from(prune);
   return options;
+}
+
+std::shared_ptr<Store> Session::open_and_resolve(std::string& location) const {
+  std::shared_ptr<Store> store = open(location);
+  if (const auto directory = store->capabilities().directory) location = *directory;
+  return store;
+}
+
+std::filesystem::path kept_path(nb::handle object, const char* name) {
+  const auto path = field<std::optional<std::filesystem::path>>(object, name).value_or("");
+  return path.empty() ? path : std::filesystem::absolute(path);
 }
 
 EncodingOptions encoding_from(const std::string& name) {
@@ -162,7 +176,7 @@ Retention retention_from(nb::handle retention) {
 nb::object array_of(const void* data, std::size_t size, std::shared_ptr<void> owner) {
   using Owner = std::shared_ptr<void>;
   const nb::capsule capsule(new Owner(std::move(owner)),
-                            [](void* held) noexcept { delete static_cast<Owner*>(held); });
+                            [](void* copy) noexcept { delete static_cast<Owner*>(copy); });
   return nb::cast(nb::ndarray<nb::numpy, std::uint8_t>(const_cast<void*>(data), {size}, capsule));
 }
 

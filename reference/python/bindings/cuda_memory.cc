@@ -46,7 +46,7 @@ class DriverCall {
   int (*function_)(Arguments...);
 };
 
-// What one copy at a time needs. Only from pinned memory do copies run at the speed of the bus.
+// A stream and a buffer, for one copy at a time. The buffer is pinned, since only that reaches full speed.
 struct CudaLane {
   CudaHandle context = nullptr;
   CudaHandle stream = nullptr;

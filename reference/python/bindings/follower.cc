@@ -3,7 +3,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "base/bytes.h"
-#include "pulsepack/error.h"
+#include "pull/follow_retries.h"
 #include "pulsepack/mirror.h"
 #include "pulsepack/step_reader.h"
 #include "store/range_cache.h"
@@ -46,46 +46,55 @@ RangeCache& step_reader_cache() {
   return *each_process;
 }
 
+// What a follower shares with the steps that it opens.
+struct Connection {
+  std::shared_ptr<Store> open() {
+    std::shared_ptr<Store> store = session.open_and_resolve(location);
+    return is_cached ? step_reader_cache().in_front_of(store) : store;
+  }
+
+  void run(const std::function<void()>& work) {
+    try {
+      session.run(work);
+    } catch (const Error&) {
+      if (is_cached) step_reader_cache().clear();
+      throw;
+    }
+  }
+
+  Session session;
+  std::string location;
+  bool is_cached = false;
+};
+
 // A Follower, a Mirror or a StepReader.
 template <typename Reader>
 class Bound {
  public:
   template <typename... Settings>
   Bound(std::string store, nb::handle options, const Settings&... settings)
-      : session_(options), store_(std::move(store)) {
-    guarded([&] { reader_ = std::make_unique<Reader>(open(), settings..., session_.runtime()); });
+      : connection_(new Connection{Session(options), std::move(store), std::is_same_v<Reader, StepReader>}) {
+    connection_->run(
+        [&] { reader_.emplace(connection_->open(), settings..., connection_->session.runtime()); });
   }
+  Bound(std::shared_ptr<Connection> connection, Reader reader)
+      : connection_(std::move(connection)), reader_(std::move(reader)) {}
 
   template <typename Work>
   auto run(const Work& work) {
-    if (session_.renew()) reader_->resume(open(), session_.runtime());
-    decltype(work(*reader_)) result;
-    guarded([&] { result = work(*reader_); });
-    return result;
+    if (connection_->session.renew()) reader().resume(connection_->open(), connection_->session.runtime());
+    std::optional<decltype(work(reader()))> result;
+    connection_->run([&] { result.emplace(work(reader())); });
+    return std::move(result).value();
   }
 
-  Reader& reader() { return *reader_; }
-  nb::dict take_costs() { return session_.take_costs(); }
+  const std::shared_ptr<Connection>& connection() const { return connection_; }
+  Reader& reader() { return reader_.value(); }
+  nb::dict take_costs() { return connection_->session.take_costs(); }
 
  private:
-  static constexpr bool kIsCached = std::is_same_v<Reader, StepReader>;
-
-  std::shared_ptr<Store> open() const {
-    return kIsCached ? step_reader_cache().in_front_of(session_.open(store_)) : session_.open(store_);
-  }
-
-  void guarded(const std::function<void()>& work) {
-    try {
-      session_.run(work);
-    } catch (const Error&) {
-      if (kIsCached) step_reader_cache().clear();
-      throw;
-    }
-  }
-
-  Session session_;
-  std::string store_;
-  std::unique_ptr<Reader> reader_;
+  std::shared_ptr<Connection> connection_;
+  std::optional<Reader> reader_;
 };
 
 template <typename Reader>
@@ -95,9 +104,14 @@ nb::class_<Bound<Reader>> bind_follower(nb::module_& module, const char* name) {
     if (!head) return nb::none();
     return nb::make_tuple(number_of(head->step), head->manifest.hex());
   };
+  const auto open = [](Bound<Reader>& self, const std::string& step) {
+    return Bound<StepReader>(self.connection(),
+                             self.run([&](Reader& reader) { return reader.open(selector_from(step)); }));
+  };
   return nb::class_<Bound<Reader>>(module, name)
       .def("held", [](Bound<Reader>& self) { return info_fields(self.reader().held()); })
       .def("poll", poll)
+      .def("open", open)
       .def("take_costs", &Bound<Reader>::take_costs);
 }
 
@@ -149,11 +163,17 @@ nb::list stored_tensors(Bound<StepReader>& self) {
   return tensors;
 }
 
-nb::list stored_files(Bound<StepReader>& self) {
-  nb::list files;
-  for (const StoredFile& file : self.reader().files())
-    files.append(nb::make_tuple(file.path, file.size, file.is_pruned));
-  return files;
+std::map<std::string, std::uint64_t> kept_files(Bound<StepReader>& self) {
+  std::map<std::string, std::uint64_t> sizes;
+  for (const StoredFile& file : self.reader().files()) {
+    if (!file.is_pruned) sizes[file.path] = file.size;
+  }
+  return sizes;
+}
+
+std::optional<std::string> note_failure(FollowRetries& retries, int code, const std::string& message,
+                                        const std::string& object) {
+  return retries.failed(Error(static_cast<ErrorClass>(code), message, object));
 }
 
 nb::object read_stored_tensor(Bound<StepReader>& self, const std::string& name) {
@@ -189,10 +209,16 @@ const Bindings kFollower([](nb::module_& module) {
       .def("__init__", make_step_reader)
       .def("step", [](Bound<StepReader>& self) { return info_fields(self.reader().step()); })
       .def("tensors", stored_tensors)
-      .def("files", stored_files)
+      .def("files", kept_files)
       .def("read_tensor", read_stored_tensor)
       .def("take_costs", &Bound<StepReader>::take_costs)
       .def("read_file", read_stored_file);
+  nb::class_<FollowRetries>(module, "Retries")
+      .def("__init__", [](FollowRetries* self,
+                          double interval) { new (self) FollowRetries(FollowRetries::Seconds(interval)); })
+      .def("succeeded", &FollowRetries::succeeded)
+      .def("failed", note_failure)
+      .def("pause", [](const FollowRetries& retries) { return retries.pause().count(); });
 });
 
 }  // namespace

@@ -1,12 +1,15 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/fail.h"
+#include "checkpoint/shard_index.h"
+#include "format/limits.h"
 #include "pulsepack/digest.h"
-#include "pulsepack/error.h"
 #include "pulsepack/history.h"
 #include "pulsepack/restore.h"
 #include "pulsepack/rewind.h"
 #include "support.h"
+#include "tensors/arrange.h"
 
 namespace pulsepack::python {
 namespace {
@@ -17,21 +20,20 @@ std::string digest_of_views(nb::handle views, nb::handle arrangement, nb::handle
   Session session(options);
   const TensorViews tensors = views_from(views);
   const Arrangement arranged = arrangement_from(arrangement);
-  Digests digests;
-  session.run([&] { digests = digest_tensors(tensors, arranged, session.runtime()); });
-  return digests.weights.hex();
+  return session.result_of([&] { return digest_tensors(tensors, arranged, session.runtime()); })
+      .weights.hex();
 }
 
 std::string digest_of_path(const Path& checkpoint, nb::handle options) {
   Session session(options);
-  Digests digests;
-  session.run([&] {
-    digests = digest_checkpoint(checkpoint, {}, session.runtime());
-    if (covers_tensors(digests)) return;
-    throw Error(ErrorClass::usage,
-                "the checkpoint has no tensors in safetensors files, so its weights digest says nothing; "
-                "`pulsepack digest` prints its checkpoint digest");
-  });
+  const Digests digests =
+      session.result_of([&] { return digest_checkpoint(checkpoint, {}, session.runtime()); });
+  if (!covers_tensors(digests)) {
+    fail(
+        ErrorClass::usage,
+        "the checkpoint has no tensors in safetensors files, so its weights digest says nothing; the command "
+        "`pulsepack digest` prints its checkpoint digest");
+  }
   return digests.weights.hex();
 }
 
@@ -61,9 +63,9 @@ std::string patch_views(nb::handle views,
     std::ranges::copy(part, out.begin());
     return part.size();
   };
-  Digest weights;
-  session.run([&] { weights = patch_tensors(tensors, source, trust_from(trust), session.runtime()); });
-  return weights.hex();
+  return session
+      .result_of([&] { return patch_tensors(tensors, source, trust_from(trust), session.runtime()); })
+      .hex();
 }
 
 nb::dict restore_step(const std::string& store, const Path& out, const std::optional<std::string>& step,
@@ -73,8 +75,8 @@ nb::dict restore_step(const std::string& store, const Path& out, const std::opti
   Session session(options);
   const RestoreOptions wanted{
       selector_from(step), trust_from(trust), Verification::digest, base, tensors, exclude};
-  Restored restored;
-  session.run([&] { restored = restore(*session.open(store), out, wanted, session.runtime()); });
+  const Restored restored =
+      session.result_of([&] { return restore(*session.open(store), out, wanted, session.runtime()); });
   return step_fields(restored.step, restored.manifest, restored.digests);
 }
 
@@ -82,20 +84,16 @@ nb::dict rewind_store(const std::string& store, const std::string& step, const s
                       bool single_writer, nb::handle options) {
   Session session(options);
   const WriterOptions writer{.key = key_from(key), .single_writer = single_writer};
-  Rewound rewound;
-  session.run([&] {
-    const std::shared_ptr<Store> opened = session.open(store);
-    rewound = rewind(*opened, selector_from(step), writer, session.runtime());
-  });
+  const Rewound rewound = session.result_of(
+      [&] { return rewind(*session.open(store), selector_from(step), writer, session.runtime()); });
   return step_fields(rewound.step, rewound.manifest, rewound.digests);
 }
 
 nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, std::uint64_t last,
                     nb::handle options) {
   Session session(options);
-  History history;
-  session.run([&] {
-    history = read_history(*session.open(store), {trust_from(trust), last}, session.runtime());
+  const History history = session.result_of([&] {
+    return read_history(*session.open(store), {trust_from(trust), last}, session.runtime());
   });
   nb::list steps;
   for (const KeptStep& step : history.steps) {
@@ -117,6 +115,20 @@ nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, 
   return steps;
 }
 
+std::map<std::string, std::string> shard_of_each_tensor(const nb::bytes& index) {
+  std::map<std::string, std::string> shards;
+  const auto take = [&](std::string_view tensor, std::string_view shard) {
+    shards[std::string(tensor)] = shard;
+  };
+  try {
+    if (!read_shard_index({static_cast<const std::uint8_t*>(index.data()), index.size()}, take))
+      fail(ErrorClass::bad_checkpoint, "it has no weight_map object");
+  } catch (const Error& error) {
+    fail_because(error.with_class(ErrorClass::usage), {}, "cannot use the shard index: {}", error.what());
+  }
+  return shards;
+}
+
 std::string generate_key(const Path& name) {
   const SigningKey key = SigningKey::generate();
   key.save(name);
@@ -132,6 +144,13 @@ const Bindings kFunctions([](nb::module_& module) {
   module.def("rewind", rewind_store);
   module.def("log", kept_steps);
   module.def("keygen", generate_key);
+  module.def("read_shard_index", shard_of_each_tensor);
+  module.def("tensors_of_base", [](const Path& base) {
+    const GilReleased released;
+    return tensors_of_base(base);
+  });
+  module.attr("BLOCK_SIZE") = kBlockSize;
+  module.attr("MAX_TRAINERS") = limits::kTrainers;
 });
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
   while (true) ::pause();
 }
 
-// Inlined into a destructor, which may not unwind, it could lose its guard.
+// Not inlined: inside a noexcept destructor, the compiler may drop the cleanup that runs ParkIfKilled.
 [[gnu::noinline]] void retake_gil(PyThreadState* state) {
   call_python([&] { PyEval_RestoreThread(state); });
 }
@@ -19,7 +19,7 @@ namespace {
 }  // namespace
 
 ParkIfKilled::~ParkIfKilled() {
-  // Killing a thread is the only unwinding that counts as no exception.
+  // Unwinding without a C++ exception means that the thread is being killed.
   if (!has_survived_ && std::uncaught_exceptions() == exceptions_) park();
 }
 
@@ -30,7 +30,7 @@ void with_gil(const std::function<void()>& call) {
   PyGILState_STATE state{};
   call_python([&] { state = PyGILState_Ensure(); });
   const std::unique_ptr<PyGILState_STATE, void (*)(PyGILState_STATE*)> release(
-      &state, [](PyGILState_STATE* held) { PyGILState_Release(*held); });
+      &state, [](PyGILState_STATE* taken) { PyGILState_Release(*taken); });
   call_python(call);
 }
 

@@ -40,8 +40,8 @@ nb::bytes loco_contribute(nb::handle theta, nb::handle local, nb::handle error, 
   const std::array lists = {floats_from(theta), floats_from(local), floats_from(error)};
   const loco::ContributionOptions settings{{}, round, rank, loco::gate_named(gate), key_from(key)};
   Session session(options);
-  Bytes bundle;
-  session.run([&] { bundle = loco::contribute(lists[0], lists[1], lists[2], settings, session.runtime()); });
+  const Bytes bundle = session.result_of(
+      [&] { return loco::contribute(lists[0], lists[1], lists[2], settings, session.runtime()); });
   return nb::bytes(bundle.data(), bundle.size());
 }
 
@@ -59,10 +59,8 @@ std::string loco_outer_step(nb::handle theta, nb::handle momentum, const std::ve
   views.reserve(bundles.size());
   for (const BundleArray& bundle : bundles) views.emplace_back(bundle.data(), bundle.size());
   Session session(options);
-  Digest digest;
-  session.run([&] {
-    digest =
-        loco::outer_step(lists[0], lists[1], views, settings, public_keys_from(trust), session.runtime());
+  const Digest digest = session.result_of([&] {
+    return loco::outer_step(lists[0], lists[1], views, settings, public_keys_from(trust), session.runtime());
   });
   return digest.hex();
 }
@@ -76,7 +74,7 @@ loco::TrainerOptions trainer_options_from(nb::handle settings) {
           public_keys_from(field<KeyFiles>(settings, "trust")),
           std::chrono::milliseconds(static_cast<std::int64_t>(1000 * field<double>(settings, "deadline"))),
           field<std::uint32_t>(settings, "quorum"),
-          field<KeyFile>(settings, "state_dir").value_or("")};
+          kept_path(settings, "state_dir")};
 }
 
 // Python keeps the store object and the tensors alive.
@@ -94,8 +92,7 @@ class BoundTrainer {
 
   nb::dict sync(nb::handle local) {
     const loco::Tensors weights = floats_from(local);
-    loco::Synced synced;
-    session_.run([&] { synced = trainer().sync(weights); });
+    const loco::Synced synced = session_.result_of([&] { return trainer().sync(weights); });
     nb::dict fields;
     fields["round"] = synced.round;
     fields["included"] = synced.included;
@@ -110,9 +107,7 @@ class BoundTrainer {
     session_.run([&] { trainer().snapshot(); });
   }
   std::uint64_t clean(std::uint64_t keep_rounds) {
-    std::uint64_t freed = 0;
-    session_.run([&] { freed = trainer().clean(keep_rounds); });
-    return freed;
+    return session_.result_of([&] { return trainer().clean(keep_rounds); });
   }
 
  private:

@@ -94,7 +94,7 @@ Bindings::Bindings(void (*bind)(nb::module_&)) noexcept { binders().push_back(bi
 
 Session::Session(nb::handle options) {
   runtime_.threads = field<unsigned>(options, "threads");
-  runtime_.scratch_dir = field<std::optional<std::filesystem::path>>(options, "scratch_dir").value_or("");
+  runtime_.scratch_dir = kept_path(options, "scratch_dir");
   check_local_path(runtime_.scratch_dir);
   runtime_.stop = stop_.get_token();
   // Notices wait for the calling thread, so that no destructor ever waits for a thread that needs the GIL.
@@ -114,7 +114,7 @@ Session::Session(nb::handle options) {
       std::chrono::milliseconds(static_cast<std::int64_t>(1000 * field<double>(options, "stall_timeout"))),
       field<std::uint64_t>(options, "max_bytes_per_second"),
       field<std::string>(options, "proxy"),
-      field<std::optional<std::filesystem::path>>(options, "ca_bundle").value_or(""),
+      kept_path(options, "ca_bundle"),
       field<std::string>(options, "bearer_token")};
 }
 

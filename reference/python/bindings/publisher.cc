@@ -9,7 +9,7 @@ class BoundPublisher {
   BoundPublisher(std::string store, nb::handle settings, nb::handle options)
       : session_(options),
         store_(std::move(store)),
-        publisher_(session_.open(store_), publisher_options_from(settings), session_.runtime()) {}
+        publisher_(session_.open_and_resolve(store_), publisher_options_from(settings), session_.runtime()) {}
 
   void capture(nb::handle views, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
@@ -20,12 +20,8 @@ class BoundPublisher {
 
   nb::dict publish(std::optional<std::uint64_t> step, const std::map<std::string, std::string>& metadata,
                    bool rewind) {
-    Published published;
-    session_.run([&] {
-      published =
-          publisher_.publish_captured({.step = step_from(step), .metadata = metadata, .rewind = rewind});
-    });
-    return published_fields(published);
+    const StepOptions options{.step = step_from(step), .metadata = metadata, .rewind = rewind};
+    return published_fields(session_.result_of([&] { return publisher_.publish_captured(options); }));
   }
 
   nb::dict capture_and_publish(nb::handle views, nb::handle arrangement, std::optional<std::uint64_t> step,
@@ -33,12 +29,9 @@ class BoundPublisher {
     const TensorViews tensors = views_from(views);
     const Arrangement arranged = arrangement_from(arrangement);
     resume_if_stopped();
-    Published published;
-    session_.run([&] {
-      published = publisher_.publish(
-          tensors, {.step = step_from(step), .metadata = metadata, .rewind = rewind}, arranged);
-    });
-    return published_fields(published);
+    const StepOptions options{.step = step_from(step), .metadata = metadata, .rewind = rewind};
+    return published_fields(
+        session_.result_of([&] { return publisher_.publish(tensors, options, arranged); }));
   }
 
   void finish() {

@@ -31,23 +31,32 @@ T field(nb::handle object, const char* name) {
   return nb::cast<T>(object.attr(name));
 }
 
-// The surroundings of one object's calls, from a pulsepack.Options. Use it only while holding the GIL.
+// The runtime and the network options for one object's calls, from a pulsepack.Options. Use it only while
+// holding the GIL.
 class Session {
  public:
   explicit Session(nb::handle options);
 
   const Runtime& runtime() const { return runtime_; }
   std::shared_ptr<Store> open(const std::string& location) const;
+  // Also makes a directory's `location` absolute, so that it can be opened again after a chdir().
+  std::shared_ptr<Store> open_and_resolve(std::string& location) const;
 
   // Runs `work` on another thread, without the GIL, and logs its notices. If a signal handler raises, as
   // that of Ctrl-C does, it stops the work, waits for it, and lets that exception through.
   void run(const std::function<void()>& work);
+  template <typename Work>
+  auto result_of(const Work& work) {
+    decltype(work()) result{};
+    run([&] { result = work(); });
+    return result;
+  }
 
   // The fields of a pulsepack.Costs, for the work since the last call.
   nb::dict take_costs();
 
   void cancel() { stop_.request_stop(); }
-  // True if there was a stop request. What has a copy of the old runtime then needs the new one.
+  // Clears a stop request. Returns true if there was one; copies of the runtime must then be replaced.
   bool renew();
 
  private:
@@ -76,6 +85,8 @@ TensorViews views_from(nb::handle views);
 Arrangement arrangement_from(nb::handle arrangement);
 // From a pulsepack._settings.PublisherSettings.
 PublisherOptions publisher_options_from(nb::handle settings);
+// An optional path that is used later, made absolute. Empty for None.
+std::filesystem::path kept_path(nb::handle object, const char* name);
 EncodingOptions encoding_from(const std::string& name);
 std::optional<SigningKey> key_from(const std::optional<std::filesystem::path>& file);
 std::optional<PublicKey> trust_from(const std::optional<std::filesystem::path>& file);

@@ -1,4 +1,4 @@
-"""Reaching tensors that are strided or on a GPU, a block at a time, from the library's threads."""
+"""Reading and writing tensors that are strided or on a GPU, a block at a time, for the library's threads."""
 
 import math
 import sys
@@ -28,7 +28,7 @@ def _pieces(tensor: Any, start: int, stop: int) -> Iterator[Any]:
 
 
 def unravelled(flat: Any, shape: Sequence[int]) -> tuple[Any, ...]:
-    """Works on the device that holds `flat`."""
+    """Like numpy.unravel_index(), but on the device that holds `flat`."""
     if len(shape) == 1:
         return (flat,)
     return (*unravelled(flat // shape[-1], shape[:-1]), flat % shape[-1])
@@ -101,19 +101,19 @@ class TorchAccess(Access):
         return integers.long()
 
     def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
-        # Engines make their weights in this mode, and only in it may those be changed.
+        # Engines create their weights in inference mode, and PyTorch refuses to change those outside it.
         with self._torch.inference_mode():
             super().write(offset, positions, values)
 
 
 class ComputedTensor(ABC):
-    """Stands for a PyTorch tensor that is made from others only while it is read."""
+    """A PyTorch tensor that is computed from others on demand, and never stored."""
 
     def __init__(self, like: Any, origin: Any, recipe: str) -> None:
         self.like = like
-        """Has its shape and dtype."""
+        """A tensor with the same shape and dtype."""
         self.origin = origin
-        """A tensor that it is made from."""
+        """One of the tensors that it is computed from."""
         self.recipe = recipe
 
     @abstractmethod
@@ -121,7 +121,7 @@ class ComputedTensor(ABC):
 
     @abstractmethod
     def forget(self) -> None:
-        """Makes the next value() read the other tensors again."""
+        """Drops the cached value."""
 
     @abstractmethod
     def is_writable(self) -> bool: ...

@@ -17,7 +17,7 @@ from .errors import UsageError
 
 
 def adapted_layers(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The outermost ones, each with the prefix of its tensors' names."""
+    """The outermost layers that have an adapter, each with the prefix of its tensors' names."""
     for name, child in module._modules.items():
         if isinstance(child, BaseTunerLayer | AuxiliaryTrainingWrapper):
             yield f"{prefix}{name}.", child
@@ -29,9 +29,9 @@ def _own_tensors(layer: Any) -> dict[str, Any]:
     return dict([*layer.named_parameters(), *layer.named_buffers()])
 
 
-def _unloaded(layer: Any, stand_ins: dict[int, Any], merge: bool) -> Tensors:
-    """Works on a copy of the layer, in which `stand_ins` replace the tensors that have those ids."""
-    layer = copy.deepcopy(layer, stand_ins)
+def _unloaded(layer: Any, replacements: dict[int, Any], merge: bool) -> Tensors:
+    """The layer's tensors without its adapter. Works on a copy that uses `replacements`, by tensor id."""
+    layer = copy.deepcopy(layer, replacements)
     if hasattr(layer, "unload_and_optionally_merge_module"):
         plain = layer.unload_and_optionally_merge_module(merge=merge, safe_merge=False, adapter_names=None)
     else:
@@ -43,12 +43,12 @@ def _unloaded(layer: Any, stand_ins: dict[int, Any], merge: bool) -> Tensors:
 
 
 def _merged(layer: Any, names: dict[int, str], sources: Tensors) -> Tensors:
-    stand_ins = {}
+    replacements = {}
     for tensor in _own_tensors(layer).values():
         clone = sources[names[id(tensor)]].detach().clone()
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        stand_ins[id(tensor)] = torch.nn.Parameter(clone, requires_grad=False) if is_parameter else clone
-    return _unloaded(layer, stand_ins, merge=True)
+        replacements[id(tensor)] = torch.nn.Parameter(clone, requires_grad=False) if is_parameter else clone
+    return _unloaded(layer, replacements, merge=True)
 
 
 def _merged_parts(prefix: str, layer: Any, sources: dict[str, Any], known: dict[int, str]) -> dict[str, Part]:
@@ -73,7 +73,7 @@ def with_layers_merged(
     parts: dict[str, Part], layers: dict[str, Any], sources: dict[str, Any]
 ) -> dict[str, Part]:
     """Replaces the parts under each prefix of `layers`, and adds what the new ones need to `sources`."""
-    # A MoE model may have tens of thousands of adapted layers, so no layer goes through all the tensors.
+    # A MoE model may have tens of thousands of adapted layers, so avoid a scan of all tensors for each.
     merged = {
         name: part
         for name, part in parts.items()

@@ -42,8 +42,8 @@ class Box(NamedTuple):
         )
 
 
-def _runs(indices: Any) -> list[tuple[int, int, int]]:
-    """Where each run of consecutive indices starts among them, its first index, and its length."""
+def _ranges(indices: Any) -> list[tuple[int, int, int]]:
+    """For each range of consecutive values: its position in `indices`, its first value and its length."""
     starts = [0, *((indices.diff() != 1).nonzero().flatten() + 1).tolist(), len(indices)]
     return [
         (start, int(indices[start]), end - start) for start, end in itertools.pairwise(starts) if start < end
@@ -51,7 +51,7 @@ def _runs(indices: Any) -> list[tuple[int, int, int]]:
 
 
 def _shards_of_dtensor(name: str, tensor: Any) -> list[Shard]:
-    """Lets each placement split the indices of its dimension, as it split the tensor."""
+    """Finds the local part's global indices, by splitting index ranges as each placement split the tensor."""
     mesh, local = tensor.device_mesh, tensor.detach().to_local()
     if (coordinate := mesh.get_coordinate()) is None:
         return []
@@ -71,11 +71,11 @@ def _shards_of_dtensor(name: str, tensor: Any) -> list[Shard]:
         raise UsageError(f"the shard of tensor {name!r} is not the one that its placements would give")
     return [
         Shard(
-            local[tuple(slice(at, at + size) for at, _, size in runs)],
-            [first for _, first, _ in runs],
+            local[tuple(slice(at, at + size) for at, _, size in ranges)],
+            [first for _, first, _ in ranges],
             tensor.shape,
         )
-        for runs in itertools.product(*map(_runs, indices))
+        for ranges in itertools.product(*map(_ranges, indices))
     ] or [Shard(local.new_empty((0, *tensor.shape[1:])), [0] * tensor.ndim, tensor.shape)]
 
 
@@ -100,7 +100,7 @@ def box_of(name: str, shard: Shard) -> Box:
 
 
 class Fingerprints:
-    """Tells whether ranks have the same bytes. A tensor on a GPU is summed there, and crosses no bus."""
+    """Tells whether ranks have the same bytes. A tensor on a GPU is summed there, without a copy."""
 
     def __init__(self) -> None:
         generator = torch.Generator().manual_seed(0)

@@ -1,7 +1,6 @@
 """The names and shapes that `save_pretrained` gives a model's tensors, found by running its own code."""
 
 import functools
-import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -11,22 +10,26 @@ import transformers
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from ._parts import Part, Window
+from ._parts import Part, Window, connected_groups
 from ._tensors import Tensors
 from .errors import UsageError
 
+try:
+    from transformers.core_model_loading import revert_weight_conversion
+except ImportError as error:
+    raise UsageError(
+        f"a model needs transformers 5, not {transformers.__version__}; install 'pulsepack[transformers]', "
+        "or give the model's state_dict()"
+    ) from error
+
 
 def _reverted(model: Any, tensors: Tensors) -> Tensors:
-    # Before version 5, checkpoints had the names that models have in memory.
-    if int(transformers.__version__.split(".")[0]) < 5:
-        return tensors
-    loading = importlib.import_module("transformers.core_model_loading")
-    converted: Tensors = loading.revert_weight_conversion(model, dict(tensors))
+    converted: Tensors = revert_weight_conversion(model, dict(tensors))
     return converted
 
 
 class _Tracer(TorchFunctionMode):
-    """Follows which sources each result comes from, and keeps views from being copied for contiguity."""
+    """Records which sources each result comes from. Skips contiguous(), so that views stay views."""
 
     def __init__(self, sources: Tensors) -> None:
         super().__init__()
@@ -53,7 +56,7 @@ def _blank(tensor: Any) -> Any:
 
 
 def checkpoint_parts(model: Any, tensors: Tensors) -> dict[str, Part]:
-    """Reads only the shapes of `tensors`, which have the names that `model` has in memory."""
+    """How each checkpoint tensor comes from `tensors`, which have in-memory names. Reads only shapes."""
     blanks = {name: _blank(tensor) for name, tensor in tensors.items()}
     try:
         with _Tracer(blanks) as tracer:
@@ -78,11 +81,8 @@ def checkpoint_parts(model: Any, tensors: Tensors) -> dict[str, Part]:
 
 
 def _with_whole_groups(parts: dict[str, Part]) -> dict[str, Part]:
-    """A converter may need a source that one of its results does not depend on."""
-    groups: dict[str, frozenset[str]] = {}
-    for part in parts.values():
-        group = frozenset(part.sources).union(*(groups.get(source, ()) for source in part.sources))
-        groups.update(dict.fromkeys(group, group))
+    """Gives each converter all sources of its group, since it may need one that a result does not use."""
+    groups = connected_groups(part.sources for part in parts.values())
     return {
         name: Part(tuple(sorted(groups[part.sources[0]])), part.like, None, part.convert, name)
         if part.convert
@@ -95,7 +95,7 @@ def matching(patterns: Any, names: Any) -> set[str]:
     return {name for name in names if any(re.search(pattern, name) for pattern in patterns or ())}
 
 
-def second_names(model: Any, parts: Mapping[str, Part]) -> set[str]:
+def tied_duplicates(model: Any, parts: Mapping[str, Part]) -> set[str]:
     """The names of tied weights that a checkpoint leaves out."""
     declared = matching(transformers.modeling_utils._get_tied_weight_keys(model), parts)
     kept: set[tuple[str, ...]] = set()

@@ -1,5 +1,6 @@
 """Following a store from an inference worker."""
 
+import contextlib
 import functools
 import math
 import time
@@ -15,9 +16,9 @@ from ._access import ComputedTensor
 from ._fork import CallLock
 from ._models import Weights, is_module
 from ._naming import Naming, naming_for
+from ._retries import poll_until
 from ._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name, step_number
 from ._steps import Costs, StepInfo, step_info
-from ._stored_step import StoredStep
 from ._stores import Store, location_of
 from ._tensors import (
     Framework,
@@ -31,7 +32,7 @@ from ._tensors import (
     views_of,
     wait_for_devices,
 )
-from .errors import BusyError, NotFoundError, UnavailableError, UsageError, WrongBaseError, _log_notice
+from .errors import NotFoundError, UnavailableError, UsageError, WrongBaseError
 
 
 class Patch(NamedTuple):
@@ -41,7 +42,7 @@ class Patch(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
     values: Any
-    """Flat and absolute."""
+    """The new values, flat. They replace the old ones, and are not added to them."""
     indices: Any | None
     """Flat and ascending: int32, or int64 for a larger tensor. None if `values` is the whole tensor."""
 
@@ -81,7 +82,7 @@ class Update:
         self.step = self.info.step
         self.metadata: dict[str, str] = fields["metadata"]
         self.costs = costs
-        """Of prepare(), and of commit() once that is done."""
+        """What prepare() took, and commit() too once that is done."""
 
     @functools.cached_property
     def _listing(self) -> dict[str, tuple[int, str, tuple[int, ...]]]:
@@ -90,12 +91,12 @@ class Update:
 
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of every tensor of the step."""
+        """The shape of every tensor of the step."""
         return {name: shape for name, (_, _, shape) in self._listing.items()}
 
     @functools.cached_property
     def dtypes(self) -> dict[str, str]:
-        """Of every tensor of the step, as safetensors spells them."""
+        """The dtype of every tensor of the step, as safetensors spells it."""
         return {name: dtype for name, (_, dtype, _) in self._listing.items()}
 
     def whole(self, name: str, framework: Framework | None = None) -> Any:
@@ -135,7 +136,7 @@ class Update:
         """Writes the changes in place.
 
         If the weights changed since prepare(), it raises WrongBaseError and leaves them as they are.
-        With check=False their contents are not read for that.
+        check=False skips reading their contents for that check.
         """
         with self._lock:
             if self._is_committed:
@@ -159,7 +160,7 @@ class Follower:
 
     trust: the publisher's public key. Without it, the first key that is seen is pinned.
     dir: a directory that the ranks of a machine share, for engines whose tensors cannot be a base.
-    base: local weights, such as a hub snapshot, that save that directory's first download where they match.
+    base: local weights for `dir`, such as a hub snapshot. What matches them is not downloaded.
     partial: follow just the names that both the step and the weights have. A notice says what stays stale.
     verify: "checksum" skips the SHA-256 digests, as `--verify checksum` does.
     """
@@ -186,11 +187,9 @@ class Follower:
         else:
             raise UsageError("base= needs dir=, and partial= cannot go with dir=")
         self._lock = CallLock("follower")
-        self._open = functools.partial(StoredStep, store, trust=trust, options=options)
         self._is_partial = partial
         self._naming = Naming()
         self._named_kind: type | None = None
-        self._names_in_use: set[str] = set()
         self._held_places: Places | None = None
 
     @property
@@ -214,7 +213,7 @@ class Follower:
         return tensors
 
     def prepare(self, weights: Weights | None = None, step: StepName = None) -> Update | None:
-        """Fetches and verifies the way to `step`, by default the head. None if the weights are there already.
+        """Fetches and verifies the update to `step`, by default the head. None if there is none to make.
 
         `weights` is a model, or a mapping from names to tensors. It only reads them, so they can go on
         serving.
@@ -223,17 +222,21 @@ class Follower:
             raise UsageError("prepare() takes the weights, unless the follower has a dir=")
         with self._lock:
             places = _places(weights)
-            if step is None and places is not None and places == self._held_places and self._is_at_head():
+            if step is None and places is not None and places == self._held_places and self._poll()[1]:
                 return None
             self._held_places = None
             if type(weights) is not self._named_kind:
-                self._naming, self._named_kind = Naming(), type(weights)
                 # With partial=True, wrong names would raise no error.
-                if is_module(weights) or self._is_partial:
-                    self._named_kind = None
-                    self._learn_names(weights, step)
+                needs_names = is_module(weights) or self._is_partial
+                self._naming = naming_for(weights, self._open(step)) if needs_names else Naming()
+                self._named_kind = type(weights)
             try:
-                return self._prepare(weights, step, places)
+                update = self._prepare(weights, step, places)
+                has_new_names = (
+                    self._is_partial and update and update.shapes.keys() != self._naming.stored.all
+                )
+                if not has_new_names or not self._learn_names(weights, step):
+                    return update
             except WrongBaseError:
                 if weights is None or not self._learn_names(weights, step):
                     raise
@@ -242,8 +245,7 @@ class Follower:
     def poll(self) -> Head | None:
         """Asks for the head, with one conditional request. None while the store has no steps."""
         with self._lock:
-            head = self._core.poll()
-        return None if head is None else Head(*head)
+            return self._poll()[0]
 
     def wait(
         self, step: int | None = None, *, timeout: float | None = None, interval: float = 0.25
@@ -251,55 +253,54 @@ class Follower:
         """Waits until the head is `step` or later, by default until it is not the held step. Returns the
         head.
 
-        It returns None after `timeout` seconds. The store need not exist yet, and outages
-        are waited out with a notice.
+        It returns None after `timeout` seconds. The store need not exist yet, and errors that may pass are
+        waited out with a notice. One that lasts until the timeout is raised, unless it is an outage.
         """
-        wanted, is_down = step_number(step), False
-        if not interval > 0 or not (timeout is None or timeout >= 0):
-            raise UsageError(
-                f"interval must be positive and timeout not negative, not {interval} and {timeout}"
-            )
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while True:
-            try:
-                head, is_down = self.poll(), False
-            except UnavailableError as error:
-                if not is_down:
-                    _log_notice(f"{error} (still waiting)")
-                head, is_down = None, True
-            is_held = (held := self.held) is not None and head is not None and head.manifest == held.manifest
-            if head is not None and (not is_held if wanted is None else head.step >= wanted):
-                return head.step
-            if (left := deadline - time.monotonic()) <= 0:
-                return None
-            time.sleep(min(interval, left))
+        wanted = step_number(step)
+
+        def reached() -> int | None:
+            with self._lock:
+                head, is_held = self._poll()
+            return head.step if head and (not is_held if wanted is None else head.step >= wanted) else None
+
+        with contextlib.suppress(UnavailableError):
+            return poll_until(reached, timeout, interval)
+        return None
 
     def updates(
         self, weights: Weights | None = None, *, timeout: float | None = None, interval: float = 0.25
     ) -> Iterator[Update]:
         """Yields a prepared update whenever the head moves, for the caller to commit.
 
-        It ends when no step has come for `timeout` seconds.
+        It ends when no step has come for `timeout` seconds. An error whose `retry_later` is true is waited
+        out with a notice, and raised only if it lasts until the timeout.
         """
-        while self.wait(timeout=timeout, interval=interval) is not None:
-            try:
-                update = self.prepare(weights)
-            except (BusyError, UnavailableError) as error:
-                _log_notice(f"{error} (still following)")
-                time.sleep(interval)
-                continue
-            if update is not None:
-                yield update
+
+        def next_update() -> Update | None:
+            with self._lock:
+                head, is_held = self._poll()
+            # A held step without a head means that the store has lost its chain, which prepare() reports.
+            return None if is_held or not (head or self.held) else self.prepare(weights)
+
+        while (update := poll_until(next_update, timeout, interval)) is not None:
+            yield update
+
+    def _open(self, step: StepName) -> _core.StepReader:
+        """Reads a step through this follower's own store, pinned key and last-seen chain."""
+        return self._core.open(step_name(step))
 
     def _learn_names(self, weights: Weights, step: StepName) -> bool:
-        """Whether the step's files tell other names than those in use."""
+        """Matches the weights to the step's names again. Returns whether the result changed."""
         old, new = self._naming, naming_for(weights, self._open(step))
-        self._naming, self._named_kind = new, type(weights)
-        return old.left_out != new.left_out or self._names_in_use != new.names(weights)
+        self._naming = new
+        return old.left_out != new.left_out or old.names(weights) != new.names(weights)
 
-    def _is_at_head(self) -> bool:
-        held, head = self._core.held(), self._core.poll()
-        return held is not None and head is not None and Head(*head).manifest == step_info(held).manifest
+    def _poll(self) -> tuple[Head | None, bool]:
+        """The head, and whether it is the held step. The caller holds the lock."""
+        if (head := self._core.poll()) is None:
+            return None, False
+        held = self._core.held()
+        return Head(*head), held is not None and Head(*head).manifest == held["manifest"]
 
     def _prepare(self, weights: Weights | None, step: StepName, places: Places | None) -> Update | None:
         start, naming = time.perf_counter(), self._naming
@@ -308,7 +309,6 @@ class Follower:
             return {} if weights is None else naming.tensors(weights)
 
         views = views_of(tensors(), to_write=True)
-        self._names_in_use = {view.name for view in views}
         self._core.take_costs()
         if isinstance(self._core, _core.Mirror):
             update = self._core.prepare(step_name(step))

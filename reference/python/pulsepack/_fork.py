@@ -1,4 +1,4 @@
-"""Keeping objects sound in the child of a fork(), such as a DataLoader worker."""
+"""Keeping objects safe to use in the child of a fork(), such as a DataLoader worker."""
 
 import os
 import threading
@@ -10,8 +10,8 @@ from .errors import UsageError
 class CallLock:
     """Lets one thread at a time use an object.
 
-    Threads do not survive a fork. So if the object was in use just then, the child's copy is half-way through
-    a call for ever, and is refused.
+    Threads do not survive a fork. If the object was in use during one, the child's copy is stuck in the
+    middle of that call, so using it raises UsageError.
     """
 
     def __init__(self, owner: str, *, survives_fork: bool = True) -> None:

@@ -14,7 +14,6 @@ from ._settings import (
     Options,
     StepName,
     StrPath,
-    arrangement,
     step_name,
     whole_number,
 )
@@ -52,7 +51,9 @@ def diff(
     options: Options = DEFAULT_OPTIONS,
 ) -> bytes:
     """A delta file from `old` to `new`. If `base` is `old` on disk, `pulsepack patch` can apply it there."""
-    return _core.diff(views_of(old), views_of(new), arrangement(base), encoding, key, options)
+    before, after = map(exporter_for(base, None).export, (old, new))
+    views = views_of(before.tensors()), views_of(after.tensors())
+    return _core.diff(*views, after.arrangement, encoding, key, options)
 
 
 def patch(

@@ -1,7 +1,7 @@
 """Checks the ranks' shards, and picks one rank to gather each tensor that cannot be encoded where it lies.
 
-Blocks are runs of a tensor's bytes. So a tensor that is split by rows stays where it is, and one that is
-split in any other way, or has to be converted whole, is gathered. The ranks take turns at that.
+A block is a contiguous range of bytes. So a tensor that is split by rows stays where it is, and one that is
+split in any other way, or has to be converted whole, is gathered. The least loaded rank gathers it.
 """
 
 import functools
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ._boxes import Box
+from ._parts import connected_groups
 from .errors import UsageError
 
 
@@ -24,10 +25,10 @@ class Offer:
     shape: tuple[int, ...]
     boxes: tuple[Box, ...]
     fingerprints: tuple[bytes, ...]
-    """For each box, unless the framework vouches that copies are equal."""
+    """One for each box. Empty for a DTensor, whose copies PyTorch keeps equal."""
     may_differ: bool
     group: tuple[str, ...]
-    """The tensors that must be whole on one rank with it."""
+    """The tensors that are converted together with this one, and so must be gathered on the same rank."""
 
     @property
     def is_whole(self) -> bool:
@@ -42,7 +43,7 @@ class Gather(NamedTuple):
     name: str
     owner: int
     pieces: list[tuple[int, int, Box]]
-    """The rank that gives each box, and its number there."""
+    """For each box: the rank that sends it, its index among that rank's boxes, and the box."""
 
 
 @dataclass
@@ -53,7 +54,7 @@ class GatherPlan:
 
 
 @functools.lru_cache(256)
-def _tile(boxes: tuple[Box, ...], shape: tuple[int, ...]) -> bool:
+def _cover_exactly(boxes: tuple[Box, ...], shape: tuple[int, ...]) -> bool:
     return sum(math.prod(box.sizes) for box in boxes) == math.prod(shape) and not any(
         itertools.starmap(Box.overlaps, itertools.combinations(boxes, 2))
     )
@@ -85,7 +86,7 @@ def _gather(name: str, holders: dict[int, Offer], owner: int) -> Gather:
         for number, box in enumerate(holders[rank].boxes):
             if math.prod(box.sizes):
                 pieces.setdefault(box, (rank, number, box))
-    if not _tile(tuple(sorted(pieces)), holders[owner].shape):
+    if not _cover_exactly(tuple(sorted(pieces)), holders[owner].shape):
         raise UsageError(f"the shards of tensor {name!r} overlap or leave gaps; call publish() on every rank")
     return Gather(name, owner, list(pieces.values()))
 
@@ -97,15 +98,13 @@ def plan_gathers(offers: Sequence[dict[str, Offer]]) -> list[GatherPlan]:
         for name, offer in offered.items():
             holders[name][rank] = offer
     plans = [GatherPlan() for _ in offers]
-    groups: dict[str, frozenset[str]] = {}
-    for name, held in holders.items():
-        _check_copies(name, held, plans)
-        if any(offer.group or not offer.is_rows for offer in held.values()):
-            members = {name}.union(*(offer.group for offer in held.values()))
-            group = frozenset(members).union(*(groups.get(member, ()) for member in members))
-            groups.update(dict.fromkeys(group, group))
+    groups = []
+    for name, by_rank in holders.items():
+        _check_copies(name, by_rank, plans)
+        if any(offer.group or not offer.is_rows for offer in by_rank.values()):
+            groups.append({name}.union(*(offer.group for offer in by_rank.values())))
     loads = [0] * len(offers)
-    for names in sorted(map(sorted, set(groups.values()))):
+    for names in sorted(map(sorted, set(connected_groups(groups).values()))):
         if all(offer.is_whole for name in names for offer in holders[name].values()):
             continue
         able = set.intersection(*(set(holders[name]) for name in names))

@@ -30,14 +30,16 @@ def saved_files(save: Callable[[str], object]) -> dict[str, bytes]:
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-def _essence(settings: Any) -> Any:
+def _without_incidental(settings: Any) -> Any:
     if isinstance(settings, dict):
-        return {str(key): _essence(value) for key, value in settings.items() if key not in _INCIDENTAL}
-    return list(map(_essence, settings)) if isinstance(settings, list | tuple) else settings
+        return {
+            str(key): _without_incidental(value) for key, value in settings.items() if key not in _INCIDENTAL
+        }
+    return list(map(_without_incidental, settings)) if isinstance(settings, list | tuple) else settings
 
 
-def _is_given_right(name: str, settings: Any, arrangement: Arrangement) -> bool:
-    """A file that the user names is theirs to choose. One in a folder must agree with the model."""
+def _keeps_given_file(name: str, settings: Any, arrangement: Arrangement) -> bool:
+    """A file that the user names is always kept. One from a folder is kept if it agrees with the model."""
     if name in arrangement.files or any(path.name == name for path in arrangement.file_sources):
         return True
     for folder in [*reversed(arrangement.file_sources), *filter(None, [arrangement.like])]:
@@ -45,7 +47,8 @@ def _is_given_right(name: str, settings: Any, arrangement: Arrangement) -> bool:
             if settings is None:
                 return True
             return bool(
-                _essence(type(settings).from_pretrained(folder).to_dict()) == _essence(settings.to_dict())
+                _without_incidental(type(settings).from_pretrained(folder).to_dict())
+                == _without_incidental(settings.to_dict())
             )
     return False
 
@@ -72,6 +75,6 @@ def with_model_files(arrangement: Arrangement, model: Any, is_untied: bool) -> A
     files = {
         name: data
         for name, data in saved_files(save).items()
-        if not _is_given_right(name, settings.get(name), arrangement)
+        if not _keeps_given_file(name, settings.get(name), arrangement)
     }
     return replace(arrangement, files=files | arrangement.files)

@@ -1,26 +1,22 @@
 """From what a program gives, a model or a mapping of tensors, to the tensors and files of a checkpoint."""
 
-import json
-import re
 import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from . import _settings
+from . import _core, _settings
 from ._model_files import saved_files, with_model_files
 from ._parts import Part, chained, tensors_of
 from ._settings import Arrangement, Files, StrPath
+from ._stored_names import INDEX_FILE, WRAPPERS, StoredNames, without_wrappers
 from ._tensors import Tensors, is_torch
 from .errors import UsageError, _log_notice
 
 Weights: TypeAlias = Any
 """A mapping from names to tensors, or a torch.nn.Module."""
 
-INDEX_FILE = "model.safetensors.index.json"
 ADAPTER_FILE = "adapter_model.safetensors"
-
-_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 
 
 def is_module(weights: Weights) -> bool:
@@ -47,24 +43,24 @@ def unwrapped(model: Any) -> Any:
 
 
 def _as_defined(module: Any) -> Any:
-    """A stand-in with the same tensors, without wrappers and the classes that FSDP2 swaps in.
+    """A shallow copy with the same tensors, without wrappers and the classes that FSDP2 swaps in.
 
-    transformers goes by classes and paths, and takes one of FSDP2's classes for custom code.
+    transformers finds conversions by class and module path, and mistakes FSDP2's classes for custom code.
     """
-    while wrappers := [name for name in module._modules if _WRAPPERS.fullmatch(f"{name}.")]:
+    while wrappers := [name for name in module._modules if WRAPPERS.fullmatch(f"{name}.")]:
         module = module._modules[wrappers[0]]
     fsdp = sys.modules.get("torch.distributed.fsdp")
     is_swapped = fsdp is not None and isinstance(module, fsdp.FSDPModule)
-    stand_in: Any = object.__new__(type(module).__bases__[-1] if is_swapped else type(module))
+    bare: Any = object.__new__(type(module).__bases__[-1] if is_swapped else type(module))
     children = {
         name: None if child is None else _as_defined(child) for name, child in module._modules.items()
     }
-    vars(stand_in).update(vars(module), _modules=children)
-    return stand_in
+    vars(bare).update(vars(module), _modules=children)
+    return bare
 
 
 def _refuse_hidden_shards(model: Any) -> None:
-    """These keep pieces of the weights in plain tensors, which would be taken for the whole."""
+    """ZeRO-3 and FSDP1 keep shards in plain tensors, which would be mistaken for whole weights."""
     for name, parameter in model.named_parameters():
         is_ungathered = hasattr(parameter, "ds_id") and parameter.numel() != getattr(
             parameter, "ds_numel", -1
@@ -83,53 +79,53 @@ def _memory_of(tensor: Any) -> Hashable:
     return id(tensor)
 
 
-def shard_index(text: bytes) -> dict[str, str]:
-    """The file of each tensor."""
-    try:
-        return {str(name): str(file) for name, file in json.loads(text)["weight_map"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"{INDEX_FILE} has no weight_map that can be read ({error!r})") from None
-
-
 @dataclass
 class Export:
     sources: Tensors
     parts: dict[str, Part]
     arrangement: Arrangement
     buffers: set[str] = field(default_factory=set)
-    """The sources that are no parameters. DDP lets these differ between ranks."""
+    """The sources that are not parameters. DDP lets these differ between ranks."""
 
     def tensors(self) -> dict[str, Any]:
         return tensors_of(self.parts, self.sources)
 
 
 class Exporter:
-    """Remembers what it found out about the last model, and what it has told the user."""
+    """Turns weights into a step. It caches the last model's names, and gives each warning once."""
 
     def __init__(self, arrangement: Arrangement, adapter: bool = False) -> None:
         self._arrangement = arrangement
         self._adapter = adapter
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
+        self._names: dict[str, str] = {}
         self._traced: tuple[object, dict[str, Part]] = (None, {})
 
     def export(self, weights: Weights) -> Export:
-        """The step that `weights` make."""
         if is_module(weights):
             export = self._export_model(unwrapped(weights))
         elif self._adapter:
             raise UsageError("adapter=True needs the PEFT model itself, not a mapping of tensors")
         else:
             export = Export(*self.parts_of(weights), self._arrangement)
-        like = self._arrangement.like
-        if like is None or not (like / INDEX_FILE).is_file():
-            return export
-        # Other files of the base may have the same names.
-        files = shard_index((like / INDEX_FILE).read_bytes())
-        spelled = {name: f"{files[name]}:{name}" if name in files else name for name in export.parts}
-        keep_f32 = {spelled[name] for name in export.arrangement.keep_f32}
-        export.parts = {spelled[name]: part for name, part in export.parts.items()}
+        if export.parts.keys() != self._names.keys():
+            self._names = self._names_in_step(list(export.parts))
+        keep_f32 = {self._names[name] for name in export.arrangement.keep_f32}
+        export.parts = {self._names[name]: part for name, part in export.parts.items()}
         export.arrangement = replace(export.arrangement, keep_f32=keep_f32)
         return export
+
+    def _names_in_step(self, names: list[str]) -> dict[str, str]:
+        if (base := self._arrangement.like) is not None:
+            index = (base / INDEX_FILE).read_bytes() if (base / INDEX_FILE).is_file() else None
+            return StoredNames(_core.tensors_of_base(base), index).match(names)
+        if wrapped := next((name for name in map(str, names) if without_wrappers(name) != name), None):
+            _log_notice(
+                f"names such as {wrapped!r} have a wrapper's prefix, so no loader will find them; give the "
+                f"model itself, or a base, to get {without_wrappers(wrapped)!r}",
+                "assumed",
+            )
+        return {name: name for name in names}
 
     def parts_of(self, weights: Weights) -> tuple[Tensors, dict[str, Part]]:
         """The sources, and a part for each name that the weights have in memory, with adapters merged."""
@@ -147,12 +143,12 @@ class Exporter:
         if "peft" in sys.modules:
             from ._adapters import adapted_layers, with_layers_merged
 
-            if layers := {_WRAPPERS.sub("", path): layer for path, layer in adapted_layers(model)}:
+            if layers := {WRAPPERS.sub("", path): layer for path, layer in adapted_layers(model)}:
                 parts = with_layers_merged(parts, layers, sources)
         return sources, parts
 
     def adapter_parts(self, model: Any) -> tuple[Tensors, dict[str, Part], Any]:
-        """The same for a PEFT model's adapter alone, and its config."""
+        """Like parts_of() for a PEFT model's adapter alone. Also returns the adapter's config."""
         if "peft" not in sys.modules:
             raise UsageError(f"adapter=True needs a PEFT model, not a {type(model).__name__}")
         from ._adapters import adapter_of
@@ -171,9 +167,12 @@ class Exporter:
         return chained(parts, self._traced[1])
 
     def _without(self, entries: Tensors, names: list[str]) -> dict[str, Any]:
-        if names and not self._said.issuperset(names):
-            self._said.update(names)
-            _log_notice(f"left out {len(names)} of the entries, which are not tensors, such as {names[0]!r}")
+        if names and not self._reported.issuperset(names):
+            self._reported.update(names)
+            _log_notice(
+                f"left out {len(names)} of the entries, which are not tensors, such as {names[0]!r}",
+                "left_out",
+            )
         left_out = set(names)
         return {name: value for name, value in entries.items() if name not in left_out}
 
@@ -183,7 +182,7 @@ class Exporter:
         if (quantizer := getattr(model, "hf_quantizer", None)) is not None:
             state, _ = quantizer.get_state_dict_and_metadata(model)
         state = {
-            _WRAPPERS.sub("", name): it for name, it in (state or model.state_dict(keep_vars=True)).items()
+            WRAPPERS.sub("", name): it for name, it in (state or model.state_dict(keep_vars=True)).items()
         }
         return self._without(state, [name for name, value in state.items() if not is_torch(value)])
 
@@ -200,16 +199,16 @@ class Exporter:
 
             model = unwrapped(model_to_merge(model))
         sources, parts = self.parts_of(model)
-        buffers = {_WRAPPERS.sub("", name) for name, _ in model.named_buffers()}
+        buffers = {WRAPPERS.sub("", name) for name, _ in model.named_buffers()}
         if not is_pretrained(model):
             return Export(sources, parts, arrangement, buffers)
-        from ._checkpoint_names import matching, second_names
+        from ._checkpoint_names import matching, tied_duplicates
 
         defined = _as_defined(model)
         ties = getattr(model, "all_tied_weights_keys", None) or {}
         is_untied = any(parts[a] != parts[b] for a, b in ties.items() if a in parts and b in parts)
         # A base decides for itself under which names it keeps tied weights.
-        left_out = set() if arrangement.like else second_names(defined, parts)
+        left_out = set() if arrangement.like else tied_duplicates(defined, parts)
         left_out.update(model._keys_to_ignore_on_save or ())
         parts = {name: part for name, part in parts.items() if name not in left_out}
         strict = [

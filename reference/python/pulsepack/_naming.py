@@ -1,4 +1,4 @@
-"""Which of a follower's tensors each tensor of a step stands for."""
+"""Matching a follower's model or tensors to the tensors of a step."""
 
 import json
 import sys
@@ -6,43 +6,26 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._models import (
-    ADAPTER_FILE,
-    INDEX_FILE,
-    Exporter,
-    Weights,
-    is_module,
-    is_pretrained,
-    shard_index,
-    unwrapped,
-)
+from . import _core
+from ._models import ADAPTER_FILE, Exporter, Weights, is_module, is_pretrained, unwrapped
 from ._parts import Part, tensors_of
 from ._settings import arrangement
-from ._stored_step import StoredStep
+from ._stored_names import INDEX_FILE, StoredNames
 from ._tensors import Tensors, is_torch
 from .errors import UsageError
 
 
-def loader_names(step: StoredStep) -> dict[str, str]:
-    """The step's own name for each tensor that a loader reads. With a shard index, it reads no others."""
-    plain = {name: name.removeprefix(f"{it.file}:") for name, it in step.tensors.items()}
-    if INDEX_FILE not in step.files:
-        return {name: name for name in plain}
-    files = shard_index(step.read_file(INDEX_FILE))
-    shards = set(files.values())
-    return {
-        plain[name]: name
-        for name, it in step.tensors.items()
-        if it.file in shards and files.get(plain[name], it.file) == it.file
-    }
+def names_of(step: _core.StepReader) -> StoredNames:
+    index = step.read_file(INDEX_FILE) if INDEX_FILE in step.files() else None
+    return StoredNames({name: file for name, file, *_ in step.tensors()}, index)
 
 
-def _model_in_config(step: StoredStep) -> Any | None:
-    if "transformers" not in sys.modules or "config.json" not in step.files:
+def _model_in_config(step: _core.StepReader) -> Any | None:
+    if "transformers" not in sys.modules or "config.json" not in step.files():
         return None
-    from ._checkpoint_names import blank_model
-
     try:
+        from ._checkpoint_names import blank_model
+
         return blank_model(json.loads(step.read_file("config.json")))
     except (ValueError, TypeError, AttributeError, ImportError):
         # Then the names stay as they are, and prepare() reports those that the step lacks.
@@ -51,15 +34,15 @@ def _model_in_config(step: StoredStep) -> Any | None:
 
 @dataclass
 class Naming:
-    """By default, the tensors have the step's names already."""
+    """How weights get a step's tensor names. By default they have those names already."""
 
     exporter: Exporter = field(default_factory=lambda: Exporter(arrangement()))
     is_adapter: bool = False
     convert_as: Callable[[Weights], Any] | None = None
-    """Gives the model whose checkpoint names the step has."""
-    stored_names: dict[str, str] = field(default_factory=dict)
+    """Returns the model whose conversion to checkpoint names applies to the weights."""
+    stored: StoredNames = field(default_factory=lambda: StoredNames({}))
     left_out: set[str] = field(default_factory=set)
-    """Tensors of the step that the weights do without."""
+    """Tensors of the step that the weights need not have."""
 
     def _parts(self, weights: Weights) -> tuple[Tensors, dict[str, Part]]:
         if self.is_adapter:
@@ -73,28 +56,28 @@ class Naming:
             parts = self.exporter.as_checkpoint(self.convert_as(weights), sources, parts)
         if is_module(weights):
             unsaved = set(getattr(unwrapped(weights), "_keys_to_ignore_on_save", None) or ())
-            unsaved -= self.stored_names.keys()
+            unsaved -= self.stored.loaded.keys()
             parts = {name: part for name, part in parts.items() if name not in unsaved}
         return sources, parts
 
-    def names(self, weights: Weights) -> set[str]:
-        return {self.stored_names.get(name, name) for name in self._parts(weights)[1]}
+    def names(self, weights: Weights, *, guess: bool = True) -> set[str]:
+        return set(self.stored.match(self._parts(weights)[1], guess=guess).values())
 
     def tensors(self, weights: Weights) -> dict[str, Any]:
         sources, parts = self._parts(weights)
-        return tensors_of({self.stored_names.get(name, name): part for name, part in parts.items()}, sources)
+        return tensors_of({stored: parts[name] for name, stored in self.stored.match(parts).items()}, sources)
 
 
-def naming_for(weights: Weights, step: StoredStep) -> Naming:
-    """Of the ways in which the step may name the weights, the first that covers the most of it."""
-    stored = loader_names(step)
+def naming_for(weights: Weights, step: _core.StepReader) -> Naming:
+    """Tries the weights' own names, then checkpoint names, and keeps the first that matches most tensors."""
     model = unwrapped(weights) if is_module(weights) else None
-    naming = Naming(
-        is_adapter=ADAPTER_FILE in step.files and hasattr(model, "peft_config"), stored_names=stored
-    )
+    is_adapter = ADAPTER_FILE in step.files() and hasattr(model, "peft_config")
+    naming = Naming(is_adapter=is_adapter, stored=names_of(step))
+    loaded = set(naming.stored.loaded.values())
 
     def lacking() -> set[str]:
-        return set(stored.values()) - naming.names(weights)
+        # A guess could hide that the tensors need converting.
+        return loaded - naming.names(weights, guess=False)
 
     missing = lacking()
 
@@ -111,7 +94,7 @@ def naming_for(weights: Weights, step: StoredStep) -> Naming:
     is_torch_state = model is not None or all(map(is_torch, naming.exporter.parts_of(weights)[0].values()))
     if missing and is_torch_state and (blank := _model_in_config(step)) is not None:
         try_names_of(lambda _: blank)
-    naming.left_out = set(step.tensors) - set(stored.values()) - naming.names(weights)
+    naming.left_out = naming.stored.all - loaded - naming.names(weights)
     if is_pretrained(model):
         from ._checkpoint_names import matching
 

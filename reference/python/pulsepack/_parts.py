@@ -3,7 +3,7 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from ._tensors import Tensors
 
 Converter: TypeAlias = Callable[[Tensors], Tensors]
 
-# Tensors are read in the order of their names, in which the results of a few converters alternate.
+# Tensors are read in name order, which interleaves the results of a few converters.
 _CACHED_CONVERSIONS = 4
 
 
@@ -33,7 +33,7 @@ class Part:
     window: Window | None = None
     convert: Converter | None = None
     key: str = ""
-    """Which of the results."""
+    """The name of this part among the results of `convert`."""
 
     def value(self, sources: Tensors) -> Any:
         if self.convert is not None:
@@ -46,7 +46,7 @@ class Part:
 
 
 def chained(first: Mapping[str, Part], second: Mapping[str, Part]) -> dict[str, Part]:
-    """The parts of `second`, whose sources are the parts of `first`, in terms of the sources of those."""
+    """Composes two conversions: `first` makes the tensors that `second` takes as its sources."""
 
     @functools.cache
     def converter(middle: tuple[str, ...], convert: Converter | None) -> Converter:
@@ -71,6 +71,15 @@ def chained(first: Mapping[str, Part], second: Mapping[str, Part]) -> dict[str, 
     return parts
 
 
+def connected_groups(groups: Iterable[Iterable[str]]) -> dict[str, frozenset[str]]:
+    """Merges the groups that share a name. Returns the merged group of each name."""
+    merged: dict[str, frozenset[str]] = {}
+    for names in map(frozenset, groups):
+        group = names.union(*(merged.get(name, ()) for name in names))
+        merged.update(dict.fromkeys(group, group))
+    return merged
+
+
 @dataclass
 class _Conversions:
     """Runs converters for the library's threads, and remembers the last few results."""
@@ -81,10 +90,10 @@ class _Conversions:
     def __post_init__(self) -> None:
         self.results = functools.lru_cache(_CACHED_CONVERSIONS)(self._run)
 
-    def _run(self, convert: Converter, names: tuple[str, ...], of_places: bool) -> Tensors:
+    def _run(self, convert: Converter, names: tuple[str, ...], of_indices: bool) -> Tensors:
         torch = sys.modules["torch"]
         inputs, first = {name: self.sources[name] for name in names}, 0
-        for name, source in inputs.items() if of_places else ():
+        for name, source in inputs.items() if of_indices else ():
             inputs[name] = torch.arange(first, first + source.numel(), device=source.device).view(
                 source.shape
             )
@@ -94,16 +103,16 @@ class _Conversions:
 
 
 class _ConvertedTensor(ComputedTensor):
-    """It can be written if its converter only moves elements, since converting their numbers tells where."""
+    """Writable if the converter is a permutation; converting indices reveals it."""
 
     def __init__(self, part: Part, conversions: _Conversions) -> None:
         self._part, self._conversions = part, conversions
         self._sources = [conversions.sources[name] for name in part.sources]
         super().__init__(part.like, self._sources[0], f"{part.key} of {part.sources}")
 
-    def _result(self, of_places: bool) -> Any:
+    def _result(self, of_indices: bool) -> Any:
         part = self._part
-        return self._conversions.results(part.convert, part.sources, of_places)[part.key]
+        return self._conversions.results(part.convert, part.sources, of_indices)[part.key]
 
     def value(self) -> Any:
         with self._conversions.lock:
@@ -114,22 +123,22 @@ class _ConvertedTensor(ComputedTensor):
 
     def is_writable(self) -> bool:
         torch = sys.modules["torch"]
-        value, places = self.value(), self._result(True)
-        if places.dtype != torch.int64 or any(source.dtype != value.dtype for source in self._sources):
+        value, indices = self.value(), self._result(True)
+        if indices.dtype != torch.int64 or any(source.dtype != value.dtype for source in self._sources):
             return False
         elements = torch.cat([TorchAccess(source).bits.reshape(-1) for source in self._sources])
-        if places.numel() and not (places.min() >= 0 and places.max() < len(elements)):
+        if indices.numel() and not (indices.min() >= 0 and indices.max() < len(elements)):
             return False
-        return bool(torch.equal(elements[places.reshape(-1)], TorchAccess(value).bits.reshape(-1)))
+        return bool(torch.equal(elements[indices.reshape(-1)], TorchAccess(value).bits.reshape(-1)))
 
     def scatter(self, positions: Any, bits: Any) -> None:
         with self._conversions.lock:
-            places = self._result(True).reshape(-1)
-            places, bits = places[positions.to(places.device)], bits.to(places.device)
+            indices = self._result(True).reshape(-1)
+            indices, bits = indices[positions.to(indices.device)], bits.to(indices.device)
             for source in self._sources:
-                here = (places >= 0) & (places < source.numel())
-                TorchAccess(source).scatter(places[here], bits[here])
-                places = places - source.numel()
+                here = (indices >= 0) & (indices < source.numel())
+                TorchAccess(source).scatter(indices[here], bits[here])
+                indices = indices - source.numel()
 
 
 def tensors_of(parts: Mapping[str, Part], sources: Tensors) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent import futures
 from typing import Any, Literal, Self, overload
@@ -26,7 +27,60 @@ from ._uploads import Uploader
 from .errors import CancelledError, UsageError
 
 
-class Publisher:
+class BasePublisher(ABC):
+    """What Publisher and ShardedPublisher share."""
+
+    _lock: CallLock
+
+    @overload
+    def publish(
+        self,
+        weights: Weights,
+        step: int | None = None,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        rewind: bool = False,
+        wait: Literal[True] = True,
+    ) -> Published: ...
+
+    @overload
+    def publish(
+        self,
+        weights: Weights,
+        step: int | None = None,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        rewind: bool = False,
+        wait: Literal[False],
+    ) -> futures.Future[Published]: ...
+
+    def publish(
+        self,
+        weights: Weights,
+        step: int | None = None,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        rewind: bool = False,
+        wait: bool = True,
+    ) -> Published | futures.Future[Published]:
+        """Publishes a model, or a mapping from names to tensors, as `step`, by default the head's plus one.
+
+        With rewind=True, it becomes the head even if there are later steps. With wait=False, it returns once
+        the weights are captured; the future then raises any failure, as does the next publish() or close().
+        """
+        with self._lock:
+            return self._publish(weights, step, metadata, bool(rewind), wait)
+
+    @abstractmethod
+    def _publish(
+        self, weights: Weights, step: int | None, metadata: _settings.Metadata, rewind: bool, wait: bool
+    ) -> Published | futures.Future[Published]: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+
+class Publisher(BasePublisher):
     """Adds steps to a store, which it creates if there is none. It keeps one copy of the weights in memory.
 
     key: the file of the private key that signs the chain.
@@ -68,61 +122,24 @@ class Publisher:
         self._lock = CallLock("publisher")
         self._uploader = Uploader(self._lock)
 
-    @overload
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: Literal[True] = True,
-    ) -> Published: ...
-
-    @overload
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: Literal[False],
-    ) -> futures.Future[Published]: ...
-
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: bool = True,
+    def _publish(
+        self, weights: Weights, step: int | None, metadata: _settings.Metadata, rewind: bool, wait: bool
     ) -> Published | futures.Future[Published]:
-        """Publishes a model, or a mapping from names to tensors, as `step`, by default the head's plus one.
+        if (core := self._core) is None:
+            raise UsageError("the publisher is closed")
+        settings = _settings.step_number(step), _settings.metadata_texts(metadata), rewind
+        self._uploader.wait()
+        start = time.perf_counter()
 
-        With rewind=True, it becomes the head even if there are later steps. With wait=False, it returns once
-        the weights are captured; the future then raises any failure, as does the next publish() or close().
-        """
-        number = _settings.step_number(step)
-        texts = _settings.metadata_texts(metadata)
-        with self._lock:
-            if (core := self._core) is None:
-                raise UsageError("the publisher is closed")
-            self._uploader.wait()
-            start = time.perf_counter()
+        def report(fields: dict[str, Any]) -> Published:
+            return Published(**fields, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs()))
 
-            def report(fields: dict[str, Any]) -> Published:
-                return Published(
-                    **fields, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs())
-                )
-
-            export = self._exporter.export(weights)
-            views, settings = views_of(export.tensors()), (number, texts, bool(rewind))
-            if wait:
-                return report(core.capture_and_publish(views, export.arrangement, *settings))
-            core.capture(views, export.arrangement)
-            return self._uploader.start(lambda: report(core.publish(*settings)))
+        export = self._exporter.export(weights)
+        views = views_of(export.tensors())
+        if wait:
+            return report(core.capture_and_publish(views, export.arrangement, *settings))
+        core.capture(views, export.arrangement)
+        return self._uploader.start(lambda: report(core.publish(*settings)))
 
     def close(self) -> None:
         """Waits for what is still uploading, and frees the copy of the weights."""
@@ -141,9 +158,6 @@ class Publisher:
                 self._mark_closed()
                 self._uploader.shut_down()
                 core.finish()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, KeyboardInterrupt) and self._core is not None:

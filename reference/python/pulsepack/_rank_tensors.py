@@ -1,4 +1,4 @@
-"""Turns a rank's shards into runs of the checkpoint's tensors, which it can encode."""
+"""Turns a rank's shards into contiguous slices of the checkpoint's tensors, which it can encode."""
 
 import math
 from dataclasses import replace
@@ -12,12 +12,12 @@ from ._gather_plan import Gather, GatherPlan, Offer
 from ._models import Export
 from ._parts import Part, tensors_of
 from ._ranks import Ranks
-from ._shards import Run, read_bytes
-from ._tensors import View, tensor_from, views_of
+from ._shards import Slice, read_bytes
+from ._tensors import View, stored_shape, tensor_from, views_of
 from .errors import UsageError
 
 
-def _is_run(part: Part, shape: tuple[int, ...], source: Any) -> bool:
+def _is_slice(part: Part, shape: tuple[int, ...], source: Any) -> bool:
     """Whether the part is consecutive elements of its source."""
     if part.like is None:
         return True
@@ -57,7 +57,7 @@ class RankTensors:
             )
         for part in export.parts.values():
             first = self.offers.get(part.sources[0])
-            if first is not None and not _is_run(part, first.shape, export.sources[part.sources[0]]):
+            if first is not None and not _is_slice(part, first.shape, export.sources[part.sources[0]]):
                 self.offers[part.sources[0]] = replace(first, group=tuple({*first.group, *part.sources}))
 
     def gather(self, plan: GatherPlan, ranks: Ranks) -> None:
@@ -86,10 +86,10 @@ class RankTensors:
                 data = np.empty(math.prod(box.sizes) * width, np.uint8)
                 ranks.exchange({}, {rank: data})
             whole[box.slices] = data.reshape(*box.sizes, width)
-        return tensor_from(whole.reshape(-1), views[0].dtype, _in_elements(shape, views[0].dtype), "torch")
+        return tensor_from(whole.reshape(-1), views[0].dtype, stored_shape(shape, views[0].dtype), "torch")
 
     def tensors(self) -> dict[str, Any]:
-        """By their names in the checkpoint: whole tensors, and a Run of each of the others."""
+        """By their names in the checkpoint: whole tensors, and a Slice of each of the others."""
         whole = {name: self._export.sources[name] for name in self.offers.keys() - self._shards.keys()}
         whole |= {name: it[0].tensor for name, it in self._shards.items() if self._is_whole(name)}
         whole |= self._gathered
@@ -101,29 +101,24 @@ class RankTensors:
         )
         for name, part in parts.items():
             if name not in tensors and all(source in self.offers for source in part.sources):
-                tensors[name] = self._run_of(part)
+                tensors[name] = self._slice_of(part)
         return tensors
 
     def _is_whole(self, name: str) -> bool:
         return name in self.offers and self.offers[name].is_whole
 
-    def _run_of(self, part: Part) -> Run:
+    def _slice_of(self, part: Part) -> Slice:
         offer, local = self.offers[part.sources[0]], self._shards[part.sources[0]][0].tensor
         first = offer.boxes[0].offset[0] * math.prod(offer.shape[1:])
         if part.window is None:
-            return Run(local, _in_elements(offer.shape, offer.dtype), math.prod(offer.shape), first)
+            return Slice(local, stored_shape(offer.shape, offer.dtype), math.prod(offer.shape), first)
         count, skipped = part.like.numel(), part.window.offset - first
         start, end = max(skipped, 0), max(skipped + count, 0)
-        return Run(local.reshape(-1)[start:end], tuple(part.like.shape), count, min(start - skipped, count))
+        return Slice(local.reshape(-1)[start:end], tuple(part.like.shape), count, min(start - skipped, count))
 
 
 def _strided_as(source: Any, whole: Any) -> Any:
-    """Windows were worked out for the strides of the DTensor."""
+    """Gives a gathered tensor the strides of its DTensor, because Part.window assumes those."""
     if not isinstance(source, DTensor) or whole.stride() == source.stride():
         return whole
     return whole.new_empty_strided(source.shape, source.stride()).copy_(whole)
-
-
-def _in_elements(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
-    """PyTorch counts pairs of F4."""
-    return (*shape[:-1], 2 * shape[-1]) if dtype == "F4" else shape

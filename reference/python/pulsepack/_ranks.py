@@ -1,4 +1,4 @@
-"""Messages between ranks. They go from one rank to another, so that a dead rank holds up no living one."""
+"""Messages between ranks. They are point-to-point, so that a dead rank blocks none of the others."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -13,6 +13,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 Encoding: TypeAlias = Literal["auto", "residual", "overwrite", "dense"]
 StepName: TypeAlias = int | str | None
 AnchorInterval: TypeAlias = int | Literal["auto"] | None
+Metadata: TypeAlias = Mapping[str, object] | None
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
 
 
@@ -31,13 +32,13 @@ def step_number(step: int | None) -> int | None:
 
 
 def step_name(step: StepName) -> str:
-    """For a step that the store has, which may also be named by a tag or as "latest"."""
+    """The text that selects a stored step: its number, a tag or "latest"."""
     if step is None:
         return "latest"
     return step if isinstance(step, str) else str(whole_number("step", step))
 
 
-def metadata_texts(metadata: Mapping[str, object] | None) -> dict[str, str]:
+def metadata_texts(metadata: Metadata) -> dict[str, str]:
     return {str(name): str(value) for name, value in (metadata or {}).items()}
 
 
@@ -141,7 +142,7 @@ class Arrangement:
     files: dict[str, bytes]
     default_files: dict[str, bytes] = field(default_factory=dict)
     keep_f32: set[str] = field(default_factory=set)
-    weights_file: str = "model.safetensors"
+    weights_file: str | None = None
 
 
 def arrangement(base: StrPath | None = None, dtype: object = None, files: Files = ()) -> Arrangement:

@@ -5,9 +5,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ._core import BLOCK_SIZE
 from .errors import UsageError
-
-_BLOCK_SIZE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Holding:
     start: int
     end: int
     memory: str
-    """The first name of those that share these bytes."""
+    """Identifies tied weights: the first of the names that share this memory."""
 
 
 class Fragment(NamedTuple):
@@ -38,36 +37,38 @@ class _Part(NamedTuple):
 @dataclass
 class RankPlan:
     tensors: dict[str, Holding]
-    held: dict[str, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
+    assigned: dict[str, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
     """The ranges that this rank encodes, which are whole blocks."""
     sends: dict[int, list[Fragment]] = field(default_factory=lambda: defaultdict(list))
     receives: dict[int, list[Fragment]] = field(default_factory=lambda: defaultdict(list))
 
 
 def _parts_of(name: str, holders: dict[int, Holding], loads: list[int]) -> list[_Part]:
-    """Of ranks that have the same bytes, it takes the one with the least to do."""
-    replicas = defaultdict(list)
+    """Picks a rank for each byte range of the tensor: the least loaded of those that have it."""
+    copies = defaultdict(list)
     for rank, holding in holders.items():
         if holding.start < holding.end:
-            replicas[holding.start, holding.end].append(rank)
-    parts = [_Part(min(ranks, key=loads.__getitem__), *span) for span, ranks in sorted(replicas.items())]
+            copies[holding.start, holding.end].append(rank)
+    parts = [_Part(min(ranks, key=loads.__getitem__), *span) for span, ranks in sorted(copies.items())]
     size = next(iter(holders.values())).size
     if [0, *(part.end for part in parts)] != [*(part.start for part in parts), size]:
         raise UsageError(f"the shards of tensor {name!r} overlap or leave gaps; call publish() on every rank")
     return parts
 
 
-def _deal_blocks(name: str, parts: list[_Part], grain: int, plans: list[RankPlan], loads: list[int]) -> None:
+def _assign_blocks(
+    name: str, parts: list[_Part], block_size: int, plans: list[RankPlan], loads: list[int]
+) -> None:
     """A block that several ranks share goes to the one that has the most of it."""
     shared = defaultdict(list)
     ranges = []
     for rank, start, end in parts:
-        inner_start = min(-(-start // grain) * grain, end)
-        inner_end = max(end // grain * grain, inner_start)
+        inner_start = min(-(-start // block_size) * block_size, end)
+        inner_end = max(end // block_size * block_size, inner_start)
         ranges.append(_Part(rank, inner_start, inner_end))
         for piece in (_Part(rank, start, inner_start), _Part(rank, inner_end, end)):
             if piece.start < piece.end:
-                shared[piece.start // grain].append(piece)
+                shared[piece.start // block_size].append(piece)
     for pieces in shared.values():
         owner = min(pieces, key=lambda piece: (piece.start - piece.end, loads[piece.rank])).rank
         ranges.append(_Part(owner, pieces[0].start, pieces[-1].end))
@@ -77,7 +78,7 @@ def _deal_blocks(name: str, parts: list[_Part], grain: int, plans: list[RankPlan
                 plans[owner].receives[rank].append(Fragment(name, start, end))
     for rank, start, end in sorted(ranges):
         if start < end:
-            plans[rank].held[name].append((start, end))
+            plans[rank].assigned[name].append((start, end))
             loads[rank] += end - start
 
 
@@ -88,7 +89,7 @@ def plan_ranks(holdings: Sequence[dict[str, Holding]], may_cast: bool) -> list[R
     loads = [0] * len(holdings)
     first_names: dict[Hashable, str] = {}
     for name in sorted(set().union(*holdings)):
-        holders = {rank: held[name] for rank, held in enumerate(holdings) if name in held}
+        holders = {rank: own[name] for rank, own in enumerate(holdings) if name in own}
         if len(types := {(holding.dtype, holding.shape) for holding in holders.values()}) > 1:
             raise UsageError(f"the ranks disagree on the dtype and shape of tensor {name!r}: {sorted(types)}")
         # Weights are tied if they share their memory on every rank that has some of them.
@@ -96,10 +97,10 @@ def plan_ranks(holdings: Sequence[dict[str, Holding]], may_cast: bool) -> list[R
         first = first_names.setdefault((*types, places), name)
         tensors[name] = whole = replace(next(iter(holders.values())), memory=first)
         if first == name:
-            # A block of BF16 takes two of F32.
-            grain = _BLOCK_SIZE * (2 if may_cast and whole.dtype == "F32" else 1)
-            _deal_blocks(name, _parts_of(name, holders, loads), grain, plans, loads)
+            # After the cast, one block of BF16 comes from two blocks of F32.
+            block_size = BLOCK_SIZE * (2 if may_cast and whole.dtype == "F32" else 1)
+            _assign_blocks(name, _parts_of(name, holders, loads), block_size, plans, loads)
         else:
             for plan in plans:
-                plan.held[name] = plan.held[first]
+                plan.assigned[name] = plan.assigned[first]
     return plans

@@ -1,8 +1,7 @@
-"""What each rank has of each tensor, and how it reads the blocks that fall to it."""
+"""What each rank has of each tensor, and how it reads the blocks that it is assigned."""
 
 import ctypes
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,8 +12,8 @@ from ._shard_plan import Fragment, Holding, RankPlan
 from ._tensors import Tensors, View, views_of
 
 
-class Run(NamedTuple):
-    """Consecutive elements of a tensor that has `total`, from the one numbered `first`."""
+class Slice(NamedTuple):
+    """Consecutive elements of a tensor of `total` elements, starting at the flat index `first`."""
 
     elements: Any
     shape: tuple[int, ...]
@@ -30,8 +29,8 @@ def read_bytes(view: View, start: int, size: int) -> ByteArray:
     return np.asarray((ctypes.c_uint8 * size).from_address(view.address + start), np.uint8)
 
 
-class _HeldBytes:
-    """Reads a whole tensor where this rank holds it: from its own shard, and from the fragments it got."""
+class _RankBytes:
+    """Reads this rank's ranges of a tensor, from its own shard and from the fragments that it received."""
 
     def __init__(self, shard: View | None, start: int) -> None:
         self._shard = shard
@@ -56,19 +55,17 @@ class Shards:
     """This rank's part of a checkpoint's tensors. Copies nothing but fragments."""
 
     def __init__(self, weights: Tensors) -> None:
-        runs = {name: it for name, it in weights.items() if isinstance(it, Run)}
-        local = {**weights, **{name: run.elements for name, run in runs.items()}}
+        slices = {name: it for name, it in weights.items() if isinstance(it, Slice)}
+        local = {**weights, **{name: part.elements for name, part in slices.items()}}
         self._views = {view.name: view for view in views_of(local)}
         self.holdings: dict[str, Holding] = {}
         first_names: dict[Hashable, str] = {}
         for name, view in sorted(self._views.items()):
             shape, size, start = view.shape, view.size, 0
-            if (run := runs.get(name)) is not None:
-                width = run.elements.itemsize
-                shape, size, start = run.shape, run.total * width, run.first * width
-            memory = first_names.setdefault(
-                (view.device, view.address, view.shape, view.strides, view.recipe), name
-            )
+            if (part := slices.get(name)) is not None:
+                width = part.elements.itemsize
+                shape, size, start = part.shape, part.total * width, part.first * width
+            memory = first_names.setdefault(view.place, name)
             self.holdings[name] = Holding(view.dtype, shape, size, start, start + view.size, memory)
 
     def pack(self, fragments: list[Fragment]) -> ByteArray:
@@ -82,7 +79,7 @@ class Shards:
     def whole_views(self, plan: RankPlan, received: dict[int, ByteArray]) -> list[View]:
         """One for each tensor of the model. Only the ranges that the plan gives this rank can be read."""
         readers = {
-            name: _HeldBytes(self._views.get(name), self.holdings.get(name, whole).start)
+            name: _RankBytes(self._views.get(name), self.holdings.get(name, whole).start)
             for name, whole in plan.tensors.items()
         }
         for peer, fragments in plan.receives.items():
@@ -90,15 +87,8 @@ class Shards:
             for name, start, end in fragments:
                 readers[name].fragments.append((start, rest[: end - start]))
                 rest = rest[end - start :]
-        blank = View("", "", (), 0, 0, (), "cpu", False, None, self)
+        accesses = {name: cast(Access, readers[whole.memory]) for name, whole in plan.tensors.items()}
         return [
-            replace(
-                blank,
-                name=name,
-                dtype=whole.dtype,
-                shape=whole.shape,
-                size=whole.size,
-                access=cast(Access, readers[whole.memory]),
-            )
+            View(name, whole.dtype, whole.shape, whole.size, 0, (), "cpu", False, accesses[name], self)
             for name, whole in plan.tensors.items()
         ]

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class StepInfo:
-    """A step. The hash of its manifest tells it from another of the same number, after a rewind."""
+    """A step. After a rewind two steps may have one number, but their manifest hashes differ."""
 
     step: int
     manifest: str
@@ -32,7 +32,7 @@ class Costs:
     verify_seconds: float = 0.0
     encode_seconds: float = 0.0
     commit_seconds: float = 0.0
-    """Writing: to the store for a publish, and to the weights for an update."""
+    """The time spent writing to the store for a publish, or to the weights for an update."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class Published(StepInfo):
 
     size: int
     was_there: bool
-    """The store had this very step already."""
+    """The store already had this step, with the same bytes."""
     delta_size: int | None
     anchor_size: int | None
     compared_elements: int = field(default=0, compare=False)
@@ -50,7 +50,7 @@ class Published(StepInfo):
 
     @property
     def changed_share(self) -> float | None:
-        """Of the weights that were compared with the step before. None if no delta was made."""
+        """The share of elements that differ from the step before. None if no delta was made."""
         return self.changed_elements / self.compared_elements if self.compared_elements else None
 
 
@@ -64,7 +64,7 @@ class KeptStep(StepInfo):
     abandoned: bool
     anchor_size: int | None
     delta_sizes: dict[int, int]
-    """By the step that each delta builds on."""
+    """The size of each delta to this step, by the number of its base."""
     tags: tuple[str, ...] = ()
     only_in_mirror: bool = False
     """The source has pruned it, and this mirror keeps it."""

@@ -49,7 +49,7 @@ class StoredStep:
             name: StoredTensor(file, dtype, tuple(shape), size)
             for name, file, dtype, shape, size in self._core.tensors()
         }
-        self.files = {path: size for path, size, is_pruned in self._core.files() if not is_pruned}
+        self.files = self._core.files()
         """The size of each file that the store keeps."""
 
     def __enter__(self) -> Self:

@@ -60,13 +60,18 @@ class View:
     access: Access | None = field(compare=False)
     owner: object = field(compare=False)
     cuda_device: int | None = None
-    """Set if the tensor is one run of an NVIDIA GPU's memory, which the extension copies by itself."""
+    """Set if the tensor is contiguous on an NVIDIA GPU. The extension then copies it without PyTorch."""
     recipe: str = ""
     """Tells apart the tensors that are computed from the one at `address`."""
 
+    @property
+    def place(self) -> Hashable:
+        """Equal for tied weights."""
+        return self.device, self.address, self.dtype, self.shape, self.strides, self.recipe
+
 
 def is_torch(tensor: object) -> bool:
-    # Whoever has a tensor has imported PyTorch.
+    # If PyTorch was never imported there is no such tensor, and importing it is slow.
     return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
 
 
@@ -101,6 +106,11 @@ def _is_addressable(tensor: Any) -> bool:
     return bool(tensor.device.type == "cpu" and tensor.is_contiguous())
 
 
+def stored_shape(torch_shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+    """PyTorch counts a pair of F4 values as one element, and safetensors as two."""
+    return (*torch_shape[:-1], 2 * torch_shape[-1]) if dtype == "F4" else torch_shape
+
+
 def _torch_view(name: str, given: Any) -> View:
     torch = sys.modules["torch"]
     # Such subclasses, like DTensor, have no memory of their own.
@@ -111,13 +121,11 @@ def _torch_view(name: str, given: Any) -> View:
     if tensor.numel() and tensor.untyped_storage().nbytes() == 0:
         raise UsageError(f"the storage of tensor {name!r} has been freed; gather or load it first")
     type_name = str(tensor.dtype).removeprefix("torch.")
-    shape = tuple(tensor.shape)
-    if is_f4 := type_name == _TORCH_F4_PAIRS and bool(shape):
-        shape = (*shape[:-1], 2 * shape[-1])
+    dtype = "F4" if type_name == _TORCH_F4_PAIRS and tensor.ndim else _dtype_of(name, type_name)
     return View(
         name,
-        "F4" if is_f4 else _dtype_of(name, type_name),
-        shape,
+        dtype,
+        stored_shape(tuple(tensor.shape), dtype),
         tensor.nbytes,
         tensor.data_ptr(),
         tensor.stride(),
@@ -159,9 +167,9 @@ def _view(name: object, tensor: object, to_write: bool) -> View:
 
 
 def places_of(tensors: Tensors) -> Places | None:
-    """Equal as long as the same names have the same elements, and far cheaper than views.
+    """A value that stays equal while the same names refer to the same memory. Far cheaper than views_of().
 
-    It keeps no tensor alive. None if the tensors are of kinds for which only a view can tell.
+    It keeps no tensor alive. None for subclasses and sparse tensors, which need views_of() to compare.
     """
     values = list(tensors.values())
 
@@ -170,7 +178,7 @@ def places_of(tensors: Tensors) -> Places | None:
 
     kinds = set(map(type, values))
     if kinds <= {np.ndarray}:
-        # An array keeps its memory for life. Its weak reference tells it from a later array at its address.
+        # An array's memory never moves. The weak reference distinguishes it from a later array with its id.
         references: list[object] = list(map(weakref.ref, values))
         layouts = columns(attrgetter("shape"), attrgetter("strides"), attrgetter("dtype"))
         return [list(tensors), list(map(id, references)), references, *layouts]
@@ -183,37 +191,22 @@ def places_of(tensors: Tensors) -> Places | None:
     return [list(tensors), *columns(*getters)]
 
 
-def _overlapping_on_gpus(views: Sequence[View]) -> set[Access | None]:
-    """The library finds such overlaps only in host memory."""
-    runs = {view.access: view for view in views if view.cuda_device is not None and view.size}
-    in_order = sorted(runs.values(), key=lambda view: view.address)
-    found = set()
-    for i, view in enumerate(in_order):
-        later = i + 1
-        while later < len(in_order) and in_order[later].address < view.address + view.size:
-            found |= {view.access, in_order[later].access}
-            later += 1
-    return found
-
-
 def views_of(tensors: Tensors, to_write: bool = False) -> list[View]:
     """Copies nothing. The list keeps the memory alive. Computed tensors are read-only unless `to_write`."""
     if not isinstance(tensors, Mapping):
         raise UsageError(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
     views = [_view(name, tensor, to_write) for name, tensor in tensors.items()]
-    # The library knows tied weights by their one access.
+    # The library recognises tied weights by their sharing one Access.
     accesses: dict[Hashable, Access] = {}
     for i, view in enumerate(views):
         if view.access is not None:
-            place = (view.device, view.address, view.dtype, view.shape, view.strides, view.recipe)
-            views[i] = replace(view, access=accesses.setdefault(place, view.access))
-    overlapping = _overlapping_on_gpus(views)
+            views[i] = replace(view, access=accesses.setdefault(view.place, view.access))
     wait_for_devices(views)
-    return [replace(view, writable=False) if view.access in overlapping else view for view in views]
+    return views
 
 
 def wait_for_devices(views: Sequence[View]) -> None:
-    """The library's threads copy on other streams than the caller's."""
+    """Waits for queued GPU work, because the library's threads use other streams than the caller."""
     for device in {view.device for view in views} - {"cpu"}:
         sys.modules["torch"].accelerator.synchronize(device)
 

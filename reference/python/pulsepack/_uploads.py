@@ -10,7 +10,7 @@ from ._steps import Published
 
 
 def _log_failure(upload: futures.Future[Published]) -> None:
-    """The next call may be far off, or may never come."""
+    """Logs at once, because the next publish(), which raises the error, may never come."""
     if not upload.cancelled() and (error := upload.exception()):
         logging.getLogger("pulsepack").error("a step was not published: %s", error)
 
@@ -39,7 +39,7 @@ class Uploader:
     def wait(self) -> None:
         """Raises the failure of the last upload, once."""
         if self._process != os.getpid():
-            # The thread, and what it has to report, stayed with the parent.
+            # After a fork, the thread and its result belong to the parent.
             self._process, self._upload = os.getpid(), None
             self._thread = futures.ThreadPoolExecutor(1, "pulsepack")
         if (upload := self._upload) is not None:

@@ -1,10 +1,10 @@
 """Publishing from all ranks of a torch.distributed job at once. See docs/guides/training.md."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent import futures
 from dataclasses import replace
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Any, TypeVar
 
 import numpy as np
 import torch.distributed as dist
@@ -14,6 +14,7 @@ from ._boxes import Fingerprints, Shard
 from ._fork import CallLock
 from ._gather_plan import GatherPlan, Offer, plan_gathers
 from ._models import Export, Weights, exporter_for
+from ._publisher import BasePublisher
 from ._rank_tensors import RankTensors
 from ._ranks import LEADER, Ranks
 from ._settings import (
@@ -43,7 +44,7 @@ def _lost(rank: int) -> Error:
 
 
 def _outcome(action: Callable[[], _T], prefix: str = "") -> _T | Error:
-    """The result, or the failure in a form that can go to other ranks."""
+    """The result, or the failure as an Error that can be sent to other ranks."""
     try:
         return action()
     except Error as error:
@@ -55,10 +56,14 @@ def _outcome(action: Callable[[], _T], prefix: str = "") -> _T | Error:
         return failure
 
 
-class ShardedPublisher:
+class ShardedPublisher(BasePublisher):
     """Like Publisher, for weights that are spread over ranks. Every rank makes one and calls publish().
 
     Each rank copies, encodes and uploads its own blocks, and rank 0 commits. Only it reads `key` and `files`.
+
+    publish() takes a model, or a mapping of DTensors, of Shards or lists of them, and of plain tensors. Plain
+    tensors of one name must be equal on all ranks that have them. All ranks get the same result or the same
+    error, but for its costs. The metadata is rank 0's.
 
     group: a gloo group that nothing else uses during a publish. By default, a new one of all ranks.
     """
@@ -107,63 +112,25 @@ class ShardedPublisher:
             self.close()
             raise
 
-    @overload
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: Literal[True] = True,
-    ) -> Published: ...
-
-    @overload
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: Literal[False],
-    ) -> futures.Future[Published]: ...
-
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: bool = True,
+    def _publish(
+        self, weights: Weights, step: int | None, metadata: _settings.Metadata, rewind: bool, wait: bool
     ) -> Published | futures.Future[Published]:
-        """Takes a model, or a mapping of DTensors, of Shards or lists of them, and of plain tensors.
+        if (core := self._core) is None:
+            raise UsageError("the publisher is closed")
 
-        Plain tensors of one name must be equal on all ranks that have them. All ranks get the same result or
-        the same error, but for its costs. The metadata is rank 0's. `wait` is as for Publisher.
-        """
-        with self._lock:
-            if (core := self._core) is None:
-                raise UsageError("the publisher is closed")
+        def upload() -> Published:
+            published = self._lead(core, step, metadata, rewind) if self._is_leader else self._serve(core)
+            return replace(published, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs()))
 
-            def upload() -> Published:
-                step_info = (
-                    self._lead(core, step, metadata, bool(rewind)) if self._is_leader else self._follow(core)
-                )
-                return replace(
-                    step_info, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs())
-                )
-
-            try:
-                self._uploader.wait()
-                start = time.perf_counter()
-                self._capture(core, weights, step, bool(rewind))
-                return upload() if wait else self._uploader.start(upload)
-            except KeyboardInterrupt:
-                # The ranks are no longer at the same message.
-                self._core = None
-                raise
+        try:
+            self._uploader.wait()
+            start = time.perf_counter()
+            self._capture(core, weights, step, rewind)
+            return upload() if wait else self._uploader.start(upload)
+        except KeyboardInterrupt:
+            # The ranks' messages are now out of step, so this publisher cannot go on.
+            self._core = None
+            raise
 
     def close(self) -> None:
         """Waits for what is still uploading, and frees this rank's copy of its blocks."""
@@ -178,9 +145,6 @@ class ShardedPublisher:
                 if self._own_group is not None and dist.is_initialized():
                     dist.destroy_process_group(self._own_group)
                 self._own_group = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -268,17 +232,17 @@ class ShardedPublisher:
                 arrangement = replace(
                     arrangement, file_sources=[], files={"config.json": b""}, default_files={}
                 )
-            core.capture(shards.whole_views(plan, incoming), plan.held, arrangement)
+            core.capture(shards.whole_views(plan, incoming), plan.assigned, arrangement)
 
         gathers, keep_f32 = self._on_every_rank(offer, share_out)
         plan: RankPlan = self._on_every_rank(
-            gather, lambda held: self._plan(held, export.arrangement.cast_to_bf16)
+            gather, lambda holdings: self._plan(holdings, export.arrangement.cast_to_bf16)
         )
         self._on_every_rank(prepare_fragments)
         self._on_every_rank(take_blocks)
 
     def _lead(
-        self, core: _core.Rank, step: int | None, metadata: Mapping[str, object] | None, rewind: bool
+        self, core: _core.Rank, step: int | None, metadata: _settings.Metadata, rewind: bool
     ) -> Published:
         ranks = self._ranks
 
@@ -302,7 +266,7 @@ class ShardedPublisher:
             raise result
         return result
 
-    def _follow(self, core: _core.Rank) -> Published:
+    def _serve(self, core: _core.Rank) -> Published:
         while isinstance(message := self._ranks.receive(LEADER), bytes):
             self._ranks.send(LEADER, core.serve(message))
         if isinstance(message, Published):

@@ -1,6 +1,7 @@
 """A callback for the Trainer of `transformers`, on which TRL's trainers build."""
 
 import inspect
+import os
 from concurrent import futures
 from typing import Any
 
@@ -11,7 +12,7 @@ from transformers.trainer_callback import CallbackHandler
 from ._publisher import Publisher
 from ._settings import whole_number
 from ._steps import Published
-from ._stores import Store
+from ._stores import Store, absolute_location
 from .distributed import ShardedPublisher
 from .errors import _log_notice
 
@@ -39,14 +40,19 @@ class _PublishLogger(TrainerCallback):
             entry.update(figures)
 
     def go_first(self) -> None:
-        """TensorBoard, W&B and the like come before users' callbacks, and see only what is logged by then.
+        """Moves ahead of TensorBoard, W&B and the like, which see only what is logged before their turn.
 
-        The Trainer gives its callbacks no way to their list, so it is found among the callers.
+        The Trainer runs those before users' callbacks, and passes a callback neither itself nor its list of
+        callbacks. So the list is taken from the call stack, and pyproject.toml pins transformers' version.
         """
         frame = inspect.currentframe()
         while frame is not None and not isinstance(frame.f_locals.get("self"), CallbackHandler):
             frame = frame.f_back
-        if frame is not None and self not in (handler := frame.f_locals["self"]).callbacks:
+        if frame is None:
+            _log_notice(
+                "the Trainer's callbacks were not found, so its log will lack pulsepack's figures", "left_out"
+            )
+        elif self not in (handler := frame.f_locals["self"]).callbacks:
             handler.callbacks = [self, *handler.callbacks]
 
 
@@ -64,7 +70,8 @@ class PublishCallback(TrainerCallback):
     def __init__(
         self, store: Store, *, every: int = 1, rewind: bool = False, wait: bool = True, **arguments: Any
     ) -> None:
-        self._store = store
+        # The store is opened at each train(), perhaps after a change of directory.
+        self._store = absolute_location(store) if isinstance(store, str | os.PathLike) else store
         self._every = whole_number("every", every, least=1)
         self._rewind = rewind
         self._waits = wait
@@ -96,7 +103,7 @@ class PublishCallback(TrainerCallback):
         self._collect(wait=False)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        # By on_train_end(), the Trainer may have gone back to its best model.
+        # By on_train_end(), the Trainer may have replaced the weights with its best model.
         if control.should_training_stop:
             self._publish(given["model"], state.global_step)
 
@@ -107,11 +114,14 @@ class PublishCallback(TrainerCallback):
             return
         try:
             with self._publisher:
-                has_gone_back = args.load_best_model_at_end and state.best_model_checkpoint is not None
-                if not has_gone_back or getattr(state, "best_global_step", None) == state.global_step:
+                is_best_loaded = args.load_best_model_at_end and state.best_model_checkpoint is not None
+                if not is_best_loaded or getattr(state, "best_global_step", None) == state.global_step:
                     self._publish(given["model"], state.global_step)
                 elif self._captured_step != state.global_step:
-                    _log_notice(f"step {state.global_step} is not published: the best model has replaced it")
+                    _log_notice(
+                        f"step {state.global_step} is not published: the best model has replaced it",
+                        "left_out",
+                    )
             self._collect(wait=True)
         finally:
             self._publisher = None
@@ -135,7 +145,7 @@ class PublishCallback(TrainerCallback):
         self._captured_step = step
 
     def _collect(self, wait: bool) -> None:
-        """A failure is raised only where all ranks wait, so that they stop together."""
+        """Takes the upload's result. Raises its failure only if `wait`, so that all ranks stop together."""
         upload = self._upload
         if upload is not None and (wait or (upload.done() and upload.exception() is None)):
             self._upload = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any
-from unittest import mock
 
 from accelerate.utils import broadcast_object_list
 from trl.generation.vllm_client import VLLMClient
@@ -32,9 +31,13 @@ def with_pulsepack(
     """
 
     def __init__(trainer: Any, *given: Any, **named: Any) -> None:
-        # TRL opens its NCCL group here, and has no setting that leaves it out.
-        with mock.patch.object(VLLMClient, "init_communicator"):
+        # TRL's constructor creates the client and opens its NCCL group, with no setting or hook in between.
+        # So the method is replaced meanwhile, and pyproject.toml pins TRL's version.
+        open_group, VLLMClient.init_communicator = VLLMClient.init_communicator, lambda *_, **__: None
+        try:
             trainer_class.__init__(trainer, *given, **named)  # type: ignore[misc]
+        finally:
+            VLLMClient.init_communicator = open_group
         generation = getattr(trainer, "vllm_generation", None)
         if generation is None or generation.mode != "server":
             raise UsageError(

@@ -142,7 +142,7 @@ def test_weights_that_change_after_prepare_are_left_alone(publisher, follower, n
 def test_overlapping_tensors_are_not_written(publisher, follower):
     publisher.publish({"a": torch.ones(60, device=GPU), "b": torch.full([60], 2.0, device=GPU)})
     flat = torch.zeros(120, device=GPU)
-    with pytest.raises(pulsepack.UsageError, match="overlaps"):
+    with pytest.raises(pulsepack.UsageError, match="overlap in memory"):
         follower.prepare({"a": flat[:60], "b": flat[59:119]}).commit()
     assert not flat.any()
     follower.prepare({"a": flat[:60], "b": flat[60:]}).commit()

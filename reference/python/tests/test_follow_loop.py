@@ -1,6 +1,8 @@
 """Waiting for steps, and what updates and publishes cost. The weights are simulated."""
 
+import shutil
 import threading
+import time
 
 import numpy as np
 import pulsepack
@@ -64,3 +66,82 @@ def test_an_update_gives_whole_tensors_on_request(tmp_path, has_mirror):
     assert patch.indices is None and np.array_equal(patch.values, weights_at(1)["w"])
     assert update.shapes == {"frozen": (4,), "w": (300_000,)}
     assert update.whole("frozen").tolist() == [0, 1, 2, 3]
+
+
+@pytest.fixture(params=["tensors", "partial", "shared directory"])
+def behind(request, tmp_path, monkeypatch):
+    """A follower at step 0 of a signed store at step 1, which was opened before a change of directory."""
+    monkeypatch.chdir(tmp_path)
+    pulsepack.keygen("k")
+    settings = {"partial": {"partial": True}, "shared directory": {"dir": "shared"}}.get(request.param, {})
+    follower = pulsepack.Follower("store", trust="k.pub", **settings)
+    weights = None if "dir" in settings else {f"module.{name}": it for name, it in weights_at(5).items()}
+    with pulsepack.Publisher("store", key="k.key") as publisher:
+        publisher.publish(weights_at(0))
+        (tmp_path / "elsewhere").mkdir()
+        monkeypatch.chdir("elsewhere")
+        follower.prepare(weights).commit()
+        publisher.publish(weights_at(1))
+    return follower, weights
+
+
+def test_updates_waits_for_a_late_pack_and_says_so_once(tmp_path, behind, caplog, monkeypatch):
+    follower, weights = behind
+    [pack] = tmp_path.glob("store/deltas/*.pack")
+    pack.rename(tmp_path / "late")
+    pauses = []
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 3:
+            (tmp_path / "late").rename(pack)
+
+    monkeypatch.setattr(time, "sleep", sleep)
+    assert next(follower.updates(weights, interval=10)).step == 1
+    assert pauses == [20, 30, 30]
+    assert [record.kind for record in caplog.records].count("retry") == 1
+
+
+@pytest.mark.parametrize(
+    ("lost", "error"), [("deltas/*.pack", pulsepack.MissingError), ("chain", pulsepack.NotFoundError)]
+)
+def test_a_timeout_raises_an_error_that_lasts(tmp_path, behind, lost, error):
+    follower, weights = behind
+    next((tmp_path / "store").glob(lost)).unlink()
+    with pytest.raises(error) as raised:
+        next(follower.updates(weights, timeout=0.05, interval=0.01))
+    assert raised.value.retry_later
+
+
+def test_updates_ends_on_an_error_that_waiting_cannot_mend(tmp_path, behind, monkeypatch):
+    follower, weights = behind
+    shutil.rmtree(tmp_path / "store")
+    with pulsepack.Publisher(tmp_path / "store") as publisher:
+        publisher.publish(weights_at(2))
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    for call in (follower.wait, lambda: next(follower.updates(weights))):
+        with pytest.raises(pulsepack.UntrustedError):
+            call()
+
+
+def test_names_come_from_the_chain_that_the_follower_has_seen(tmp_path):
+    """A stale cache serves an older chain, whose head has other names."""
+    follower, weights = pulsepack.Follower(tmp_path, partial=True), {"model.new": np.zeros(2)}
+    with pulsepack.Publisher(tmp_path) as publisher:
+        publisher.publish({"old": np.ones(2)})
+        older = (tmp_path / "chain").read_bytes()
+        publisher.publish({"new": np.ones(2)})
+    assert follower.poll().step == 1
+    (tmp_path / "chain").write_bytes(older)
+    follower.prepare(weights).commit()
+    assert weights["model.new"].all()
+
+
+def test_a_partial_follower_matches_the_names_that_a_later_step_adds(tmp_path):
+    follower = pulsepack.Follower(tmp_path, partial=True)
+    weights = {"module.a": np.zeros(2), "module.b": np.zeros(2)}
+    with pulsepack.Publisher(tmp_path) as publisher:
+        for names in ("a", "ab"):
+            publisher.publish({name: np.ones(2) for name in names})
+            follower.prepare(weights).commit()
+            assert [name[-1] for name, tensor in weights.items() if tensor.all()] == list(names)

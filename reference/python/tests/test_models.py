@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import sys
 
 import pulsepack
 import pytest
@@ -210,3 +211,11 @@ def test_partial_says_once_what_stays_stale(tmp_path, caplog):
     follower.prepare(weights).commit()
     assert follower.prepare(weights) is None
     assert caplog.messages == ["step 0 lacks 1 of the given tensors, which stay stale: 'c'"]
+
+
+def test_an_old_transformers_is_refused_with_the_way_out(monkeypatch):
+    model = make_model("llama")
+    monkeypatch.delitem(sys.modules, "pulsepack._checkpoint_names", raising=False)
+    monkeypatch.setitem(sys.modules, "transformers.core_model_loading", None)
+    with pytest.raises(pulsepack.UsageError, match=r"needs transformers 5.*pulsepack\[transformers\]"):
+        pulsepack.digest(model)

@@ -267,6 +267,16 @@ class StallingHandler(http.server.SimpleHTTPRequestHandler):
             self.server.released.wait(60)
 
 
+def test_a_relative_store_is_found_again_after_a_cancellation(store, monkeypatch):
+    monkeypatch.chdir(store.parent)
+    with pulsepack.Publisher(store.name) as publisher:
+        publisher.publish(make_weights())
+        monkeypatch.chdir(store)
+        publisher._core.cancel()
+        assert publisher.publish(make_weights(1)).step == 1
+    assert len(pulsepack.log(store)) == 2
+
+
 def test_other_tensors_are_not_taken_for_the_loaded_ones(store):
     steps = make_steps(2)
     publish_all(store, steps)
@@ -292,6 +302,44 @@ def test_a_snapshot_lends_its_names_and_its_other_tensors(store, tmp_path, caplo
     pulsepack.restore(store, tmp_path / "out")
     assert pulsepack.digest(tmp_path / "out") == published[1].weights_digest
     assert pulsepack.digest(weights, base=hub, dtype="bfloat16") == published[1].weights_digest
+
+
+@pytest.mark.parametrize("how", ["base", "files"])
+def test_no_stale_weights_are_carried(store, tmp_path, how):
+    hub, weights = tmp_path / "hub", {"w": np.ones(8, "f4")}
+    stale = ["__0_0.distcp", "model.npz", "model.nemo", "best[1].pth.tar", "sub/MODEL.BIN", "last.ckpt/meta"]
+    kept = ["config.json", "sub/tokenizer.model", "best1.txt"]
+    for name in [*stale, "pytorch_model.bin.index.json", "original/params.json", *kept]:
+        (hub / name).parent.mkdir(parents=True, exist_ok=True)
+        (hub / name).write_text("{}")
+    (hub / "not-fetched.gguf").symlink_to("nowhere")
+    (hub / "model.safetensors").write_bytes(safetensors_bytes({"w": ("F32", weights["w"])}))
+    publish_all(store, [weights], **{how: hub})
+    assert sorted(pulsepack.open(store).files) == sorted([*kept, "model.safetensors"])
+
+
+@pytest.mark.parametrize("prefix", ["module._orig_mod.", "transformer.", "module.transformer._orig_mod."])
+def test_every_call_matches_names_by_one_rule(store, tmp_path, prefix):
+    old, new = ({f"{prefix}h.w": np.full(8, value, "f4")} for value in (0, 1))
+    (hub := tmp_path / "hub").mkdir()
+    (hub / "model.safetensors").write_bytes(safetensors_bytes({"h.w": ("F32", np.zeros(8, "f4"))}))
+    [published] = publish_all(store, [new], base=hub)
+    assert pulsepack.digest(new, base=hub) == published.weights_digest
+    assert (
+        pulsepack.patch({"h.w": np.zeros(8, "f4")}, pulsepack.diff(old, new, base=hub))
+        == published.weights_digest
+    )
+    pulsepack.Follower(store).prepare(old).commit()
+    assert same(old, new)
+
+
+@pytest.mark.parametrize("index", ["{", "[]", '{"weight_map": {"w": 1}}'])
+def test_a_base_with_a_broken_shard_index_is_refused(tmp_path, index):
+    weights = {"w": np.ones(8, "f4")}
+    (tmp_path / "model.safetensors").write_bytes(safetensors_bytes({"w": ("F32", weights["w"])}))
+    (tmp_path / "model.safetensors.index.json").write_text(index)
+    with pytest.raises(pulsepack.UsageError, match="cannot use the shard index"):
+        pulsepack.digest(weights, base=tmp_path)
 
 
 def test_a_name_in_two_files_is_kept_apart(cli, store, tmp_path):

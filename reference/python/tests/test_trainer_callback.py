@@ -117,3 +117,18 @@ def test_a_grpo_run_carries_its_tokenizer_and_logs_its_figures(tmp_path, wait):
         added = (tmp_path / "store").glob(f"*/*.step{entry['pulsepack/step']}.*")
         assert entry["pulsepack/bytes"] == sum(path.stat().st_size for path in added)
         assert entry["pulsepack/changed_share"] > 0 and entry["pulsepack/seconds"] > 0
+
+
+def test_trl_opens_no_nccl_group_and_gets_its_client_back(tmp_path):
+    client = need("trl.generation.vllm_client").VLLMClient
+    from pulsepack.trl import with_pulsepack
+
+    class Trainer:
+        def __init__(self):
+            client.init_communicator(None, device="cpu")
+            raise ValueError("a wrong setting")
+
+    original = client.init_communicator
+    with pytest.raises(ValueError, match="a wrong setting"):
+        with_pulsepack(Trainer, tmp_path)()
+    assert client.init_communicator is original

@@ -1,7 +1,6 @@
 #include "checkpoint/whole_check.h"
 
 #include <algorithm>
-#include <climits>
 #include <map>
 #include <regex>
 #include <set>
@@ -11,7 +10,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "checkpoint/dcp_metadata.h"
-#include "checkpoint/json_scan.h"
+#include "checkpoint/shard_index.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 
@@ -41,28 +40,19 @@ bool may_be_shard_index(const ScannedEntry& entry) {
 
 // The paths that an index names, or none if it has no weight_map.
 std::optional<std::set<std::string>> read_weight_map(const ScannedEntry& index) {
-  using Kind = JsonEvent::Kind;
   if (index.status.size > kLargestShardIndex)
     fail(ErrorClass::limit, "it is larger than the limit of 256 MiB");
   const fs::path folder = fs::path(index.path).parent_path();
-  std::optional<std::set<std::string>> shards;
-  bool in_map = false;
+  std::set<std::string> shards;
   std::optional<std::string> last_shard;
-  scan_json(read_file(index.location, kLargestShardIndex), [&](const JsonEvent& event) {
-    if (event.depth == 1) {
-      in_map = event.key == "weight_map" && event.kind == Kind::object;
-      if (in_map && !shards) shards.emplace();
-    }
-    if (!in_map || event.depth != 2) return;
-    if (event.kind != Kind::string || event.text.size() > PATH_MAX) {
-      fail(ErrorClass::bad_checkpoint, "it gives no file name for tensor {}", quote(event.key));
-    }
-    if (last_shard == event.text) return;
-    last_shard = event.text;
-    shards->insert((folder / event.text).lexically_normal());
-    if (shards->size() > limits::kFiles)
+  const auto take = [&](std::string_view /*tensor*/, std::string_view shard) {
+    if (last_shard == shard) return;
+    last_shard = shard;
+    shards.insert((folder / shard).lexically_normal());
+    if (shards.size() > limits::kFiles)
       fail(ErrorClass::limit, "it names more than {} files", limits::kFiles);
-  });
+  };
+  if (!read_shard_index(read_file(index.location, kLargestShardIndex), take)) return std::nullopt;
   return shards;
 }
 

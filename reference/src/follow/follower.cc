@@ -8,10 +8,11 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "chain/candidate_base.h"
-#include "chain/chain_reader.h"
 #include "chain/rebuild.h"
-#include "follow/poll_head.h"
 #include "pipeline/step_info.h"
+#include "pulsepack/advice.h"
+#include "pulsepack/step_reader.h"
+#include "restore/store_reader.h"
 #include "tensors/names.h"
 #include "tensors/staged_update.h"
 #include "tensors/tensor_patch.h"
@@ -24,7 +25,7 @@ struct KnownStep {
   StepContents contents;
 };
 
-// Where each tensor lies, by name.
+// The address of each tensor, by name.
 using Places = std::map<std::string, const void*>;
 
 Places places_of(const TensorCheckpoint& tensors) {
@@ -37,7 +38,7 @@ Places places_of(const TensorCheckpoint& tensors) {
 
 struct Position {
   std::optional<KnownStep> current;
-  Places places;            // where the tensors of that step lie
+  Places places;            // of the tensors that hold that step
   std::uint64_t moves = 0;  // counts changes of position, so that an update can tell that it is stale
 
   void move_to(std::optional<KnownStep> step, Places where = {}) {
@@ -94,15 +95,15 @@ class InPlaceUpdate final : public FollowerUpdate {
 };
 
 // Views the tensors of `now` under another step's layout. Empty unless names, dtypes and shapes all match.
-std::optional<TensorCheckpoint> seen_as(const std::shared_ptr<const Layout>& layout,
-                                        const TensorCheckpoint& now) {
+std::optional<TensorCheckpoint> with_layout(const std::shared_ptr<const Layout>& layout,
+                                            const TensorCheckpoint& now) {
   if (layout == now.shared_layout()) return now;
   std::map<std::string, std::size_t> places;
   for (std::size_t i = 0; i < layout->tensors().size(); ++i) places.emplace(memory_name(*layout, i), i);
-  const ItemSet here = now.tensor_items();
+  const ItemSet in_memory = now.tensor_items();
   TensorViews views(layout->tensors().size());
-  for (std::size_t i = 0; i < here.size(); ++i) {
-    if (!here[i]) continue;
+  for (std::size_t i = 0; i < in_memory.size(); ++i) {
+    if (!in_memory[i]) continue;
     const TensorView& view = now.items()[i];
     const auto place = places.find(memory_name(now.layout(), i));
     if (place == places.end()) return std::nullopt;
@@ -119,9 +120,9 @@ using NamedDigests = std::map<std::string, ItemDigest>;
 
 NamedDigests by_name(const TensorCheckpoint& tensors, std::span<const ItemDigest> digests) {
   NamedDigests named;
-  const ItemSet here = tensors.tensor_items();
-  for (std::size_t i = 0; i < here.size(); ++i) {
-    if (here[i]) named.emplace(tensors.items()[i].name, digests[i]);
+  const ItemSet in_memory = tensors.tensor_items();
+  for (std::size_t i = 0; i < in_memory.size(); ++i) {
+    if (in_memory[i]) named.emplace(tensors.items()[i].name, digests[i]);
   }
   return named;
 }
@@ -144,7 +145,7 @@ std::optional<KnownStep> identify(const ChainView& view, const KnownStep& target
   if (by_name(now, target.contents.items) == found) return target;
   std::optional<KnownStep> match;
   const auto has_them = [&](const StepRecord& record, const StepContents& contents) {
-    const std::optional<TensorCheckpoint> then = seen_as(contents.layout, now);
+    const std::optional<TensorCheckpoint> then = with_layout(contents.layout, now);
     if (then && by_name(*then, contents.items) == found) match = {record.serial, contents};
     return match.has_value();
   };
@@ -155,23 +156,15 @@ std::optional<KnownStep> identify(const ChainView& view, const KnownStep& target
 
 }  // namespace
 
-TensorPatch FollowerUpdate::describe(std::size_t /*tensor*/) const {
-  fail(ErrorClass::usage, "this update cannot describe its tensors");
-}
-
-std::optional<TensorPatch> FollowerUpdate::whole(std::size_t /*tensor*/) {
-  fail(ErrorClass::usage, "this update cannot give whole tensors");
-}
-
 struct Follower::State {
   KnownStep select(const ChainView& view, const StepSelector& selector) const {
     const StepRecord record = view.select(selector);
-    KnownStep step{record.serial, fetch_contents(repository, view.identity().run, record,
+    KnownStep step{record.serial, fetch_contents(view.repository(), view.identity().run, record,
                                                  position.current ? &position.current->contents : nullptr)};
     const Layout& layout = *step.contents.layout;
     const ItemSet kept = kept_items(layout, record);
     if (layout.tensors().empty())
-      fail(ErrorClass::usage, "step {} has no safetensors files; use `restore` or `pull`",
+      fail(ErrorClass::usage, {Advice::restore_files}, "step {} has no safetensors files",
            number_of(record.step));
     for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
       if (!kept[i])
@@ -191,22 +184,23 @@ struct Follower::State {
   void locate(const ChainView& view, const KnownStep& target, TensorCheckpoint& now, Workers& workers) {
     const NamedDigests found = hash_by_name(now, workers);
     std::optional<std::string> changed;
-    if (const auto then = position.current ? seen_as(position.current->contents.layout, now) : std::nullopt) {
+    if (const auto then =
+            position.current ? with_layout(position.current->contents.layout, now) : std::nullopt) {
       changed = first_difference(found, by_name(*then, position.current->contents.items));
       if (!changed) return position.move_to(position.current, places_of(now));
     }
-    std::optional<KnownStep> step = identify(view, target, now, found, runtime);
+    std::optional<KnownStep> step = identify(view, target, now, found, reader->runtime);
     if (!step && changed) refuse_changed(*changed);
     position.move_to(std::move(step), places_of(now));
   }
 
-  void report_stale(const Layout& layout, const TensorViews& tensors, std::string_view whose) {
+  void report_stale(const Layout& layout, const TensorViews& tensors, std::string_view step_name) {
     std::vector<std::string> names;
     for (const TensorView* view : match_names(layout, tensors).unplaced) names.push_back(quote(view->name));
     if (!names.empty() && names != stale) {
       const auto shown = std::span(names).first(std::min<std::size_t>(names.size(), 4));
-      notify(runtime,
-             fmt::format("{} lacks {} of the given tensors, which stay stale: {}{}", whose, names.size(),
+      notify(reader->runtime, NoticeKind::left_out,
+             fmt::format("{} lacks {} of the given tensors, which stay stale: {}{}", step_name, names.size(),
                          fmt::join(shown, ", "), shown.size() < names.size() ? ", ..." : ""));
     }
     stale = std::move(names);
@@ -215,27 +209,21 @@ struct Follower::State {
   std::unique_ptr<StagedUpdate> stage(const ChainView& view, const KnownStep& target,
                                       const TensorCheckpoint& now, Workers& workers);
 
-  Repository repository;
+  std::shared_ptr<StoreReader> reader;
   FollowerOptions options;
-  Runtime runtime;
-  ChainReader chain{
-      repository,
-      {.trust = options.trust,
-       .on_notice = [this](const Notice& notice) { notify(runtime, notice.kind, notice.text, notice.hints); },
-       .announces_pinned_key = true}};
   Position position;
-  Leeway leeway{options.partial};
+  AllowedGaps gaps{options.partial};
   std::vector<std::string> stale;  // as last reported
 };
 
 std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, const KnownStep& target,
                                                      const TensorCheckpoint& now, Workers& workers) {
-  auto staged = std::make_unique<StagedUpdate>(now, runtime);
+  auto staged = std::make_unique<StagedUpdate>(now, reader->runtime);
   RebuildRequest request{target.serial, &target.contents, now.tensor_items(),
                          staged->pass(options.verification)};
   std::optional<TensorCheckpoint> start;
   NamedDigests expected;
-  if (position.current) start = seen_as(position.current->contents.layout, now);
+  if (position.current) start = with_layout(position.current->contents.layout, now);
   if (start) {
     expected = by_name(*start, position.current->contents.items);
     const std::optional<StepRecord> kept =
@@ -260,24 +248,23 @@ std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, cons
 }
 
 Follower::Follower(std::shared_ptr<Store> store, FollowerOptions options, Runtime runtime)
-    : state_(new State{Repository(std::move(store), runtime), options, std::move(runtime)}) {}
+    : state_(new State{
+          std::make_shared<StoreReader>(
+              std::move(store), std::move(runtime),
+              ChainReader::Options{.trust = options.trust, .announces_pinned_key = true}, OnOlderChain::wait),
+          options}) {}
 
 TensorViews Follower::load(const StepSelector& selector) {
   State& state = *state_;
-  Workers workers(state.runtime);
+  Workers workers(state.reader->runtime);
   TensorViews views;
-  state.chain.with_chain([&](const ChainView& view) {
+  state.reader->chain.with_chain([&](const ChainView& view) {
     KnownStep target = state.select(view, selector);
     const Layout& layout = *target.contents.layout;
     views.clear();
-    for (const TensorEntry& entry : layout.tensors()) {
-      TensorView& tensor = views.emplace_back(allocate_view(entry.size));
-      tensor.name = memory_name(layout, views.size() - 1);
-      tensor.dtype = entry.dtype;
-      tensor.shape = entry.shape;
-    }
+    for (std::size_t i = 0; i < layout.tensors().size(); ++i) views.push_back(allocate_tensor(layout, i));
     const TensorCheckpoint out(target.contents.layout, views);
-    // A path from an anchor builds every block in the memory that it is given.
+    // A path from an anchor decodes each block straight into its destination.
     const BlockPass pass{.activity = "loading",
                          .hashing = state.options.verification,
                          .destination = [&](const Block& block) { return out.memory_of(block.place); }};
@@ -289,15 +276,15 @@ TensorViews Follower::load(const StepSelector& selector) {
 
 std::unique_ptr<FollowerUpdate> Follower::prepare(const TensorViews& tensors, const StepSelector& selector) {
   State& state = *state_;
-  Workers workers(state.runtime);
+  Workers workers(state.reader->runtime);
   std::unique_ptr<FollowerUpdate> update;
-  state.chain.with_chain(
+  state.reader->chain.with_chain(
       [&](const ChainView& view) {
         KnownStep target = state.select(view, selector);
-        const std::string whose = fmt::format("step {}", number_of(target.contents.manifest.step));
+        const std::string step_name = fmt::format("step {}", number_of(target.contents.manifest.step));
         TensorCheckpoint now(target.contents.layout,
-                             fit_views(*target.contents.layout, tensors, whose, state.leeway));
-        if (state.options.partial) state.report_stale(now.layout(), tensors, whose);
+                             fit_views(*target.contents.layout, tensors, step_name, state.gaps));
+        if (state.options.partial) state.report_stale(now.layout(), tensors, step_name);
         Position& position = state.position;
         if (!position.current || position.places != places_of(now)) state.locate(view, target, now, workers);
         if (position.current && position.current->contents.ref == target.contents.ref) return;
@@ -309,9 +296,11 @@ std::unique_ptr<FollowerUpdate> Follower::prepare(const TensorViews& tensors, co
   return update;
 }
 
-void Follower::leave_out(std::set<std::string> names) { state_->leeway.left_out = std::move(names); }
+void Follower::leave_out(std::set<std::string> names) { state_->gaps.left_out = std::move(names); }
 
-std::optional<Head> Follower::poll() { return poll_head(state_->chain); }
+std::optional<Head> Follower::poll() { return state_->reader->poll_head(); }
+
+StepReader Follower::open(const StepSelector& selector) { return {state_->reader, selector}; }
 
 std::optional<StepInfo> Follower::held() const {
   const std::optional<KnownStep>& current = state_->position.current;
@@ -319,9 +308,7 @@ std::optional<StepInfo> Follower::held() const {
 }
 
 void Follower::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  state_->repository = Repository(std::move(store), runtime);
-  state_->chain.continue_from(state_->chain.last_seen(), state_->repository);
-  state_->runtime = std::move(runtime);
+  state_->reader->resume(std::move(store), std::move(runtime));
 }
 
 }  // namespace pulsepack

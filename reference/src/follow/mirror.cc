@@ -8,29 +8,28 @@
 #include "base/file_lock.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "chain/chain_reader.h"
-#include "chain/chain_view.h"
 #include "checkpoint/local_checkpoint.h"
 #include "checkpoint/state_folder.h"
-#include "follow/mirror_patches.h"
-#include "follow/poll_head.h"
+#include "follow/rank_patches.h"
 #include "pipeline/pruned_files.h"
 #include "pipeline/step_info.h"
+#include "pulsepack/step_reader.h"
+#include "restore/store_reader.h"
 #include "tensors/tensor_patch.h"
 
 namespace pulsepack {
 namespace {
 
-// The step that this rank has prepared for all ranks. While the lock is held, the others use the newest file
-// of the patch cache.
+// The update that this rank has prepared on behalf of all ranks. While it has the lock, the others use the
+// newest file of the patch cache.
 struct Lead {
   FileLock lock;  // first, so that it is released after the puller's
   Puller puller;
   std::optional<PreparedUpdate> update;
 };
 
-// Whether each tensor of `layout` has its place in the directory already, so that a patch can overlay it.
-bool has_same_places(const fs::path& directory, const Layout& layout, const Runtime& runtime) {
+// Whether the directory has each tensor of `layout` at the same offset, so that a patch can be read over it.
+bool has_same_offsets(const fs::path& directory, const Layout& layout, const Runtime& runtime) {
   std::vector<FileEntry> files = layout.files();
   std::erase_if(files, [](const FileEntry& file) { return file.kind != FileKind::safetensors; });
   try {
@@ -51,33 +50,33 @@ struct Mirror::State {
   fs::path ranks_folder() const { return state_folder_of(directory) / "ranks"; }
 
   StepContents fetch(const StepSelector& selector) {
-    std::optional<StepContents> contents;
-    chain.with_chain(
-        [&](const ChainView& view) {
-          const StepRecord record = view.select(selector);
-          contents =
-              fetch_contents(view.repository(), view.identity().run, record, current ? &*current : nullptr);
-          // The ranks take only tensors, and those come first among the items.
-          require_kept(*contents->layout, record, ItemSet(contents->layout->tensors().size(), true));
-        },
-        OnOlderChain::wait);
-    if (!contents) fail(ErrorClass::unavailable, "the store gave an older chain than before; try again");
-    return *contents;
+    StepContents contents;
+    reader->with_step(selector, [&](const ChainView& view, const StepRecord& record) {
+      contents =
+          fetch_contents(view.repository(), view.identity().run, record, current ? &*current : nullptr);
+      // The ranks take only tensors, and those come first among the items.
+      require_kept(*contents.layout, record, ItemSet(contents.layout->tensors().size(), true));
+    });
+    return contents;
   }
 
-  bool is_at(const StepContents& step) const { return current && current->ref == step.ref && tried.empty(); }
+  bool is_at(const StepContents& step) const {
+    return current && current->ref == step.ref && uncommitted.empty();
+  }
 
-  FileLock take_turn() const {
+  FileLock lock_ranks() const {
     make_directories(ranks_folder());
     FileLock turn(File::open_for_update(ranks_folder() / "turn.lock"));
-    while (!turn.try_lock(FileLock::Kind::exclusive)) sleep_for(runtime, std::chrono::milliseconds(5));
+    while (!turn.try_lock(FileLock::Kind::exclusive))
+      sleep_for(reader->runtime, std::chrono::milliseconds(5));
     return turn;
   }
 
   // Brings the directory to `target`, or returns the prepared update that will. Replaces `target` if it was
   // the head, and the head has moved.
-  std::shared_ptr<Lead> approach(StepContents& target, const StepSelector& selector, PatchCache& cache) {
-    const auto settle_for = [&](const Digest& manifest) {
+  std::shared_ptr<Lead> move_directory_to(StepContents& target, const StepSelector& selector,
+                                          PatchCache& cache) {
+    const auto retarget = [&](const Digest& manifest) {
       if (manifest == target.ref.sha256) return;
       target = current && current->ref.sha256 == manifest ? *current : fetch({.manifest = manifest});
     };
@@ -90,24 +89,25 @@ struct Mirror::State {
              "another rank has prepared another step in {}; ask again once it has committed",
              quote(directory.native()));
       }
-      settle_for(pending->to);
+      retarget(pending->to);
       return nullptr;
     }
-    auto next = std::make_shared<Lead>(Lead{std::move(lock), Puller(store, directory, options, runtime)});
+    auto next = std::make_shared<Lead>(
+        Lead{std::move(lock), Puller(reader->store, directory, options, reader->runtime)});
     const std::optional<PulledStep> before = next->puller.held();
     if (before && before->manifest == target.ref.sha256 && !must_check_directory) return nullptr;
     next->update = next->puller.prepare(selector);
     must_check_directory = false;
     if (!next->update) {
       const std::optional<PulledStep> now = next->puller.held();
-      if (!now) fail(ErrorClass::unavailable, "the store gave an older chain than before; try again");
-      settle_for(now->manifest);
+      if (!now) fail_older_chain();
+      retarget(now->manifest);
       return nullptr;
     }
     const Pulled pulled = next->update->summary();
-    settle_for(pulled.now.manifest);
+    retarget(pulled.now.manifest);
     if (pulled.before && pulled.before->manifest != pulled.now.manifest &&
-        has_same_places(directory, *target.layout, runtime)) {
+        has_same_offsets(directory, *target.layout, reader->runtime)) {
       cache.add(*next->update);
       // A path from an anchor may have repaired damaged files, which the other ranks must not read. So that
       // update is committed at once.
@@ -117,18 +117,13 @@ struct Mirror::State {
     return nullptr;
   }
 
-  std::shared_ptr<Store> store;
+  std::shared_ptr<StoreReader> reader;
   fs::path directory;
   PullerOptions options;
-  Runtime runtime;
-  ChainReader chain{Repository(store, runtime),
-                    {.trust = options.trust, .on_notice = [this](const Notice& notice) {
-                       notify(runtime, notice.kind, notice.text, notice.hints);
-                     }}};
 
   std::optional<StepContents> current;
   // The steps whose patches were handed out and not committed. The engine may have taken any of them.
-  std::vector<StepContents> tried;
+  std::vector<StepContents> uncommitted;
   std::uint64_t updates = 0;
   std::weak_ptr<std::shared_ptr<Lead>> lead;
   bool must_check_directory = false;
@@ -137,13 +132,13 @@ struct Mirror::State {
 
 class Mirror::RankUpdate final : public FollowerUpdate {
  public:
-  RankUpdate(std::shared_ptr<State> mirror, MirrorPatches patches, std::shared_ptr<Lead> lead)
-      : mirror_(std::move(mirror)),
-        number_(mirror_->updates),
+  RankUpdate(std::shared_ptr<State> owner, RankPatches patches, std::shared_ptr<Lead> lead)
+      : owner_(std::move(owner)),
+        number_(owner_->updates),
         patches_(std::move(patches)),
         info_(info_of(patches_.target)),
         lead_(std::make_shared<std::shared_ptr<Lead>>(std::move(lead))) {
-    mirror_->lead = lead_;
+    owner_->lead = lead_;
   }
 
   const StepInfo& step() const override { return info_; }
@@ -163,8 +158,8 @@ class Mirror::RankUpdate final : public FollowerUpdate {
     if (is_committed_) return;
     check_is_latest();
     is_committed_ = true;
-    mirror_->current = patches_.target;
-    mirror_->tried.clear();
+    owner_->current = patches_.target;
+    owner_->uncommitted.clear();
     if (*lead_) std::exchange(*lead_, nullptr)->update.value().commit();
   }
 
@@ -174,24 +169,25 @@ class Mirror::RankUpdate final : public FollowerUpdate {
     if (tensor >= tensor_count()) fail(ErrorClass::usage, "the update has no tensor number {}", tensor);
     if (is_committed_) fail(ErrorClass::usage, "the update is committed; take its patches before that");
     check_is_latest();
-    std::vector<StepContents>& tried = mirror_->tried;
-    if (tried.empty() || tried.back().ref != patches_.target.ref) tried.push_back(patches_.target);
+    std::vector<StepContents>& uncommitted = owner_->uncommitted;
+    if (uncommitted.empty() || uncommitted.back().ref != patches_.target.ref)
+      uncommitted.push_back(patches_.target);
     try {
       return read();
     } catch (const Error& error) {
-      mirror_->must_check_directory = true;
-      if (error.error_class() != ErrorClass::conflict) mirror_->must_rebuild_cache = true;
+      owner_->must_check_directory = true;
+      if (error.error_class() != ErrorClass::conflict) owner_->must_rebuild_cache = true;
       throw;
     }
   }
 
   void check_is_latest() const {
-    if (mirror_->updates != number_) fail(ErrorClass::conflict, "a later prepare() has replaced this update");
+    if (owner_->updates != number_) fail(ErrorClass::conflict, "a later prepare() has replaced this update");
   }
 
-  std::shared_ptr<State> mirror_;
+  std::shared_ptr<State> owner_;
   std::uint64_t number_;
-  MirrorPatches patches_;
+  RankPatches patches_;
   StepInfo info_;
   std::shared_ptr<std::shared_ptr<Lead>> lead_;
   bool is_committed_ = false;
@@ -203,21 +199,24 @@ Mirror::Mirror(std::shared_ptr<Store> store, const fs::path& directory, PullerOp
   if (!options.exclude.empty()) fail(ErrorClass::usage, "a shared directory cannot leave files out");
   options.wait_on_older = true;
   options.skip_pruned = true;
-  state_.reset(new State{std::move(store), fs::absolute(directory), std::move(options), std::move(runtime)});
+  if (options.base && !options.base->empty()) options.base = fs::absolute(*options.base);
+  auto reader = std::make_shared<StoreReader>(std::move(store), std::move(runtime),
+                                              ChainReader::Options{options.trust}, OnOlderChain::wait);
+  state_.reset(new State{std::move(reader), fs::absolute(directory), std::move(options)});
 }
 
 std::unique_ptr<FollowerUpdate> Mirror::prepare(const StepSelector& selector) {
   State& state = *state_;
   ++state.updates;
   if (const auto lead = state.lead.lock()) lead->reset();
-  MirrorPatches patches{state.directory, state.fetch(selector)};
+  RankPatches patches{state.directory, state.fetch(selector)};
   if (state.is_at(patches.target)) return nullptr;
 
-  const FileLock turn = state.take_turn();
+  const FileLock turn = state.lock_ranks();
   if (std::exchange(state.must_rebuild_cache, false)) discard(state.ranks_folder() / "patches");
   make_directories(state.ranks_folder() / "patches");
   PatchCache cache(state.ranks_folder() / "patches");
-  std::shared_ptr<Lead> lead = state.approach(patches.target, selector, cache);
+  std::shared_ptr<Lead> lead = state.move_directory_to(patches.target, selector, cache);
   if (state.is_at(patches.target)) {
     if (lead) lead->update.value().commit();
     return nullptr;
@@ -226,10 +225,10 @@ std::unique_ptr<FollowerUpdate> Mirror::prepare(const StepSelector& selector) {
   if (const auto newest = cache.newest(); newest && newest->to == patches.target.ref.sha256)
     patches.latest.emplace(newest->path, tensor_count);
   if (state.current) {
-    patches.current = state.tried;
+    patches.current = state.uncommitted;
     patches.current.push_back(*state.current);
     const auto is_target = [&](const StepContents& step) { return step.ref == patches.target.ref; };
-    if (std::ranges::all_of(state.tried, is_target)) {
+    if (std::ranges::all_of(state.uncommitted, is_target)) {
       for (const PatchCache::Entry& entry :
            cache.path_between(state.current->ref.sha256, patches.target.ref.sha256))
         patches.path.emplace_back(entry.path, tensor_count);
@@ -238,16 +237,16 @@ std::unique_ptr<FollowerUpdate> Mirror::prepare(const StepSelector& selector) {
   return std::make_unique<RankUpdate>(state_, std::move(patches), std::move(lead));
 }
 
-std::optional<Head> Mirror::poll() { return poll_head(state_->chain); }
+std::optional<Head> Mirror::poll() { return state_->reader->poll_head(); }
+
+StepReader Mirror::open(const StepSelector& selector) { return {state_->reader, selector}; }
 
 std::optional<StepInfo> Mirror::held() const {
   return state_->current ? std::optional(info_of(*state_->current)) : std::nullopt;
 }
 
 void Mirror::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  state_->chain.continue_from(state_->chain.last_seen(), Repository(store, runtime));
-  state_->store = std::move(store);
-  state_->runtime = std::move(runtime);
+  state_->reader->resume(std::move(store), std::move(runtime));
 }
 
 }  // namespace pulsepack

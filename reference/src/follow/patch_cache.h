@@ -1,4 +1,5 @@
-// The patches of a mirror's latest steps, which the rank that fetched them leaves for the other ranks.
+// The patches of a shared directory's latest steps, which the rank that fetched them leaves for the other
+// ranks.
 #pragma once
 
 #include "base/file.h"
@@ -20,8 +21,7 @@ class PatchFile {
   std::size_t tensor_count_;
 };
 
-// The caller holds the ranks' lock. Nothing here is synced against a crash, since dense patches can replace
-// it.
+// The caller holds the ranks' lock. A crash may lose files, since the ranks can then get dense patches.
 class PatchCache {
  public:
   struct Entry {

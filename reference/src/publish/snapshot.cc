@@ -9,8 +9,8 @@
 
 namespace pulsepack {
 
-// Some blocks of a checkpoint in memory. Those of tensors come first, and have an allocation of their own,
-// which the copies of consecutive steps share.
+// Some blocks of a checkpoint in memory. The tensors' blocks have their own allocation, which the copies of
+// consecutive steps share.
 class TensorSnapshot::Copy final : public Checkpoint {
  public:
   Copy(std::shared_ptr<const Layout> layout, const BlockSet& blocks)
@@ -61,7 +61,7 @@ class TensorSnapshot::Copy final : public Checkpoint {
   DigestTable digests_;
 };
 
-// The previous step: the shared memory of the tensors, seen through the undo log.
+// The previous step. It reads the shared allocation, and applies the undo log to blocks that were updated.
 class TensorSnapshot::Previous final : public Checkpoint {
  public:
   Previous(std::shared_ptr<Copy> old, const Runtime& runtime)
@@ -104,7 +104,7 @@ class TensorSnapshot::Incoming final : public Checkpoint {
     return snapshot_.is_pending(block) ? source_.read(block, scratch) : snapshot_.current_->memory_of(block);
   }
 
-  // A pending block may have other bytes by the time that it is copied.
+  // Drops the digests of pending blocks, because the caller's bytes may change before they are copied.
   void keep_digests(const DigestTable& digests) override {
     DigestTable of_copy;
     for (const auto& [block, digest] : digests.blocks()) {

@@ -62,7 +62,7 @@ Published TensorPublisher::publish(const TensorViews& tensors, const StepOptions
     snapshot.keep(published.manifest);
   } catch (const Error& error) {
     notify(
-        state_->runtime,
+        state_->runtime, NoticeKind::fallback,
         fmt::format(
             "step {} is published, but no copy of it is kept: {}; the next publish reads it from the store",
             number_of(published.step), error.what()));

@@ -10,6 +10,7 @@
 #include "chain/candidate_base.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/state_folder.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -17,8 +18,8 @@ namespace {
 struct LocalWeights {
   std::uint64_t size = 0;
   bool is_overwritten = false;
-  std::set<Digest> unmatched;  // the hashes of its tensors, or of all its bytes, that no step has shown yet
-  std::size_t hashes = 0;      // how many there were at first
+  std::set<Digest> unmatched;  // the hashes of its tensors, or of all its bytes, that no step has matched yet
+  std::size_t hashes = 0;      // the size of `unmatched` before any matching
   bool is_cut = false;         // it should be a safetensors file, and does not parse
 };
 
@@ -65,7 +66,7 @@ void hash_local_weights(const fs::path& directory, const Layout& step, WeightsBy
   const Layout& layout = local.layout();
   ItemSet items;
   for (const Item& item : layout.items()) {
-    // A header only says how the tensors are sharded.
+    // Headers are skipped, so that the sharding does not matter.
     const FileEntry& file = layout.files()[item.file];
     const bool is_header = items.size() >= layout.tensors().size() && file.kind == FileKind::safetensors;
     items.push_back(!is_header && weights.contains(file.path));
@@ -83,7 +84,7 @@ void hash_local_weights(const fs::path& directory, const Layout& step, WeightsBy
   }
 }
 
-void strike_out(WeightsByPath& weights, const StepContents& contents, const ItemSet& items) {
+void mark_matched(WeightsByPath& weights, const StepContents& contents, const ItemSet& items) {
   std::set<Digest> hashes;
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (items[i]) hashes.insert(plain_hash_of(*contents.layout, contents.items, i));
@@ -92,8 +93,7 @@ void strike_out(WeightsByPath& weights, const StepContents& contents, const Item
     std::erase_if(file.unmatched, [&](const Digest& hash) { return hashes.contains(hash); });
 }
 
-// Damage strikes here and there. Another checkpoint is well formed, and differs in each file and in most
-// tensors.
+// Tells another checkpoint from damage: it is well formed, and differs in each file and in most tensors.
 bool are_all_replaced(const WeightsByPath& weights) {
   std::size_t hashes = 0;
   std::size_t unmatched = 0;
@@ -105,7 +105,7 @@ bool are_all_replaced(const WeightsByPath& weights) {
   return unmatched >= 2 && 2 * unmatched > hashes;
 }
 
-// Unlike the time of modification, this one is not carried along by `mv` or `cp -p`.
+// The inode's change time. Unlike the modification time, `mv` and `cp -p` do not preserve it.
 std::pair<std::int64_t, std::int64_t> change_time_of(const fs::path& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) return {};
@@ -113,9 +113,8 @@ std::pair<std::int64_t, std::int64_t> change_time_of(const fs::path& path) {
 }
 
 [[noreturn]] void fail_other_checkpoint(const fs::path& directory, const std::string& path) {
-  fail(ErrorClass::usage,
-       "{} holds another checkpoint: no step that the store keeps has the weights in {}; name another "
-       "directory, or run `pulsepack pull --overwrite` on it once to replace the files that the step has",
+  fail(ErrorClass::usage, {Advice::other_directory, Advice::overwrite},
+       "{} holds another checkpoint: no step that the store keeps has the weights in {}",
        quote(directory.native()), quote(path));
 }
 
@@ -131,7 +130,7 @@ const std::string* foreign_weights(const WeightsByPath& weights) {
     if (file.is_overwritten) return &entry.first;
     if (largest == nullptr || file.size > largest->second.size) largest = &entry;
   }
-  // An optimizer's state or a second format may lie beside a step, but two models can share a small file too.
+  // Allow some unmatched bytes, such as optimizer state. But one small matching file is not enough.
   constexpr std::uint64_t kMostUnmatchedPerMatched = 10;
   return unmatched > kMostUnmatchedPerMatched * matched ? &largest->first : nullptr;
 }
@@ -140,7 +139,7 @@ const std::string* foreign_weights(const WeightsByPath& weights) {
 
 void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, const StepRecord& target,
                              const PullerOptions& options, Workers& workers) {
-  // What a restore left half done came from a store.
+  // The files of an unfinished restore came from a store, so they may be overwritten.
   if (options.overwrite || status_of(directory / kUnfinishedMarker)) return;
   const auto is_state = [](const fs::path& entry) { return entry.filename() == kStateFolder; };
   if (std::ranges::all_of(entries_of(directory), is_state)) return;
@@ -149,7 +148,7 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   if (weights.empty()) return;
   hash_local_weights(directory, *step.layout, weights, workers);
   const auto match = [&](const StepRecord& record, const StepContents& contents) {
-    strike_out(weights, contents, kept_items(*contents.layout, record));
+    mark_matched(weights, contents, kept_items(*contents.layout, record));
     return foreign_weights(weights) == nullptr;
   };
   if (match(target, step)) return;
@@ -157,23 +156,24 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   if (const std::string* path = foreign_weights(weights)) fail_other_checkpoint(directory, *path);
 }
 
-void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& held, const StepContents& contents,
-                          const ChainView& view, const PullerOptions& options, Workers& workers) {
+void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& current,
+                          const StepContents& contents, const ChainView& view, const PullerOptions& options,
+                          Workers& workers) {
   if (options.overwrite) return;
   const fs::path& directory = folder.directory();
   WeightsByPath weights = find_local_weights(directory, *contents.layout, options.exclude);
-  std::erase_if(weights, [&](const auto& file) { return find_owned(held.files, file.first) == nullptr; });
-  // This spares an ordinary update a second reading of the weights.
+  std::erase_if(weights, [&](const auto& file) { return find_owned(current.files, file.first) == nullptr; });
+  // Hash only if every file changed since the last pull, so that an ordinary update reads them once.
   const auto pulled_at = change_time_of(folder.current_record());
   const auto is_touched = [&](const auto& file) {
     return change_time_of(directory / file.first) > pulled_at;
   };
   if (weights.empty() || !std::ranges::all_of(weights, is_touched)) return;
   hash_local_weights(directory, *contents.layout, weights, workers);
-  strike_out(weights, contents, all_items(*contents.layout));
+  mark_matched(weights, contents, all_items(*contents.layout));
   if (!are_all_replaced(weights)) return;
   const auto match = [&](const StepRecord& record, const StepContents& step) {
-    strike_out(weights, step, kept_items(*step.layout, record));
+    mark_matched(weights, step, kept_items(*step.layout, record));
     return !are_all_replaced(weights);
   };
   const StepContents head = fetch_contents(view.repository(), view.identity().run, view.head());

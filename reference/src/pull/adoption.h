@@ -9,14 +9,15 @@
 
 namespace pulsepack {
 
-// Throws `usage` if the directory holds another checkpoint: weights that no kept step has, and that `target`
-// would overwrite, or that are nearly all the weights beside it. Changes nothing.
+// Throws `usage` if the directory holds another checkpoint. That is so if `target` would overwrite weights
+// that no kept step has, or if nearly all weights in the directory are of no kept step. Changes nothing.
 void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, const StepRecord& target,
                              const PullerOptions& options, Workers& workers);
 
-// The same for a directory that was pulled as the step `held`. It throws only if all the weights have plainly
-// been replaced since, because `pull` mends what is merely damaged.
-void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& held, const StepContents& contents,
-                          const ChainView& view, const PullerOptions& options, Workers& workers);
+// The same for a directory that was pulled as the step `current`. It throws only if all the weights have
+// been replaced since, because `pull` repairs mere damage.
+void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& current,
+                          const StepContents& contents, const ChainView& view, const PullerOptions& options,
+                          Workers& workers);
 
 }  // namespace pulsepack

@@ -17,7 +17,7 @@ ByteView FilesOnDisk::read(std::uint64_t block, MutableByteView scratch) {
   try {
     files_.get(place.file)->read_at(place.file_offset, scratch);
   } catch (const Error& error) {
-    throw Error(ErrorClass::wrong_base, error.what());
+    throw error.with_class(ErrorClass::wrong_base);
   }
   return scratch;
 }

@@ -12,7 +12,7 @@
 namespace pulsepack {
 namespace {
 
-// The tensors of such a file can be found only where the step has them.
+// A safetensors file that does not parse can be matched only by offset, and not by tensor name.
 bool has_broken_shard(const Layout& layout) {
   return std::ranges::any_of(layout.files(), [](const FileEntry& file) {
     return file.kind == FileKind::opaque && is_safetensors_name(file.path);
@@ -113,11 +113,11 @@ void refuse_to_overwrite(const PullFolder& folder, const Update& update) {
 }
 
 // Warns of safetensors files that are not the step's, because a loader that globs for shards would load them.
-void mention_other_weights(const UpdateContext& context, const Update& update) {
+void warn_of_other_weights(const UpdateContext& context, const Update& update) {
   for (const fs::path& entry : entries_of(context.folder.directory())) {
     const std::string name = entry.filename();
     if (is_safetensors_name(name) && !update.layout().find_file(name)) {
-      notify(context.workers.runtime(),
+      notify(context.workers.runtime(), NoticeKind::left_behind,
              fmt::format("{} is no part of the step and was there before, so it stays; remove it if it is an "
                          "old shard",
                          quote(entry.native())));
@@ -156,7 +156,7 @@ void fill_update(const UpdateContext& context, const ChainView& view, Update& up
   update.summary.changed = changes_anything(context.folder, update);
   if (!update.summary.changed) return;
   refuse_to_overwrite(context.folder, update);
-  if (!update.before.record) mention_other_weights(context, update);
+  if (!update.before.record) warn_of_other_weights(context, update);
   writer.finish();
 }
 

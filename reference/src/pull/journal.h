@@ -7,8 +7,8 @@
 
 namespace pulsepack {
 
-// Stored as it is, and followed by `count` ascending 32-bit positions and as many values, or by the whole
-// block. The values are absolute, so a patch can be applied any number of times.
+// Written to the journal as raw bytes, and followed by `count` ascending 32-bit positions and as many values,
+// or by the whole block. The values are absolute, so a patch can be applied any number of times.
 struct PatchHeader {
   std::uint64_t checksum = 0;  // of the rest of the header and of what follows it
   std::uint64_t result_checksum = 0;

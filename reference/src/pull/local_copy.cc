@@ -23,7 +23,7 @@ fs::path resolve_pulled_directory(const fs::path& directory) {
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
-// For a directory that has no copy of any such file.
+// Only for a new directory, which cannot have its own copy of a pruned file.
 void refuse_pruned_files(const ChainView& view, const StepRecord& record, const PullerOptions& options) {
   if (options.skip_pruned || record.dropped_files.empty()) return;
   const StepContents contents = fetch_contents(view.repository(), view.identity().run, record);
@@ -44,6 +44,7 @@ LocalCopy::LocalCopy(std::shared_ptr<Store> store, const fs::path& directory, Pu
       runtime_(std::move(runtime)) {
   if (options_.base && !status_of(*options_.base))
     fail(ErrorClass::not_found, "there is no checkpoint at {}", quote(options_.base->native()));
+  if (options_.base) options_.base = fs::absolute(*options_.base);
   if (status_of(state_folder_of(directory_))) claim();
 }
 
@@ -53,7 +54,7 @@ const PullFolder& LocalCopy::claim() {
     may_be_stale_ = true;
     folder_.emplace(directory_);
     if (folder_->lock().is_local()) {
-      notify(runtime_,
+      notify(runtime_, NoticeKind::fallback,
              fmt::format(
                  "{} is on a file system without flock, so commits wait only for readers on this machine",
                  quote(directory_.native())));
@@ -72,13 +73,14 @@ void LocalCopy::recover() {
   if (!folder.is_torn()) return;
   const FileLock lock = folder.lock_for_commit(runtime_);
   try {
-    const CurrentRecord current = redo_journal(folder, workers_);
-    notify(runtime_,
-           fmt::format("finished the commit of step {}, which was cut off", number_of(current.step)));
+    const CurrentRecord done = redo_journal(folder, workers_);
+    notify(runtime_, NoticeKind::resumed,
+           fmt::format("finished the commit of step {}, which was cut off", number_of(done.step)));
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::corrupt) throw;
-    notify(runtime_, fmt::format("cannot finish the commit that was cut off: {}; rebuilding from the store",
-                                 error.what()));
+    notify(runtime_, NoticeKind::fallback,
+           fmt::format("cannot finish the commit that was cut off: {}; rebuilding from the store",
+                       error.what()));
   }
 }
 
@@ -89,7 +91,8 @@ void LocalCopy::load_current() {
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::corrupt) throw;
     current_.is_record_damaged = true;
-    notify(runtime_, fmt::format("{}; adopting what matches in the directory", error.what()));
+    notify(runtime_, NoticeKind::fallback,
+           fmt::format("{}; adopting what matches in the directory", error.what()));
   }
 }
 
@@ -104,7 +107,7 @@ void LocalCopy::load_current_contents() {
   }
 }
 
-const CurrentRecord* LocalCopy::held() const {
+const CurrentRecord* LocalCopy::current() const {
   return folder_ && current_.record && !may_be_stale_ && !folder_->is_torn() ? &*current_.record : nullptr;
 }
 
@@ -149,14 +152,15 @@ std::shared_ptr<const Update> LocalCopy::prepare(const StepSelector& step) {
 }
 
 std::shared_ptr<const Update> LocalCopy::prepare_from(const ChainView& view, const StepRecord& record) {
-  if (const CurrentRecord* now = held(); now != nullptr && now->manifest.sha256 == record.manifest.sha256 &&
-                                         verified_ == stamp_files(directory_, now->files)) {
+  if (const CurrentRecord* now = current(); now != nullptr &&
+                                            now->manifest.sha256 == record.manifest.sha256 &&
+                                            verified_ == stamp_files(directory_, now->files)) {
     return nullptr;
   }
   check_adoption(view, record);
   const UpdateContext context{folder_.value(), options_, workers_, exclude_use_};
   load_current_contents();
-  if (const CurrentRecord* now = held(); now != nullptr && current_.contents)
+  if (const CurrentRecord* now = current(); now != nullptr && current_.contents)
     refuse_replaced_copy(context.folder, *now, *current_.contents, view, options_, workers_);
   StepContents contents = context.folder.contents(repository_, view.identity().run, record,
                                                   current_.contents ? &*current_.contents : nullptr);
@@ -184,7 +188,7 @@ void LocalCopy::commit(const Update& update) {
   for (std::size_t i = 0; i < stamps.size(); ++i) {
     const OwnedFile& file = update.plan.next.files[i];
     if (stamps[i] == update.stamps[i] || file.is_directory) continue;
-    fail(ErrorClass::wrong_base, "{} changed while step {} was being prepared; pull again",
+    fail(ErrorClass::wrong_base, {Advice::pull_again}, "{} changed while step {} was being prepared",
          quote((directory_ / file.path).native()), number_of(update.plan.next.step));
   }
   may_be_stale_ = true;
@@ -199,10 +203,11 @@ void LocalCopy::commit(const Update& update) {
 bool LocalCopy::is_intact() {
   const std::vector<OwnedFile>& files = current_.record.value().files;
   const FileStamps stamps = stamp_files(directory_, files);
-  if (stamps != verified_ && stamps != refuted_) {
+  if (stamps != verified_ && stamps != found_wrong_) {
     load_current_contents();
     (are_as_pulled({folder_.value(), options_, workers_, exclude_use_}, current_, files) ? verified_
-                                                                                         : refuted_) = stamps;
+                                                                                         : found_wrong_) =
+        stamps;
   }
   return stamps == verified_;
 }

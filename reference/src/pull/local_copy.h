@@ -13,7 +13,7 @@ class LocalCopy {
   // Creates and locks the state folder, if that is not done yet.
   const PullFolder& claim();
   // Null before the first commit, and while the directory is torn.
-  const CurrentRecord* held() const;
+  const CurrentRecord* current() const;
 
   const std::optional<StepRecord>& last_seen_head() const { return head_; }
 
@@ -47,10 +47,10 @@ class LocalCopy {
   ChainReader chain_{repository_, chain_options()};
   std::optional<PullFolder> folder_;
   CurrentState current_;
-  bool may_be_stale_ = true;            // `current_` may be behind the state folder
-  bool is_adoption_checked_ = false;    // in this call of prepare()
-  std::optional<FileStamps> verified_;  // the current files, when they were last known to be right
-  std::optional<FileStamps> refuted_;   // and when they were last found wrong
+  bool may_be_stale_ = true;               // `current_` may be behind the state folder
+  bool is_adoption_checked_ = false;       // in this call of prepare()
+  std::optional<FileStamps> verified_;     // the current files, when they were last known to be right
+  std::optional<FileStamps> found_wrong_;  // the same, when they were last found wrong
   std::shared_ptr<const Update> pending_;
 };
 

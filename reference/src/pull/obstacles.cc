@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
@@ -18,7 +19,7 @@ struct ObstacleSearch {
     if (stale == nullptr || stale->is_directory) fail_obstacle(directory / path, needed, plan.next.step);
   }
 
-  // False if nothing will be left at `path`, and so nothing below it.
+  // Returns whether `path` is a directory. Throws if it is a file that the commit will not remove.
   bool check_directory(const std::string& path) const {
     const fs::file_type type = type_at(directory / path);
     if (type != fs::file_type::directory && type != fs::file_type::not_found) check_stale_file(path);
@@ -65,9 +66,8 @@ void check_no_obstacles(const fs::path& directory, const CommitPlan& plan) {
 }
 
 void fail_obstacle(const fs::path& obstacle, const std::string& needed, Step step) {
-  fail(ErrorClass::usage,
-       "{} is a {} that pull did not put there, and it is in the way of {} of step {}; move it away, or "
-       "leave that path out with --exclude",
+  fail(ErrorClass::usage, {Advice::move_away, Advice::exclude_from_pull},
+       "{} is a {} that pull did not put there, and it is in the way of {} of step {}",
        quote(obstacle.native()), type_at(obstacle) == fs::file_type::symlink ? "link" : "file", quote(needed),
        number_of(step));
 }

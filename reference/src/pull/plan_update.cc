@@ -10,7 +10,7 @@
 namespace pulsepack {
 namespace {
 
-// For each file of the new step, whether the current step has it with some tensor in another place.
+// For each file of the new step, whether a tensor or segment has moved since the current step.
 std::vector<bool> rearranged_files(const Update& update) {
   const Layout& layout = update.layout();
   std::vector<bool> rearranged(layout.files().size());
@@ -57,7 +57,7 @@ void choose_files(const UpdateContext& context, const StepRecord& record, Update
     const OwnedFile file{entry.path, entry.kind == FileKind::empty_directory, layout.file_size(i)};
     const bool stays = !rearranged[i] && can_stay(context.folder.directory(), file);
     chosen[i] = kept[layout.item_of_file(i)];
-    // A file that was pruned after it was pulled may be the last copy, so it stays as long as its step.
+    // A file that was pruned after it was pulled may be the last copy, so keep it until the step changes.
     if (!chosen[i] && !(same_step && stays && find_owned(current->files, file.path) != nullptr)) {
       update.plan.next.pruned_files.push_back(file.path);
       lost[layout.item_of_file(i)] = true;

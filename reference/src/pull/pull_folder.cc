@@ -39,7 +39,7 @@ std::optional<Record> load_record(const fs::path& path) {
   try {
     decode_record(bytes, record);
   } catch (const Error& error) {
-    fail(error.error_class(), "cannot use {}: {}", quote(path.native()), error.what());
+    fail_because(error, {}, "cannot use {}: {}", quote(path.native()), error.what());
   }
   return record;
 }
@@ -68,8 +68,8 @@ std::optional<CurrentRecord> PullFolder::load_current() const {
   return load_record<CurrentRecord>(current_record());
 }
 
-void PullFolder::save(const LastSeenChain& memory) const {
-  write_file_atomically(path() / "seen", encode_record(memory));
+void PullFolder::save(const LastSeenChain& seen) const {
+  write_file_atomically(path() / "seen", encode_record(seen));
 }
 
 void PullFolder::save(const CurrentRecord& current) const {
@@ -111,7 +111,8 @@ FileLock PullFolder::lock_for_commit(const Runtime& runtime) const {
   for (std::int64_t tries = 0; !lock.try_lock(FileLock::Kind::exclusive); ++tries) {
     throw_if_cancelled(runtime);
     if (tries == kTriesBeforeNotice)
-      notify(runtime, fmt::format("waiting for a command that reads {}", quote(directory_.native())));
+      notify(runtime, NoticeKind::waiting,
+             fmt::format("waiting for a command that reads {}", quote(directory_.native())));
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return lock;

@@ -29,10 +29,10 @@ class PullFolder {
   // Empty if there is none. These two throw `corrupt`.
   std::optional<LastSeenChain> load_last_seen() const;
   std::optional<CurrentRecord> load_current() const;
-  void save(const LastSeenChain& memory) const;
+  void save(const LastSeenChain& seen) const;
   void save(const CurrentRecord& current) const;
 
-  // Takes a manifest and its pages from the folder, and fetches and keeps those that it lacks.
+  // Reads a manifest and its pages, with the folder as a cache.
   StepContents contents(const Repository& repository, const RunId& run, const StepRecord& record,
                         const StepContents* known) const;
   void keep_only_objects_of(const StepContents& contents) const;

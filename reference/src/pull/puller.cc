@@ -1,12 +1,23 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "pull/local_copy.h"
+#include "tensors/tensor_patch.h"
 
 namespace pulsepack {
 namespace {
 
-// The changes were found against the files, but an engine holds the current step. So a sparse patch is
-// offered only if the files had that step's bytes.
+bool has_sparse_patch(const Update& update, std::size_t tensor, std::uint64_t count) {
+  const Item& item = update.layout().items()[tensor];
+  const std::string& dtype = update.layout().tensors()[tensor].dtype;
+  bool is_sparse = count > 0 && may_be_sparse(item, dtype, count, {});
+  ChangeStorage::Buffer buffer;
+  for (std::uint64_t i = 0; is_sparse && i < item.block_count; ++i)
+    is_sparse = may_be_sparse(item, dtype, count, update.changes->get(item.first_block + i, buffer).values);
+  return is_sparse;
+}
+
+// The changes are relative to the files, but an engine holds the current step. So a patch can be sparse only
+// if the files had that step's bytes.
 TensorUpdate describe_tensor_update(const Update& update, std::size_t tensor) {
   const Layout& layout = update.layout();
   const TensorEntry& entry = layout.tensors()[tensor];
@@ -17,15 +28,13 @@ TensorUpdate describe_tensor_update(const Update& update, std::size_t tensor) {
   const TensorEntry& old = before.layout->tensors()[*current];
   if (old.dtype != entry.dtype || old.shape != entry.shape) return described;
   const std::uint64_t count = update.changes->changed_elements(tensor);
-  const Dtype* dtype = find_dtype(entry.dtype);
   if (before.items[*current] == update.contents.items[tensor]) {
     described.form = TensorUpdate::Form::unchanged;
-  } else if (update.changes->old_checksum(tensor) == before.items[*current].checksum && count > 0 &&
-             is_worth_sparse(layout.items()[tensor], count) && dtype != nullptr &&
-             dtype->bits == 8U * dtype->format.width) {
+  } else if (update.changes->old_checksum(tensor) == before.items[*current].checksum &&
+             has_sparse_patch(update, tensor, count)) {
     described.form = TensorUpdate::Form::sparse;
     described.changed_elements = count;
-    described.element_size = dtype->format.width;
+    described.element_size = layout.items()[tensor].format.width;
   }
   return described;
 }
@@ -36,12 +45,19 @@ struct PreparedUpdate::State {
   std::shared_ptr<LocalCopy> copy;
   std::shared_ptr<const Update> update;
   const PullFolder& folder;
-  std::vector<std::size_t> tensors;  // those of the layout that were not left out
+  std::vector<std::size_t> tensors;     // those of the layout that were not left out
+  std::vector<TensorUpdate> described;  // of `tensors`; filled on demand, because that reads the journal
 
   std::size_t item_of(std::size_t tensor) const {
     copy->check_pending(*update);
     if (tensor >= tensors.size()) fail(ErrorClass::usage, "the update has only {} tensors", tensors.size());
     return tensors[tensor];
+  }
+
+  const std::vector<TensorUpdate>& describe() {
+    while (described.size() < tensors.size())
+      described.push_back(describe_tensor_update(*update, tensors[described.size()]));
+    return described;
   }
 };
 
@@ -49,17 +65,13 @@ const Pulled& PreparedUpdate::summary() const { return state_->update->summary; 
 
 std::vector<TensorUpdate> PreparedUpdate::tensors() const {
   state_->copy->check_pending(*state_->update);
-  std::vector<TensorUpdate> described;
-  described.reserve(state_->tensors.size());
-  for (const std::size_t tensor : state_->tensors)
-    described.push_back(describe_tensor_update(*state_->update, tensor));
-  return described;
+  return state_->describe();
 }
 
 void PreparedUpdate::read_sparse(std::size_t tensor, std::span<std::int64_t> indices,
                                  MutableByteView values) const {
   const std::size_t item = state_->item_of(tensor);
-  const TensorUpdate described = describe_tensor_update(*state_->update, item);
+  const TensorUpdate& described = state_->describe()[tensor];
   if (described.form != TensorUpdate::Form::sparse || indices.size() != described.changed_elements ||
       values.size() != indices.size() * described.element_size) {
     fail(ErrorClass::usage, "tensor {} has no sparse update of that size", quote(described.name));
@@ -91,7 +103,7 @@ Puller::Puller(std::shared_ptr<Store> store, const fs::path& directory, PullerOp
           std::make_shared<LocalCopy>(std::move(store), directory, std::move(options), std::move(runtime))) {}
 
 std::optional<PulledStep> Puller::held() const {
-  const CurrentRecord* current = copy_->held();
+  const CurrentRecord* current = copy_->current();
   return current != nullptr ? std::optional(current->summary()) : std::nullopt;
 }
 

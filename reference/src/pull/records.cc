@@ -96,7 +96,7 @@ void open_record(ByteView bytes, auto& record) {
   try {
     RecordReader{ByteReader(bytes.subspan(kRecordMagic.size()))}(record);
   } catch (const Error& error) {
-    fail(ErrorClass::corrupt, "it is damaged: {}", error.what());
+    fail_because(error.with_class(ErrorClass::corrupt), {}, "it is damaged: {}", error.what());
   }
 }
 
@@ -114,11 +114,11 @@ PulledStep CurrentRecord::summary() const {
   return pulled;
 }
 
-Bytes encode_record(const LastSeenChain& memory) { return seal_record(memory); }
+Bytes encode_record(const LastSeenChain& seen) { return seal_record(seen); }
 Bytes encode_record(const CurrentRecord& current) { return seal_record(current); }
 Bytes encode_record(const CommitPlan& plan) { return seal_record(plan); }
 
-void decode_record(ByteView bytes, LastSeenChain& memory) { open_record(bytes, memory); }
+void decode_record(ByteView bytes, LastSeenChain& seen) { open_record(bytes, seen); }
 void decode_record(ByteView bytes, CurrentRecord& current) { open_record(bytes, current); }
 
 void decode_record(ByteView bytes, CommitPlan& plan) {

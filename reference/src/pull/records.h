@@ -1,4 +1,4 @@
-// What `pull` remembers between runs, and its bytes. The decoders throw `corrupt`.
+// What `pull` remembers between runs, and how that is encoded. The decoders throw `corrupt`.
 #pragma once
 
 #include "chain/succession.h"
@@ -25,7 +25,7 @@ struct CurrentRecord {
   Digests digests;
   std::vector<OwnedFile> files;
   std::vector<std::string> pruned_files;
-  bool announced = false;  // the --on-update command has succeeded since the commit
+  bool announced = false;  // the `on_update` command has succeeded since the commit
 
   PulledStep summary() const;
   bool operator==(const CurrentRecord&) const = default;
@@ -33,7 +33,7 @@ struct CurrentRecord {
 
 enum class FileAction : std::uint8_t { keep = 0, patch = 1, replace = 2 };
 
-// All of a commit but the bytes of its files.
+// Describes a commit. The new bytes are in the staged files and the journal.
 struct CommitPlan {
   CurrentRecord next;
   std::vector<FileAction> actions;  // one for each of `next.files`
@@ -41,10 +41,10 @@ struct CommitPlan {
   std::uint64_t patch_count = 0;
 };
 
-Bytes encode_record(const LastSeenChain& memory);
+Bytes encode_record(const LastSeenChain& seen);
 Bytes encode_record(const CurrentRecord& current);
 Bytes encode_record(const CommitPlan& plan);
-void decode_record(ByteView bytes, LastSeenChain& memory);
+void decode_record(ByteView bytes, LastSeenChain& seen);
 void decode_record(ByteView bytes, CurrentRecord& current);
 void decode_record(ByteView bytes, CommitPlan& plan);
 

@@ -23,7 +23,7 @@ FileStatus check_file_size(const fs::path& path, std::uint64_t size) {
   return *status;
 }
 
-// Puts a private copy in the place of a file that has other names, or that is read-only.
+// Replaces a link or a read-only file with a private copy, so that patching it changes no other name's bytes.
 void unshare_file(const PullFolder& folder, const OwnedFile& file) {
   const fs::path path = folder.directory() / file.path;
   if (check_file_size(path, file.size).links == 1 && type_at(path) == fs::file_type::regular &&

@@ -51,7 +51,7 @@ void fill_update(const UpdateContext& context, const ChainView& view, Update& up
 bool are_as_pulled(const UpdateContext& context, const CurrentState& current,
                    std::span<const OwnedFile> files);
 
-// The current step's tensor that an engine would overwrite with this one.
+// The current step's tensor that corresponds to this tensor of the new step, if any.
 std::optional<std::size_t> current_counterpart(const Update& update, std::size_t tensor);
 
 }  // namespace pulsepack

@@ -10,7 +10,7 @@ class UpdateWriter {
   // Takes over the staged files that an earlier run left, and removes those that this update does not need.
   UpdateWriter(const UpdateContext& context, Update& update);
 
-  // Forgets the patches of an earlier try.
+  // Forgets the patches of an earlier path, after a fallback.
   void restart();
   // The callbacks refer to this object.
   BlockPass pass();

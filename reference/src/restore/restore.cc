@@ -1,16 +1,93 @@
 #include "pulsepack/restore.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/glob_use.h"
 #include "base/text.h"
 #include "chain/candidate_base.h"
 #include "chain/chain_reader.h"
 #include "chain/rebuild.h"
+#include "checkpoint/safetensors.h"
 #include "checkpoint/staged_checkpoint.h"
-#include "restore/selection.h"
+#include "pipeline/pruned_files.h"
+#include "pulsepack/advice.h"
 
 namespace pulsepack {
 namespace {
+
+// The part of a step that a restore writes.
+struct Selection {
+  ItemSet items;  // of the step
+  Layout layout;  // of the output
+  Spans spans;    // from the step's blocks to the output's
+  // New headers for the output's files that keep only some of their tensors, by file number.
+  std::map<std::uint32_t, Bytes> new_headers;
+};
+
+ItemSet choose_items(const Layout& layout, ItemSet items, std::span<const std::string> globs,
+                     std::span<const std::string> exclude) {
+  for (std::size_t file = 0; file < layout.files().size(); ++file) {
+    if (path_matches(exclude, layout.files()[file].path)) items[layout.item_of_file(file)] = false;
+  }
+  for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
+    const TensorEntry& tensor = layout.tensors()[i];
+    items[i] = items[layout.item_of_file(tensor.file)] && (globs.empty() || name_matches(globs, tensor.name));
+  }
+  for (const std::string& glob : globs) {
+    if (std::ranges::none_of(layout.tensors(), [&](const TensorEntry& tensor) {
+          return name_matches({&glob, 1}, tensor.name);
+        })) {
+      fail(ErrorClass::not_found, "no tensor of the step matches {}; a glob must match the whole name",
+           quote(glob));
+    }
+  }
+  if (!globs.empty()) std::fill(items.begin() + std::ssize(layout.tensors()), items.end(), false);
+  return items;
+}
+
+// Leaves out the files that match `exclude`. If `tensors` has globs, takes only the tensors that match one,
+// and throws `not_found` for a glob that matches none. Throws `pruned` if the step has lost any of the rest.
+Selection select_part(const Layout& layout, const StepRecord& record, const RestoreOptions& options) {
+  ItemSet offered = options.skip_pruned ? kept_items(layout, record) : all_items(layout);
+  Selection selection{choose_items(layout, std::move(offered), options.tensors, options.exclude)};
+  require_kept(layout, record, selection.items, {Advice::skip_pruned});
+  std::vector<std::vector<TensorEntry>> by_file(layout.files().size());
+  for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
+    if (selection.items[i]) by_file[layout.tensors()[i].file].push_back(layout.tensors()[i]);
+  }
+  std::vector<FileEntry> out_files;
+  std::vector<TensorEntry> out_tensors;
+  std::vector<std::uint32_t> out_file_of(by_file.size());
+  for (std::size_t file = 0; file < by_file.size(); ++file) {
+    const bool whole = selection.items[layout.item_of_file(file)];
+    if (!whole && by_file[file].empty()) continue;
+    out_file_of[file] = static_cast<std::uint32_t>(out_files.size());
+    out_files.push_back(layout.files()[file]);
+    if (!whole) {
+      place_tensors(by_file[file]);
+      out_files.back().own_size =
+          (selection.new_headers[out_file_of[file]] = safetensors_header(by_file[file])).size();
+    }
+    for (TensorEntry& tensor : by_file[file]) {
+      tensor.file = out_file_of[file];
+      out_tensors.push_back(std::move(tensor));
+    }
+  }
+  selection.layout = Layout::from_unsorted(std::move(out_files), std::move(out_tensors));
+
+  // The output's items are in the same order as the step's.
+  std::size_t next_tensor = 0;
+  for (std::size_t i = 0; i < layout.items().size(); ++i) {
+    if (!selection.items[i]) continue;
+    const Item& item = layout.items()[i];
+    const std::size_t out_item =
+        i < layout.tensors().size() ? next_tensor++ : selection.layout.item_of_file(out_file_of[item.file]);
+    append_span(selection.spans,
+                {item.first_block, item.block_count, selection.layout.items()[out_item].first_block});
+  }
+  return selection;
+}
 
 void write_new_headers(const Selection& selection, StagedCheckpoint& staged) {
   for (const auto& [file, header] : selection.new_headers) {
@@ -32,7 +109,7 @@ Path fill_staging(const ChainView& view, Serial target, const StepContents& cont
   std::optional<CandidateBase> base;
   if (options.base)
     request.waypoint = base.emplace(*options.base, contents, workers).choose_waypoint(view, target);
-  // What an earlier try or an earlier run wrote need not be downloaded again.
+  // What an earlier path or an interrupted restore wrote need not be downloaded again.
   MappedSource written(staged, selection.spans);
   LocalBlocks written_blocks;
   request.find_local_blocks = [&](bool) {
@@ -51,8 +128,8 @@ Path fill_staging(const ChainView& view, Serial target, const StepContents& cont
         error.error_class() == ErrorClass::unavailable || error.error_class() == ErrorClass::cancelled;
     if (interrupted && staged.has_content()) {
       staged.keep();
-      notify(workers.runtime(),
-             fmt::format("the same command will resume from {}; remove that if you give up",
+      notify(workers.runtime(), NoticeKind::left_behind,
+             fmt::format("the same restore will resume from {}; remove that if you give up",
                          quote(staged.path().native())));
     }
     throw;

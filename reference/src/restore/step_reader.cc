@@ -5,10 +5,10 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "chain/chain_reader.h"
 #include "chain/rebuild.h"
 #include "pipeline/pruned_files.h"
 #include "pipeline/step_info.h"
+#include "restore/store_reader.h"
 #include "tensors/names.h"
 #include "tensors/tensor_checkpoint.h"
 
@@ -18,8 +18,9 @@ struct StepReader::State {
   const Layout& layout() const { return *contents.layout; }
 
   void read(const ItemSet& items, const std::function<void(const Block&)>& take) {
-    Workers workers(runtime);
-    chain.with_step({.manifest = contents.ref.sha256}, [&](const ChainView& view, const StepRecord& record) {
+    Workers workers(reader->runtime);
+    reader->with_step({.manifest = contents.ref.sha256}, [&](const ChainView& view,
+                                                             const StepRecord& record) {
       kept = kept_items(layout(), record);
       require_kept(layout(), record, items);
       rebuild_step(view, {record.serial, &contents, items, {"reading", Verification::digest, take}}, workers);
@@ -42,21 +43,22 @@ struct StepReader::State {
     fail(ErrorClass::not_found, "step {} has no {} {}", number_of(contents.manifest.step), kind, quote(name));
   }
 
-  Repository repository;
-  Runtime runtime;
-  ChainReader chain;
+  std::shared_ptr<StoreReader> reader;
   StepContents contents;
   ItemSet kept;
   std::map<std::string, std::size_t> tensor_numbers;
 };
 
 StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
-                       const std::optional<PublicKey>& trust, Runtime runtime) {
-  const Repository repository(std::move(store), runtime);
-  ChainReader chain(repository, {trust, runtime.on_notice});
-  state_ = std::make_shared<State>(State{repository, std::move(runtime), std::move(chain)});
+                       const std::optional<PublicKey>& trust, Runtime runtime)
+    : StepReader(std::make_shared<StoreReader>(std::move(store), std::move(runtime),
+                                               ChainReader::Options{trust}, OnOlderChain::fail),
+                 step) {}
+
+StepReader::StepReader(std::shared_ptr<StoreReader> reader, const StepSelector& step)
+    : state_(std::make_shared<State>(State{std::move(reader)})) {
   State& state = *state_;
-  state.chain.with_step(step, [&](const ChainView& view, const StepRecord& record) {
+  state.reader->with_step(step, [&](const ChainView& view, const StepRecord& record) {
     state.contents = fetch_contents(view.repository(), view.identity().run, record);
     state.kept = kept_items(state.layout(), record);
   });
@@ -90,11 +92,7 @@ TensorView StepReader::read_tensor(const std::string& name) {
   const Layout& layout = state_->layout();
   const auto found = state_->tensor_numbers.find(name);
   if (found == state_->tensor_numbers.end()) state_->fail_absent("tensor", name);
-  const TensorEntry& entry = layout.tensors()[found->second];
-  TensorView view = allocate_view(entry.size);
-  view.name = name;
-  view.dtype = entry.dtype;
-  view.shape = entry.shape;
+  TensorView view = allocate_tensor(layout, found->second);
   ItemSet items(layout.items().size());
   items[found->second] = true;
   auto* memory = static_cast<std::uint8_t*>(const_cast<void*>(view.data));
@@ -113,13 +111,13 @@ Bytes StepReader::read_file(const std::string& path) {
 
 void StepReader::copy_file(const std::string& path, const ByteSink& sink) {
   const std::uint32_t file = state_->number_of_file(path);
-  const File spool = File::scratch(scratch_dir(state_->runtime));
+  const File spool = File::scratch(scratch_dir(state_->reader->runtime));
   state_->read(state_->items_of(file),
                [&](const Block& block) { spool.write_at(block.place.file_offset, block.bytes); });
   const std::uint64_t size = state_->layout().file_size(file);
   Bytes piece;
   for (std::uint64_t done = 0; done < size; done += piece.size()) {
-    throw_if_cancelled(state_->runtime);
+    throw_if_cancelled(state_->reader->runtime);
     piece.resize(std::min<std::uint64_t>(kBlockSize, size - done));
     spool.read_at(done, piece);
     sink(piece);
@@ -127,9 +125,7 @@ void StepReader::copy_file(const std::string& path, const ByteSink& sink) {
 }
 
 void StepReader::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  state_->repository = Repository(std::move(store), runtime);
-  state_->chain.continue_from(state_->chain.last_seen(), state_->repository);
-  state_->runtime = std::move(runtime);
+  state_->reader->resume(std::move(store), std::move(runtime));
 }
 
 }  // namespace pulsepack

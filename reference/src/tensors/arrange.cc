@@ -5,41 +5,76 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/local_checkpoint.h"
 #include "checkpoint/private_keys.h"
 #include "checkpoint/safetensors.h"
+#include "kernels/elements.h"
 #include "tensors/model_rules.h"
 #include "tensors/names.h"
-#include "tensors/narrow.h"
 
 namespace pulsepack {
 namespace {
 
 constexpr const char* kConfigFile = "config.json";
 
-// Globs for weights in other formats. Such copies would go stale, and some loaders would prefer them.
-std::vector<std::string> other_weights() {
-  return {"*.bin",
-          "*.bin.index.json",
-          "*.pt",
-          "*.pth",
-          "*.ckpt",
-          "*.h5",
-          "*.h5.index.json",
-          "*.ot",
-          "*.msgpack*",
-          "*.onnx*",
-          "*.tflite",
-          "*.gguf",
-          "onnx",
-          "coreml",
-          "openvino",
-          "original",
-          ".git",
-          ".cache",
-          "consolidated*",
-          "checkpoint-*"};
+std::string glob_for_name(std::string_view name) {
+  std::string glob;
+  for (const char c : name) {
+    if (c == '*' || c == '?' || c == '[' || c == '\\') glob += '\\';
+    glob += c;
+  }
+  return glob;
 }
+
+enum class Safetensors { keep, leave_out };
+
+// Globs for the copies of the weights in `folder`. They would go stale, and some loaders would prefer them.
+std::vector<std::string> weights_in(const fs::path& folder, Safetensors safetensors) {
+  std::error_code error;
+  if (!fs::is_directory(folder, error)) return {};
+  // Exports for other runtimes, caches and earlier saves, whatever their files are called.
+  const std::vector<std::string> other_copies{"onnx", "coreml", "openvino",      "original",
+                                              ".git", ".cache", "consolidated*", "checkpoint-*"};
+  std::vector<std::string> globs = other_copies;
+  // The scan that follows reports any error.
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (path_matches(other_copies, name)) entry.disable_recursion_pending();
+    if (safetensors == Safetensors::keep && name.find(".safetensors") != std::string::npos) continue;
+    if (const FileClass file = classify_file(name); file.has_tensor_format || file.is_shard_index)
+      globs.push_back(glob_for_name(name));
+  }
+  return globs;
+}
+
+// Reads an F32 tensor as BF16, rounded to nearest even. Every NaN becomes 0x7FC0.
+class NarrowingAccess final : public TensorAccess {
+ public:
+  explicit NarrowingAccess(TensorView f32) : f32_(std::move(f32)) {}
+
+  void read(std::uint64_t offset, MutableByteView out) override {
+    const ByteView wide = read_wide(2 * offset, 2 * out.size());
+    for (std::size_t i = 0; i < out.size() / 2; ++i) {
+      const auto bits = element_at<std::uint32_t>(wide, i);
+      const bool is_nan = (bits & 0x7FFF'FFFFU) > 0x7F80'0000U;
+      const std::uint32_t rounded = bits + 0x7FFFU + ((bits >> 16) & 1U);
+      set_element(out, i, static_cast<std::uint16_t>(is_nan ? 0x7FC0U : rounded >> 16));
+    }
+  }
+
+ private:
+  ByteView read_wide(std::uint64_t offset, std::size_t size) const {
+    if (!f32_.access) return {static_cast<const std::uint8_t*>(f32_.data) + offset, size};
+    thread_local Bytes buffer;
+    buffer.resize(size);
+    f32_.access->read(offset, buffer);
+    return buffer;
+  }
+
+  TensorView f32_;
+};
 
 // Reads whole blocks only, which is all that a TensorCheckpoint asks for.
 class StoredItem final : public TensorAccess {
@@ -92,7 +127,12 @@ class Caster {
 
   TensorView operator()(const TensorView& view) const {
     const bool is_spared = scales_.contains(view.name) || arrangement_.keep_f32.contains(view.name);
-    return arrangement_.cast_to_bf16 && view.dtype == "F32" && !is_spared ? narrowed_to_bf16(view) : view;
+    if (!arrangement_.cast_to_bf16 || view.dtype != "F32" || is_spared) return view;
+    return {.name = view.name,
+            .dtype = "BF16",
+            .shape = view.shape,
+            .size = view.size / 2,
+            .access = std::make_shared<NarrowingAccess>(view)};
   }
 
  private:
@@ -100,16 +140,8 @@ class Caster {
   std::set<std::string> scales_;
 };
 
-Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime) {
+Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement) {
   check_views(tensors);
-  const auto wrapped = std::ranges::find_if(
-      tensors, [](const TensorView& view) { return without_wrappers(view.name) != view.name; });
-  if (wrapped != tensors.end()) {
-    notify(runtime,
-           fmt::format("names such as {} have a wrapper's prefix, so no loader will find them; give the "
-                       "model itself, or a base, to get {}",
-                       quote(wrapped->name), quote(without_wrappers(wrapped->name))));
-  }
   const Caster cast(tensors, arrangement);
   DraftFile file{FileKind::safetensors};
   for (const TensorView& view : tensors) file.add({.name = view.name}, cast(view));
@@ -118,22 +150,23 @@ Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement,
 }
 
 // Every folder that gives files to a step is opened here, so that none gets around the store's `exclude`.
-std::shared_ptr<LocalCheckpoint> open_without(const fs::path& path, std::vector<std::string> globs,
-                                              std::span<const std::string> exclude, const Runtime& runtime) {
-  globs.insert(globs.end(), exclude.begin(), exclude.end());
+std::shared_ptr<LocalCheckpoint> open_folder(const fs::path& path, Safetensors safetensors,
+                                             std::span<const std::string> exclude, const Runtime& runtime) {
+  std::vector<std::string> globs = weights_in(path, safetensors);
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) globs.clear();
+  if (fs::is_directory(path, ignored)) globs.insert(globs.end(), exclude.begin(), exclude.end());
   auto source = std::make_shared<LocalCheckpoint>(path, InputOptions{std::move(globs)});
   for (const std::string& left_out : source->excluded()) {
     if (path_matches(exclude, left_out))
-      notify(runtime, fmt::format("{} is left out, because the store excludes it", quote(left_out)));
+      notify(runtime, NoticeKind::left_out,
+             fmt::format("{} is left out, because the store excludes it", quote(left_out)));
   }
   return source;
 }
 
 Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrangement& arrangement,
                  bool has_new_config, std::span<const std::string> exclude, const Runtime& runtime) {
-  const std::shared_ptr<LocalCheckpoint> like = open_without(path, other_weights(), exclude, runtime);
+  const std::shared_ptr<LocalCheckpoint> like = open_folder(path, Safetensors::keep, exclude, runtime);
   const Layout& layout = like->layout();
   const NameMatch match = match_names(layout, tensors);
   if (!match.unplaced.empty()) {
@@ -161,8 +194,9 @@ Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrange
     if (files[entry.file].entries.back() != entry) header_fits[entry.file] = false;
   }
   if (!carried.empty()) {
-    notify(runtime, fmt::format("{} of the tensors of {} were not given, such as {}; they keep their values",
-                                carried.size(), quote(path.native()), quote(carried.front())));
+    notify(runtime, NoticeKind::assumed,
+           fmt::format("{} of the tensors of {} were not given, such as {}; they keep their values",
+                       carried.size(), quote(path.native()), quote(carried.front())));
   }
   Draft draft;
   for (std::size_t i = 0; i < files.size(); ++i) {
@@ -175,16 +209,14 @@ Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrange
 }
 
 void add_plain_file(Draft& draft, const std::string& path, TensorView bytes) {
-  if (draft[path].kind == FileKind::safetensors || path.ends_with(".safetensors"))
+  if (draft[path].kind == FileKind::safetensors || is_safetensors_name(path))
     fail(ErrorClass::usage, "{} cannot be carried as a file; give its tensors instead", quote(path));
   draft[path].own_bytes = std::move(bytes);
 }
 
 void add_files_of(const fs::path& path, std::span<const std::string> exclude, Draft& draft,
                   const Runtime& runtime) {
-  std::vector<std::string> weights = other_weights();
-  weights.emplace_back("*.safetensors*");
-  const std::shared_ptr<LocalCheckpoint> source = open_without(path, std::move(weights), exclude, runtime);
+  const std::shared_ptr<LocalCheckpoint> source = open_folder(path, Safetensors::leave_out, exclude, runtime);
   const Layout& layout = source->layout();
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
@@ -210,7 +242,7 @@ TensorCheckpoint finish_draft(Draft& draft) {
     layout = std::make_shared<const Layout>(Layout::from_unsorted(std::move(files), std::move(entries)));
   } catch (const Error& error) {
     if (error.error_class() != ErrorClass::malformed) throw;
-    throw Error(ErrorClass::usage, error.what());
+    throw error.with_class(ErrorClass::usage);
   }
   TensorViews items;
   for (const TensorEntry& entry : layout->tensors())
@@ -220,6 +252,17 @@ TensorCheckpoint finish_draft(Draft& draft) {
 }
 
 }  // namespace
+
+std::map<std::string, std::string> tensors_of_base(const fs::path& base) {
+  // arrange() does the checks, with the store's exclusions.
+  const LocalCheckpoint checkpoint(base, LocalCheckpoint::Purpose::base,
+                                   {weights_in(base, Safetensors::keep)});
+  const Layout& layout = checkpoint.layout();
+  std::map<std::string, std::string> files;
+  for (std::size_t i = 0; i < layout.tensors().size(); ++i)
+    files[memory_name(layout, i)] = layout.files()[layout.tensors()[i].file].path;
+  return files;
+}
 
 TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime,
                          std::span<const std::string> exclude) {
@@ -237,7 +280,7 @@ TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangem
   add_contents(arrangement.files);
   Draft draft = arrangement.like ? draft_like(*arrangement.like, tensors, arrangement,
                                               files.contains(kConfigFile), exclude, runtime)
-                                 : draft_one_file(tensors, arrangement, runtime);
+                                 : draft_one_file(tensors, arrangement);
   for (auto& [path, file] : files) add_plain_file(draft, path, std::move(file.own_bytes));
   return finish_draft(draft);
 }

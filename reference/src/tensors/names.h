@@ -16,9 +16,6 @@ TieKey tie_key(const TensorView& view);
 // What a tensor is called in memory: its name, or PATH:NAME if several files have that.
 std::string memory_name(const Layout& layout, std::size_t tensor);
 
-// Removes what wrappers such as torch.compile and DDP add.
-std::string without_wrappers(std::string name);
-
 // "BF16 [4, 8]"
 std::string describe_type(const std::string& dtype, const std::vector<std::uint64_t>& shape);
 
@@ -28,18 +25,17 @@ struct NameMatch {
   std::vector<const TensorView*> unplaced;
 };
 
-// A name may also match without its wrappers or its PATH, or without its first part, since hub checkpoints
-// often lack the model's prefix.
+// Names match exactly, as memory_name() or as PATH:NAME. Only the Python package guesses at other spellings.
 NameMatch match_names(const Layout& layout, const TensorViews& views);
 
-struct Leeway {
+struct AllowedGaps {
   bool partial = false;            // either side may have tensors that the other lacks
   std::set<std::string> left_out;  // tensors of the layout that need no view
 };
 
-// A view for each tensor of the layout, or a default one where `leeway` allows none.
-// Throws `wrong_base` if names, dtypes or shapes differ. `whose` names the layout in messages.
-TensorViews fit_views(const Layout& layout, const TensorViews& views, std::string_view whose,
-                      const Leeway& leeway = {});
+// A view for each tensor of the layout, or a default one where `gaps` lets it be absent.
+// Throws `wrong_base` if names, dtypes or shapes differ. `layout_name` is for messages.
+TensorViews fit_views(const Layout& layout, const TensorViews& views, std::string_view layout_name,
+                      const AllowedGaps& gaps = {});
 
 }  // namespace pulsepack

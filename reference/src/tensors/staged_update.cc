@@ -5,16 +5,83 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "kernels/checksum.h"
-#include "tensors/access_writes.h"
 #include "tensors/names.h"
 #include "tensors/tensor_patch.h"
 
 namespace pulsepack {
 namespace {
 
+constexpr std::uint64_t kBlocksPerBatch = 64;
+constexpr std::size_t kLargestWrite = 2 * kMiB;
+
+// Changed blocks of one tensor that lie close together.
+using BlockBatch = std::vector<std::uint64_t>;
+
+std::vector<BlockBatch> batches_of(const TensorCheckpoint& tensors, const ChangeSet& changes,
+                                   std::span<const std::uint64_t> blocks) {
+  std::vector<BlockBatch> batches;
+  std::size_t last_item = 0;
+  for (const std::uint64_t block : blocks) {
+    const std::size_t item = tensors.layout().place_of(block).item;
+    if (!changes.has(block) || !tensors.items()[item].access) continue;
+    if (batches.empty() || item != last_item || block - batches.back().front() >= kBlocksPerBatch)
+      batches.emplace_back();
+    batches.back().push_back(block);
+    last_item = item;
+  }
+  return batches;
+}
+
+// Joins the sparse changes of neighbouring blocks, because on a GPU each write costs transfers and a kernel
+// launch.
+class JoinedWrite {
+ public:
+  explicit JoinedWrite(TensorAccess& access) : access_(access) {}
+
+  void add(std::uint64_t offset, const BlockChange& change) {
+    if (change.positions.empty()) return access_.write(offset, {}, change.values);
+    const std::size_t width = change.values.size() / change.positions.size();
+    const std::size_t count = positions_.size() + change.positions.size();
+    if (count * (sizeof(std::uint32_t) + width) > kLargestWrite) flush();
+    if (positions_.empty()) offset_ = offset;
+    const auto shift = static_cast<std::uint32_t>((offset - offset_) / width);
+    positions_.insert(positions_.end(), change.positions.begin(), change.positions.end());
+    for (std::uint32_t& position : std::span(positions_).last(change.positions.size())) position += shift;
+    append(values_, change.values);
+  }
+
+  void flush() {
+    if (!positions_.empty()) access_.write(offset_, positions_, values_);
+    positions_.clear();
+    values_.clear();
+  }
+
+ private:
+  TensorAccess& access_;
+  std::uint64_t offset_ = 0;
+  std::vector<std::uint32_t> positions_;
+  Bytes values_;
+};
+
+// `blocks` ascend. Skips those in host memory.
+void write_through_accesses(const TensorCheckpoint& tensors, const ChangeSet& changes,
+                            std::span<const std::uint64_t> blocks, Workers& workers) {
+  const Layout& layout = tensors.layout();
+  const std::vector<BlockBatch> batches = batches_of(tensors, changes, blocks);
+  workers.pool().for_each(batches.size(), [&](unsigned, std::uint64_t i) {
+    JoinedWrite write(*tensors.items()[layout.place_of(batches[i].front()).item].access);
+    ChangeStorage::Buffer buffer;
+    for (const std::uint64_t block : batches[i])
+      write.add(layout.place_of(block).item_offset, changes.get(block, buffer));
+    write.flush();
+  });
+}
+
 void refuse_overlaps(std::vector<const TensorView*> views) {
   const auto start = [](const TensorView* view) { return reinterpret_cast<std::uintptr_t>(view->data); };
-  std::erase_if(views, [](const TensorView* view) { return view->access || view->size == 0; });
+  std::erase_if(views, [](const TensorView* view) {
+    return view->size == 0 || (view->access && !view->access->is_contiguous());
+  });
   std::ranges::sort(views, {}, start);
   for (std::size_t i = 1; i < views.size(); ++i) {
     if (start(views[i - 1]) + views[i - 1]->size > start(views[i])) {
@@ -51,15 +118,15 @@ std::optional<TensorPatch> StagedUpdate::whole(std::size_t tensor) {
 // Checks that the tensors can be written, and lists their blocks. Tied tensors are listed once.
 std::vector<std::uint64_t> StagedUpdate::blocks_to_commit() const {
   const Layout& layout = tensors_.layout();
-  const ItemSet here = tensors_.tensor_items();
-  std::map<TieKey, std::size_t> first_names;
+  const ItemSet in_memory = tensors_.tensor_items();
+  std::map<TieKey, std::size_t> first_with_memory;
   std::vector<const TensorView*> distinct;
   std::vector<std::uint64_t> blocks;
-  for (std::size_t i = 0; i < here.size(); ++i) {
-    if (!here[i]) continue;
+  for (std::size_t i = 0; i < in_memory.size(); ++i) {
+    if (!in_memory[i]) continue;
     const TensorView& view = tensors_.items()[i];
     const Item& item = layout.items()[i];
-    const std::size_t first = first_names.emplace(tie_key(view), i).first->second;
+    const std::size_t first = first_with_memory.emplace(tie_key(view), i).first->second;
     if (first != i && changes_.new_checksum(i) != changes_.new_checksum(first)) {
       fail(ErrorClass::usage, "tensors {} and {} share memory, but their new values differ; untie them",
            quote(tensors_.items()[first].name), quote(view.name));
@@ -68,8 +135,7 @@ std::vector<std::uint64_t> StagedUpdate::blocks_to_commit() const {
     distinct.push_back(&view);
     for (std::uint64_t block = item.first_block; block < item.first_block + item.block_count; ++block) {
       if (changes_.has(block) && !view.writable)
-        fail(ErrorClass::usage, "tensor {} has to change, but is read-only or overlaps another; give a copy",
-             quote(view.name));
+        fail(ErrorClass::usage, "tensor {} has to change, but is read-only; give a copy", quote(view.name));
       blocks.push_back(block);
     }
   }

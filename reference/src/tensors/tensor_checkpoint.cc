@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/huge_pages.h"
+#include "tensors/names.h"
 
 namespace pulsepack {
 
@@ -16,9 +17,9 @@ TensorCheckpoint::TensorCheckpoint(std::shared_ptr<const Layout> layout, TensorV
 }
 
 ItemSet TensorCheckpoint::tensor_items() const {
-  ItemSet here(items_.size());
-  for (std::size_t i = 0; i < layout_->tensors().size(); ++i) here[i] = !items_[i].dtype.empty();
-  return here;
+  ItemSet in_memory(items_.size());
+  for (std::size_t i = 0; i < layout_->tensors().size(); ++i) in_memory[i] = !items_[i].dtype.empty();
+  return in_memory;
 }
 
 ByteView TensorCheckpoint::read(std::uint64_t block, MutableByteView scratch) {
@@ -41,9 +42,11 @@ MutableByteView TensorCheckpoint::memory_of(const BlockPlace& place) const {
   return {static_cast<std::uint8_t*>(const_cast<void*>(view.data)) + place.item_offset, place.size};
 }
 
-TensorView allocate_view(std::uint64_t size) {
-  const std::shared_ptr<void> owner = allocate_bytes(size);
-  return {.data = owner.get(), .size = size, .writable = true, .owner = owner};
+TensorView allocate_tensor(const Layout& layout, std::size_t tensor) {
+  const TensorEntry& entry = layout.tensors()[tensor];
+  const std::shared_ptr<void> owner = allocate_bytes(entry.size);
+  return {
+      memory_name(layout, tensor), entry.dtype, entry.shape, owner.get(), entry.size, true, nullptr, owner};
 }
 
 }  // namespace pulsepack

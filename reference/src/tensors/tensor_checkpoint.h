@@ -9,7 +9,7 @@ namespace pulsepack {
 
 class TensorCheckpoint final : public Checkpoint {
  public:
-  // `items` has a view for each item of the layout. A default view stands for an item that is not in memory.
+  // `items` has a view for each item of the layout. An item that is not in memory has a default view.
   TensorCheckpoint(std::shared_ptr<const Layout> layout, TensorViews items);
 
   const Layout& layout() const override { return *layout_; }
@@ -22,7 +22,7 @@ class TensorCheckpoint final : public Checkpoint {
   // checksum and the digest all see the same bytes.
   void expect_changes() { may_change_ = true; }
 
-  // Throws `wrong_base` for an item that is not here.
+  // Throws `wrong_base` for an item that is not in memory.
   ByteView read(std::uint64_t block, MutableByteView scratch) override;
   ByteView peek(std::uint64_t block) override { return memory_of(layout_->place_of(block)); }
   // Empty unless the block lies in host memory.
@@ -34,7 +34,7 @@ class TensorCheckpoint final : public Checkpoint {
   bool may_change_ = false;
 };
 
-// A writable view that owns `size` bytes, which are not initialised.
-TensorView allocate_view(std::uint64_t size);
+// A writable view for that tensor of the layout. It owns its bytes, which are not initialised.
+TensorView allocate_tensor(const Layout& layout, std::size_t tensor);
 
 }  // namespace pulsepack

@@ -45,7 +45,7 @@ std::optional<TensorPatch> make_patch(const Layout& layout, std::size_t tensor, 
     patch.indices.resize(count);
     patch.values.resize(count * item.format.width);
     changes.read_sparse(tensor, patch.indices, patch.values);
-    if (!has_nan(patch.values, patch.dtype, item.format)) return patch;
+    if (may_be_sparse(item, patch.dtype, count, patch.values)) return patch;
   }
   patch = {};
   return make_dense_patch(layout, tensor, changes, current);
@@ -53,8 +53,8 @@ std::optional<TensorPatch> make_patch(const Layout& layout, std::size_t tensor, 
 
 TensorPatch make_dense_patch(const Layout& layout, std::size_t tensor, const ChangeSet& changes,
                              BlockSource& current) {
-  const TensorEntry& entry = layout.tensors()[tensor];
-  TensorPatch patch{memory_name(layout, tensor), entry.dtype, entry.shape, {}, Bytes(entry.size)};
+  TensorPatch patch = empty_patch(layout, tensor);
+  patch.values.resize(layout.tensors()[tensor].size);
   changes.read_dense(tensor, current, patch.values);
   if (checksum_of_item(patch.values) != changes.new_checksum(tensor)) {
     fail(ErrorClass::wrong_base, "{} changed after the update was prepared; prepare it again",

@@ -6,7 +6,8 @@
 
 namespace pulsepack {
 
-// Whether a patch of `count` elements, among them `values`, may be sparse.
+// The one rule for sparse or dense, as TensorPatch states it. The patch has `count` elements. It is sparse if
+// this is true for each part `values` of its values.
 bool may_be_sparse(const Item& item, std::string_view dtype, std::uint64_t count, ByteView values);
 
 // Empty if the tensor does not change. A dense patch takes the other elements from `current`, and throws
@@ -14,7 +15,7 @@ bool may_be_sparse(const Item& item, std::string_view dtype, std::uint64_t count
 std::optional<TensorPatch> make_patch(const Layout& layout, std::size_t tensor, const ChangeSet& changes,
                                       BlockSource& current);
 
-// Without indices and values. Throws `usage` if there is no such tensor.
+// A patch with only the name, dtype and shape. Throws `usage` if there is no such tensor.
 TensorPatch empty_patch(const Layout& layout, std::size_t tensor);
 
 TensorPatch make_dense_patch(const Layout& layout, std::size_t tensor, const ChangeSet& changes,

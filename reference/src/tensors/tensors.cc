@@ -6,6 +6,7 @@
 #include "checkpoint/safetensors.h"
 #include "pipeline/delta_reader.h"
 #include "pipeline/delta_writer.h"
+#include "pulsepack/advice.h"
 #include "tensors/arrange.h"
 #include "tensors/names.h"
 #include "tensors/staged_update.h"
@@ -17,7 +18,7 @@ namespace {
 std::shared_ptr<const Layout> layout_among(const std::vector<FileEntry>& files, const TensorViews& tensors) {
   const auto file = std::ranges::find(files, FileKind::safetensors, &FileEntry::kind);
   if (file == files.end())
-    fail(ErrorClass::wrong_base, "the delta was made from files without tensors; use `pulsepack patch`");
+    fail(ErrorClass::wrong_base, {Advice::patch_files}, "the delta was made from files without tensors");
   check_views(tensors);
   std::vector<TensorEntry> entries;
   for (const TensorView& view : tensors) {

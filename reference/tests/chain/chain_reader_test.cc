@@ -1,6 +1,5 @@
 // Every reader and writer has the same rules for polling and for older chains.
 #include "chain/chain_view.h"
-#include "pulsepack/mirror.h"
 #include "pulsepack/prune.h"
 #include "pulsepack/repair.h"
 #include "pulsepack/tensor_publisher.h"
@@ -10,34 +9,6 @@ namespace pulsepack::test {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
-
-TEST(ChainReader, AFollowerSaysOnceThatItWaitsOutAnOlderChain) {
-  TestRun run;
-  run.publish(1, small_checkpoint(1));
-  const Tree older = run.store->contents();
-  run.publish(2, small_checkpoint(2));
-  Follower follower(run.store, {}, run.runtime);
-  const TensorViews tensors = follower.load();
-  run.store->set_contents(older);
-  EXPECT_EQ(follower.prepare(tensors), nullptr);
-  EXPECT_EQ(follower.prepare(tensors), nullptr);
-  EXPECT_THAT(run.notices, ElementsAre(HasSubstr("older than one seen before")));
-  EXPECT_ERROR(rollback, "went back", follower.load());
-}
-
-TEST(ChainReader, AnIdlePollDownloadsNothing) {
-  TestRun run;
-  run.publish(1, small_checkpoint(1));
-  Follower follower(run.store, {}, run.runtime);
-  Mirror mirror(run.store, run.new_path(), {}, run.runtime);
-  const TensorViews tensors = follower.load();
-  mirror.prepare()->commit();
-  run.store->bytes_read = 0;
-  EXPECT_EQ(follower.prepare(tensors), nullptr);
-  EXPECT_EQ(mirror.prepare(), nullptr);
-  EXPECT_EQ(run.store->bytes_read, 0);
-}
 
 TEST(ChainReader, AResumedPublisherRemembersTheLastChain) {
   TestRun run;

@@ -8,6 +8,15 @@ using Form = TensorUpdate::Form;
 
 class Engine : public PullFixture {
  protected:
+  Engine() { make_finite(); }
+
+  // Random bytes hold NaNs, which would make every patch dense.
+  void make_finite() {
+    for (TestTensor& tensor : model.tensors) {
+      for (std::size_t at = 1; at < tensor.data.size(); at += 2) tensor.data[at] &= 0xBF;
+    }
+  }
+
   // Applies the next update to `weights`, commits it, and returns the form of each tensor.
   std::vector<Form> advance(Puller& puller) {
     PreparedUpdate update = puller.prepare().value();
@@ -43,6 +52,7 @@ TEST_F(Engine, GetsEachTensorInItsCheapestForm) {
   model = DriftingModel(600'000);
   model.tensors.push_back({"x.packed", "F4", {2, 64}, random_bytes(64, 9)});
   model.tensors.push_back({"y.wide", "F32", {2, 32}, random_bytes(256, 9)});
+  make_finite();
   publish(1, model.one_file());
   Puller puller(store, dir);
   EXPECT_THAT(advance(puller), testing::Each(Form::dense));

@@ -5,28 +5,12 @@
 #include "publish/snapshot.h"
 #include "pulsepack/follower.h"
 #include "pulsepack/tensor_publisher.h"
-#include "store/memory_store.h"
-#include "support/helpers.h"
+#include "support/tensor_views.h"
 #include "tensors/arrange.h"
 #include "tensors/tensor_patch.h"
 
-namespace pulsepack {
+namespace pulsepack::test {
 namespace {
-
-using test::random_bytes;
-
-TensorViews view_of(Bytes& bytes) {
-  return {{"w", "BF16", {bytes.size() / 2}, bytes.data(), bytes.size(), true}};
-}
-
-// The first block changes wholly, the second a little, and the third not at all.
-std::pair<Bytes, Bytes> two_steps() {
-  const Bytes before = random_bytes(2 * kBlockSize + 1000, 1);
-  Bytes after = before;
-  std::ranges::copy(random_bytes(kBlockSize, 2), after.begin());
-  for (std::size_t at = kBlockSize; at < 2 * kBlockSize; at += 201) ++after[at];
-  return {before, after};
-}
 
 Bytes first_tensor_of(Checkpoint& checkpoint) {
   Bytes all;
@@ -37,37 +21,11 @@ Bytes first_tensor_of(Checkpoint& checkpoint) {
   return all;
 }
 
-// Fails at the second block on request.
-struct FlakyAccess final : TensorAccess {
-  explicit FlakyAccess(Bytes contents) : bytes(std::move(contents)) {}
-
-  void read(std::uint64_t offset, MutableByteView out) override {
-    if (broken_reads && offset == kBlockSize) throw Error(ErrorClass::io, "the device is gone");
-    std::ranges::copy(ByteView(bytes).subspan(offset, out.size()), out.begin());
-  }
-  void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
-    if (broken_writes && offset == kBlockSize) throw Error(ErrorClass::io, "the device is gone");
-    EXPECT_TRUE(std::ranges::is_sorted(positions));
-    BlockChange{positions, values}.apply_to(MutableByteView(bytes).subspan(offset));
-  }
-
-  Bytes bytes;
-  bool broken_reads = false;
-  bool broken_writes = false;
-};
-
-TensorViews view_through(const std::shared_ptr<FlakyAccess>& access) {
-  TensorViews views = view_of(access->bytes);
-  views[0].data = nullptr;
-  views[0].access = access;
-  return views;
-}
-
 TEST(ChangeLog, SpillsPastItsBudgetAndGivesTheSameChanges) {
   auto [before, after] = two_steps();
   const TensorCheckpoint checkpoint = arrange(view_of(before), {}, {});
   const Layout& layout = checkpoint.layout();
-  const test::TempDir scratch;
+  const TempDir scratch;
   const auto redo = [](const Layout& of, ChangeLog log, Bytes bytes, ByteView target) {
     ChangeLog::Buffer buffer;
     for (std::uint64_t block = 0; block < 3; ++block) {
@@ -85,7 +43,7 @@ TEST(ChangeLog, SpillsPastItsBudgetAndGivesTheSameChanges) {
   for (const std::uint64_t budget : {std::uint64_t{0}, kBlockSize / 2})
     EXPECT_TRUE(redo(layout, {layout, {.scratch_dir = scratch.path()}, budget}, before, after) == after);
   const Runtime nowhere{.scratch_dir = scratch / "file" / "below"};
-  test::write_text(scratch / "file", "");
+  write_text(scratch / "file", "");
   EXPECT_TRUE(redo(layout, {layout, nowhere}, before, after) == after);
   EXPECT_THROW(redo(layout, {layout, nowhere, 0}, before, after), Error);
 }
@@ -114,7 +72,7 @@ TEST(TensorSnapshot, AFailedCaptureLeavesTheLastStep) {
 }
 
 TEST(TensorPublisher, KeepsItsCopyRightHoweverAPublishEnds) {
-  const test::TempDir folder;
+  const TempDir folder;
   const std::shared_ptr<Store> store = open_store(folder / "store");
   auto [before, after] = two_steps();
   const auto access = std::make_shared<FlakyAccess>(after);
@@ -139,90 +97,12 @@ TEST(TensorPublisher, KeepsItsCopyRightHoweverAPublishEnds) {
   EXPECT_EQ(std::memcmp(loaded.data, after.data(), after.size()), 0);
 }
 
-TEST(Follower, ACommitThatFailsHalfWayIsTornAndCanBeRepeated) {
-  const test::TempDir folder;
-  const std::shared_ptr<Store> store = open_store(folder / "store");
-  auto [before, after] = two_steps();
-  TensorPublisher publisher(store);
-  publisher.publish(view_of(before));
-  publisher.publish(view_of(after));
-
-  const auto access = std::make_shared<FlakyAccess>(before);
-  Follower follower(store);
-  const std::unique_ptr<FollowerUpdate> update = follower.prepare(view_through(access));
-  access->broken_writes = true;
-  EXPECT_THROW(update->commit(), Error);
-  EXPECT_TRUE(test::throws(ErrorClass::torn, "the device is gone", [&] { update->commit(); }));
-  EXPECT_FALSE(follower.held());
-  access->broken_writes = false;
-  update->commit();
-  EXPECT_TRUE(access->bytes == after);
-  EXPECT_EQ(follower.held().value().step, Step{1});
-}
-
-// The decoder lists changes class by class, and may read bytes as wider elements than their dtype has.
-TEST(Follower, PatchesAscendInElementsOfTheDtype) {
-  for (const auto& [dtype, width] : {std::pair("BF16", 2), std::pair("F8_E5M2", 1), std::pair("U8", 1)}) {
-    for (const Encoding encoding : {Encoding::automatic, Encoding::overwrite}) {
-      Bytes before = random_bytes(kBlockSize + 5000, 1);
-      for (std::size_t at = 1; at < before.size(); at += 2) before[at] = 0x3A + before[at] % 4;
-      for (std::size_t at = 0; at < before.size(); at += 2) before[at] &= 0xBF;
-      Bytes after = before;
-      std::vector<std::int64_t> indices;
-      Bytes values;
-      for (std::size_t at = 0; at < after.size(); at += 202) {
-        after[at] ^= 1;
-        indices.push_back(static_cast<std::int64_t>(at) / width);
-        append(values, ByteView(after).subspan(at, width));
-      }
-      const auto view = [name = dtype, count = after.size() / width](Bytes& bytes) {
-        return TensorViews{{"w", name, {count}, bytes.data(), bytes.size(), true}};
-      };
-      const auto store = std::make_shared<MemoryStore>();
-      TensorPublisher publisher(store, {.encoding = {encoding}});
-      publisher.publish(view(before));
-      publisher.publish(view(after));
-
-      const std::unique_ptr<FollowerUpdate> update =
-          Follower(store, {.verification = Verification::checksum}).prepare(view(before));
-      const TensorPatch patch = update->patch(0).value();
-      if (std::string_view(dtype) != "U8") {
-        EXPECT_EQ(patch.indices, indices) << dtype;
-        EXPECT_TRUE(patch.values == values) << dtype;
-      }
-      update->commit();
-      EXPECT_TRUE(before == after) << dtype;
-    }
-  }
-}
-
-// Covers EDG-11, EDG-12. Without the digest, a sparse overwrite is checked without ever being applied.
-TEST(Follower, ChecksumsAloneNoticeAWeightThatWasTouched) {
-  for (const Encoding encoding : {Encoding::automatic, Encoding::overwrite}) {
-    const auto store = std::make_shared<MemoryStore>();
-    auto [before, after] = two_steps();
-    TensorPublisher publisher(store, {.encoding = {encoding}});
-    publisher.publish(view_of(before));
-    Follower follower(store, {.verification = Verification::checksum});
-    const TensorViews weights = view_of(before);
-    ASSERT_EQ(follower.prepare(weights), nullptr);
-    publisher.publish(view_of(after));
-
-    before[kBlockSize + 100] ^= 1;
-    const Bytes touched = before;
-    EXPECT_ERROR(wrong_base, "tensor 'w' is no longer as step 0", follower.prepare(weights));
-    EXPECT_TRUE(before == touched);
-    follower.prepare(weights)->commit();
-    EXPECT_TRUE(before == after);
-  }
-}
-
 TEST(TensorPatch, ReachesPastFourBillionElements) {
   constexpr std::uint64_t kCount = (std::uint64_t{1} << 32) + 8;
   const std::vector<TensorEntry> tensors{{"w", "BF16", {kCount}, 0, 0, 2 * kCount}};
   const Bytes header = safetensors_header(tensors);
   const Bytes before = random_bytes(16, 1);
-  const test::TempDir folder;
+  const TempDir folder;
   const File sparse = File::create(folder / "model.safetensors");
   sparse.write_at(0, header);
   sparse.write_at(header.size() + 2 * kCount - before.size(), before);
@@ -243,6 +123,41 @@ TEST(TensorPatch, ReachesPastFourBillionElements) {
   EXPECT_EQ(patch.values, (Bytes{0x80, 0x3F}));
 }
 
+TEST(Views, OverlapsAreFoundBehindAContiguousAccess) {
+  struct Device final : TensorAccess {
+    void read(std::uint64_t /*offset*/, MutableByteView out) override { std::ranges::fill(out, 0); }
+    void write(std::uint64_t /*offset*/, std::span<const std::uint32_t> /*at*/,
+               ByteView /*values*/) override {
+      ++writes;
+    }
+    bool is_contiguous() const override { return true; }
+    int writes = 0;
+  };
+  const Bytes zeros(16);
+  const Bytes ones(8, 1);
+  const auto both = [](const Bytes& bytes) {
+    return TensorViews{{"a", "U8", {8}, bytes.data(), 8}, {"b", "U8", {8}, bytes.data(), 8}};
+  };
+  Bytes delta;
+  diff_tensors(both(zeros), both(ones), [&](ByteView bytes) { append(delta, bytes); });
+  const auto first = std::make_shared<Device>();
+  const auto patch_with_second_at = [&](std::size_t offset) {
+    ByteReader rest(delta);
+    const auto source = [&](MutableByteView out) {
+      const ByteView part = rest.take(std::min(out.size(), rest.rest().size()));
+      std::ranges::copy(part, out.begin());
+      return part.size();
+    };
+    patch_tensors({{"a", "U8", {8}, zeros.data(), 8, true, first},
+                   {"b", "U8", {8}, &zeros[offset], 8, true, std::make_shared<Device>()}},
+                  source);
+  };
+  EXPECT_ERROR(usage, "'a' and 'b' overlap in memory", patch_with_second_at(7));
+  EXPECT_EQ(first->writes, 0);
+  patch_with_second_at(8);
+  EXPECT_EQ(first->writes, 1);
+}
+
 TEST(Views, ThoseThatContradictThemselvesAreRefused) {
   Bytes bytes(8);
   const TensorView good = view_of(bytes)[0];
@@ -257,4 +172,4 @@ TEST(Views, ThoseThatContradictThemselvesAreRefused) {
 }
 
 }  // namespace
-}  // namespace pulsepack
+}  // namespace pulsepack::test

@@ -8,14 +8,13 @@ from typing import Any, Literal
 
 from .. import _core
 from .._follower import Follower
+from .._retries import raise_or_report
 from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
 from .._stores import Store, absolute_location
-from ..errors import Error, NotFoundError, UnavailableError, UsageError, _log_notice
+from ..errors import Error, NotFoundError, UnavailableError, UsageError
 from ._server import Driver, Server, Source, Synced
 from ._sglang import SglangDriver
 from ._vllm import VllmDriver
-
-_LONGEST_BACK_OFF = 30.0
 
 
 class EngineSync:
@@ -89,20 +88,15 @@ class EngineSync:
         if not interval > 0:
             raise UsageError(f"interval must be a positive number of seconds, not {interval}")
         stop = stop or threading.Event()
-        said, pause = "", 0.0
+        retries, pause = _core.Retries(interval), 0.0
         while not stop.wait(pause):
             try:
                 if (synced := self.update()) is not None and on_sync is not None:
                     on_sync(synced)
-                said, pause = "", interval
+                retries.succeeded()
             except Error as error:
-                if not error.retry_later:
-                    raise
-                if said != (said := str(error)):
-                    _log_notice(f"{error} (still following)", "retry")
-                # A load that failed may have cost a pass over the whole model.
-                is_cheap = isinstance(error, NotFoundError | UnavailableError)
-                pause = interval if is_cheap else max(interval, min(2 * pause, _LONGEST_BACK_OFF))
+                raise_or_report(error, retries)
+            pause = retries.pause()
 
     def _connect(self) -> Driver:
         if self._driver is None:

@@ -20,10 +20,9 @@ from vllm.logger import init_logger
 
 from .._follower import Follower, Update
 from .._models import ADAPTER_FILE
-from .._naming import loader_names
+from .._naming import names_of
 from .._settings import Options
-from .._steps import StepInfo
-from .._stored_step import StoredStep
+from .._steps import StepInfo, step_info
 from ..errors import ConflictError, Error, IoError, UnsupportedError, UsageError
 from ._vllm_loader import Loader, Staged
 
@@ -98,12 +97,12 @@ class _Feed:
         """Refuses a step that the server's model cannot take, before anything is paused."""
         if update.shapes == self._shapes:
             return
-        step = StoredStep(self.source["store"], update.step, trust=self._trust, options=self._options)
-        if step.info != update.info:
+        step = self.follower._open(update.step)
+        if step_info(step.step()) != update.info:
             raise ConflictError(f"step {update.step} was replaced while it was prepared")
-        if ADAPTER_FILE in step.files:
+        if ADAPTER_FILE in step.files():
             raise UnsupportedError(f"step {update.step} is an adapter; publish the model merged")
-        names = loader_names(step)
+        names = names_of(step).loaded
         for name, shape in _shapes_in(self._checkpoint).items():
             if name in names and update.shapes[names[name]] != shape:
                 raise UnsupportedError(

@@ -8,14 +8,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from .._core import MAX_TRAINERS
 from .._settings import StrPath, whole_number
 from .._tensors import Tensors, View, views_of
 from ..errors import UsageError
 
 Gate: TypeAlias = Literal["bf16", "f16", "f8_e4m3", "f8_e5m2", "everything"]
 Trust: TypeAlias = StrPath | Iterable[StrPath] | None
-
-MOST_TRAINERS = 1 << 16
 
 
 def _float_views(role: str, tensors: Tensors) -> list[View]:
@@ -31,6 +30,7 @@ def _is_plain(view: View) -> bool:
 
 
 def written(role: str, tensors: Tensors) -> list[View]:
+    """Views of tensors that the extension changes in place. `role` names them in errors."""
     views = _float_views(role, tensors)
     for view in views:
         if not (view.writable and _is_plain(view)):
@@ -42,7 +42,7 @@ def written(role: str, tensors: Tensors) -> list[View]:
 
 
 def read(role: str, tensors: Tensors) -> list[View]:
-    """Copies the tensors that are strided, unaligned or on a GPU."""
+    """Views of tensors that are only read. Copies those that are strided, unaligned or on a GPU."""
 
     def plain(view: View) -> View:
         if _is_plain(view):
@@ -63,7 +63,7 @@ def key_files(trust: Trust) -> list[StrPath]:
 
 
 def rank_number(rank: int) -> int:
-    return whole_number("rank", rank, most=MOST_TRAINERS - 1)
+    return whole_number("rank", rank, most=MAX_TRAINERS - 1)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Outer:
         if not all(isinstance(value, numbers.Real) and abs(value) < 3e38 for value in (self.lr, self.mu)):
             raise UsageError(f"lr and mu must be finite FP32 numbers, not {self.lr!r} and {self.mu!r}")
         if self.divisor is not None:
-            whole_number("divisor", self.divisor, least=1, most=MOST_TRAINERS)
+            whole_number("divisor", self.divisor, least=1, most=MAX_TRAINERS)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class TrainerSettings:
 
     def __post_init__(self) -> None:
         rank_number(self.rank)
-        whole_number("trainers", self.trainers, least=1, most=MOST_TRAINERS)
-        whole_number("quorum", self.quorum, least=1, most=MOST_TRAINERS)
+        whole_number("trainers", self.trainers, least=1, most=MAX_TRAINERS)
+        whole_number("quorum", self.quorum, least=1, most=MAX_TRAINERS)
         if not (isinstance(self.deadline, numbers.Real) and 0 <= self.deadline <= 10**9):
             raise UsageError(f"deadline must be from 0 to 1e9 seconds, not {self.deadline!r}")

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 # A TCPStore refuses values of more than 8 MiB.
-_CHUNK = 4 << 20
+_PIECE_SIZE = 4 << 20
 
 
 class KeyValueStore:
-    """An object is chunks under a random token, and then a pointer to them, which one compare_set creates.
+    """Writes an object as pieces under a random token, then creates a pointer to them with compare_set.
 
     Older releases of PyTorch cannot list keys, so each folder has an index, which may name absent objects.
     """
@@ -28,20 +28,20 @@ class KeyValueStore:
         value = bytes(self._store.compare_set(f"pulsepack/{name}", unused, unused))
         return b"" if value == unused.encode() else value
 
-    def _chunks(self, pointer: bytes) -> dict[int, str]:
+    def _pieces(self, pointer: bytes) -> dict[int, str]:
         size, token = pointer.decode().split()
-        return {start: f"chunks/{token}/{start}" for start in range(0, int(size), _CHUNK)}
+        return {start: f"chunks/{token}/{start}" for start in range(0, int(size), _PIECE_SIZE)}
 
     def _read(self, pointer: bytes, start: int, end: int) -> bytes | None:
         """None if the object is absent, or is being deleted."""
         if not pointer:
             return None
-        first = start - start % _CHUNK
-        chunks = [self._value(name) for at, name in self._chunks(pointer).items() if first <= at < end]
-        return b"".join(chunks)[start - first : end - first] if all(chunks) else None
+        first = start - start % _PIECE_SIZE
+        pieces = [self._value(name) for at, name in self._pieces(pointer).items() if first <= at < end]
+        return b"".join(pieces)[start - first : end - first] if all(pieces) else None
 
-    def _delete_chunks(self, pointer: bytes) -> None:
-        for name in self._chunks(pointer).values():
+    def _delete_pieces(self, pointer: bytes) -> None:
+        for name in self._pieces(pointer).values():
             self._store.delete_key(f"pulsepack/{name}")
 
     def _index(self, key: str) -> set[str]:
@@ -49,10 +49,10 @@ class KeyValueStore:
 
     def _edit_index(self, key: str, edit: Callable[[set[str]], set[str]]) -> None:
         name = f"index/{key.partition('/')[0]}"
-        held = self._value(name)
+        current = self._value(name)
         # The last space keeps the value from being empty, which compare_set takes for absent.
-        while held != (wanted := " ".join([*sorted(edit(set(held.decode().split()))), " "]).encode()):
-            held = bytes(self._store.compare_set(f"pulsepack/{name}", held, wanted))
+        while current != (wanted := " ".join([*sorted(edit(set(current.decode().split()))), " "]).encode()):
+            current = bytes(self._store.compare_set(f"pulsepack/{name}", current, wanted))
 
     def size_of(self, key: str) -> int | None:
         pointer = self._value(f"objects/{key}")
@@ -67,26 +67,26 @@ class KeyValueStore:
         return self._read(self._value(f"objects/{key}"), offset, offset + size)
 
     def put(self, key: str, content: bytes) -> None:
-        """What rounds write again under one key has the same bytes."""
+        """Keeps an object that exists, since PULSELoCo never writes other bytes under the same key."""
         self.compare_and_swap(key, content, None)
 
     def compare_and_swap(self, key: str, content: bytes, expected: str | None) -> bool:
         if expected is not None:
             raise ValueError("an object is never replaced")
         pointer = f"{len(content)} {secrets.token_hex(16)}".encode()
-        for start, name in self._chunks(pointer).items():
-            self._store.set(f"pulsepack/{name}", content[start : start + _CHUNK])
+        for start, name in self._pieces(pointer).items():
+            self._store.set(f"pulsepack/{name}", content[start : start + _PIECE_SIZE])
         self._edit_index(key, lambda keys: keys | {key})
         if not (
             created := bytes(self._store.compare_set(f"pulsepack/objects/{key}", "", pointer)) == pointer
         ):
-            self._delete_chunks(pointer)
+            self._delete_pieces(pointer)
         return created
 
     def remove(self, key: str) -> None:
         if pointer := self._value(f"objects/{key}"):
             self._store.delete_key(f"pulsepack/objects/{key}")
-            self._delete_chunks(pointer)
+            self._delete_pieces(pointer)
         self._edit_index(key, lambda keys: keys - {key})
 
     def list(self, prefix: str) -> dict[str, int]:

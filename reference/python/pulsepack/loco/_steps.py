@@ -31,7 +31,7 @@ def contribute(
 
 
 def take_back(error: Tensors, payload: Payload, *, options: Options = DEFAULT_OPTIONS) -> None:
-    """Returns what a payload holds to the error buffer that it came from, after its round has left it out."""
+    """Adds a payload back to the error buffer that it came from. Call it if its round left it out."""
     _core.loco_take_back(written("the error buffer", error), np.frombuffer(payload, np.uint8), options)
 
 

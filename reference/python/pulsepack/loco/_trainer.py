@@ -72,7 +72,7 @@ class Trainer:
         self.theta = theta
         self.momentum = {view.name: np.zeros(view.shape, np.float32) for view in views}
         self.error = {view.name: np.zeros(view.shape, np.float32) for view in views}
-        # The extension borrows these.
+        # The extension uses these without owning them, so they are kept alive here.
         self._store = _store_from(store)
         self._views = views, written("the momentum", self.momentum), written("the error buffer", self.error)
         self._lock = CallLock("trainer")
@@ -97,7 +97,7 @@ class Trainer:
     def sync(self, local: Tensors) -> Synced:
         """Contributes, waits until the round is sealed, and updates theta. Then copy theta to `local`.
 
-        After an Error it can be called again with the same weights, which never count twice.
+        After an Error it can be called again with the same weights, and the update still counts only once.
         """
         views = read("the local weights", local)
         with self._lock:

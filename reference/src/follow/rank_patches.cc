@@ -1,4 +1,4 @@
-#include "follow/mirror_patches.h"
+#include "follow/rank_patches.h"
 
 #include <algorithm>
 
@@ -22,7 +22,7 @@ bool has_same_tensor(const StepContents& step, const StepContents& target, std::
   return false;
 }
 
-// Where both have an element, the later one wins.
+// Merges `later` into `earlier`. Where both have an index, the value of `later` wins.
 void merge_sparse(TensorPatch& earlier, const TensorPatch& later, std::size_t width) {
   TensorPatch merged;
   const auto take = [&](const TensorPatch& from, std::size_t i) {
@@ -41,7 +41,7 @@ void merge_sparse(TensorPatch& earlier, const TensorPatch& later, std::size_t wi
   earlier.values = std::move(merged.values);
 }
 
-// False if the patch has to be dense.
+// Merges the tensor's sparse patches along `path`. Returns false if the result has to be dense.
 bool join_path(const std::vector<PatchFile>& path, std::size_t tensor, const Item& item, TensorPatch& patch) {
   for (const PatchFile& file : path) {
     TensorPatch hop;
@@ -59,7 +59,7 @@ bool join_path(const std::vector<PatchFile>& path, std::size_t tensor, const Ite
 
 // Reads the whole tensor from the directory, and applies the newest patch. That works before, during and
 // after the commit of that patch. False if the result is not the target's.
-bool read_whole(const MirrorPatches& from, std::size_t tensor, Bytes& values) {
+bool read_whole(const RankPatches& from, std::size_t tensor, Bytes& values) {
   const Layout& layout = *from.target.layout;
   const Item& item = layout.items()[tensor];
   TensorPatch last;
@@ -82,7 +82,7 @@ bool read_whole(const MirrorPatches& from, std::size_t tensor, Bytes& values) {
 
 }  // namespace
 
-std::optional<TensorPatch> MirrorPatches::patch(std::size_t tensor) const {
+std::optional<TensorPatch> RankPatches::patch(std::size_t tensor) const {
   const Layout& layout = *target.layout;
   const auto has_it = [&](const StepContents& step) { return has_same_tensor(step, target, tensor); };
   if (!current.empty() && std::ranges::all_of(current, has_it)) return std::nullopt;
@@ -92,7 +92,7 @@ std::optional<TensorPatch> MirrorPatches::patch(std::size_t tensor) const {
   return whole(tensor);
 }
 
-TensorPatch MirrorPatches::whole(std::size_t tensor) const {
+TensorPatch RankPatches::whole(std::size_t tensor) const {
   const Layout& layout = *target.layout;
   TensorPatch patch = empty_patch(layout, tensor);
   if (!read_whole(*this, tensor, patch.values)) {

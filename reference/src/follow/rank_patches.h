@@ -7,10 +7,10 @@
 namespace pulsepack {
 
 // Takes no lock, and checks all that it reads from the directory against the manifest.
-struct MirrorPatches {
+struct RankPatches {
   fs::path directory;
   StepContents target;
-  // The steps that the rank's tensors may be at, or a mixture of. Empty if nothing is known.
+  // Each of the rank's tensors is at one of these steps. Empty if nothing is known.
   std::vector<StepContents> current;
   // From the current step to the target; empty if the cache has no such path.
   std::vector<PatchFile> path;

@@ -1,0 +1,1 @@
+pulsepack_test(follow test_runs)
