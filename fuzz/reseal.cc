@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 #include "format/chain.h"
 #include "format/frames.h"
+#include "format/keys.h"
 #include "format/layout_pages.h"
 #include "format/manifest.h"
 #include "harness.h"

@@ -120,7 +120,8 @@ nb::list check_one(const std::string& store, nb::handle options) {
   session.run([&] { checks = check_store(*session.open(store), session.runtime()); });
   nb::list fields;
   for (const StoreCheck& check : checks)
-    fields.append(nb::make_tuple(check.name, static_cast<int>(check.outcome), check.detail));
+    fields.append(
+        nb::make_tuple(check.name, static_cast<int>(check.outcome), check.detail, hint_pairs(check.hints)));
   return fields;
 }
 

@@ -22,13 +22,6 @@ nb::object lenient_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
-nb::list hint_pairs(const Hints& hints) {
-  nb::list pairs;
-  for (const Hint& hint : hints)
-    pairs.append(nb::make_tuple(lenient_text(name_of(hint.advice)), lenient_text(hint.subject)));
-  return pairs;
-}
-
 // The policy's answer for errors that Python raises too.
 bool allows_retry(int code, const std::string& origin) {
   Error error(static_cast<ErrorClass>(code), "");
@@ -89,6 +82,13 @@ class RunningWork {
 };
 
 }  // namespace
+
+nb::list hint_pairs(const Hints& hints) {
+  nb::list pairs;
+  for (const Hint& hint : hints)
+    pairs.append(nb::make_tuple(lenient_text(name_of(hint.advice)), lenient_text(hint.subject)));
+  return pairs;
+}
 
 Bindings::Bindings(void (*bind)(nb::module_&)) noexcept { binders().push_back(bind); }
 

@@ -110,4 +110,7 @@ nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests);
 // The fields of a pulsepack.Published.
 nb::dict published_fields(const Published& published);
 
+// As (advice, subject) tuples.
+nb::list hint_pairs(const Hints& hints);
+
 }  // namespace pulsepack::python

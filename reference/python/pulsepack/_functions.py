@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _core
+from ._hints import Hint, with_hints
 from ._models import Weights, exporter_for
 from ._settings import (
     DEFAULT_OPTIONS,
@@ -129,7 +130,8 @@ def check_store(store: Store, *, options: Options = DEFAULT_OPTIONS) -> list[Sto
     """Tries each operation under a scratch key, as `pulsepack check-store` does."""
     checks = _core.check_store(location_of(store), options)
     return [
-        StoreCheck(name, ("ok", "failed", "skipped")[outcome], detail) for name, outcome, detail in checks
+        StoreCheck(name, ("ok", "failed", "skipped")[outcome], with_hints(text, list(map(Hint._make, hints))))
+        for name, outcome, text, hints in checks
     ]
 
 

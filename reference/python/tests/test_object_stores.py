@@ -45,8 +45,9 @@ def weights_at(step):
 def test_a_run_goes_through_a_store_object(store, tmp_path):
     # obstore cannot replace a local file on a condition.
     is_single = store.location.startswith("LocalStore")
-    failed = [check.name for check in pulsepack.check_store(store) if check.outcome != "ok"]
-    assert failed == ["conditional replace"] * is_single
+    failed = [check for check in pulsepack.check_store(store) if check.outcome != "ok"]
+    assert [check.name for check in failed] == ["conditional replace"] * is_single
+    assert all("single_writer=True" in check.detail for check in failed)
     follower, held = pulsepack.Follower(store), weights_at(9)
     with pulsepack.Publisher(store, anchor_every=2, single_writer=is_single) as publisher:
         for step in range(4):
