@@ -83,7 +83,8 @@ def rank_of(member: Any) -> int:
     """The classes that do the work come first, then the functions, and then the records."""
     if not member.is_class:
         return 1
-    return 2 if "dataclass" in member.labels or member.bases else 0
+    is_record = "dataclass" in member.labels or member.bases
+    return 2 if is_record and not member.name.endswith("Publisher") else 0
 
 
 def describe_module(module: Any) -> Iterator[str]:

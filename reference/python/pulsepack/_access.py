@@ -2,7 +2,6 @@
 
 import math
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -34,21 +33,26 @@ def unravelled(flat: Any, shape: Sequence[int]) -> tuple[Any, ...]:
     return (*unravelled(flat // shape[-1], shape[:-1]), flat % shape[-1])
 
 
-class Access(ABC):
-    """Moves elements as integers, so that no bit of a NaN changes."""
+class Access:
+    """For a NumPy array. Moves elements as integers, so that no bit of a NaN changes."""
 
-    def __init__(self, bits: Any) -> None:
+    def __init__(self, tensor: Any) -> None:
+        bits = self._as_integers(tensor)
         self.bits = bits if bits.ndim else bits.reshape(1)
         self._width: int = bits.itemsize
 
-    @abstractmethod
-    def _to_host(self, piece: Any) -> Any: ...
+    def _as_integers(self, tensor: Any) -> Any:
+        is_complex = tensor.dtype == np.complex64
+        return tensor[..., None].view("i4") if is_complex else tensor.view(f"i{tensor.itemsize}")
 
-    @abstractmethod
-    def _from_host(self, array: Any) -> Any: ...
+    def _to_host(self, piece: Any) -> Any:
+        return piece
 
-    @abstractmethod
-    def _widened(self, integers: Any) -> Any: ...
+    def _from_host(self, array: Any) -> Any:
+        return array
+
+    def _widened(self, integers: Any) -> Any:
+        return integers.astype(np.int64)
 
     def read(self, offset: int, size: int) -> ByteArray:
         pieces = _pieces(self.bits, offset // self._width, (offset + size) // self._width)
@@ -69,74 +73,23 @@ class Access(ABC):
         self.bits[unravelled(positions, self.bits.shape)] = bits
 
 
-class NumpyAccess(Access):
-    def __init__(self, array: Any) -> None:
-        is_complex = array.dtype == np.complex64
-        super().__init__(array[..., None].view("i4") if is_complex else array.view(f"i{array.itemsize}"))
-
-    def _to_host(self, piece: Any) -> Any:
-        return piece
-
-    def _from_host(self, array: Any) -> Any:
-        return array
-
-    def _widened(self, integers: Any) -> Any:
-        return integers.astype(np.int64)
-
-
 class TorchAccess(Access):
-    def __init__(self, tensor: Any) -> None:
-        self._torch = sys.modules["torch"]
-        real = self._torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        bits = real.view(getattr(self._torch, f"int{8 * real.itemsize}"))
-        super().__init__(bits.view(-1) if bits.is_contiguous() else bits)
+    def _as_integers(self, tensor: Any) -> Any:
+        torch = sys.modules["torch"]
+        real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        bits = real.view(getattr(torch, f"int{8 * real.itemsize}"))
+        return bits.view(-1) if bits.is_contiguous() else bits
 
     def _to_host(self, piece: Any) -> Any:
         return piece.cpu().numpy()
 
     def _from_host(self, array: Any) -> Any:
-        return self._torch.from_numpy(array).to(self.bits.device)
+        return sys.modules["torch"].from_numpy(array).to(self.bits.device)
 
     def _widened(self, integers: Any) -> Any:
         return integers.long()
 
     def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
         # Engines create their weights in inference mode, and PyTorch refuses to change those outside it.
-        with self._torch.inference_mode():
+        with sys.modules["torch"].inference_mode():
             super().write(offset, positions, values)
-
-
-class ComputedTensor(ABC):
-    """A PyTorch tensor that is computed from others on demand, and never stored."""
-
-    def __init__(self, like: Any, origin: Any, recipe: str) -> None:
-        self.like = like
-        """A tensor with the same shape and dtype."""
-        self.origin = origin
-        """One of the tensors that it is computed from."""
-        self.recipe = recipe
-
-    @abstractmethod
-    def value(self) -> Any: ...
-
-    @abstractmethod
-    def forget(self) -> None:
-        """Drops the cached value."""
-
-    @abstractmethod
-    def is_writable(self) -> bool: ...
-
-    @abstractmethod
-    def scatter(self, positions: Any, bits: Any) -> None: ...
-
-    def read(self, offset: int, size: int) -> ByteArray:
-        return TorchAccess(self.value().detach()).read(offset, size)
-
-    def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
-        torch, width = sys.modules["torch"], self.like.itemsize
-        bits = torch.from_numpy(values.view(f"i{width}"))
-        within = (
-            torch.from_numpy(positions.view(np.int32)).long() if positions.size else torch.arange(len(bits))
-        )
-        with torch.inference_mode():
-            self.scatter(within + offset // width, bits)

@@ -12,10 +12,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import _core
-from ._access import ComputedTensor
 from ._fork import CallLock
 from ._models import Weights, is_module
 from ._naming import Naming, naming_for
+from ._parts import ConvertedTensor
 from ._retries import poll_until
 from ._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name, step_number
 from ._steps import Costs, StepInfo, step_info
@@ -146,8 +146,8 @@ class Update:
                 name = min(view.name for view in moved)
                 raise WrongBaseError(f"tensor {name!r} was replaced after prepare(); prepare again")
             for view in self._views:
-                if isinstance(view.access, ComputedTensor):
-                    view.access.forget()
+                if isinstance(view.access, ConvertedTensor):
+                    view.access.drop_cache()
             self._core.commit(bool(check))
             wait_for_devices(self._views)
             self._is_committed = True
@@ -250,8 +250,7 @@ class Follower:
     def wait(
         self, step: int | None = None, *, timeout: float | None = None, interval: float = 0.25
     ) -> int | None:
-        """Waits until the head is `step` or later, by default until it is not the held step. Returns the
-        head.
+        """Returns the head once it is `step` or later, by default once it is not the held step.
 
         It returns None after `timeout` seconds. The store need not exist yet, and errors that may pass are
         waited out with a notice. One that lasts until the timeout is raised, unless it is an outage.

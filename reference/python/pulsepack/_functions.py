@@ -9,15 +9,7 @@ import numpy as np
 from . import _core
 from ._hints import Hint, with_hints
 from ._models import Weights, exporter_for
-from ._settings import (
-    DEFAULT_OPTIONS,
-    Encoding,
-    Options,
-    StepName,
-    StrPath,
-    step_name,
-    whole_number,
-)
+from ._settings import DEFAULT_OPTIONS, Encoding, Options, StepName, StrPath, step_name, whole_number
 from ._steps import KeptStep, StepInfo
 from ._stores import Store, location_of
 from ._tensors import Tensors, views_of, wait_for_devices

@@ -62,13 +62,11 @@ def _as_defined(module: Any) -> Any:
 def _refuse_hidden_shards(model: Any) -> None:
     """ZeRO-3 and FSDP1 keep shards in plain tensors, which would be mistaken for whole weights."""
     for name, parameter in model.named_parameters():
-        is_ungathered = hasattr(parameter, "ds_id") and parameter.numel() != getattr(
-            parameter, "ds_numel", -1
-        )
+        full_size = getattr(parameter, "ds_numel", -1)
+        is_ungathered = hasattr(parameter, "ds_id") and parameter.numel() != full_size
         if is_ungathered or getattr(parameter, "_fsdp_flattened", False):
             raise UsageError(
-                f"tensor {name!r} is sharded by DeepSpeed ZeRO-3 or FSDP1; gather the parameters, or "
-                "use FSDP2"
+                f"tensor {name!r} is sharded by DeepSpeed ZeRO-3 or FSDP1; gather parameters, or use FSDP2"
             )
 
 

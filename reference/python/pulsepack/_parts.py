@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from ._access import ComputedTensor, TorchAccess
-from ._tensors import Tensors
+import numpy as np
 
+from ._access import ByteArray, TorchAccess
+
+Tensors: TypeAlias = Mapping[str, Any]
 Converter: TypeAlias = Callable[[Tensors], Tensors]
 
 # Tensors are read in name order, which interleaves the results of a few converters.
@@ -102,13 +104,14 @@ class _Conversions:
             return convert(inputs)
 
 
-class _ConvertedTensor(ComputedTensor):
-    """Writable if the converter is a permutation; converting indices reveals it."""
+class ConvertedTensor:
+    """A PyTorch tensor that is computed from others on demand, and never stored."""
 
     def __init__(self, part: Part, conversions: _Conversions) -> None:
         self._part, self._conversions = part, conversions
         self._sources = [conversions.sources[name] for name in part.sources]
-        super().__init__(part.like, self._sources[0], f"{part.key} of {part.sources}")
+        self.like, self.first_source = part.like, self._sources[0]
+        self.recipe = f"{part.key} of {part.sources}"
 
     def _result(self, of_indices: bool) -> Any:
         part = self._part
@@ -118,10 +121,11 @@ class _ConvertedTensor(ComputedTensor):
         with self._conversions.lock:
             return self._result(False)
 
-    def forget(self) -> None:
+    def drop_cache(self) -> None:
         self._conversions.results.cache_clear()
 
     def is_writable(self) -> bool:
+        """True if the converter is a permutation; converting indices reveals it."""
         torch = sys.modules["torch"]
         value, indices = self.value(), self._result(True)
         if indices.dtype != torch.int64 or any(source.dtype != value.dtype for source in self._sources):
@@ -131,7 +135,19 @@ class _ConvertedTensor(ComputedTensor):
             return False
         return bool(torch.equal(elements[indices.reshape(-1)], TorchAccess(value).bits.reshape(-1)))
 
-    def scatter(self, positions: Any, bits: Any) -> None:
+    def read(self, offset: int, size: int) -> ByteArray:
+        return TorchAccess(self.value().detach()).read(offset, size)
+
+    def write(self, offset: int, positions: ByteArray, values: ByteArray) -> None:
+        torch, width = sys.modules["torch"], self.like.itemsize
+        bits = torch.from_numpy(values.view(f"i{width}"))
+        within = (
+            torch.from_numpy(positions.view(np.int32)).long() if positions.size else torch.arange(len(bits))
+        )
+        with torch.inference_mode():
+            self._scatter(within + offset // width, bits)
+
+    def _scatter(self, positions: Any, bits: Any) -> None:
         with self._conversions.lock:
             indices = self._result(True).reshape(-1)
             indices, bits = indices[positions.to(indices.device)], bits.to(indices.device)
@@ -145,6 +161,6 @@ def tensors_of(parts: Mapping[str, Part], sources: Tensors) -> dict[str, Any]:
     """Copies nothing. What needs converting is converted when it is read."""
     conversions = _Conversions(sources)
     return {
-        name: part.value(sources) if part.convert is None else _ConvertedTensor(part, conversions)
+        name: part.value(sources) if part.convert is None else ConvertedTensor(part, conversions)
         for name, part in parts.items()
     }

@@ -1,13 +1,10 @@
 """Publishing from a trainer."""
 
 import contextlib
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from concurrent import futures
-from typing import Any, Literal, Self, overload
+from typing import Any
 
-from . import _core, _settings
+from . import _core
+from ._base_publisher import BasePublisher, StepOptions, Upload
 from ._fork import CallLock
 from ._models import Weights, exporter_for
 from ._settings import (
@@ -20,67 +17,13 @@ from ._settings import (
     Retention,
     StrPath,
 )
-from ._steps import Costs, Published
+from ._steps import Published
 from ._stores import Store, finish_when_dropped, location_of
 from ._tensors import views_of
-from ._uploads import Uploader
-from .errors import CancelledError, UsageError
+from .errors import CancelledError
 
 
-class BasePublisher(ABC):
-    """What Publisher and ShardedPublisher share."""
-
-    _lock: CallLock
-
-    @overload
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: Literal[True] = True,
-    ) -> Published: ...
-
-    @overload
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: Literal[False],
-    ) -> futures.Future[Published]: ...
-
-    def publish(
-        self,
-        weights: Weights,
-        step: int | None = None,
-        *,
-        metadata: Mapping[str, object] | None = None,
-        rewind: bool = False,
-        wait: bool = True,
-    ) -> Published | futures.Future[Published]:
-        """Publishes a model, or a mapping from names to tensors, as `step`, by default the head's plus one.
-
-        With rewind=True, it becomes the head even if there are later steps. With wait=False, it returns once
-        the weights are captured; the future then raises any failure, as does the next publish() or close().
-        """
-        with self._lock:
-            return self._publish(weights, step, metadata, bool(rewind), wait)
-
-    @abstractmethod
-    def _publish(
-        self, weights: Weights, step: int | None, metadata: _settings.Metadata, rewind: bool, wait: bool
-    ) -> Published | futures.Future[Published]: ...
-
-    def __enter__(self) -> Self:
-        return self
-
-
-class Publisher(BasePublisher):
+class Publisher(BasePublisher[_core.Publisher]):
     """Adds steps to a store, which it creates if there is none. It keeps one copy of the weights in memory.
 
     key: the file of the private key that signs the chain.
@@ -117,29 +60,18 @@ class Publisher(BasePublisher):
         self._location = location_of(store)
         settings = PublisherSettings(key, encoding, anchor_every, background_anchors, prune, single_writer)
         self._exporter = exporter_for(base, dtype, files, tokenizer, adapter)
-        self._core: _core.Publisher | None = _core.Publisher(self._location, settings, options)
+        self._core = _core.Publisher(self._location, settings, options)
         self._mark_closed = finish_when_dropped(self, self._location, self._core.finish)
-        self._lock = CallLock("publisher")
-        self._uploader = Uploader(self._lock)
+        super().__init__(CallLock("publisher"))
 
-    def _publish(
-        self, weights: Weights, step: int | None, metadata: _settings.Metadata, rewind: bool, wait: bool
-    ) -> Published | futures.Future[Published]:
-        if (core := self._core) is None:
-            raise UsageError("the publisher is closed")
-        settings = _settings.step_number(step), _settings.metadata_texts(metadata), rewind
-        self._uploader.wait()
-        start = time.perf_counter()
-
-        def report(fields: dict[str, Any]) -> Published:
-            return Published(**fields, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs()))
-
+    def _begin(self, core: _core.Publisher, weights: Weights, step: StepOptions, wait: bool) -> Upload:
+        settings = step.checked()
         export = self._exporter.export(weights)
         views = views_of(export.tensors())
         if wait:
-            return report(core.capture_and_publish(views, export.arrangement, *settings))
+            return lambda: Published(**core.capture_and_publish(views, export.arrangement, *settings))
         core.capture(views, export.arrangement)
-        return self._uploader.start(lambda: report(core.publish(*settings)))
+        return lambda: Published(**core.publish(*settings))
 
     def close(self) -> None:
         """Waits for what is still uploading, and frees the copy of the weights."""
@@ -149,14 +81,14 @@ class Publisher(BasePublisher):
             if (core := self._core) is None:
                 return
             try:
-                self._uploader.wait()
+                self._wait_for_upload()
             except KeyboardInterrupt:
                 core.cancel()
                 raise
             finally:
                 self._core = None
                 self._mark_closed()
-                self._uploader.shut_down()
+                self._thread.shutdown()
                 core.finish()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

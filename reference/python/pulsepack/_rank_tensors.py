@@ -91,7 +91,8 @@ class RankTensors:
     def tensors(self) -> dict[str, Any]:
         """By their names in the checkpoint: whole tensors, and a Slice of each of the others."""
         whole = {name: self._export.sources[name] for name in self.offers.keys() - self._shards.keys()}
-        whole |= {name: it[0].tensor for name, it in self._shards.items() if self._is_whole(name)}
+        sharded = self.offers.keys() & self._shards.keys()
+        whole |= {name: self._shards[name][0].tensor for name in sharded if self.offers[name].is_whole}
         whole |= self._gathered
         for name in whole.keys() & self._shards.keys():
             whole[name] = _strided_as(self._export.sources[name], whole[name])
@@ -103,9 +104,6 @@ class RankTensors:
             if name not in tensors and all(source in self.offers for source in part.sources):
                 tensors[name] = self._slice_of(part)
         return tensors
-
-    def _is_whole(self, name: str) -> bool:
-        return name in self.offers and self.offers[name].is_whole
 
     def _slice_of(self, part: Part) -> Slice:
         offer, local = self.offers[part.sources[0]], self._shards[part.sources[0]][0].tensor

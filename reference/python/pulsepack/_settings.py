@@ -13,7 +13,6 @@ StrPath: TypeAlias = str | os.PathLike[str]
 Encoding: TypeAlias = Literal["auto", "residual", "overwrite", "dense"]
 StepName: TypeAlias = int | str | None
 AnchorInterval: TypeAlias = int | Literal["auto"] | None
-Metadata: TypeAlias = Mapping[str, object] | None
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
 
 
@@ -36,10 +35,6 @@ def step_name(step: StepName) -> str:
     if step is None:
         return "latest"
     return step if isinstance(step, str) else str(whole_number("step", step))
-
-
-def metadata_texts(metadata: Metadata) -> dict[str, str]:
-    return {str(name): str(value) for name, value in (metadata or {}).items()}
 
 
 @dataclass(frozen=True, kw_only=True)

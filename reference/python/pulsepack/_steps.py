@@ -20,9 +20,7 @@ def step_info(fields: dict[str, Any]) -> StepInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """What one update or publish took. Threads work at once, so the parts can add up to more than
-    `seconds`.
-    """
+    """What one update or publish took. Threads overlap, so the parts can add up to more than `seconds`."""
 
     seconds: float = 0.0
     fetched_bytes: int = 0

@@ -1,6 +1,6 @@
 """Looking into a stored step without restoring it."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 from . import _core
 from ._fork import CallLock
@@ -34,9 +34,7 @@ class StoredStep:
         trust: StrPath | None = None,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
-        self._framework: Framework = (
-            "numpy" if framework == "np" else "torch" if framework == "pt" else framework
-        )
+        self._framework = cast(Framework, {"np": "numpy", "pt": "torch"}.get(framework, framework))
         check_framework(self._framework)
         self._location = location_of(store)
         self._core = _core.StepReader(self._location, step_name(step), trust, options)

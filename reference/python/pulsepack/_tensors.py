@@ -11,11 +11,12 @@ from typing import Any, Literal, TypeAlias, cast
 import ml_dtypes
 import numpy as np
 
-from ._access import Access, ByteArray, ComputedTensor, NumpyAccess, TorchAccess
+from ._access import Access, ByteArray, TorchAccess
+from ._parts import ConvertedTensor
+from ._parts import Tensors as Tensors
 from .errors import UsageError
 
 Framework: TypeAlias = Literal["numpy", "torch"]
-Tensors: TypeAlias = Mapping[str, Any]
 Places: TypeAlias = list[list[object]]
 
 # NumPy, ml_dtypes and PyTorch agree on the names on the right.
@@ -97,7 +98,7 @@ def _numpy_view(name: str, array: Any, raw: RawTensor | None = None) -> View:
         array.strides,
         "cpu",
         array.flags.writeable and not _repeats_elements(array.shape, array.strides),
-        None if array.flags.c_contiguous else NumpyAccess(array),
+        None if array.flags.c_contiguous else Access(array),
         array,
     )
 
@@ -138,10 +139,10 @@ def _torch_view(name: str, given: Any) -> View:
     )
 
 
-def _computed_view(name: str, tensor: ComputedTensor, to_write: bool) -> View:
+def _converted_view(name: str, tensor: ConvertedTensor, to_write: bool) -> View:
     like = tensor.like
     return replace(
-        _torch_view(name, tensor.origin),
+        _torch_view(name, tensor.first_source),
         dtype=_dtype_of(name, str(like.dtype).removeprefix("torch.")),
         shape=tuple(like.shape),
         size=like.nbytes,
@@ -155,8 +156,8 @@ def _computed_view(name: str, tensor: ComputedTensor, to_write: bool) -> View:
 def _view(name: object, tensor: object, to_write: bool) -> View:
     if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
         raise UsageError(f"the tensor name {name!r} is not text")
-    if isinstance(tensor, ComputedTensor):
-        return _computed_view(name, tensor, to_write)
+    if isinstance(tensor, ConvertedTensor):
+        return _converted_view(name, tensor, to_write)
     if isinstance(tensor, RawTensor):
         return _numpy_view(name, tensor.data, tensor)
     if isinstance(tensor, np.ndarray):
@@ -192,7 +193,7 @@ def places_of(tensors: Tensors) -> Places | None:
 
 
 def views_of(tensors: Tensors, to_write: bool = False) -> list[View]:
-    """Copies nothing. The list keeps the memory alive. Computed tensors are read-only unless `to_write`."""
+    """Copies nothing. The list keeps the memory alive. Converted tensors are read-only unless `to_write`."""
     if not isinstance(tensors, Mapping):
         raise UsageError(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
     views = [_view(name, tensor, to_write) for name, tensor in tensors.items()]
@@ -212,9 +213,8 @@ def wait_for_devices(views: Sequence[View]) -> None:
 
 
 def framework_of(tensors: Tensors) -> Framework:
-    return (
-        "torch" if any(is_torch(it) or isinstance(it, ComputedTensor) for it in tensors.values()) else "numpy"
-    )
+    has_torch = any(is_torch(it) or isinstance(it, ConvertedTensor) for it in tensors.values())
+    return "torch" if has_torch else "numpy"
 
 
 def check_framework(framework: str) -> None:

@@ -1,8 +1,6 @@
 """Publishing from all ranks of a torch.distributed job at once. See docs/guides/training.md."""
 
-import time
 from collections.abc import Callable
-from concurrent import futures
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,11 +8,11 @@ import numpy as np
 import torch.distributed as dist
 
 from . import _core, _settings
+from ._base_publisher import BasePublisher, StepOptions, Upload
 from ._boxes import Fingerprints, Shard
 from ._fork import CallLock
 from ._gather_plan import GatherPlan, Offer, plan_gathers
 from ._models import Export, Weights, exporter_for
-from ._publisher import BasePublisher
 from ._rank_tensors import RankTensors
 from ._ranks import LEADER, Ranks
 from ._settings import (
@@ -29,9 +27,8 @@ from ._settings import (
 )
 from ._shard_plan import Holding, RankPlan, plan_ranks
 from ._shards import Shards
-from ._steps import Costs, Published
+from ._steps import Published
 from ._stores import ObjectLocation, Store, absolute_location, location_of
-from ._uploads import Uploader
 from .errors import Error, IoError, UnavailableError, UsageError
 
 __all__ = ["Shard", "ShardedPublisher"]
@@ -56,7 +53,7 @@ def _outcome(action: Callable[[], _T], prefix: str = "") -> _T | Error:
         return failure
 
 
-class ShardedPublisher(BasePublisher):
+class ShardedPublisher(BasePublisher[_core.Rank]):
     """Like Publisher, for weights that are spread over ranks. Every rank makes one and calls publish().
 
     Each rank copies, encodes and uploads its own blocks, and rank 0 commits. Only it reads `key` and `files`.
@@ -67,6 +64,9 @@ class ShardedPublisher(BasePublisher):
 
     group: a gloo group that nothing else uses during a publish. By default, a new one of all ranks.
     """
+
+    # After Ctrl-C the ranks' messages are out of step.
+    _survives_interrupt = False
 
     def __init__(
         self,
@@ -92,10 +92,8 @@ class ShardedPublisher(BasePublisher):
         self._own_group = dist.new_group(backend="gloo") if group is None else None
         self._ranks = Ranks(self._own_group if group is None else group)
         self._is_leader = self._ranks.rank == LEADER
-        self._lock = CallLock("publisher of several ranks", survives_fork=False)
+        super().__init__(CallLock("publisher of several ranks", survives_fork=False))
         self._planned: tuple[list[dict[str, Holding]], list[RankPlan]] = ([], [])
-        self._core: _core.Rank | None = None
-        self._uploader = Uploader(self._lock)
         self._fingerprints = Fingerprints() if self._ranks.count > 1 else None
 
         def open_store() -> None:
@@ -112,25 +110,9 @@ class ShardedPublisher(BasePublisher):
             self.close()
             raise
 
-    def _publish(
-        self, weights: Weights, step: int | None, metadata: _settings.Metadata, rewind: bool, wait: bool
-    ) -> Published | futures.Future[Published]:
-        if (core := self._core) is None:
-            raise UsageError("the publisher is closed")
-
-        def upload() -> Published:
-            published = self._lead(core, step, metadata, rewind) if self._is_leader else self._serve(core)
-            return replace(published, costs=Costs(seconds=time.perf_counter() - start, **core.take_costs()))
-
-        try:
-            self._uploader.wait()
-            start = time.perf_counter()
-            self._capture(core, weights, step, rewind)
-            return upload() if wait else self._uploader.start(upload)
-        except KeyboardInterrupt:
-            # The ranks' messages are now out of step, so this publisher cannot go on.
-            self._core = None
-            raise
+    def _begin(self, core: _core.Rank, weights: Weights, step: StepOptions, wait: bool) -> Upload:
+        self._capture(core, weights, step)
+        return lambda: self._lead(core, step) if self._is_leader else self._serve(core)
 
     def close(self) -> None:
         """Waits for what is still uploading, and frees this rank's copy of its blocks."""
@@ -139,7 +121,7 @@ class ShardedPublisher(BasePublisher):
         with self._lock:
             try:
                 if self._core is not None:
-                    self._uploader.wait()
+                    self._wait_for_upload()
             finally:
                 self._core = None
                 if self._own_group is not None and dist.is_initialized():
@@ -190,7 +172,7 @@ class ShardedPublisher(BasePublisher):
         if self._ranks.lost:
             raise _lost(min(self._ranks.lost))
 
-    def _capture(self, core: _core.Rank, weights: Weights, step: int | None, rewind: bool) -> None:
+    def _capture(self, core: _core.Rank, weights: Weights, step: StepOptions) -> None:
         export: Export
         tensors: RankTensors
         shards: Shards
@@ -200,7 +182,11 @@ class ShardedPublisher(BasePublisher):
             nonlocal export, tensors
             export = self._exporter.export(weights)
             tensors = RankTensors(export, self._fingerprints)
-            return (_settings.step_number(step), rewind), tensors.offers, export.arrangement.keep_f32
+            return (
+                (_settings.step_number(step.step), step.rewind),
+                tensors.offers,
+                export.arrangement.keep_f32,
+            )
 
         def share_out(offers: list[Any]) -> list[tuple[GatherPlan, set[str]]]:
             if len(calls := {call for call, _, _ in offers}) > 1:
@@ -241,9 +227,7 @@ class ShardedPublisher(BasePublisher):
         self._on_every_rank(prepare_fragments)
         self._on_every_rank(take_blocks)
 
-    def _lead(
-        self, core: _core.Rank, step: int | None, metadata: _settings.Metadata, rewind: bool
-    ) -> Published:
+    def _lead(self, core: _core.Rank, step: StepOptions) -> Published:
         ranks = self._ranks
 
         def ask(order: bytes) -> list[bytes | None]:
@@ -255,11 +239,7 @@ class ShardedPublisher(BasePublisher):
                 replies = [ranks.receive(peer) for peer in ranks.others]
             return [own, *replies]
 
-        def commit() -> Published:
-            texts = _settings.metadata_texts(metadata)
-            return Published(**core.lead(ask, _settings.step_number(step), texts, rewind))
-
-        result = _outcome(commit)
+        result = _outcome(lambda: Published(**core.lead(ask, *step.checked())))
         for peer in ranks.others:
             ranks.send(peer, result)
         if isinstance(result, Error):

@@ -104,8 +104,8 @@ def test_collectives_carry_payloads_with_subnormals_whatever_the_float_mode(tmp_
     assert torch.equal(theta["w"], tiny)
 
 
-def test_a_range_of_a_key_value_object_fetches_only_its_chunks(connect, monkeypatch):
-    monkeypatch.setattr("pulsepack.loco._key_values._CHUNK", 4)
+def test_a_range_of_a_key_value_object_fetches_only_its_pieces(connect, monkeypatch):
+    monkeypatch.setattr("pulsepack.loco._key_values._PIECE_SIZE", 4)
     client = Mock(wraps=connect())
     store, content = KeyValueStore(client), bytes(range(10))
     store.put("a/b", content)

@@ -29,10 +29,6 @@ class Synced:
     """The bytes of this trainer's contribution."""
 
 
-def _store_from(store: Any) -> str:
-    return location_of(KeyValueStore(store) if hasattr(store, "compare_set") else store)
-
-
 class Trainer:
     """Resumes from `state_dir`, or else joins the store's run, or else starts one from `theta`.
 
@@ -73,7 +69,7 @@ class Trainer:
         self.momentum = {view.name: np.zeros(view.shape, np.float32) for view in views}
         self.error = {view.name: np.zeros(view.shape, np.float32) for view in views}
         # The extension uses these without owning them, so they are kept alive here.
-        self._store = _store_from(store)
+        self._store = location_of(KeyValueStore(store) if hasattr(store, "compare_set") else store)
         self._views = views, written("the momentum", self.momentum), written("the error buffer", self.error)
         self._lock = CallLock("trainer")
         self._core: _core.LocoTrainer | None = _core.LocoTrainer(self._store, *self._views, settings, options)

@@ -1,7 +1,8 @@
 """PULSELoCo for an ordinary PyTorch training loop."""
 
-import importlib
 from typing import Any, Self
+
+import torch
 
 from .._publisher import Publisher
 from .._settings import whole_number
@@ -9,9 +10,6 @@ from ..errors import UsageError
 from ._trainer import Synced, Trainer
 
 __all__ = ["Synchronizer", "all_gather"]
-
-# By name, so that the package's types can be checked where PyTorch is absent.
-torch = importlib.import_module("torch")
 
 
 class Synchronizer:
