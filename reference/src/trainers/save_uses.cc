@@ -62,11 +62,12 @@ const SaveUses::Links& SaveUses::links_in(const fs::path& entry) {
 
 const SaveUses::Listing& SaveUses::listing_of(const fs::path& folder) {
   Listing& listing = listings_[folder];
-  if (std::chrono::steady_clock::now() < listing.expires_at) return listing;
+  const auto start = std::chrono::steady_clock::now();
+  if (start < listing.expires_at) return listing;
   const std::vector<fs::path> entries = entries_of(folder);
   listing = {.best = best_checkpoint_in(entries)};
   for (const fs::path& entry : entries) listing.links.merge(Links(links_in(entry)));
-  listing.expires_at = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  listing.expires_at = start + 4 * (std::chrono::steady_clock::now() - start);
   return listing;
 }
 

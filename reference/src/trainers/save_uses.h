@@ -8,7 +8,8 @@
 
 namespace pulsepack {
 
-// Lists a folder at most once a second, so that deleting many small checkpoints does not take quadratic time.
+// A listing of a folder is reused for a few times as long as it took to make. So it is about as fresh as a
+// new one, and deleting many small checkpoints does not take quadratic time.
 class SaveUses {
  public:
   // Why `checkpoint` must stay. `folder` is the output folder that it lies in.
