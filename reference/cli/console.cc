@@ -106,10 +106,6 @@ void add_digests(Json& json, const Digests& digests) {
   json["checkpoint_digest"] = digests.checkpoint.hex();
 }
 
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {

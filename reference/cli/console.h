@@ -3,6 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "base/text.h"
 #include "progress_bar.h"
 #include "pulsepack/options.h"
 
@@ -51,9 +52,6 @@ int report_error(const std::exception_ptr& failure, const ConsoleOptions& option
 
 // The fields "weights_digest" and "checkpoint_digest".
 void add_digests(Json& json, const Digests& digests);
-
-// "1 step", "2 steps"
-std::string count_of(std::uint64_t count, std::string_view noun);
 
 // Pads each column to its widest cell. The last column is left as it is.
 std::string format_table(const std::vector<std::vector<std::string>>& rows);

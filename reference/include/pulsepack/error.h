@@ -43,6 +43,7 @@ enum class ErrorOrigin {
   store,    // the object of the store that Error::object() names
   listing,  // the store's listing
   engine,   // an inference server that a follower drives
+  tensors,  // the caller's tensors, whose names, dtypes or shapes are not the step's
   other,    // the caller's input or output, or the state of the run
 };
 

@@ -32,6 +32,8 @@ struct Work {
   std::uint64_t bytes = 0;  // moved from or to the store
 };
 
+class RangeCache;
+
 // What an operation takes from its surroundings. Callbacks may run on any thread.
 struct Runtime {
   unsigned threads = 0;  // 0: one for each core
@@ -43,6 +45,7 @@ struct Runtime {
   std::function<void(std::chrono::milliseconds)> sleep;  // empty: real time
   std::function<std::int64_t()> unix_time;               // empty: the system's clock
   std::function<void(const Work&)> on_work;              // must not throw
+  RangeCache* range_cache = nullptr;                     // set by the Python package only
 };
 
 enum class Encoding { automatic, residual, overwrite, dense };

@@ -6,7 +6,7 @@
 #include "pull/follow_retries.h"
 #include "pulsepack/mirror.h"
 #include "pulsepack/step_reader.h"
-#include "store/range_cache.h"
+#include "repository/range_cache.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -48,9 +48,12 @@ RangeCache& step_reader_cache() {
 
 // What a follower shares with the steps that it opens.
 struct Connection {
-  std::shared_ptr<Store> open() {
-    std::shared_ptr<Store> store = session.open_and_resolve(location);
-    return is_cached ? step_reader_cache().in_front_of(store) : store;
+  std::shared_ptr<Store> open() { return session.open_and_resolve(location); }
+
+  Runtime runtime() const {
+    Runtime own = session.runtime();
+    if (is_cached) own.range_cache = &step_reader_cache();
+    return own;
   }
 
   void run(const std::function<void()>& work) {
@@ -74,15 +77,14 @@ class Bound {
   template <typename... Settings>
   Bound(std::string store, nb::handle options, const Settings&... settings)
       : connection_(new Connection{Session(options), std::move(store), std::is_same_v<Reader, StepReader>}) {
-    connection_->run(
-        [&] { reader_.emplace(connection_->open(), settings..., connection_->session.runtime()); });
+    connection_->run([&] { reader_.emplace(connection_->open(), settings..., connection_->runtime()); });
   }
   Bound(std::shared_ptr<Connection> connection, Reader reader)
       : connection_(std::move(connection)), reader_(std::move(reader)) {}
 
   template <typename Work>
   auto run(const Work& work) {
-    if (connection_->session.renew()) reader().resume(connection_->open(), connection_->session.runtime());
+    if (connection_->session.renew()) reader().resume(connection_->open(), connection_->runtime());
     std::optional<decltype(work(reader()))> result;
     connection_->run([&] { result.emplace(work(reader())); });
     return std::move(result).value();

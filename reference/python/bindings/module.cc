@@ -25,7 +25,8 @@ nb::object lenient_text(std::string_view text) {
 // The policy's answer for errors that Python raises too.
 bool allows_retry(int code, const std::string& origin) {
   Error error(static_cast<ErrorClass>(code), "");
-  for (const ErrorOrigin known : {ErrorOrigin::store, ErrorOrigin::listing, ErrorOrigin::engine}) {
+  for (const ErrorOrigin known :
+       {ErrorOrigin::store, ErrorOrigin::listing, ErrorOrigin::engine, ErrorOrigin::tensors}) {
     if (origin == name_of(known)) error = error.with_origin(known);
   }
   return error.allows(Recovery::retry_later);

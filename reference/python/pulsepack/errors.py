@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Self, TypeAlias
 from . import _core
 from ._hints import Hint, with_hints
 
-Origin: TypeAlias = Literal["store", "listing", "engine", "other"]
+Origin: TypeAlias = Literal["store", "listing", "engine", "tensors", "other"]
 
 
 class Error(Exception):
@@ -20,7 +20,7 @@ class Error(Exception):
     """The key of the store object at fault, if there is one."""
 
     origin: Origin = "other"
-    """What failed: the object `object_key`, the store's listing, an inference engine, or something else."""
+    """What failed: the object `object_key`, the store's listing, an inference engine, your tensors, or something else."""
 
     hints: tuple[Hint, ...] = ()
     """The ways out that the message ends with."""
@@ -169,7 +169,7 @@ def _from_core(
     return error
 
 
-def _log_notice(text: str, kind: str = "assumed", hints: Iterable[tuple[str, str]] = ()) -> None:
+def _log_notice(text: str, kind: str, hints: Iterable[tuple[str, str]] = ()) -> None:
     """`kind` is a name from pulsepack/notice.h."""
     typed = tuple(Hint(*hint) for hint in hints)
     logging.getLogger("pulsepack").warning(

@@ -1,5 +1,8 @@
 #include "base/bytes.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <charconv>
 
 #include "base/fail.h"
@@ -17,15 +20,7 @@ ByteView ByteReader::take(std::uint64_t size) {
   return taken;
 }
 
-std::string to_hex(ByteView bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  for (const std::uint8_t byte : bytes) {
-    text += kDigits[byte >> 4];
-    text += kDigits[byte & 15];
-  }
-  return text;
-}
+std::string to_hex(ByteView bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
 
 bool parse_hex(std::string_view text, MutableByteView out) {
   if (text.size() != 2 * out.size()) return false;

@@ -54,6 +54,7 @@ bool policy_has(Recovery recovery, const Error& error, std::size_t column) {
 }  // namespace
 
 bool Error::allows(Recovery recovery) const {
+  if (origin_ == ErrorOrigin::tensors) return false;
   if (origin_ == ErrorOrigin::store)
     return policy_has(recovery, *this, static_cast<std::size_t>(Supplier::store));
   return policy_has(recovery, *this, origin_ == ErrorOrigin::engine ? kEngineColumn : kOtherColumn);

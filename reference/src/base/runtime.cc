@@ -20,10 +20,6 @@ void notify(const Runtime& runtime, NoticeKind kind, std::string text, Hints hin
   if (runtime.on_notice) runtime.on_notice({kind, std::move(text), std::move(hints)});
 }
 
-void notify(const Runtime& runtime, std::string_view notice) {
-  notify(runtime, NoticeKind::assumed, std::string(notice));
-}
-
 void throw_if_cancelled(const Runtime& runtime) {
   if (runtime.stop.stop_requested()) fail(ErrorClass::cancelled, "stopped on request");
 }

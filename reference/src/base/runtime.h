@@ -10,7 +10,6 @@ namespace pulsepack {
 
 unsigned thread_count(const Runtime& runtime);
 void notify(const Runtime& runtime, NoticeKind kind, std::string text, Hints hints = {});
-void notify(const Runtime& runtime, std::string_view notice);
 void throw_if_cancelled(const Runtime& runtime);
 void fill_random(const Runtime& runtime, MutableByteView out);
 std::int64_t unix_time(const Runtime& runtime);

@@ -202,4 +202,10 @@ std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Atte
        kMostRaces);
 }
 
+void ChainWriter::commit(const ChainChange& change) {
+  ChainView view = load();
+  Attempt attempt(repository_, view.chain().generation, runtime_);
+  commit(std::move(view), attempt, change);
+}
+
 }  // namespace pulsepack

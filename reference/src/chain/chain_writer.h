@@ -36,6 +36,8 @@ class ChainWriter {
   // Returns the keys of the chain pages that the commit replaced, and that may be deleted.
   std::vector<std::string> commit(std::optional<ChainView> from, Attempt& attempt, const ChainChange& change,
                                   const RunId& run = {});
+  // For a change that needs no new object.
+  void commit(const ChainChange& change);
 
  private:
   struct Proposal {

@@ -4,12 +4,10 @@
 
 #include "base/error_policy.h"
 #include "base/fail.h"
-#include "base/runtime.h"
-#include "base/thread_pool.h"
-#include "chain/lost_chain.h"
 #include "chain/reachable.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
+#include "repository/parallel.h"
 
 namespace pulsepack {
 namespace {
@@ -174,9 +172,8 @@ std::set<std::string> keys_in_kept_chains(const ChainView& current, const Runtim
   search_kept_chains(current, std::nullopt, gather, [](const Error& error) { throw error; });
   if (roots.empty()) return keys;
   std::mutex mutex;
-  ThreadPool(repository.parallelism()).for_each(roots.size(), [&](unsigned, std::uint64_t i) {
-    throw_if_cancelled(runtime);
-    const std::vector<NamedObject> objects = roots[i]();
+  for_each_in_parallel(repository, roots, runtime, [&](const auto& list_objects) {
+    const std::vector<NamedObject> objects = list_objects();
     const std::scoped_lock lock(mutex);
     for (const NamedObject& object : objects) keys.insert(object.key);
   });

@@ -67,13 +67,12 @@ std::vector<NamedObject> objects_of_edge(const EdgeRecord& record, const Edge& e
 }
 
 Edge fetch_edge_root(const Repository& repository, const EdgeRecord& record) {
-  return with_error_context(
-      record.root.key, [&] { return decode_edge(repository.fetch_object(record.root), kind_of(record)); });
+  return repository.parse_object(record.root,
+                                 [&](ByteView root) { return decode_edge(root, kind_of(record)); });
 }
 
 std::vector<NamedObject> objects_of_manifest(const Repository& repository, const ObjectRef& ref) {
-  return objects_of_manifest(
-      ref, with_error_context(ref.key, [&] { return decode_manifest(repository.fetch_object(ref)); }));
+  return objects_of_manifest(ref, repository.parse_object(ref, decode_manifest));
 }
 
 std::vector<NamedObject> objects_of_edge(const Repository& repository, const EdgeRecord& record) {

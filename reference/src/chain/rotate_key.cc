@@ -16,11 +16,8 @@ Rotated rotate_key(Store& store, const WriterOptions& writer, const SigningKey& 
   const RunIdentity before = ChainView::load(repository, writer.trust).identity();
   if (before.current_key() == next && before.has_key(current)) return {before.keys.back().generation, true};
 
-  ChainWriter chain_writer(repository, writer, runtime);
-  const ChainView view = chain_writer.load();
-  Attempt attempt(repository, view.chain().generation, runtime);
   Rotated rotated;
-  chain_writer.commit(view, attempt, [&](const ChainView*, ChainEdit& edit) {
+  ChainWriter(repository, writer, runtime).commit([&](const ChainView*, ChainEdit& edit) {
     if (edit.identity.has_key(next)) {
       fail(ErrorClass::usage, {Advice::make_key}, "the key {} was rotated out of this run", next.hex());
     }

@@ -1,6 +1,5 @@
 #include "pulsepack/tags.h"
 
-#include <charconv>
 #include <utility>
 
 #include "base/fail.h"
@@ -16,22 +15,13 @@ Tag tag_of(const std::string& name, const StepRecord& record) {
   return {name, record.step, record.manifest.sha256, record.abandoned};
 }
 
-void commit_tags(const Repository& repository, const WriterOptions& options, const Runtime& runtime,
-                 const ChainChange& change) {
-  ChainWriter writer(repository, options, runtime);
-  ChainView view = writer.load();
-  Attempt attempt(repository, view.chain().generation, runtime);
-  writer.commit(std::move(view), attempt, change);
-}
-
 }  // namespace
 
 StepSelector parse_step_selector(std::string_view text) {
   if (text == "latest") return {};
   if (is_tag_name(text)) return {.tag = std::string(text)};
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number > limits::kNumber)
+  const std::uint64_t number = parse_decimal(text).value_or(UINT64_MAX);
+  if (number > limits::kNumber)
     fail(ErrorClass::usage, "{} is not a step: give a whole number below 2^63, a tag, or latest",
          quote(text));
   return {Step{number}};
@@ -50,7 +40,6 @@ std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) 
 
 SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, const WriterOptions& writer,
                const Runtime& runtime) {
-  const Repository repository(store, runtime);
   if (!is_tag_name(name)) {
     fail(ErrorClass::usage,
          "{} cannot be a tag: start with a letter, use up to {} of A-Z, a-z, 0-9, '.', '-' and '_', and "
@@ -58,23 +47,24 @@ SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, 
          quote(name), limits::kTagSize);
   }
   SetTag tag;
-  commit_tags(repository, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
-    const StepRecord record = current->select(step);
-    tag = {tag_of(name, record), std::nullopt};
-    if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
-        current->chain().tags.contains(name))
-      tag.previous = tag_of(name, current->select({.tag = name}));
-  });
+  ChainWriter(Repository(store, runtime), writer, runtime)
+      .commit([&](const ChainView* current, ChainEdit& edit) {
+        const StepRecord record = current->select(step);
+        tag = {tag_of(name, record), std::nullopt};
+        if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
+            current->chain().tags.contains(name))
+          tag.previous = tag_of(name, current->select({.tag = name}));
+      });
   return tag;
 }
 
 Tag delete_tag(Store& store, const std::string& name, const WriterOptions& writer, const Runtime& runtime) {
-  const Repository repository(store, runtime);
   Tag tag;
-  commit_tags(repository, writer, runtime, [&](const ChainView* current, ChainEdit& edit) {
-    tag = tag_of(name, current->select({.tag = name}));
-    edit.chain.tags.erase(name);
-  });
+  ChainWriter(Repository(store, runtime), writer, runtime)
+      .commit([&](const ChainView* current, ChainEdit& edit) {
+        tag = tag_of(name, current->select({.tag = name}));
+        edit.chain.tags.erase(name);
+      });
   return tag;
 }
 

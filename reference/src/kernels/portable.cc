@@ -7,7 +7,6 @@
 #include "base/sha256.h"
 #include "kernels/elements.h"
 #include "kernels/leaf_hash.h"
-#include "kernels/portable_ranks.h"
 
 namespace pulsepack {
 namespace portable {

@@ -1,8 +1,7 @@
-#include "kernels/portable_ranks.h"
-
 #include <algorithm>
 
 #include "kernels/elements.h"
+#include "kernels/portable.h"
 
 namespace pulsepack::portable {
 namespace {

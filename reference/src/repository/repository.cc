@@ -8,6 +8,8 @@
 #include "base/runtime.h"
 #include "base/text.h"
 #include "format/limits.h"
+#include "repository/range_cache.h"
+#include "store/object_rules.h"
 
 namespace pulsepack {
 namespace {
@@ -80,31 +82,31 @@ void Repository::check_fit_for_new_run() const {
 
 VersionedObject Repository::get(const std::string& key, std::uint64_t max_size,
                                 const std::optional<ObjectVersion>& known) const {
+  RangeCache* cache = is_mutable_key(key) || known ? nullptr : state_->runtime.range_cache;
+  const RangeCache::Key whole{location(), key, UINT64_MAX, max_size};
+  if (const auto bytes = cache != nullptr ? cache->find(whole) : nullptr)
+    return {VersionedObject::State::fetched, *bytes};
   WorkTimer timer(state_->runtime, Phase::fetch);
   VersionedObject object = call_store(key, [&] { return state_->store->get(key, max_size, known); });
   timer.add_bytes(object.bytes.size());
+  if (cache != nullptr && object.state == VersionedObject::State::fetched) cache->add(whole, object.bytes);
   return object;
 }
 
 void Repository::get_range(const std::string& key, ByteRange range, const ByteSink& sink) const {
+  RangeCache* cache = state_->runtime.range_cache;
+  const bool is_cached = cache != nullptr && cache->has_room_for(range.size);
+  const RangeCache::Key place{location(), key, range.offset, range.size};
+  if (const auto bytes = is_cached ? cache->find(place) : nullptr) return sink(*bytes);
   WorkTimer timer(state_->runtime, Phase::fetch);
-  std::exception_ptr sink_failure;
+  Bytes copy;
   const auto receive = [&](ByteView piece) {
     timer.add_bytes(piece.size());
-    try {
-      sink(piece);
-    } catch (...) {
-      sink_failure = std::current_exception();
-      throw;
-    }
+    if (is_cached) append(copy, piece);
+    sink(piece);
   };
-  try {
-    call_store(key, [&] { state_->store->get_range(key, range, receive); });
-  } catch (const Error&) {
-    // What the sink threw is no fault of the object.
-    if (sink_failure) std::rethrow_exception(sink_failure);
-    throw;
-  }
+  download_object(key, receive, [&](const ByteSink& to) { state_->store->get_range(key, range, to); });
+  if (is_cached) cache->add(place, std::move(copy));
 }
 
 std::optional<std::uint64_t> Repository::size_of(const std::string& key) const {

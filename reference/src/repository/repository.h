@@ -2,6 +2,7 @@
 // tests conditional writes, and authenticates immutable objects before anything is parsed.
 #pragma once
 
+#include "base/fail.h"
 #include "format/edge.h"
 #include "format/keys.h"
 #include "pulsepack/store.h"
@@ -41,6 +42,11 @@ class Repository {
 
   // Verified reads. They throw `missing` or `corrupt`.
   Bytes fetch_object(const ObjectRef& ref) const;
+  // Errors of `decode` are blamed on the object too.
+  template <typename Decode>
+  auto parse_object(const ObjectRef& ref, const Decode& decode) const {
+    return with_error_context(ref.key, [&] { return decode(fetch_object(ref)); });
+  }
   // Checks only the size, for a caller that authenticates the bytes in another way.
   Bytes fetch_sized(const std::string& key, std::uint64_t size) const;
   // Calls `parse` on the page's bytes. Errors blame the page if it is stored, and otherwise `owner`.

@@ -34,7 +34,7 @@ Bytes Repository::fetch_object(const ObjectRef& ref) const {
 void Repository::parse_page(const Page& page, const std::string& owner,
                             const std::function<void(ByteView)>& parse) const {
   if (page.stored) {
-    with_error_context(page.stored->key, [&] { parse(fetch_object(*page.stored)); });
+    parse_object(*page.stored, parse);
   } else {
     with_error_context(owner, [&] { parse(page.inlined); });
   }

@@ -1,14 +1,10 @@
-#include "store/aws_credentials.h"
-
 #include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "store/aws_profile.h"
-#include "store/machine_credentials.h"
+#include "store/credential_sources.h"
 #include "store/settings.h"
-#include "store/temporary_credentials.h"
-
 namespace pulsepack {
 namespace {
 

@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "store/aws_credentials.h"
-#include "store/google_credentials.h"
-#include "store/machine_credentials.h"
-
+#include "store/credential_sources.h"
 namespace pulsepack {
 
 std::optional<Credentials> with_source(std::optional<Credentials> found, const std::string& source) {
@@ -29,10 +26,11 @@ Credentials find_credentials(const BucketAddress& address, Fetcher& fetcher) {
 void CredentialCache::renew(WallTime now) {
   constexpr std::chrono::seconds kMargin{300};
   Credentials found = find_();
-  if (found.is_anonymous() && !held_.is_anonymous())
-    fail(ErrorClass::unavailable, "{} no longer gives credentials", held_.source);
-  held_ = std::move(found);
-  renew_at_ = held_.expiry ? *held_.expiry - std::min(kMargin, (*held_.expiry - now) / 2) : WallTime::max();
+  if (found.is_anonymous() && !current_.is_anonymous())
+    fail(ErrorClass::unavailable, "{} no longer gives credentials", current_.source);
+  current_ = std::move(found);
+  renew_at_ =
+      current_.expiry ? *current_.expiry - std::min(kMargin, (*current_.expiry - now) / 2) : WallTime::max();
 }
 
 Credentials CredentialCache::current(WallTime now) {
@@ -41,16 +39,16 @@ Credentials CredentialCache::current(WallTime now) {
     if (now >= renew_at_) renew(now);
   } catch (const Error& error) {
     // An outage of the source need not stop requests while the old keys last.
-    if (error.error_class() == ErrorClass::cancelled || !held_.expiry || now >= *held_.expiry) throw;
-    renew_at_ = now + (*held_.expiry - now) / 2;
+    if (error.error_class() == ErrorClass::cancelled || !current_.expiry || now >= *current_.expiry) throw;
+    renew_at_ = now + (*current_.expiry - now) / 2;
   }
-  return held_;
+  return current_;
 }
 
 bool CredentialCache::replace(const Credentials& refused, WallTime now) {
   const std::scoped_lock lock(*mutex_);
-  if (held_ == refused) renew(now);
-  return held_ != refused;
+  if (current_ == refused) renew(now);
+  return current_ != refused;
 }
 
 }  // namespace pulsepack

@@ -48,7 +48,7 @@ class CredentialCache {
 
   std::function<Credentials()> find_;
   PerProcess<std::mutex> mutex_;
-  Credentials held_;
+  Credentials current_;
   WallTime renew_at_ = WallTime::min();
 };
 

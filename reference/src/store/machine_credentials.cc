@@ -1,5 +1,3 @@
-#include "store/machine_credentials.h"
-
 #include <arpa/inet.h>
 
 #include <algorithm>
@@ -8,10 +6,9 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "store/google_credentials.h"
+#include "store/credential_sources.h"
 #include "store/retries.h"
 #include "store/settings.h"
-#include "store/temporary_credentials.h"
 #include "store/xml_reply.h"
 
 namespace pulsepack {

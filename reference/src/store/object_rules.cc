@@ -9,6 +9,11 @@
 namespace pulsepack {
 namespace {
 
+// Wraps an exception of the caller's sink, so that it is not reported as an error of the object.
+struct SinkFailure : std::exception {
+  std::exception_ptr cause = std::current_exception();
+};
+
 [[noreturn]] void fail_object(ErrorClass error_class, const std::string& key, const std::string& cause) {
   throw Error(error_class, fmt::format("{}: {}", key, cause), key);
 }
@@ -46,6 +51,22 @@ ObjectVersion version_from_content(ByteView bytes) { return "sha256:" + to_hex(s
 VersionedObject unless_known(Bytes bytes, ObjectVersion version, const std::optional<ObjectVersion>& known) {
   if (version == known) return {VersionedObject::State::unchanged, {}, std::move(version)};
   return {VersionedObject::State::fetched, std::move(bytes), std::move(version)};
+}
+
+void download_object(const std::string& key, const ByteSink& sink,
+                     const std::function<void(const ByteSink&)>& download) {
+  const ByteSink guarded = [&](ByteView piece) {
+    try {
+      sink(piece);
+    } catch (...) {
+      throw SinkFailure();
+    }
+  };
+  try {
+    with_error_context(key, [&] { download(guarded); });
+  } catch (const SinkFailure& failure) {
+    std::rethrow_exception(failure.cause);
+  }
 }
 
 void fail_absent(const Store& store, const std::string& key) {

@@ -21,6 +21,10 @@ std::string cache_control_for(std::string_view key, bool is_conditional);
 ObjectVersion version_from_content(ByteView bytes);
 VersionedObject unless_known(Bytes bytes, ObjectVersion version, const std::optional<ObjectVersion>& known);
 
+// Has `download` feed `sink`. Its errors are blamed on the object, and those of the sink are not.
+void download_object(const std::string& key, const ByteSink& sink,
+                     const std::function<void(const ByteSink&)>& download);
+
 [[noreturn]] void fail_absent(const Store& store, const std::string& key);
 [[noreturn]] void fail_too_short(const Store& store, const std::string& key, ByteRange range);
 [[noreturn]] void fail_too_large(const Store& store, const std::string& key, std::uint64_t max_size);

@@ -15,11 +15,6 @@ constexpr unsigned kMisplacedAnswers = 2;
 // The most that one PUT can write.
 constexpr std::uint64_t kLargestObject = 5 * kGiB;
 
-// Wraps an exception of the caller's sink, so that it is not reported as an error of the object.
-struct SinkFailure : std::exception {
-  std::exception_ptr cause = std::current_exception();
-};
-
 bool says_absent(const HttpResponse& response) { return response.status == 404 || response.status == 410; }
 
 StoreCall read_call(const std::string& method, const std::string& key) {
@@ -38,18 +33,7 @@ HttpResponse RemoteStore::send_until_answered(const StoreCall& call) {
 
 void RemoteStore::get_range(const std::string& key, ByteRange range, const ByteSink& sink) {
   check_range(key, range);
-  const ByteSink guarded = [&](ByteView piece) {
-    try {
-      sink(piece);
-    } catch (...) {
-      throw SinkFailure();
-    }
-  };
-  try {
-    with_error_context(key, [&] { download_range(key, range, guarded); });
-  } catch (const SinkFailure& failure) {
-    std::rethrow_exception(failure.cause);
-  }
+  download_object(key, sink, [&](const ByteSink& to) { download_range(key, range, to); });
 }
 
 void RemoteStore::download_range(const std::string& key, ByteRange range, const ByteSink& sink) {

@@ -1,5 +1,3 @@
-#include "store/temporary_credentials.h"
-
 #include <ctime>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +7,7 @@
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "store/credential_sources.h"
 #include "store/retries.h"
 #include "store/settings.h"
 #include "store/signer.h"

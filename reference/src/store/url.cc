@@ -107,12 +107,4 @@ std::string to_base64(std::string_view bytes) {
   return std::string(text_of(encoded));
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 }  // namespace pulsepack

@@ -42,6 +42,4 @@ std::string canonical_query(const QueryParameters& parameters);
 
 std::string to_base64(std::string_view bytes);
 
-std::string lower_case(std::string_view text);
-
 }  // namespace pulsepack

@@ -1,6 +1,7 @@
 #include "repository/repository.h"
 
 #include "repository/attempt.h"
+#include "repository/range_cache.h"
 #include "store/store_helpers.h"
 #include "support/hooked_store.h"
 
@@ -17,6 +18,21 @@ TEST(Repository, MetersAStoreThatKnowsNothingOfMetering) {
   repository.get_chain(repository.get_chain().version);
   EXPECT_EQ(bytes[Phase::upload], 1020U);
   EXPECT_EQ(bytes[Phase::fetch], 320U);
+}
+
+TEST(Repository, WhatTheCacheAnswersIsNoTraffic) {
+  RangeCache cache(kMiB);
+  std::uint64_t fetched = 0;
+  HookedStore store;
+  store.put("deltas/a", Bytes(1000));
+  const Repository repository(
+      store, {.on_work = [&](const Work& work) { fetched += work.bytes; }, .range_cache = &cache});
+  for (int i = 0; i < 3; ++i) {
+    repository.get_range("deltas/a", {1, 300}, [](ByteView) {});
+    EXPECT_EQ(repository.get("deltas/a", kKiB).bytes.size(), 1000U);
+  }
+  EXPECT_EQ(fetched, 1300U);
+  EXPECT_EQ(store.bytes_read, 1300U);
 }
 
 TEST(Repository, GivesEachErrorItsOrigin) {

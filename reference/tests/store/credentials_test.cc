@@ -1,6 +1,5 @@
+#include "store/credential_sources.h"
 #include "store/store_helpers.h"
-#include "store/temporary_credentials.h"
-
 namespace pulsepack::test {
 namespace {
 

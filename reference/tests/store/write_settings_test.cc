@@ -1,4 +1,3 @@
-#include "store/range_cache.h"
 #include "store/store_helpers.h"
 
 namespace pulsepack::test {
@@ -10,8 +9,7 @@ const WriteSettings kRemembered{
 // The headers of a pack's write that say how to keep it.
 std::string kept_as(Service service, const std::string& options, const WriteSettings& remembered) {
   const FaultServer server(service);
-  RangeCache cache(kKiB);
-  const auto store = cache.in_front_of(open_store(server.url() + options));
+  const auto store = open_store(server.url() + options);
   store->adopt_write_settings(remembered);
   store->put("deltas/a", {});
   std::string values;

@@ -3,9 +3,10 @@
 
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 
-#include "pulsepack/store.h"
+#include "base/bytes.h"
 
 namespace pulsepack {
 
@@ -14,18 +15,17 @@ class RangeCache {
  public:
   explicit RangeCache(std::uint64_t capacity) : capacity_(capacity) {}
 
-  // The same store, with its ranges and immutable objects read through the cache, which must outlive it.
-  std::shared_ptr<Store> in_front_of(std::shared_ptr<Store> store);
+  // The store's location, the object's key, an offset and a size.
+  using Key = std::tuple<std::string, std::string, std::uint64_t, std::uint64_t>;
+
+  bool has_room_for(std::uint64_t size) const { return size <= capacity_ / 4; }
+  std::shared_ptr<const Bytes> find(const Key& key);
+  void add(const Key& key, Bytes bytes);
   // Readers verify what they get, so call this after a failure: a repair may have mended the bytes.
   void clear();
 
  private:
-  class CachedStore;
-  using Key = std::tuple<std::string, std::string, std::uint64_t, std::uint64_t>;
   using Entries = std::list<std::pair<Key, std::shared_ptr<const Bytes>>>;
-
-  std::shared_ptr<const Bytes> find(const Key& key);
-  void add(const Key& key, Bytes bytes);
 
   std::uint64_t capacity_;
   std::mutex mutex_;
