@@ -20,7 +20,7 @@ class Error(Exception):
     """The key of the store object at fault, if there is one."""
 
     origin: Origin = "other"
-    """What failed: the object `object_key`, the store's listing, an inference engine, your tensors, or something else."""
+    """What failed: the object `object_key`, the store's listing, an engine, your tensors, or else other."""
 
     hints: tuple[Hint, ...] = ()
     """The ways out that the message ends with."""

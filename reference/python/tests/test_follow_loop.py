@@ -145,3 +145,11 @@ def test_a_partial_follower_matches_the_names_that_a_later_step_adds(tmp_path):
             publisher.publish({name: np.ones(2) for name in names})
             follower.prepare(weights).commit()
             assert [name[-1] for name, tensor in weights.items() if tensor.all()] == list(names)
+
+
+@pytest.mark.parametrize("name, size", [("w", 5), ("other", 9)])
+def test_updates_end_at_once_for_another_model(tmp_path, caplog, name, size):
+    pulsepack.Publisher(tmp_path).publish({"w": np.ones(9, np.float32)})
+    with pytest.raises(pulsepack.WrongBaseError) as raised:
+        next(pulsepack.Follower(tmp_path).updates({name: np.zeros(size, np.float32)}, timeout=5))
+    assert (raised.value.origin, raised.value.retry_later, caplog.records) == ("tensors", False, [])

@@ -15,6 +15,10 @@ std::string name_with_path(const Layout& layout, const TensorEntry& tensor) {
   return layout.files()[tensor.file].path + ':' + tensor.name;
 }
 
+[[noreturn]] void fail_unfit(const std::string& cause) {
+  throw Error(ErrorClass::wrong_base, cause).with_origin(ErrorOrigin::tensors);
+}
+
 }  // namespace
 
 std::string describe_type(const std::string& dtype, const std::vector<std::uint64_t>& shape) {
@@ -75,19 +79,20 @@ TensorViews fit_views(const Layout& layout, const TensorViews& views, std::strin
   const bool none_match = std::ranges::count(match.views, nullptr) == std::ssize(match.views);
   const bool partial = gaps.partial && !none_match;
   if (!match.unplaced.empty() && !partial)
-    fail(ErrorClass::wrong_base, "{} has no tensor {}", layout_name, quote(match.unplaced.front()->name));
+    fail_unfit(fmt::format("{} has no tensor {}", layout_name, quote(match.unplaced.front()->name)));
   TensorViews fitted(match.views.size());
   for (std::size_t i = 0; i < fitted.size(); ++i) {
     const TensorEntry& tensor = layout.tensors()[i];
     const TensorView* view = match.views[i];
     if (view == nullptr) {
       if (partial || gaps.left_out.contains(memory_name(layout, i))) continue;
-      fail(ErrorClass::wrong_base, "{} has the tensor {}, which was not given", layout_name,
-           quote(memory_name(layout, i)));
+      fail_unfit(fmt::format("{} has the tensor {}, which was not given", layout_name,
+                             quote(memory_name(layout, i))));
     }
     if (view->dtype != tensor.dtype || view->shape != tensor.shape || view->size != tensor.size) {
-      fail(ErrorClass::wrong_base, "tensor {} is {}, but {} has it as {}", quote(view->name),
-           describe_type(view->dtype, view->shape), layout_name, describe_type(tensor.dtype, tensor.shape));
+      fail_unfit(fmt::format("tensor {} is {}, but {} has it as {}", quote(view->name),
+                             describe_type(view->dtype, view->shape), layout_name,
+                             describe_type(tensor.dtype, tensor.shape)));
     }
     fitted[i] = *view;
   }
