@@ -20,12 +20,12 @@ class CatVerb final : public Verb {
                      "pulsepack cat s3://bucket/run config.json --step 500");
     store_.declare(command);
     command.argument("PATH", "The file, as `pulsepack ls` lists it", path_);
-    add_step_options(command, step_);
+    step_.declare(command);
     add_trust_option(command, trust_);
   }
 
   void run(Console& console) override {
-    StepReader reader(store_.open(console.runtime()), step_, trust_, console.runtime());
+    StepReader reader(store_.open(console.runtime()), step_.selector, trust_, console.runtime());
     std::uint64_t size = 0;
     const bool is_terminal = ::isatty(STDOUT_FILENO) != 0;
     reader.copy_file(fs::path(path_).lexically_normal(), [&](ByteView piece) {
@@ -47,7 +47,7 @@ class CatVerb final : public Verb {
 
   StoreArgument store_;
   std::string path_;
-  StepSelector step_;
+  StepArgument step_;
   std::optional<PublicKey> trust_;
 };
 

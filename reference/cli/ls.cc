@@ -16,13 +16,13 @@ class LsVerb final : public Verb {
     command.describe("List the files of a step, or its tensors",
                      "pulsepack ls s3://bucket/run --step best --tensors");
     store_.declare(command);
-    add_step_options(command, step_);
+    step_.declare(command);
     command.flag("--tensors", "List the tensors of its safetensors files", lists_tensors_);
     add_trust_option(command, trust_);
   }
 
   void run(Console& console) override {
-    const StepReader reader(store_.open(console.runtime()), step_, trust_, console.runtime());
+    const StepReader reader(store_.open(console.runtime()), step_.selector, trust_, console.runtime());
     const StepInfo info = reader.step();
     Json json = {{"step", number_of(info.step)}, {"manifest", info.manifest.hex()}, {"files", Json::array()}};
     std::vector<std::vector<std::string>> rows{{"size", "file"}};
@@ -48,7 +48,7 @@ class LsVerb final : public Verb {
 
  private:
   StoreArgument store_;
-  StepSelector step_;
+  StepArgument step_;
   bool lists_tensors_ = false;
   std::optional<PublicKey> trust_;
 };

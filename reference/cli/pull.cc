@@ -29,7 +29,7 @@ class PullVerb final : public Verb {
     store_.declare(command);
     command.argument("DIR", "A new directory, or one with a kept step; what matches in it is not downloaded",
                      directory_);
-    add_step_options(command, step_);
+    step_.declare(command);
     command.flag("--follow", "Keep polling, through any outage, until SIGINT or SIGTERM", follow_);
     command.option("--interval", "TIME", "Between polls, such as 500ms or 1m (default: 2s)",
                    [this](const std::string& text) {
@@ -73,7 +73,8 @@ class PullVerb final : public Verb {
     if (follow_) {
       follow(store_.open(runtime), directory_, interval_.value_or(std::chrono::seconds(2)), options_,
              runtime);
-    } else if (const Pulled pulled = pull(store_.open(runtime), directory_, step_, options_, runtime);
+    } else if (const Pulled pulled =
+                   pull(store_.open(runtime), directory_, step_.selector, options_, runtime);
                !pulled.changed) {
       report(console, runtime, pulled);
     }
@@ -104,7 +105,7 @@ class PullVerb final : public Verb {
 
   StoreArgument store_;
   std::string directory_;
-  StepSelector step_;
+  StepArgument step_;
   bool follow_ = false;
   std::optional<std::chrono::milliseconds> interval_;
   std::optional<std::filesystem::path> metrics_file_;

@@ -18,7 +18,7 @@ class RestoreVerb final : public Verb {
                      "pulsepack restore s3://bucket/run model --step 500 --trust trainer.pub");
     store_.declare(command);
     command.argument("OUT_DIR", "A directory that is absent or empty", out_);
-    add_step_options(command, options_.step);
+    step_.declare(command);
     command.path_option("--base", "CHECKPOINT", "Local weights; what matches a kept step is not downloaded",
                         options_.base);
     command.glob_option("--tensors", "Write only the tensors that match, and no other files",
@@ -29,6 +29,7 @@ class RestoreVerb final : public Verb {
   }
 
   void run(Console& console) override {
+    options_.step = step_.selector;
     const Restored restored = restore(*store_.open(console.runtime()), out_, options_, console.runtime());
     for (const std::string& path : restored.pruned_files) {
       console.notice({NoticeKind::left_out, fmt::format("{} was pruned from step {}, and is not restored",
@@ -50,6 +51,7 @@ class RestoreVerb final : public Verb {
  private:
   StoreArgument store_;
   std::string out_;
+  StepArgument step_;
   RestoreOptions options_;
 };
 

@@ -17,15 +17,14 @@ class RewindVerb final : public Verb {
     command.describe("Make an earlier step the head, and abandon the steps after it",
                      "pulsepack rewind s3://bucket/run --step 500 --key trainer.key");
     store_.declare(command);
-    add_step_options(command, step_, "The step to go back to");
+    step_.declare(command, "The step to go back to");
     add_writer_options(command, writer_);
   }
 
   void run(Console& console) override {
-    if (!step_.step && !step_.tag && !step_.manifest)
-      fail(ErrorClass::usage, "say which step to go back to, with --step or --manifest");
+    if (!step_.is_given) fail(ErrorClass::usage, "say which step to go back to, with --step or --manifest");
     const std::shared_ptr<Store> store = store_.open(console.runtime());
-    const Rewound rewound = rewind(*store, step_, writer_, console.runtime());
+    const Rewound rewound = rewind(*store, step_.selector, writer_, console.runtime());
     const std::uint64_t step = number_of(rewound.step);
     Json json = {{"step", step},
                  {"manifest", rewound.manifest.hex()},
@@ -39,7 +38,7 @@ class RewindVerb final : public Verb {
 
  private:
   StoreArgument store_;
-  StepSelector step_;
+  StepArgument step_;
   WriterOptions writer_;
 };
 

@@ -76,15 +76,17 @@ void add_writer_options(Command& command, WriterOptions& writer) {
   add_single_writer_option(command, writer.single_writer);
 }
 
-void add_step_options(Command& command, StepSelector& selector, const std::string& help) {
+void StepArgument::declare(Command& command, const std::string& help) {
   command.option("--step", "N|TAG", help, [&](const std::string& value) {
     const StepSelector parsed = parse_step_selector(value);
     selector.step = parsed.step;
     selector.tag = parsed.tag;
+    is_given = true;
   });
   command.option("--manifest", "HASH", "The step with this manifest, even one that a rewind abandoned",
                  [&](const std::string& value) {
                    selector.manifest = Digest::from_hex(value);
+                   is_given = true;
                    if (!selector.manifest)
                      fail(ErrorClass::usage, "{} is not 64 hex digits; `pulsepack log --long` prints them",
                           quote(value));

@@ -16,15 +16,20 @@ struct StoreArgument {
   std::shared_ptr<Store> open(const Runtime& runtime) const { return open_store(location, network, runtime); }
 };
 
+// --step and --manifest. `--step latest` selects the head, as no option does, so only `is_given` shows it.
+struct StepArgument {
+  StepSelector selector;
+  bool is_given = false;
+
+  void declare(Command& command, const std::string& help = "The step (default: the head)");
+};
+
 void add_network_options(Command& command, NetworkOptions& network);
 void add_trust_option(Command& command, std::optional<PublicKey>& trust);
 void add_key_option(Command& command, std::optional<SigningKey>& key);
 void add_single_writer_option(Command& command, bool& single_writer);
 // --key, --trust and --single-writer.
 void add_writer_options(Command& command, WriterOptions& writer);
-// --step and --manifest.
-void add_step_options(Command& command, StepSelector& selector,
-                      const std::string& help = "The step (default: the head)");
 void add_verify_option(Command& command, Verification& verification);
 // --encoding, --compress and --bandwidth.
 void add_encoding_options(Command& command, EncodingOptions& encoding);

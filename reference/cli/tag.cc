@@ -17,7 +17,7 @@ class TagVerb final : public Verb {
                      "pulsepack tag s3://bucket/run best --step 500 --key trainer.key");
     store_.declare(command);
     command.optional_argument("NAME", "The tag to set; without it, the tags are listed", name_);
-    add_step_options(command, step_, "The step to tag (default: the head)");
+    step_.declare(command, "The step to tag (default: the head)");
     command.flag("--delete", "Delete the tag", deletes_);
     add_writer_options(command, writer_);
     command.forbid_together("--delete", "--step");
@@ -26,11 +26,10 @@ class TagVerb final : public Verb {
 
   void run(Console& console) override {
     const std::shared_ptr<Store> store = store_.open(console.runtime());
-    if (name_.empty() && !deletes_ && !step_.step && !step_.manifest && !step_.tag)
-      return list(*store, console);
+    if (name_.empty() && !deletes_ && !step_.is_given) return list(*store, console);
     if (name_.empty()) fail(ErrorClass::usage, "give the tag's name");
     const SetTag tag = deletes_ ? SetTag{delete_tag(*store, name_, writer_, console.runtime()), std::nullopt}
-                                : set_tag(*store, name_, step_, writer_, console.runtime());
+                                : set_tag(*store, name_, step_.selector, writer_, console.runtime());
     Json json = tag_json(tag);
     json["deleted"] = deletes_;
     json["previous"] = tag.previous ? tag_json(*tag.previous) : Json();
@@ -64,7 +63,7 @@ class TagVerb final : public Verb {
 
   StoreArgument store_;
   std::string name_;
-  StepSelector step_;
+  StepArgument step_;
   bool deletes_ = false;
   WriterOptions writer_;
 };

@@ -19,7 +19,7 @@ class VerifyVerb final : public Verb {
                      "pulsepack verify s3://bucket/run --deep --trust trainer.pub");
     store_.declare(command);
     command.flag("--deep", "Also hash every byte, and rebuild every step in scratch space", deep_);
-    add_step_options(command, options_.step, "Check only this step (default with --against: the head)");
+    step_.declare(command, "Check only this step (default with --against: the head)");
     command.path_option("--against", "CHECKPOINT", "Compare the step with this checkpoint", options_.against);
     add_input_options(command, options_.input);
     add_trust_option(command, options_.trust);
@@ -30,7 +30,8 @@ class VerifyVerb final : public Verb {
     if (!options_.against && (!input.exclude.empty() || !input.opaque.empty() || input.follow_links))
       fail(ErrorClass::usage, "--exclude, --opaque and --follow-links need --against");
     const std::shared_ptr<Store> store = store_.open(console.runtime());
-    if (options_.step.step || options_.step.manifest || options_.step.tag || options_.against) {
+    if (step_.is_given || options_.against) {
+      options_.step = step_.selector;
       report_step(console, verify_step(*store, options_, console.runtime()));
     } else {
       report_store(console, verify(*store, {options_.trust, deep_}, console.runtime()));
@@ -92,6 +93,7 @@ class VerifyVerb final : public Verb {
 
   StoreArgument store_;
   bool deep_ = false;
+  StepArgument step_;
   VerifyStepOptions options_;
 };
 

@@ -33,6 +33,13 @@ def test_verify_takes_a_step_by_its_tag(cli, store):
     cli("verify", store, "--step", "worst", fails="not_found")
 
 
+def test_latest_names_one_step_as_its_number_does(cli, store):
+    head = cli.json("log", store)["head"]
+    assert cli.json("verify", store, "--step", "latest") == cli.json("verify", store, "--step", head)
+    assert cli.json("rewind", store, "--step", "latest", "--key", "trainer.key")["was_head"]
+    assert "give the tag's name" in cli("tag", store, "--step", "latest", fails="usage").stderr
+
+
 def test_verify_names_bad_objects_and_lost_steps_and_exits_with_their_class(cli, store):
     verified = cli.json("verify", store, "--deep", "--trust", "trainer.pub")
     named = [key for key in objects(store) if not key.endswith(".spare")]
