@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "console.h"
-#include "hints.h"
+#include "report/wording.h"
 #include "shared_options.h"
 #include "verbs.h"
 

@@ -121,10 +121,6 @@ void Command::repeated_option(const std::string& name, const std::string& value_
   app_.add_option(name, parse_each, help + " (repeatable)")->type_name(value_name)->take_all();
 }
 
-void Command::number_option(const std::string& name, const std::string& help, std::uint64_t& value) {
-  option(name, "N", help, [&value](const std::string& text) { value = parse_number(text); });
-}
-
 void Command::path_option(const std::string& name, const std::string& value_name, const std::string& help,
                           std::optional<fs::path>& value) {
   option(name, value_name, help, [&value](const std::string& text) { value = text; });
@@ -151,11 +147,8 @@ std::vector<VerbSyntax> Command::all_verbs() const {
     verbs.push_back({verb->get_name(), verb->get_description()});
     for (const CLI::Option* option : verb->get_options()) {
       if (!option->nonpositional()) continue;
-      OptionSyntax syntax{
-          {}, option->get_items_expected_max() > 0 ? option->get_type_name() : "", option->get_description()};
-      for (const std::string& name : option->get_lnames()) syntax.names.push_back("--" + name);
-      for (const std::string& name : option->get_snames()) syntax.names.push_back("-" + name);
-      verbs.back().options.push_back(std::move(syntax));
+      const std::string value_name = option->get_items_expected_max() > 0 ? option->get_type_name() : "";
+      verbs.back().options.push_back({option->get_lnames().front(), value_name, option->get_description()});
     }
   }
   return verbs;

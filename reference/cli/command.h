@@ -18,8 +18,8 @@ namespace pulsepack::cli {
 class Console;
 
 struct OptionSyntax {
-  std::vector<std::string> names;  // with their dashes
-  std::string value_name;          // empty for a flag
+  std::string name;        // the long one, without its dashes
+  std::string value_name;  // empty for a flag
   std::string help;
 };
 
@@ -49,7 +49,6 @@ class Command {
   void repeated_option(const std::string& name, const std::string& value_name, const std::string& help,
                        Parser parse);
 
-  void number_option(const std::string& name, const std::string& help, std::uint64_t& value);
   void path_option(const std::string& name, const std::string& value_name, const std::string& help,
                    std::optional<fs::path>& value);
   void glob_option(const std::string& name, const std::string& help, std::vector<std::string>& globs);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/compare.h"
+#include "report/wording.h"
 #include "shared_options.h"
 #include "verbs.h"
 

@@ -2,7 +2,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <iomanip>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -32,7 +34,7 @@ std::string bash_script(const std::vector<VerbSyntax>& verbs) {
     verb_names.push_back(verb.name);
     std::vector<std::string> names;
     for (const OptionSyntax& option : verb.options) {
-      names.push_back(option.names.front());
+      names.push_back("--" + option.name);
       if (const std::string choices = choices_of(option.value_name); !choices.empty())
         cases += fmt::format("    '{} {} '*) offered='{}' ;;\n", verb.name, names.back(), choices);
     }
@@ -53,12 +55,7 @@ complete -o default -F _pulsepack pulsepack)",
 }
 
 std::string quoted_for_fish(std::string_view text) {
-  std::string quoted = "'";
-  for (const char letter : text) {
-    if (letter == '\'' || letter == '\\') quoted += '\\';
-    quoted += letter;
-  }
-  return quoted + "'";
+  return (std::ostringstream() << std::quoted(text, '\'')).str();
 }
 
 std::string fish_script(const std::vector<VerbSyntax>& verbs) {
@@ -71,8 +68,7 @@ std::string fish_script(const std::vector<VerbSyntax>& verbs) {
       const std::string value =
           !choices.empty() ? fmt::format(" -x -a '{}'", choices) : (option.value_name.empty() ? "" : " -r");
       lines.push_back(fmt::format("complete -c pulsepack -n '__fish_seen_subcommand_from {}' -l {}{} -d {}",
-                                  verb.name, option.names.front().substr(2), value,
-                                  quoted_for_fish(option.help)));
+                                  verb.name, option.name, value, quoted_for_fish(option.help)));
     }
   }
   return fmt::format("{}", fmt::join(lines, "\n"));

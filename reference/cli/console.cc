@@ -1,21 +1,53 @@
 #include "console.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "hints.h"
 #include "pulsepack/advice.h"
-#include "signals.h"
 
 namespace pulsepack::cli {
 namespace {
+
+sem_t signalled;
+
+void handle_signal(int signal, void (*handler)(int), int flags) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART | flags;
+  ::sigaction(signal, &action, nullptr);
+}
+
+// The first SIGINT or SIGTERM requests a stop, and a second ends the process. A closed pipe and a file size
+// limit become write errors. Child processes inherit none of this. Call it once.
+std::stop_token stop_on_signals() {
+  std::stop_source source;
+  ::sem_init(&signalled, 0, 0);
+  // A handler may not run the stop callbacks, so it wakes a thread that does.
+  std::thread([source]() mutable {
+    while (::sem_wait(&signalled) != 0) {
+    }
+    source.request_stop();
+  }).detach();
+  for (const int signal : {SIGINT, SIGTERM})
+    handle_signal(
+        signal, [](int) { ::sem_post(&signalled); }, static_cast<int>(SA_RESETHAND));
+  for (const int signal : {SIGPIPE, SIGXFSZ})
+    handle_signal(
+        signal, [](int) {}, 0);
+  // An ignored SIGCHLD is inherited, and would take the exit status of our commands away.
+  handle_signal(SIGCHLD, SIG_DFL, 0);
+  return source.get_token();
+}
 
 // ASCII only, so that it is safe on a terminal too.
 std::string json_line(const Json& json) {
@@ -104,22 +136,6 @@ int report_error(const std::exception_ptr& failure, const ConsoleOptions& option
 void add_digests(Json& json, const Digests& digests) {
   json["weights_digest"] = digests.weights.hex();
   json["checkpoint_digest"] = digests.checkpoint.hex();
-}
-
-std::string format_table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    if (!text.empty()) text += '\n';
-    for (std::size_t i = 0; i < row.size(); ++i)
-      text += fmt::format("{:{}}", row[i], i + 1 < row.size() ? widths[i] + 2 : 0);
-    text.erase(text.find_last_not_of(' ') + 1);
-  }
-  return text;
 }
 
 }  // namespace pulsepack::cli

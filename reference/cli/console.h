@@ -1,10 +1,10 @@
 // Where a verb's results, notices and progress go.
 #pragma once
 
+#include <chrono>
+#include <mutex>
 #include <nlohmann/json_fwd.hpp>
 
-#include "base/text.h"
-#include "progress_bar.h"
 #include "pulsepack/options.h"
 
 namespace pulsepack::cli {
@@ -15,6 +15,26 @@ struct ConsoleOptions {
   unsigned threads = 0;
   bool json = false;
   bool quiet = false;
+};
+
+// One line on the terminal, with the rate and the time left. Thread-safe.
+class ProgressBar {
+ public:
+  ~ProgressBar() { clear(); }
+
+  static bool can_show();
+  void show(const Progress& progress);
+  void clear();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::mutex mutex_;
+  std::string activity_;
+  std::uint64_t done_bytes_ = 0;
+  Clock::time_point started_;
+  Clock::time_point drawn_;
+  bool visible_ = false;
 };
 
 class Console {
@@ -47,13 +67,13 @@ class Console {
 void write_to_stdout(ByteView bytes);
 void write_to_stderr(std::string_view text);
 
+// "TEXT; FIRST HINT, or SECOND HINT"
+std::string with_hints(std::string_view text, const Hints& hints);
+
 // Prints the error, and returns its exit code.
 int report_error(const std::exception_ptr& failure, const ConsoleOptions& options);
 
 // The fields "weights_digest" and "checkpoint_digest".
 void add_digests(Json& json, const Digests& digests);
-
-// Pads each column to its widest cell. The last column is left as it is.
-std::string format_table(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace pulsepack::cli

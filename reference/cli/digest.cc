@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
-#include "base/text.h"
 #include "console.h"
 #include "shared_options.h"
 #include "verbs.h"

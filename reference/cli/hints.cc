@@ -1,9 +1,9 @@
-#include "hints.h"
-
+// The library's hints, in the command line's flags and verbs.
 #include <fmt/core.h>
 
 #include <map>
 
+#include "console.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack::cli {

@@ -57,8 +57,7 @@ class InspectVerb final : public Verb {
   }
 
   void run(Console& console) override {
-    std::error_code ignored;
-    if (fs::is_directory(file_, ignored)) {
+    if (is_folder(file_)) {
       fail(ErrorClass::usage, "{} is a directory; name one file, or use `pulsepack log` on a store",
            quote(file_));
     }

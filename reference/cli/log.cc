@@ -5,7 +5,9 @@
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/history.h"
+#include "report/wording.h"
 #include "shared_options.h"
+#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {
@@ -125,7 +127,8 @@ class LogVerb final : public Verb {
   void declare(Command& command) override {
     command.describe("List the steps that a store keeps", "pulsepack log s3://bucket/run --last 10");
     store_.declare(command);
-    command.number_option("--last", "List only the newest N steps", options_.last);
+    command.option("--last", "N", "List only the newest N steps",
+                   [&](const std::string& value) { options_.last = parse_number(value); });
     command.flag("--long", "Print whole manifest hashes", long_);
     add_trust_option(command, options_.trust);
   }

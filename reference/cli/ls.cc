@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/step_reader.h"
+#include "report/wording.h"
 #include "shared_options.h"
 #include "tensors/names.h"
 #include "verbs.h"

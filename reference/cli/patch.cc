@@ -31,8 +31,7 @@ class PatchVerb final : public Verb {
     try {
       summary = patch(old_, source, output_, options_, console.runtime());
     } catch (const Error& error) {
-      throw Error(error.error_class(),
-                  fmt::format("cannot apply the delta {}: {}", quote(delta_), error.what()));
+      fail_because(error, {}, "cannot apply the delta {}: {}", quote(delta_), error.what());
     }
     console.summary(delta_summary_json(summary, output_),
                     fmt::format("{} written to {}", format_size(summary.size), escape(output_)));

@@ -1,5 +1,3 @@
-#include "progress_bar.h"
-
 #include <fmt/core.h>
 #include <sys/ioctl.h>
 #include <unistd.h>

@@ -8,7 +8,6 @@
 #include "console.h"
 #include "damage_report.h"
 #include "format/keys.h"
-#include "hints.h"
 #include "shared_options.h"
 #include "verbs.h"
 

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "console.h"
 #include "shared_options.h"
-#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {

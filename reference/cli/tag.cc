@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
-#include "base/text.h"
 #include "console.h"
 #include "pulsepack/tags.h"
+#include "report/wording.h"
 #include "shared_options.h"
 #include "verbs.h"
 

@@ -39,13 +39,11 @@ std::optional<double> bits_in(std::string_view unit) {
 }  // namespace
 
 std::uint64_t parse_number(std::string_view text, std::uint64_t lowest, std::uint64_t highest) {
-  std::uint64_t value = 0;
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size() || value < lowest ||
-      value > highest) {
+  const std::optional<std::uint64_t> value = parse_decimal(text);
+  if (!value || *value < lowest || *value > highest) {
     fail(ErrorClass::usage, "{} is not a whole number from {} to {}", quote(text), lowest, highest);
   }
-  return value;
+  return *value;
 }
 
 double parse_real(std::string_view text) {

@@ -77,6 +77,26 @@ std::string name_text(std::string_view name, std::size_t longest) {
          text.substr(offset_of_code_point(text, length - kept));
 }
 
+std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view indent,
+                         Alignment alignment) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], text_length(row[i]));
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    if (!text.empty()) text += '\n';
+    text += indent;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string room(widths[i] - text_length(row[i]), ' ');
+      text += (alignment == Alignment::right && i > 0 ? room + row[i] : row[i] + room) + "  ";
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+  }
+  return text;
+}
+
 std::string html_escape(std::string_view text) {
   std::string escaped;
   for (const char c : text) {

@@ -22,6 +22,11 @@ std::string name_text(std::string_view name, std::size_t longest);
 // In code points.
 std::size_t text_length(std::string_view text);
 
+enum class Alignment { left, right };
+// Pads each column to its widest cell. The first column is always aligned left. No line ends in a space.
+std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view indent = "",
+                         Alignment alignment = Alignment::left);
+
 // For an element's content, or an attribute's value in quotes.
 std::string html_escape(std::string_view text);
 

@@ -43,23 +43,17 @@ std::vector<CopyRoot> roots_of(const ReadableRecords& found) {
   return roots;
 }
 
-// The records of `earlier` that `current` lacks, or has fewer files of.
-std::vector<StepRecord> records_beyond(const ReadableRecords& earlier, const ReadableRecords& current) {
+// The records of `earlier` that `current` lacks, and with `by_files` those that it has fewer files of.
+std::vector<StepRecord> records_beyond(const ReadableRecords& earlier, const ReadableRecords& current,
+                                       bool by_files) {
   std::map<Digest, const StepRecord*> kept;
   for (const StepRecord& record : current.records) kept[record.manifest.sha256] = &record;
   std::vector<StepRecord> beyond = earlier.records;
   std::erase_if(beyond, [&](const StepRecord& record) {
     const auto now = kept.find(record.manifest.sha256);
-    return now != kept.end() && !has_more_files(record, *now->second);
+    return now != kept.end() && !(by_files && has_more_files(record, *now->second));
   });
   return beyond;
-}
-
-std::vector<StepRecord> records_gone(std::vector<StepRecord> earlier, const ReadableRecords& current) {
-  std::set<Digest> kept;
-  for (const StepRecord& record : current.records) kept.insert(record.manifest.sha256);
-  std::erase_if(earlier, [&](const StepRecord& record) { return kept.contains(record.manifest.sha256); });
-  return earlier;
 }
 
 // The head, the steps from `lowest` on, and all that those build on.
@@ -126,7 +120,7 @@ class StoreCopier {
       records = records_of_source(current, old);
       if (old != nullptr) {
         old_records = readable_records(*old, &current);
-        check_recovery_saw_all(*old, current, records_gone(old_records.records, records),
+        check_recovery_saw_all(*old, current, records_beyond(old_records, records, /*by_files=*/false),
                                options_.delete_dropped);
       }
       if (old == nullptr || old->hash() != current.hash())
@@ -139,7 +133,7 @@ class StoreCopier {
     const std::optional<std::string> spare = copy_spare(*view);
     if (old == nullptr || old->hash() != view->hash()) {
       if (!options_.delete_dropped &&
-          (!old_records.lost.empty() || !records_beyond(old_records, records).empty())) {
+          (!old_records.lost.empty() || !records_beyond(old_records, records, /*by_files=*/true).empty())) {
         keep_chain(before.view.value());
         has_kept_chain_ = true;
       }

@@ -14,13 +14,10 @@
 namespace pulsepack::loco {
 namespace {
 
-std::uint64_t size_limit(ObjectKind kind) {
-  return kind == ObjectKind::round ? limits::kRoundSize : limits::kRootSize;
-}
-
 void check_object_size(ObjectKind kind, std::uint64_t size) {
-  if (size > size_limit(kind)) {
-    fail(ErrorClass::limit, "a {} may have at most {} bytes", name_of(kind), size_limit(kind));
+  const std::uint64_t limit = kind == ObjectKind::round ? limits::kRoundSize : limits::kRootSize;
+  if (size > limit) {
+    fail(ErrorClass::limit, "a {} may have at most {} bytes", name_of(kind), limit);
   }
 }
 

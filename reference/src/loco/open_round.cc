@@ -8,12 +8,8 @@
 #include "base/runtime.h"
 
 namespace pulsepack::loco {
-namespace {
 
 using std::chrono::milliseconds;
-using Clock = std::chrono::steady_clock;
-
-}  // namespace
 
 OpenRound::OpenRound(const RoundStore& rounds, const SharedState& state, const Round& head,
                      const TrainerOptions& options, ThreadPool& pool, const Runtime& runtime)
@@ -28,13 +24,13 @@ void OpenRound::add_own(const Contribution& contribution) {
 }
 
 void OpenRound::wait() {
-  const Clock::time_point start = Clock::now();
+  const auto start = std::chrono::steady_clock::now();
   bool said_no_quorum = false;
   while (!rounds_.find_round(gathered_.round)) {
-    const auto waited = std::chrono::duration_cast<milliseconds>(Clock::now() - start);
+    const auto waited = std::chrono::duration_cast<milliseconds>(std::chrono::steady_clock::now() - start);
     collect();
     const bool is_late = waited >= options_.deadline;
-    if (gathered_.contributions.size() >= options_.quorum && (is_late || awaited().empty()))
+    if (gathered_.contributions.size() >= options_.quorum && (is_late || awaited(expected_).empty()))
       return try_to_seal();
     if (is_late && !std::exchange(said_no_quorum, true)) {
       notify(runtime_, NoticeKind::waiting,
@@ -49,10 +45,7 @@ void OpenRound::wait() {
 void OpenRound::collect() {
   Attendance ranks = rounds_.attendance(gathered_.round);
   expected_.merge(ranks.announced);
-  std::vector<std::uint32_t> fresh;
-  for (const std::uint32_t rank : ranks.contributed) {
-    if (!gathered_.contributions.contains(rank) && !refused_.contains(rank)) fresh.push_back(rank);
-  }
+  const std::vector<std::uint32_t> fresh = awaited(ranks.contributed);
   // Each download keeps its own error, so that one bad contribution stops no other download.
   std::vector<std::packaged_task<Contribution()>> downloads;
   downloads.reserve(fresh.size());
@@ -78,16 +71,16 @@ void OpenRound::collect() {
   }
 }
 
-std::vector<std::uint32_t> OpenRound::awaited() const {
+std::vector<std::uint32_t> OpenRound::awaited(const std::set<std::uint32_t>& among) const {
   std::vector<std::uint32_t> ranks;
-  for (const std::uint32_t rank : expected_) {
+  for (const std::uint32_t rank : among) {
     if (!gathered_.contributions.contains(rank) && !refused_.contains(rank)) ranks.push_back(rank);
   }
   return ranks;
 }
 
 void OpenRound::try_to_seal() {
-  for (const std::uint32_t rank : awaited()) {
+  for (const std::uint32_t rank : awaited(expected_)) {
     notify(runtime_, NoticeKind::peer,
            fmt::format("rank {} has missed the deadline of round {}", rank, gathered_.round));
   }

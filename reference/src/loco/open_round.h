@@ -19,7 +19,8 @@ class OpenRound {
 
  private:
   void collect();
-  std::vector<std::uint32_t> awaited() const;
+  // The ranks whose contributions are neither gathered nor refused.
+  std::vector<std::uint32_t> awaited(const std::set<std::uint32_t>& among) const;
   void try_to_seal();
 
   const RoundStore& rounds_;

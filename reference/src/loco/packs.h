@@ -1,7 +1,7 @@
 // The payloads of all blocks of a model, in packs. In memory the packs lie one after the other.
 #pragma once
 
-#include "base/thread_pool.h"
+#include "loco/arrays.h"
 #include "loco/objects.h"
 #include "repository/repository.h"
 
@@ -28,5 +28,27 @@ void put_packs(const Repository& repository, const std::string& prefix, const En
 // Appends them to `bytes`, for payloads_of() to authenticate.
 void fetch_packs(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
                  Bytes& bytes);
+
+// Stores the values as packs whose keys start with `prefix`.
+EntryPacks put_arrays(const Repository& repository, const std::string& prefix, const Arrays& arrays,
+                      ThreadPool& pool);
+
+// Values that were fetched and checked, and have not replaced those of their target yet.
+class FetchedArrays {
+ public:
+  FetchedArrays(const Repository& repository, const std::string& prefix, const EntryPacks& packs,
+                const Arrays& target, ThreadPool& pool);
+  FetchedArrays(const FetchedArrays&) = delete;
+
+  const Digest& digest() const { return digest_; }
+  void commit() const;
+
+ private:
+  const Arrays& target_;
+  ThreadPool& pool_;
+  Bytes bytes_;
+  std::vector<ByteView> payloads_;
+  Digest digest_;
+};
 
 }  // namespace pulsepack::loco

@@ -3,7 +3,7 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
-#include "loco/stored_arrays.h"
+#include "loco/packs.h"
 
 namespace pulsepack::loco {
 namespace {

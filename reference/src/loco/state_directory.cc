@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "format/limits.h"
 #include "loco/packs.h"
-#include "loco/stored_arrays.h"
 #include "store/back_ends.h"
 
 namespace pulsepack::loco {

@@ -9,20 +9,6 @@
 namespace pulsepack {
 namespace {
 
-using ObjectLister = std::function<std::vector<NamedObject>(std::uint64_t index)>;
-
-// `visit` runs on one thread at a time.
-void list_in_parallel(const Repository& repository, std::uint64_t count, const Runtime& runtime,
-                      const ObjectLister& list, const std::function<void(const NamedObject&)>& visit) {
-  std::mutex mutex;
-  ThreadPool(repository.parallelism()).for_each(count, [&](unsigned, std::uint64_t i) {
-    throw_if_cancelled(runtime);
-    const std::vector<NamedObject> objects = list(i);
-    const std::scoped_lock lock(mutex);
-    for (const NamedObject& object : objects) visit(object);
-  });
-}
-
 // An orphan is old after this many commits. Dozens may land while a background anchor uploads, and far more
 // during a compaction.
 constexpr std::uint64_t kSweepMargin = 256;
@@ -89,26 +75,27 @@ Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std
   std::mutex mutex;
   Garbage garbage;
   std::set<std::string> pages;
-  const auto list_dropped = [&](std::uint64_t i) {
+  const std::uint64_t count = plan.dropped.size() + plan.dropped_edges.size();
+  ThreadPool(repository.parallelism()).for_each(count, [&](unsigned, std::uint64_t i) {
+    throw_if_cancelled(runtime);
     try {
-      return i < plan.dropped.size()
-                 ? objects_of_manifest(repository, plan.dropped[i].manifest)
-                 : objects_of_edge(repository, plan.dropped_edges[i - plan.dropped.size()]);
+      const std::vector<NamedObject> objects =
+          i < plan.dropped.size() ? objects_of_manifest(repository, plan.dropped[i].manifest)
+                                  : objects_of_edge(repository, plan.dropped_edges[i - plan.dropped.size()]);
+      const std::scoped_lock lock(mutex);
+      for (const NamedObject& object : objects) {
+        garbage.emplace(object.key, object.size);
+        if (object.kind == ObjectKind::file_page || object.kind == ObjectKind::tensor_page ||
+            object.kind == ObjectKind::digest_page) {
+          pages.insert(object.key);
+        }
+      }
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::missing) throw;
       const std::scoped_lock lock(mutex);
       absent.emplace_back(error.what());
-      return std::vector<NamedObject>();
     }
-  };
-  list_in_parallel(repository, plan.dropped.size() + plan.dropped_edges.size(), runtime, list_dropped,
-                   [&](const NamedObject& object) {
-                     garbage.emplace(object.key, object.size);
-                     if (object.kind == ObjectKind::file_page || object.kind == ObjectKind::tensor_page ||
-                         object.kind == ObjectKind::digest_page) {
-                       pages.insert(object.key);
-                     }
-                   });
+  });
   // A layout seldom changes, so the first kept manifest usually accounts for all the pages.
   for (auto kept = plan.kept.begin(); kept != plan.kept.end() && !pages.empty(); ++kept) {
     throw_if_cancelled(runtime);
@@ -122,10 +109,11 @@ Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std
 
 void keep_edges(const Repository& repository, std::span<const EdgeRecord> edges, Garbage& garbage,
                 const Runtime& runtime) {
-  const auto list_present = [&](std::uint64_t i) {
-    std::vector<NamedObject> objects = objects_of_edge(repository, edges[i]);
+  std::mutex mutex;
+  for_each_in_parallel(repository, edges, runtime, [&](const EdgeRecord& edge) {
+    const std::vector<NamedObject> objects = objects_of_edge(repository, edge);
     for (const NamedObject& object : objects) {
-      if (object.key == edges[i].root.key) continue;
+      if (object.key == edge.root.key) continue;
       const std::optional<std::uint64_t> size = repository.size_of(object.key);
       if (size == object.size) continue;
       with_error_context(object.key, [&] {
@@ -133,10 +121,9 @@ void keep_edges(const Repository& repository, std::span<const EdgeRecord> edges,
              size ? "of the wrong size" : "missing");
       });
     }
-    return objects;
-  };
-  list_in_parallel(repository, edges.size(), runtime, list_present,
-                   [&](const NamedObject& object) { garbage.erase(object.key); });
+    const std::scoped_lock lock(mutex);
+    for (const NamedObject& object : objects) garbage.erase(object.key);
+  });
 }
 
 ObjectTally tally_of(const Garbage& garbage) {

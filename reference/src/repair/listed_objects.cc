@@ -1,7 +1,6 @@
 #include "repair/listed_objects.h"
 
 #include "base/bytes.h"
-#include "chain/spare_chain.h"
 #include "format/limits.h"
 #include "repository/parallel.h"
 #include "verify/fault_log.h"

@@ -1,13 +1,12 @@
-#include "repair/listed_steps.h"
-
+// Works out the records of a lost chain from the objects that are left (spec/mirrors.md).
 #include <algorithm>
 #include <set>
 
 #include "base/fail.h"
 #include "base/sha256.h"
-#include "chain/lost_chain.h"
 #include "format/limits.h"
 #include "pipeline/step_contents.h"
+#include "repair/listed_objects.h"
 #include "repair/step_order.h"
 #include "repository/parallel.h"
 #include "verify/fault_log.h"

@@ -6,7 +6,6 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "chain/chain_writer.h"
-#include "chain/lost_chain.h"
 #include "chain/mirror_settings.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"

@@ -1,17 +1,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "chain/chain_writer.h"
-#include "chain/lost_chain.h"
 #include "chain/mirror_settings.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "pulsepack/advice.h"
-#include "repair/listed_steps.h"
+#include "repair/listed_objects.h"
 #include "repair/mirror_repair.h"
-#include "verify/fault_log.h"
 
 namespace pulsepack {
 namespace {

@@ -68,11 +68,8 @@ void count_elements(const ChainView& view, Side& earlier, Side& later, std::vect
     counterparts[to] = from;
   }
   if (counterparts.empty()) return;
-  SpilledStep spilled(earlier.contents.layout, earlier.to_read, workers.runtime());
-  const auto spill = [&](const Block& block) { spilled.write(block); };
-  rebuild_step(
-      view,
-      {earlier.record.serial, &earlier.contents, earlier.to_read, {"reading", Verification::digest, spill}},
+  SpilledStep spilled(
+      view, {earlier.record.serial, &earlier.contents, earlier.to_read, {"reading", Verification::digest}},
       workers);
 
   // By block, because a fallback visits blocks again.

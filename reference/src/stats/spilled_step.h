@@ -4,17 +4,22 @@
 #include <algorithm>
 
 #include "base/file.h"
-#include "pipeline/block_pass.h"
+#include "chain/rebuild.h"
 
 namespace pulsepack {
 
 // A step's kept items, end to end in one file without a name. Pruned ones read as zeros.
 class SpilledStep final : public Checkpoint {
  public:
-  SpilledStep(std::shared_ptr<const Layout> layout, ItemSet kept, const Runtime& runtime)
-      : layout_(std::move(layout)), kept_(std::move(kept)), file_(File::scratch(scratch_dir(runtime))) {
+  // Rebuilds the items that the request names.
+  SpilledStep(const ChainView& view, RebuildRequest request, Workers& workers)
+      : layout_(request.contents->layout),
+        kept_(request.items),
+        file_(File::scratch(scratch_dir(workers.runtime()))) {
     for (std::size_t i = 0; i < kept_.size(); ++i)
       starts_.push_back(starts_.back() + (kept_[i] ? layout_->items()[i].size : 0));
+    request.pass.process = [&](const Block& block) { file_.write_at(offset_of(block.place), block.bytes); };
+    rebuild_step(view, std::move(request), workers);
   }
 
   const Layout& layout() const override { return *layout_; }
@@ -27,7 +32,6 @@ class SpilledStep final : public Checkpoint {
     }
     return scratch;
   }
-  void write(const Block& block) const { file_.write_at(offset_of(block.place), block.bytes); }
 
  private:
   std::uint64_t offset_of(const BlockPlace& place) const { return starts_[place.item] + place.item_offset; }

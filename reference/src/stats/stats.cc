@@ -1,52 +1,99 @@
 #include "pulsepack/stats.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "chain/chain_reader.h"
 #include "chain/rebuild.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/input_use.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pulsepack/advice.h"
 #include "stats/estimates.h"
 #include "stats/spilled_step.h"
 #include "stats/tally.h"
-#include "stats/usage.h"
 
 namespace pulsepack {
 namespace {
 
-// Rebuilds steps in ascending order, each from the one before.
-class StepWalk {
- public:
-  StepWalk(const ChainView& view, Verification verification, Workers& workers)
-      : view_(view), verification_(verification), workers_(workers) {}
+constexpr std::array kUsageKinds{"weights", "optimizer state", "DCP shards", "other files",
+                                 "records and indexes"};
+enum UsageKind : std::uint8_t { kWeights, kOptimizer, kDcp, kOtherFiles, kRecords };
 
-  Snapshot advance_to(const StepRecord& record) {
-    contents_ =
-        fetch_contents(view_.repository(), view_.identity().run, record, current_ ? &contents_ : nullptr);
-    const ItemSet kept = kept_items(*contents_.layout, record);
-    const auto spilled = std::make_shared<SpilledStep>(contents_.layout, kept, workers_.runtime());
-    Snapshot snapshot{record.step, spilled, kept};
-    const auto write = [&](const Block& block) { spilled->write(block); };
-    RebuildRequest request{record.serial, &contents_, snapshot.items, {"reading", verification_, write}};
-    if (current_) request.current = CurrentStep{current_serial_, current_.get()};
-    rebuild_step(view_, std::move(request), workers_);
-    current_ = spilled;
-    current_serial_ = record.serial;
-    return snapshot;
+UsageKind kind_of_file(const FileEntry& file) {
+  const FileClass named = classify_file(file.path);
+  if (named.has_optimizer_state) return kOptimizer;
+  if (file.path.ends_with(".distcp")) return kDcp;
+  return named.role == FileRole::weights || file.kind == FileKind::safetensors ? kWeights : kOtherFiles;
+}
+
+void add_edge_usage(const ChainView& view, const StepRecord& record, const EdgeRecord& edge,
+                    const Layout& layout, std::span<const UsageKind> kinds, Usage& usage) {
+  Hop hop{edge.root, record.manifest.sha256};
+  if (!edge.is_anchor()) hop.base = view.base_of(edge).manifest.sha256;
+  std::uint64_t payloads = 0;
+  for (const Pack& pack : view.repository().fetch_edge(hop).packs) {
+    for (const CodedBlock& coded : view.repository().fetch_pack_index(pack, edge.root.key).blocks) {
+      if (coded.block >= layout.block_count()) continue;
+      usage.parts[kinds[layout.place_of(coded.block).file]].stored_size += coded.payload_size;
+      payloads += coded.payload_size;
+    }
   }
+  usage.parts[kRecords].stored_size += std::max(edge.total_size, payloads) - payloads;
+}
 
-  const Manifest& manifest() const { return contents_.manifest; }
+// The steps from `options.from` to `options.to`, abandoned ones too.
+std::vector<StepRecord> records_in_range(const ChainView& view, const StatsOptions& options) {
+  std::vector<StepRecord> records = view.all_records();
+  std::erase_if(records, [&](const StepRecord& record) {
+    return record.step < options.from.value_or(record.step) || record.step > options.to.value_or(record.step);
+  });
+  return records;
+}
 
- private:
-  const ChainView& view_;
-  Verification verification_;
-  Workers& workers_;
-  StepContents contents_;
-  std::shared_ptr<Checkpoint> current_;
-  Serial current_serial_ = 0;
-};
+// What the store saves against the raw checkpoints, by kind of file.
+Usage measure_usage(const ChainView& view, const StatsOptions& options, const Runtime& runtime) {
+  Usage usage{.total = {"total"}};
+  for (const char* kind : kUsageKinds) usage.parts.push_back({kind});
+  usage.parts[kRecords].stored_size = view.object().bytes.size();
+  for (const ListedObject& page :
+       view.repository().list_if_allowed({kPageFolder}).value_or(std::vector<ListedObject>())) {
+    if (is_spare_key(page.key)) usage.parts[kRecords].stored_size += page.size;
+  }
+  std::optional<StepContents> contents;
+  std::set<std::string> pages;
+  const std::vector<StepRecord> records = records_in_range(view, options);
+  std::uint64_t manifests_size = 0;
+  for (const StepRecord& record : records) manifests_size += record.manifest.size;
+  ProgressMeter progress(runtime, "reading manifests", manifests_size);
+  for (const StepRecord& record : records) {
+    progress.advance(record.manifest.size);
+    contents =
+        fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
+    const Layout& layout = *contents->layout;
+    const ItemSet kept = kept_items(layout, record);
+    std::vector<UsageKind> kinds;
+    for (std::size_t file = 0; file < layout.files().size(); ++file) {
+      kinds.push_back(kind_of_file(layout.files()[file]));
+      if (kept[layout.item_of_file(file)]) usage.parts[kinds.back()].raw_size += layout.file_size(file);
+    }
+    usage.parts[kRecords].stored_size += record.manifest.size;
+    for (const ObjectRef& page : contents->manifest.stored_pages()) {
+      if (pages.insert(page.key).second) usage.parts[kRecords].stored_size += page.size;
+    }
+    for (const EdgeRecord& edge : record.edges) add_edge_usage(view, record, edge, layout, kinds, usage);
+  }
+  std::erase_if(usage.parts, [](const Usage::Part& part) { return part.raw_size + part.stored_size == 0; });
+  for (const Usage::Part& part : usage.parts) {
+    usage.total.raw_size += part.raw_size;
+    usage.total.stored_size += part.stored_size;
+  }
+  const double price = options.assumptions.price_per_gb_month / 1e9;
+  usage.raw_monthly_cost = price * static_cast<double>(usage.total.raw_size);
+  usage.stored_monthly_cost = price * static_cast<double>(usage.total.stored_size);
+  return usage;
+}
 
 std::vector<StoredEdge> edges_of(const ChainView& view, const std::vector<StepRecord>& records) {
   std::vector<StoredEdge> edges;
@@ -72,19 +119,30 @@ Stats measure_chain(const ChainView& view, const StatsOptions& options, const Ru
   Runtime quiet = runtime;
   quiet.on_progress = nullptr;
   Workers workers(quiet);
-  StepWalk walk(view, options.verification, workers);
-  Tally tally(walk.advance_to(records.front()), records.size() - 1, options, workers);
-  const std::uint64_t step_size = walk.manifest().size;
+  StepContents contents;
+  std::optional<CurrentStep> current;
+  // Rebuilds each step from the one before, whose snapshot the tally still holds.
+  const auto advance_to = [&](const StepRecord& record) {
+    contents = fetch_contents(view.repository(), view.identity().run, record, current ? &contents : nullptr);
+    const ItemSet kept = kept_items(*contents.layout, record);
+    const auto spilled = std::make_shared<SpilledStep>(
+        view, RebuildRequest{record.serial, &contents, kept, {"reading", options.verification}, current},
+        workers);
+    current = CurrentStep{record.serial, spilled.get()};
+    return Snapshot{record.step, spilled, kept};
+  };
+  Tally tally(advance_to(records.front()), records.size() - 1, options, workers);
+  const std::uint64_t step_size = contents.manifest.size;
   ProgressMeter progress(runtime, "measuring", step_size * (records.size() - 1));
   for (std::size_t i = 1; i < records.size(); ++i) {
-    Snapshot next = walk.advance_to(records[i]);
-    const std::optional<Digest>& parent = walk.manifest().parent;
+    Snapshot next = advance_to(records[i]);
+    const std::optional<Digest>& parent = contents.manifest.parent;
     tally.add(std::move(next), parent && *parent != records[i - 1].manifest.sha256);
     progress.advance(step_size);
   }
   Stats stats = tally.finish();
   stats.source = view.repository().location();
-  stats.metadata = walk.manifest().metadata;
+  stats.metadata = contents.manifest.metadata;
   stats.edges = std::move(edges);
   stats.usage = measure_usage(view, options, runtime);
   return stats;
@@ -100,6 +158,16 @@ Stats store_stats(Store& store, const StatsOptions& options, const Runtime& runt
     stats = measure_chain(view, options, runtime);
   });
   return stats;
+}
+
+Usage store_usage(Store& store, const StatsOptions& options, const Runtime& runtime) {
+  const Repository repository(store, runtime);
+  check_stats_options(options);
+  Usage usage;
+  ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
+    usage = measure_usage(view, options, runtime);
+  });
+  return usage;
 }
 
 Stats pair_stats(const fs::path& old_checkpoint, const fs::path& new_checkpoint, const StatsOptions& options,

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "stats/estimates.h"
-#include "stats/warnings.h"
 
 namespace pulsepack {
 namespace {

@@ -52,4 +52,8 @@ class Tally {
   bool summing_gaps_ = true;  // true until the first step that spans no gap
 };
 
+// `file_payloads` has the payload bytes of each opaque file, by path, summed like the tensors'.
+std::vector<StatsWarning> diagnose(const Stats& stats,
+                                   const std::map<std::string, std::uint64_t>& file_payloads);
+
 }  // namespace pulsepack

@@ -1,11 +1,10 @@
-#include "stats/warnings.h"
-
+// Says why a run is hardly sparse, if it is.
 #include <fmt/core.h>
 
 #include "base/text.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/pattern.h"
-#include "stats/elements.h"
+#include "stats/tally.h"
 
 namespace pulsepack {
 namespace {

@@ -4,11 +4,9 @@
 
 #include "base/fail.h"
 #include "base/runtime.h"
-#include "base/text.h"
 #include "chain/chain_writer.h"
 #include "chain/mirror_settings.h"
 #include "chain/stored_chain.h"
-#include "format/limits.h"
 
 namespace pulsepack {
 namespace {
