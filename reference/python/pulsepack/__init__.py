@@ -7,8 +7,7 @@ from ._functions import StoreCheck, check_store, diff, digest, keygen, log, patc
 from ._hints import Hint
 from ._publisher import Publisher
 from ._settings import FileRetention, Options, Retention
-from ._steps import Costs, KeptStep, Published, StepInfo
-from ._stored_step import StoredStep
+from ._steps import Costs, KeptStep, Published, StepInfo, StoredStep
 from ._stores import ObjectStore
 from ._tensors import RawTensor
 from .errors import (

@@ -38,8 +38,7 @@ def _unloaded(layer: Any, replacements: dict[int, Any], merge: bool) -> Tensors:
         if merge and not layer.merged:
             layer.merge()
         plain = layer.get_base_layer()
-    tensors: Tensors = plain.state_dict(keep_vars=True)
-    return tensors
+    return dict(plain.state_dict(keep_vars=True))
 
 
 def _merged(layer: Any, names: dict[int, str], sources: Tensors) -> Tensors:
@@ -101,8 +100,6 @@ def model_to_merge(model: Any) -> Any:
 
 def adapter_of(model: Any, state: Tensors) -> tuple[Tensors, Any]:
     """The active adapter's tensors among `state`, by their names in a checkpoint, and its config."""
-    if not getattr(model, "peft_config", None):
-        raise UsageError(f"adapter=True needs a PEFT model, not a {type(model).__name__}")
     is_wrapped = isinstance(model, peft.PeftModel)
     name, *others = model.active_adapters if is_wrapped else model.active_adapters()
     if others:

@@ -1,6 +1,5 @@
 """The names and shapes that `save_pretrained` gives a model's tensors, found by running its own code."""
 
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -21,11 +20,6 @@ except ImportError as error:
         f"a model needs transformers 5, not {transformers.__version__}; install 'pulsepack[transformers]', "
         "or give the model's state_dict()"
     ) from error
-
-
-def _reverted(model: Any, tensors: Tensors) -> Tensors:
-    converted: Tensors = revert_weight_conversion(model, dict(tensors))
-    return converted
 
 
 class _Tracer(TorchFunctionMode):
@@ -58,15 +52,18 @@ def _blank(tensor: Any) -> Any:
 def checkpoint_parts(model: Any, tensors: Tensors) -> dict[str, Part]:
     """How each checkpoint tensor comes from `tensors`, which have in-memory names. Reads only shapes."""
     blanks = {name: _blank(tensor) for name, tensor in tensors.items()}
+
+    def convert(sources: Tensors) -> Any:
+        return revert_weight_conversion(model, dict(sources))
+
     try:
         with _Tracer(blanks) as tracer:
-            results = _reverted(model, blanks)
+            results = convert(blanks)
     except RuntimeError as error:
         raise UsageError(
             f"this {type(model).__name__} cannot be converted a tensor at a time ({error}); "
             "save it with save_pretrained(), and publish that folder"
         ) from error
-    convert = functools.partial(_reverted, model)
     parts = {}
     for name, result in results.items():
         sources = tuple(sorted(tracer.origins[id(result)][1]))

@@ -4,7 +4,7 @@ from typing import Any
 from ._access import ByteArray
 from ._settings import Arrangement, FolderSettings, Options, PublisherSettings, Retention, StrPath
 from ._tensors import View
-from .loco._arguments import Outer, TrainerSettings
+from .loco._steps import Outer, TrainerSettings
 
 VERSION: str
 BLOCK_SIZE: int

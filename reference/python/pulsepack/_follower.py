@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from ._fork import CallLock
 from ._models import Weights, is_module
 from ._naming import Naming, naming_for
 from ._parts import ConvertedTensor
-from ._retries import poll_until
 from ._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name, step_number
 from ._steps import Costs, StepInfo, step_info
 from ._stores import Store, location_of
@@ -25,14 +25,16 @@ from ._tensors import (
     Places,
     Tensors,
     View,
-    check_framework,
+    checked_framework,
     framework_of,
     places_of,
     tensor_from,
     views_of,
     wait_for_devices,
 )
-from .errors import NotFoundError, UnavailableError, UsageError, WrongBaseError
+from .errors import Error, NotFoundError, UnavailableError, UsageError, WrongBaseError, _log_notice
+
+_T = TypeVar("_T")
 
 
 class Patch(NamedTuple):
@@ -52,6 +54,36 @@ class Head(NamedTuple):
 
     step: int
     manifest: str
+
+
+def poll_until(
+    attempt: Callable[[], _T | None],
+    timeout: float | None,
+    interval: float,
+    stop: threading.Event | None = None,
+) -> _T | None:
+    """Calls `attempt` until it returns something or `stop` is set, and waits out the errors that may pass.
+
+    After `timeout` seconds it returns None, or raises the last call's error if that call failed.
+    The rules are those of `pull --follow`.
+    """
+    if not interval > 0 or not (timeout is None or timeout >= 0):
+        raise UsageError(f"interval must be positive and timeout not negative, not {interval} and {timeout}")
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    retries = _core.Retries(interval)
+    while stop is None or not stop.is_set():
+        try:
+            if (result := attempt()) is not None or time.monotonic() >= deadline:
+                return result
+            retries.succeeded()
+        except Error as error:
+            if not error.retry_later or time.monotonic() >= deadline:
+                raise
+            if notice := retries.failed(error.exit_code, str(error), error.object_key or ""):
+                _log_notice(notice, "retry")
+        sleep = time.sleep if stop is None else stop.wait
+        sleep(max(0, min(retries.pause(), deadline - time.monotonic())))
+    return None
 
 
 def _places(weights: Weights | None) -> Places | None:
@@ -101,8 +133,7 @@ class Update:
 
     def whole(self, name: str, framework: Framework | None = None) -> Any:
         """A new tensor with the step's values, whether or not they change."""
-        framework = framework or framework_of(self._tensors())
-        check_framework(framework)
+        framework = checked_framework(framework or framework_of(self._tensors()))
         with self._lock:
             found = self._core.patch(self._listing[name][0], True) if name in self._listing else None
         if found is None:
@@ -114,8 +145,7 @@ class Update:
 
         With dense=True, each is a whole tensor.
         """
-        framework = framework or framework_of(self._tensors())
-        check_framework(framework)
+        framework = checked_framework(framework or framework_of(self._tensors()))
         for tensor in range(self._core.tensor_count()):
             with self._lock:
                 found = self._core.patch(tensor, False)
@@ -201,7 +231,7 @@ class Follower:
 
     def load(self, step: StepName = None, *, framework: Framework = "numpy") -> dict[str, Any]:
         """New tensors that hold `step`, by default the head."""
-        check_framework(framework)
+        framework = checked_framework(framework)
         if isinstance(self._core, _core.Mirror):
             raise UsageError("with dir=, the patches of the first prepare() bring every tensor")
         with self._lock:

@@ -21,9 +21,6 @@ class CallLock:
         self.is_lost = False
         _locks.add(self)
 
-    def enter_child(self) -> None:
-        self.is_lost |= self._lock.locked() or self.works_in_background or not self._survives_fork
-
     def __enter__(self) -> None:
         if self.is_lost:
             raise UsageError(f"this {self._owner} was in use when the process forked; make a new one here")
@@ -38,7 +35,7 @@ _locks: weakref.WeakSet[CallLock] = weakref.WeakSet()
 
 def _enter_child() -> None:
     for lock in _locks:
-        lock.enter_child()
+        lock.is_lost |= lock._lock.locked() or lock.works_in_background or not lock._survives_fork
 
 
 os.register_at_fork(after_in_child=_enter_child)

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _core
 from ._hints import Hint, with_hints
-from ._models import Weights, exporter_for
+from ._models import Exporter, Weights
 from ._settings import DEFAULT_OPTIONS, Encoding, Options, StepName, StrPath, step_name, whole_number
 from ._steps import KeptStep, StepInfo
 from ._stores import Store, location_of
@@ -30,7 +30,7 @@ def digest(
     """
     if isinstance(weights, str | os.PathLike):
         return _core.digest_path(weights, options)
-    export = exporter_for(base, dtype, adapter=adapter).export(weights)
+    export = Exporter(base, dtype, adapter=adapter).export(weights)
     return _core.digest(views_of(export.tensors()), export.arrangement, options)
 
 
@@ -44,7 +44,7 @@ def diff(
     options: Options = DEFAULT_OPTIONS,
 ) -> bytes:
     """A delta file from `old` to `new`. If `base` is `old` on disk, `pulsepack patch` can apply it there."""
-    before, after = map(exporter_for(base, None).export, (old, new))
+    before, after = map(Exporter(base).export, (old, new))
     views = views_of(before.tensors()), views_of(after.tensors())
     return _core.diff(*views, after.arrangement, encoding, key, options)
 

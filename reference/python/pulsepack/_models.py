@@ -1,12 +1,14 @@
 """From what a program gives, a model or a mapping of tensors, to the tensors and files of a checkpoint."""
 
+import copy
 import sys
-from collections.abc import Hashable, Mapping
+import tempfile
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _core, _settings
-from ._model_files import saved_files, with_model_files
 from ._parts import Part, chained, tensors_of
 from ._settings import Arrangement, Files, StrPath
 from ._stored_names import INDEX_FILE, WRAPPERS, StoredNames, without_wrappers
@@ -17,6 +19,18 @@ Weights: TypeAlias = Any
 """A mapping from names to tensors, or a torch.nn.Module."""
 
 ADAPTER_FILE = "adapter_model.safetensors"
+
+# These differ between a model and the checkpoint that it came from, and loading needs none of them to agree.
+_INCIDENTAL = {
+    "_commit_hash",
+    "_from_model_config",
+    "_name_or_path",
+    "architectures",
+    "dtype",
+    "torch_dtype",
+    "transformers_version",
+    "use_cache",
+}
 
 
 def is_module(weights: Weights) -> bool:
@@ -77,6 +91,62 @@ def _memory_of(tensor: Any) -> Hashable:
     return id(tensor)
 
 
+def _saved_files(save: Callable[[str], object]) -> dict[str, bytes]:
+    """What `save` writes into a folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(folder)
+        files = (path for path in Path(folder).rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def _without_incidental(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {
+            str(key): _without_incidental(value) for key, value in settings.items() if key not in _INCIDENTAL
+        }
+    return list(map(_without_incidental, settings)) if isinstance(settings, list | tuple) else settings
+
+
+def _keeps_given_file(name: str, settings: Any, arrangement: Arrangement) -> bool:
+    """A file that the user names is always kept. One from a folder is kept if it agrees with the model."""
+    if name in arrangement.files or any(path.name == name for path in arrangement.file_sources):
+        return True
+    for folder in [*reversed(arrangement.file_sources), *filter(None, [arrangement.like])]:
+        if (folder / name).is_file():
+            return settings is None or bool(
+                _without_incidental(type(settings).from_pretrained(folder).to_dict())
+                == _without_incidental(settings.to_dict())
+            )
+    return False
+
+
+def _with_model_files(arrangement: Arrangement, model: Any, is_untied: bool) -> Arrangement:
+    from transformers.dynamic_module_utils import custom_object_save
+
+    config = copy.deepcopy(model.config)
+    is_cast = arrangement.cast_to_bf16 and str(model.dtype) == "torch.float32"
+    config.dtype = "bfloat16" if is_cast else str(model.dtype).removeprefix("torch.")
+    config.architectures = [type(model).__name__]
+    if is_untied:
+        config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
+    settings = {"config.json": config}
+    if model.can_generate():
+        settings["generation_config.json"] = model.generation_config
+
+    def save(folder: str) -> None:
+        if model._auto_class is not None:
+            custom_object_save(model, folder, config=config)
+        for setting in settings.values():
+            setting.save_pretrained(folder)
+
+    files = {
+        name: data
+        for name, data in _saved_files(save).items()
+        if not _keeps_given_file(name, settings.get(name), arrangement)
+    }
+    return replace(arrangement, files=files | arrangement.files)
+
+
 @dataclass
 class Export:
     sources: Tensors
@@ -92,9 +162,17 @@ class Export:
 class Exporter:
     """Turns weights into a step. It caches the last model's names, and gives each warning once."""
 
-    def __init__(self, arrangement: Arrangement, adapter: bool = False) -> None:
-        self._arrangement = arrangement
-        self._adapter = adapter
+    def __init__(
+        self,
+        base: StrPath | None,
+        dtype: object = None,
+        files: Files = (),
+        tokenizer: Any = None,
+        adapter: bool = False,
+    ) -> None:
+        carried = {} if tokenizer is None else _saved_files(tokenizer.save_pretrained)
+        self._arrangement = replace(_settings.arrangement(base, dtype, files), default_files=carried)
+        self._adapter = bool(adapter)
         self._reported: set[str] = set()
         self._names: dict[str, str] = {}
         self._traced: tuple[object, dict[str, Part]] = (None, {})
@@ -147,7 +225,7 @@ class Exporter:
 
     def adapter_parts(self, model: Any) -> tuple[Tensors, dict[str, Part], Any]:
         """Like parts_of() for a PEFT model's adapter alone. Also returns the adapter's config."""
-        if "peft" not in sys.modules:
+        if "peft" not in sys.modules or not getattr(model, "peft_config", None):
             raise UsageError(f"adapter=True needs a PEFT model, not a {type(model).__name__}")
         from ._adapters import adapter_of
 
@@ -188,7 +266,7 @@ class Exporter:
         arrangement = self._arrangement
         if self._adapter:
             sources, parts, config = self.adapter_parts(model)
-            files = saved_files(config.save_pretrained) | arrangement.default_files
+            files = _saved_files(config.save_pretrained) | arrangement.default_files
             return Export(
                 sources, parts, replace(arrangement, default_files=files, weights_file=ADAPTER_FILE)
             )
@@ -217,13 +295,5 @@ class Exporter:
         spared = {source for name in matching(strict, parts) for source in parts[name].sources}
         parts = self.as_checkpoint(model, sources, parts)
         keep_f32 = {name for name, part in parts.items() if not spared.isdisjoint(part.sources)}
-        arrangement = replace(with_model_files(arrangement, defined, is_untied), keep_f32=keep_f32)
+        arrangement = replace(_with_model_files(arrangement, defined, is_untied), keep_f32=keep_f32)
         return Export(sources, parts, arrangement, buffers)
-
-
-def exporter_for(
-    base: StrPath | None, dtype: object, files: Files = (), tokenizer: Any = None, adapter: bool = False
-) -> Exporter:
-    """Takes the arguments of Publisher."""
-    carried = {} if tokenizer is None else saved_files(tokenizer.save_pretrained)
-    return Exporter(replace(_settings.arrangement(base, dtype, files), default_files=carried), bool(adapter))

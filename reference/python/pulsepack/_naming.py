@@ -9,7 +9,6 @@ from typing import Any
 from . import _core
 from ._models import ADAPTER_FILE, Exporter, Weights, is_module, is_pretrained, unwrapped
 from ._parts import Part, tensors_of
-from ._settings import arrangement
 from ._stored_names import INDEX_FILE, StoredNames
 from ._tensors import Tensors, is_torch
 from .errors import UsageError
@@ -36,7 +35,7 @@ def _model_in_config(step: _core.StepReader) -> Any | None:
 class Naming:
     """How weights get a step's tensor names. By default they have those names already."""
 
-    exporter: Exporter = field(default_factory=lambda: Exporter(arrangement()))
+    exporter: Exporter = field(default_factory=lambda: Exporter(None))
     is_adapter: bool = False
     convert_as: Callable[[Weights], Any] | None = None
     """Returns the model whose conversion to checkpoint names applies to the weights."""

@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,14 +82,12 @@ def connected_groups(groups: Iterable[Iterable[str]]) -> dict[str, frozenset[str
     return merged
 
 
-@dataclass
 class _Conversions:
     """Runs converters for the library's threads, and remembers the last few results."""
 
-    sources: Tensors
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def __post_init__(self) -> None:
+    def __init__(self, sources: Tensors) -> None:
+        self.sources = sources
+        self.lock = threading.Lock()
         self.results = functools.lru_cache(_CACHED_CONVERSIONS)(self._run)
 
     def _run(self, convert: Converter, names: tuple[str, ...], of_indices: bool) -> Tensors:
@@ -144,13 +142,9 @@ class ConvertedTensor:
         within = (
             torch.from_numpy(positions.view(np.int32)).long() if positions.size else torch.arange(len(bits))
         )
-        with torch.inference_mode():
-            self._scatter(within + offset // width, bits)
-
-    def _scatter(self, positions: Any, bits: Any) -> None:
-        with self._conversions.lock:
+        with torch.inference_mode(), self._conversions.lock:
             indices = self._result(True).reshape(-1)
-            indices, bits = indices[positions.to(indices.device)], bits.to(indices.device)
+            indices, bits = indices[(within + offset // width).to(indices.device)], bits.to(indices.device)
             for source in self._sources:
                 here = (indices >= 0) & (indices < source.numel())
                 TorchAccess(source).scatter(indices[here], bits[here])

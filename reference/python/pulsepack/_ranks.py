@@ -19,11 +19,8 @@ class Ranks:
         self._group = group
         self.rank: int = dist.get_rank(group)
         self.count: int = dist.get_world_size(group)
+        self.others = [rank for rank in range(self.count) if rank != self.rank]
         self.lost: set[int] = set()
-
-    @property
-    def others(self) -> list[int]:
-        return [rank for rank in range(self.count) if rank != self.rank]
 
     def send(self, peer: int, message: object) -> None:
         if peer not in self.lost:

@@ -140,7 +140,7 @@ class Arrangement:
     weights_file: str | None = None
 
 
-def arrangement(base: StrPath | None = None, dtype: object = None, files: Files = ()) -> Arrangement:
+def arrangement(base: StrPath | None, dtype: object, files: Files) -> Arrangement:
     if dtype is not None and str(dtype).removeprefix("torch.").lower() not in ("bfloat16", "bf16"):
         raise UsageError(f"dtype can only be bfloat16, not {dtype!r}; cast to other types beforehand")
     # Paths are absolute, since they are read again at each step.

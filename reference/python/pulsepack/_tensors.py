@@ -217,10 +217,11 @@ def framework_of(tensors: Tensors) -> Framework:
     return "torch" if has_torch else "numpy"
 
 
-def check_framework(framework: str) -> None:
+def checked_framework(framework: str) -> Framework:
     if framework not in ("numpy", "torch"):
         raise UsageError(f"framework must be 'numpy' or 'torch', not {framework!r}")
     importlib.import_module(framework)
+    return cast(Framework, framework)
 
 
 def torch_dtype(dtype: str) -> Any:

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 import torch.distributed as dist
 
-from . import _core, _settings
-from ._base_publisher import BasePublisher, StepOptions, Upload
+from . import _core
 from ._boxes import Fingerprints, Shard
 from ._fork import CallLock
-from ._gather_plan import GatherPlan, Offer, plan_gathers
-from ._models import Export, Weights, exporter_for
-from ._rank_tensors import RankTensors
+from ._models import Export, Exporter, Weights
+from ._publisher import BasePublisher, StepOptions, Upload
+from ._rank_tensors import GatherPlan, Offer, RankTensors, plan_gathers
 from ._ranks import LEADER, Ranks
 from ._settings import (
     DEFAULT_OPTIONS,
@@ -24,9 +23,9 @@ from ._settings import (
     PublisherSettings,
     Retention,
     StrPath,
+    step_number,
 )
-from ._shard_plan import Holding, RankPlan, plan_ranks
-from ._shards import Shards
+from ._shards import Holding, RankPlan, Shards, plan_ranks
 from ._steps import Published
 from ._stores import ObjectLocation, Store, absolute_location, location_of
 from .errors import Error, IoError, UnavailableError, UsageError
@@ -100,7 +99,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
             self._location = location_of(store)
             settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer)
             carried, own_tokenizer = (files, tokenizer) if self._is_leader else ((), None)
-            self._exporter = exporter_for(base, dtype, carried, own_tokenizer, adapter)
+            self._exporter = Exporter(base, dtype, carried, own_tokenizer, adapter)
             self._core = _core.Rank(self._location, self._is_leader, settings, options)
 
         try:
@@ -109,10 +108,6 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         except Error:
             self.close()
             raise
-
-    def _begin(self, core: _core.Rank, weights: Weights, step: StepOptions, wait: bool) -> Upload:
-        self._capture(core, weights, step)
-        return lambda: self._lead(core, step) if self._is_leader else self._serve(core)
 
     def close(self) -> None:
         """Waits for what is still uploading, and frees this rank's copy of its blocks."""
@@ -172,7 +167,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         if self._ranks.lost:
             raise _lost(min(self._ranks.lost))
 
-    def _capture(self, core: _core.Rank, weights: Weights, step: StepOptions) -> None:
+    def _begin(self, core: _core.Rank, weights: Weights, step: StepOptions, wait: bool) -> Upload:
         export: Export
         tensors: RankTensors
         shards: Shards
@@ -182,11 +177,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
             nonlocal export, tensors
             export = self._exporter.export(weights)
             tensors = RankTensors(export, self._fingerprints)
-            return (
-                (_settings.step_number(step.step), step.rewind),
-                tensors.offers,
-                export.arrangement.keep_f32,
-            )
+            return (step_number(step.step), step.rewind), tensors.offers, export.arrangement.keep_f32
 
         def share_out(offers: list[Any]) -> list[tuple[GatherPlan, set[str]]]:
             if len(calls := {call for call, _, _ in offers}) > 1:
@@ -226,6 +217,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         )
         self._on_every_rank(prepare_fragments)
         self._on_every_rank(take_blocks)
+        return lambda: self._lead(core, step) if self._is_leader else self._serve(core)
 
     def _lead(self, core: _core.Rank, step: StepOptions) -> Published:
         ranks = self._ranks

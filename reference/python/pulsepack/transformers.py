@@ -2,7 +2,9 @@
 
 import inspect
 import os
+from collections.abc import Iterator
 from concurrent import futures
+from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -17,6 +19,12 @@ from .distributed import ShardedPublisher
 from .errors import _log_notice
 
 __all__ = ["PublishCallback"]
+
+
+def _absolute(given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        return Path(given).absolute()
+    return list(map(_absolute, given)) if isinstance(given, list | tuple | set | Iterator) else given
 
 
 class _PublishLogger(TrainerCallback):
@@ -70,12 +78,13 @@ class PublishCallback(TrainerCallback):
     def __init__(
         self, store: Store, *, every: int = 1, rewind: bool = False, wait: bool = True, **arguments: Any
     ) -> None:
-        # The store is opened at each train(), perhaps after a change of directory.
+        # The store and the files are opened at each train(), perhaps after a change of directory.
         self._store = absolute_location(store) if isinstance(store, str | os.PathLike) else store
+        paths = arguments.keys() & {"key", "base", "files"}
+        self._arguments = arguments | {name: _absolute(arguments[name]) for name in paths}
         self._every = whole_number("every", every, least=1)
         self._rewind = rewind
         self._waits = wait
-        self._arguments = arguments
         self._publisher: Publisher | ShardedPublisher | None = None
         self._logger = _PublishLogger()
         self._captured_step: int | None = None

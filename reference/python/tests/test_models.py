@@ -65,7 +65,7 @@ def test_a_models_own_snapshot_is_a_base(tmp_path, name):
 
 def test_experts_are_not_copied():
     model = make_model("qwen3_moe")
-    tensors = pulsepack._models.exporter_for(None, None).export(model).tensors()
+    tensors = pulsepack._models.Exporter(None).export(model).tensors()
     own = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
     assert {tensor.untyped_storage().data_ptr() for tensor in tensors.values()} == own
 

@@ -47,6 +47,20 @@ def test_a_resumed_run_rewinds_only_if_asked(tmp_path):
     assert pulsepack.log(store)[-1].weights_digest == digest_as_saved(trained)
 
 
+def test_relative_paths_outlast_a_change_of_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = make_llama()
+    model.save_pretrained("base")
+    pulsepack.keygen("trainer")
+    (tmp_path / "notes.txt").write_text("notes")
+    callback = PublishCallback("store", key="trainer.key", base="base", files=["notes.txt"])
+    monkeypatch.chdir("base")
+    callback.publish(model, 0)
+    assert (
+        pulsepack.open(tmp_path / "store", trust=tmp_path / "trainer.pub").read_file("notes.txt") == b"notes"
+    )
+
+
 def train_on_rank(rank, folder):
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     os.environ["MASTER_ADDR"] = "127.0.0.1"

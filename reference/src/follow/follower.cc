@@ -207,7 +207,35 @@ struct Follower::State {
   }
 
   std::unique_ptr<StagedUpdate> stage(const ChainView& view, const KnownStep& target,
-                                      const TensorCheckpoint& now, Workers& workers);
+                                      const TensorCheckpoint& now, Workers& workers) {
+    auto staged = std::make_unique<StagedUpdate>(now, reader->runtime);
+    RebuildRequest request{target.serial, &target.contents, now.tensor_items(),
+                           staged->pass(options.verification)};
+    std::optional<TensorCheckpoint> start;
+    NamedDigests expected;
+    if (position.current) start = with_layout(position.current->contents.layout, now);
+    if (start) {
+      expected = by_name(*start, position.current->contents.items);
+      const std::optional<StepRecord> kept =
+          view.find_again(position.current->serial, position.current->contents.ref.sha256);
+      if (kept) request.current = CurrentStep{kept->serial, &*start};
+    }
+    // Hash the local tensors before a fallback: they may be what is wrong, and an anchor costs more.
+    bool is_fallback = false;
+    request.before_try = [&] {
+      if (std::exchange(is_fallback, true) && start) {
+        if (const auto changed = first_difference(hash_by_name(*start, workers), expected))
+          refuse_changed(*changed);
+      }
+    };
+    rebuild_step(view, request, workers);
+    for (std::size_t i = 0; start && i < request.items.size(); ++i) {
+      const std::string& name = now.items()[i].name;
+      if (request.items[i] && staged->changes().old_checksum(i) != expected.at(name).checksum)
+        refuse_changed(name);
+    }
+    return staged;
+  }
 
   std::shared_ptr<StoreReader> reader;
   FollowerOptions options;
@@ -215,37 +243,6 @@ struct Follower::State {
   AllowedGaps gaps{options.partial};
   std::vector<std::string> stale;  // as last reported
 };
-
-std::unique_ptr<StagedUpdate> Follower::State::stage(const ChainView& view, const KnownStep& target,
-                                                     const TensorCheckpoint& now, Workers& workers) {
-  auto staged = std::make_unique<StagedUpdate>(now, reader->runtime);
-  RebuildRequest request{target.serial, &target.contents, now.tensor_items(),
-                         staged->pass(options.verification)};
-  std::optional<TensorCheckpoint> start;
-  NamedDigests expected;
-  if (position.current) start = with_layout(position.current->contents.layout, now);
-  if (start) {
-    expected = by_name(*start, position.current->contents.items);
-    const std::optional<StepRecord> kept =
-        view.find_again(position.current->serial, position.current->contents.ref.sha256);
-    if (kept) request.current = CurrentStep{kept->serial, &*start};
-  }
-  // Hash the local tensors before a fallback: they may be what is wrong, and an anchor costs more.
-  bool is_fallback = false;
-  request.before_try = [&] {
-    if (std::exchange(is_fallback, true) && start) {
-      if (const auto changed = first_difference(hash_by_name(*start, workers), expected))
-        refuse_changed(*changed);
-    }
-  };
-  rebuild_step(view, request, workers);
-  for (std::size_t i = 0; start && i < request.items.size(); ++i) {
-    const std::string& name = now.items()[i].name;
-    if (request.items[i] && staged->changes().old_checksum(i) != expected.at(name).checksum)
-      refuse_changed(name);
-  }
-  return staged;
-}
 
 Follower::Follower(std::shared_ptr<Store> store, FollowerOptions options, Runtime runtime)
     : state_(new State{

@@ -1,5 +1,3 @@
-#include "pull/adoption.h"
-
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include "chain/candidate_base.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/state_folder.h"
+#include "pull/obstacles.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {
@@ -45,8 +44,7 @@ WeightsByPath find_local_weights(const fs::path& directory, const Layout& layout
     folders.insert(fs::path(file.path).parent_path());
   }
   for (const fs::path& folder : folders) {
-    std::error_code ignored;
-    if (!fs::is_directory(directory / folder, ignored)) continue;
+    if (!is_folder(directory / folder)) continue;
     for (const fs::path& entry : entries_of(directory / folder)) {
       if (has_tensor_format(entry.filename().native())) add(folder / entry.filename(), false);
     }

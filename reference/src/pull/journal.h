@@ -1,33 +1,11 @@
 // The redo journal of `pull`: patches to blocks, then the plan of the commit, then the size of the patches.
 #pragma once
 
-#include "base/file.h"
+#include "pipeline/block_pass.h"
 #include "pipeline/change_set.h"
-#include "pull/records.h"
+#include "pull/pull_folder.h"
 
 namespace pulsepack {
-
-// Written to the journal as raw bytes, and followed by `count` ascending 32-bit positions and as many values,
-// or by the whole block. The values are absolute, so a patch can be applied any number of times.
-struct PatchHeader {
-  std::uint64_t checksum = 0;  // of the rest of the header and of what follows it
-  std::uint64_t result_checksum = 0;
-  std::uint64_t offset = 0;  // of the block in its file
-  std::uint32_t file = 0;    // among the plan's files
-  std::uint32_t size = 0;
-  std::uint32_t count = 0;  // 0: the whole block
-  std::uint32_t width = 0;
-};
-
-struct BlockPatch {
-  PatchHeader header;
-  BlockChange change;
-};
-
-// Reads the patch at `offset` into `buffer`, and moves `offset` past it. Throws `corrupt`.
-BlockPatch read_patch(const File& journal, std::uint64_t& offset, ChangeStorage::Buffer& buffer);
-// Throws `corrupt`.
-CommitPlan read_commit_plan(const File& journal);
 
 // Creates its file at the first write.
 class JournalWriter final : public ChangeStorage {
@@ -55,5 +33,13 @@ class JournalWriter final : public ChangeStorage {
   std::uint64_t size_ = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> offsets_;  // by block
 };
+
+// Does the checks and copies that may fail while the directory is still whole. Then renames the prepared
+// journal, which starts the commit. The caller of this and of redo_journal() holds the commit lock.
+void begin_commit(const PullFolder& folder, const CommitPlan& plan);
+
+// Applies the journal from any point of a commit to its end, and ignores cancellation. Throws `corrupt` if
+// the journal or a patched file is damaged; the directory then stays torn.
+CurrentRecord redo_journal(const PullFolder& folder, Workers& workers);
 
 }  // namespace pulsepack

@@ -4,8 +4,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "pipeline/pruned_files.h"
-#include "pull/adoption.h"
-#include "pull/redo.h"
+#include "pull/obstacles.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {

@@ -1,6 +1,8 @@
-// Finds the user's files and links that a commit would have to destroy or write through.
+// Finds the user's files, links and weights that a commit would have to destroy or write through.
 #pragma once
 
+#include "chain/chain_view.h"
+#include "pipeline/block_pass.h"
 #include "pull/pull_folder.h"
 
 namespace pulsepack {
@@ -16,5 +18,16 @@ bool has_real_parents(const fs::path& directory, const std::string& path);
 void check_no_obstacles(const fs::path& directory, const CommitPlan& plan);
 
 [[noreturn]] void fail_obstacle(const fs::path& obstacle, const std::string& needed, Step step);
+
+// Throws `usage` if the directory holds another checkpoint. That is so if `target` would overwrite weights
+// that no kept step has, or if nearly all weights in the directory are of no kept step. Changes nothing.
+void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, const StepRecord& target,
+                             const PullerOptions& options, Workers& workers);
+
+// The same for a directory that was pulled as the step `current`. It throws only if all the weights have
+// been replaced since, because `pull` repairs mere damage.
+void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& current,
+                          const StepContents& contents, const ChainView& view, const PullerOptions& options,
+                          Workers& workers);
 
 }  // namespace pulsepack

@@ -4,7 +4,6 @@
 #include "base/glob_use.h"
 #include "pull/files_on_disk.h"
 #include "pull/journal.h"
-#include "pull/pull_folder.h"
 
 namespace pulsepack {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/file.h"
 #include "checkpoint/safetensors.h"
 #include "pipeline/delta_reader.h"
 #include "pipeline/delta_writer.h"
@@ -44,9 +45,8 @@ DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new
   TensorCheckpoint target = arrange(new_tensors, arrangement, runtime);
   base.expect_changes();
   target.expect_changes();
-  std::error_code ignored;
-  const bool single_file = target.layout().files().size() == 1 &&
-                           !(arrangement.like && fs::is_directory(*arrangement.like, ignored));
+  const bool single_file =
+      target.layout().files().size() == 1 && !(arrangement.like && is_folder(*arrangement.like));
   Workers workers(runtime);
   return write_delta(base, target, single_file, options, workers, delta);
 }

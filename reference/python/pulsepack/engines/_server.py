@@ -8,7 +8,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from .._hints import Hint
 from .._settings import Options
@@ -40,19 +40,13 @@ class Synced:
 
 @dataclass(frozen=True)
 class Source:
-    """Where the steps come from."""
+    """Where the steps come from, as arguments of Follower."""
 
     store: Store
     trust: str | None
     dir: str | None
     verify: Literal["digest", "checksum"]
     options: Options
-
-
-class Driver(Protocol):
-    def serves(self, manifest: str) -> bool: ...
-
-    def update(self, step: int | str | None) -> Synced: ...
 
 
 def key_in_environment() -> str | None:

@@ -13,18 +13,13 @@ class SglangDriver:
         if source.dir is None:
             raise UsageError("SGLang loads from a directory")._with(Hint("give_dir"))
         self._server, self._dir = server, source.dir
-        self._follower = Follower(
-            source.store, trust=source.trust, dir=source.dir, verify=source.verify, options=source.options
-        )
-        self._served: Synced | None = None
+        self._follower = Follower(**vars(source))
+        self._served: tuple[str, str] | None = None
 
     def serves(self, manifest: str) -> bool:
         # A server that has restarted has lost its version.
         version = self._server.get("model_info").get("weight_version")
-        return self._served is not None and (self._served.manifest, str(self._served.step)) == (
-            manifest,
-            version,
-        )
+        return self._served == (manifest, version)
 
     def update(self, step: int | str | None) -> Synced:
         start, self._served = time.perf_counter(), None
@@ -49,7 +44,8 @@ class SglangDriver:
                 f"the server stays paused, since it may hold part of step {held.step}: {error}"
             ) from None
         self._server.post("continue_generation")
-        self._served = Synced(
+        self._served = held.manifest, str(held.step)
+        synced = Synced(
             step=held.step,
             manifest=held.manifest,
             fetched_bytes=update.costs.fetched_bytes if update else 0,
@@ -59,4 +55,4 @@ class SglangDriver:
         )
         if name != (new_name := self._server.get("model_info").get("served_model_name")):
             _log_notice(f"SGLang has renamed its model from {name!r} to {new_name!r}", "changed")
-        return self._served
+        return synced

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from .. import _core
-from .._follower import Follower
-from .._retries import raise_or_report
+from .._follower import Follower, poll_until
 from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
 from .._stores import Store, absolute_location
-from ..errors import Error, NotFoundError, UnavailableError, UsageError
-from ._server import Driver, Server, Source, Synced
+from ..errors import NotFoundError, UnavailableError, UsageError
+from ._server import Server, Source, Synced
 from ._sglang import SglangDriver
 from ._vllm import VllmDriver
 
@@ -51,7 +50,7 @@ class EngineSync:
         self._follower = Follower(place, trust=trust, verify=verify, options=options)
         self._server = Server(url, api_key, timeout)
         self._engine = engine
-        self._driver: Driver | None = None
+        self._driver: SglangDriver | VllmDriver | None = None
 
     def update(self, step: StepName = None) -> Synced | None:
         """Brings the server to `step`, by default the head. None if it serves the head already.
@@ -87,22 +86,16 @@ class EngineSync:
         """
         if not interval > 0:
             raise UsageError(f"interval must be a positive number of seconds, not {interval}")
-        stop = stop or threading.Event()
-        retries, pause = _core.Retries(interval), 0.0
-        while not stop.wait(pause):
-            try:
-                if (synced := self.update()) is not None and on_sync is not None:
-                    on_sync(synced)
-                retries.succeeded()
-            except Error as error:
-                raise_or_report(error, retries)
-            pause = retries.pause()
 
-    def _connect(self) -> Driver:
+        def catch_up() -> None:
+            if (synced := self.update()) is not None and on_sync is not None:
+                on_sync(synced)
+
+        poll_until(catch_up, None, interval, stop)
+
+    def _connect(self) -> SglangDriver | VllmDriver:
         if self._driver is None:
-            is_sglang = self._engine == "sglang" or (
-                self._engine == "auto" and self._server.has("model_info")
-            )
+            is_sglang = self._server.has("model_info") if self._engine == "auto" else self._engine == "sglang"
             self._driver = (SglangDriver if is_sglang else VllmDriver)(self._server, self._source)
         return self._driver
 

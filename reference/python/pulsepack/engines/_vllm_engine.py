@@ -107,8 +107,7 @@ class _Feed:
             if name in names and update.shapes[names[name]] != shape:
                 raise UnsupportedError(
                     f"step {update.step} has tensor {name!r} as {update.shapes[names[name]]}, and the "
-                    "server as "
-                    f"{shape}; restart the server from that step"
+                    f"server as {shape}; restart the server from that step"
                 )
         self._shapes, self.names = update.shapes, names
 

@@ -32,9 +32,6 @@ class Place(NamedTuple):
     box: tuple[slice, ...]
     tensor: Any
 
-    def sample(self) -> Any:
-        return self.tensor[(0,) * (self.tensor.ndim - 1)][:_SAMPLED_ELEMENTS].float()
-
 
 class Write(NamedTuple):
     tensor: Any
@@ -76,7 +73,7 @@ class Loader:
     def forget(self) -> None:
         """The next load is a full one."""
         self._places: dict[str, list[Place]] = {}
-        self._parameters: dict[str, list[str]] = {}
+        self._parameters: list[str] = []
         self._surveyed: object = None
         self._samples: Any = None
 
@@ -124,7 +121,8 @@ class Loader:
             reload.finish_reload(self._model, self._model_config, self._device)
 
     def _take_samples(self) -> Any:
-        samples = [place.sample() for places in self._places.values() for place in places]
+        tensors = [place.tensor for places in self._places.values() for place in places]
+        samples = [tensor[(0,) * (tensor.ndim - 1)][:_SAMPLED_ELEMENTS].float() for tensor in tensors]
         return torch.cat([torch.zeros(1, device=self._device), *samples]).view(torch.int32)
 
     def _load_whole(self, staged: Staged, names: set[str]) -> None:
@@ -133,9 +131,8 @@ class Loader:
             self._model.load_weights(
                 (name, staged.update.whole(staged.names[name], "torch")) for name in sorted(names)
             )
-        for parameters in self._parameters.values():
-            for parameter in parameters:
-                direct.mark_loaded(self._model, parameter)
+        for parameter in self._parameters:
+            direct.mark_loaded(self._model, parameter)
 
     def _survey(self, staged: Staged) -> None:
         """Finds the tensors that take sparse writes. The model must hold the step already."""
@@ -157,7 +154,7 @@ class Loader:
             if all(_is_kept(place, whole) for place in places):
                 self._places[name] = places
                 writes = plan.entries[name].writes
-                self._parameters[name] = [".".join(filter(None, (it.module, it.tensor))) for it in writes]
+                self._parameters += [".".join(filter(None, (it.module, it.tensor))) for it in writes]
         self._surveyed = update.shapes, update.dtypes, staged.names
 
 

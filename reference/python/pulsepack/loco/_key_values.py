@@ -44,9 +44,6 @@ class KeyValueStore:
         for name in self._pieces(pointer).values():
             self._store.delete_key(f"pulsepack/{name}")
 
-    def _index(self, key: str) -> set[str]:
-        return set(self._value(f"index/{key.partition('/')[0]}").decode().split())
-
     def _edit_index(self, key: str, edit: Callable[[set[str]], set[str]]) -> None:
         name = f"index/{key.partition('/')[0]}"
         current = self._value(name)
@@ -77,9 +74,8 @@ class KeyValueStore:
         for start, name in self._pieces(pointer).items():
             self._store.set(f"pulsepack/{name}", content[start : start + _PIECE_SIZE])
         self._edit_index(key, lambda keys: keys | {key})
-        if not (
-            created := bytes(self._store.compare_set(f"pulsepack/objects/{key}", "", pointer)) == pointer
-        ):
+        created = bytes(self._store.compare_set(f"pulsepack/objects/{key}", "", pointer)) == pointer
+        if not created:
             self._delete_pieces(pointer)
         return created
 
@@ -90,5 +86,6 @@ class KeyValueStore:
         self._edit_index(key, lambda keys: keys - {key})
 
     def list(self, prefix: str) -> dict[str, int]:
-        sizes = {key: self.size_of(key) for key in self._index(prefix) if key.startswith(prefix)}
+        keys = self._value(f"index/{prefix.partition('/')[0]}").decode().split()
+        sizes = {key: self.size_of(key) for key in keys if key.startswith(prefix)}
         return {key: size for key, size in sizes.items() if size is not None}

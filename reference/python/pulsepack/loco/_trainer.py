@@ -11,8 +11,8 @@ from .._settings import DEFAULT_OPTIONS, Options, StrPath, whole_number
 from .._stores import location_of
 from .._tensors import Tensors
 from ..errors import UsageError
-from ._arguments import Gate, Outer, TrainerSettings, Trust, key_files, read, written
 from ._key_values import KeyValueStore
+from ._steps import Gate, Outer, TrainerSettings, Trust, key_files, read, written
 
 
 @dataclass(frozen=True, kw_only=True)
