@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/dcp_metadata.h"
+#include "checkpoint/cut_files.h"
 #include "checkpoint/private_keys.h"
 #include "format/spans.h"
 #include "harness.h"

@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
-#include "checkpoint/shard_index.h"
+#include "checkpoint/json_scan.h"
 #include "format/limits.h"
 #include "pulsepack/digest.h"
 #include "pulsepack/history.h"

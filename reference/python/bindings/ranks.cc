@@ -1,6 +1,5 @@
 #include <nanobind/stl/pair.h>
 
-#include "publish/rank_leader.h"
 #include "publish/rank_share.h"
 #include "support.h"
 

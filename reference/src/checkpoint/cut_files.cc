@@ -1,10 +1,13 @@
 #include "checkpoint/cut_files.h"
 
+#include <cctype>
 #include <charconv>
+#include <deque>
+#include <map>
 
 #include "base/fail.h"
-#include "checkpoint/field_reader.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/pickle_scan.h"
 
 namespace pulsepack {
 namespace {
@@ -86,6 +89,89 @@ bool is_pickle(std::string_view start, std::string_view path) {
   if (start.find("\x6c\xfc\x9c\x46") != std::string_view::npos) return false;
   return is_named ||
          (start.size() > 11 && start[2] == '\x95' && start.substr(8, 3) == std::string_view("\0\0\0", 3));
+}
+
+// Any other storage has elements of at least one byte.
+std::uint64_t storage_element_size(std::string_view type) {
+  constexpr std::pair<std::string_view, unsigned> kSizes[] = {
+      {".HalfStorage", 2},   {".BFloat16Storage", 2},     {".ShortStorage", 2},
+      {".FloatStorage", 4},  {".IntStorage", 4},          {".LongStorage", 8},
+      {".DoubleStorage", 8}, {".ComplexFloatStorage", 8}, {".ComplexDoubleStorage", 16}};
+  for (const auto& [name, size] : kSizes) {
+    if (type.ends_with(name)) return size;
+  }
+  return 1;
+}
+
+// torch.save before PyTorch 1.6: five pickles, and then each storage as a count of 8 bytes and its elements.
+Cut legacy_torch_cut(const ContainerFile& file) {
+  constexpr int kPickles = 5;
+  FieldReader reader(file, kLargestPickle);
+  std::map<std::string, std::uint64_t> sizes;
+  // A tensor names its storage as ("storage", type, key, device, count).
+  std::deque<std::string> texts;
+  const auto note = [&](const PickleValue& value) {
+    if (const auto* text = std::get_if<std::string>(&value)) {
+      if (texts.size() == 4) texts.pop_front();
+      texts.push_back(*text);
+      return;
+    }
+    const auto* count = std::get_if<std::uint64_t>(&value);
+    if (count != nullptr && texts.size() == 4 && texts[0] == "storage" && texts[1].ends_with("Storage"))
+      sizes[texts[2]] = capped_product(*count, storage_element_size(texts[1]));
+    reader.require(sizes.size() <= kMostContainerEntries);
+    texts.clear();
+  };
+  for (int i = 0; i < kPickles; ++i) scan_pickle(reader, note);
+  if (reader.ran_out()) return "it ends inside a pickle of torch.save";
+  if (!reader.is_valid()) return std::nullopt;
+  std::uint64_t needed = reader.position();
+  for (const auto& [key, size] : sizes) needed = capped_sum(needed + 8, size);
+  return cut_before(file.size, needed, "its pickle");
+}
+
+std::uint64_t big_endian(FieldReader& reader, std::size_t size) {
+  std::uint64_t value = 0;
+  for (const std::uint8_t byte : reader.take(size)) value = value << 8 | byte;
+  return value;
+}
+
+// Steps over one value's own bytes, and returns the number of values inside it.
+std::uint64_t skip_msgpack_value(FieldReader& reader) {
+  const std::uint64_t type = reader.number(1);
+  const auto skip_sized = [&](std::uint64_t first_type, std::uint64_t extra) {
+    reader.skip(big_endian(reader, std::size_t{1} << (type - first_type)) + extra);
+  };
+  if (type >= 0x80 && type <= 0x9f) return (type & 0xf) * (type <= 0x8f ? 2 : 1);
+  if (type >= 0xdc && type <= 0xdf) return big_endian(reader, type % 2 == 0 ? 2 : 4) * (type >= 0xde ? 2 : 1);
+  reader.require(type != 0xc1);
+  if (type >= 0xa0 && type <= 0xbf) reader.skip(type & 0x1f);
+  if (type >= 0xc4 && type <= 0xc6) skip_sized(0xc4, 0);
+  if (type >= 0xc7 && type <= 0xc9) skip_sized(0xc7, 1);
+  if (type >= 0xca && type <= 0xd3) reader.skip(std::uint64_t{1} << (type % 4));
+  if (type >= 0xd4 && type <= 0xd8) reader.skip(1 + (std::uint64_t{1} << (type - 0xd4)));
+  if (type >= 0xd9 && type <= 0xdb) skip_sized(0xd9, 0);
+  return 0;
+}
+
+// MessagePack has no magic number, so this looks for a map whose first key is a word.
+bool starts_like_msgpack_tree(std::string_view start) {
+  constexpr std::size_t kShortestKey = 4;
+  const std::size_t header = start.starts_with('\xde') ? 3 : 1;
+  if (start.size() <= header || (header == 1 && (start[0] & 0xf0) != 0x80) || (start[header] & 0xe0) != 0xa0)
+    return false;
+  const std::string_view key = start.substr(header + 1, start[header] & 0x1f);
+  return key.size() >= kShortestKey &&
+         std::ranges::all_of(key, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+}
+
+// Flax saves a tree of arrays as one MessagePack map, in a file that may have no extension.
+Cut msgpack_cut(const ContainerFile& file) {
+  FieldReader reader(file, kSizeCap);
+  std::uint64_t left = 1;
+  for (std::uint64_t seen = 0; left != 0 && reader.is_valid() && seen < kMostContainerEntries; ++seen)
+    left += skip_msgpack_value(reader) - 1;
+  return reader.ran_out() ? Cut("it ends inside a MessagePack value") : std::nullopt;
 }
 
 struct MagicFormat {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -18,11 +19,27 @@ Cut find_cut(const ContainerFile& file, std::string_view path);
 // Each of these is for a file that starts with that format's magic number.
 Cut zip_cut(const ContainerFile& file);
 Cut gguf_cut(const ContainerFile& file);
-Cut legacy_torch_cut(const ContainerFile& file);
 
-// MessagePack has no magic number, so this looks for a map whose first key is a word.
-bool starts_like_msgpack_tree(std::string_view start);
-Cut msgpack_cut(const ContainerFile& file);
+// PyTorch's distributed checkpoints (DCP) list their files in `.metadata`, or in `__3.metadata` if each rank
+// writes its own.
+bool is_dcp_metadata_name(std::string_view path);
+
+// The item that comes last in a data file.
+struct DcpItem {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  auto operator<=>(const DcpItem&) const = default;
+};
+
+struct DcpMetadata {
+  Cut cut;                                    // of the metadata itself
+  std::map<std::string, DcpItem> last_items;  // by path from the metadata's folder
+};
+
+// A file that is no pickle names nothing.
+DcpMetadata read_dcp_metadata(const ContainerFile& file);
+
+Cut dcp_data_cut(const ContainerFile& file, const DcpItem& last);
 
 // For a file of `size` bytes, of which `source` says that it has `needed`.
 Cut cut_before(std::uint64_t size, std::uint64_t needed, std::string_view source);

@@ -1,8 +1,9 @@
-#include "checkpoint/dcp_metadata.h"
-
-#include "checkpoint/directory_scan.h"
+// What the .metadata of PyTorch's distributed checkpoints (DCP) says about the files beside it.
+#include "checkpoint/cut_files.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/pickle_scan.h"
 #include "checkpoint/safetensors.h"
+#include "pulsepack/error.h"
 
 namespace pulsepack {
 namespace {

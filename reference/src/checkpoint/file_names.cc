@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "base/text.h"
 #include "checkpoint/pattern.h"
 
 namespace pulsepack {
@@ -70,8 +71,7 @@ bool is_companion_name(std::string_view name) {
 }  // namespace
 
 FileClass classify_file(std::string_view path) {
-  std::string lower = "/";
-  for (const char c : path) lower += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string lower = '/' + lower_case(path);
   const bool is_tensor_format = ends_as_tensor_format(lower);
   const FileRole role = role_by_name(lower, is_tensor_format);
   return {.role = role,

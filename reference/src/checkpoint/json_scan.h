@@ -25,4 +25,9 @@ void scan_json(ByteView json, const std::function<void(const JsonEvent&)>& visit
 // UTF-8 text as a JSON string, with its quotes.
 std::string json_string(std::string_view text);
 
+// The one reader of shard indexes, such as model.safetensors.index.json. Calls `take` for each entry of the
+// weight_map, and returns false if there is none. Throws as scan_json() does.
+bool read_shard_index(ByteView index,
+                      const std::function<void(std::string_view tensor, std::string_view shard)>& take);
+
 }  // namespace pulsepack

@@ -7,13 +7,10 @@
 #include "base/fail.h"
 #include "base/file_lock.h"
 #include "base/text.h"
-#include "checkpoint/containers.h"
-#include "checkpoint/directory_scan.h"
 #include "checkpoint/file_set.h"
 #include "checkpoint/private_keys.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/state_folder.h"
-#include "checkpoint/whole_check.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "checkpoint/block_source.h"
+#include "checkpoint/containers.h"
 #include "checkpoint/directory_scan.h"
-#include "pulsepack/options.h"
 
 namespace pulsepack {
 
@@ -53,5 +53,12 @@ class LocalCheckpoint final : public Checkpoint {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// Throws `bad_checkpoint` if a file is cut off, or if a shard index, a numbered set or DCP's metadata calls
+// for a file that is absent. Returns the absent files that `options.exclude` excuses. `entries` ascend by
+// path, and `open` takes a position among them. Safetensors files are left to their own parser.
+std::vector<std::string> check_is_whole(std::span<const ScannedEntry> entries, const InputOptions& options,
+                                        bool is_single_file,
+                                        const std::function<const ContainerFile&(std::uint32_t)>& open);
 
 }  // namespace pulsepack

@@ -1,16 +1,15 @@
-#include "checkpoint/whole_check.h"
-
+// Refusing a checkpoint whose files show that they are not all there.
 #include <algorithm>
 #include <map>
 #include <regex>
 #include <set>
-#include <tuple>
 
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "checkpoint/dcp_metadata.h"
-#include "checkpoint/shard_index.h"
+#include "checkpoint/cut_files.h"
+#include "checkpoint/json_scan.h"
+#include "checkpoint/local_checkpoint.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 
@@ -90,9 +89,7 @@ struct ShardSet {
   std::string prefix;
   std::string suffix;
   unsigned count = 0;
-  bool operator<(const ShardSet& other) const {
-    return std::tie(prefix, suffix) < std::tie(other.prefix, other.suffix);
-  }
+  auto operator<=>(const ShardSet&) const = default;
 };
 
 struct ShardMembers {

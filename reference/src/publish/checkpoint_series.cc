@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "publish/same_run.h"
 #include "publish/source_removal.h"
 #include "pulsepack/advice.h"
-#include "trainers/folder_kind.h"
 
 namespace pulsepack {
 namespace {
@@ -162,8 +159,7 @@ void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch,
     try {
       const fs::path folder = tracked.output_folder();
       if (!tracked.is_named && tracked.found.name.step && tracked.save.has_model() &&
-          !folders_of_this_run_.contains(folder) &&
-          check_same_run(history_, saves_, folder, saver_.options()))
+          !folders_of_this_run_.contains(folder) && saver_.checks().check_same_run(saves_, folder))
         folders_of_this_run_.insert(folder);
       SaveContext context = context_of(tracked, watch, is_last);
       context.has_original_times = tracked.is_named || has_original_times();

@@ -44,6 +44,7 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
   check_store_is_left_out(steps_.repository(), place.path, target.layout());
   find_waivers(place, target);
   find_container_segments(target);
+  report_remembered_exclusions(target);
   bool used_base = false;
   const auto open_base = [&](const StepContents& parent) -> std::shared_ptr<Checkpoint> {
     used_base = true;
@@ -60,6 +61,19 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
            "the base was not used, because the store has no earlier step to build on");
   remember(place, published);
   return published;
+}
+
+void FolderPublisher::report_remembered_exclusions(const LocalCheckpoint& target) {
+  for (const std::string& glob : input().exclude) {
+    const auto left_out = std::ranges::find_if(target.excluded(), [&](const std::string& path) {
+      return path_matches({&glob, 1}, path) && !path_matches(steps_.given_options().input.exclude, path);
+    });
+    if (left_out == target.excluded().end() || !reported_exclusions_.insert(glob).second) continue;
+    notify(runtime(), NoticeKind::left_out,
+           fmt::format("{} is left out, because the store remembers the exclusion {}", quote(*left_out),
+                       quote(glob)),
+           {{Advice::include, quote(glob)}});
+  }
 }
 
 // An exclusion may be given only to excuse a marker or a shard that this save lacks. If the store remembered

@@ -27,12 +27,14 @@ class FolderPublisher {
   void remember(const SavePlace& place, const Published& published) { last_ = {place, published.manifest}; }
 
  private:
+  void report_remembered_exclusions(const LocalCheckpoint& target);
   void find_waivers(const SavePlace& place, const LocalCheckpoint& target);
   void find_container_segments(LocalCheckpoint& target);
 
   StepPublisher steps_;
   StepNames names_;
   InputUse input_use_;
+  std::set<std::string> reported_exclusions_;
   std::optional<std::pair<SavePlace, Digest>> last_;  // with its manifest
 };
 

@@ -1,9 +1,8 @@
-#include "publish/rank_leader.h"
-
+// The rank that gathers the others' hashes and packs, and commits ("Several machines" in spec/writing.md).
 #include <algorithm>
 
 #include "base/fail.h"
-#include "publish/rank_messages.h"
+#include "publish/rank_share.h"
 
 namespace pulsepack {
 namespace {

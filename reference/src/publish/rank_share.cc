@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
 #include "tensors/arrange.h"
 #include "tensors/names.h"
 

@@ -1,9 +1,10 @@
-// One rank's part of a sharded model: a copy of its blocks, which it hashes and encodes on the leader's
-// orders.
+// Publishing a sharded model. Each rank has a copy of its own blocks, which it hashes and encodes on the
+// leader's orders.
 #pragma once
 
 #include "publish/rank_messages.h"
 #include "publish/snapshot.h"
+#include "publish/step_publisher.h"
 
 namespace pulsepack {
 
@@ -39,5 +40,13 @@ class RankShare {
   TensorSnapshot snapshot_;
   std::unique_ptr<Attempt> attempt_;
 };
+
+// Sends the order to the RankShare of each rank, this one included, and returns the replies in rank order.
+// The reply of a lost rank is empty.
+using AskRanks = std::function<std::vector<std::optional<Bytes>>(const Bytes& order)>;
+
+// Publishes what the ranks have captured. `steps` must not have background anchors.
+Published lead_ranks(StepPublisher& steps, const Layout& layout, const StepOptions& options,
+                     const AskRanks& ask);
 
 }  // namespace pulsepack

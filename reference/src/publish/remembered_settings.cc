@@ -1,10 +1,10 @@
-#include "publish/remembered_settings.h"
-
+// A publisher's options, and those of them that its store remembers (spec/features.md).
 #include <algorithm>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/limits.h"
+#include "publish/step_publisher.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {

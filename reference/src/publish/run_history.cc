@@ -5,7 +5,6 @@
 
 #include "base/bytes.h"
 #include "base/error_policy.h"
-#include "base/fail.h"
 #include "base/sha256.h"
 #include "chain/rebuild.h"
 #include "pipeline/item_differences.h"

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "pulsepack/advice.h"
 #include "trainers/commit_markers.h"
 
 namespace pulsepack {
@@ -17,6 +18,24 @@ bool was_just_written(const TrainerSave& save) {
 }
 
 }  // namespace
+
+bool blames_one_save(const Error& error) {
+  // Of the store's errors, only a damaged or missing object concerns a single step.
+  if (error.origin() == ErrorOrigin::store)
+    return error.error_class() == ErrorClass::corrupt || error.error_class() == ErrorClass::missing;
+  switch (error.error_class()) {
+    case ErrorClass::bad_checkpoint:
+    case ErrorClass::torn:
+    case ErrorClass::limit:
+    case ErrorClass::busy:
+    case ErrorClass::usage:
+      return true;
+    case ErrorClass::io:
+      return !is_disk_full(error);
+    default:
+      return false;
+  }
+}
 
 std::optional<fs::path> marker_of(const TrackedSave& tracked, const SaveContext& context) {
   return context.ready_file ? context.ready_file : commit_marker(tracked.save);
@@ -120,6 +139,66 @@ bool SaveChecks::is_known_finished(const TrackedSave& tracked, const SaveContext
          (tracked.save.has(FileRole::weights) &&
           status_of(tracked.found.place.path).value_or(FileStatus{}).is_regular) ||
          !history_.checkpoints_before(tracked.step).empty();
+}
+
+std::optional<std::string> SaveChecks::other_run_because(const TrackedSave& tracked, const Layout& layout,
+                                                         Step step) {
+  if (!history_.view() || options_.same_run || options_.step) return std::nullopt;
+  std::vector<StepRecord> known = history_.checkpoints_before(Step{number_of(step) + 1});
+  if (known.empty()) known = history_.checkpoints_before(Step{UINT64_MAX});
+  const std::shared_ptr<const Layout> stored = known.empty() ? nullptr : history_.layout_of(known.front());
+  if (!stored) return std::nullopt;
+  // File names count only between checkpoints of different folders: a trainer may change its format, and a
+  // model without a step may have any.
+  const SaveNote note = history_.note_of(known.front());
+  const bool by_names = tracked.found.name.step && (note.series != 0 || note.saved_at == 0) &&
+                        note.output_folder != folder_id_of(tracked.output_folder());
+  const std::optional<std::string> unlike = other_model_because(*stored, layout, by_names);
+  if (!unlike) return std::nullopt;
+  return fmt::format(
+      "looks like another run than the store's step {}: {}; another run needs a store of its own",
+      number_of(known.front().step), *unlike);
+}
+
+bool SaveChecks::check_same_run(std::list<TrackedSave>& saves, const fs::path& folder) {
+  if (!history_.view() || options_.same_run) return false;
+  const std::set<std::uint64_t> known_folders = history_.recent_folders();
+  if (known_folders.contains(folder_id_of(folder))) return true;
+  bool shares_a_step = false;
+  const TrackedSave* differs = nullptr;
+  const TrackedSave* is_older = nullptr;
+  for (TrackedSave& tracked : saves) {
+    const std::optional<Step> step = tracked.found.name.step;
+    if (!step || *step > history_.view()->head().step || tracked.output_folder() != folder ||
+        !tracked.save.has_model())
+      continue;
+    try {
+      const StepMatch match = history_.match_step(tracked, *step, true);
+      if (!match.record || history_.note_of(*match.record).is_final) {
+        // A resumed run may save the step whose number its earlier final model was given.
+        if (*step < history_.view()->head().step || !match.record) is_older = &tracked;
+        continue;
+      }
+      if (match.diff.has_other_weights) differs = &tracked;
+      shares_a_step = shares_a_step || !match.diff.has_other_weights;
+    } catch (const Error& error) {
+      if (!blames_one_save(error)) throw;
+    }
+  }
+  // Forks of one run share their first steps, so a shared step is proof only if the store knows no folder.
+  if (differs != nullptr && !options_.rewind && !(shares_a_step && known_folders.empty())) {
+    const Step step = *differs->found.name.step;
+    fail(ErrorClass::conflict, {{Advice::publish_with_rewind, std::to_string(number_of(step))}},
+         "{} has other weights than the store's step {}, which came from another folder, so either it is "
+         "another run, which needs a store of its own, or this run restarted there",
+         differs->found.place.describe(), number_of(step));
+  }
+  if (is_older != nullptr && !options_.insert && !shares_a_step && !known_folders.empty()) {
+    fail(ErrorClass::conflict, {Advice::same_run},
+         "{} would go among steps that came from another folder; another run needs a store of its own",
+         is_older->found.place.describe());
+  }
+  return is_older != nullptr || shares_a_step;
 }
 
 }  // namespace pulsepack

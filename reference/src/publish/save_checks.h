@@ -1,5 +1,7 @@
-// Whether a save is a whole checkpoint, by its own files and by the steps that the store has before it.
+// Whether a save is a whole checkpoint of the store's run, by its own files and by the steps before it.
 #pragma once
+
+#include <list>
 
 #include "publish/run_history.h"
 #include "trainers/save_doubts.h"
@@ -18,6 +20,9 @@ struct SaveContext {
   // Set by a watcher: whether it has waited long enough to take a save in doubt.
   std::optional<bool> has_waited;
 };
+
+// Whether the other saves can go on after this error.
+bool blames_one_save(const Error& error);
 
 // The user's ready file, or else the trainer's commit marker.
 std::optional<fs::path> marker_of(const TrackedSave& tracked, const SaveContext& context);
@@ -39,6 +44,12 @@ class SaveChecks {
                                            const SaveContext& context);
   // Whether a marker or the steps before it show that nothing more will be added to a stored save.
   bool is_known_finished(const TrackedSave& tracked, const SaveContext& context);
+  // Why the save is not of the model that the store has around `step`.
+  std::optional<std::string> other_run_because(const TrackedSave& tracked, const Layout& layout, Step step);
+  // Checkpoints from a folder that the store does not know may carry its run on. They go among its steps, or
+  // take their place, only if they are shown or said to be of that run. Otherwise this throws `conflict`.
+  // Returns whether the folder is known to be the run's.
+  bool check_same_run(std::list<TrackedSave>& saves, const fs::path& folder);
 
  private:
   FolderPublisher& publisher_;

@@ -4,8 +4,6 @@
 
 #include "base/fail.h"
 #include "base/runtime.h"
-#include "base/text.h"
-#include "publish/same_run.h"
 #include "pulsepack/advice.h"
 #include "trainers/commit_markers.h"
 
@@ -154,9 +152,7 @@ void SavePublisher::consider_checkpoint(TrackedSave& tracked, const SaveContext&
     return refuse_unfinished(tracked, *reason);
 
   const std::unique_ptr<LocalCheckpoint> local = publisher_.open(tracked.save);
-  if (const auto reason = options_.same_run || options_.step
-                              ? std::nullopt
-                              : other_run_because(history_, tracked, local->layout(), step))
+  if (const auto reason = checks_.other_run_because(tracked, local->layout(), step))
     return refuse(tracked, ErrorClass::conflict, *reason, {Advice::same_run});
   const std::optional<Doubt> doubt = checks_.doubt_about(tracked, local->layout(), step, context);
   const bool displaces_whole_step =

@@ -15,8 +15,6 @@ class SavePublisher {
         options_(std::move(options)),
         on_published_(std::move(on_published)) {}
 
-  const StepOptions& options() const { return options_; }
-
   // Leaves the save stored, passed over or refused. Errors in reading it, and those of the store, are thrown.
   void consider(TrackedSave& tracked, const SaveContext& context);
   SaveChecks& checks() { return checks_; }

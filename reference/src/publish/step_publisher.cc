@@ -9,7 +9,6 @@
 #include "chain/lost_chain.h"
 #include "chain/path_search.h"
 #include "format/limits.h"
-#include "publish/remembered_settings.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {
@@ -82,17 +81,14 @@ std::span<const std::string> StepPublisher::exclusions_for(const Arrangement& ar
   return options_.input.exclude;
 }
 
-// The store remembers new settings even if there was no step to publish.
-void StepPublisher::store_settings() {
-  if (!std::exchange(has_new_settings_, false)) return;
-  const ChainView view = writer_.load();
-  Attempt attempt(repository_, view.chain().generation, runtime_);
-  writer_.commit(view, attempt, [](const ChainView*, ChainEdit&) {});
-}
-
 void StepPublisher::finish() {
   anchors_.wait();
-  store_settings();
+  // The store remembers new settings even if there was no step to publish.
+  if (std::exchange(has_new_settings_, false)) {
+    const ChainView view = writer_.load();
+    Attempt attempt(repository_, view.chain().generation, runtime_);
+    writer_.commit(view, attempt, [](const ChainView*, ChainEdit&) {});
+  }
   if (const auto view =
           has_adopted_ && options_.prune && !last_published_ ? writer_.load_if_exists() : std::nullopt)
     pruner_.note_idle(*view);
@@ -103,28 +99,9 @@ void StepPublisher::prune_if_due() {
   if (!anchors_.is_busy()) pruner_.prune_if_due(writer_, workers_);
 }
 
-LocalStepSource StepPublisher::source_of(Checkpoint& checkpoint) {
-  return {checkpoint, {checkpoint.layout(), all_items(checkpoint.layout())}, options_.encoding, workers_};
-}
-
-Published StepPublisher::publish(LocalCheckpoint& target, const StepOptions& options, const LocalBase& base,
-                                 const FromFolder& from) {
-  for (const std::string& glob : options_.input.exclude) {
-    const auto left_out = std::ranges::find_if(target.excluded(), [&](const std::string& path) {
-      return path_matches({&glob, 1}, path) && !path_matches(given_.input.exclude, path);
-    });
-    if (left_out == target.excluded().end() || !reported_exclusions_.insert(glob).second) continue;
-    notify(runtime_, NoticeKind::left_out,
-           fmt::format("{} is left out, because the store remembers the exclusion {}", quote(*left_out),
-                       quote(glob)),
-           {{Advice::include, quote(glob)}});
-  }
-  return publish(static_cast<Checkpoint&>(target), options, base, from);
-}
-
 Published StepPublisher::publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
                                  const FromFolder& from) {
-  LocalStepSource source = source_of(target);
+  LocalStepSource source(target, {target.layout(), all_items(target.layout())}, options_.encoding, workers_);
   return publish(source, options, base, from);
 }
 
@@ -183,7 +160,12 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
       view ? choose_placement(view->head().step, step, taken.has_value(), options, from_.replaces)
            : Placement::append;
   try {
-    if (same && same->dropped_files.empty()) return publish_again(*view, target, *same, options, placement);
+    if (same && same->dropped_files.empty()) {
+      auto attempt = std::make_unique<Attempt>(repository_, view->chain().generation, runtime_);
+      UploadedStep restated = restate_step(*view, *same, options.metadata, from_.save, *attempt, runtime_);
+      const Upload uploaded{std::move(attempt), std::move(restated)};
+      return commit(view, target, uploaded, {uploaded.step, placement, &*same, &*same});
+    }
     return publish_after(view, target, step, options, base, placement,
                          same || placement == Placement::replace ? &taken.value() : nullptr);
   } catch (const Error& error) {
@@ -233,14 +215,6 @@ Published StepPublisher::as_already_published(const ChainView& view, const StepR
                describe_dropped_files(*fetch_contents(repository_, manifest.run, record).layout, record)));
   }
   return {record.step, record.manifest.sha256, manifest.digests, manifest.size, true};
-}
-
-Published StepPublisher::publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
-                                       const StepOptions& options, Placement placement) {
-  auto attempt = std::make_unique<Attempt>(repository_, view.chain().generation, runtime_);
-  UploadedStep restated = restate_step(view, same, options.metadata, from_.save, *attempt, runtime_);
-  const Upload uploaded{std::move(attempt), std::move(restated)};
-  return commit(view, target, uploaded, {uploaded.step, placement, &same, &same});
 }
 
 Published StepPublisher::publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,

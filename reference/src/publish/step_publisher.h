@@ -28,6 +28,12 @@ struct FromFolder {
   bool defers_pruning = false;
 };
 
+// Changes the settings to what `given` asks for. Throws `usage` if it includes a file that stays excluded.
+void apply_options(const PublisherOptions& given, StoreSettings& settings);
+
+// Copies the remembered exclusions and the choice of containers into `options`.
+void adopt_input_settings(const StoreSettings& settings, PublisherOptions& options);
+
 class StepPublisher {
  public:
   StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime);
@@ -52,17 +58,12 @@ class StepPublisher {
   std::optional<ChainView> load_chain() { return writer_.load_if_exists(); }
   Workers& workers() { return workers_; }
   ChainReader& chain() { return writer_.reader(); }
-  LocalStepSource source_of(Checkpoint& checkpoint);
 
-  // The live step with this number, if it has the target's bytes.
-  std::optional<StepRecord> find_same(const ChainView& view, StepSource& target, Step step);
   // The result of publishing a step that the store has already. Gives a notice if new metadata is not
   // stored, or if pruned files do not come back.
   Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options);
 
   // Ignores `options.base`.
-  Published publish(LocalCheckpoint& target, const StepOptions& options, const LocalBase& base,
-                    const FromFolder& from = {});
   Published publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
                     const FromFolder& from = {});
   Published publish(StepSource& target, const StepOptions& options, const LocalBase& base,
@@ -89,15 +90,14 @@ class StepPublisher {
   // Whether another commit may explain the error, so that the publish should start again from the newer
   // chain.
   bool is_overtaken(const std::optional<ChainView>& view, const Error& error);
-  void store_settings();
+  // The live step with this number, if it has the target's bytes.
+  std::optional<StepRecord> find_same(const ChainView& view, StepSource& target, Step step);
   // `predecessor` is the step whose tags the new one takes, or null.
   Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                           const StepOptions& options, const LocalBase& base, Placement placement,
                           const StepRecord* predecessor);
   Upload upload(const std::optional<ChainView>& view, StepSource& target, const Manifest& manifest,
                 const StoredStep* parent, const LocalBase& base);
-  Published publish_again(const ChainView& view, StepSource& target, const StepRecord& same,
-                          const StepOptions& options, Placement placement);
   Published commit(const std::optional<ChainView>& view, StepSource& target, const Upload& uploaded,
                    const NewStep& step);
 
@@ -112,7 +112,6 @@ class StepPublisher {
   WriteSettings bucket_settings_;
   bool has_adopted_ = false;
   bool has_new_settings_ = false;  // the options have settings that no commit has stored yet
-  std::set<std::string> reported_exclusions_;
   std::set<std::string> waivers_;
   std::optional<StepContents> last_published_;
   FoundManifest last_found_;  // by find_same()

@@ -11,7 +11,7 @@ struct TensorPublisher::State {
   TensorCheckpoint start_capture(const TensorViews& tensors, const Arrangement& arrangement) {
     snapshot.undo();
     // Only the first capture gives notices about the arrangement.
-    return arrange(tensors, arrangement, snapshot.is_empty() ? runtime : Runtime(),
+    return arrange(tensors, arrangement, snapshot.is_empty() ? steps->runtime() : Runtime(),
                    steps->exclusions_for(arrangement));
   }
 
@@ -25,15 +25,13 @@ struct TensorPublisher::State {
     }
   }
 
-  Runtime runtime;
   TensorSnapshot snapshot;
   std::unique_ptr<StepPublisher> steps;
 };
 
 TensorPublisher::TensorPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime)
     : state_(std::make_unique<State>()) {
-  state_->steps = std::make_unique<StepPublisher>(std::move(store), std::move(options), runtime);
-  state_->runtime = std::move(runtime);
+  state_->steps = std::make_unique<StepPublisher>(std::move(store), std::move(options), std::move(runtime));
 }
 
 TensorPublisher::~TensorPublisher() = default;
@@ -62,7 +60,7 @@ Published TensorPublisher::publish(const TensorViews& tensors, const StepOptions
     snapshot.keep(published.manifest);
   } catch (const Error& error) {
     notify(
-        state_->runtime, NoticeKind::fallback,
+        state_->steps->runtime(), NoticeKind::fallback,
         fmt::format(
             "step {} is published, but no copy of it is kept: {}; the next publish reads it from the store",
             number_of(published.step), error.what()));
@@ -73,10 +71,10 @@ Published TensorPublisher::publish(const TensorViews& tensors, const StepOptions
 void TensorPublisher::finish() { state_->steps->finish(); }
 
 void TensorPublisher::resume(std::shared_ptr<Store> store, Runtime runtime) {
-  auto steps = std::make_unique<StepPublisher>(std::move(store), state_->steps->given_options(), runtime);
+  auto steps =
+      std::make_unique<StepPublisher>(std::move(store), state_->steps->given_options(), std::move(runtime));
   steps->chain().continue_from(state_->steps->chain().last_seen(), steps->repository());
   state_->steps = std::move(steps);
-  state_->runtime = std::move(runtime);
 }
 
 }  // namespace pulsepack

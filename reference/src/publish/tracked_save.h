@@ -44,7 +44,4 @@ struct TrackedSave {
   }
 };
 
-// Whether the other saves can go on after this error.
-bool blames_one_save(const Error& error);
-
 }  // namespace pulsepack

@@ -2,12 +2,10 @@
 
 #include <utility>
 
-#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
 #include "publish/checkpoint_series.h"
-#include "trainers/folder_kind.h"
 
 namespace pulsepack {
 namespace {

@@ -1,5 +1,4 @@
-#include "trainers/folder_kind.h"
-
+// Whether a folder is one checkpoint, or holds a run's checkpoints (docs/reference/trainers.md).
 #include <algorithm>
 #include <map>
 #include <set>
@@ -8,6 +7,7 @@
 #include "base/text.h"
 #include "pulsepack/advice.h"
 #include "trainers/commit_markers.h"
+#include "trainers/output_folder.h"
 
 namespace pulsepack {
 namespace {

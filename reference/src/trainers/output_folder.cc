@@ -5,7 +5,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "format/layout.h"
-#include "trainers/folder_kind.h"
 
 namespace pulsepack {
 namespace {
@@ -23,8 +22,12 @@ class FolderListing {
  public:
   FolderListing(const fs::path& folder, const StepNames& names) : folder_(folder), names_(names) {}
 
-  void add(const fs::path& path) {
+  void add(const fs::path& path, std::span<const std::string> exclude) {
     const std::string name = path.filename();
+    if (path_matches(exclude, name)) {
+      listing_.excluded.push_back(name);
+      return;
+    }
     const bool is_directory = is_folder(path);
     // keygen writes to the working directory, which may be this one.
     if (name == kStateFolder || name.ends_with(".key") || (!is_directory && role_of(name) == FileRole::log))
@@ -49,7 +52,7 @@ class FolderListing {
     }
   }
 
-  OutputFolder finish(std::vector<std::string> excluded) {
+  OutputFolder finish() {
     for (auto& [step, saves] : by_step_) choose_among(step, saves);
     add_own_model();
     // If no checkpoint has a step, the final model's place among them is unknown too.
@@ -61,7 +64,6 @@ class FolderListing {
       }
     }
     std::ranges::move(unnumbered_, std::back_inserter(listing_.saves));
-    listing_.excluded = std::move(excluded);
     return std::move(listing_);
   }
 
@@ -201,17 +203,10 @@ std::optional<fs::path> later_save(const fs::path& one, const fs::path& other) {
 OutputFolder list_output_folder(const fs::path& folder, const StepNames& names,
                                 std::span<const std::string> exclude) {
   FolderListing listing(folder, names);
-  std::vector<std::string> excluded;
   std::vector<fs::path> entries = entries_of(folder);
   std::ranges::sort(entries);
-  for (const fs::path& path : entries) {
-    if (path_matches(exclude, path.filename())) {
-      excluded.push_back(path.filename());
-    } else {
-      listing.add(path);
-    }
-  }
-  return listing.finish(std::move(excluded));
+  for (const fs::path& path : entries) listing.add(path, exclude);
+  return listing.finish();
 }
 
 }  // namespace pulsepack

@@ -30,6 +30,15 @@ struct OutputFolder {
   std::vector<std::string> excluded;
 };
 
+// Whether a folder holds a run's checkpoints, or is one. Throws `usage` if the names allow both answers.
+bool is_output_folder(const fs::path& path, const StepNames& names, std::span<const std::string> exclude);
+
+// Whether `path` is or holds a file with the role. Stops after 2,000 entries, since it may be a dataset.
+bool has_file_with_role(const fs::path& path, FileRole role);
+
+// A folder below `path`, at most three levels down, that holds checkpoints.
+std::optional<fs::path> inner_output_folder(const fs::path& path, const StepNames& names);
+
 // A folder that does not exist is empty: a trainer may create it only at the first save. Throws `io`.
 OutputFolder list_output_folder(const fs::path& folder, const StepNames& names,
                                 std::span<const std::string> exclude);

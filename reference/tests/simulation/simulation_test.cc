@@ -5,7 +5,6 @@
 #include <random>
 
 #include "checkpoint/local_checkpoint.h"
-#include "publish/rank_leader.h"
 #include "publish/rank_share.h"
 #include "pulsepack/compact.h"
 #include "pulsepack/mirror.h"

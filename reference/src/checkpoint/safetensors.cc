@@ -1,11 +1,15 @@
+#include "checkpoint/safetensors.h"
+
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bitset>
 #include <tuple>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "checkpoint/json_scan.h"
-#include "checkpoint/safetensors.h"
 #include "format/limits.h"
 
 namespace pulsepack {
@@ -145,6 +149,26 @@ void check_tiling(const std::vector<TensorEntry>& by_offset, std::uint64_t data_
   if (end != data_size) fail(ErrorClass::bad_checkpoint, "{} bytes follow its last tensor", data_size - end);
 }
 
+std::string metadata_member(const std::map<std::string, std::string>& metadata) {
+  std::vector<std::string> members;
+  for (const auto& [key, value] : metadata) members.push_back(json_string(key) + ':' + json_string(value));
+  return fmt::format(R"("{}":{{{}}})", kSafetensorsMetadataKey, fmt::join(members, ","));
+}
+
+std::string tensor_member(const TensorEntry& tensor) {
+  if (tensor.name == kSafetensorsMetadataKey) {
+    fail(ErrorClass::usage, "safetensors reserves the name {}; rename that tensor", tensor.name);
+  }
+  return fmt::format(R"({}:{{"dtype":{},"shape":[{}],"data_offsets":[{},{}]}})", json_string(tensor.name),
+                     json_string(tensor.dtype), fmt::join(tensor.shape, ","), tensor.offset,
+                     tensor.offset + tensor.size);
+}
+
+unsigned dtype_bits(const TensorEntry& tensor) {
+  const Dtype* dtype = find_dtype(tensor.dtype);
+  return dtype != nullptr ? dtype->bits : 0;
+}
+
 }  // namespace
 
 std::uint64_t safetensors_header_size(ByteView start, std::uint64_t file_size) {
@@ -183,6 +207,31 @@ std::vector<TensorEntry> parse_safetensors_header(ByteView start, std::uint64_t 
     throw error.with_class(ErrorClass::bad_checkpoint);
   }
   return tensors;
+}
+
+void place_tensors(std::vector<TensorEntry>& tensors) {
+  std::ranges::sort(tensors, [](const TensorEntry& a, const TensorEntry& b) {
+    return a.dtype != b.dtype && dtype_bits(a) != dtype_bits(b) ? dtype_bits(a) > dtype_bits(b)
+                                                                : a.name < b.name;
+  });
+  std::uint64_t end = 0;
+  for (TensorEntry& tensor : tensors) {
+    tensor.offset = end;
+    end += tensor.size;
+  }
+}
+
+Bytes safetensors_header(std::span<const TensorEntry> tensors,
+                         const std::map<std::string, std::string>& metadata) {
+  std::vector<std::string> members;
+  if (!metadata.empty()) members.push_back(metadata_member(metadata));
+  for (const TensorEntry& tensor : tensors) members.push_back(tensor_member(tensor));
+  std::string json = fmt::format("{{{}}}", fmt::join(members, ","));
+  json.resize(divide_up(json.size(), 8) * 8, ' ');
+  Bytes header;
+  append_le<std::uint64_t>(header, json.size());
+  append(header, bytes_of(json));
+  return header;
 }
 
 }  // namespace pulsepack
