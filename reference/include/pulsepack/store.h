@@ -41,14 +41,15 @@ struct ListedObject {
 // `storage_class`, with `gs_` in front for gs://. An empty value turns a remembered one off.
 using WriteSettings = std::map<std::string, std::string>;
 
-// Facts about a store that never change. A store that wraps another passes them on.
+// Facts about a store that never change. The defaults are safe for any store. One that wraps another should
+// pass them on.
 struct StoreCapabilities {
   std::optional<std::filesystem::path> directory;  // if the objects are files below it
   bool is_read_only = false;
   // A server may ignore preconditions without saying so, and writers must probe for that.
-  bool needs_probe = false;
+  bool needs_probe = true;
   // The server may accept a conditional replace of an absent object, as some releases of MinIO do.
-  bool may_replace_absent = false;
+  bool may_replace_absent = true;
 };
 
 // Back ends retry passing faults themselves, then throw `unavailable`, `denied` or `io`.

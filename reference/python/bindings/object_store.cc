@@ -102,7 +102,7 @@ class ObjectStore final : public Store {
   }
 
   StoreCapabilities capabilities() const override {
-    return {.needs_probe = !honours_preconditions_.has_value(), .may_replace_absent = true};
+    return {.needs_probe = !honours_preconditions_.has_value()};
   }
   bool honours_preconditions() override {
     require_encryption();

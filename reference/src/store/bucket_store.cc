@@ -148,9 +148,7 @@ class BucketStore final : public RemoteStore {
     } while (!token.empty());
   }
 
-  StoreCapabilities capabilities() const override {
-    return {.needs_probe = true, .may_replace_absent = !is_gcs_};
-  }
+  StoreCapabilities capabilities() const override { return {.may_replace_absent = !is_gcs_}; }
 
   WriteSettings write_settings() const override { return client_.address().write_settings; }
 

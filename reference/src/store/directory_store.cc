@@ -118,7 +118,9 @@ class DirectoryStore final : public Store {
     }
   }
 
-  StoreCapabilities capabilities() const override { return {.directory = root_}; }
+  StoreCapabilities capabilities() const override {
+    return {.directory = root_, .needs_probe = false, .may_replace_absent = false};
+  }
   bool honours_preconditions() override { return FileLock::is_supported_in(root_, root_ / kLockName); }
   unsigned parallelism() const override { return std::clamp(thread_count(runtime_), 2U, 8U); }
 

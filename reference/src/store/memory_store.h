@@ -21,6 +21,9 @@ class MemoryStore : public Store {
   void remove(const std::string& key) override;
   // Visits in key order.
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override;
+  StoreCapabilities capabilities() const override {
+    return {.needs_probe = false, .may_replace_absent = false};
+  }
   unsigned parallelism() const override { return 2; }
 
   struct Object {

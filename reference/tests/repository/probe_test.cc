@@ -1,5 +1,6 @@
 #include "repository/repository.h"
 #include "store/store_helpers.h"
+#include "support/hooked_store.h"
 
 namespace pulsepack::test {
 namespace {
@@ -42,6 +43,15 @@ TEST_F(Probe, ASingleWriterCanUseAStoreThatRejectsPreconditions) {
   EXPECT_TRUE(repository.compare_and_swap("chain", bytes_of("two"), first));
   EXPECT_FALSE(repository.compare_and_swap("chain", bytes_of("bad"), first));
   EXPECT_EQ(text_in(*store, "chain"), "two");
+}
+
+TEST_F(Probe, AWrapperThatDeclaresNothingIsProbed) {
+  struct Silent : HookedStore {
+    using HookedStore::HookedStore;
+    StoreCapabilities capabilities() const override { return {}; }
+  };
+  server.script({"PUT"}, {Fault::none, Fault::ignore_preconditions});
+  EXPECT_FALSE(Repository(std::make_shared<Silent>(store)).honours_preconditions());
 }
 
 TEST_F(Probe, AServerThatRefusesEveryVersionIsForASingleWriter) {
