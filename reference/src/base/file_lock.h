@@ -48,4 +48,8 @@ class FileLock {
 // What a claim file's name adds to the name of the locked file, before the name of the machine.
 constexpr std::string_view kClaimInfix = ".held-by-";
 
+// Asks the kernel, by a file lease. False if it cannot tell: on a network file system, or for another user's
+// file.
+bool is_open_for_writing(const fs::path& path);
+
 }  // namespace pulsepack

@@ -11,7 +11,7 @@
 #include "checkpoint/local_checkpoint.h"
 #include "checkpoint/state_folder.h"
 #include "follow/rank_patches.h"
-#include "pipeline/pruned_files.h"
+#include "pipeline/step_contents.h"
 #include "pipeline/step_info.h"
 #include "pulsepack/step_reader.h"
 #include "restore/store_reader.h"

@@ -1,6 +1,7 @@
 #include "pipeline/step_contents.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "base/sha256.h"
@@ -198,6 +199,19 @@ std::optional<std::size_t> first_wrong_item(const StepContents& contents, const 
 std::string describe_mismatch(const StepContents& contents, std::size_t item) {
   return fmt::format("{} does not match the manifest of step {}", contents.layout->describe(item),
                      number_of(contents.manifest.step));
+}
+
+void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted, const Hints& hints) {
+  const ItemSet kept = kept_items(layout, record);
+  std::set<std::uint32_t> lost;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] && !kept[i]) lost.insert(layout.items()[i].file);
+  }
+  if (lost.empty()) return;
+  std::vector<std::string> paths;
+  for (const std::uint32_t file : lost) paths.push_back(layout.files()[file].path);
+  fail(ErrorClass::pruned, hints, "{} {} pruned from step {}", list_some(paths, 5),
+       lost.size() == 1 ? "was" : "were", number_of(record.step));
 }
 
 }  // namespace pulsepack

@@ -47,4 +47,8 @@ std::optional<std::size_t> first_wrong_item(const StepContents& contents, const 
                                             Verification verification);
 std::string describe_mismatch(const StepContents& contents, std::size_t item);
 
+// Throws `pruned` if the step has lost the file of any item that is `wanted`.
+void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted,
+                  const Hints& hints = {});
+
 }  // namespace pulsepack

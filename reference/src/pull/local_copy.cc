@@ -3,7 +3,7 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "pipeline/pruned_files.h"
+#include "pipeline/step_contents.h"
 #include "pull/obstacles.h"
 #include "pulsepack/advice.h"
 

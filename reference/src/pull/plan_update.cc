@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "format/tensors_named.h"
-#include "pipeline/pruned_files.h"
+#include "pipeline/step_contents.h"
 #include "pull/obstacles.h"
 #include "pull/update.h"
 #include "pulsepack/advice.h"

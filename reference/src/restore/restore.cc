@@ -10,7 +10,7 @@
 #include "chain/rebuild.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/staged_checkpoint.h"
-#include "pipeline/pruned_files.h"
+#include "pipeline/step_contents.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {

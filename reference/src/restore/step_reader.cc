@@ -7,7 +7,7 @@
 #include "base/runtime.h"
 #include "base/text.h"
 #include "chain/rebuild.h"
-#include "pipeline/pruned_files.h"
+#include "pipeline/step_contents.h"
 #include "pipeline/step_info.h"
 #include "restore/store_reader.h"
 #include "tensors/names.h"

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
-#include "base/open_writers.h"
+#include "base/file_lock.h"
 #include "base/text.h"
 #include "trainers/step_name.h"
 
