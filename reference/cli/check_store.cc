@@ -26,7 +26,7 @@ class CheckStoreVerb final : public Verb {
     std::optional<Error> failure;
     for (const auto& [name, outcome, text, error_class, hints] : check_store(*store, console.runtime())) {
       const std::string detail = with_hints(text, hints);
-      const char* word = std::array{"ok", "failed", "skipped"}.at(static_cast<std::size_t>(outcome));
+      const std::string word(name_of(outcome));
       json["checks"].push_back({{"name", name}, {"outcome", word}, {"detail", detail}});
       rows.push_back({name, word, detail});
       if (error_class && !failure) failure.emplace(*error_class, fmt::format("the check '{}' failed", name));

@@ -16,6 +16,8 @@ struct StoreCheck {
   Hints hints;
 };
 
+PULSEPACK_API std::string_view name_of(StoreCheck::Outcome outcome);
+
 // Works under a new key in probes/, which it removes, and leaves the rest of the store alone.
 PULSEPACK_API std::vector<StoreCheck> check_store(Store& store, const Runtime& runtime = {});
 

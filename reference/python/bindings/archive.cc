@@ -1,4 +1,5 @@
 // Archiving checkpoints from disk, and looking after the archive.
+#include "base/fail.h"
 #include "base/runtime.h"
 #include "pulsepack/check_store.h"
 #include "pulsepack/compare.h"
@@ -41,12 +42,11 @@ nb::list archive_checkpoints(const std::string& store, const std::vector<std::fi
 
 std::map<std::string, std::uint64_t> tags_of(const std::string& store, const KeyFile& trust,
                                              nb::handle options) {
-  Session session(options);
   std::map<std::string, std::uint64_t> steps;
-  session.run([&] {
-    for (const Tag& tag : list_tags(*session.open(store), trust_from(trust)))
-      steps[tag.name] = number_of(tag.step);
-  });
+  for (const Tag& tag : on_store(store, options, [&](Store&opened, const Runtime&) {
+         return list_tags(opened, trust_from(trust));
+       }))
+    steps[tag.name] = number_of(tag.step);
   return steps;
 }
 
@@ -54,29 +54,24 @@ std::map<std::string, std::uint64_t> tags_of(const std::string& store, const Key
 std::uint64_t change_tag(const std::string& store, const std::string& name,
                          const std::optional<std::string>& step, const KeyFile& key, bool single_writer,
                          nb::handle options) {
-  Session session(options);
   const WriterOptions writer{.key = key_from(key), .single_writer = single_writer};
-  SetTag tag;
-  session.run([&] {
-    const std::shared_ptr<Store> opened = session.open(store);
-    tag = step ? set_tag(*opened, name, selector_from(step), writer, session.runtime())
-               : SetTag{delete_tag(*opened, name, writer, session.runtime()), std::nullopt};
+  return number_of(on_store(store, options, [&](Store& opened, const Runtime& runtime) {
+    if (!step) return delete_tag(opened, name, writer, runtime).step;
+    const SetTag tag = set_tag(opened, name, selector_from(step), writer, runtime);
     if (tag.previous) {
-      notify(session.runtime(), NoticeKind::changed,
-             name + " names step " + std::to_string(number_of(tag.step)) + ", and has left step " +
-                 std::to_string(number_of(tag.previous->step)));
+      notify(runtime, NoticeKind::changed,
+             fmt::format("{} names step {}, and has left step {}", name, number_of(tag.step),
+                         number_of(tag.previous->step)));
     }
-  });
-  return number_of(tag.step);
+    return tag.step;
+  }));
 }
 
 nb::tuple compare_two(const std::string& store, const std::string& old_step, const std::string& new_step,
                       bool count, const KeyFile& trust, nb::handle options) {
-  Session session(options);
-  StepComparison found;
-  session.run([&] {
-    found = compare_steps(*session.open(store), selector_from(old_step), selector_from(new_step),
-                          {trust_from(trust), count}, session.runtime());
+  const StepComparison found = on_store(store, options, [&](Store& opened, const Runtime& runtime) {
+    return compare_steps(opened, selector_from(old_step), selector_from(new_step), {trust_from(trust), count},
+                         runtime);
   });
   const auto listed = [](const std::vector<Difference>& differences) {
     nb::list list;
@@ -103,10 +98,9 @@ std::vector<std::uint64_t> prune_store(const std::string& store, nb::handle rete
 }
 
 nb::list usage_of(const std::string& store, const KeyFile& trust, nb::handle options) {
-  Session session(options);
-  Usage usage;
-  session.run(
-      [&] { usage = store_usage(*session.open(store), {.trust = trust_from(trust)}, session.runtime()); });
+  Usage usage = on_store(store, options, [&](Store& opened, const Runtime& runtime) {
+    return store_usage(opened, {.trust = trust_from(trust)}, runtime);
+  });
   usage.parts.push_back(usage.total);
   nb::list parts;
   for (const Usage::Part& part : usage.parts)
@@ -115,13 +109,10 @@ nb::list usage_of(const std::string& store, const KeyFile& trust, nb::handle opt
 }
 
 nb::list check_one(const std::string& store, nb::handle options) {
-  Session session(options);
-  std::vector<StoreCheck> checks;
-  session.run([&] { checks = check_store(*session.open(store), session.runtime()); });
   nb::list fields;
-  for (const StoreCheck& check : checks)
-    fields.append(
-        nb::make_tuple(check.name, static_cast<int>(check.outcome), check.detail, hint_pairs(check.hints)));
+  for (const StoreCheck& check : on_store(store, options, check_store))
+    fields.append(nb::make_tuple(check.name, std::string(name_of(check.outcome)), check.detail,
+                                 hint_pairs(check.hints)));
   return fields;
 }
 

@@ -5,7 +5,6 @@
 #include <list>
 
 #include "base/file.h"
-#include "object_store.h"
 #include "pulsepack/advice.h"
 #include "store/object_rules.h"
 #include "support.h"

@@ -1,5 +1,4 @@
-#include "object_store.h"
-
+// A Python object as a store.
 #include <nanobind/stl/pair.h>
 
 #include <atomic>
@@ -8,6 +7,7 @@
 #include "base/text.h"
 #include "store/object_rules.h"
 #include "store/write_headers.h"
+#include "support.h"
 
 namespace pulsepack::python {
 namespace {

@@ -79,6 +79,17 @@ class Session {
   NetworkOptions network_;
 };
 
+// Null unless `location` is one that pulsepack._stores has given to an object. The result holds no reference
+// to that object, so any thread may drop it.
+std::shared_ptr<Store> open_object_store(const std::string& location);
+
+// Opens the store, and runs `work` on it and the runtime in a Session of its own.
+template <typename Work>
+auto on_store(const std::string& location, nb::handle options, const Work& work) {
+  Session session(options);
+  return session.result_of([&] { return work(*session.open(location), session.runtime()); });
+}
+
 // From a list of pulsepack._tensors.View, which must outlive the result.
 TensorViews views_from(nb::handle views);
 // From a pulsepack._settings.Arrangement.

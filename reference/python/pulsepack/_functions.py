@@ -122,7 +122,7 @@ def check_store(store: Store, *, options: Options = DEFAULT_OPTIONS) -> list[Sto
     """Tries each operation under a scratch key, as `pulsepack check-store` does."""
     checks = _core.check_store(location_of(store), options)
     return [
-        StoreCheck(name, ("ok", "failed", "skipped")[outcome], with_hints(text, list(map(Hint._make, hints))))
+        StoreCheck(name, outcome, with_hints(text, list(map(Hint._make, hints))))
         for name, outcome, text, hints in checks
     ]
 

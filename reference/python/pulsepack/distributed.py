@@ -44,7 +44,7 @@ def _outcome(action: Callable[[], _T], prefix: str = "") -> _T | Error:
     try:
         return action()
     except Error as error:
-        error.args = (f"{prefix}{error}",)
+        error.args = (f"{prefix}{error.args[0]}",)
         return error
     except Exception as error:
         failure = IoError(f"{prefix}{error!r}")

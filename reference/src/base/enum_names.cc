@@ -1,6 +1,6 @@
 // The names that errors, notices and hints have in JSON and in Python. Each list is in its enum's order.
 #include "pulsepack/advice.h"
-#include "pulsepack/notice.h"
+#include "pulsepack/check_store.h"
 
 namespace pulsepack {
 namespace {
@@ -23,6 +23,10 @@ std::string_view name_of(ErrorClass error_class) {
 
 std::string_view name_of(ErrorOrigin origin) {
   return name_at(origin, ErrorOrigin::store, "store listing engine tensors other ");
+}
+
+std::string_view name_of(StoreCheck::Outcome outcome) {
+  return name_at(outcome, StoreCheck::Outcome::passed, "ok failed skipped ");
 }
 
 std::string_view name_of(NoticeKind kind) {

@@ -1,8 +1,8 @@
 // Runs the shared store suite against a Python object, through the class that the package itself uses.
 #include <nanobind/stl/function.h>
 
-#include "object_store.h"
 #include "store/shared_suite.h"
+#include "support.h"
 
 namespace pulsepack::test {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <iostream>
 
+#include "base/huge_pages.h"
 #include "pulsepack/error.h"
 #include "step.h"
-#include "tensors/tensor_checkpoint.h"
 
 namespace pulsepack::bench {
 namespace {
@@ -36,8 +36,8 @@ void race_baselines(const Scene& scene, MutableByteView weights, std::uint64_t s
 void measure_step(const Scene& scene, std::uint64_t sample_size) {
   const Cost send = send_with_pulsepack(scene);
   // Allocated as the publisher's copy was, now that that is gone.
-  const TensorView memory = allocate_view(scene.model.size());
-  const MutableByteView weights(static_cast<std::uint8_t*>(memory.owner.get()), memory.size);
+  const std::shared_ptr<std::uint8_t> memory = allocate_bytes(scene.model.size());
+  const MutableByteView weights(memory.get(), scene.model.size());
   const Finish commit = [](FollowerUpdate& update) { update.commit(); };
   print_row("pulsepack", send, receive_with_pulsepack(scene, Verification::digest, weights, commit));
   if (sample_size != 0) {
