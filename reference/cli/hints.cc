@@ -36,7 +36,7 @@ std::string with_hints(std::string_view text, const Hints& hints) {
       {Advice::opaque, "pass --opaque {} to store it unchecked"},
       {Advice::follow_links, "take it in with --follow-links"},
       {Advice::give_base, "give step {} as --base, or leave --base out"},
-      {Advice::skip_pruned, "to get the step without, pass --exclude with what is gone, or --skip-pruned"},
+      {Advice::skip_pruned, "to get the rest, pass --exclude with what is gone, or --skip-pruned"},
       {Advice::move_away, "move it away"},
       {Advice::exclude_from_pull, "leave that path out with --exclude"},
       {Advice::restore_files, "use `pulsepack restore` or `pulsepack pull`"},

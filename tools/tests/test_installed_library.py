@@ -137,7 +137,7 @@ def test_the_c_header_has_every_error_class(prefix):
         text = (prefix / "include" / "pulsepack" / header).read_text()
         return {name.lower(): int(value) for name, value in re.findall(pattern, text, re.MULTILINE)}
 
-    assert values("error.h", r"^  (\w+) = (\d+),") == EXIT_CODES
+    assert values("error.h", r"(?s)^  (\w+) = (\d+),(?=.*name_of\(ErrorClass)") == EXIT_CODES
     assert values("pulsepack.h", r"PULSEPACK_ERROR_(\w+) = (\d+)") == EXIT_CODES | {"internal": 1}
 
 

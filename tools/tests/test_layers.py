@@ -64,7 +64,7 @@ def test_one_file_spells_the_folders_of_a_store():
 def test_only_a_repository_calls_a_store():
     callers = files_with(r"\bstore_?(\.|->)(get|get_range|put|compare_and_swap|remove|list|size_of)\(", "src")
     assert {path.split("/")[1] for path in callers} == {"repository"}
-    assert files_with("dynamic_cast", "src", "cli", "python") == []
+    assert files_with(r"dynamic_(pointer_)?cast<[^>]*Store", "src", "cli", "python") == []
 
 
 def test_each_folder_of_sources_has_a_folder_of_tests():

@@ -45,7 +45,7 @@ class StepReader {
  private:
   friend class Follower;
   friend class Mirror;
-  StepReader(std::shared_ptr<StoreReader> reader, const StepSelector& step);
+  PULSEPACK_API StepReader(std::shared_ptr<StoreReader> reader, const StepSelector& step);
 
   struct State;
   std::shared_ptr<State> state_;

@@ -196,6 +196,7 @@ NB_MODULE(_core, module) {
   Py_AtExit(pulsepack::python::RunningWork::stop_all);
   module.attr("VERSION") = PULSEPACK_VERSION;
   module.def("allows_retry", &pulsepack::python::allows_retry);
+  module.def("error_class_name", [](int code) { return name_of(static_cast<pulsepack::ErrorClass>(code)); });
   module.def("cache_control_for", &pulsepack::cache_control_for);
   module.def("is_edge_key", &pulsepack::is_edge_key);
   module.def("check_local_path", &pulsepack::check_local_path);

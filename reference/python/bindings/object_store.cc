@@ -18,6 +18,13 @@ ByteView view_of(const nb::bytes& bytes) {
 nb::bytes python_bytes(ByteView bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 nb::object as_dict(nb::handle mapping) { return nb::handle(&PyDict_Type)(mapping); }
 
+ErrorClass class_of(const nb::python_error& error) {
+  if (error.matches(PyExc_PermissionError)) return ErrorClass::denied;
+  if (error.matches(PyExc_NotImplementedError)) return ErrorClass::unsupported;
+  const bool is_usage = error.matches(nb::module_::import_("pulsepack.errors").attr("UsageError"));
+  return is_usage ? ErrorClass::usage : ErrorClass::unavailable;
+}
+
 class ObjectStore final : public Store {
  public:
   explicit ObjectStore(std::string handle) : handle_(std::move(handle)) {
@@ -145,10 +152,7 @@ class ObjectStore final : public Store {
       try {
         result = work(object());
       } catch (const nb::python_error& error) {
-        const ErrorClass error_class = error.matches(PyExc_PermissionError)       ? ErrorClass::denied
-                                       : error.matches(PyExc_NotImplementedError) ? ErrorClass::unsupported
-                                                                                  : ErrorClass::unavailable;
-        throw Error(error_class,
+        throw Error(class_of(error),
                     fmt::format("{} failed: {}", quote(location_), escape(nb::repr(error.value()).c_str())),
                     key);
       } catch (const nb::cast_error&) {

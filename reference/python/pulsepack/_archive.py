@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from . import _core
 from ._functions import _globs
+from ._hints import is_archiving
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
@@ -89,7 +90,11 @@ def archive(
         containers=containers,
         keep_sources=None if keep_sources is None else whole_number("keep_sources", keep_sources),
     )
-    steps = _core.archive(location_of(store), checkpoints, step_number(step), settings, reading, options)
+    before = is_archiving.set(True)
+    try:
+        steps = _core.archive(location_of(store), checkpoints, step_number(step), settings, reading, options)
+    finally:
+        is_archiving.reset(before)
     return [Published(**fields) for fields in steps]
 
 

@@ -1,6 +1,7 @@
 """The library's hints, in the names of this package."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 
@@ -41,7 +42,7 @@ WORDS = {
     "opaque": "archive(opaque={}) stores it unchecked",
     "follow_links": "take it in with archive(follow_links=True)",
     "give_base": "give step {} as the base, or none",
-    "skip_pruned": "to get the step without, name what is gone in restore(exclude=...)",
+    "skip_pruned": "to get the rest, name what is gone in restore(exclude=...)",
     "move_away": "move it away",
     "exclude_from_pull": "name another dir=",
     "restore_files": "use pulsepack.restore()",
@@ -69,6 +70,14 @@ WORDS = {
     "give_dir": "give one that it can read as dir=",
     "allow_plain_http": "give api_key= to send it unencrypted",
 }
+
+# Other calls read checkpoints too, and have no arguments for these.
+_FOR_ARCHIVE = {"exclude", "exclude_absent", "opaque", "follow_links"}
+is_archiving = ContextVar("is_archiving", default=False)
+
+
+def usable_hints(pairs: Iterable[tuple[str, str]]) -> tuple[Hint, ...]:
+    return tuple(Hint(*pair) for pair in pairs if is_archiving.get() or pair[0] not in _FOR_ARCHIVE)
 
 
 def with_hints(text: str, hints: Sequence[Hint]) -> str:

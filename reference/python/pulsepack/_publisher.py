@@ -46,7 +46,8 @@ class StepOptions(NamedTuple):
 def _log_failure(upload: futures.Future[Published]) -> None:
     """Logs at once, because the next publish(), which raises the error, may never come."""
     if not upload.cancelled() and (error := upload.exception()):
-        logging.getLogger("pulsepack").error("a step was not published: %s", error)
+        fields = {"kind": "left_out", "hints": getattr(error, "hints", ())}
+        logging.getLogger("pulsepack").error("a step was not published: %s", error, extra=fields)
 
 
 class BasePublisher(ABC, Generic[_Core]):
@@ -181,8 +182,11 @@ class Publisher(BasePublisher[_core.Publisher]):
         settings = PublisherSettings(key, encoding, anchor_every, background_anchors, prune, single_writer)
         self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
         self._core = _core.Publisher(self._location, settings, options)
-        self._mark_closed = finish_when_dropped(self, self._location, self._core.finish)
-        super().__init__(CallLock("publisher"))
+        core, lock = self._core, CallLock("publisher")
+        self._mark_closed = finish_when_dropped(
+            self, self._location, lambda: None if lock.is_lost else core.finish()
+        )
+        super().__init__(lock)
 
     def _begin(self, core: _core.Publisher, weights: Weights, step: StepOptions, wait: bool) -> Upload:
         settings = step.checked()

@@ -16,7 +16,7 @@ class ObjectStore(Protocol):
     """A flat space of keys and bytes, such as `chain` and `deltas/7-abc.pack`. Many threads call it at once.
 
     It retries passing faults itself. PermissionError becomes DeniedError, NotImplementedError
-    UnsupportedError, and any other exception UnavailableError.
+    UnsupportedError, and any other exception but UsageError becomes UnavailableError.
     """
 
     location: str
@@ -68,11 +68,8 @@ def finish_when_dropped(owner: object, location: str, finish: Callable[[], None]
     """Background work needs the GIL to call a store object, so no destructor may wait for it. Returns a
     function that takes the request back.
     """
-    process = os.getpid()
 
     def start(kept_alive: str) -> None:
-        if os.getpid() != process:
-            return
         if threading.main_thread().is_alive():
             # The garbage collector may be running on the very thread that is waited for.
             threading.Thread(target=lambda _: finish(), args=[kept_alive]).start()

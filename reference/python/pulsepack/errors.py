@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import ClassVar, Literal, Self, TypeAlias
 
 from . import _core
-from ._hints import Hint, with_hints
+from ._hints import Hint, usable_hints, with_hints
 
 Origin: TypeAlias = Literal["store", "listing", "engine", "tensors", "other"]
 
@@ -164,14 +164,14 @@ _BY_CODE = {error.exit_code: error for error in Error.__subclasses__()}
 def _from_core(
     code: int, text: str, object_key: str | None, origin: Origin, hints: Iterable[tuple[str, str]]
 ) -> Error:
-    error = _BY_CODE[code](text)._with(*(Hint(*hint) for hint in hints), origin=origin)
+    error = _BY_CODE[code](text)._with(*usable_hints(hints), origin=origin)
     error.object_key = object_key or None
     return error
 
 
 def _log_notice(text: str, kind: str, hints: Iterable[tuple[str, str]] = ()) -> None:
     """`kind` is a name from pulsepack/notice.h."""
-    typed = tuple(Hint(*hint) for hint in hints)
+    typed = usable_hints(hints)
     logging.getLogger("pulsepack").warning(
         "%s", with_hints(text, typed), extra={"kind": kind, "hints": typed}
     )

@@ -13,6 +13,7 @@ from obstore import exceptions
 from obstore.store import GCSStore, LocalStore, S3Store
 
 from . import _core
+from .errors import UsageError
 
 __all__ = ["Obstore"]
 
@@ -84,7 +85,7 @@ class Obstore:
     def __init__(
         self, store: Any, location: str | None = None, *, write_settings: Mapping[str, str] | None = None
     ) -> None:
-        self._store = store
+        self._opened, self._process = store, os.getpid()
         config = getattr(store, "config", {})
         place = [config.get(name) for name in ("endpoint", "account_name", "container_name", "bucket")]
         named = "/".join(str(part) for part in [*place, getattr(store, "prefix", None)] if part)
@@ -100,6 +101,13 @@ class Obstore:
                 own["sse_kms_key_id"] = ""
         self.write_settings = own | dict(write_settings or {})
         self._storage_class = ""
+
+    @property
+    def _store(self) -> Any:
+        # obstore's threads and sockets stay with the parent. Using them here hangs, and can crash the parent.
+        if os.getpid() != self._process:
+            raise UsageError("this Obstore was made before the process forked; make a new one here")
+        return self._opened
 
     def adopt_write_settings(self, settings: Mapping[str, str]) -> bool:
         # obstore takes a class with each write, but encryption only when a store is made.

@@ -153,3 +153,18 @@ def test_updates_end_at_once_for_another_model(tmp_path, caplog, name, size):
     with pytest.raises(pulsepack.WrongBaseError) as raised:
         next(pulsepack.Follower(tmp_path).updates({name: np.zeros(size, np.float32)}, timeout=5))
     assert (raised.value.origin, raised.value.retry_later, caplog.records) == ("tensors", False, [])
+
+
+def test_a_directory_that_is_ahead_of_the_chain_says_so_once(tmp_path, caplog):
+    chain = tmp_path / "store" / "chain"
+    with pulsepack.Publisher(chain.parent) as publisher:
+        publisher.publish(weights_at(0))
+        older = chain.read_bytes()
+        publisher.publish(weights_at(1))
+    pulsepack.Follower(chain.parent, dir=tmp_path / "shared").prepare().commit()
+    chain.write_bytes(older)
+    restarted = pulsepack.Follower(chain.parent, dir=tmp_path / "shared")
+    for _ in range(3):
+        with pytest.raises(pulsepack.Error, match="older"):
+            restarted.prepare()
+    assert [record.kind for record in caplog.records] == ["stale_chain"]

@@ -95,3 +95,13 @@ def test_notices_can_be_counted_by_kind(cli, tmp_path, caplog):
     assert caplog.records[-1].hints == (pulsepack.Hint("give_trust"),)
     notice = json.loads(cli("pull", "store", "copy", "--json").stderr)
     assert (notice["kind"], notice["hints"]) == ("key_pinned", ["give_trust"])
+
+
+def test_only_archive_is_advised_to_use_its_own_arguments(tmp_path):
+    (tmp_path / "checkpoint-1").mkdir()
+    (tmp_path / "checkpoint-1/model.safetensors").write_text("cut")
+    with pytest.raises(pulsepack.BadCheckpointError, match=r"archive\(opaque="):
+        pulsepack.archive(tmp_path / "store", tmp_path / "checkpoint-1")
+    with pytest.raises(pulsepack.BadCheckpointError) as raised:
+        pulsepack.digest(tmp_path / "checkpoint-1")
+    assert raised.value.hints == () and "archive(" not in str(raised.value)

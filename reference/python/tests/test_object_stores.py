@@ -129,6 +129,42 @@ threading.Timer(0.2, has_returned.set).start()
     assert [step.anchor_size is not None for step in pulsepack.log(tmp_path / "store")] == [True, True]
 
 
+def test_the_child_of_a_fork_finishes_its_anchor_and_may_not_use_the_parents_obstore(tmp_path):
+    program = """
+import os, pathlib, sys, time, numpy as np, obstore, pulsepack
+from pulsepack.obstore import Obstore
+
+class Files:
+    location = "files"
+    path = staticmethod(lambda key: pathlib.Path("store", key))
+    def get(self, key, known):
+        return (data := self.path(key).read_bytes(), data.hex()) if self.path(key).exists() else None
+    def get_range(self, key, offset, size): return self.path(key).read_bytes()[offset:][:size]
+    def size_of(self, key): return self.path(key).stat().st_size if self.path(key).exists() else None
+    def compare_and_swap(self, key, data, expected): raise NotImplementedError
+    def remove(self, key): self.path(key).unlink(missing_ok=True)
+    def list(self, prefix): return {}
+    def put(self, key, data):
+        time.sleep(0.3 * key.endswith(".step1.anchor"))
+        self.path(key).parent.mkdir(parents=True, exist_ok=True)
+        self.path(key).write_bytes(data)
+
+inherited = Obstore(obstore.store.MemoryStore())
+publisher = pulsepack.Publisher(Files(), anchor_every=1, single_writer=True)
+publisher.publish({"w": np.arange(99_999, dtype=np.float32)})
+if os.fork():
+    sys.exit(os.wait()[1])
+try:
+    pulsepack.log(inherited)
+except pulsepack.UsageError as error:
+    print(error)
+publisher.publish({"w": np.arange(1, 100_000, dtype=np.float32)})
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, timeout=100)
+    assert done.returncode == 0 and b"before the process forked" in done.stdout
+    assert [step.anchor_size is not None for step in pulsepack.log(tmp_path / "store")] == [True, True]
+
+
 def test_an_objects_failures_get_their_classes():
     class Broken(Obstore):
         def put(self, key, data):

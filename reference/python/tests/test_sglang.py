@@ -1,5 +1,6 @@
 """pulsepack-sync against a mock of SGLang's routes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -36,6 +37,11 @@ def test_the_command_follows_through_a_rewind_and_a_restart(tmp_path, server):
     ]:
         refused = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=60)
         assert refused.returncode == EXIT_CODES[failure] and message in refused.stderr
+    refused = subprocess.run(
+        [*command, "--dir", "policy", "--json"], cwd=tmp_path, capture_output=True, timeout=60
+    )
+    said = json.loads(refused.stderr)
+    assert (said["error"], said["origin"], said["retry_later"]) == ("denied", "engine", False)
     with_key = os.environ | {"SGLANG_ADMIN_API_KEY": "admin\r\n"}
     with subprocess.Popen([*command, "--dir", "policy"], cwd=tmp_path, env=with_key) as syncing:
         try:

@@ -151,3 +151,12 @@ def test_python_gives_no_answer_that_lacks_weights(tmp_path):
         pulsepack.restore(tmp_path / "store", tmp_path / "out", step=1)
     assert not (tmp_path / "out").exists()
     pulsepack.restore(tmp_path / "store", tmp_path / "out", step=1, exclude="optimizer.pt")
+
+
+def test_a_folder_brings_its_tokenizer_and_notes_but_no_other_weights(tmp_path):
+    kept = ["checkpoint-notes.md", "tokenizer.bin", "vocab.npy"]
+    for name in [*kept, "model.npy", "checkpoint-5/config.json", "consolidated.00"]:
+        (tmp_path / "start" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "start" / name).write_text("{}")
+    pulsepack.Publisher(tmp_path / "store", files=tmp_path / "start").publish({"w": np.zeros(9, np.float32)})
+    assert set(pulsepack.open(tmp_path / "store").files) == {*kept, "model.safetensors"}

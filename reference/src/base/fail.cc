@@ -1,5 +1,7 @@
 #include "base/fail.h"
 
+#include <algorithm>
+
 namespace pulsepack {
 
 void throw_error(ErrorClass error_class, const Hints& hints, fmt::string_view format, fmt::format_args args) {
@@ -32,7 +34,9 @@ Error Error::with_origin(ErrorOrigin origin, std::string object) const {
 
 Error Error::with_more_hints(const Hints& hints) const {
   Error copy = *this;
-  copy.hints_.insert(copy.hints_.end(), hints.begin(), hints.end());
+  for (const Hint& hint : hints) {
+    if (std::ranges::count(hints_, hint) == 0) copy.hints_.push_back(hint);
+  }
   return copy;
 }
 

@@ -118,7 +118,7 @@ StepRecord ChainView::select(const StepSelector& selector) const {
     const auto record = tag != chain_.tags.end() ? find_serial(tag->second) : std::nullopt;
     if (record && selector.manifest.value_or(record->manifest.sha256) == record->manifest.sha256)
       return *record;
-    fail(ErrorClass::not_found, {Advice::list_tags}, "the store has no such step with the tag {}",
+    fail(ErrorClass::not_found, {Advice::list_tags}, "the store has no such step tagged {}",
          quote(*selector.tag));
   }
   if (selector.manifest) {

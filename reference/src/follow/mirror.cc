@@ -92,8 +92,14 @@ struct Mirror::State {
       retarget(pending->to);
       return nullptr;
     }
-    auto next = std::make_shared<Lead>(
-        Lead{std::move(lock), Puller(reader->store, directory, options, reader->runtime)});
+    // Each try has a new Puller, which does not know what the last one said.
+    Runtime runtime = reader->runtime;
+    runtime.on_notice = [tell = runtime.on_notice, last = last_stale_notice](const Notice& notice) {
+      if (notice.kind == NoticeKind::stale_chain && std::exchange(*last, notice.text) == notice.text) return;
+      if (tell) tell(notice);
+    };
+    auto next =
+        std::make_shared<Lead>(Lead{std::move(lock), Puller(reader->store, directory, options, runtime)});
     const std::optional<PulledStep> before = next->puller.held();
     if (before && before->manifest == target.ref.sha256 && !must_check_directory) return nullptr;
     next->update = next->puller.prepare(selector);
@@ -101,9 +107,16 @@ struct Mirror::State {
     if (!next->update) {
       const std::optional<PulledStep> now = next->puller.held();
       if (!now) fail_older_chain();
-      retarget(now->manifest);
+      try {
+        retarget(now->manifest);
+      } catch (const Error& error) {
+        // The directory has a step that this chain does not list yet.
+        if (error.error_class() != ErrorClass::not_found) throw;
+        fail_older_chain();
+      }
       return nullptr;
     }
+    last_stale_notice->clear();
     const Pulled pulled = next->update->summary();
     retarget(pulled.now.manifest);
     if (pulled.before && pulled.before->manifest != pulled.now.manifest &&
@@ -126,6 +139,7 @@ struct Mirror::State {
   std::vector<StepContents> uncommitted;
   std::uint64_t updates = 0;
   std::weak_ptr<std::shared_ptr<Lead>> lead;
+  std::shared_ptr<std::string> last_stale_notice = std::make_shared<std::string>();
   bool must_check_directory = false;
   bool must_rebuild_cache = false;
 };

@@ -48,7 +48,7 @@ std::string_view attempt_in_key(std::string_view key);
 // Whether the key ends as those of this kind do.
 bool has_suffix_of(ObjectKind kind, std::string_view key);
 // A directory store writes an object under such a key first.
-inline constexpr std::string_view kTemporaryKeySuffix = ".tmp";
+constexpr std::string_view kTemporaryKeySuffix = ".tmp";
 
 // The empty objects that mark a first publish or a first copy as unfinished (spec/writing.md).
 std::string pending_key(std::uint64_t generation, const AttemptId& attempt, std::uint64_t number);

@@ -39,7 +39,8 @@ Placement choose_placement(Step head, Step step, bool is_taken, const StepOption
   if (replaces && is_taken) return Placement::replace;
   if (options.rewind) return Placement::rewind;
   if (!is_taken && (options.insert || replaces)) return Placement::insert;
-  Hints hints{Advice::give_higher_step, {Advice::publish_with_rewind, std::to_string(number_of(step))}};
+  Hints hints{Advice::give_higher_step};
+  if (!options.insert) hints.emplace_back(Advice::publish_with_rewind, std::to_string(number_of(step)));
   if (!is_taken) hints.insert(hints.begin(), Advice::insert);
   fail(ErrorClass::conflict, hints, "the store is at step {} and does not have this content as step {}",
        number_of(head), number_of(step));

@@ -35,15 +35,17 @@ std::vector<std::string> weights_in(const fs::path& folder, Safetensors safetens
   // Exports for other runtimes, caches and earlier saves, whatever their files are called.
   const std::vector<std::string> other_copies{"onnx", "coreml", "openvino",      "original",
                                               ".git", ".cache", "consolidated*", "checkpoint-*"};
-  std::vector<std::string> globs = other_copies;
+  std::vector<std::string> globs;
   // The scan that follows reports any error.
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (path_matches(other_copies, name)) entry.disable_recursion_pending();
-    if (safetensors == Safetensors::keep && name.find(".safetensors") != std::string::npos) continue;
-    if (const FileClass file = classify_file(name); file.has_tensor_format || file.is_shard_index)
-      globs.push_back(glob_for_name(name));
+    const FileClass file = classify_file(name);
+    const bool is_other_copy = path_matches(other_copies, name) && (!file.is_text || file.is_shard_index);
+    if (is_other_copy) entry.disable_recursion_pending();
+    const bool is_kept = safetensors == Safetensors::keep && name.find(".safetensors") != std::string::npos;
+    const bool is_weights = file.is_shard_index || (file.has_tensor_format && !file.is_model_companion);
+    if (is_other_copy || (is_weights && !is_kept)) globs.push_back(glob_for_name(name));
   }
   return globs;
 }

@@ -7,7 +7,9 @@ import logging
 import signal
 import sys
 import threading
+from typing import Any
 
+from .. import _core
 from .._hints import WORDS
 from ..errors import Error
 from . import EngineSync, Synced
@@ -19,11 +21,30 @@ _OWN_WORDS = {
     "give_dir": "give one that it can read as --dir",
     "allow_plain_http": "pass --allow-plain-http to send it unencrypted",
     "exclude_from_pull": "name another --dir",
+    "other_directory": "name another --dir",
     "start_over": "to follow this chain all the same, name another --dir than {}",
     "list_steps": "`pulsepack log` lists the steps",
     "list_tags": "`pulsepack tag STORE` lists the tags",
     "make_key": "make a pair with `pulsepack keygen NAME`",
 }
+
+
+class _JsonNotices(logging.Formatter):
+    def format(self, record: Any) -> str:
+        hints = [hint.advice for hint in record.hints]
+        return json.dumps({"notice": record.getMessage(), "kind": record.kind, "hints": hints})
+
+
+def _as_json(error: Error) -> str:
+    fields = {
+        "error": _core.error_class_name(error.exit_code),
+        "code": error.exit_code,
+        "message": str(error),
+        "origin": error.origin,
+        "retry_later": error.retry_later,
+        "hints": [hint.advice for hint in error.hints],
+    }
+    return json.dumps(fields | ({"object": error.object_key} if error.object_key else {}))
 
 
 def _parse() -> argparse.Namespace:
@@ -53,14 +74,16 @@ def _parse() -> argparse.Namespace:
     )
     parser.add_argument("--once", action="store_true", help="update the server once, and exit")
     parser.add_argument("--step", metavar="N|TAG", help="go to this step, and exit")
-    parser.add_argument("--json", action="store_true", help="print a JSON object for each step")
+    parser.add_argument("--json", action="store_true", help="print each step, notice and error as JSON")
     return parser.parse_args()
 
 
 def main() -> int:
     given = _parse()
     WORDS.update(_OWN_WORDS)
-    logging.basicConfig(format="pulsepack-sync: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonNotices() if given.json else logging.Formatter("pulsepack-sync: %(message)s"))
+    logging.getLogger("pulsepack").addHandler(handler)
 
     def report(synced: Synced) -> None:
         how = "reloaded in full" if synced.is_full_reload else "patched"
@@ -92,7 +115,7 @@ def main() -> int:
         elif (synced := engine.update(given.step)) is not None:
             report(synced)
     except Error as error:
-        print(f"pulsepack-sync: {error}", file=sys.stderr)
+        print(_as_json(error) if given.json else f"pulsepack-sync: {error}", file=sys.stderr)
         return error.exit_code
     return 0
 

@@ -68,7 +68,7 @@ class Server:
         if not url.startswith(("http://", "https://")):
             raise UsageError(f"the server's address must start with http:// or https://, unlike {url!r}")
         is_local = _is_on_this_machine(url)
-        self._advice = "give the server's key, which for SGLang is its --admin-api-key"
+        self._advice = "put the server's key in PULSEPACK_API_KEY; for SGLang it is the --admin-api-key"
         self._hints: list[Hint] = []
         if not api_key and (is_local or url.startswith("https://")):
             api_key = key_in_environment()

@@ -58,7 +58,7 @@ class EngineSync:
         If a load fails, the server stays paused, and the next call reloads it in full.
         """
         if (head := self._follower.poll()) is None:
-            raise NotFoundError("the store has no steps yet")
+            raise NotFoundError("the store has no chain: nothing is published yet, or the chain is lost")
         if step_name(step) in ("latest", str(head.step)) and self._connect().serves(head.manifest):
             return None
         return self._connect().update(step)
