@@ -7,7 +7,7 @@ namespace pulsepack::test {
 namespace {
 
 fs::path save_checkpoint(const fs::path& folder, unsigned step) {
-  const fs::path path = folder / ("checkpoint-" + std::to_string(step));
+  fs::path path = folder / ("checkpoint-" + std::to_string(step));
   write_tree(path, small_checkpoint(step));
   return path;
 }
