@@ -41,9 +41,7 @@ def test_tags_are_signed_follow_their_steps_and_survive_pruning(cli, run, tmp_pa
         cli("restore", "store", name, "--step", name, "--trust", "k.pub")
         assert tree(tmp_path / name) == tree(folder)
         cli("tag", "store", name, "--delete", *key)
-    assert (
-        "no such step with the tag 'best'" in cli("ls", "store", "--step", "best", fails="not_found").stderr
-    )
+    assert "no such step tagged 'best'" in cli("ls", "store", "--step", "best", fails="not_found").stderr
     cli("tag", "store", "v1.0", "--delete", *key)
     assert b"tags" not in (tmp_path / "store" / "chain").read_bytes()
 
