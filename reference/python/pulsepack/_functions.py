@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _core
-from ._hints import Hint, with_hints
+from ._hints import usable_hints, with_hints
 from ._models import Exporter, Weights
 from ._settings import DEFAULT_OPTIONS, Encoding, Options, StepName, StrPath, step_name, whole_number
 from ._steps import KeptStep, StepInfo
@@ -122,7 +122,7 @@ def check_store(store: Store, *, options: Options = DEFAULT_OPTIONS) -> list[Sto
     """Tries each operation under a scratch key, as `pulsepack check-store` does."""
     checks = _core.check_store(location_of(store), options)
     return [
-        StoreCheck(name, outcome, with_hints(text, list(map(Hint._make, hints))))
+        StoreCheck(name, outcome, with_hints(text, usable_hints(hints)))
         for name, outcome, text, hints in checks
     ]
 

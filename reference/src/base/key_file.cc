@@ -37,14 +37,14 @@ OpenSslBuffer tidy_pem(std::string_view text) {
   return buffer;
 }
 
-constexpr std::string_view kIsSshKey = "is an OpenSSH key, and a PEM pair is needed";
+bool is_ssh_key(std::string_view text) {
+  const auto holds = [&](std::string_view label) { return text.find(label) != std::string::npos; };
+  return holds("BEGIN OPENSSH ") || holds("BEGIN SSH2 ") || holds("ssh-ed25519 ") || holds("ssh-rsa ");
+}
 
 // What is wrong, as far as the labels tell. Empty if nothing is.
 std::string_view fault_in_labels(std::string_view text, KeyPart part) {
   const auto holds = [&](std::string_view label) { return text.find(label) != std::string::npos; };
-  if (holds("BEGIN OPENSSH ") || holds("BEGIN SSH2 ") || holds("ssh-ed25519 ") || holds("ssh-rsa ")) {
-    return kIsSshKey;
-  }
   const bool is_secret = holds("PRIVATE KEY-----");
   if (part == KeyPart::public_part) {
     return is_secret ? "is a private key, but a public one is needed here; give the .pub file" : "";
@@ -89,12 +89,14 @@ OpenSslKey read_key_file(const fs::path& file, KeyPart part) {
          "a key's text was given in place of a file name; save it to a file and name that");
   }
   Bytes bytes = read_file(file, kLargestKeyFile);
+  const bool is_ssh = is_ssh_key(text_of(bytes));
   const std::string_view fault = fault_in_labels(text_of(bytes), part);
   const OpenSslBuffer pem = tidy_pem(text_of(bytes));
   OPENSSL_cleanse(bytes.data(), bytes.size());
   const std::string name = quote(file.string());
-  if (!fault.empty())
-    fail(ErrorClass::usage, fault == kIsSshKey ? Hints{Advice::make_key} : Hints(), "{} {}", name, fault);
+  if (is_ssh)
+    fail(ErrorClass::usage, {Advice::make_key}, "{} is an OpenSSH key, and a PEM pair is needed", name);
+  if (!fault.empty()) fail(ErrorClass::usage, "{} {}", name, fault);
 
   const auto read = part == KeyPart::secret ? PEM_read_bio_PrivateKey : PEM_read_bio_PUBKEY;
   OpenSslKey key(read(pem.get(), nullptr, give_no_passphrase, nullptr), EVP_PKEY_free);

@@ -83,21 +83,21 @@ void Repository::check_fit_for_new_run() const {
 VersionedObject Repository::get(const std::string& key, std::uint64_t max_size,
                                 const std::optional<ObjectVersion>& known) const {
   RangeCache* cache = is_mutable_key(key) || known ? nullptr : state_->runtime.range_cache;
-  const RangeCache::Key whole{location(), key, UINT64_MAX, max_size};
-  if (const auto bytes = cache != nullptr ? cache->find(whole) : nullptr)
+  const auto whole = [&] { return RangeCache::Key{location(), key, UINT64_MAX, max_size}; };
+  if (const auto bytes = cache != nullptr ? cache->find(whole()) : nullptr)
     return {VersionedObject::State::fetched, *bytes};
   WorkTimer timer(state_->runtime, Phase::fetch);
   VersionedObject object = call_store(key, [&] { return state_->store->get(key, max_size, known); });
   timer.add_bytes(object.bytes.size());
-  if (cache != nullptr && object.state == VersionedObject::State::fetched) cache->add(whole, object.bytes);
+  if (cache != nullptr && object.state == VersionedObject::State::fetched) cache->add(whole(), object.bytes);
   return object;
 }
 
 void Repository::get_range(const std::string& key, ByteRange range, const ByteSink& sink) const {
   RangeCache* cache = state_->runtime.range_cache;
   const bool is_cached = cache != nullptr && cache->has_room_for(range.size);
-  const RangeCache::Key place{location(), key, range.offset, range.size};
-  if (const auto bytes = is_cached ? cache->find(place) : nullptr) return sink(*bytes);
+  const auto place = [&] { return RangeCache::Key{location(), key, range.offset, range.size}; };
+  if (const auto bytes = is_cached ? cache->find(place()) : nullptr) return sink(*bytes);
   WorkTimer timer(state_->runtime, Phase::fetch);
   Bytes copy;
   const auto receive = [&](ByteView piece) {
@@ -106,7 +106,7 @@ void Repository::get_range(const std::string& key, ByteRange range, const ByteSi
     sink(piece);
   };
   download_object(key, receive, [&](const ByteSink& to) { state_->store->get_range(key, range, to); });
-  if (is_cached) cache->add(place, std::move(copy));
+  if (is_cached) cache->add(place(), std::move(copy));
 }
 
 std::optional<std::uint64_t> Repository::size_of(const std::string& key) const {
