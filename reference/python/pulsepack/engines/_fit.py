@@ -1,0 +1,208 @@
+"""Whether a running server, given a step's tensors, becomes the model that the step is."""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .. import _core
+from .._config_fit import config_differences, described
+from .._models import ADAPTER_FILE
+from .._naming import names_of
+from .._stored_names import INDEX_FILE, StoredNames
+from ..errors import BadCheckpointError, UnsupportedError
+
+# Loaders convert among these. Any other dtype belongs to a way of quantising.
+_PLAIN_FLOATS = {"BF16", "F16", "F32", "F64"}
+_HEAD = re.compile(r"(^|\.)lm_head\.weight$")
+_EMBEDDINGS = re.compile(r"(embed_tokens|embeddings?|embed_in|wte|shared)\.weight$")
+_OLD_BUFFERS = re.compile(r"rotary_emb\.(inv_freq|..._cached)$|\.(attn|attention)\.(masked_)?bias$")
+_LAYER = re.compile(r"^model\.layers\.(\d+)\.")
+_CONFIG_FILES = "config.json", "hf_quant_config.json"
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    """As safetensors spells it."""
+    shape: tuple[int, ...]
+    stored: str
+    """Its name in the step, which has the file's path in front if several files have that name."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A checkpoint without its values: the tensors that a loader reads, and the config if it has one."""
+
+    tensors: dict[str, Tensor]
+    config: dict[str, Any] | None
+
+
+PlaceOf: TypeAlias = Callable[[str, Tensor], Hashable | None]
+"""Where a server puts a tensor. Names with one place are spellings of one tensor. None if it is not used."""
+
+
+def _config_in(files: Mapping[str, bytes], holder: str) -> dict[str, Any] | None:
+    parsed = {}
+    for name, data in files.items():
+        try:
+            parsed[name] = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise BadCheckpointError(f"{name} of {holder} is not JSON: {error}") from None
+        if not isinstance(parsed[name], dict):
+            raise BadCheckpointError(f"{name} of {holder} is not a JSON object")
+    config: dict[str, Any] | None = parsed.get("config.json")
+    if config is not None and "hf_quant_config.json" in parsed:
+        config.setdefault("quantization_config", parsed["hf_quant_config.json"])
+    return config
+
+
+def outline_of_step(step: _core.StepReader) -> Outline:
+    """Reads the manifest and the config, and no tensor."""
+    holder, files = f"step {step.step()['step']}", step.files()
+    if ADAPTER_FILE in files:
+        raise UnsupportedError(f"{holder} is an adapter; publish the model merged")
+    stored = {name: Tensor(dtype, tuple(shape), name) for name, _, dtype, shape, _ in step.tensors()}
+    return Outline(
+        {name: stored[it] for name, it in names_of(step).loaded.items()},
+        _config_in({name: step.read_file(name) for name in _CONFIG_FILES if name in files}, holder),
+    )
+
+
+def _header_of(path: Path) -> dict[str, Tensor]:
+    with path.open("rb") as file:
+        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), path.stat().st_size)))
+    header.pop("__metadata__", None)
+    return {name: Tensor(it["dtype"], tuple(it["shape"]), name) for name, it in header.items()}
+
+
+def outline_of_folder(folder: Path) -> Outline:
+    """It has no tensors if the folder has no safetensors files."""
+    try:
+        found = {
+            f"{path.name}:{name}": (path.name, name, tensor)
+            for path in sorted(folder.glob("*.safetensors"))
+            for name, tensor in _header_of(path).items()
+        }
+        files = {
+            it: (folder / it).read_bytes() for it in (*_CONFIG_FILES, INDEX_FILE) if (folder / it).exists()
+        }
+    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+        raise BadCheckpointError(f"the checkpoint in {str(folder)!r} cannot be read: {error!r}") from None
+    names = StoredNames({key: file for key, (file, *_) in found.items()}, files.pop(INDEX_FILE, None))
+    return Outline(
+        dict(found[key][1:] for key in names.loaded.values()), _config_in(files, repr(str(folder)))
+    )
+
+
+def usual_place(name: str, config: Mapping[str, Any] | None) -> str | None:
+    """What the loaders of both engines do. Layers past the last one predict tokens for a draft model."""
+    layer, layers = _LAYER.match(name), (config or {}).get("num_hidden_layers")
+    is_for_drafts = name.startswith("mtp.") or (layer and isinstance(layers, int) and int(layer[1]) >= layers)
+    return None if is_for_drafts or _OLD_BUFFERS.search(name) else name.removeprefix("transformer.")
+
+
+def misfit(number: int, reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"step {number} does not fit the server: {reason}; the server keeps the model that it has, "
+        "so restart it from that step"
+    )
+
+
+def listed(names: Iterable[str]) -> str:
+    first, *others = sorted(names)
+    return f"tensor {first!r}" + (f" and {len(others)} more" if others else "")
+
+
+def _embeddings_of(head: Tensor, outline: Outline) -> list[Tensor]:
+    return [it for name, it in outline.tensors.items() if _EMBEDDINGS.search(name) and it.shape == head.shape]
+
+
+def _says_tied(config: Mapping[str, Any] | None) -> bool:
+    levels = config or {}, (config or {}).get("text_config") or {}
+    return next((bool(it["tie_word_embeddings"]) for it in levels if "tie_word_embeddings" in it), False)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How a step goes into a server."""
+
+    number: int
+    names: dict[str, str]
+    """The stored tensor for each name that the server's loader is to get."""
+    shared: list[tuple[str, str]]
+    """Pairs of stored tensors that are one tensor in the server."""
+
+    def check_values(self, read: Callable[[str], Any]) -> None:
+        """`read` gives the bytes of a stored tensor, as an array. Few steps make it read any."""
+        for copy, original in self.shared:
+            if not np.array_equal(read(copy), read(original)):
+                raise misfit(
+                    self.number,
+                    f"its tensor {copy!r} differs from {original!r}, and the server has the two tied "
+                    "('tie_word_embeddings')",
+                )
+
+
+def check_config(number: int, step: Outline, server: Outline, holder: str = "the server") -> None:
+    """A side without a config is judged by its tensors alone."""
+    if step.config is None or server.config is None:
+        return
+    if differences := config_differences(step.config, server.config):
+        raise misfit(number, described(differences, holder))
+
+
+def check_fit(
+    number: int,
+    step: Outline,
+    server: Outline,
+    *,
+    place_of: PlaceOf | None = None,
+    is_tied: bool | None = None,
+) -> Fit:
+    """Raises UnsupportedError, naming what differs. The caller goes on to Fit.check_values().
+
+    server: the checkpoint that the server was started from.
+    place_of: is asked about the names that only one side has.
+    is_tied: whether the server's head is its embeddings. By default, its checkpoint tells.
+    """
+    check_config(number, step, server)
+    place_of = place_of or (lambda name, _: usual_place(name, server.config))
+    given, wanted = dict(step.tensors), dict(server.tensors)
+    heads = {name: it for name, it in (wanted | given).items() if _HEAD.search(name)}
+    says_tied = _says_tied(server.config)
+    shared = []
+    for name, head in heads.items():
+        # A checkpoint may have a copy of a tied head, or not.
+        if not (embeddings := _embeddings_of(head, step)):
+            continue
+        if is_tied or (is_tied is None and (says_tied or not any(map(_HEAD.search, server.tensors)))):
+            wanted.pop(name, None)
+            if given.pop(name, None):
+                shared.append((head.stored, embeddings[0].stored))
+        elif says_tied:
+            given.setdefault(name, embeddings[0])
+
+    pairs = {name: wanted[name] for name in given.keys() & wanted.keys()}
+    free = {place_of(name, wanted[name]): name for name in wanted.keys() - given.keys()}
+    free.pop(None, None)
+    unknown = []
+    for name in given.keys() - wanted.keys():
+        if (place := place_of(name, given[name])) in free:
+            pairs[name] = wanted[free.pop(place)]
+        elif place is not None:
+            unknown.append(name)
+    reasons = [f"it lacks {listed(free.values())}"] if free else []
+    if reasons := reasons + ([f"the server has no {listed(unknown)}"] if unknown else []):
+        raise misfit(number, ", and ".join(reasons))
+
+    for name, theirs in sorted(pairs.items()):
+        ours = given[name]
+        is_quantised_alike = ours.dtype == theirs.dtype or {ours.dtype, theirs.dtype} <= _PLAIN_FLOATS
+        if (ours.shape != theirs.shape or not is_quantised_alike) and place_of(name, theirs) is not None:
+            shown = [f"{it.dtype} {list(it.shape)}" for it in (ours, theirs)]
+            raise misfit(number, f"tensor {name!r} is {shown[0]} in the step and {shown[1]} in the server")
+    return Fit(number, {name: given[name].stored for name in pairs}, shared)
