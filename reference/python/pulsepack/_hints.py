@@ -69,6 +69,7 @@ WORDS = {
     # Only this package gives these.
     "give_dir": "give one that it can read as dir=",
     "allow_plain_http": "give api_key= to send it unencrypted",
+    "start_server_over": "to follow this run all the same, make an EngineSync with start_over=True",
 }
 
 # Other calls read checkpoints too, and have no arguments for these.

@@ -52,7 +52,7 @@ def test_the_command_follows_through_a_rewind_and_a_restart(tmp_path, server):
             wait_until(lambda: server.digest == second)
         finally:
             syncing.terminate()
-    assert (syncing.returncode, server.version, server.pause) == (0, "0", None)
+    assert (syncing.returncode, server.version[:2], server.pause) == (0, "0-", None)
 
 
 def test_a_server_that_refuses_stays_paused_and_is_quoted(tmp_path, server):

@@ -13,7 +13,7 @@ from .. import _core
 from .._hints import WORDS
 from ..errors import Error
 from . import EngineSync, Synced
-from ._server import key_in_environment
+from ._server import keys_in_environment
 
 # The hints that this command has flags for.
 _OWN_WORDS = {
@@ -22,7 +22,7 @@ _OWN_WORDS = {
     "allow_plain_http": "pass --allow-plain-http to send it unencrypted",
     "exclude_from_pull": "name another --dir",
     "other_directory": "name another --dir",
-    "start_over": "to follow this chain all the same, name another --dir than {}",
+    "start_server_over": "to take the server to this run all the same, run once with --start-over",
     "list_steps": "`pulsepack log` lists the steps",
     "list_tags": "`pulsepack tag STORE` lists the tags",
     "make_key": "make a pair with `pulsepack keygen NAME`",
@@ -51,7 +51,7 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "pulsepack-sync",
         description="Keep a vLLM or SGLang server at the head of a store, until SIGINT or SIGTERM.",
-        epilog="The server's key is read from PULSEPACK_API_KEY or SGLANG_ADMIN_API_KEY. "
+        epilog="The server's keys are read from PULSEPACK_API_KEY and SGLANG_ADMIN_API_KEY. "
         "Example: pulsepack-sync s3://bucket/run http://127.0.0.1:8000 --trust trainer.pub",
     )
     parser.add_argument("store", metavar="STORE", help="a directory, or an s3://, gs:// or http(s):// URL")
@@ -68,6 +68,18 @@ def _parse() -> argparse.Namespace:
     )
     parser.add_argument(
         "--interval", type=float, default=0.5, metavar="SECONDS", help="between polls (default: 0.5)"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=1800.0,
+        metavar="SECONDS",
+        help="for one request to the server (default: 1800)",
+    )
+    parser.add_argument(
+        "--start-over",
+        action="store_true",
+        help="forget the run, the key and the chain that the server followed before",
     )
     parser.add_argument(
         "--allow-plain-http", action="store_true", help="send the server's key to another machine unencrypted"
@@ -88,7 +100,8 @@ def main() -> int:
     def report(synced: Synced) -> None:
         how = "reloaded in full" if synced.is_full_reload else "patched"
         costs = f"fetched {synced.fetched_bytes} bytes, paused {synced.pause_seconds:.3f} s"
-        line = f"step {synced.step}: {how}; {costs}"
+        label = "" if synced.label == str(synced.step) else f" as version {synced.label}"
+        line = f"step {synced.step}: {how}{label}; {costs}"
         print(json.dumps(dataclasses.asdict(synced)) if given.json else line, flush=True)
 
     stop = threading.Event()
@@ -100,6 +113,7 @@ def main() -> int:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop_after_update)
+    api_key, admin_key = keys_in_environment() if given.allow_plain_http else (None, None)
     try:
         engine = EngineSync(
             given.store,
@@ -107,7 +121,10 @@ def main() -> int:
             engine=given.engine,
             trust=given.trust,
             dir=given.dir,
-            api_key=key_in_environment() if given.allow_plain_http else None,
+            api_key=api_key,
+            admin_key=admin_key,
+            start_over=given.start_over,
+            timeout=given.timeout,
             verify=given.verify,
         )
         if not given.once and given.step is None:

@@ -1,21 +1,30 @@
 """An inference server's HTTP routes, and what the drivers of all engines have in common."""
 
+import contextlib
 import http.client
 import ipaddress
 import json
+import math
 import os
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from .._hints import Hint
 from .._settings import Options
 from .._stores import Store
-from ..errors import DeniedError, IoError, UnavailableError, UsageError
+from ..errors import ConflictError, DeniedError, IoError, UnavailableError, UsageError
 
+LONGEST_WAIT = 10**9
+"""In seconds. The system's clocks overflow not far beyond."""
+_SHORTEST_REQUEST = 0.5
 _LONGEST_MESSAGE = 500
+_deadline = ContextVar("deadline", default=math.inf)
 
 
 class EngineError(IoError):
@@ -23,6 +32,7 @@ class EngineError(IoError):
 
     origin = "engine"
     status: int | None = None
+    body = b""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,8 @@ class Synced:
 
     step: int
     manifest: str
+    label: str
+    """The weight version that the server reports for it."""
     fetched_bytes: int
     prepare_seconds: float
     """Fetching and verifying, while the server went on serving."""
@@ -49,8 +61,36 @@ class Source:
     options: Options
 
 
-def key_in_environment() -> str | None:
-    return os.environ.get("PULSEPACK_API_KEY") or os.environ.get("SGLANG_ADMIN_API_KEY")
+@dataclass(frozen=True)
+class Target:
+    """The step that a server is to take."""
+
+    step: int
+    manifest: str
+    label: str
+    selector: str
+    """The number or the tag by which a follower asks for it."""
+
+    def require(self, manifest: str | None) -> None:
+        """The label belongs to one manifest, and the store may have moved since it was chosen."""
+        if manifest != self.manifest:
+            raise ConflictError(f"step {self.step} was replaced while it was prepared")
+
+
+class Driver(Protocol):
+    def serves(self, manifest: str) -> bool:
+        """Whether the server would answer from that step now."""
+
+    def update(self, target: Target) -> Synced:
+        """Raises UnsupportedError before it pauses, if the step or the server's set-up does not fit."""
+
+    def start_over(self) -> None:
+        """Forgets the run that was followed."""
+
+
+def keys_in_environment() -> tuple[str | None, str | None]:
+    """The API key and the admin key."""
+    return os.environ.get("PULSEPACK_API_KEY"), os.environ.get("SGLANG_ADMIN_API_KEY")
 
 
 def _is_on_this_machine(url: str) -> bool:
@@ -61,27 +101,52 @@ def _is_on_this_machine(url: str) -> bool:
         return False
 
 
-class Server:
-    """Without `api_key`, it gets the environment's key, unless that would cross a network unencrypted."""
+def _check_address(url: str) -> None:
+    with contextlib.suppress(ValueError):
+        parts = urllib.parse.urlsplit(url)
+        is_plain = url.isprintable() and " " not in url
+        if is_plain and url.startswith(("http://", "https://")) and parts.hostname and parts.port != 0:
+            return
+    raise UsageError(f"the server's address must be like http://HOST:PORT or https://HOST, unlike {url!r}")
 
-    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise UsageError(f"the server's address must start with http:// or https://, unlike {url!r}")
-        is_local = _is_on_this_machine(url)
-        self._advice = "put the server's key in PULSEPACK_API_KEY; for SGLang it is the --admin-api-key"
+
+@contextlib.contextmanager
+def requests_until(deadline: float) -> Iterator[None]:
+    """Cuts off the requests of this thread at `deadline`, which is a time.monotonic()."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+class Server:
+    """A key that is not given comes from the environment, unless it would cross a network unencrypted."""
+
+    def __init__(self, url: str, api_key: str | None, timeout: float, admin_key: str | None = None) -> None:
+        _check_address(url)
+        if not 0 < timeout < LONGEST_WAIT:
+            raise UsageError(f"timeout must be a positive number of seconds, not {timeout}")
+        self.url = url.rstrip("/")
+        self.timeout = timeout
+        self.is_local = _is_on_this_machine(url)
+        self._advice = (
+            "put the server's --api-key in PULSEPACK_API_KEY, "
+            "and SGLang's --admin-api-key in SGLANG_ADMIN_API_KEY"
+        )
         self._hints: list[Hint] = []
-        if not api_key and (is_local or url.startswith("https://")):
-            api_key = key_in_environment()
-        elif not api_key and key_in_environment():
+        keys = [api_key, admin_key]
+        if self.is_local or url.startswith("https://"):
+            keys = [given or found for given, found in zip(keys, keys_in_environment(), strict=True)]
+        elif not any(keys) and any(keys_in_environment()):
             self._advice = "the key in the environment goes to another machine only by https"
             self._hints = [Hint("allow_plain_http")]
-        if api_key is not None and not (api_key := api_key.strip()).isprintable():
-            raise UsageError("the API key has a control character")
-        self.url = url.rstrip("/")
-        self._api_key = api_key
-        self._timeout = timeout
+        self._keys = list(dict.fromkeys(key.strip() for key in keys if key))
+        if not all(key.isascii() and key.isprintable() for key in self._keys):
+            raise UsageError("the API key has a control character, or one that is not ASCII")
+        self._key_of_route: dict[str, str] = {}
         # A proxy would take the key off the machine.
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_local else None))
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self.is_local else None))
 
     def get(self, route: str) -> Any:
         return self._request(route, None)
@@ -99,25 +164,56 @@ class Server:
         return True
 
     def _request(self, route: str, body: bytes | None) -> Any:
+        """Which route takes which key depends on how the server was started, so each is tried."""
+        *others, last = sorted(self._keys, key=lambda key: key != self._key_of_route.get(route)) or [""]
+        for key in others:
+            with contextlib.suppress(DeniedError):
+                return self._send(route, body, key)
+        return self._send(route, body, last)
+
+    def _send(self, route: str, body: bytes | None, key: str) -> Any:
         request = urllib.request.Request(f"{self.url}/{route}", body, {"Content-Type": "application/json"})
-        if self._api_key:
-            request.add_unredirected_header("Authorization", f"Bearer {self._api_key}")
+        if key:
+            request.add_unredirected_header("Authorization", f"Bearer {key}")
+        seconds = min(self.timeout, max(_deadline.get() - time.monotonic(), _SHORTEST_REQUEST))
         try:
-            with self._opener.open(request, timeout=self._timeout) as reply:
-                return json.loads(reply.read() or b"null")
-        except urllib.error.HTTPError as reply:
-            said = reply.read(_LONGEST_MESSAGE).decode(errors="replace")
-            text = f"{self.url} answered /{route} with {reply.code}: {said!r}"
-            if reply.code in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
-                raise DeniedError(f"{text}; {self._advice}")._with(*self._hints, origin="engine") from None
-            error = EngineError(text)
-            error.status = reply.code
-            raise error from None
+            status, is_json, data = self._exchange(request, seconds)
         except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(f"{self.url} did not answer /{route}: {error}")._with(
+            raise UnavailableError(f"{self.url} did not answer /{route}: {str(error)!r}")._with(
                 origin="engine"
             ) from None
+        if status >= http.HTTPStatus.MULTIPLE_CHOICES:
+            said = data[:_LONGEST_MESSAGE].decode(errors="replace")
+            text = f"{self.url} answered /{route} with {status}: {said!r}"
+            if status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
+                raise DeniedError(f"{text}; {self._advice}")._with(*self._hints, origin="engine")
+            refusal = EngineError(text)
+            refusal.status, refusal.body = status, data
+            raise refusal
+        self._key_of_route[route] = key
+        try:
+            return json.loads(data or b"null")
         except ValueError:
+            # SGLang answers some orders in words.
+            if body is not None and not is_json:
+                return None
             raise EngineError(
                 f"{self.url} did not answer /{route} with JSON; is it vLLM or SGLang?"
             ) from None
+
+    def _exchange(self, request: urllib.request.Request, seconds: float) -> tuple[int, bool, bytes]:
+        end = time.monotonic() + seconds
+        try:
+            reply = self._opener.open(request, timeout=seconds)
+        except urllib.error.HTTPError as refusal:
+            reply = refusal
+        with reply:
+            pieces = []
+            # The socket's timeout starts again with each byte.
+            while piece := reply.read1(1 << 16):
+                pieces.append(piece)
+                if time.monotonic() > end:
+                    raise TimeoutError("timed out")
+            if reply.length:
+                raise ConnectionError("the answer was cut off")
+            return reply.status, "json" in reply.headers.get_content_type(), b"".join(pieces)

@@ -5,7 +5,8 @@ import time
 from .._follower import Follower
 from .._hints import Hint
 from ..errors import UsageError, _log_notice
-from ._server import EngineError, Server, Source, Synced
+from ._directories import forget_run
+from ._server import EngineError, Server, Source, Synced, Target
 
 
 class SglangDriver:
@@ -21,13 +22,17 @@ class SglangDriver:
         version = self._server.get("model_info").get("weight_version")
         return self._served == (manifest, version)
 
-    def update(self, step: int | str | None) -> Synced:
+    def start_over(self) -> None:
+        forget_run(self._dir)
+
+    def update(self, target: Target) -> Synced:
         start, self._served = time.perf_counter(), None
         # The server reads the files only when it is told to, so they can change while it serves.
-        if (update := self._follower.prepare(step=step)) is not None:
+        if (update := self._follower.prepare(step=target.selector)) is not None:
             update.commit()
         if (held := self._follower.held) is None:
             raise EngineError(f"{self._dir!r} holds no step")
+        target.require(held.manifest)
         name = self._server.get("model_info").get("served_model_name")
         paused = time.perf_counter()
         # Running requests go back to the queue, so that the cache can be flushed.
@@ -36,7 +41,7 @@ class SglangDriver:
             self._server.post(
                 "update_weights_from_disk",
                 model_path=self._dir,
-                weight_version=str(held.step),
+                weight_version=target.label,
                 flush_cache=True,
             )
         except EngineError as error:
@@ -44,10 +49,11 @@ class SglangDriver:
                 f"the server stays paused, since it may hold part of step {held.step}: {error}"
             ) from None
         self._server.post("continue_generation")
-        self._served = held.manifest, str(held.step)
+        self._served = held.manifest, target.label
         synced = Synced(
             step=held.step,
             manifest=held.manifest,
+            label=target.label,
             fetched_bytes=update.costs.fetched_bytes if update else 0,
             prepare_seconds=paused - start,
             pause_seconds=time.perf_counter() - paused,

@@ -1,19 +1,46 @@
 """Watches a store, and has a server take each new head."""
 
+import contextlib
+import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from .. import _core
-from .._follower import Follower, poll_until
+from .._follower import Follower, Head, poll_until
+from .._hints import Hint
 from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
 from .._stores import Store, absolute_location
-from ..errors import NotFoundError, UnavailableError, UsageError
-from ._server import Server, Source, Synced
+from ..errors import (
+    ConflictError,
+    NotFoundError,
+    PrunedError,
+    RollbackError,
+    UnavailableError,
+    UntrustedError,
+    UsageError,
+)
+from ._directories import check_dir
+from ._labels import Labels
+from ._server import LONGEST_WAIT, Driver, Server, Source, Synced, Target, requests_until
 from ._sglang import SglangDriver
 from ._vllm import VllmDriver
+
+
+@contextlib.contextmanager
+def _without_notices(kind: str) -> Iterator[None]:
+    thread, logger = threading.get_ident(), logging.getLogger("pulsepack")
+
+    def passes(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread or getattr(record, "kind", None) != kind
+
+    logger.addFilter(passes)
+    try:
+        yield
+    finally:
+        logger.removeFilter(passes)
 
 
 class EngineSync:
@@ -22,8 +49,9 @@ class EngineSync:
     store: a store object works with SGLang. vLLM's workers need a directory or a URL.
     engine: by default, the server is asked.
     dir: where the server's machine keeps its copy of the step. SGLang needs it, at the same path as here.
-    api_key: sent as a bearer token. For SGLang it is the admin key. By default it is PULSEPACK_API_KEY or
-        SGLANG_ADMIN_API_KEY, if the server speaks https or is on this machine.
+    api_key, admin_key: the server's --api-key and SGLang's --admin-api-key. By default they are
+        PULSEPACK_API_KEY and SGLANG_ADMIN_API_KEY, if the server speaks https or is on this machine.
+    start_over: the first update forgets the run, the key and the chain that the server followed before.
     timeout: the most seconds that the server may take over one request.
     """
 
@@ -36,6 +64,8 @@ class EngineSync:
         trust: StrPath | None = None,
         dir: StrPath | None = None,
         api_key: str | None = None,
+        admin_key: str | None = None,
+        start_over: bool = False,
         verify: Literal["digest", "checksum"] = "digest",
         timeout: float = 1800.0,
         options: Options = DEFAULT_OPTIONS,
@@ -48,30 +78,39 @@ class EngineSync:
         paths = (None if path is None else os.path.abspath(path) for path in (trust, dir))
         self._source = Source(place, next(paths), next(paths), verify, options)
         self._follower = Follower(place, trust=trust, verify=verify, options=options)
-        self._server = Server(url, api_key, timeout)
+        self._labels = Labels(self._source, self._follower)
+        self._server = Server(url, api_key, timeout, admin_key)
+        if dir is not None and (self._server.is_local or engine == "sglang"):
+            check_dir(dir)
         self._engine = engine
-        self._driver: SglangDriver | VllmDriver | None = None
+        self._must_start_over = start_over
+        self._driver: Driver | None = None
 
     def update(self, step: StepName = None) -> Synced | None:
-        """Brings the server to `step`, by default the head. None if it serves the head already.
+        """Brings the server to `step`, by default the head. None if it serves that step already.
 
-        If a load fails, the server stays paused, and the next call reloads it in full.
+        A step that does not fit the server is an UnsupportedError, and the server goes on as it was.
+        If a load fails half-way, the server stays paused, and the next call reloads it in full.
         """
-        if (head := self._follower.poll()) is None:
-            raise NotFoundError("the store has no chain: nothing is published yet, or the chain is lost")
-        if step_name(step) in ("latest", str(head.step)) and self._connect().serves(head.manifest):
-            return None
-        return self._connect().update(step)
+        try:
+            synced = self._update(step_name(step))
+        except (RollbackError, UntrustedError) as error:
+            is_pinned = self._source.trust is None and error.origin != "store"
+            hints = [hint for hint in error.hints if hint.advice != "start_over"]
+            if isinstance(error, RollbackError) or is_pinned:
+                hints.append(Hint("start_server_over"))
+            error.hints = tuple(hints)
+            raise
+        self._must_start_over = False
+        return synced
 
     def wait_until_served(self, manifest: str, timeout: float, interval: float = 0.05) -> None:
-        """For a vLLM server that another process drives."""
-        deadline = time.monotonic() + timeout
-        while not self._connect().serves(manifest):
-            if time.monotonic() > deadline:
+        """For a server that another process drives. It waits through restarts, for `timeout` seconds."""
+        with requests_until(time.monotonic() + timeout):
+            if not poll_until(lambda: self._connect().serves(manifest) or None, timeout, interval):
                 raise UnavailableError(
                     f"{self._server.url} has not taken the step; is pulsepack-sync running?"
-                )
-            time.sleep(interval)
+                )._with(origin="engine")
 
     def follow(
         self,
@@ -84,7 +123,7 @@ class EngineSync:
 
         It raises the errors whose `retry_later` is false.
         """
-        if not interval > 0:
+        if not 0 < interval < LONGEST_WAIT:
             raise UsageError(f"interval must be a positive number of seconds, not {interval}")
 
         def catch_up() -> None:
@@ -93,7 +132,32 @@ class EngineSync:
 
         poll_until(catch_up, None, interval, stop)
 
-    def _connect(self) -> SglangDriver | VllmDriver:
+    def _update(self, name: str) -> Synced | None:
+        wanted = self._resolve(name)
+        while not self._connect().serves(wanted.manifest):
+            if self._must_start_over:
+                self._connect().start_over()
+            try:
+                selector = str(wanted.step) if name == "latest" else name
+                target = Target(wanted.step, wanted.manifest, self._labels.of(wanted), selector)
+                # The follower that resolved the step has told of the key, and it vouches for the manifest.
+                with _without_notices("key_pinned"):
+                    return self._connect().update(target)
+            except (ConflictError, NotFoundError, PrunedError):
+                tried, wanted = wanted, self._resolve(name)
+                if wanted == tried:
+                    raise
+        return None
+
+    def _resolve(self, name: str) -> Head:
+        if (head := self._follower.poll()) is None:
+            raise NotFoundError("the store has no chain: nothing is published yet, or the chain is lost")
+        if name in ("latest", str(head.step)):
+            return head
+        fields = self._follower._open(name).step()
+        return Head(fields["step"], fields["manifest"])
+
+    def _connect(self) -> Driver:
         if self._driver is None:
             is_sglang = self._server.has("model_info") if self._engine == "auto" else self._engine == "sglang"
             self._driver = (SglangDriver if is_sglang else VllmDriver)(self._server, self._source)

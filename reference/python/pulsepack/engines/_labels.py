@@ -1,0 +1,77 @@
+"""The weight versions that servers put on their answers. Within a run, one never names two models."""
+
+import itertools
+import re
+
+from .._follower import Follower, Head
+from .._functions import log
+from .._steps import KeptStep
+from ..errors import (
+    ConflictError,
+    CorruptError,
+    MalformedError,
+    MissingError,
+    NotFoundError,
+    PrunedError,
+    _log_notice,
+)
+from ._server import Source
+
+_HASH_DIGITS = 12
+_PRUNED_RANGE = re.compile(r"between (\d+) and (\d+)")
+
+
+class Labels:
+    """They come from the store, so that drivers agree without knowing of each other."""
+
+    def __init__(self, source: Source, follower: Follower) -> None:
+        self._source, self._follower = source, follower
+        self._checkpoints: dict[str, str] = {}
+        """The checkpoint digest of each manifest that was seen."""
+        self._first: dict[int, str] = {}
+        """The checkpoint digest that each number had first."""
+
+    def of(self, step: Head) -> str:
+        """The step's number, with the start of its manifest's hash if another model may have had that."""
+        try:
+            if step.manifest not in self._checkpoints:
+                self._read_log(step.manifest)
+            is_first = self._first[step.step] == self._checkpoints[step.manifest]
+            if is_first and not self._may_have_been_pruned(step.step):
+                return str(step.step)
+        except (MissingError, CorruptError, MalformedError) as error:
+            # Damage to an old step must not keep a server from a sound one.
+            _log_notice(f"{error.args[0]}; so the number {step.step} may have been used before", "fallback")
+        return f"{step.step}-{step.manifest[:_HASH_DIGITS]}"
+
+    def _read_log(self, manifest: str) -> None:
+        """Reads back as far as a step that is known, since each step costs a request."""
+        last = 2 if self._checkpoints else 0
+        while True:
+            steps = log(self._source.store, last=last, trust=self._source.trust, options=self._source.options)
+            has_manifest = any(step.manifest == manifest for step in steps)
+            if last == 0 or len(steps) < last or (has_manifest and steps[0].manifest in self._checkpoints):
+                break
+            last *= 4
+        if not has_manifest:
+            raise ConflictError(f"the store no longer lists the manifest {manifest}")
+        self._note(steps)
+
+    def _note(self, steps: list[KeptStep]) -> None:
+        for step in steps:
+            self._checkpoints[step.manifest] = step.checkpoint_digest
+            self._first.setdefault(step.step, step.checkpoint_digest)
+
+    def _may_have_been_pruned(self, number: int) -> bool:
+        """Of pruned steps the chain keeps only the range, which it tells when asked for an absent one."""
+        for numbers in range(number, -1, -1), itertools.count(number):
+            absent = next((near for near in numbers if near not in self._first), None)
+            try:
+                if absent is not None and absent < 2**63:
+                    self._follower._open(absent)
+            except PrunedError as error:
+                bounds = _PRUNED_RANGE.search(error.args[0])
+                return bounds is None or int(bounds[1]) <= number <= int(bounds[2])
+            except NotFoundError:
+                continue
+        return False
