@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,25 +30,41 @@ def _own_tensors(layer: Any) -> dict[str, Any]:
     return dict([*layer.named_parameters(), *layer.named_buffers()])
 
 
-def _unloaded(layer: Any, replacements: dict[int, Any], merge: bool) -> Tensors:
+def _unmergeable(what: str, why: object) -> UsageError:
+    return UsageError(f"PEFT cannot merge {what} ({why}); give adapter=True")
+
+
+def _unloaded(prefix: str, layer: Any, replacements: dict[int, Any], merge: bool) -> Tensors:
     """The layer's tensors without its adapter. Works on a copy that uses `replacements`, by tensor id."""
-    layer = copy.deepcopy(layer, replacements)
-    if hasattr(layer, "unload_and_optionally_merge_module"):
-        plain = layer.unload_and_optionally_merge_module(merge=merge, safe_merge=False, adapter_names=None)
-    else:
-        if merge and not layer.merged:
-            layer.merge()
-        plain = layer.get_base_layer()
-    return dict(plain.state_dict(keep_vars=True))
+    try:
+        layer = copy.deepcopy(layer, dict(replacements))
+        if hasattr(layer, "unload_and_optionally_merge_module"):
+            plain = layer.unload_and_optionally_merge_module(
+                merge=merge, safe_merge=False, adapter_names=None
+            )
+        else:
+            if merge and not layer.merged:
+                layer.merge()
+            plain = layer.get_base_layer()
+        return dict(plain.state_dict(keep_vars=True))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        # Each method has its own way to say no.
+        raise _unmergeable(f"the adapter of {prefix[:-1]!r}", repr(error)) from error
 
 
-def _merged(layer: Any, names: dict[int, str], sources: Tensors) -> Tensors:
+def _merged(prefix: str, layer: Any, names: dict[int, str], likes: Tensors, sources: Tensors) -> Tensors:
     replacements = {}
     for tensor in _own_tensors(layer).values():
         clone = sources[names[id(tensor)]].detach().clone()
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         replacements[id(tensor)] = torch.nn.Parameter(clone, requires_grad=False) if is_parameter else clone
-    return _unloaded(layer, replacements, merge=True)
+    merged = _unloaded(prefix, layer, replacements, merge=True)
+    shapes = [{(name, it.shape) for name, it in tensors.items()} for tensors in (merged, likes)]
+    if differing := shapes[0] ^ shapes[1]:
+        raise _unmergeable(f"into {prefix + min(differing)[0]!r}", "the plain layer has no such tensor")
+    return {name: tensor.to(likes[name].dtype) for name, tensor in merged.items()}
 
 
 def _merged_parts(prefix: str, layer: Any, sources: dict[str, Any], known: dict[int, str]) -> dict[str, Part]:
@@ -58,14 +75,14 @@ def _merged_parts(prefix: str, layer: Any, sources: dict[str, Any], known: dict[
     same = {id(tensor): tensor for tensor in own.values()}
     if not any(isinstance(inner, BaseTunerLayer) for inner in layer.modules()):
         # A module that is trained whole has nothing to merge.
-        return {prefix + name: Part((names[id(it)],)) for name, it in _unloaded(layer, same, True).items()}
-    convert = functools.partial(_merged, layer, names)
-    return {
-        prefix + name: Part(
-            tuple(names.values()), torch.empty(it.shape, dtype=it.dtype, device="meta"), None, convert, name
-        )
-        for name, it in _unloaded(layer, same, False).items()
+        whole = _unloaded(prefix, layer, same, merge=True)
+        return {prefix + name: Part((names[id(it)],)) for name, it in whole.items()}
+    likes = {
+        name: torch.empty(it.shape, dtype=it.dtype, device="meta")
+        for name, it in _unloaded(prefix, layer, same, merge=False).items()
     }
+    convert = functools.partial(_merged, prefix, layer, names, likes)
+    return {prefix + name: Part(tuple(names.values()), it, None, convert, name) for name, it in likes.items()}
 
 
 def with_layers_merged(
@@ -90,6 +107,12 @@ def model_to_merge(model: Any) -> Any:
         config = model.active_peft_config
         if config.is_prompt_learning or config.is_adaption_prompt:
             raise UsageError(f"an adapter of the kind {config.peft_type} cannot be merged; give adapter=True")
+        try:
+            # Its warning is about tied weights, which are untied here.
+            with warnings.catch_warnings(action="ignore"):
+                model.base_model._check_merge_allowed()
+        except Exception as error:
+            raise _unmergeable(f"an adapter of the kind {config.peft_type}", error) from error
         model = model.get_base_model()
     elif isinstance(model, peft.PeftMixedModel):
         model = model.base_model.model
@@ -109,3 +132,19 @@ def adapter_of(model: Any, state: Tensors) -> tuple[Tensors, Any]:
     tensors = peft.get_peft_model_state_dict(model, dict(state), name)
     prefix = "" if is_wrapped else "base_model.model."
     return {prefix + key: tensor for key, tensor in tensors.items()}, config
+
+
+def check_only_adapter_is_trained(model: Any, adapter: Tensors) -> None:
+    """Refuses a trained weight of the base model that the adapter's tensors do not include."""
+    saved = {id(tensor) for tensor in adapter.values()}
+    base = model.get_base_model() if isinstance(model, peft.PeftModel) else model
+    # PEFT saves some of an adapter's own tensors in another form, so only the base's are looked for.
+    for _, layer in adapted_layers(base):
+        inner = [it.get_base_layer() for it in layer.modules() if isinstance(it, BaseTunerLayer)]
+        saved |= set(map(id, layer.parameters())) - {id(it) for plain in inner for it in plain.parameters()}
+    for name, parameter in base.named_parameters():
+        if parameter.requires_grad and id(parameter) not in saved:
+            raise UsageError(
+                f"tensor {name!r} is trained, and is no part of the adapter; freeze it, add its module to "
+                "modules_to_save, or publish the merged model, without adapter=True"
+            )

@@ -172,15 +172,12 @@ def _is_model_class(kind: object) -> bool:
 def _classes_for(config: Mapping[str, Any], own: Sequence[type]) -> list[Any]:
     names = config.get("architectures")
     names = [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
-    if named := [kind for kind in own if kind.__name__ in names]:
-        return named
-    if "auto_map" in config:
-        # The checkpoint's own code may differ from a class of the same name.
-        return []
-    if named := [kind for name in names if _is_model_class(kind := getattr(transformers, name, None))]:
+    # A checkpoint's own code may differ from the class of transformers that has the same name.
+    known = [] if "auto_map" in config else [getattr(transformers, name, None) for name in names]
+    if named := [*filter(_is_model_class, known)] or [kind for kind in own if kind.__name__ in names]:
         return named
     model_type = config.get("model_type")
-    if names or not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
+    if names or "auto_map" in config or str(model_type) not in transformers.CONFIG_MAPPING:
         return []
     settings = transformers.CONFIG_MAPPING[model_type]
     package = sys.modules[settings.__module__.rpartition(".")[0]]
@@ -195,7 +192,7 @@ def _classes_for(config: Mapping[str, Any], own: Sequence[type]) -> list[Any]:
 def architectures_of(config: Mapping[str, Any], own: Sequence[type] = ()) -> Iterator[Architecture]:
     """The models that a config.json may stand for, the likeliest first. No code of a checkpoint is run.
 
-    That is the class which it names, among `own` or in transformers, or else each class of its model type.
+    That is the class which it names, in transformers or among `own`, or else each class of its model type.
     Then come the same classes with one switch flipped, such as `add_pooling_layer`, which no config records.
     What cannot be built here is passed over.
     """

@@ -92,19 +92,6 @@ def matching(patterns: Any, names: Any) -> set[str]:
     return {name for name in names if any(re.search(pattern, name) for pattern in patterns or ())}
 
 
-def tied_duplicates(model: Any, parts: Mapping[str, Part]) -> set[str]:
-    """The names of tied weights that a checkpoint leaves out."""
-    declared = matching(transformers.modeling_utils._get_tied_weight_keys(model), parts)
-    kept: set[tuple[str, ...]] = set()
-    left_out = set()
-    for name in sorted(parts, key=lambda name: (name not in declared, name), reverse=True):
-        if parts[name].like is None:
-            if name in declared and parts[name].sources in kept:
-                left_out.add(name)
-            kept.add(parts[name].sources)
-    return left_out
-
-
 def blank_model(config: Mapping[str, Any]) -> Any | None:
     """A model without weights, if `config` names a class of transformers itself. No other code is run."""
     kind = getattr(transformers, next(iter(config.get("architectures") or ()), ""), None)

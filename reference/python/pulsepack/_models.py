@@ -1,14 +1,13 @@
 """From what a program gives, a model or a mapping of tensors, to the tensors and files of a checkpoint."""
 
-import copy
+import contextlib
 import sys
-import tempfile
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _core, _settings
+from ._model_files import saved_files, with_model_files
 from ._parts import Part, chained, tensors_of
 from ._settings import Arrangement, Files, StrPath
 from ._stored_names import INDEX_FILE, WRAPPERS, StoredNames, without_wrappers
@@ -19,18 +18,6 @@ Weights: TypeAlias = Any
 """A mapping from names to tensors, or a torch.nn.Module."""
 
 ADAPTER_FILE = "adapter_model.safetensors"
-
-# These differ between a model and the checkpoint that it came from, and loading needs none of them to agree.
-_INCIDENTAL = {
-    "_commit_hash",
-    "_from_model_config",
-    "_name_or_path",
-    "architectures",
-    "dtype",
-    "torch_dtype",
-    "transformers_version",
-    "use_cache",
-}
 
 
 def is_module(weights: Weights) -> bool:
@@ -56,7 +43,7 @@ def unwrapped(model: Any) -> Any:
             return model
 
 
-def _as_defined(module: Any) -> Any:
+def as_defined(module: Any) -> Any:
     """A shallow copy with the same tensors, without wrappers and the classes that FSDP2 swaps in.
 
     transformers finds conversions by class and module path, and mistakes FSDP2's classes for custom code.
@@ -66,9 +53,7 @@ def _as_defined(module: Any) -> Any:
     fsdp = sys.modules.get("torch.distributed.fsdp")
     is_swapped = fsdp is not None and isinstance(module, fsdp.FSDPModule)
     bare: Any = object.__new__(type(module).__bases__[-1] if is_swapped else type(module))
-    children = {
-        name: None if child is None else _as_defined(child) for name, child in module._modules.items()
-    }
+    children = {name: None if child is None else as_defined(child) for name, child in module._modules.items()}
     vars(bare).update(vars(module), _modules=children)
     return bare
 
@@ -91,60 +76,24 @@ def _memory_of(tensor: Any) -> Hashable:
     return id(tensor)
 
 
-def _saved_files(save: Callable[[str], object]) -> dict[str, bytes]:
-    """What `save` writes into a folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        save(folder)
-        files = (path for path in Path(folder).rglob("*") if path.is_file())
-        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+def _ties_of(model: Any) -> dict[str, str]:
+    """For each tensor that the model's config ties, the one whose values a loader gives it."""
+    ties: dict[str, str] = {}
+    if getattr(model.config, "tie_word_embeddings", False):
+        ties.update(getattr(model, "all_tied_weights_keys", None) or {})
+    # The patterns of some classes do not match a layer that has an adapter.
+    with contextlib.suppress(ValueError):
+        ties.update(model.get_expanded_tied_weights_keys(all_submodels=True))
+    return ties
 
 
-def _without_incidental(settings: Any) -> Any:
-    if isinstance(settings, dict):
-        return {
-            str(key): _without_incidental(value) for key, value in settings.items() if key not in _INCIDENTAL
-        }
-    return list(map(_without_incidental, settings)) if isinstance(settings, list | tuple) else settings
-
-
-def _keeps_given_file(name: str, settings: Any, arrangement: Arrangement) -> bool:
-    """A file that the user names is always kept. One from a folder is kept if it agrees with the model."""
-    if name in arrangement.files or any(path.name == name for path in arrangement.file_sources):
-        return True
-    for folder in [*reversed(arrangement.file_sources), *filter(None, [arrangement.like])]:
-        if (folder / name).is_file():
-            return settings is None or bool(
-                _without_incidental(type(settings).from_pretrained(folder).to_dict())
-                == _without_incidental(settings.to_dict())
-            )
-    return False
-
-
-def _with_model_files(arrangement: Arrangement, model: Any, is_untied: bool) -> Arrangement:
-    from transformers.dynamic_module_utils import custom_object_save
-
-    config = copy.deepcopy(model.config)
-    is_cast = arrangement.cast_to_bf16 and str(model.dtype) == "torch.float32"
-    config.dtype = "bfloat16" if is_cast else str(model.dtype).removeprefix("torch.")
-    config.architectures = [type(model).__name__]
-    if is_untied:
-        config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
-    settings = {"config.json": config}
-    if model.can_generate():
-        settings["generation_config.json"] = model.generation_config
-
-    def save(folder: str) -> None:
-        if model._auto_class is not None:
-            custom_object_save(model, folder, config=config)
-        for setting in settings.values():
-            setting.save_pretrained(folder)
-
-    files = {
-        name: data
-        for name, data in _saved_files(save).items()
-        if not _keeps_given_file(name, settings.get(name), arrangement)
-    }
-    return replace(arrangement, files=files | arrangement.files)
+def _tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
+    try:
+        return {} if tokenizer is None else saved_files(tokenizer.save_pretrained)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"the {type(tokenizer).__name__} cannot be saved ({error}); give tokenizer=None, and its files"
+        ) from error
 
 
 @dataclass
@@ -154,6 +103,8 @@ class Export:
     arrangement: Arrangement
     buffers: set[str] = field(default_factory=set)
     """The sources that are not parameters. DDP lets these differ between ranks."""
+    model: Any = None
+    """The module that the tensors are of, unless they are a mapping or an adapter."""
 
     def tensors(self) -> dict[str, Any]:
         return tensors_of(self.parts, self.sources)
@@ -170,7 +121,7 @@ class Exporter:
         tokenizer: Any = None,
         adapter: bool = False,
     ) -> None:
-        carried = {} if tokenizer is None else _saved_files(tokenizer.save_pretrained)
+        carried = _tokenizer_files(tokenizer)
         self._arrangement = replace(_settings.arrangement(base, dtype, files), default_files=carried)
         self._adapter = bool(adapter)
         self._reported: set[str] = set()
@@ -239,7 +190,7 @@ class Exporter:
         likes = {name: sources[it.sources[0]] if it.like is None else it.like for name, it in parts.items()}
         signature = model, [(name, it.shape, it.stride(), it.dtype) for name, it in likes.items()]
         if signature != self._traced[0]:
-            self._traced = signature, checkpoint_parts(_as_defined(model), likes)
+            self._traced = signature, checkpoint_parts(as_defined(model), likes)
         return chained(parts, self._traced[1])
 
     def _without(self, entries: Tensors, names: list[str]) -> dict[str, Any]:
@@ -266,7 +217,10 @@ class Exporter:
         arrangement = self._arrangement
         if self._adapter:
             sources, parts, config = self.adapter_parts(model)
-            files = _saved_files(config.save_pretrained) | arrangement.default_files
+            from ._adapters import check_only_adapter_is_trained
+
+            check_only_adapter_is_trained(model, sources)
+            files = saved_files(config.save_pretrained) | arrangement.default_files
             return Export(
                 sources, parts, replace(arrangement, default_files=files, weights_file=ADAPTER_FILE)
             )
@@ -277,14 +231,19 @@ class Exporter:
         sources, parts = self.parts_of(model)
         buffers = {WRAPPERS.sub("", name) for name, _ in model.named_buffers()}
         if not is_pretrained(model):
-            return Export(sources, parts, arrangement, buffers)
-        from ._checkpoint_names import matching, tied_duplicates
+            return Export(sources, parts, arrangement, buffers, model)
+        from ._checkpoint_names import matching
 
-        defined = _as_defined(model)
-        ties = getattr(model, "all_tied_weights_keys", None) or {}
-        is_untied = any(parts[a] != parts[b] for a, b in ties.items() if a in parts and b in parts)
+        defined = as_defined(model)
+        ties = {a: b for a, b in _ties_of(defined).items() if a in parts and b in parts}
+        # An adapter that is tied too makes both weights from the same tensors.
+        held = {a for a, b in ties.items() if set(parts[a].sources) == set(parts[b].sources)}
+        parts |= {name: parts[ties[name]] for name in held}
+        # transformers unties weights that differ, but engines go by the config. In T5's family the setting
+        # also scales the logits, so there it stays.
+        unties = len(held) < len(ties) and not getattr(model.config, "is_encoder_decoder", False)
         # A base decides for itself under which names it keeps tied weights.
-        left_out = set() if arrangement.like else tied_duplicates(defined, parts)
+        left_out = set() if arrangement.like or unties else held
         left_out.update(model._keys_to_ignore_on_save or ())
         parts = {name: part for name, part in parts.items() if name not in left_out}
         strict = [
@@ -295,5 +254,8 @@ class Exporter:
         spared = {source for name in matching(strict, parts) for source in parts[name].sources}
         parts = self.as_checkpoint(model, sources, parts)
         keep_f32 = {name for name, part in parts.items() if not spared.isdisjoint(part.sources)}
-        arrangement = replace(_with_model_files(arrangement, defined, is_untied), keep_f32=keep_f32)
-        return Export(sources, parts, arrangement, buffers)
+        arrangement, unwritten = with_model_files(replace(arrangement, keep_f32=keep_f32), defined, unties)
+        if not self._reported.issuperset(unwritten):
+            self._reported.update(unwritten)
+            _log_notice(f"left out the settings {unwritten}, with which the step would not load", "left_out")
+        return Export(sources, parts, arrangement, buffers, model)

@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar, 
 
 from . import _core
 from ._fork import CallLock
+from ._load_check import LoadCheck
 from ._models import Exporter, Weights
 from ._settings import (
     DEFAULT_OPTIONS,
@@ -56,6 +57,7 @@ class BasePublisher(ABC, Generic[_Core]):
 
     def __init__(self, lock: CallLock) -> None:
         self._lock = lock
+        self._check_loads = LoadCheck()
         self._process = os.getpid()
         self._thread = futures.ThreadPoolExecutor(1, "pulsepack")
         self._upload: futures.Future[Published] | None = None
@@ -192,6 +194,7 @@ class Publisher(BasePublisher[_core.Publisher]):
         settings = step.checked()
         export = self._exporter.export(weights)
         views = views_of(export.tensors())
+        self._check_loads(export, {view.name: (view.dtype, view.shape) for view in views})
         if wait:
             return lambda: Published(**core.capture_and_publish(views, export.arrangement, *settings))
         core.capture(views, export.arrangement)

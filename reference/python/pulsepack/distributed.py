@@ -158,9 +158,12 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
             store = f"object://{store.store.location}"
         self._on_every_rank(lambda: absolute_location(store), compare)
 
-    def _plan(self, holdings: list[dict[str, Holding]], may_cast: bool) -> list[RankPlan]:
+    def _plan(self, holdings: list[dict[str, Holding]], export: Export) -> list[RankPlan]:
         if holdings != self._planned[0]:
-            self._planned = holdings, plan_ranks(holdings, may_cast)
+            self._planned = holdings, plan_ranks(holdings, export.arrangement.cast_to_bf16)
+        self._check_loads(
+            export, {name: (it.dtype, it.shape) for own in holdings for name, it in own.items()}
+        )
         return self._planned[1]
 
     def _check_ranks_live(self) -> None:
@@ -212,9 +215,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
             core.capture(shards.whole_views(plan, incoming), plan.assigned, arrangement)
 
         gathers, keep_f32 = self._on_every_rank(offer, share_out)
-        plan: RankPlan = self._on_every_rank(
-            gather, lambda holdings: self._plan(holdings, export.arrangement.cast_to_bf16)
-        )
+        plan: RankPlan = self._on_every_rank(gather, lambda holdings: self._plan(holdings, export))
         self._on_every_rank(prepare_fragments)
         self._on_every_rank(take_blocks)
         return lambda: self._lead(core, step) if self._is_leader else self._serve(core)
