@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch.distributed as dist
 from transformers import TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
+from ._models import Weights, is_module, unwrapped
 from ._publisher import Publisher
 from ._settings import whole_number
 from ._steps import Published
@@ -70,13 +71,24 @@ class PublishCallback(TrainerCallback):
     rewind: lets a run that resumes from an earlier checkpoint abandon the steps that came after it.
     wait: False lets training go on once the weights are captured. A failure then stops it at the next
         publish.
+    select: takes the Trainer's model, and returns what to publish, such as `lambda model: model.policy`.
+
+    When the Trainer itself counts from the start again, for a smaller batch or the next trial of a search,
+    the steps of the attempt before are abandoned.
 
     The other arguments are those of Publisher, or with several ranks those of ShardedPublisher. The tokenizer
     is by default the Trainer's tokenizer or processor.
     """
 
     def __init__(
-        self, store: Store, *, every: int = 1, rewind: bool = False, wait: bool = True, **arguments: Any
+        self,
+        store: Store,
+        *,
+        every: int = 1,
+        rewind: bool = False,
+        wait: bool = True,
+        select: Callable[[Any], Weights] | None = None,
+        **arguments: Any,
     ) -> None:
         # The store and the files are opened at each train(), perhaps after a change of directory.
         self._store = absolute_location(store) if isinstance(store, str | os.PathLike) else store
@@ -85,6 +97,10 @@ class PublishCallback(TrainerCallback):
         self._every = whole_number("every", every, least=1)
         self._rewind = rewind
         self._waits = wait
+        self._select = select
+        self._is_attempt = False  # The Trainer may discard the training that began last.
+        self._owns_head = False  # That training has added the store's head.
+        self._restarts = False  # The next publish replaces its steps.
         self._publisher: Publisher | ShardedPublisher | None = None
         self._logger = _PublishLogger()
         self._captured_step: int | None = None
@@ -103,6 +119,9 @@ class PublishCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._open(given.get("processing_class"))
+        # Only this callback's own steps are abandoned unasked.
+        self._restarts = self._owns_head = self._is_attempt and self._owns_head
+        self._is_attempt = state.is_hyper_param_search or getattr(args, "auto_find_batch_size", False)
         self._logger.go_first()
         self._publish(given["model"], state.global_step)
 
@@ -119,6 +138,7 @@ class PublishCallback(TrainerCallback):
     on_evaluate = on_save = on_epoch_end
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        self._is_attempt = state.is_hyper_param_search
         if self._publisher is None:
             return
         try:
@@ -138,6 +158,7 @@ class PublishCallback(TrainerCallback):
     def _open(self, processing_class: Any) -> None:
         if self._publisher is not None:
             self._publisher.close()
+            self._collect(wait=False)
         is_sharded = dist.is_initialized() and dist.get_world_size() > 1
         arguments = {"tokenizer": processing_class, **self._arguments}
         self._publisher = (ShardedPublisher if is_sharded else Publisher)(self._store, **arguments)
@@ -147,15 +168,22 @@ class PublishCallback(TrainerCallback):
         if self._publisher is None or self._captured_step == step:
             return
         self._collect(wait=True)
+        if self._select is not None:
+            model = self._select(unwrapped(model) if is_module(model) else model)
+        rewind = self._rewind or self._restarts
         if self._waits:
-            self.last = self._logger.unlogged = self._publisher.publish(model, step, rewind=self._rewind)
+            self._take(self._publisher.publish(model, step, rewind=rewind))
         else:
-            self._upload = self._publisher.publish(model, step, rewind=self._rewind, wait=False)
-        self._captured_step = step
+            self._upload = self._publisher.publish(model, step, rewind=rewind, wait=False)
+        self._captured_step, self._restarts = step, False
+
+    def _take(self, published: Published) -> None:
+        self.last = self._logger.unlogged = published
+        self._owns_head |= not published.was_there
 
     def _collect(self, wait: bool) -> None:
         """Takes the upload's result. Raises its failure only if `wait`, so that all ranks stop together."""
         upload = self._upload
         if upload is not None and (wait or (upload.done() and upload.exception() is None)):
             self._upload = None
-            self.last = self._logger.unlogged = upload.result()
+            self._take(upload.result())

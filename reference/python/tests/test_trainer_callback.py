@@ -1,5 +1,6 @@
 """The Trainer callback, on a tiny model with random weights."""
 
+import itertools
 import os
 
 import pulsepack
@@ -45,6 +46,74 @@ def test_a_resumed_run_rewinds_only_if_asked(tmp_path):
     )
     assert live_steps(store) == [0, 1, 2, 3, 4]
     assert pulsepack.log(store)[-1].weights_digest == digest_as_saved(trained)
+
+
+def trainer_for(folder, callback, model=None, **settings):
+    rows = [{"input_ids": torch.arange(6), "labels": torch.arange(6)}] * 64
+    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "save_strategy": "no"}
+    arguments = transformers.TrainingArguments(folder, **{"max_steps": 4} | quiet | settings)
+    model_init = make_llama if model is None else None
+    return transformers.Trainer(
+        model, arguments, train_dataset=rows, model_init=model_init, callbacks=[callback]
+    )
+
+
+def running_out_of_memory(*failing):
+    model, passes = make_llama(), itertools.count(1)
+
+    def count(*_):
+        if next(passes) in failing:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    model.register_forward_pre_hook(count)
+    return model
+
+
+@pytest.mark.parametrize("settings", [{"wait": False}, {"every": 4}])
+def test_the_search_for_a_batch_size_starts_the_run_again(tmp_path, settings):
+    model, store = running_out_of_memory(3, 4), tmp_path / "store"
+    trainer_for(tmp_path, PublishCallback(store, **settings), model, auto_find_batch_size=True).train()
+    assert live_steps(store) == list(range(0, 5, settings.get("every", 1)))
+    assert pulsepack.log(store)[-1].weights_digest == pulsepack.digest(model)
+
+
+def test_a_restart_abandons_no_steps_of_a_finished_run(tmp_path):
+    callback = PublishCallback(store := tmp_path / "store")
+    trainer_for(tmp_path, callback, make_llama(), auto_find_batch_size=True).train()
+    before = pulsepack.log(store)
+    for again in (callback, PublishCallback(store)):
+        with pytest.raises(pulsepack.ConflictError, match="rewind=True"):
+            trainer_for(
+                tmp_path, again, running_out_of_memory(1), auto_find_batch_size=True, learning_rate=1
+            ).train()
+        assert pulsepack.log(store) == before
+
+
+def test_each_trial_of_a_search_replaces_the_one_before(tmp_path, monkeypatch):
+    # Only the trials of Optuna, Ray and W&B are known to the Trainer.
+    monkeypatch.setattr("transformers.integrations.hp_params", dict)
+    trainer = trainer_for(tmp_path, PublishCallback(store := tmp_path / "store"), max_steps=2)
+    for rate, trial in [(0.1, {}), (0.2, {}), (0.3, None)]:
+        trainer.args.learning_rate = rate
+        trainer.train(trial=trial)
+        assert live_steps(store) == [0, 1, 2]
+        assert pulsepack.log(store)[-1].weights_digest == pulsepack.digest(trainer.model)
+
+
+def test_the_callback_publishes_the_part_of_a_wrapper_that_is_selected(tmp_path):
+    class WithCritic(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.policy, self.critic = make_llama(), torch.nn.Linear(2, 1)
+
+        def forward(self, input_ids, labels):
+            return self.policy(input_ids, labels=labels)
+
+    model, store = WithCritic(), tmp_path / "store"
+    with pytest.raises(pulsepack.UsageError, match=r"model\.policy.*select="):
+        trainer_for(tmp_path, PublishCallback(store), model).train()
+    trainer_for(tmp_path, PublishCallback(store, select=lambda model: model.policy), model).train()
+    assert pulsepack.log(store)[-1].weights_digest == pulsepack.digest(model.policy)
 
 
 def test_relative_paths_outlast_a_change_of_directory(tmp_path, monkeypatch):
