@@ -36,7 +36,7 @@ _INERT = re.compile(
 
 # These look inert, but count in an architecture whose code matches.
 _COUNTS_IN = {
-    "pad_token_id": r"padding_idx \+ 1|\.long\(\) \+ (self\.)?padding_idx",
+    "pad_token_id": r"padding_idx \+ 1|\.long\(\) \+ (self\.)?padding_idx|emb\[padding_idx|config\.pad_index",
     "router_jitter_noise": "sparsemixer",
     "temperature": r"config\.temperature\b",
     "token_dropout": r"config\.token_dropout\b",
@@ -47,6 +47,10 @@ _READ_ANYWHERE = re.compile(
     r"rope|rotary|alibi|sliding_window|softcap|logits?_scal|_multiplier$|^is_causal$|^layer_types$"
     r"|attention_(chunk_size|config)$|^(quantization|compression|per_layer)_config$"
 )
+
+# Where an architecture's code is unknown, so are its defaults. A field that one side leaves out then counts
+# only if it has such a name.
+_USUALLY_READ = re.compile(r"_eps(ilon)?$|_act$|activation|top_?k|_per_tok|scal(e|ar|ing)")
 
 
 class Difference(NamedTuple):
@@ -62,7 +66,7 @@ def config_differences(step: Any, model: Any, *, ignore: Collection[str] = ()) -
 
     `ignore` names fields, at any depth, that the caller checks in another way. No code of the step is run.
     """
-    ours, theirs = _plain(step), _plain(model)
+    ours, theirs = as_json(step), as_json(model)
     if ours == theirs:
         return []
     if ours.get("model_type") != theirs.get("model_type"):
@@ -72,13 +76,13 @@ def config_differences(step: Any, model: Any, *, ignore: Collection[str] = ()) -
     if all(types) and types[0] != types[1]:
         return [Difference("model_type", *types)]
     is_object = not isinstance(model, Mapping) and type(model).model_type == types[1]
-    kind = type(model) if is_object else _built_in_class(types[0] or types[1])
+    kind = type(model) if is_object else built_in_class(types[0] or types[1])
     parsed = None
     if kind is not None:
         # A config class may raise anything at values that it rejects. Those are then compared as they are.
         with contextlib.suppress(Exception):
             first, parsed = [kind.from_dict(copy.deepcopy(it)) for it in (ours, theirs)]
-            ours, theirs = _plain(first), _plain(parsed)
+            ours, theirs = as_json(first), as_json(parsed)
     return list(_differences(ours, theirs, parsed, {"model_type", *ignore}, ""))
 
 
@@ -93,7 +97,7 @@ def described(differences: Sequence[Difference], holder: str = "the model") -> s
     return ", ".join(first[:3]) + (f", and {len(first) - 3} more fields differ" if first[3:] else "")
 
 
-def _plain(config: Any) -> dict[str, Any]:
+def as_json(config: Any) -> dict[str, Any]:
     """The config as JSON holds it."""
 
     def encodable(value: Any) -> Any:
@@ -114,7 +118,7 @@ def _part_like(config: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     return next((it for it in parts if it["model_type"] == other.get("model_type")), config)
 
 
-def _built_in_class(model_type: object) -> Any | None:
+def built_in_class(model_type: object) -> Any | None:
     if not isinstance(model_type, str):
         return None
     try:
@@ -190,7 +194,7 @@ def _differences(
     ours: dict[str, Any], theirs: dict[str, Any], parsed: Any, ignore: Collection[str], path: str
 ) -> Iterator[Difference]:
     """`parsed` is one of the two as an object, if its class is at hand."""
-    kind = type(parsed)
+    kind: Any = type(parsed)
     # With auto_map, the code that runs may not be that of the built-in class.
     has_other_code = "auto_map" in theirs and kind.__module__.startswith("transformers.")
     code = "" if parsed is None else _code_of(kind)
@@ -203,9 +207,8 @@ def _differences(
             continue
         if parsed is None or not _is_declared(name, kind):
             is_read = _READ_ANYWHERE.search(name) or re.search(rf'config(\.|, "){re.escape(name)}\b', code)
-            in_both = name in ours and name in theirs
-            # Where the code is unknown, so is the default of a field that one side leaves out.
-            if not is_read and not (in_both and (has_other_code or not code)):
+            may_be_read = (name in ours and name in theirs) or _USUALLY_READ.search(name)
+            if not is_read and not (may_be_read and (has_other_code or not code)):
                 continue
             default = _default_in(code, name)
             a, b = ours.get(name, default), theirs.get(name, default)

@@ -15,7 +15,7 @@ import numpy as np
 from . import _core
 from ._fork import CallLock
 from ._models import Weights, is_module
-from ._naming import Naming, naming_for
+from ._naming import Naming, fitted_naming, naming_for
 from ._parts import ConvertedTensor
 from ._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name, step_number
 from ._steps import Costs, StepInfo, step_info
@@ -32,7 +32,15 @@ from ._tensors import (
     views_of,
     wait_for_devices,
 )
-from .errors import Error, NotFoundError, UnavailableError, UsageError, WrongBaseError, _log_notice
+from .errors import (
+    Error,
+    NotFoundError,
+    PrunedError,
+    UnavailableError,
+    UsageError,
+    WrongBaseError,
+    _log_notice,
+)
 
 _T = TypeVar("_T")
 
@@ -105,8 +113,9 @@ class Update:
         views: list[View],
         costs: Costs,
         are_unmoved: Callable[[], bool],
+        writing: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
-        self._are_unmoved = are_unmoved
+        self._are_unmoved, self._writing = are_unmoved, writing
         self._core, self._lock, self._tensors, self._views = core, lock, tensors, views
         self._is_committed = False
         fields = core.step()
@@ -178,7 +187,8 @@ class Update:
             for view in self._views:
                 if isinstance(view.access, ConvertedTensor):
                     view.access.drop_cache()
-            self._core.commit(bool(check))
+            with self._writing():
+                self._core.commit(bool(check))
             wait_for_devices(self._views)
             self._is_committed = True
             seconds = time.perf_counter() - start
@@ -255,10 +265,11 @@ class Follower:
             if step is None and places is not None and places == self._held_places and self._poll()[1]:
                 return None
             self._held_places = None
+            if is_module(weights):
+                return self._prepare_model(weights, step, places)
             if type(weights) is not self._named_kind:
                 # With partial=True, wrong names would raise no error.
-                needs_names = is_module(weights) or self._is_partial
-                self._naming = naming_for(weights, self._open(step)) if needs_names else Naming()
+                self._naming = naming_for(weights, self._open(step)) if self._is_partial else Naming()
                 self._named_kind = type(weights)
             try:
                 update = self._prepare(weights, step, places)
@@ -318,6 +329,27 @@ class Follower:
         """Reads a step through this follower's own store, pinned key and last-seen chain."""
         return self._core.open(step_name(step))
 
+    def _prepare_model(self, model: Any, step: StepName, places: Places | None) -> Update | None:
+        """Checks a step against the model before fetching it, and prepares that very step."""
+        while True:
+            start, info = time.perf_counter(), None
+            self._core.take_costs()
+            try:
+                opened = self._open(step)
+                info = step_info(opened.step())
+                self._naming = fitted_naming(model, opened, self._naming, self._is_partial)
+                self._named_kind = type(model)
+                update = self._prepare(model, info.step, places, start)
+            except (NotFoundError, PrunedError):
+                # The trainer may have moved on, and pruned the step, in the meantime.
+                head = self._poll()[0] if info and step is None else None
+                if head is None or info is None or head.manifest == info.manifest:
+                    raise
+                continue
+            held = self._core.held() or {}
+            if info.manifest == (update.info.manifest if update else held.get("manifest", info.manifest)):
+                return update
+
     def _learn_names(self, weights: Weights, step: StepName) -> bool:
         """Matches the weights to the step's names again. Returns whether the result changed."""
         old, new = self._naming, naming_for(weights, self._open(step))
@@ -331,14 +363,19 @@ class Follower:
         held = self._core.held()
         return Head(*head), held is not None and Head(*head).manifest == held["manifest"]
 
-    def _prepare(self, weights: Weights | None, step: StepName, places: Places | None) -> Update | None:
-        start, naming = time.perf_counter(), self._naming
+    def _prepare(
+        self, weights: Weights | None, step: StepName, places: Places | None, start: float | None = None
+    ) -> Update | None:
+        """`start` is given if work that counts towards the costs has begun."""
+        naming = self._naming
+        if start is None:
+            start = time.perf_counter()
+            self._core.take_costs()
 
         def tensors() -> Tensors:
             return {} if weights is None else naming.tensors(weights)
 
         views = views_of(tensors(), to_write=True)
-        self._core.take_costs()
         if isinstance(self._core, _core.Mirror):
             update = self._core.prepare(step_name(step))
         else:
@@ -355,4 +392,5 @@ class Follower:
             views,
             costs,
             lambda: places is not None and places == _places(weights),
+            functools.partial(naming.writing, weights),
         )

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from . import _core
 
+WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+ADAPTER_FILE = "adapter_model.safetensors"
 
 WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 """What torch.compile, activation checkpointing and FSDP add to names."""
@@ -27,18 +29,24 @@ _GUESSES = without_wrappers, _without_first_part, lambda name: _without_first_pa
 class StoredNames:
     """The tensor names of a checkpoint, in which one that several files have is spelled PATH:NAME."""
 
-    def __init__(self, file_of_tensor: Mapping[str, str], shard_index: bytes | None = None) -> None:
+    def __init__(
+        self,
+        file_of_tensor: Mapping[str, str],
+        shard_index: bytes | None = None,
+        weights_file: str = WEIGHTS_FILE,
+        extra_files: Iterable[str] = (),
+    ) -> None:
         self.all = set(file_of_tensor)
+        files = set(file_of_tensor.values())
+        shards = set() if shard_index is None else set(_core.read_shard_index(shard_index).values())
+        # As in from_pretrained(), the single file wins over an index, and a later shard over an earlier one.
+        read = (files & {weights_file} or shards) | (files & {ADAPTER_FILE})
         self.loaded = {name: name for name in file_of_tensor}
-        """The stored name for each name that a loader reads. With a shard index, it reads only its shards."""
-        if shard_index is not None:
-            indexed = _core.read_shard_index(shard_index)
-            shards = set(indexed.values())
-            self.loaded = {
-                plain: name
-                for name, file in file_of_tensor.items()
-                if file in shards and indexed.get(plain := name.removeprefix(f"{file}:"), file) == file
-            }
+        """The stored name for each name that a loader reads. It passes over variants and other files."""
+        if read:
+            read.update(extra_files)
+            in_order = sorted(file_of_tensor.items(), key=lambda item: item[1])
+            self.loaded = {name.removeprefix(f"{file}:"): name for name, file in in_order if file in read}
         self._known = {name: name for name in file_of_tensor} | self.loaded
 
     def match(self, names: Iterable[str], *, guess: bool = True) -> dict[str, str]:

@@ -32,6 +32,7 @@ def fields(step, model, **how):
         ({"rope_scaling": LINEAR}, {}, ["rope_parameters.factor", "rope_parameters.rope_type"]),
         (DYNAMIC | {"max_position_embeddings": 8}, DYNAMIC | {"max_position_embeddings": 9}, None),
         ({"rms_norm_eps": 1e-3}, {"rms_norm_eps": 1e-6}, ["rms_norm_eps"]),
+        ({"rms_norm_eps": 1e-3}, {}, ["rms_norm_eps"]),
         ({"hidden_act": "gelu"}, {"hidden_act": "silu"}, ["hidden_act"]),
         ({"tie_word_embeddings": True}, {"tie_word_embeddings": False}, ["tie_word_embeddings"]),
         ({"is_causal": False}, {}, ["is_causal"]),
