@@ -12,11 +12,11 @@ from typing import Any
 
 from . import _core
 from ._config_fit import Difference, as_json, built_in_class, config_differences, described
+from ._model_files import CONFIG_FILE
 from ._models import as_defined, is_pretrained, unwrapped
 from ._stored_names import WRAPPERS
 from .errors import BadCheckpointError, UsageError, WrongBaseError
 
-CONFIG_FILE = "config.json"
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 
 _INERT_IN_ADAPTER = re.compile(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._casts import Casts
+from ._model_files import CONFIG_FILE
 from ._model_fit import (
     ADAPTER_CONFIG_FILE,
-    CONFIG_FILE,
     check_adapter_config,
     check_config,
     check_own_memory,
