@@ -9,7 +9,6 @@ from pathlib import Path
 import pulsepack
 import pytest
 from page_commands import MODEL, ROOT, bucket_for_a_page, download_model, lay_out_run, run_page
-from sglang_support import mock_sglang
 from weights_support import need
 
 GUIDES = ROOT / "docs" / "guides"
@@ -20,7 +19,6 @@ PRINTED = {
     "following": "now at step 500",
     "loco": "delta",
     "recovery": "exit code 12",
-    "sglang": "step 500: reloaded in full",
     "signing": "step 100",
     "stores": "500",
     "training": "mlp.down_proj.weight",
@@ -54,8 +52,8 @@ def test_the_tutorial(tmp_path, model):
 
 
 def test_every_guide_has_a_test():
-    # test_operations.py tries the policies, and tools/test-engines the guide to vLLM.
-    assert {page.stem for page in GUIDES.iterdir()} == {*PRINTED, "operations", "vllm"}
+    # test_operations.py tries the policies, and tools/test-engines the guides to the engines.
+    assert {page.stem for page in GUIDES.iterdir()} == {*PRINTED, "operations", "sglang", "vllm"}
 
 
 @pytest.mark.parametrize("guide", PRINTED)
@@ -74,9 +72,7 @@ def test_a_guide(tmp_path, request, guide):
         replacements |= {MODEL: model, "--steps 20": f"--steps 1 --model {model}"}
         replacements |= {"max_steps=2": "max_steps=1, use_cpu=True, bf16=False"}
     lay_out_run(tmp_path, f"{bucket}/run?endpoint={os.environ['PULSEPACK_TEST_MINIO']}")
-    with mock_sglang() as server:
-        replacements["http://127.0.0.1:30000"] = server.url
-        assert PRINTED[guide] in run_page(page, tmp_path, environment, replacements)
+    assert PRINTED[guide] in run_page(page, tmp_path, environment, replacements)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
-"""A mock of SGLang's routes, written from the source of SGLang 1.0.1."""
+"""SGLang's routes in a thread, for what a real server on a CPU cannot be made to do, and for the driver's own
+logic. engine_tests/test_real_sglang.py has the rest.
+"""
 
 import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pulsepack
 
 
@@ -18,28 +21,61 @@ class Routes(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
     def do_GET(self):
-        self.answer(200 if self.path == "/model_info" else 404, weight_version=self.server.version)
+        server = self.server
+        said = {
+            "/model_info": {"weight_version": server.version, "model_path": server.path},
+            "/server_info": {"version": "1.0.1", "startup_time": server.starts} | server.settings,
+            "/hicache/storage-backend": {"hicache_storage_backend": server.storage},
+            "/checkpoint/status": {"state": "running", "message": ""},
+        }
+        self.answer(200 if self.path in said else 404, **said.get(self.path, {}))
 
     def do_POST(self):
         body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
         if self.headers["Authorization"] != "Bearer admin":
             return self.answer(401, error="Unauthorized")
-        if self.path != "/update_weights_from_disk":
-            server.pause = {"/pause_generation": body.get("mode"), "/continue_generation": None}[self.path]
-        elif server.refusal or server.pause != "retract" or not body["flush_cache"]:
-            return self.answer(400, success=False, message=server.refusal)
-        else:
-            server.digest, server.version = pulsepack.digest(body["model_path"]), body["weight_version"]
+        route = self.path[1:]
+        server.orders.append(route)
+        if refusal := server.refusals.get(route, lambda: None)():
+            return self.answer(refusal[0], success=False, message=refusal[1])
+        if route in ("pause_generation", "continue_generation"):
+            server.pause = body.get("mode")
+        elif route == "update_weights_from_disk":
+            assert server.pause == "retract" and "flush_cache" in server.orders
+            server.path, server.version = body["model_path"], body["weight_version"]
+            server.digest = pulsepack.digest(server.path)
         self.answer(200, success=True)
+
+
+class MockSglang(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Routes)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.settings, self.storage, self.starts, self.orders = {}, None, 0, []
+        self.refusals = {}
+        """For a route, a function that gives a status and a message, or None to let the request pass."""
+        self.restart()
+
+    def restart(self):
+        self.version, self.pause, self.digest, self.path = "default", None, None, "start"
+        self.starts += 1
+
+    def refuse(self, route, *messages, status=400):
+        """Once for each message. None lets a request pass."""
+        left = iter(messages)
+        self.refusals[route] = lambda: (message := next(left, None)) and (status, message)
 
 
 @contextlib.contextmanager
 def mock_sglang():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Routes) as server:
-        server.version, server.pause, server.digest, server.refusal = "default", None, None, None
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with MockSglang() as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+def publish(store, value, step=None, **arguments):
+    with pulsepack.Publisher(store, **arguments) as publisher:
+        return publisher.publish({"w": np.full(9, value, np.float32)}, step, rewind=True)

@@ -1,20 +1,15 @@
-"""pulsepack-sync against a mock of SGLang's routes."""
+"""SGLang's set-ups and failures that a server on a CPU cannot show. A mock stands in for it."""
 
+import fcntl
 import json
-import os
-import subprocess
-import sys
-import threading
-from concurrent import futures
 
 import numpy as np
 import pulsepack
 import pytest
-from cli_support import EXIT_CODES, wait_until
-from cloud_support import Mock
-from pulsepack.engines import EngineError, EngineSync
-from sglang_support import mock_sglang
-from weights_support import need
+from pulsepack.engines import EngineError, EngineSync, _sglang
+from sglang_support import mock_sglang, publish
+
+LOAD, BROKEN = "update_weights_from_disk", "Failed to update weights: no room \x1b[2J"
 
 
 @pytest.fixture
@@ -23,102 +18,173 @@ def server():
         yield server
 
 
-def publish(store, value, step=None):
+@pytest.fixture
+def store(tmp_path):
+    publish(tmp_path / "store", 0)
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def driver(tmp_path, store, server):
+    return lambda: EngineSync(store, server.url, dir=tmp_path / "policy", admin_key="admin")
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"speculative_algorithm": "EAGLE3"}, "--speculative-algorithm 'EAGLE3'.*draft model"),
+        ({"hicache_storage_backend": "file"}, "--hicache-storage-backend"),
+        ({"enable_hierarchical_cache": True}, "--hicache-storage-backend 'attached later'"),
+        ({"enable_lmcache": True}, "--enable-lmcache is"),
+        ({"nnodes": 2}, "--nnodes 2"),
+        ({"tokenizer_worker_num": 4}, "--tokenizer-worker-num 4"),
+        ({"disaggregation_mode": "decode"}, "--disaggregation-mode"),
+        ({"load_format": "gguf"}, "--load-format"),
+        ({"quantization": "fp8"}, "--quantization"),
+        ({"enable_memory_saver": True, "pp_size": 2}, "--enable-weights-cpu-backup"),
+        ({"version": "0.5.9.post1"}, "1.0.1 or later"),
+        ({"model_path": "/no/such/model"}, "restart it with --model-path"),
+    ],
+)
+def test_a_set_up_that_cannot_be_kept_right_is_refused_by_name(server, driver, settings, named):
+    server.settings, server.storage = settings, "attached later"
+    with pytest.raises(pulsepack.UnsupportedError, match=named):
+        driver().update()
+    assert server.orders == []
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"speculative_algorithm": "NGRAM"},
+        {"enable_hierarchical_cache": True},
+        {"tp_size": 8, "dp_size": 2, "pp_size": 2},
+        {"enable_memory_saver": True, "enable_weights_cpu_backup": True, "pp_size": 2},
+        {"load_format": "dummy"},
+        {"version": "1.10.0rc1"},
+    ],
+)
+def test_a_harmless_set_up_is_taken(server, driver, settings):
+    server.settings = settings
+    assert driver().update().label == server.version
+
+
+def test_the_servers_overrides_hold_for_the_step_too(tmp_path, store, server, driver):
+    def publish_with(value, **config):
+        publish(store, value, files={"config.json": json.dumps(config)})
+
+    publish_with(1, sliding_window=8, rms_norm_eps=0.1)
+    pulsepack.restore(store, tmp_path / "start")
+    server.settings = {
+        "model_path": str(tmp_path / "start"),
+        "json_model_override_args": '{"sliding_window": 4}',
+    }
+    publish_with(2, sliding_window=16, rms_norm_eps=0.1)
+    assert driver().update().step == 2
+    publish_with(3, sliding_window=16, rms_norm_eps=0.2)
+    with pytest.raises(pulsepack.UnsupportedError, match="rms_norm_eps"):
+        driver().update()
+
+
+def test_a_server_runs_on_until_it_can_flush(server, driver):
+    server.refuse("flush_cache", "busy", None, "busy")
+    assert driver().update().step == 0
+    flush = ["pause_generation", "flush_cache"]
+    assert server.orders == [
+        *flush,
+        "continue_generation",
+        *flush,
+        LOAD,
+        "flush_cache",
+        "continue_generation",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("route", "status", "message"),
+    [
+        ("flush_cache", 400, "busy"),
+        ("flush_cache", 500, "broken"),
+        (LOAD, 400, "Failed to get weights iterator: no files"),
+    ],
+)
+def test_a_failure_before_the_first_write_leaves_it_serving(
+    server, driver, monkeypatch, route, status, message
+):
+    monkeypatch.setattr(_sglang, "_FLUSH_WAITS", [0, 0])
+    server.refuse(route, message, message, status=status)
+    with pytest.raises(EngineError):
+        driver().update()
+    assert (server.pause, server.version) == (None, "default")
+
+
+def test_a_failed_load_goes_back_to_the_step_before(store, server, driver):
+    driver().update()
+    old, new = server.digest, publish(store, 1).weights_digest
+    server.refuse(LOAD, BROKEN)
+    with pytest.raises(EngineError, match=r"back at step 0.*no room"):
+        driver().update()
+    assert (server.pause, server.version, server.digest, server.orders.count(LOAD)) == (None, "0", old, 3)
+    driver().update()
+    assert (server.pause, server.version, server.digest) == (None, "1", new)
+
+
+def test_a_failed_first_load_goes_back_to_the_starting_checkpoint(tmp_path, store, server, driver):
+    publish(store, 1, files={"config.json": "{}"})
+    start = pulsepack.restore(store, tmp_path / "start")
+    server.path = server.settings["model_path"] = str(tmp_path / "start")
+    publish(store, 2)
+    server.refuse(LOAD, BROKEN)
+    with pytest.raises(EngineError, match="back at"):
+        driver().update()
+    assert (server.pause, server.version, server.digest) == (None, "default", start.weights_digest)
+
+
+def test_a_server_without_a_whole_step_stays_paused_and_is_quoted(server, driver):
+    server.refuse(LOAD, BROKEN, "Failed to get weights iterator: no room")
+    for _ in range(2):
+        with pytest.raises(EngineError, match=r"stays paused.*no room") as raised:
+            driver().update()
+        assert "continue_generation" not in server.orders and "\x1b" not in str(raised.value)
+    assert driver().update().step == 0
+    assert (server.pause, driver().update()) == (None, None)
+
+
+def test_a_pause_that_was_left_behind_ends_even_if_the_next_step_is_refused(tmp_path, store, server, driver):
+    pulsepack.restore(store, tmp_path / "policy")
+    server.refuse("continue_generation", "lost", status=502)
+    with pytest.raises(EngineError, match="lost"):
+        driver().update()
+    assert server.pause == "retract"
     with pulsepack.Publisher(store) as publisher:
-        return publisher.publish({"w": np.full(9, value, np.float32)}, step, rewind=True).weights_digest
+        publisher.publish({"other": np.zeros(3)})
+    with pytest.raises(pulsepack.UnsupportedError, match="'other'"):
+        driver().update()
+    assert (server.pause, server.version) == (None, "0")
 
 
-def test_the_command_follows_through_a_rewind_and_a_restart(tmp_path, server):
-    command = [sys.executable, "-m", "pulsepack.engines", "store", server.url, "--interval", "0.01"]
-    first = publish(tmp_path / "store", 1)
-    for flags, failure, message in [
-        ([], "usage", "--dir"),
-        (["--dir", "policy"], "denied", "--admin-api-key"),
-    ]:
-        refused = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=60)
-        assert refused.returncode == EXIT_CODES[failure] and message in refused.stderr
-    refused = subprocess.run(
-        [*command, "--dir", "policy", "--json"], cwd=tmp_path, capture_output=True, timeout=60
-    )
-    said = json.loads(refused.stderr)
-    assert (said["error"], said["origin"], said["retry_later"]) == ("denied", "engine", False)
-    with_key = os.environ | {"SGLANG_ADMIN_API_KEY": "admin\r\n"}
-    with subprocess.Popen([*command, "--dir", "policy"], cwd=tmp_path, env=with_key) as syncing:
-        try:
-            wait_until(lambda: server.digest == first)
-            second = publish(tmp_path / "store", 2, step=0)
-            wait_until(lambda: (server.digest, server.pause) == (second, None))
-            server.digest, server.version = None, "default"
-            wait_until(lambda: server.digest == second)
-        finally:
-            syncing.terminate()
-    assert (syncing.returncode, server.version[:2], server.pause) == (0, "0-", None)
+def test_the_server_loads_only_the_steps_weights(tmp_path, store, server, driver):
+    engine, policy = driver(), tmp_path / "policy"
+    engine.update()
+    first = server.digest
+    publish(store, 1)
+    pulsepack.Follower(store, dir=policy).prepare().commit()
+    server.restart()
 
+    def try_to_commit():
+        with (policy / ".pulsepack" / "commit.lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return None
+        return 400, "a puller could write during the load"
 
-def test_a_server_that_refuses_stays_paused_and_is_quoted(tmp_path, server):
-    digest, server.refusal = publish(tmp_path / "store", 1), "no room \x1b[2J"
-    engine = EngineSync(tmp_path / "store", server.url, dir=tmp_path / "policy", api_key="admin")
-    with pytest.raises(EngineError, match=r"stays paused.*no room") as raised:
-        engine.update()
-    assert server.pause == "retract" and "\x1b" not in str(raised.value)
-    server.refusal = None
-    assert engine.update().step == 0
-    assert (server.digest, server.pause, engine.update()) == (digest, None, None)
+    server.refusals[LOAD] = try_to_commit
+    assert engine.update(0).step == 0 and server.digest == first
 
-
-def test_the_environments_key_does_not_cross_a_network_unencrypted_unasked(tmp_path, server, monkeypatch):
-    publish(tmp_path / "store", 1)
-    monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "admin")
-    for name in ("no_proxy", "NO_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    # The proxy stands for the network, so the other machine's name is never looked up.
-    with Mock(lambda _: (401, "")) as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url)
-        assert EngineSync(tmp_path / "store", server.url, dir=tmp_path / "policy").update().step == 0
-        assert not proxy.requests
-        command = [
-            sys.executable,
-            "-m",
-            "pulsepack.engines",
-            tmp_path / "store",
-            "http://gpu.invalid",
-            "--once",
-        ]
-        for flags, sent in [([], None), (["--allow-plain-http"], "Bearer admin")]:
-            done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=60)
-            assert proxy.requests[-1].headers["Authorization"] == sent
-            assert ("--allow-plain-http" in done.stderr) == (sent is None)
-
-
-def test_a_store_object_feeds_sglang_and_is_refused_for_vllm(tmp_path, server):
-    obstore = need("obstore")
-    from pulsepack.obstore import Obstore
-
-    store = Obstore(obstore.store.MemoryStore())
-    engine = EngineSync(store, server.url, dir=tmp_path / "policy", api_key="admin")
-    for value in (1, 2):
-        digest = publish(store, value)
-        assert engine.update().fetched_bytes > 0 and server.digest == digest
-    with pytest.raises(pulsepack.UsageError, match="directory or URL"):
-        EngineSync(store, server.url, engine="vllm").update()
-
-
-def test_following_waits_for_a_late_object_and_ends_on_another_run(tmp_path, server, caplog):
-    store = tmp_path / "store"
-    digest = publish(store, 1)
-    [pack] = store.glob("anchors/*.pack")
-    pack.rename(tmp_path / "late")
-    engine = EngineSync(store, server.url, dir=tmp_path / "policy", api_key="admin")
-    stop = threading.Event()
-    with futures.ThreadPoolExecutor() as thread:
-        following = thread.submit(engine.follow, 0.01, stop=stop)
-        try:
-            wait_until(lambda: "retry" in [record.kind for record in caplog.records])
-            (tmp_path / "late").rename(pack)
-            wait_until(lambda: server.digest == digest)
-            publish(tmp_path / "other", 2)
-            (tmp_path / "other" / "chain").replace(store / "chain")
-            assert isinstance(following.exception(60), pulsepack.RollbackError)
-        finally:
-            stop.set()
-    assert (server.digest, server.pause) == (digest, None)
+    server.restart()
+    [weights] = policy.glob("*.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"?")
+    with pytest.raises(pulsepack.MismatchError, match="pulsepack pull"):
+        engine.update(0)
+    assert (server.pause, server.version) == (None, "default")

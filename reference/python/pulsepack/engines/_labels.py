@@ -30,9 +30,15 @@ class Labels:
         """The checkpoint digest of each manifest that was seen."""
         self._first: dict[int, str] = {}
         """The checkpoint digest that each number had first."""
+        self._given: dict[str, str] = {}
 
     def of(self, step: Head) -> str:
         """The step's number, with the start of its manifest's hash if another model may have had that."""
+        if step.manifest not in self._given:
+            self._given[step.manifest] = self._choose(step)
+        return self._given[step.manifest]
+
+    def _choose(self, step: Head) -> str:
         try:
             if step.manifest not in self._checkpoints:
                 self._read_log(step.manifest)

@@ -130,6 +130,8 @@ class Server:
         self.url = url.rstrip("/")
         self.timeout = timeout
         self.is_local = _is_on_this_machine(url)
+        self.is_polled = False
+        """A loop is looking at the server, and not a caller who knows what else is done to it."""
         self._advice = (
             "put the server's --api-key in PULSEPACK_API_KEY, "
             "and SGLang's --admin-api-key in SGLANG_ADMIN_API_KEY"
@@ -182,15 +184,17 @@ class Server:
             raise UnavailableError(f"{self.url} did not answer /{route}: {str(error)!r}")._with(
                 origin="engine"
             ) from None
+        is_denied = status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN)
+        if not is_denied:
+            self._key_of_route[route] = key
         if status >= http.HTTPStatus.MULTIPLE_CHOICES:
             said = data[:_LONGEST_MESSAGE].decode(errors="replace")
             text = f"{self.url} answered /{route} with {status}: {said!r}"
-            if status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
+            if is_denied:
                 raise DeniedError(f"{text}; {self._advice}")._with(*self._hints, origin="engine")
             refusal = EngineError(text)
             refusal.status, refusal.body = status, data
             raise refusal
-        self._key_of_route[route] = key
         try:
             return json.loads(data or b"null")
         except ValueError:

@@ -90,7 +90,7 @@ class EngineSync:
         """Brings the server to `step`, by default the head. None if it serves that step already.
 
         A step that does not fit the server is an UnsupportedError, and the server goes on as it was.
-        If a load fails half-way, the server stays paused, and the next call reloads it in full.
+        A server that a failed load leaves without a whole step stays paused, until a call succeeds.
         """
         try:
             synced = self._update(step_name(step))
@@ -106,7 +106,7 @@ class EngineSync:
 
     def wait_until_served(self, manifest: str, timeout: float, interval: float = 0.05) -> None:
         """For a server that another process drives. It waits through restarts, for `timeout` seconds."""
-        with requests_until(time.monotonic() + timeout):
+        with self._polling(), requests_until(time.monotonic() + timeout):
             if not poll_until(lambda: self._connect().serves(manifest) or None, timeout, interval):
                 raise UnavailableError(
                     f"{self._server.url} has not taken the step; is pulsepack-sync running?"
@@ -130,7 +130,16 @@ class EngineSync:
             if (synced := self.update()) is not None and on_sync is not None:
                 on_sync(synced)
 
-        poll_until(catch_up, None, interval, stop)
+        with self._polling():
+            poll_until(catch_up, None, interval, stop)
+
+    @contextlib.contextmanager
+    def _polling(self) -> Iterator[None]:
+        self._server.is_polled = True
+        try:
+            yield
+        finally:
+            self._server.is_polled = False
 
     def _update(self, name: str) -> Synced | None:
         wanted = self._resolve(name)

@@ -1,0 +1,260 @@
+"""pulsepack-sync against a real SGLang, which must answer as transformers does. See tools/test-engines."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent import futures
+
+import pulsepack
+import pytest
+import torch
+import transformers
+from cli_support import EXIT_CODES, wait_until
+from page_commands import ROOT, bucket_for_a_page, run_page
+from pulsepack.engines import EngineSync
+from sglang_server import PROMPT, Sglang
+
+KEYS = {"api_key": "user", "admin_key": "admin"}
+OTHER_ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
+
+
+def model_of(seed, **changes):
+    sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
+    settings = {"num_attention_heads": 2, "tie_word_embeddings": True, "initializer_range": 0.08}
+    config = transformers.LlamaConfig(architectures=["LlamaForCausalLM"], **sizes | settings | changes)
+    torch.manual_seed(seed)
+    return transformers.LlamaForCausalLM(config).bfloat16().eval()
+
+
+def publish(store, model, step, **arguments):
+    with pulsepack.Publisher(store, **arguments) as publisher:
+        return publisher.publish(model, step, rewind=True)
+
+
+def assert_serves(server, model, label):
+    assert server.is_ready()
+    with torch.no_grad():
+        expected = model(torch.tensor([PROMPT])).logits[0, -1].float().log_softmax(0)[:32]
+    # Another seed moves these by about 1, and so does a cache of another model's prefix.
+    assert server.answer() == (label, pytest.approx(expected.tolist(), abs=0.1))
+
+
+@contextlib.contextmanager
+def following(engine):
+    stop = threading.Event()
+    with futures.ThreadPoolExecutor() as thread:
+        ended = thread.submit(engine.follow, 0.1, stop=stop)
+        try:
+            yield
+        finally:
+            stop.set()
+            ended.result()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sglang")
+    model_of(0).save_pretrained(folder / "start")
+    flags = "--api-key", "user", "--enable-memory-saver"
+    with Sglang(folder / "log").running(folder / "start", *flags) as server:
+        yield server
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def driver(server, store, tmp_path):
+    return lambda **more: EngineSync(store, server.url, dir=tmp_path / "policy", **KEYS | more)
+
+
+def test_each_step_answers_as_trained_and_a_rewind_gets_its_own_label(server, store, driver):
+    engine = driver()
+    for step in (1, 2):
+        publish(store, model_of(step), step)
+        assert engine.update().label == str(step)
+        assert_serves(server, model_of(step), str(step))
+    again = publish(store, model_of(20), 2)
+    engine.update()
+    assert_serves(server, model_of(20), f"2-{again.manifest[:12]}")
+    assert engine.update() is None
+
+
+def test_a_tag_is_loaded_once_whichever_driver_asks(server, store, driver):
+    for step in (1, 2):
+        published = publish(store, model_of(step), step)
+    pulsepack.tag(store, "best", step=1)
+    before = server.pauses()
+    assert [driver().update("best") is None for _ in range(3)] == [False, True, True]
+    assert server.pauses() == before + 1
+    assert_serves(server, model_of(1), "1")
+    with pytest.raises(pulsepack.UnavailableError, match="has not taken"):
+        driver().wait_until_served(published.manifest, 0)
+    with following(driver()):
+        driver().wait_until_served(published.manifest, 60)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        (OTHER_ROPE, "rope_theta"),
+        ({"rms_norm_eps": 0.1}, "rms_norm_eps"),
+        ({"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ({"num_hidden_layers": 1}, "num_hidden_layers"),
+        ({"vocab_size": 520}, "vocab_size"),
+    ],
+)
+def test_another_model_is_refused_before_the_pause(server, store, driver, changes, named):
+    publish(store, model_of(1), 1)
+    driver().update()
+    before = server.pauses()
+    publish(store, model_of(2, **changes), 2)
+    with pytest.raises(pulsepack.UnsupportedError, match=named):
+        driver().update()
+    assert server.pauses() == before
+    assert_serves(server, model_of(1), "1")
+    publish(store, model_of(3, attention_dropout=0.1, use_cache=False), 3)
+    driver().update()
+    assert_serves(server, model_of(3), "3")
+
+
+def test_tensors_that_the_server_would_pass_over_are_refused(server, store, driver):
+    def publish_state(step, changes):
+        state = {
+            name: it.clone() for name, it in (model_of(step).state_dict() | changes).items() if it is not None
+        }
+        publish(store, state, step)
+
+    publish_state(1, {})
+    driver().update()
+    for step, changes, named in [
+        (2, {"lm_head.weight": torch.ones(512, 128).bfloat16()}, "lm_head.weight"),
+        (3, {"model.norm.weight": None}, "model.norm.weight"),
+        (4, {"value_head.weight": torch.ones(1, 128)}, "value_head.weight"),
+        (5, {"model.norm.weight": torch.ones(128, dtype=torch.int8)}, "I8"),
+    ]:
+        publish_state(step, changes)
+        with pytest.raises(pulsepack.UnsupportedError, match=named):
+            driver().update()
+        assert_serves(server, model_of(1), "1")
+
+
+def test_requests_outlive_updates(server, store, driver):
+    engine = driver()
+    with futures.ThreadPoolExecutor() as threads:
+        requests = [threads.submit(server.generate, 400) for _ in range(2)]
+        for step in (1, 2, 3):
+            publish(store, model_of(step), step)
+            engine.update()
+        assert [request.result()["completion_tokens"] for request in requests] == [400, 400]
+    assert_serves(server, model_of(3), "3")
+
+
+def test_each_route_gets_its_key(server, store, tmp_path, monkeypatch):
+    publish(store, model_of(4), 4)
+    command = [sys.executable, "-m", "pulsepack.engines", store, server.url, "--once"]
+    command += ["--dir", tmp_path / "policy"]
+    for api_key, admin_key, code in [
+        ("user", "", "denied"),
+        ("", "admin", "denied"),
+        ("user", "admin", None),
+    ]:
+        monkeypatch.setenv("PULSEPACK_API_KEY", api_key)
+        monkeypatch.setenv("SGLANG_ADMIN_API_KEY", admin_key)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == (EXIT_CODES[code] if code else 0), done.stderr
+        assert server.is_ready()
+    assert_serves(server, model_of(4), "4")
+
+
+def release(server):
+    server.post("weights_checker", action="reset_tensors", skip_tensor_list=[])
+    server.post("release_memory_occupation")
+
+
+def test_a_sleeping_server_is_left_alone_and_loaded_again(server, store, driver):
+    publish(store, model_of(1), 1)
+    engine = driver()
+    engine.update()
+    # No driver sees this sleep.
+    release(server)
+    server.post("resume_memory_occupation")
+    assert engine.update().step == 1
+    assert_serves(server, model_of(1), "1")
+
+    before = server.pauses()
+    release(server)
+    publish(store, model_of(2), 2)
+    with pytest.raises(pulsepack.UnavailableError, match="asleep"):
+        engine.update()
+    assert (server.pauses(), server.label()) == (before, "unknown")
+    # A trainer that shares the GPU wakes the weights first, and the cache when they are loaded.
+    server.post("resume_memory_occupation", tags=["weights"])
+    assert engine.update().step == 2
+    with pytest.raises(pulsepack.engines.EngineError, match=r"already released.*kv_cache"):
+        server.get("checkpoint/status")
+    server.post("resume_memory_occupation")
+    assert_serves(server, model_of(2), "2")
+
+
+def test_following_outlives_a_sleep(server, store, driver):
+    published = publish(store, model_of(5), 5)
+    with following(driver()):
+        driver().wait_until_served(published.manifest, 60)
+        server.post("release_memory_occupation")
+        server.post("weights_checker", action="reset_tensors")
+        wait_until(lambda: server.label() == "unknown")
+        server.post("resume_memory_occupation")
+        wait_until(lambda: server.label() == "5" and server.is_ready())
+    assert_serves(server, model_of(5), "5")
+
+
+def test_a_new_run_at_the_old_address(server, store, driver):
+    publish(store, model_of(1), 1)
+    driver().update()
+    shutil.rmtree(store)
+    publish(store, model_of(6), 1)
+    with pytest.raises(pulsepack.RollbackError, match="start_over=True"):
+        driver().update()
+    assert_serves(server, model_of(1), "1")
+    driver(start_over=True).update()
+    assert_serves(server, model_of(6), "1")
+
+
+def test_the_guide_and_a_restart_with_another_config(tmp_path, monkeypatch):
+    bucket, environment = bucket_for_a_page()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", environment["AWS_ENDPOINT_URL"])
+    store, policy, server = f"{bucket}/run", tmp_path / "policy", Sglang(tmp_path / "log")
+    pulsepack.keygen(tmp_path / "trainer")
+    key = tmp_path / "trainer.key"
+    engine = EngineSync(store, server.url, dir=policy, admin_key="admin")
+
+    def pull():
+        pulsepack.Follower(store, dir=policy).prepare().commit()
+
+    publish(store, model_of(1), 1, key=key)
+    pull()
+    with server.running(policy):
+        publish(store, model_of(2), 2, key=key)
+        replacements = {"s3://bucket": bucket, "http://127.0.0.1:30000": server.url}
+        replacements["$(openssl rand -hex 16)"] = "admin"
+        printed = run_page(ROOT / "docs/guides/sglang.md", tmp_path, None, replacements)
+        assert "step 2: reloaded in full" in printed
+        publish(store, model_of(3, **OTHER_ROPE), 3, key=key)
+        # The directory now has the new config, and the server has not read it.
+        pull()
+        assert json.loads((policy / "config.json").read_text())["rope_parameters"]["rope_theta"] == 50
+        with pytest.raises(pulsepack.UnsupportedError, match="rope_theta"):
+            engine.update()
+        shutil.rmtree(policy / ".pulsepack" / "sglang")
+        with pytest.raises(pulsepack.UnsupportedError, match="has changed since it started"):
+            engine.update()
+        assert_serves(server, model_of(2), "2")
+    with server.running(policy, "--weight-version", "3"):
+        assert engine.update().step == 3
+        assert_serves(server, model_of(3, **OTHER_ROPE), "3")
