@@ -34,6 +34,15 @@ def _unmergeable(what: str, why: object) -> UsageError:
     return UsageError(f"PEFT cannot merge {what} ({why}); give adapter=True")
 
 
+def _merge_from_inside(layer: Any) -> None:
+    """In a mixed model, each method's layer wraps that of the method before."""
+    if isinstance(inner := layer.base_layer, BaseTunerLayer):
+        _merge_from_inside(inner)
+        layer.base_layer = inner.get_base_layer()
+    if not layer.merged:
+        layer.merge()
+
+
 def _unloaded(prefix: str, layer: Any, replacements: dict[int, Any], merge: bool) -> Tensors:
     """The layer's tensors without its adapter. Works on a copy that uses `replacements`, by tensor id."""
     try:
@@ -43,8 +52,8 @@ def _unloaded(prefix: str, layer: Any, replacements: dict[int, Any], merge: bool
                 merge=merge, safe_merge=False, adapter_names=None
             )
         else:
-            if merge and not layer.merged:
-                layer.merge()
+            if merge:
+                _merge_from_inside(layer)
             plain = layer.get_base_layer()
         return dict(plain.state_dict(keep_vars=True))
     except torch.OutOfMemoryError:
@@ -101,20 +110,33 @@ def with_layers_merged(
     return merged
 
 
+def _refuse_xlora(config: Any) -> None:
+    """It weighs several adapters by the input, which PEFT's merge does not heed."""
+    if config.peft_type == peft.PeftType.XLORA:
+        raise UsageError(
+            "X-LoRA is neither one adapter nor can it be merged; save it with save_pretrained(), "
+            "and publish that folder with pulsepack.archive()"
+        )
+
+
+def _check_can_merge(model: Any) -> None:
+    config = model.active_peft_config
+    _refuse_xlora(config)
+    if config.is_prompt_learning or config.is_adaption_prompt:
+        raise UsageError(f"an adapter of the kind {config.peft_type} cannot be merged; give adapter=True")
+    try:
+        # Its warning is about tied weights, which are untied here.
+        with warnings.catch_warnings(action="ignore"):
+            model.base_model._check_merge_allowed()
+    except Exception as error:
+        raise _unmergeable(f"an adapter of the kind {config.peft_type}", error) from error
+
+
 def model_to_merge(model: Any) -> Any:
-    """The model inside a PeftModel, whose layers have the adapters."""
-    if isinstance(model, peft.PeftModel):
-        config = model.active_peft_config
-        if config.is_prompt_learning or config.is_adaption_prompt:
-            raise UsageError(f"an adapter of the kind {config.peft_type} cannot be merged; give adapter=True")
-        try:
-            # Its warning is about tied weights, which are untied here.
-            with warnings.catch_warnings(action="ignore"):
-                model.base_model._check_merge_allowed()
-        except Exception as error:
-            raise _unmergeable(f"an adapter of the kind {config.peft_type}", error) from error
-        model = model.get_base_model()
-    elif isinstance(model, peft.PeftMixedModel):
+    """The model inside one or several PeftModels, whose layers have the adapters."""
+    while isinstance(model, peft.PeftModel | peft.PeftMixedModel):
+        if isinstance(model, peft.PeftModel):
+            _check_can_merge(model)
         model = model.base_model.model
     if getattr(model, "hf_quantizer", None) is not None and (layer := next(adapted_layers(model), None)):
         raise UsageError(f"merging would quantise {layer[0] + 'weight'!r} again; give adapter=True")
@@ -124,12 +146,21 @@ def model_to_merge(model: Any) -> Any:
 def adapter_of(model: Any, state: Tensors) -> tuple[Tensors, Any]:
     """The active adapter's tensors among `state`, by their names in a checkpoint, and its config."""
     is_wrapped = isinstance(model, peft.PeftModel)
+    if isinstance(model, peft.PeftMixedModel) or (
+        is_wrapped and isinstance(model.get_base_model(), peft.PeftModel)
+    ):
+        raise UsageError("PEFT cannot save mixed or nested adapters as one; publish the merged model")
+    for config in model.peft_config.values():
+        _refuse_xlora(config)
     name, *others = model.active_adapters if is_wrapped else model.active_adapters()
     if others:
         raise UsageError(f"the adapters {[name, *others]} are all active; a step holds one, or all merged")
     config = copy.deepcopy(model.peft_config[name])
     config.inference_mode = True
-    tensors = peft.get_peft_model_state_dict(model, dict(state), name)
+    try:
+        tensors = peft.get_peft_model_state_dict(model, dict(state), name)
+    except (NotImplementedError, KeyError, ValueError) as error:
+        raise UsageError(f"PEFT cannot save this adapter ({error!r}); publish the merged model") from error
     prefix = "" if is_wrapped else "base_model.model."
     return {prefix + key: tensor for key, tensor in tensors.items()}, config
 

@@ -7,11 +7,14 @@ from pathlib import Path
 
 from ._model_files import CONFIG_FILE
 from ._settings import Arrangement
+from ._stored_names import INDEX_FILE
 from .errors import UsageError
 
 _WEIGHTS = re.compile(r"\.(safetensors|bin|pth?|pth\.tar|ckpt|h5|msgpack|np[yz])$")
 # The library does not know these as weights, so each step would carry them, stale.
 _PACKED_WEIGHTS = re.compile(r"\.(safetensors|bin|pt|ckpt)\.(tar|zip|gz|zst|xz)[.a-z]*$")
+# A base keeps its safetensors files, but only those that loaders read by default get the new values.
+_VARIANT = re.compile(r"model(-\d+-of-\d+)?\.[^.]+\.safetensors")
 _NOT_OF_THE_MODEL = re.compile(r"tokenizer|vocab|^\._|optim|scheduler|scaler|rng_state|training_args")
 # The library leaves these out whole.
 _SKIPPED_FOLDER = re.compile(r"onnx|coreml|openvino|original|\.git|\.cache|consolidated.*|checkpoint-.*")
@@ -39,8 +42,10 @@ def _check_folder(root: Path, arrangement: Arrangement) -> None:
         folders[:] = sorted(name for name in folders if not _SKIPPED_FOLDER.fullmatch(name))
         folder = Path(place)
         inner = folder.relative_to(root)
-        for name in sorted(filter(_PACKED_WEIGHTS.search, names)):
-            if not _SKIPPED_FOLDER.fullmatch(name):
+        has_variants = is_base and folder == root and not {"model.safetensors", INDEX_FILE}.isdisjoint(names)
+        for name in sorted(names):
+            is_stale = _PACKED_WEIGHTS.search(name) or (has_variants and _VARIANT.fullmatch(name))
+            if is_stale and not _SKIPPED_FOLDER.fullmatch(name):
                 raise UsageError(
                     f"{str(folder / name)!r} holds weights, which would go stale in every step; {way_out}"
                 )

@@ -117,7 +117,7 @@ def _architectures(config: dict[str, Any], models: list[Any]) -> Iterator["Archi
 
 
 def _way_out(export: Export, inner: Mapping[str, Any]) -> str:
-    if not inner or "" in inner:
+    if not inner or is_pretrained(export.model):
         return (
             "give the config.json that fits these tensors, or leave out what is not this model's; "
             "for tensors that only your own code loads, give no config.json"
@@ -133,7 +133,7 @@ def _way_out(export: Export, inner: Mapping[str, Any]) -> str:
 def _check(export: Export, given: Listing, text: bytes | None) -> None:
     arrangement, config = export.arrangement, _object_in(text)
     inner = {} if export.model is None else dict(_inner_models(as_defined(export.model)))
-    is_wrapper = bool(inner) and "" not in inner
+    is_wrapper = bool(inner) and not is_pretrained(export.model)
     if carried_file(_ADAPTER_CONFIG, arrangement) is not None:
         if not inner:
             return

@@ -10,14 +10,13 @@ from . import _core, _settings
 from ._model_files import saved_files, with_model_files
 from ._parts import Part, chained, tensors_of
 from ._settings import Arrangement, Files, StrPath
+from ._stored_names import ADAPTER_FILE as ADAPTER_FILE
 from ._stored_names import INDEX_FILE, WRAPPERS, StoredNames, without_wrappers
 from ._tensors import Tensors, is_torch
 from .errors import UsageError, _log_notice
 
 Weights: TypeAlias = Any
 """A mapping from names to tensors, or a torch.nn.Module."""
-
-ADAPTER_FILE = "adapter_model.safetensors"
 
 
 def is_module(weights: Weights) -> bool:
@@ -44,12 +43,14 @@ def unwrapped(model: Any) -> Any:
 
 
 def as_defined(module: Any) -> Any:
-    """A shallow copy with the same tensors, without wrappers and the classes that FSDP2 swaps in.
+    """A shallow copy with the same tensors, without wrappers, adapters and the classes that FSDP2 swaps in.
 
     transformers finds conversions by class and module path, and mistakes FSDP2's classes for custom code.
     """
     while wrappers := [name for name in module._modules if WRAPPERS.fullmatch(f"{name}.")]:
         module = module._modules[wrappers[0]]
+    if "base_layer" in module._modules and hasattr(module, "get_base_layer"):
+        return as_defined(module.get_base_layer())
     fsdp = sys.modules.get("torch.distributed.fsdp")
     is_swapped = fsdp is not None and isinstance(module, fsdp.FSDPModule)
     bare: Any = object.__new__(type(module).__bases__[-1] if is_swapped else type(module))

@@ -215,7 +215,7 @@ def compare(model, kind, folder, adapter=False):
     assert (gap := (logits(worker) - wanted).abs().max()) < allowed, f"followed: {gap} >= {allowed}"
     theirs = worker.state_dict()
     assert all(torch.equal(tensor, theirs[name]) for name, tensor in restored.state_dict().items())
-    if type(model) is kind:
+    if not hasattr(model, "peft_config"):
         assert all(torch.equal(tensor, theirs[name]) for name, tensor in model.state_dict().items())
 
 

@@ -18,6 +18,7 @@ SLICE = [
     *((next(iter(names)), method) for names in KINDS.values() for method in ("plain", "LoRA")),
     *(("Qwen3ForCausalLM", method) for method in METHODS if method != "LoRA on experts"),
     ("Qwen3MoeForCausalLM", "LoRA on experts"),
+    ("Qwen3VLMoeForConditionalGeneration", "LoRA on experts"),
     ("BartForConditionalGeneration", "LoRA with a whole head"),
     ("T5ForConditionalGeneration", "LoRA with a whole head"),
     ("SwitchTransformersForConditionalGeneration", "LoRA with a whole head"),
@@ -83,6 +84,30 @@ def test_what_peft_cannot_merge_is_refused_and_goes_out_as_an_adapter(tmp_path, 
         publisher.publish(model)
     with pulsepack.Publisher(tmp_path, adapter=True) as publisher:
         assert publisher.publish(model).step == 0
+
+
+@pytest.mark.parametrize("adapter", [False, True])
+def test_a_mixture_of_adapters_is_refused(tmp_path, adapter):
+    adapted("LORA").save_pretrained(tmp_path)
+    plain = tiny_model("Qwen3ForCausalLM")
+    plain.config.use_cache = False
+    config = peft.XLoraConfig(task_type="CAUSAL_LM", hidden_size=32, adapters={"0": str(tmp_path)})
+    with pytest.raises(pulsepack.UsageError, match="X-LoRA"):
+        pulsepack.digest(peft.get_peft_model(plain, config), adapter=adapter)
+
+
+@pytest.mark.parametrize("how", ["mixed", "nested"])
+def test_adapters_on_top_of_each_other_go_out_only_merged(tmp_path, how):
+    plain = tiny_model("Qwen3ForCausalLM")
+    model = peft.get_peft_model(plain, peft.LoraConfig(r=2, target_modules=["q_proj"]), mixed=how == "mixed")
+    if how == "mixed":
+        model.add_adapter("second", peft.LoHaConfig(r=2, target_modules=["q_proj"]))
+        model.set_adapter(["default", "second"])
+    else:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=2, target_modules=["v_proj"]))
+    compare(model, type(plain), tmp_path)
+    with pytest.raises(pulsepack.UsageError, match="publish the merged model"):
+        pulsepack.digest(model, adapter=True)
 
 
 @pytest.mark.parametrize("name", ["model.norm.weight", "model.layers.0.self_attn.q_proj.base_layer.weight"])

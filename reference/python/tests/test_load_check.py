@@ -212,6 +212,14 @@ def test_only_a_base_keeps_the_safetensors_of_a_subfolder(tmp_path, hub, refusal
     assert list(load_file(tmp_path / "out-0/2_Dense/model.safetensors")) == ["linear.weight"]
 
 
+def test_a_variant_of_the_weights_is_not_carried_stale(tmp_path, hub, refusal, loaded):
+    make_model("mixtral").half().save_pretrained(hub, variant="fp16")
+    make_model("mixtral").save_pretrained(hub)
+    assert "model.fp16.safetensors" in refusal(make_model("mixtral"), base=hub)
+    loaded(make_model("mixtral"), files=hub)
+    assert [path.name for path in (tmp_path / "out-0").glob("*.safetensors")] == ["model.safetensors"]
+
+
 def test_copies_of_the_model_in_a_folder_are_left_out(hub, loaded):
     model = make_model("mixtral")
     copy.deepcopy(model).save_pretrained(hub / "best")
