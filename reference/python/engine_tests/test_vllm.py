@@ -13,10 +13,10 @@ import transformers
 import trl
 from cli_support import wait_until
 from page_commands import MODEL, ROOT, bucket_for_a_page, download_model, run_page
-from pulsepack.engines import EngineError, EngineSync
+from pulsepack.engines import EngineSync
 from pulsepack.trl import with_pulsepack
 from safetensors.torch import load_file
-from vllm_support import Vllm
+from vllm_support import TINY, Vllm, publish, tiny_model, train
 
 
 @pytest.fixture(scope="session")
@@ -107,7 +107,7 @@ def test_the_guide(tmp_path, smol):
             assert server.get("weight_info") == {"weight_version": "7"}
 
 
-def test_tensor_parallel_workers_through_a_rewind_failures_and_a_restart(tmp_path, smol):
+def test_tensor_parallel_workers_through_a_rewind_refusals_and_a_restart(tmp_path, smol):
     store, weights, server = (
         tmp_path / "store",
         load_file(f"{smol}/model.safetensors"),
@@ -137,31 +137,29 @@ def test_tensor_parallel_workers_through_a_rewind_failures_and_a_restart(tmp_pat
                     engine.update()
                 assert server.state() == states[2]
                 other.publish(weights | {"model.unknown.weight": torch.ones(3)})
-                with pytest.raises(EngineError, match=r"stays paused.*unknown"):
+                with pytest.raises(pulsepack.UnsupportedError, match=r"model\.unknown\.weight"):
                     engine.update()
-                assert server.get("is_paused") == {"is_paused": True}
             pulsepack.rewind(store, 2)
-            assert engine.update().is_full_reload and server.state() == states[2]
+            assert engine.update() is None and server.state() == states[2]
             assert_equal_to_full_reloads(server, store, states, tmp_path)
         with server.running(smol):
             assert engine.update().step == 2
             assert_equal_to_full_reloads(server, store, {2: server.state()}, tmp_path / "cache")
 
 
-def test_a_small_moe_model(tmp_path, smol):
-    sizes = {"hidden_size": 128, "moe_intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 64}
-    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts": 4, "num_experts_per_tok": 2}
-    model = transformers.Qwen3MoeForCausalLM(
-        transformers.Qwen3MoeConfig(vocab_size=49152, **sizes)
-    ).bfloat16()
-    tokenizer, store, states = transformers.AutoTokenizer.from_pretrained(smol), tmp_path / "store", {}
-    with pulsepack.Publisher(store, tokenizer=tokenizer) as publisher:
-        publisher.publish(model)
-        pulsepack.restore(store, tmp_path / "first")
-        with Vllm(tmp_path / "vllm.log").running(tmp_path / "first") as server:
-            for step in range(1, 4):
-                nudge(model.state_dict())
-                publisher.publish(model)
-                assert EngineSync(store, server.url).update().is_full_reload == (step == 1)
-                states[step] = server.state()
-            assert_equal_to_full_reloads(server, store, states, tmp_path)
+def test_a_small_moe_model(tmp_path):
+    model = tiny_model("qwen3_moe", moe_intermediate_size=64, num_experts=4, num_experts_per_tok=4)
+    model.save_pretrained(tmp_path / "first")
+    store, states = tmp_path / "store", {}
+    with Vllm(tmp_path / "vllm.log").running(tmp_path / "first", *TINY) as server:
+        for step in range(3):
+            publish(store, train(model))
+            assert EngineSync(store, server.url).update().is_full_reload == (step == 0)
+            assert server.answers_as(model)
+            states[step] = server.state()
+        assert_equal_to_full_reloads(server, store, states, tmp_path)
+
+        # In memory the experts are fused, and vLLM takes them that way too.
+        publish(tmp_path / "fused", train(model).state_dict())
+        EngineSync(tmp_path / "fused", server.url).update()
+        assert server.answers_as(model)

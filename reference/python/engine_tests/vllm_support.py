@@ -10,9 +10,33 @@ import sys
 import time
 import urllib.request
 
+import pulsepack
+import torch
+import transformers
 from pulsepack.engines._server import Server
 
-PROMPT = [504, 3575, 282, 4649, 314] * 8
+PROMPT = [504, 357, 282, 464, 314] * 32
+TINY = ["--skip-tokenizer-init", "--worker-extension-cls", "vllm_faults.Faults"]
+"""The flags for a tiny model."""
+
+
+def tiny_model(kind="llama", **settings):
+    sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64, "initializer_range": 0.08}
+    config = transformers.AutoConfig.for_model(kind, **sizes | {"tie_word_embeddings": True} | settings)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16").eval()
+
+
+def train(model):
+    """Changes few weights, and by enough that the answers tell the steps apart."""
+    for tensor in model.parameters():
+        tensor.data.view(-1)[torch.randperm(tensor.numel())[: tensor.numel() // 50]] *= -1
+    return model
+
+
+def publish(store, weights):
+    with pulsepack.Publisher(store) as publisher:
+        return publisher.publish(weights)
 
 
 class Vllm(Server):
@@ -67,6 +91,30 @@ class Vllm(Server):
         reply = self.post("v1/completions", prompt=PROMPT, max_tokens=3, temperature=0, logprobs=0)
         checksums = self.post("weight_checker", action="checksum")["checksums"]
         return checksums, reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    def label(self):
+        return self.get("weight_info")["weight_version"]
+
+    def is_paused(self):
+        return self.get("is_paused")["is_paused"]
+
+    def call(self, method, *arguments):
+        self.post("collective_rpc", method=method, args=list(map(str, arguments)))
+
+    def answers_as(self, model):
+        """Whether its logprobs are those that transformers computes, within the noise of BF16."""
+        assert not self.is_paused()
+        settings = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "return_tokens_as_token_ids": True}
+        reply = self.post("v1/completions", prompt=PROMPT, logprobs=10, **settings)["choices"][0]["logprobs"]
+        tokens = PROMPT + [int(token.split(":")[1]) for token in reply["tokens"]]
+        with torch.no_grad():
+            expected = model(torch.tensor([tokens])).logits[0, len(PROMPT) - 1 : -1].float().log_softmax(-1)
+        errors = [
+            abs(row[int(token.split(":")[1])] - logprob)
+            for row, top in zip(expected, reply["top_logprobs"], strict=True)
+            for token, logprob in top.items()
+        ]
+        return sum(errors) / len(errors) < 0.05
 
     def reload(self, folder):
         """vLLM's own full reload. Returns the seconds that it paused for."""

@@ -10,7 +10,7 @@ from pulsepack import _core
 from pulsepack.engines._fit import check_fit, outline_of_folder, outline_of_step
 
 EMBEDDINGS, HEAD, DOWN = "model.embed_tokens.weight", "lm_head.weight", "model.layers.0.mlp.down_proj.weight"
-CONFIG = {"model_type": "llama", "num_hidden_layers": 1, "rope_theta": 10000, "tie_word_embeddings": True}
+CONFIG = {"model_type": "toy", "num_hidden_layers": 1, "rope_theta": 10000, "tie_word_embeddings": True}
 TABLE = np.arange(32, dtype=np.float32).reshape(8, 4)
 TENSORS = {EMBEDDINGS: TABLE, DOWN: np.ones((4, 6), np.float32)}
 UNTIED = {"tie_word_embeddings": False}
@@ -83,6 +83,19 @@ def test_a_name_may_have_the_prefix_that_the_servers_checkpoint_lacks(fit):
 
 def test_a_server_with_a_head_of_its_own_gets_the_embeddings_of_a_tied_step_there(fit):
     assert fit(server={HEAD: -TABLE}, is_tied=False)[HEAD] == EMBEDDINGS
+
+
+@pytest.mark.parametrize("rows", [4, 3])
+def test_tensors_may_be_fused_if_the_loader_fills_the_same_parts_with_them(fit, rows):
+    def place_of(name, _):
+        return frozenset(name.split("_"))
+
+    halves = {"gate": TABLE[:2], "up": TABLE[2:4]}
+    if rows == 4:
+        assert "gate_up" in fit({"gate_up": TABLE[:rows]}, server=halves, place_of=place_of)
+    else:
+        with pytest.raises(pulsepack.UnsupportedError, match=r"lacks tensor 'gate'.*no tensor 'gate_up'"):
+            fit({"gate_up": TABLE[:rows]}, server=halves, place_of=place_of)
 
 
 @pytest.mark.parametrize("text", ["{", "[]"])

@@ -1,6 +1,7 @@
 """Whether a running server, given a step's tensors, becomes the model that the step is."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from ..errors import BadCheckpointError, UnsupportedError
 
 # Loaders convert among these. Any other dtype belongs to a way of quantising.
 _PLAIN_FLOATS = {"BF16", "F16", "F32", "F64"}
-_HEAD = re.compile(r"(^|\.)lm_head\.weight$")
+HEAD = re.compile(r"(^|\.)lm_head\.weight$")
 _EMBEDDINGS = re.compile(r"(embed_tokens|embeddings?|embed_in|wte|shared)\.weight$")
 _OLD_BUFFERS = re.compile(r"rotary_emb\.(inv_freq|..._cached)$|\.(attn|attention)\.(masked_)?bias$")
 _LAYER = re.compile(r"^model\.layers\.(\d+)\.")
@@ -41,8 +42,8 @@ class Outline:
     config: dict[str, Any] | None
 
 
-PlaceOf: TypeAlias = Callable[[str, Tensor], Hashable | None]
-"""Where a server puts a tensor. Names with one place are spellings of one tensor. None if it is not used."""
+Place: TypeAlias = frozenset[Hashable]
+"""The parts of a server's model that a tensor fills. There are none if the server does not use it."""
 
 
 def _config_in(files: Mapping[str, bytes], holder: str) -> dict[str, Any] | None:
@@ -98,11 +99,13 @@ def outline_of_folder(folder: Path) -> Outline:
     )
 
 
-def usual_place(name: str, config: Mapping[str, Any] | None) -> str | None:
+def usual_place(name: str, config: Mapping[str, Any] | None) -> Place:
     """What the loaders of both engines do. Layers past the last one predict tokens for a draft model."""
     layer, layers = _LAYER.match(name), (config or {}).get("num_hidden_layers")
     is_for_drafts = name.startswith("mtp.") or (layer and isinstance(layers, int) and int(layer[1]) >= layers)
-    return None if is_for_drafts or _OLD_BUFFERS.search(name) else name.removeprefix("transformer.")
+    return frozenset(
+        () if is_for_drafts or _OLD_BUFFERS.search(name) else [name.removeprefix("transformer.")]
+    )
 
 
 def misfit(number: int, reason: str) -> UnsupportedError:
@@ -119,6 +122,16 @@ def listed(names: Iterable[str]) -> str:
 
 def _embeddings_of(head: Tensor, outline: Outline) -> list[Tensor]:
     return [it for name, it in outline.tensors.items() if _EMBEDDINGS.search(name) and it.shape == head.shape]
+
+
+def _kind_of(tensor: Tensor) -> str:
+    return "float" if tensor.dtype in _PLAIN_FLOATS else tensor.dtype
+
+
+def _contents(places: Mapping[str, Place], tensors: Mapping[str, Tensor]) -> object:
+    """What some tensors come to, however they are fused or split."""
+    kinds = {_kind_of(tensors[name]) for name in places}
+    return set().union(*places.values()), kinds, sum(math.prod(tensors[name].shape) for name in places)
 
 
 def _says_tied(config: Mapping[str, Any] | None) -> bool:
@@ -160,7 +173,7 @@ def check_fit(
     step: Outline,
     server: Outline,
     *,
-    place_of: PlaceOf | None = None,
+    place_of: Callable[[str, Tensor], Place] | None = None,
     is_tied: bool | None = None,
 ) -> Fit:
     """Raises UnsupportedError, naming what differs. The caller goes on to Fit.check_values().
@@ -172,14 +185,14 @@ def check_fit(
     check_config(number, step, server)
     place_of = place_of or (lambda name, _: usual_place(name, server.config))
     given, wanted = dict(step.tensors), dict(server.tensors)
-    heads = {name: it for name, it in (wanted | given).items() if _HEAD.search(name)}
+    heads = {name: it for name, it in (wanted | given).items() if HEAD.search(name)}
     says_tied = _says_tied(server.config)
     shared = []
     for name, head in heads.items():
         # A checkpoint may have a copy of a tied head, or not.
         if not (embeddings := _embeddings_of(head, step)):
             continue
-        if is_tied or (is_tied is None and (says_tied or not any(map(_HEAD.search, server.tensors)))):
+        if is_tied or (is_tied is None and (says_tied or not any(map(HEAD.search, server.tensors)))):
             wanted.pop(name, None)
             if given.pop(name, None):
                 shared.append((head.stored, embeddings[0].stored))
@@ -187,22 +200,21 @@ def check_fit(
             given.setdefault(name, embeddings[0])
 
     pairs = {name: wanted[name] for name in given.keys() & wanted.keys()}
-    free = {place_of(name, wanted[name]): name for name in wanted.keys() - given.keys()}
-    free.pop(None, None)
-    unknown = []
-    for name in given.keys() - wanted.keys():
-        if (place := place_of(name, given[name])) in free:
-            pairs[name] = wanted[free.pop(place)]
-        elif place is not None:
-            unknown.append(name)
-    reasons = [f"it lacks {listed(free.values())}"] if free else []
-    if reasons := reasons + ([f"the server has no {listed(unknown)}"] if unknown else []):
+    lacking = {name: place for name in wanted.keys() - pairs if (place := place_of(name, wanted[name]))}
+    unknown = {name: place for name in given.keys() - pairs if (place := place_of(name, given[name]))}
+    free = {place: name for name, place in sorted(lacking.items())}
+    for name in sorted(unknown):
+        if other := free.pop(unknown[name], None):
+            pairs[name] = wanted[other]
+            del lacking[other], unknown[name]
+    if _contents(unknown, given) != _contents(lacking, wanted):
+        reasons = [f"it lacks {listed(lacking)}"] if lacking else []
+        reasons += [f"the server has no {listed(unknown)}"] if unknown else []
         raise misfit(number, ", and ".join(reasons))
 
     for name, theirs in sorted(pairs.items()):
         ours = given[name]
-        is_quantised_alike = ours.dtype == theirs.dtype or {ours.dtype, theirs.dtype} <= _PLAIN_FLOATS
-        if (ours.shape != theirs.shape or not is_quantised_alike) and place_of(name, theirs) is not None:
+        if (ours.shape, _kind_of(ours)) != (theirs.shape, _kind_of(theirs)) and place_of(name, theirs):
             shown = [f"{it.dtype} {list(it.shape)}" for it in (ours, theirs)]
             raise misfit(number, f"tensor {name!r} is {shown[0]} in the step and {shown[1]} in the server")
-    return Fit(number, {name: given[name].stored for name in pairs}, shared)
+    return Fit(number, {name: given[name].stored for name in (*pairs, *unknown)}, shared)

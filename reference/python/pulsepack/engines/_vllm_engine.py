@@ -1,16 +1,11 @@
 """The weight-transfer engine in each vLLM worker: it prepares steps on a thread, and loads them when told."""
 
-import contextlib
-import hashlib
-import os
-import tempfile
+import traceback
+from collections.abc import Callable
 from concurrent import futures
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import huggingface_hub
-import safetensors
 from vllm.distributed.weight_transfer.base import (
     WeightTransferEngine,
     WeightTransferInitInfo,
@@ -18,98 +13,41 @@ from vllm.distributed.weight_transfer.base import (
 )
 from vllm.logger import init_logger
 
-from .._follower import Follower, Update
-from .._models import ADAPTER_FILE
-from .._naming import names_of
-from .._settings import Options
-from .._steps import StepInfo, step_info
-from ..errors import ConflictError, Error, IoError, UnsupportedError, UsageError
+from ..errors import ConflictError, Error, IoError, UnavailableError, UsageError
+from ._vllm_feed import Feed
+from ._vllm_fit import ServedModel
 from ._vllm_loader import Loader, Staged
 
 logger = init_logger("vllm.pulsepack")
+
+_DRAFTS_WITHOUT_WEIGHTS = "ngram", "ngram_gpu", "suffix"
 
 
 @dataclass
 class InitInfo(WeightTransferInitInfo):
     source: dict[str, Any]
+    server: str
+    """A random name, by which the workers of one server know each other. They keep the first."""
 
 
 @dataclass
 class UpdateInfo(WeightTransferUpdateInfo):
+    step: int
     manifest: str
-    is_full: bool = False
+    label: str
 
 
-def _local_checkpoint(model_config: Any) -> Path | None:
-    if os.path.isdir(model_config.model):
-        return Path(model_config.model)
-    with contextlib.suppress(OSError, ValueError):
-        found = huggingface_hub.try_to_load_from_cache(
-            model_config.model, "config.json", revision=model_config.revision
-        )
-        return Path(found).parent if isinstance(found, str) else None
-    return None
-
-
-def _shapes_in(folder: Path | None) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
-    for path in folder.glob("*.safetensors") if folder else ():
-        with safetensors.safe_open(path, "pt") as file:
-            shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
-    return shapes
-
-
-class _Feed:
-    """One store, read through a directory that the workers of a machine share."""
-
-    def __init__(self, source: dict[str, Any], model_config: Any) -> None:
-        self.source = source
-        self._checkpoint = _local_checkpoint(model_config)
-        self._folder = tempfile.TemporaryDirectory()
-        self._trust = None
-        if source["trust"] is not None:
-            self._trust = Path(self._folder.name, "trusted.pub")
-            self._trust.write_bytes(bytes.fromhex(source["trust"]))
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pulsepack", "mirrors")
-        self._dir = Path(
-            source["dir"] or cache / hashlib.sha256(os.fsencode(source["store"])).hexdigest()[:16]
-        )
-        self._options = Options(**source["options"])
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self.names: dict[str, str] = {}
-        self.start_over()
-
-    def start_over(self) -> None:
-        """The next update has every tensor."""
-        self._dir.parent.mkdir(parents=True, exist_ok=True)
-        self.follower = Follower(
-            self.source["store"],
-            trust=self._trust,
-            dir=self._dir,
-            base=None
-            if self._checkpoint and self._checkpoint.resolve() == self._dir.resolve()
-            else self._checkpoint,
-            verify=self.source["verify"],
-            options=self._options,
-        )
-
-    def check(self, update: Update) -> None:
-        """Refuses a step that the server's model cannot take, before anything is paused."""
-        if update.shapes == self._shapes:
-            return
-        step = self.follower._open(update.step)
-        if step_info(step.step()) != update.info:
-            raise ConflictError(f"step {update.step} was replaced while it was prepared")
-        if ADAPTER_FILE in step.files():
-            raise UnsupportedError(f"step {update.step} is an adapter; publish the model merged")
-        names = names_of(step).loaded
-        for name, shape in _shapes_in(self._checkpoint).items():
-            if name in names and update.shapes[names[name]] != shape:
-                raise UnsupportedError(
-                    f"step {update.step} has tensor {name!r} as {update.shapes[names[name]]}, and the "
-                    f"server as {shape}; restart the server from that step"
-                )
-        self._shapes, self.names = update.shapes, names
+def _set_up_of(config: Any) -> dict[str, Any]:
+    """What the driver needs in order to refuse a server that it cannot keep right."""
+    method = getattr(getattr(config, "speculative_config", None), "method", None)
+    parallel = getattr(config, "parallel_config", None)
+    return {
+        "draft": None if method in _DRAFTS_WITHOUT_WEIGHTS else method,
+        # vLLM resets the size in the engines of a dense model, which share nothing.
+        "needs_no_other_server": parallel is not None
+        and parallel.data_parallel_size == 1
+        and (parallel.data_parallel_external_lb or parallel.data_parallel_hybrid_lb),
+    }
 
 
 class PulsepackEngine(WeightTransferEngine):
@@ -121,98 +59,145 @@ class PulsepackEngine(WeightTransferEngine):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        self._served_model = ServedModel(self.model, self.model_config)
         self._loader = Loader(self.model, self.model_config, self.device)
         self._thread = futures.ThreadPoolExecutor(1, "pulsepack")
+        self._last_job: futures.Future[None] | None = None
         self._source: dict[str, Any] | None = None
-        self._feed: _Feed | None = None
-        self._preparing: futures.Future[None] | None = None
+        self._server = ""
+        self._feed: Feed | None = None
         self._staged: Staged | None = None
-        self._loaded: StepInfo | None = None
-        self._served: StepInfo | None = None
         self._error: Exception | None = None
-        self._is_updating = self._was_full = False
+        self._held: UpdateInfo | None = None
+        """The step that the weights are. None if they are torn, or came from elsewhere."""
+        self._lost: UpdateInfo | None = None
+        """The step that the weights were before they were discarded."""
+        self._asleep: set[str] = set()
+        self._is_torn = self._is_updating = self._was_full = False
+        self._is_settled = self._is_paused_by_driver = False
 
     def init_transfer_engine(self, init_info: InitInfo) -> None:
-        self._source = init_info.source
+        self._source, self._server = init_info.source, self._server or init_info.server
 
-    def answer_pulsepack_driver(self, order: str, step: int | str | None) -> dict[str, Any]:
+    def answer_pulsepack_driver(self, order: str, step: str | None) -> dict[str, Any]:
         if order == "prepare":
-            self._preparing = self._thread.submit(self._prepare, step)
+            self._submit(lambda: self._prepare(str(step)))
+        elif order == "start_over":
+            self._submit(self._start_over)
+        elif order == "disown":
+            self._held = None
+        elif order == "own_pause":
+            self._is_paused_by_driver = not self._asleep
         elif order == "settle":
-            # Until the driver has resumed the server, it does not count as serving the step.
-            self._served = self._loaded
-            self._thread.submit(self._commit)
-        is_preparing = self._preparing is not None and not self._preparing.done()
-        update = self._staged.update if self._staged else None
-        info = update.info if update else self._loaded
+            self.settle()
+        is_busy = self._last_job is not None and not self._last_job.done()
+        staged = None if is_busy else self._staged
         error = self._error if isinstance(self._error, Error | None) else IoError(repr(self._error))
-        return {
-            "is_preparing": is_preparing,
+        return _set_up_of(getattr(self, "vllm_config", None)) | {
+            "is_busy": is_busy,
+            "prepared": staged and staged.update.info.manifest,
+            "fetched_bytes": staged.update.costs.fetched_bytes if staged else 0,
+            "held": self._held and asdict(self._held),
+            "is_settled": self._is_settled,
+            "is_torn": self._is_torn,
             "is_updating": self._is_updating,
+            "is_paused_by_driver": self._is_paused_by_driver,
+            "asleep": sorted(self._asleep),
             "was_full": self._was_full,
-            "step": info and info.step,
-            "manifest": info and info.manifest,
-            "fetched_bytes": update.costs.fetched_bytes if update else 0,
-            "served": self._served and self._served.manifest,
-            "served_step": self._served and self._served.step,
             # Without the words of its hints, which are the driver's to choose.
             "error": error and error.args[0],
             "error_details": error
             and (error.exit_code, error.object_key, error.origin, list(map(tuple, error.hints))),
         }
 
-    def _prepare(self, step: int | str | None) -> None:
-        if self._error is not None or self._staged is not None:
-            self._loader.forget()
-        self._error = self._staged = None
-        try:
-            if self._source is None:
-                raise UsageError("the weight-transfer engine has no store yet")
-            if self._feed is None or self._feed.source != self._source:
-                self._feed = _Feed(self._source, self.model_config)
-                self._loader.forget()
-            if (update := self._feed.follower.prepare(step=step)) is None:
-                # The driver asks for the step that this worker has only if the weights are in doubt.
-                self._feed.start_over()
-                self._loader.forget()
-                update = self._feed.follower.prepare(step=step)
-            if update is None:
-                raise ConflictError("the store gave no step")
-            self._feed.check(update)
-            self._staged = self._loader.stage(update, self._feed.names)
-        except Exception as error:
-            logger.exception("A step could not be prepared")
-            self._error = error
-
-    def _commit(self) -> None:
-        try:
-            if self._staged is not None:
-                self._staged.update.commit()
-            self._staged = None
-        except Error:
-            logger.exception("The shared directory could not be moved, so the next load is a full one")
+    def settle(self) -> None:
+        """Ends an update, made or not. Until then, the server does not count as serving its step."""
+        self._is_settled, self._is_paused_by_driver = True, False
+        self._submit(self._commit)
 
     def start_weight_update(self) -> None:
         self._is_updating = True
 
     def receive_weights(self, update_info: UpdateInfo) -> None:
-        if self._preparing is not None:
-            self._preparing.result()
-        self._loaded = self._served = None
-        try:
-            if self._staged is None or self._staged.update.info.manifest != update_info.manifest:
-                raise self._error or ConflictError("this worker has prepared another step")
-            self._was_full = self._loader.load(self._staged, update_info.is_full)
-            self._loaded = self._staged.update.info
-        except Exception as error:
-            logger.exception("A step could not be loaded")
-            self._error = error
+        self._run(lambda: self._load(update_info))
 
     def finish_weight_update(self) -> None:
         self._is_updating = False
-        if self._loaded is None:
-            # The driver may not hear from every worker, as under data parallelism.
-            raise RuntimeError(f"this worker holds no whole step: {self._error!r}")
 
     def shutdown(self) -> None:
         self._feed = self._staged = None
+
+    def on_sleep(self, released: set[str]) -> None:
+        """The pause is now that of whoever will wake the server."""
+        self._asleep |= released
+        self._is_paused_by_driver = False
+
+    def on_wake_up(self, tags: list[str] | None) -> dict[str, Any] | None:
+        """Prepares the step that has to be loaded before the server answers again, if there is one."""
+        self._asleep -= self._asleep if tags is None else set(tags)
+        if self._asleep or (lost := self._lost) is None or self._is_updating:
+            return None
+        self._lost = None
+        self._submit(lambda: self._prepare(str(lost.step)))
+        return asdict(lost)
+
+    def on_weights_lost(self) -> None:
+        self._lost, self._held, self._is_torn = self._held or self._lost, None, True
+
+    def on_weights_replaced(self) -> None:
+        self._lost, self._held, self._is_torn = None, None, False
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        self._last_job = self._thread.submit(self._run, job)
+
+    def _run(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except Exception as error:
+            logger.exception("pulsepack could not update this worker")
+            # The frames may hold an update, and that holds a lock on the shared directory.
+            traceback.clear_frames(error.__traceback__)
+            self._error = error
+
+    def _fresh_feed(self) -> Feed:
+        """Drops what an unfinished update has left."""
+        if self._staged is not None:
+            self._loader.forget()
+        self._error = self._staged = None
+        if self._source is None:
+            raise UsageError("the weight-transfer engine has no store yet")
+        if self._feed is None or self._feed.source != self._source:
+            self._feed = Feed(self._source, self._server, self._served_model)
+        return self._feed
+
+    def _start_over(self) -> None:
+        self._fresh_feed().start_over()
+
+    def _prepare(self, step: str) -> None:
+        update, names = self._fresh_feed().prepare(step)
+        if self._held is None:
+            self._loader.forget()
+        self._staged = self._loader.stage(update, names)
+
+    def _load(self, info: UpdateInfo) -> None:
+        if self._last_job is not None:
+            self._last_job.result()
+        if "weights" in self._asleep:
+            raise UnavailableError("the server has gone to sleep")
+        if self._staged is None or self._staged.update.info.manifest != info.manifest:
+            raise self._error or ConflictError("this worker has prepared another step")
+        is_full = self._held is None
+        self._held, self._is_torn, self._is_settled = None, True, False
+        self._was_full = self._loader.load(self._staged, is_full)
+        self._held, self._lost, self._is_torn = info, None, False
+
+    def _commit(self) -> None:
+        staged, self._staged, held = self._staged, None, self._held
+        if staged is None:
+            return
+        try:
+            if held is not None and held.manifest == staged.update.info.manifest:
+                return staged.update.commit()
+        except Error:
+            logger.exception("The shared directory could not be moved, so the next load is a full one")
+        self._loader.forget()

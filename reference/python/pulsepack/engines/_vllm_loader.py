@@ -83,19 +83,23 @@ class Loader:
             return Staged(update, names)
         writes: list[Write] = []
         dense = set(names) - self._places.keys()
-        plain = {stored: name for name, stored in names.items() if name in self._places}
+        # A tensor may go to two places, as the embeddings do in a server with a head of its own.
+        plain: dict[str, list[str]] = {}
+        for name in self._places:
+            plain.setdefault(names[name], []).append(name)
         for patch in update.patches("torch"):
-            if patch.name in plain and patch.indices is None:
-                dense.add(plain[patch.name])
-            elif patch.name in plain:
-                writes += _writes_of(patch, self._places[plain[patch.name]])
+            for name in plain.get(patch.name, ()):
+                if patch.indices is None:
+                    dense.add(name)
+                else:
+                    writes += _writes_of(patch, self._places[name])
         return Staged(update, names, writes, dense)
 
     def load(self, staged: Staged, is_full: bool) -> bool:
         """Returns whether it loaded every tensor whole."""
-        if staged.writes is not None and not is_full:
+        if staged.writes is not None and self._places and not is_full:
             with self._reloading():
-                # Sleep mode, or another route, may have replaced the weights.
+                # Another route may have replaced the weights.
                 if not (is_full := not torch.equal(self._take_samples(), self._samples)):
                     for tensor, positions, values in staged.writes:
                         tensor[tuple(it.to(tensor.device) for it in positions)] = values.to(tensor.device)
