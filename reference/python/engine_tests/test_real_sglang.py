@@ -15,6 +15,7 @@ import transformers
 from cli_support import EXIT_CODES, wait_until
 from page_commands import ROOT, bucket_for_a_page, run_page
 from pulsepack.engines import EngineSync
+from pulsepack.engines._sglang_setup import _REFUSED
 from sglang_server import PROMPT, Sglang
 
 KEYS = {"api_key": "user", "admin_key": "admin"}
@@ -142,6 +143,10 @@ def test_tensors_that_the_server_would_pass_over_are_refused(server, store, driv
         with pytest.raises(pulsepack.UnsupportedError, match=named):
             driver().update()
         assert_serves(server, model_of(1), "1")
+
+
+def test_the_settings_that_are_refused_have_these_names(server):
+    assert _REFUSED.keys() <= server.get("server_info").keys()
 
 
 def test_requests_outlive_updates(server, store, driver):

@@ -79,6 +79,10 @@ class SglangDriver:
             if self._record.state().is_torn:
                 raise EngineError(f"{self._go_back(target)}: {error}") from None
             raise
+        except UnavailableError as error:
+            if error.origin == "engine" and self._record.state().is_torn:
+                error.args = (f"{error.args[0]}; if it still runs, it stays paused until an update succeeds",)
+            raise
         resumed = time.perf_counter()
         if name != (new_name := self._model_info("served_model_name")):
             _log_notice(f"SGLang has renamed its model from {name!r} to {new_name!r}", "changed")

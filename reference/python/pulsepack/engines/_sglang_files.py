@@ -50,7 +50,8 @@ class StepFiles:
 
     def _move_to(self, target: Target, fit: Fit | None) -> int:
         if (update := self._follower.prepare(step=target.selector)) is None:
-            target.require((held := self._follower.held) and held.manifest)
+            held = self._follower.held
+            target.require(held.manifest if held else None)
             return 0
         target.require(update.info.manifest)
         if fit is not None:
