@@ -197,7 +197,7 @@ def test_a_sleeping_server_is_left_alone_and_loaded_again(server, store, driver)
     publish(store, model_of(2), 2)
     with pytest.raises(pulsepack.UnavailableError, match="asleep"):
         engine.update()
-    assert (server.pauses(), server.label()) == (before, "unknown")
+    assert (server.pauses(), server.label()) == (before, "none")
     # A trainer that shares the GPU wakes the weights first, and the cache when they are loaded.
     server.post("resume_memory_occupation", tags=["weights"])
     assert engine.update().step == 2
@@ -213,7 +213,7 @@ def test_following_outlives_a_sleep(server, store, driver):
         driver().wait_until_served(published.manifest, 60)
         server.post("release_memory_occupation")
         server.post("weights_checker", action="reset_tensors")
-        wait_until(lambda: server.label() == "unknown")
+        wait_until(lambda: server.label() == "none")
         server.post("resume_memory_occupation")
         wait_until(lambda: server.label() == "5" and server.is_ready())
     assert_serves(server, model_of(5), "5")

@@ -15,7 +15,7 @@ from ._sglang_memory import can_lose_weights, checksum_of, choose_sample, is_asl
 from ._sglang_record import Record
 from ._sglang_setup import Setup, json_object
 
-_NO_STEP = "unknown"
+_NO_STEP = "none"
 _FLUSH_WAITS = 0.05, 0.1, 0.2, 0.4, 0.8, 1.6
 # In seconds. A server neither restarts, nor sleeps and wakes, between two polls that are this close.
 _UNBROKEN_WATCH = 2.0
