@@ -139,10 +139,8 @@ def test_a_server_takes_a_step_between_waking_its_weights_and_its_cache(run):
 def test_lost_weights_lose_their_label_until_they_are_loaded_again(run):
     run.server.post("sleep?level=2")
     run.server.call("discard_weights")
-    run.server.call("fail", 0, "store", 2)
+    run.server.call("fail", 0, "store", 1)
     run.server.post("wake_up")
-    with pytest.raises(pulsepack.DeniedError):
-        run.engine.update()
     assert run.server.label() == "none"
     assert run.engine.update().is_full_reload and run.is_served("0")
 
@@ -272,6 +270,16 @@ def test_a_server_with_no_checkpoint_and_an_overridden_config(home, tmp_path):
             with pytest.raises(pulsepack.UnsupportedError, match=named):
                 run.engine.update()
             assert run.is_served("0")
+
+
+def test_a_server_without_the_backend_starts_sleeps_and_is_left_alone(home, tmp_path):
+    publish(tmp_path / "store", tiny_model())
+    with Vllm(home / "other.log").running(home / "start", *TINY, backend=None) as server:
+        with pytest.raises(pulsepack.UsageError, match="--weight-transfer-config"):
+            EngineSync(tmp_path / "store", server.url).update()
+        server.post("sleep?level=2")
+        server.post("wake_up")
+        assert server.label() == "default" and server.state()
 
 
 def test_a_hub_checkpoint_with_other_names_old_buffers_and_a_head_of_its_own(home, tmp_path):

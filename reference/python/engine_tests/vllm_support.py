@@ -16,6 +16,7 @@ import transformers
 from pulsepack.engines._server import Server
 
 PROMPT = [504, 357, 282, 464, 314] * 32
+GREEDY = {"temperature": 0, "ignore_eos": True, "return_tokens_as_token_ids": True}
 TINY = ["--skip-tokenizer-init", "--worker-extension-cls", "vllm_faults.Faults"]
 """The flags for a tiny model."""
 
@@ -58,12 +59,11 @@ class Vllm(Server):
             "--max-model-len",
             "256",
         ]
-        command += [
-            "--kv-cache-memory-bytes",
-            "100000000",
-            "--weight-transfer-config",
-            json.dumps({"backend": backend}),
-        ]
+        command += ["--kv-cache-memory-bytes", "100000000"]
+        # Some models would call a compiled kernel for it, which the set-up without a GPU lacks.
+        command += ["--compilation-config", json.dumps({"custom_ops": ["all", "-rotary_embedding"]})]
+        if backend:
+            command += ["--weight-transfer-config", json.dumps({"backend": backend})]
         environment = os.environ | {
             "VLLM_SERVER_DEV_MODE": "1",
             "XDG_CACHE_HOME": str(self.log.parent / "cache"),
@@ -88,7 +88,9 @@ class Vllm(Server):
 
     def state(self):
         """The weights' checksums, and the logprobs of a prompt that is long enough for the prefix cache."""
-        reply = self.post("v1/completions", prompt=PROMPT, max_tokens=3, temperature=0, logprobs=0)
+        # The second answer comes from the cache in any case, which rounds differently.
+        for _ in range(2):
+            reply = self.post("v1/completions", prompt=PROMPT, max_tokens=3, logprobs=0, **GREEDY)
         checksums = self.post("weight_checker", action="checksum")["checksums"]
         return checksums, reply["choices"][0]["logprobs"]["token_logprobs"]
 
@@ -104,8 +106,9 @@ class Vllm(Server):
     def answers_as(self, model):
         """Whether its logprobs are those that transformers computes, within the noise of BF16."""
         assert not self.is_paused()
-        settings = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "return_tokens_as_token_ids": True}
-        reply = self.post("v1/completions", prompt=PROMPT, logprobs=10, **settings)["choices"][0]["logprobs"]
+        reply = self.post("v1/completions", prompt=PROMPT, max_tokens=4, logprobs=10, **GREEDY)["choices"][0][
+            "logprobs"
+        ]
         tokens = PROMPT + [int(token.split(":")[1]) for token in reply["tokens"]]
         with torch.no_grad():
             expected = model(torch.tensor([tokens])).logits[0, len(PROMPT) - 1 : -1].float().log_softmax(-1)

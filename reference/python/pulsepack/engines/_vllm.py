@@ -13,13 +13,11 @@ from typing import Any, TypeAlias
 
 from ..errors import Error, UnavailableError, UnsupportedError, UsageError, _from_core, _log_notice
 from ._server import EngineError, Server, Source, Synced, Target
-from ._vllm_plugin import check_version
+from ._vllm_plugin import NO_STEP, check_version
 
 Workers: TypeAlias = list[dict[str, Any]]
 
 _POLL_SECONDS = 0.02
-_NO_STEP = "none"
-"""The label of weights that are discarded, or half written."""
 _HOW_TO_START = (
     "install pulsepack beside vLLM, and start it with VLLM_SERVER_DEV_MODE=1 and "
     """--weight-transfer-config '{"backend":"pulsepack"}'"""
@@ -208,7 +206,7 @@ class VllmDriver:
         """Labels the weights as what they are, and ends the driver's own pause if they are whole."""
         held, is_whole = _held_by_all(workers), _are_whole(workers)
         if not is_whole and not any("weights" in worker["asleep"] for worker in workers):
-            self._server.post("update_weight_version", new_version=_NO_STEP)
+            self._server.post("update_weight_version", new_version=NO_STEP)
         if any(worker["is_updating"] for worker in workers):
             self._server.post("finish_weight_update", weight_version=held["label"] if held else self._label())
         elif held and not all(worker["is_settled"] for worker in workers):

@@ -1,5 +1,6 @@
 """The entry point that vLLM calls in each of its processes, whether or not it uses pulsepack."""
 
+import functools
 import importlib
 import json
 import logging
@@ -10,6 +11,8 @@ from ..errors import UnsupportedError
 
 _BACKEND = "pulsepack"
 _OLDEST = 0, 35
+NO_STEP = "none"
+"""The label of weights that are discarded, or half written."""
 
 
 def check_version(version: str) -> None:
@@ -50,11 +53,30 @@ def _pass_on_every_answer() -> None:
     kind.call_utility_async = call_utility_async
 
 
+def _unlabel_lost_weights() -> None:
+    """A server that wakes without its weights answers at once, and no driver may be there."""
+    kind = importlib.import_module("vllm.v1.engine.core").EngineCore
+    wake_up = kind.wake_up
+
+    @functools.wraps(wake_up)
+    def wake_up_and_look(core: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_awake = wake_up(core, *arguments, **keywords)
+        transfer = getattr(core.vllm_config, "weight_transfer_config", None)
+        if is_awake and getattr(transfer, "backend", None) == _BACKEND:
+            workers = core.collective_rpc(_BACKEND, args=("status", "null"))
+            if any(worker["is_torn"] for worker in workers):
+                core.set_weight_version(NO_STEP)
+        return is_awake
+
+    kind.wake_up = wake_up_and_look
+
+
 def register() -> None:
     """Never raises, since that would stop any vLLM beside which pulsepack is installed."""
     try:
         _add_backend()
         _pass_on_every_answer()
+        _unlabel_lost_weights()
     except Exception as error:
         # The driver refuses a server whose workers it cannot all hear.
         logging.getLogger("vllm.pulsepack").info("pulsepack cannot update this vLLM: %r", error)
