@@ -140,7 +140,7 @@ def test_tensor_parallel_workers_through_a_rewind_refusals_and_a_restart(tmp_pat
                 with pytest.raises(pulsepack.UnsupportedError, match=r"model\.unknown\.weight"):
                     engine.update()
             pulsepack.rewind(store, 2)
-            assert engine.update() is None and server.state() == states[2]
+            assert engine.update().step == 2 and server.state() == states[2]
             assert_equal_to_full_reloads(server, store, states, tmp_path)
         with server.running(smol):
             assert engine.update().step == 2
@@ -150,14 +150,14 @@ def test_tensor_parallel_workers_through_a_rewind_refusals_and_a_restart(tmp_pat
 def test_a_small_moe_model(tmp_path):
     model = tiny_model("qwen3_moe", moe_intermediate_size=64, num_experts=4, num_experts_per_tok=4)
     model.save_pretrained(tmp_path / "first")
-    store, states = tmp_path / "store", {}
+    store = tmp_path / "store"
     with Vllm(tmp_path / "vllm.log").running(tmp_path / "first", *TINY) as server:
+        # On a CPU vLLM's own reload leaves the experts unpacked, so its start is the measure.
+        at_start = server.state()
         for step in range(3):
-            publish(store, train(model))
+            publish(store, train(model) if step else model)
             assert EngineSync(store, server.url).update().is_full_reload == (step == 0)
-            assert server.answers_as(model)
-            states[step] = server.state()
-        assert_equal_to_full_reloads(server, store, states, tmp_path)
+            assert server.answers_as(model) and (server.state() == at_start) == (step == 0)
 
         # In memory the experts are fused, and vLLM takes them that way too.
         publish(tmp_path / "fused", train(model).state_dict())

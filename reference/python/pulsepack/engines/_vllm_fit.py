@@ -97,10 +97,10 @@ class _DryRun:
                 vars(made)[name] = copy.copy(value) if type(value) in (dict, list, set) else value
         return made
 
-    def _note(self, parameter: Any, _: Any, *part: Any, **named: Any) -> bool:
+    def _note(self, param: Any, loaded_weight: Any, *part: Any, **named: Any) -> bool:
         # Such as a shard and an expert. Loaders also pass the tensor's name, and switches.
         given = (str(it) for it in (*part, *named.values()) if it is not None and not isinstance(it, bool))
-        self._calls.append((id(parameter), *sorted(it for it in given if "." not in it)))
+        self._calls.append((id(param), *sorted(it for it in given if "." not in it)))
         return True
 
     def load(self, tensors: Mapping[str, Tensor]) -> Place:

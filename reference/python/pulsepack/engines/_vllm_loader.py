@@ -65,6 +65,33 @@ def _writes_of(patch: Patch, places: list[Place]) -> Iterator[Write]:
             yield Write(tensor, unravelled(flat[inside], tensor.shape), values)
 
 
+@contextlib.contextmanager
+def _repacking_experts(model: Any, device: Any) -> Iterator[None]:
+    """On a CPU, vLLM 0.35 reorders MoE weights for its kernel only at the start, and not after a reload."""
+    waiting = {}
+    for layer in model.modules() if device.type == "cpu" else ():
+        method: Any = getattr(layer, "quant_method", None)
+        if hasattr(method, "unquantized_backend") and hasattr(layer, "w13_weight") and method.moe_kernel:
+            waiting[layer] = method.moe_kernel
+
+    def repack(layer: Any) -> None:
+        experts = waiting.pop(layer).fused_experts
+        del experts.process_weights_after_loading
+        experts.process_weights_after_loading(layer)
+
+    # Whatever vLLM does repack, or gives a new kernel, must not be repacked again.
+    for kernel in waiting.values():
+        kernel.fused_experts.process_weights_after_loading = repack
+    try:
+        yield
+        for layer, kernel in list(waiting.items()):
+            if layer.quant_method.moe_kernel is kernel:
+                repack(layer)
+    finally:
+        for kernel in waiting.values():
+            del kernel.fused_experts.process_weights_after_loading
+
+
 class Loader:
     def __init__(self, model: Any, model_config: Any, device: Any) -> None:
         self._model, self._model_config, self._device = model, model_config, device
@@ -122,7 +149,8 @@ class Loader:
         with torch.inference_mode():
             reload.start_reload(self._model)
             yield
-            reload.finish_reload(self._model, self._model_config, self._device)
+            with _repacking_experts(self._model, self._device):
+                reload.finish_reload(self._model, self._model_config, self._device)
 
     def _take_samples(self) -> Any:
         tensors = [place.tensor for places in self._places.values() for place in places]
