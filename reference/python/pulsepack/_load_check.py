@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
-from ._folder_weights import check_folder_weights
 from ._model_files import CONFIG_FILE, carried_file
 from ._models import Export, as_defined, is_pretrained
 from ._stored_names import INDEX_FILE
@@ -179,7 +178,6 @@ class LoadCheck:
     def __call__(self, export: Export, given: Listing) -> None:
         config = carried_file(CONFIG_FILE, export.arrangement)
         if (layout := (config, given, type(export.model))) != self._passed:
-            check_folder_weights(export.arrangement)
             # An adapter loads by its own config, into a model that the step does not hold.
             if export.arrangement.weights_file is None:
                 _check(export, given, config)

@@ -197,8 +197,8 @@ def test_no_setting_stops_the_weights(hub, loaded, where, name, value, kept, has
 
 
 @pytest.mark.parametrize("how", ["files", "base"])
-@pytest.mark.parametrize("path", ["2_Dense/pytorch_model.bin", "heads/value.pt", "last.pt.tar"])
-def test_a_folder_neither_loses_weights_nor_keeps_stale_ones(hub, refusal, how, path):
+@pytest.mark.parametrize("path", ["2_Dense/pytorch_model.bin", "heads/value.pt"])
+def test_a_folder_does_not_lose_weights(hub, refusal, how, path):
     (hub / path).parent.mkdir(exist_ok=True)
     torch.save({"weight": torch.ones(2)}, hub / path)
     assert path in refusal(make_model("mixtral"), **{how: hub})
@@ -212,12 +212,15 @@ def test_only_a_base_keeps_the_safetensors_of_a_subfolder(tmp_path, hub, refusal
     assert list(load_file(tmp_path / "out-0/2_Dense/model.safetensors")) == ["linear.weight"]
 
 
-def test_a_variant_of_the_weights_is_not_carried_stale(tmp_path, hub, refusal, loaded):
-    make_model("mixtral").half().save_pretrained(hub, variant="fp16")
+@pytest.mark.parametrize("how", ["files", "base"])
+@pytest.mark.parametrize("shard_size", ["1GB", "30KB"])
+def test_other_forms_of_the_weights_are_not_carried_stale(tmp_path, hub, loaded, how, shard_size):
+    make_model("mixtral").half().save_pretrained(hub, variant="fp16", max_shard_size=shard_size)
     make_model("mixtral").save_pretrained(hub)
-    assert "model.fp16.safetensors" in refusal(make_model("mixtral"), base=hub)
-    loaded(make_model("mixtral"), files=hub)
-    assert [path.name for path in (tmp_path / "out-0").glob("*.safetensors")] == ["model.safetensors"]
+    torch.save({}, hub / "last.pt.tar")
+    loaded(make_model("mixtral"), **{how: hub})
+    names = {path.name for path in (tmp_path / "out-0").iterdir()}
+    assert names == {"config.json", "generation_config.json", "model.safetensors"}
 
 
 def test_copies_of_the_model_in_a_folder_are_left_out(hub, loaded):

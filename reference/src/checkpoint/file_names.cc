@@ -10,9 +10,9 @@ namespace pulsepack {
 namespace {
 
 constexpr std::string_view kTensorEndings[] = {
-    ".safetensors", ".bin",     ".pt",    ".pth",    ".pth.tar", ".ckpt",      ".distcp",    ".gguf",
-    ".npz",         ".npy",     ".h5",    ".keras",  ".onnx",    ".onnx_data", ".onnx.data", ".nemo",
-    ".pdparams",    ".msgpack", ".ocdbt", ".zarray", ".ot",      ".tflite"};
+    ".safetensors", ".bin",      ".pt",      ".pth",   ".pth.tar", ".pt.tar", ".ckpt",      ".distcp",
+    ".gguf",        ".npz",      ".npy",     ".h5",    ".keras",   ".onnx",   ".onnx_data", ".onnx.data",
+    ".nemo",        ".pdparams", ".msgpack", ".ocdbt", ".zarray",  ".ot",     ".tflite"};
 constexpr std::string_view kTextEndings[] = {".json", ".jsonl",         ".txt",    ".md",    ".yaml",
                                              ".yml",  ".toml",          ".py",     ".jinja", ".log",
                                              ".csv",  ".gitattributes", "/license"};

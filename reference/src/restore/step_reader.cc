@@ -158,9 +158,21 @@ TensorView StepReader::read_tensor(const std::string& name) {
 
 Bytes StepReader::read_file(const std::string& path) {
   const std::uint32_t file = state_->number_of_file(path);
-  Bytes bytes(state_->layout().file_size(file));
+  const Layout& layout = state_->layout();
+  const std::size_t item = layout.item_of_file(file);
+  const Digest& hash = state_->contents.items[item].hash;
+  const bool is_small = layout.file_size(file) <= kBlockSize &&
+                        layout.files()[file].kind == FileKind::opaque &&
+                        layout.files()[file].segments.empty();
+  auto& known = state_->reader->small_files;
+  if (const auto last = known.find(path);
+      is_small && state_->kept[item] && last != known.end() && last->second.first == hash)
+    return last->second.second;
+  Bytes bytes(layout.file_size(file));
   state_->read(state_->items_of(file),
                [&](const Block& block) { std::ranges::copy(block.bytes, &bytes[block.place.file_offset]); });
+  constexpr std::size_t kMostSmallFiles = 16;
+  if (is_small && (known.size() < kMostSmallFiles || known.contains(path))) known[path] = {hash, bytes};
   return bytes;
 }
 

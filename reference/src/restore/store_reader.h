@@ -24,6 +24,9 @@ struct StoreReader {
   Runtime runtime;
   ChainReader chain;
   OnOlderChain on_older;
+  // The last version of each small file that was read, by path. A follower reads a config at every step, and
+  // finding even an unchanged file takes the index of every delta since the anchor.
+  std::map<std::string, std::pair<Digest, Bytes>> small_files;
 };
 
 [[noreturn]] void fail_older_chain();

@@ -10,45 +10,11 @@
 #include "checkpoint/private_keys.h"
 #include "checkpoint/safetensors.h"
 #include "kernels/elements.h"
+#include "tensors/model_folder.h"
 #include "tensors/names.h"
 
 namespace pulsepack {
 namespace {
-
-constexpr const char* kConfigFile = "config.json";
-
-std::string glob_for_name(std::string_view name) {
-  std::string glob;
-  for (const char c : name) {
-    if (c == '*' || c == '?' || c == '[' || c == '\\') glob += '\\';
-    glob += c;
-  }
-  return glob;
-}
-
-enum class Safetensors { keep, leave_out };
-
-// Globs for the copies of the weights in `folder`. They would go stale, and some loaders would prefer them.
-std::vector<std::string> weights_in(const fs::path& folder, Safetensors safetensors) {
-  std::error_code error;
-  if (!fs::is_directory(folder, error)) return {};
-  // Exports for other runtimes, caches and earlier saves, whatever their files are called.
-  const std::vector<std::string> other_copies{"onnx", "coreml", "openvino",      "original",
-                                              ".git", ".cache", "consolidated*", "checkpoint-*"};
-  std::vector<std::string> globs;
-  // The scan that follows reports any error.
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    const FileClass file = classify_file(name);
-    const bool is_other_copy = path_matches(other_copies, name) && (!file.is_text || file.is_shard_index);
-    if (is_other_copy) entry.disable_recursion_pending();
-    const bool is_kept = safetensors == Safetensors::keep && name.find(".safetensors") != std::string::npos;
-    const bool is_weights = file.is_shard_index || (file.has_tensor_format && !file.is_model_companion);
-    if (is_other_copy || (is_weights && !is_kept)) globs.push_back(glob_for_name(name));
-  }
-  return globs;
-}
 
 // Reads an F32 tensor as BF16, rounded to nearest even. Every NaN becomes 0x7FC0.
 class NarrowingAccess final : public TensorAccess {
@@ -205,23 +171,10 @@ Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement)
   return {{arrangement.weights_file, std::move(file)}};
 }
 
-// Every folder that gives files to a step is opened here, so that none gets around the store's `exclude`.
-std::shared_ptr<LocalCheckpoint> open_folder(const fs::path& path, Safetensors safetensors,
-                                             std::span<const std::string> exclude, const Runtime& runtime) {
-  std::vector<std::string> globs = weights_in(path, safetensors);
-  if (is_folder(path)) globs.insert(globs.end(), exclude.begin(), exclude.end());
-  auto source = std::make_shared<LocalCheckpoint>(path, InputOptions{std::move(globs)});
-  for (const std::string& left_out : source->excluded()) {
-    if (path_matches(exclude, left_out))
-      notify(runtime, NoticeKind::left_out,
-             fmt::format("{} is left out, because the store excludes it", quote(left_out)));
-  }
-  return source;
-}
-
 Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrangement& arrangement,
                  bool has_new_config, std::span<const std::string> exclude, const Runtime& runtime) {
-  const std::shared_ptr<LocalCheckpoint> like = open_folder(path, Safetensors::keep, exclude, runtime);
+  const std::shared_ptr<LocalCheckpoint> like =
+      open_folder(path, Safetensors::keep, arrangement, exclude, runtime);
   const Layout& layout = like->layout();
   const NameMatch match = match_names(layout, tensors);
   if (!match.unplaced.empty()) {
@@ -269,9 +222,10 @@ void add_plain_file(Draft& draft, const std::string& path, TensorView bytes) {
   draft[path].own_bytes = std::move(bytes);
 }
 
-void add_files_of(const fs::path& path, std::span<const std::string> exclude, Draft& draft,
-                  const Runtime& runtime) {
-  const std::shared_ptr<LocalCheckpoint> source = open_folder(path, Safetensors::leave_out, exclude, runtime);
+void add_files_of(const fs::path& path, const Arrangement& arrangement, std::span<const std::string> exclude,
+                  Draft& draft, const Runtime& runtime) {
+  const std::shared_ptr<LocalCheckpoint> source =
+      open_folder(path, Safetensors::leave_out, arrangement, exclude, runtime);
   const Layout& layout = source->layout();
   for (std::size_t i = 0; i < layout.files().size(); ++i) {
     const FileEntry& file = layout.files()[i];
@@ -331,7 +285,8 @@ TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangem
   };
   add_contents(arrangement.default_files);
   std::erase_if(files, [&](const auto& file) { return path_matches(exclude, file.first); });
-  for (const fs::path& source : arrangement.file_sources) add_files_of(source, exclude, files, runtime);
+  for (const fs::path& source : arrangement.file_sources)
+    add_files_of(source, arrangement, exclude, files, runtime);
   add_contents(arrangement.files);
   Draft draft = arrangement.like ? draft_like(*arrangement.like, tensors, arrangement,
                                               files.contains(kConfigFile), exclude, runtime)

@@ -149,6 +149,24 @@ TEST(Follower, AStepThatItOpensSharesItsLastSeenChain) {
   check(Mirror(run.store, run.new_path()));
 }
 
+TEST(Follower, FetchesASmallFileAgainOnlyIfItChanged) {
+  TestRun run;
+  Follower follower(run.store);
+  std::uint64_t step = 0;
+  const auto requests_to_read = [&](const Bytes& config) {
+    Tree tree = small_checkpoint(++step);
+    tree["config.json"] = config;
+    run.publish(step, tree);
+    StepReader reader = follower.open();
+    const std::uint64_t before = run.store->requests;
+    EXPECT_EQ(reader.read_file("config.json"), config);
+    return run.store->requests - before;
+  };
+  EXPECT_GT(requests_to_read({'1'}), 0);
+  EXPECT_EQ(requests_to_read({'1'}), 0);
+  EXPECT_GT(requests_to_read({'2'}), 0);
+}
+
 TEST(Follower, ItAndAPullerAndASharedDirectoryChooseSparseAlike) {
   TestRun run;
   std::vector<TestTensor> tensors{{"float", "BF16", {64}, Bytes(128)},
