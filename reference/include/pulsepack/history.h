@@ -38,6 +38,7 @@ struct History {
   std::optional<Retention> retention;
   std::vector<KeptStep> steps;  // in the order of publishing; the last is the head
   StoreSettings settings;
+  std::optional<std::pair<Step, Step>> pruned;  // the lowest and the highest number that was pruned
 };
 
 struct HistoryOptions {

@@ -89,6 +89,14 @@ nb::dict rewind_store(const std::string& store, const std::string& step, const s
   return step_fields(rewound.step, rewound.manifest, rewound.digests);
 }
 
+bool is_between_pruned(const std::string& store, std::uint64_t step, const std::optional<Path>& trust,
+                       nb::handle options) {
+  const History history = on_store(store, options, [&](Store& opened, const Runtime& runtime) {
+    return read_history(opened, {trust_from(trust), 1}, runtime);
+  });
+  return history.pruned && history.pruned->first <= Step{step} && Step{step} <= history.pruned->second;
+}
+
 nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, std::uint64_t last,
                     nb::handle options) {
   Session session(options);
@@ -143,6 +151,7 @@ const Bindings kFunctions([](nb::module_& module) {
   module.def("restore", restore_step);
   module.def("rewind", rewind_store);
   module.def("log", kept_steps);
+  module.def("is_between_pruned", is_between_pruned);
   module.def("keygen", generate_key);
   module.def("read_shard_index", shard_of_each_tensor);
   module.def("tensors_of_base", [](const Path& base) {

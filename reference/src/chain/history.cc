@@ -81,6 +81,7 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
                .generation = view.chain().generation,
                .retention = view.chain().retention,
                .settings = view.chain().settings};
+    if (const auto& pruned = view.chain().pruned) history.pruned.emplace(pruned->lowest, pruned->highest);
     for (const KeyGrant& grant : view.identity().keys) history.keys.push_back(grant.key);
     std::vector<ListedRecord> listed;
     const auto stopped_at = view.search([&](const StepRecord& record) {

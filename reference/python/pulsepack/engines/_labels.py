@@ -1,31 +1,21 @@
 """The weight versions that servers put on their answers. Within a run, one never names two models."""
 
-import itertools
-import re
-
-from .._follower import Follower, Head
+from .. import _core
+from .._follower import Head
 from .._functions import log
 from .._steps import KeptStep
-from ..errors import (
-    ConflictError,
-    CorruptError,
-    MalformedError,
-    MissingError,
-    NotFoundError,
-    PrunedError,
-    _log_notice,
-)
+from .._stores import location_of
+from ..errors import ConflictError, CorruptError, MalformedError, MissingError, _log_notice
 from ._server import Source
 
 _HASH_DIGITS = 12
-_PRUNED_RANGE = re.compile(r"between (\d+) and (\d+)")
 
 
 class Labels:
     """They come from the store, so that drivers agree without knowing of each other."""
 
-    def __init__(self, source: Source, follower: Follower) -> None:
-        self._source, self._follower = source, follower
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._checkpoints: dict[str, str] = {}
         """The checkpoint digest of each manifest that was seen."""
         self._first: dict[int, str] = {}
@@ -69,15 +59,6 @@ class Labels:
             self._first.setdefault(step.step, step.checkpoint_digest)
 
     def _may_have_been_pruned(self, number: int) -> bool:
-        """Of pruned steps the chain keeps only the range, which it tells when asked for an absent one."""
-        for numbers in range(number, -1, -1), itertools.count(number):
-            absent = next((near for near in numbers if near not in self._first), None)
-            try:
-                if absent is not None and absent < 2**63:
-                    self._follower._open(absent)
-            except PrunedError as error:
-                bounds = _PRUNED_RANGE.search(error.args[0])
-                return bounds is None or int(bounds[1]) <= number <= int(bounds[2])
-            except NotFoundError:
-                continue
-        return False
+        """Of pruned steps the chain keeps only the range."""
+        source = self._source
+        return _core.is_between_pruned(location_of(source.store), number, source.trust, source.options)

@@ -78,7 +78,7 @@ class EngineSync:
         paths = (None if path is None else os.path.abspath(path) for path in (trust, dir))
         self._source = Source(place, next(paths), next(paths), verify, options)
         self._follower = Follower(place, trust=trust, verify=verify, options=options)
-        self._labels = Labels(self._source, self._follower)
+        self._labels = Labels(self._source)
         self._server = Server(url, api_key, timeout, admin_key)
         if dir is not None and (self._server.is_local or engine == "sglang"):
             check_dir(dir)
