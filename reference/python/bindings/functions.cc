@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "checkpoint/json_scan.h"
+#include "checkpoint/safetensors.h"
 #include "format/limits.h"
 #include "pulsepack/digest.h"
 #include "pulsepack/history.h"
@@ -157,6 +158,12 @@ const Bindings kFunctions([](nb::module_& module) {
   module.def("tensors_of_base", [](const Path& base) {
     const GilReleased released;
     return tensors_of_base(base);
+  });
+  module.def("tensors_in_file", [](const Path& path) {
+    nb::dict tensors;
+    for (const TensorEntry& tensor : read_safetensors_header(path))
+      tensors[nb::cast(tensor.name)] = nb::make_tuple(tensor.dtype, nb::tuple(nb::cast(tensor.shape)));
+    return tensors;
   });
   module.attr("BLOCK_SIZE") = kBlockSize;
   module.attr("MAX_TRAINERS") = limits::kTrainers;

@@ -339,7 +339,7 @@ class Follower:
                 info = step_info(opened.step())
                 self._naming = fitted_naming(model, opened, self._naming, self._is_partial)
                 self._named_kind = type(model)
-                update = self._prepare(model, info.step, places, start)
+                update = self._prepare(model, info.step if step is None else step, places, start)
             except (NotFoundError, PrunedError):
                 # The trainer may have moved on, and pruned the step, in the meantime.
                 head = self._poll()[0] if info and step is None else None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from . import _core
 from ._model_files import CONFIG_FILE, carried_file
 from ._models import Export, as_defined, is_pretrained
-from ._stored_names import INDEX_FILE
+from ._stored_names import ADAPTER_CONFIG_FILE, INDEX_FILE
 from .errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 Listing: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]
 """The dtype and the shape of each tensor."""
-
-_ADAPTER_CONFIG = "adapter_config.json"
 
 
 def _object_in(text: bytes | None) -> dict[str, Any]:
@@ -41,12 +39,6 @@ def _inner_models(module: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield path if is_adapted else inner, model
 
 
-def _shapes_in(file: Path) -> dict[str, tuple[int, ...]]:
-    with file.open("rb") as stream:
-        header = _object_in(stream.read(int.from_bytes(stream.read(8), "little")))
-    return {name: tuple(it["shape"]) for name, it in header.items() if name != "__metadata__"}
-
-
 def _shapes_with_base(base: Path, given: Listing) -> dict[str, tuple[int, ...]]:
     """The tensors in the files of the step that a loader reads. The library has checked those files."""
     if not base.is_dir():
@@ -60,7 +52,7 @@ def _shapes_with_base(base: Path, given: Listing) -> dict[str, tuple[int, ...]]:
     return {
         name: given.get(f"{file.name}:{name}", given.get(name, ("", shape)))[1]
         for file in files
-        for name, shape in _shapes_in(file).items()
+        for name, (_, shape) in _core.tensors_in_file(file).items()
     }
 
 
@@ -133,12 +125,12 @@ def _check(export: Export, given: Listing, text: bytes | None) -> None:
     arrangement, config = export.arrangement, _object_in(text)
     inner = {} if export.model is None else dict(_inner_models(as_defined(export.model)))
     is_wrapper = bool(inner) and not is_pretrained(export.model)
-    if carried_file(_ADAPTER_CONFIG, arrangement) is not None:
+    if carried_file(ADAPTER_CONFIG_FILE, arrangement) is not None:
         if not inner:
             return
         raise UsageError(
-            f"the step would be a whole model with an {_ADAPTER_CONFIG}, for which loaders apply an adapter; "
-            "give adapter=True, or name the files that you want, not their folder"
+            f"the step would be a whole model with an {ADAPTER_CONFIG_FILE}, for which loaders apply an "
+            "adapter; give adapter=True, or name the files that you want, not their folder"
         )
     faults: list[tuple[int, str]] = []
     for architecture in _architectures(config, list(inner.values())):

@@ -14,10 +14,8 @@ from . import _core
 from ._config_fit import Difference, as_json, built_in_class, config_differences, described
 from ._model_files import CONFIG_FILE
 from ._models import as_defined, is_pretrained, unwrapped
-from ._stored_names import WRAPPERS
+from ._stored_names import ADAPTER_CONFIG_FILE, WRAPPERS
 from .errors import BadCheckpointError, UsageError, WrongBaseError
-
-ADAPTER_CONFIG_FILE = "adapter_config.json"
 
 _INERT_IN_ADAPTER = re.compile(
     r"""

@@ -11,7 +11,6 @@ from . import _core
 from ._casts import Casts
 from ._model_files import CONFIG_FILE
 from ._model_fit import (
-    ADAPTER_CONFIG_FILE,
     check_adapter_config,
     check_config,
     check_own_memory,
@@ -23,7 +22,7 @@ from ._model_fit import (
 )
 from ._models import Exporter, Weights, is_module, is_pretrained, unwrapped
 from ._parts import Part, tensors_of
-from ._stored_names import ADAPTER_FILE, INDEX_FILE, WEIGHTS_FILE, StoredNames
+from ._stored_names import ADAPTER_CONFIG_FILE, ADAPTER_FILE, INDEX_FILE, WEIGHTS_FILE, StoredNames
 from ._tensors import Tensors, is_torch
 from .errors import BadCheckpointError, UsageError, _log_notice
 

@@ -405,3 +405,16 @@ def test_a_switch_of_adapters_before_the_commit_is_refused():
     worker.set_adapter("other")
     with pytest.raises(pulsepack.WrongBaseError, match="another adapter became active"):
         update.commit()
+
+
+@pytest.mark.parametrize("is_number_reused", [False, True])
+def test_a_tag_leads_to_its_own_step_after_a_rewind(is_number_reused):
+    model = make_model("llama")
+    publish(model)
+    publish(tagged := train_a_little(copy.deepcopy(model)))
+    pulsepack.tag("store", "best")
+    pulsepack.rewind("store", 0)
+    if is_number_reused:
+        publish(model)
+    pulsepack.Follower("store").prepare(worker := make_model("llama"), "best").commit()
+    assert same_answers(worker, tagged)

@@ -209,6 +209,20 @@ std::vector<TensorEntry> parse_safetensors_header(ByteView start, std::uint64_t 
   return tensors;
 }
 
+std::vector<TensorEntry> read_safetensors_header(const fs::path& path) {
+  const File file = File::open(path);
+  const std::uint64_t size = file.status().size;
+  try {
+    Bytes header(std::min<std::uint64_t>(size, kSafetensorsLengthSize));
+    file.read_at(0, header);
+    header.resize(safetensors_header_size(header, size));
+    file.read_at(0, header);
+    return parse_safetensors_header(header, size);
+  } catch (const Error& error) {
+    fail_because(error, {}, "{} is no safetensors file: {}", quote(path.native()), error.what());
+  }
+}
+
 void place_tensors(std::vector<TensorEntry>& tensors) {
   std::ranges::sort(tensors, [](const TensorEntry& a, const TensorEntry& b) {
     return a.dtype != b.dtype && dtype_bits(a) != dtype_bits(b) ? dtype_bits(a) > dtype_bits(b)

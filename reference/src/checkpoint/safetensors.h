@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/file.h"
 #include "format/layout.h"
 
 namespace pulsepack {
@@ -15,6 +16,8 @@ constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
 std::uint64_t safetensors_header_size(ByteView start, std::uint64_t file_size);
 // The tensors come in the order of their data, which they tile exactly, and have `file` 0.
 std::vector<TensorEntry> parse_safetensors_header(ByteView start, std::uint64_t file_size);
+// The same for a file, which the message names.
+std::vector<TensorEntry> read_safetensors_header(const fs::path& path);
 
 // Sorts tensors by widest dtype and then name, which keeps each one aligned, and sets their offsets.
 void place_tensors(std::vector<TensorEntry>& tensors);

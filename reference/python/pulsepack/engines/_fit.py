@@ -12,9 +12,8 @@ import numpy as np
 
 from .. import _core
 from .._config_fit import config_differences, described
-from .._models import ADAPTER_FILE
 from .._naming import names_of
-from .._stored_names import INDEX_FILE, StoredNames
+from .._stored_names import ADAPTER_FILE, INDEX_FILE, StoredNames
 from ..errors import BadCheckpointError, UnsupportedError
 
 # Loaders convert among these. Any other dtype belongs to a way of quantising.
@@ -73,25 +72,18 @@ def outline_of_step(step: _core.StepReader) -> Outline:
     )
 
 
-def _header_of(path: Path) -> dict[str, Tensor]:
-    with path.open("rb") as file:
-        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), path.stat().st_size)))
-    header.pop("__metadata__", None)
-    return {name: Tensor(it["dtype"], tuple(it["shape"]), name) for name, it in header.items()}
-
-
 def outline_of_folder(folder: Path) -> Outline:
     """It has no tensors if the folder has no safetensors files."""
     try:
         found = {
-            f"{path.name}:{name}": (path.name, name, tensor)
-            for path in sorted(folder.glob("*.safetensors"))
-            for name, tensor in _header_of(path).items()
+            f"{path.name}:{name}": (path.name, name, Tensor(dtype, shape, name))
+            for path in sorted(folder.glob("[!.]*.safetensors"))
+            for name, (dtype, shape) in _core.tensors_in_file(path).items()
         }
         files = {
             it: (folder / it).read_bytes() for it in (*_CONFIG_FILES, INDEX_FILE) if (folder / it).exists()
         }
-    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except OSError as error:
         raise BadCheckpointError(f"the checkpoint in {str(folder)!r} cannot be read: {error!r}") from None
     names = StoredNames({key: file for key, (file, *_) in found.items()}, files.pop(INDEX_FILE, None))
     return Outline(
