@@ -137,11 +137,11 @@ def check_weights_are_used(model: Any) -> None:
             )
         if layer.disable_adapters:
             raise UsageError("the model's adapter is disabled, so it would not answer as the step; enable it")
-        if _is_rescaled(layer):
+        if is_rescaled(layer):
             raise UsageError("the model's adapter has another scale than its config; undo set_scale() first")
 
 
-def _is_rescaled(layer: Any) -> bool:
+def is_rescaled(layer: Any) -> bool:
     for name, is_stabilised in getattr(layer, "use_rslora", {}).items():
         if name in layer.active_adapters:
             rank = math.sqrt(layer.r[name]) if is_stabilised else layer.r[name]
