@@ -150,5 +150,8 @@ def arrangement(base: StrPath | None, dtype: object, files: Files) -> Arrangemen
         if not all(isinstance(name, str) and isinstance(data, bytes) for name, data in contents.items()):
             raise UsageError("a mapping of files must go from names to their contents, as bytes or text")
         return Arrangement(like, dtype is not None, [], contents)
-    sources = [files] if isinstance(files, str | os.PathLike) else files
-    return Arrangement(like, dtype is not None, [Path(source).absolute() for source in sources], {})
+    sources = [files] if isinstance(files, str | os.PathLike) else () if files is None else files
+    try:
+        return Arrangement(like, dtype is not None, [Path(source).absolute() for source in sources], {})
+    except TypeError as error:
+        raise UsageError("files must be paths, or a mapping from names to contents") from error
