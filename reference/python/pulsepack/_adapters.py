@@ -1,5 +1,6 @@
 """PEFT models: merged a layer at a time by PEFT's own code, on copies, or as the adapter alone."""
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -11,6 +12,7 @@ import peft
 import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import AuxiliaryTrainingWrapper
+from torch.utils._pytree import tree_leaves
 
 from ._parts import Part
 from ._tensors import Tensors
@@ -45,8 +47,10 @@ def _merge_from_inside(layer: Any) -> None:
 
 def _unloaded(prefix: str, layer: Any, replacements: dict[int, Any], merge: bool) -> Tensors:
     """The layer's tensors without its adapter. Works on a copy that uses `replacements`, by tensor id."""
+    # With ensure_weight_tying, a layer keeps views among its old arguments, and torch cannot copy those.
+    unused = {id(it): it for it in tree_leaves(vars(layer).get("kwargs")) if isinstance(it, torch.Tensor)}
     try:
-        layer = copy.deepcopy(layer, dict(replacements))
+        layer = copy.deepcopy(layer, unused | replacements)
         if hasattr(layer, "unload_and_optionally_merge_module"):
             plain = layer.unload_and_optionally_merge_module(
                 merge=merge, safe_merge=False, adapter_names=None
@@ -143,6 +147,22 @@ def model_to_merge(model: Any) -> Any:
     return model
 
 
+@contextlib.contextmanager
+def _prompt_encoder_at_rest(model: Any) -> Iterator[None]:
+    """PEFT runs the encoder to save a prompt. That must apply no dropout, and CPT's replaces its weight."""
+    encoder = model._modules.get("prompt_encoder", torch.nn.Module())
+    modes = [(it, it.training) for it in encoder.modules()]
+    weights = [(it, it.data) for it in encoder.parameters() if type(it) is torch.nn.Parameter]
+    try:
+        encoder.eval()
+        yield
+    finally:
+        for module, is_training in modes:
+            module.training = is_training
+        for parameter, data in weights:
+            parameter.data = data
+
+
 def adapter_of(model: Any, state: Tensors) -> tuple[Tensors, Any]:
     """The active adapter's tensors among `state`, by their names in a checkpoint, and its config."""
     is_wrapped = isinstance(model, peft.PeftModel)
@@ -158,24 +178,9 @@ def adapter_of(model: Any, state: Tensors) -> tuple[Tensors, Any]:
     config = copy.deepcopy(model.peft_config[name])
     config.inference_mode = True
     try:
-        tensors = peft.get_peft_model_state_dict(model, dict(state), name)
+        with _prompt_encoder_at_rest(model):
+            tensors = peft.get_peft_model_state_dict(model, dict(state), name)
     except (NotImplementedError, KeyError, ValueError) as error:
         raise UsageError(f"PEFT cannot save this adapter ({error!r}); publish the merged model") from error
     prefix = "" if is_wrapped else "base_model.model."
     return {prefix + key: tensor for key, tensor in tensors.items()}, config
-
-
-def check_only_adapter_is_trained(model: Any, adapter: Tensors) -> None:
-    """Refuses a trained weight of the base model that the adapter's tensors do not include."""
-    saved = {id(tensor) for tensor in adapter.values()}
-    base = model.get_base_model() if isinstance(model, peft.PeftModel) else model
-    # PEFT saves some of an adapter's own tensors in another form, so only the base's are looked for.
-    for _, layer in adapted_layers(base):
-        inner = [it.get_base_layer() for it in layer.modules() if isinstance(it, BaseTunerLayer)]
-        saved |= set(map(id, layer.parameters())) - {id(it) for plain in inner for it in plain.parameters()}
-    for name, parameter in base.named_parameters():
-        if parameter.requires_grad and id(parameter) not in saved:
-            raise UsageError(
-                f"tensor {name!r} is trained, and is no part of the adapter; freeze it, add its module to "
-                "modules_to_save, or publish the merged model, without adapter=True"
-            )

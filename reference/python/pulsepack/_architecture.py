@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 # This import comes first, because it refuses a transformers that is too old.
 from ._checkpoint_names import checkpoint_parts
+from ._config_fit import as_json
 
 # isort: split
 import torch
@@ -78,7 +79,7 @@ class Architecture:
 
     def __init__(self, kind: Any, config: Mapping[str, Any], **switches: bool) -> None:
         self.name: str = kind.__name__
-        parsed = kind.config_class.from_dict(copy.deepcopy(dict(config)), attn_implementation="eager")
+        parsed = kind.config_class.from_dict(as_json(config), attn_implementation="eager")
         # A constructor may draw random numbers, which would change the course of a seeded run.
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             self.model = kind(parsed, **switches)
@@ -163,6 +164,23 @@ class Architecture:
             missing={name for name in state if owner(name) not in filled},
             ignored={name for name, names in in_memory.items() if not owner(names[0])},
         )
+
+
+def why_unbuildable(kind: Any, config_kind: type, config: Mapping[str, Any]) -> Exception | None:
+    """What `from_pretrained()` of a live model's class would raise for `config`.
+
+    None also for a class that is never built from its config alone.
+    """
+    try:
+        inspect.signature(kind).bind(config)
+    except TypeError:
+        return None
+    try:
+        if kind.config_class is config_kind:
+            Architecture(kind, config)
+    except Exception as error:
+        return error
+    return None
 
 
 def _is_model_class(kind: object) -> bool:

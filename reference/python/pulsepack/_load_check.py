@@ -1,12 +1,14 @@
 """The publisher's check that a step loads as the model that was trained."""
 
 import json
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
+from ._config_fit import config_differences, described
 from ._model_files import CONFIG_FILE, carried_file
 from ._models import Export, as_defined, is_pretrained
 from ._stored_names import ADAPTER_CONFIG_FILE, INDEX_FILE
@@ -107,7 +109,13 @@ def _architectures(config: dict[str, Any], models: list[Any]) -> Iterator["Archi
         yield from architectures_of(config | {"architectures": names}, kinds) if names else ()
 
 
-def _way_out(export: Export, inner: Mapping[str, Any]) -> str:
+def _way_out(export: Export, inner: Mapping[str, Any], lost: Collection[str] = ()) -> str:
+    if any(re.search(r"\.parametrizations\.|\.(weight|bias)_(g|v|orig)$", name) for name in lost):
+        return (
+            "a parametrisation or pruning computes these weights, and no config records that; make them plain "
+            "with torch's remove_parametrizations(), remove_weight_norm() or prune.remove(), or publish "
+            f"state_dict() without a {CONFIG_FILE}, for followers that have the same model"
+        )
     if not inner or is_pretrained(export.model):
         return (
             "give the config.json that fits these tensors, or leave out what is not this model's; "
@@ -121,6 +129,28 @@ def _way_out(export: Export, inner: Mapping[str, Any]) -> str:
     )
 
 
+def _check_can_be_built(model: Any, config: dict[str, Any]) -> None:
+    from ._architecture import why_unbuildable
+
+    if (error := why_unbuildable(type(model), type(model.config), config)) is not None:
+        raise UsageError(
+            f"the step would not load, because no {type(model).__name__} can be built from its {CONFIG_FILE} "
+            f"({' '.join(str(error).split()) or repr(error)}); correct that setting in model.config, or in "
+            f"the given {CONFIG_FILE}"
+        ) from error
+
+
+def _check_wrapped_config(inner: Mapping[str, Any], config: Any) -> None:
+    """A wrapper's config comes from the user, and may be that of any one model in it."""
+    found = [config_differences(config, it.config) for it in inner.values()]
+    found = [it for it in found if not it or it[0].field != "model_type"]
+    if found and all(found):
+        raise UsageError(
+            f"the step would be another model: in its {CONFIG_FILE}, {described(min(found, key=len))}; "
+            "give the config of the model inside the wrapper"
+        )
+
+
 def _check(export: Export, given: Listing, text: bytes | None) -> None:
     arrangement, config = export.arrangement, _object_in(text)
     inner = {} if export.model is None else dict(_inner_models(as_defined(export.model)))
@@ -132,7 +162,7 @@ def _check(export: Export, given: Listing, text: bytes | None) -> None:
             f"the step would be a whole model with an {ADAPTER_CONFIG_FILE}, for which loaders apply an "
             "adapter; give adapter=True, or name the files that you want, not their folder"
         )
-    faults: list[tuple[int, str]] = []
+    faults: list[tuple[int, str, set[str]]] = []
     for architecture in _architectures(config, list(inner.values())):
         shapes = {name: shape for name, (_, shape) in given.items()}
         if arrangement.like is not None:
@@ -148,11 +178,16 @@ def _check(export: Export, given: Listing, text: bytes | None) -> None:
             *(f"{name!r} {how}" for name, how in sorted(loading.misshapen.items())[:1]),
         ]
         if not found:
+            if is_wrapper:
+                _check_wrapped_config(inner, architecture.model.config)
             return
         count = len(loading.missing) + len(lost) + len(loading.misshapen)
-        faults.append((count, f"the {architecture.name} of its {CONFIG_FILE}: {', and '.join(found)}"))
+        faults.append((count, f"the {architecture.name} of its {CONFIG_FILE}: {', and '.join(found)}", lost))
     if faults:
-        raise UsageError(f"the step would not load as {min(faults)[1]}; {_way_out(export, inner)}")
+        _, fault, lost = min(faults)
+        raise UsageError(f"the step would not load as {fault}; {_way_out(export, inner, lost)}")
+    if is_pretrained(export.model):
+        _check_can_be_built(inner[""], config)
     # A config that is not of transformers is the wrapper's own.
     if is_wrapper and (text is None or "model_type" in config):
         raise UsageError(

@@ -2,14 +2,17 @@
 
 import contextlib
 import copy
+import functools
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ._config_fit import as_json, config_differences
 from ._settings import Arrangement
+from ._stored_names import ADAPTER_CONFIG_FILE
 
 CONFIG_FILE = "config.json"
 
@@ -24,6 +27,10 @@ _INCIDENTAL = {
     "transformers_version",
     "use_cache",
 }
+
+
+# These say where an adapter came from.
+_ORIGIN = {"auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision"}
 
 
 def saved_files(save: Callable[[str], object]) -> dict[str, bytes]:
@@ -61,26 +68,45 @@ def _without_incidental(settings: Any) -> Any:
     return list(map(_without_incidental, settings)) if isinstance(settings, list | tuple) else settings
 
 
-def _agrees(folder: Path, settings: Any, model: Any) -> bool:
+def _is_named(name: str, arrangement: Arrangement) -> bool:
+    """Whether the user gave the file itself, and not just its folder."""
+    return name in arrangement.files or _path_of(name, arrangement) in arrangement.file_sources
+
+
+def _names_another_head(names: Any, model: Any) -> bool:
+    """Engines choose the class by this name, so that of another head would load another model."""
     import transformers
 
+    named = [name for name in names or () if name in dir(transformers)]
+    return bool(named) and {kind.__name__ for kind in type(model).__mro__}.isdisjoint(named)
+
+
+def _computes_alike(text: bytes, config: Any, model: Any) -> bool:
+    try:
+        given = json.loads(text)
+        return not _names_another_head(given.get("architectures"), model) and not config_differences(
+            given, config
+        )
+    except (ValueError, TypeError, AttributeError):
+        return False
+
+
+def _agrees(folder: Path, settings: Any, model: Any) -> bool:
     try:
         theirs = type(settings).from_pretrained(folder)
     except Exception:
         # What transformers cannot read must not go into the step either.
         return False
-    # Engines choose the class by this name, so that of another head would load another model.
-    named = [name for name in getattr(theirs, "architectures", None) or () if name in dir(transformers)]
-    if named and {kind.__name__ for kind in type(model).__mro__}.isdisjoint(named):
+    if _names_another_head(getattr(theirs, "architectures", None), model):
         return False
     return bool(_without_incidental(theirs.to_dict()) == _without_incidental(settings.to_dict()))
 
 
 def _keeps_given_file(name: str, settings: Any, model: Any, arrangement: Arrangement) -> bool:
-    """A file that the user names is always kept. One from a folder is kept if it agrees with the model."""
+    """A file from a folder must agree with the model. A config that is named need only compute alike."""
+    if _is_named(name, arrangement):
+        return name != CONFIG_FILE or _computes_alike(carried_file(name, arrangement) or b"", settings, model)
     path = _path_of(name, arrangement)
-    if name in arrangement.files or path in arrangement.file_sources:
-        return True
     return path is not None and (settings is None or _agrees(path.parent, settings, model))
 
 
@@ -136,8 +162,74 @@ def _loadable(generation: Any, left_out: list[str]) -> Any:
     return type(generation)(**kept)
 
 
+def _setting_names(fields: dict[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        if isinstance(value, dict) and name.endswith("_config"):
+            yield from _setting_names(value)
+        elif value is not None:
+            yield name
+
+
+def _without_setting(fields: dict[str, Any], name: str, as_null: bool) -> dict[str, Any]:
+    return {
+        key: None if key == name else _without_setting(it, name, as_null) if isinstance(it, dict) else it
+        for key, it in fields.items()
+        if key != name or as_null
+    }
+
+
+@functools.lru_cache(maxsize=8)
+def _buildable(kind: type, config_kind: Any, text: str) -> tuple[str, str | None]:
+    """The config without the setting that keeps `kind` from being built, if that changes no computation.
+
+    Also returns the setting's name. The load check refuses a config that this cannot mend.
+    """
+    from ._architecture import why_unbuildable
+
+    fields = json.loads(text)
+    if why_unbuildable(kind, config_kind, fields) is not None:
+        for name in sorted(set(_setting_names(fields))):
+            # Null comes first, because the default of a token's id would be some other token.
+            for mended in (_without_setting(fields, name, as_null) for as_null in (True, False)):
+                if config_differences(mended, fields) or why_unbuildable(kind, config_kind, mended):
+                    continue
+                # The class may fill the gap with a value that does change the computation.
+                filled = config_kind.from_dict(as_json(mended)).to_json_string()
+                if not config_differences(json.loads(filled), fields):
+                    return filled, name
+    return text, None
+
+
+def _replaced(name: str, owner: str) -> str:
+    return f"the given {name} describes another {owner} than the trainer's, so the step has the {owner}'s own"
+
+
+def with_adapter_files(arrangement: Arrangement, config: Any) -> tuple[Arrangement, list[str]]:
+    """Adds the adapter's config, unless a given one differs only in its origin. Also returns warnings."""
+
+    def meaning(text: bytes) -> object:
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
+            return {
+                # PEFT writes these sets in any order.
+                name: sorted(it) if isinstance(it, list) and "modules" in name else it
+                for name, it in json.loads(text).items()
+                if name not in _ORIGIN
+            }
+        return None
+
+    own = saved_files(config.save_pretrained)
+    arrangement = replace(arrangement, default_files=own | arrangement.default_files)
+    text = own[ADAPTER_CONFIG_FILE]
+    if meaning(carried_file(ADAPTER_CONFIG_FILE, arrangement) or b"") == meaning(text):
+        return arrangement, []
+    warnings = (
+        [_replaced(ADAPTER_CONFIG_FILE, "adapter")] if _is_named(ADAPTER_CONFIG_FILE, arrangement) else []
+    )
+    return replace(arrangement, files=arrangement.files | {ADAPTER_CONFIG_FILE: text}), warnings
+
+
 def with_model_files(arrangement: Arrangement, model: Any, unties: bool) -> tuple[Arrangement, list[str]]:
-    """Adds the model's files. Also returns the settings that they lack, because no file could hold them.
+    """Adds the model's files. Also returns warnings about what was given and is not in them.
 
     `save_pretrained()` of a config refuses settings that only look odd, so the text is written directly.
     """
@@ -158,7 +250,13 @@ def with_model_files(arrangement: Arrangement, model: Any, unties: bool) -> tupl
             if part._auto_class is not None:
                 custom_object_save(part, folder, config=config)
 
-    files = saved_files(save_code) | {CONFIG_FILE: config.to_json_string().encode()}
+    files = saved_files(save_code)
+    kinds: tuple[Any, Any] = type(model), type(config)
+    text, dropped = _buildable(kinds[0], kinds[1], config.to_json_string())
+    files[CONFIG_FILE] = text.encode()
+    if dropped is not None:
+        left_out.append(dropped)
+        config = type(config).from_dict(as_json(json.loads(text)))
     settings = {CONFIG_FILE: config}
     if model.can_generate() and getattr(model, "generation_config", None) is not None:
         generation = _loadable(_writable(model.generation_config, left_out), left_out)
@@ -169,4 +267,9 @@ def with_model_files(arrangement: Arrangement, model: Any, unties: bool) -> tupl
         for name, data in files.items()
         if not _keeps_given_file(name, settings.get(name), model, arrangement)
     }
-    return replace(arrangement, files=files | arrangement.files), sorted(left_out)
+    warnings = []
+    if left_out:
+        warnings.append(f"left out the settings {sorted(left_out)}, with which the step would not load")
+    if CONFIG_FILE in files and _is_named(CONFIG_FILE, arrangement):
+        warnings.append(_replaced(CONFIG_FILE, "model"))
+    return replace(arrangement, files=arrangement.files | files), warnings

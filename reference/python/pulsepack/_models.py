@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from . import _core, _settings
-from ._model_files import saved_files, with_model_files
+from ._model_files import saved_files, with_adapter_files, with_model_files
 from ._parts import Part, chained, tensors_of
 from ._settings import Arrangement, Files, StrPath
 from ._stored_names import ADAPTER_FILE as ADAPTER_FILE
@@ -127,6 +127,8 @@ class Exporter:
         self._adapter = bool(adapter)
         self._reported: set[str] = set()
         self._names: dict[str, str] = {}
+        self._not_in_base: list[str] = []
+        self._base_buffers: dict[str, tuple[object, int]] = {}
         self._traced: tuple[object, dict[str, Part]] = (None, {})
 
     def export(self, weights: Weights) -> Export:
@@ -137,16 +139,27 @@ class Exporter:
         else:
             export = Export(*self.parts_of(weights), self._arrangement)
         if export.parts.keys() != self._names.keys():
-            self._names = self._names_in_step(list(export.parts))
+            self._names = self._names_in_step(list(export.parts), export.model)
+        if self._adapter or is_pretrained(export.model):
+            self._check_base_has(export.parts)
         keep_f32 = {self._names[name] for name in export.arrangement.keep_f32}
         export.parts = {self._names[name]: part for name, part in export.parts.items()}
         export.arrangement = replace(export.arrangement, keep_f32=keep_f32)
         return export
 
-    def _names_in_step(self, names: list[str]) -> dict[str, str]:
+    def _names_in_step(self, names: list[str], model: Any) -> dict[str, str]:
         if (base := self._arrangement.like) is not None:
             index = (base / INDEX_FILE).read_bytes() if (base / INDEX_FILE).is_file() else None
-            return StoredNames(_core.tensors_of_base(base), index).match(names)
+            stored = StoredNames(_core.tensors_of_base(base), index)
+            matched = stored.match(names)
+            if is_pretrained(model) and stored.all.isdisjoint(matched.values()):
+                # A model without a head may come from the checkpoint of one with a head.
+                prefix = f"{model.base_model_prefix}."
+                longer = stored.match([prefix + name for name in names], guess=False)
+                if not stored.all.isdisjoint(longer.values()):
+                    matched = dict(zip(names, longer.values(), strict=True))
+            self._not_in_base = [name for name in names if matched[name] not in stored.all]
+            return matched
         if wrapped := next((name for name in map(str, names) if without_wrappers(name) != name), None):
             _log_notice(
                 f"names such as {wrapped!r} have a wrapper's prefix, so no loader will find them; give the "
@@ -154,6 +167,23 @@ class Exporter:
                 "assumed",
             )
         return {name: name for name in names}
+
+    def _check_base_has(self, parts: dict[str, Part]) -> None:
+        """The library refuses these too, but its way out is for tensors that the user has named."""
+        if not (absent := set(self._not_in_base)):
+            return
+        placed = {part.sources for name, part in parts.items() if name not in absent}
+        if lacking := [name for name in absent if parts[name].sources not in placed]:
+            raise UsageError(
+                f"the base has no tensor {min(lacking)!r}, and a step with base= has no others; "
+                "give that folder as files= instead"
+            )
+
+    def _warn_once(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if warning not in self._reported:
+                self._reported.add(warning)
+                _log_notice(warning, "left_out")
 
     def parts_of(self, weights: Weights) -> tuple[Tensors, dict[str, Part]]:
         """The sources, and a part for each name that the weights have in memory, with adapters merged."""
@@ -218,13 +248,12 @@ class Exporter:
         arrangement = self._arrangement
         if self._adapter:
             sources, parts, config = self.adapter_parts(model)
-            from ._adapters import check_only_adapter_is_trained
+            from ._adapter_check import check_adapter_is_all
 
-            check_only_adapter_is_trained(model, sources)
-            files = saved_files(config.save_pretrained) | arrangement.default_files
-            return Export(
-                sources, parts, replace(arrangement, default_files=files, weights_file=ADAPTER_FILE)
-            )
+            check_adapter_is_all(model, sources, self._base_buffers)
+            arrangement, warnings = with_adapter_files(arrangement, config)
+            self._warn_once(warnings)
+            return Export(sources, parts, replace(arrangement, weights_file=ADAPTER_FILE))
         if "peft" in sys.modules:
             from ._adapters import model_to_merge
 
@@ -255,8 +284,6 @@ class Exporter:
         spared = {source for name in matching(strict, parts) for source in parts[name].sources}
         parts = self.as_checkpoint(model, sources, parts)
         keep_f32 = {name for name, part in parts.items() if not spared.isdisjoint(part.sources)}
-        arrangement, unwritten = with_model_files(replace(arrangement, keep_f32=keep_f32), defined, unties)
-        if not self._reported.issuperset(unwritten):
-            self._reported.update(unwritten)
-            _log_notice(f"left out the settings {unwritten}, with which the step would not load", "left_out")
+        arrangement, warnings = with_model_files(replace(arrangement, keep_f32=keep_f32), defined, unties)
+        self._warn_once(warnings)
         return Export(sources, parts, arrangement, buffers, model)

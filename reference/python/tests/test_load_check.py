@@ -256,3 +256,88 @@ def test_the_tensors_of_all_ranks_are_checked_together(tmp_path, hub):
     for (wrapped, partial), step in on_ranks(2, publish_stages, tmp_path / "store", hub):
         assert "model.policy" in wrapped and "'model.embed_tokens.weight' would be random" in partial
         assert step == 0
+
+
+@pytest.mark.parametrize("as_mapping", [False, True])
+def test_a_named_config_is_kept_only_while_it_computes_as_the_model(
+    tmp_path, hub, loaded, caplog, as_mapping
+):
+    text = json.dumps(json.loads((hub / "config.json").read_text()) | {"eos_token_id": 9})
+    (hub / "config.json").write_text(text)
+    files = {"config.json": text} if as_mapping else [hub / "config.json"]
+    loaded(make_model("mixtral"), files=files)
+    assert (tmp_path / "out-0/config.json").read_text() == text and "another model" not in caplog.text
+    assert loaded(make_model("mixtral", rms_norm_eps=0.25), files=files).config.rms_norm_eps == 0.25
+    assert "config.json describes another model" in caplog.text
+
+
+def test_a_wrappers_config_must_compute_as_the_model_inside(hub, refusal):
+    model = make_model("mixtral", rms_norm_eps=0.25)
+    wrapper = torch.nn.ModuleDict({"model": model.model, "lm_head": model.lm_head})
+    assert "'rms_norm_eps' is 1e-05 in the step and 0.25 in the model" in refusal(wrapper, files=hub)
+
+
+@pytest.mark.parametrize("name", ["llama", "llava"])
+def test_an_idle_setting_with_which_no_model_can_be_built_is_left_out(loaded, caplog, name):
+    model = make_model(name)
+    model.config.get_text_config().pad_token_id = 64
+    again = loaded(model)
+    assert (again.config.get_text_config().pad_token_id, differing(model, again)) == (None, [])
+    assert "['pad_token_id']" in caplog.text and model.config.get_text_config().pad_token_id == 64
+
+
+def test_any_other_config_from_which_no_model_can_be_built_is_refused(hub, refusal, loaded):
+    config = json.loads((hub / "config.json").read_text()) | {"pad_token_id": 64}
+    assert "can be built" in refusal(make_model("mixtral"), files={"config.json": json.dumps(config)})
+    sizes = SIZES | {"head_dim": 8, "layer_types": ["full_attention"] * 2}
+    qwen = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**sizes))
+    gemma = transformers.Gemma2ForCausalLM(transformers.Gemma2Config(**sizes))
+    for model in (qwen, gemma):
+        del model.model.layers[1]
+        model.config.num_hidden_layers = 1
+    # Without the stale list, Qwen's layer stays what it is, and Gemma's would get a sliding window.
+    assert loaded(qwen).config.layer_types == ["full_attention"]
+    assert "layer_types" in refusal(gemma)
+
+
+def test_a_class_that_needs_more_than_its_config_goes_out(tmp_path):
+    class Scaled(transformers.LlamaForCausalLM):
+        def __init__(self, config, factor):
+            super().__init__(config)
+
+    with pulsepack.Publisher(tmp_path, files=None) as publisher:
+        assert publisher.publish(Scaled(make_model("llama").config, 2)).step == 0
+
+
+@pytest.mark.parametrize("files", [7, [None]])
+def test_files_that_are_no_paths_are_refused(tmp_path, files):
+    with pytest.raises(pulsepack.UsageError, match="files must be paths"):
+        pulsepack.Publisher(tmp_path, files=files)
+
+
+def test_a_model_without_a_head_takes_the_names_of_a_base_with_one(tmp_path, loaded):
+    transformers.BertForPreTraining(transformers.BertConfig(**SIZES)).save_pretrained(hub := tmp_path / "hub")
+    tensors = {
+        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor
+        for name, tensor in load_file(hub / "model.safetensors").items()
+    }
+    save_file(tensors, hub / "model.safetensors", {"format": "pt"})
+    model = train_a_little(transformers.AutoModel.from_pretrained(hub))
+    assert differing(model, loaded(model, base=hub)) == []
+    assert load_file(tmp_path / "out-0/model.safetensors").keys() == tensors.keys()
+
+
+def test_a_tensor_that_the_base_lacks_goes_out_with_files(tmp_path, refusal, loaded):
+    make_model("llama").save_pretrained(hub := tmp_path / "hub")
+    model = make_model("llama", tie_word_embeddings=False)
+    message = refusal(model, base=hub)
+    assert "no tensor 'lm_head.weight'" in message and "files=" in message
+    assert differing(model, loaded(model, files=hub)) == []
+
+
+def test_a_parametrised_weight_is_named_as_the_cause(refusal, loaded):
+    model = make_model("mixtral")
+    torch.nn.utils.parametrizations.weight_norm(model.lm_head)
+    assert "remove_parametrizations()" in refusal(model)
+    torch.nn.utils.parametrize.remove_parametrizations(model.lm_head, "weight")
+    assert differing(model, loaded(model)) == []
