@@ -81,6 +81,9 @@ class Driver(Protocol):
     def serves(self, manifest: str) -> bool:
         """Whether the server would answer from that step now."""
 
+    def conclude(self) -> None:
+        """Ends what an earlier driver has left, such as its pause. It needs no store, and is cheap."""
+
     def update(self, target: Target) -> Synced:
         """Raises UnsupportedError before it pauses, if the step or the server's set-up does not fit."""
 

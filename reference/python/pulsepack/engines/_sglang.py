@@ -53,6 +53,12 @@ class SglangDriver:
         self._seen_serving = time.monotonic()
         return True
 
+    def conclude(self) -> None:
+        self._look_at_server()
+        state = self._record.state()
+        if state.is_paused and not state.is_torn and not is_asleep(self._server, self._setup):
+            self._continue()
+
     def start_over(self) -> None:
         forget_run(self._dir)
         self._files.start_afresh()

@@ -15,6 +15,7 @@ from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
 from .._stores import Store, absolute_location
 from ..errors import (
     ConflictError,
+    Error,
     NotFoundError,
     PrunedError,
     RollbackError,
@@ -27,6 +28,8 @@ from ._labels import Labels
 from ._server import LONGEST_WAIT, Driver, Server, Source, Synced, Target, requests_until
 from ._sglang import SglangDriver
 from ._vllm import VllmDriver
+
+_FIRST_ANSWER_SECONDS = 2.0
 
 
 @contextlib.contextmanager
@@ -85,15 +88,21 @@ class EngineSync:
         self._engine = engine
         self._must_start_over = start_over
         self._driver: Driver | None = None
+        self._has_ended_well = False
 
     def update(self, step: StepName = None) -> Synced | None:
         """Brings the server to `step`, by default the head. None if it serves that step already.
 
         A step that does not fit the server is an UnsupportedError, and the server goes on as it was.
-        A server that a failed load leaves without a whole step stays paused, until a call succeeds.
+        After a failed load the server goes back to the step before. Only if it cannot does it stay paused,
+        until a call succeeds. A pause that an earlier driver has left is ended, whatever the store says.
         """
+        name = step_name(step)
+        if not (self._has_ended_well and self._server.is_polled):
+            self._conclude()
+        self._has_ended_well = False
         try:
-            synced = self._update(step_name(step))
+            synced = self._update(name)
         except (RollbackError, UntrustedError) as error:
             is_pinned = self._source.trust is None and error.origin != "store"
             hints = [hint for hint in error.hints if hint.advice != "start_over"]
@@ -101,7 +110,7 @@ class EngineSync:
                 hints.append(Hint("start_server_over"))
             error.hints = tuple(hints)
             raise
-        self._must_start_over = False
+        self._must_start_over, self._has_ended_well = False, True
         return synced
 
     def wait_until_served(self, manifest: str, timeout: float, interval: float = 0.05) -> None:
@@ -140,6 +149,14 @@ class EngineSync:
             yield
         finally:
             self._server.is_polled = False
+
+    def _conclude(self) -> None:
+        """What is wrong with the server shows again in the update, after what is wrong with the arguments."""
+        with contextlib.suppress(Error):
+            # Both engines answer this without their workers, so only a server that is down takes long.
+            with requests_until(time.monotonic() + _FIRST_ANSWER_SECONDS):
+                self._server.has("model_info")
+            self._connect().conclude()
 
     def _update(self, name: str) -> Synced | None:
         wanted = self._resolve(name)

@@ -42,6 +42,11 @@ class VllmDriver:
         is_settled = all(it["is_settled"] and not it["is_paused_by_driver"] for it in workers)
         return bool(held and held["manifest"] == manifest and is_settled and held["label"] == self._label())
 
+    def conclude(self) -> None:
+        if _is_unfinished(workers := self._ask("status")):
+            self._check_awake(workers)
+            self._conclude(workers)
+
     def start_over(self) -> None:
         self._attach()
         self._work("start_over")
@@ -82,7 +87,7 @@ class VllmDriver:
         """Refuses a server that cannot be updated, and concludes what an earlier driver has left."""
         self._check_set_up(workers := self._ask("status"))
         self._check_awake(workers)
-        if any(it["is_torn"] or it["is_updating"] or it["is_paused_by_driver"] for it in workers):
+        if _is_unfinished(workers):
             self._conclude(workers)
         # Whoever else loads weights is expected to change the label.
         elif (held := _held_by_all(workers)) and held["label"] != self._label():
@@ -223,6 +228,10 @@ def _held_by_all(workers: Workers) -> dict[str, Any] | None:
 
 def _are_whole(workers: Workers) -> bool:
     return all(worker["held"] == workers[0]["held"] and not worker["is_torn"] for worker in workers)
+
+
+def _is_unfinished(workers: Workers) -> bool:
+    return any(it["is_torn"] or it["is_updating"] or it["is_paused_by_driver"] for it in workers)
 
 
 def _failure(workers: Workers) -> str | None:
