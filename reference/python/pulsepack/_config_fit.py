@@ -86,6 +86,11 @@ def config_differences(step: Any, model: Any, *, ignore: Collection[str] = ()) -
     return list(_differences(ours, theirs, parsed, {"model_type", *ignore}, ""))
 
 
+def is_inert(name: str) -> bool:
+    """Whether a setting of this name leaves the answers alone in any architecture."""
+    return name not in _COUNTS_IN and bool(_INERT.fullmatch(name))
+
+
 def described(differences: Sequence[Difference], holder: str = "the model") -> str:
     """Such as `'rope_parameters.rope_theta' is 500000 in the step and 10000 in the model`."""
 

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from . import _core
+from ._built_fit import unbuilt_setting
 from ._config_fit import Difference, as_json, built_in_class, config_differences, described
 from ._model_files import CONFIG_FILE
 from ._models import as_defined, is_pretrained, unwrapped
@@ -73,6 +74,12 @@ def check_config(model: Any, config: Mapping[str, Any], step: int, is_partial: b
             f"step {step} is another model than the given one: in its {CONFIG_FILE}, "
             f"{described(min(found, key=len))}; restore the step, and load the model from it"
         )
+    for inner in pretrained_in(model):
+        if unbuilt := unbuilt_setting(inner):
+            raise misfit(
+                f"the model would not answer as step {step}: {unbuilt}, as happens when a config is edited "
+                "after the model is built; restore the step, and load the model from it"
+            )
 
 
 def _differences(model: Any, config: Mapping[str, Any], ignore: tuple[str, ...]) -> list[Difference]:
