@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ._config_fit import as_json, config_differences, is_inert
+from ._config_fit import as_json, config_differences, fields_read_while_running, is_inert
 from ._models import as_defined
 
 # What a module changes as it runs, what only training reads, and sizes that the tensors tell.
@@ -75,10 +75,12 @@ def _settings(model: Any, is_blank: bool) -> dict[_Place, Any]:
                 probe = torch.linspace(-3, 3, 8, dtype=torch.float32, device="cpu")
                 settings[parent, own_name] = type(module).forward(module, probe).detach()
             continue
-        for name, value in vars(module).items():
-            is_scalar = value is None or isinstance(value, int | float | str)
-            if is_scalar and not is_inert(name) and not _IDLE.fullmatch(name):
-                settings[path, name] = value
+        settings |= {(path, name): it for name, it in _scalars(vars(module)).items()}
+        # A module goes on with the config that it was given, if the model gets another.
+        if path and hasattr(config := vars(module).get("config"), "model_type"):
+            read = fields_read_while_running(type(config)) - {"tie_word_embeddings"}
+            kept = _scalars({name: it for name, it in vars(config).items() if name in read})
+            settings |= {(f"{path}.config", name): it for name, it in kept.items()}
         buffers = {
             name: it
             for name in module._non_persistent_buffers_set
@@ -93,6 +95,14 @@ def _settings(model: Any, is_blank: bool) -> dict[_Place, Any]:
             buffers = _computed(module, buffers, owners[path])
         settings |= {(path, name): it for name, it in buffers.items() if not it.is_meta}
     return settings
+
+
+def _scalars(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: it
+        for name, it in attributes.items()
+        if isinstance(it, int | float | str | None) and not is_inert(name) and not _IDLE.fullmatch(name)
+    }
 
 
 def _computed(module: Any, buffers: dict[str, Any], owner: Any) -> dict[str, Any]:

@@ -37,6 +37,7 @@ _INERT = re.compile(
 # These look inert, but count in an architecture whose code matches.
 _COUNTS_IN = {
     "pad_token_id": r"padding_idx \+ 1|\.long\(\) \+ (self\.)?padding_idx|emb\[padding_idx|config\.pad_index",
+    "eos_token_id": r"== self\.eos_token_id\)\s*\.int\(\)\s*\.argmax",
     "router_jitter_noise": "sparsemixer",
     "temperature": r"config\.temperature\b",
     "token_dropout": r"config\.token_dropout\b",
@@ -61,10 +62,13 @@ class Difference(NamedTuple):
     in_model: Any
 
 
-def config_differences(step: Any, model: Any, *, ignore: Collection[str] = ()) -> list[Difference]:
+def config_differences(
+    step: Any, model: Any, *, ignore: Collection[str] = (), read: Collection[str] = ()
+) -> list[Difference]:
     """The fields that change the computation and differ. Each config is a dict or a transformers config.
 
-    `ignore` names fields, at any depth, that the caller checks in another way. No code of the step is run.
+    `ignore` names fields, at any depth, that the caller checks in another way. `read` names fields that
+    count because the model's head reads them. No code of the step is run.
     """
     ours, theirs = as_json(step), as_json(model)
     if ours == theirs:
@@ -83,7 +87,7 @@ def config_differences(step: Any, model: Any, *, ignore: Collection[str] = ()) -
         with contextlib.suppress(Exception):
             first, parsed = [kind.from_dict(copy.deepcopy(it)) for it in (ours, theirs)]
             ours, theirs = as_json(first), as_json(parsed)
-    return list(_differences(ours, theirs, parsed, {"model_type", *ignore}, ""))
+    return list(_differences(ours, theirs, parsed, {"model_type", *ignore}, read, ""))
 
 
 def is_inert(name: str) -> bool:
@@ -142,6 +146,51 @@ def _code_of(kind: Any) -> str:
         return ""
 
 
+@functools.cache
+def fields_read_while_running(kind: Any) -> frozenset[str]:
+    """The fields of a config class that its models look up through the config that a module keeps."""
+    return frozenset(re.findall(r'self\.config(?:\.|, ")(\w+)', _code_of(kind)))
+
+
+@functools.cache
+def tokens_read_by(kind: Any) -> frozenset[str]:
+    """The special tokens that decide a model class's answer, such as the one at which a classifier pools.
+
+    A model that generates reads them only to start, to stop and to shift labels.
+    """
+    if hasattr(kind, "generate"):
+        return frozenset()
+
+    def source(method: Any) -> str:
+        try:
+            return inspect.getsource(method)
+        except (OSError, TypeError):
+            return ""
+
+    code = "".join(source(vars(it).get("forward")) for it in kind.__mro__)
+    code += "".join(source(getattr(kind, name, None)) for name in set(re.findall(r"self\.(\w+)\(", code)))
+    # BART and its like make the decoder's input from the encoder's.
+    code += "".join(re.findall(r"shift_tokens_right\(\s*input_ids,[^)]*", _code_of(kind.config_class)))
+    return frozenset(re.findall(r"config(?:\(\))?\.((?:bos|eos|pad|sep|cls|decoder_start)_token_id)", code))
+
+
+def read_when_served(step: Mapping[str, Any], server: Mapping[str, Any]) -> set[str]:
+    """The fields that count for the head which an engine's config names, and not for others."""
+    names = server.get("architectures") or step.get("architectures")
+    read = set[str]()
+    for name in map(str, names if isinstance(names, list) else ()):
+        is_classifier = re.search("ForSequenceClassification|Reward", name)
+        try:
+            read |= tokens_read_by(getattr(importlib.import_module("transformers"), name))
+        except (ImportError, AttributeError, RuntimeError, TypeError):
+            read |= {"pad_token_id"} if is_classifier else set()
+        # An engine picks the function that turns logits into scores by it. Training fills in the default.
+        problems = {str(it.get("problem_type") or "single_label_classification") for it in (step, server)}
+        if is_classifier and len(problems) > 1:
+            read.add("problem_type")
+    return read
+
+
 def _is_declared(name: str, kind: Any) -> bool:
     return hasattr(kind, name) or any(
         name in getattr(it, "__dataclass_fields__", ()) or name in inspect.signature(it.__init__).parameters
@@ -196,7 +245,12 @@ def _default_in(code: str, name: str) -> Any:
 
 
 def _differences(
-    ours: dict[str, Any], theirs: dict[str, Any], parsed: Any, ignore: Collection[str], path: str
+    ours: dict[str, Any],
+    theirs: dict[str, Any],
+    parsed: Any,
+    ignore: Collection[str],
+    read: Collection[str],
+    path: str,
 ) -> Iterator[Difference]:
     """`parsed` is one of the two as an object, if its class is at hand."""
     kind: Any = type(parsed)
@@ -207,6 +261,9 @@ def _differences(
     for name in sorted(ours.keys() | theirs.keys()):
         a, b = ours.get(name), theirs.get(name)
         if name in ignore or a == b or repr(a) == repr(b):
+            continue
+        if name in read:
+            yield Difference(path + name, a, b)
             continue
         if _INERT.fullmatch(name) and not (name in _COUNTS_IN and re.search(_COUNTS_IN[name], code)):
             continue
@@ -228,7 +285,7 @@ def _differences(
                 yield from _unequal(a, b, f"{path}{name}.")
             else:
                 inner = inner if hasattr(inner, "model_type") else None
-                yield from _differences(a, b, inner, ignore, f"{path}{name}.")
+                yield from _differences(a, b, inner, ignore, read, f"{path}{name}.")
         else:
             yield from _unequal(a, b, f"{path}{name}.")
 

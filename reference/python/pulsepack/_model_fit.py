@@ -12,7 +12,7 @@ from typing import Any
 
 from . import _core
 from ._built_fit import unbuilt_setting
-from ._config_fit import Difference, as_json, built_in_class, config_differences, described
+from ._config_fit import Difference, as_json, built_in_class, config_differences, described, tokens_read_by
 from ._model_files import CONFIG_FILE
 from ._models import as_defined, is_pretrained, unwrapped
 from ._stored_names import ADAPTER_CONFIG_FILE, WRAPPERS
@@ -83,14 +83,15 @@ def check_config(model: Any, config: Mapping[str, Any], step: int, is_partial: b
 
 
 def _differences(model: Any, config: Mapping[str, Any], ignore: tuple[str, ...]) -> list[Difference]:
-    differences = config_differences(config, model.config, ignore=ignore)
+    read = tokens_read_by(type(model))
+    differences = config_differences(config, model.config, ignore=ignore, read=read)
     if differences and config["model_type"] == model.config.model_type:
         from ._architecture import Architecture
 
         # A constructor may change its config, as BartForCausalLM does. It may also raise anything.
         with contextlib.suppress(Exception):
             built = Architecture(type(as_defined(model)), config).model.config
-            return config_differences(built, model.config, ignore=ignore)
+            return config_differences(built, model.config, ignore=ignore, read=read)
     return differences
 
 

@@ -112,9 +112,17 @@ class Naming:
         yield
         if self.casts is not None:
             self.casts.write_back()
-        if "torch" in sys.modules:
-            # Inside torch.autocast(), a forward pass uses the casts that an earlier one made.
-            sys.modules["torch"].clear_autocast_cache()
+        _clear_caches(weights)
+
+
+def _clear_caches(weights: Weights) -> None:
+    """Drops what earlier forward passes computed from the old weights, and later ones would use."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].clear_autocast_cache()
+    if (dora := sys.modules.get("peft.tuners.lora.dora")) is not None and is_module(weights):
+        for module in weights.modules():
+            if isinstance(module, dora.DoraLinearLayer):
+                getattr(module, "_dora_cache", {}).clear()
 
 
 def naming_for(weights: Weights, step: _core.StepReader) -> Naming:
@@ -160,6 +168,9 @@ def fitted_naming(weights: Any, step: _core.StepReader, last: Naming, is_partial
         _plan_loading(naming, model, step, config)
     else:
         naming.stored = names_of(step)
+    if adapters:
+        # PEFT loads an adapter into the dtypes that its layers have, by default FP32.
+        naming.casts = _casts_of(step)
     naming.left_out |= naming.stored.all - set(naming.stored.loaded.values())
     naming.left_out -= naming.names(weights)
     return naming
@@ -189,4 +200,8 @@ def _plan_loading(naming: Naming, model: Any, step: _core.StepReader, config: Ma
             "left_out",
         )
     if (config.get("dtype") or config.get("torch_dtype")) == str(model.dtype).removeprefix("torch."):
-        naming.casts = Casts({name: dtype for name, _, dtype, *_ in step.tensors()})
+        naming.casts = _casts_of(step)
+
+
+def _casts_of(step: _core.StepReader) -> Casts:
+    return Casts({name: dtype for name, _, dtype, *_ in step.tensors()})

@@ -57,6 +57,14 @@ def test_a_worker_does_not_fit_by_editing_its_config(tmp_path):
         pulsepack.Follower(tmp_path).prepare(worker)
 
 
+def test_a_field_that_is_read_while_running_may_be_edited_but_the_config_not_replaced():
+    model = tiny("mistral")
+    model.config.sliding_window = 4
+    assert unbuilt_setting(model) is None
+    model.config = tiny("mistral", sliding_window=2).config
+    assert "config.sliding_window' is 4, and not the 2" in unbuilt_setting(model)
+
+
 def without_dropout(model):
     model.model.layers[0].self_attn.attention_dropout = 0.0
 

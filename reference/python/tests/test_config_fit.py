@@ -1,10 +1,14 @@
 """Which differences between two configs make another model."""
 
+import contextlib
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
+from pulsepack import Error
 from pulsepack._config_fit import config_differences, described
+from pulsepack.engines._fit import check_config
 
 LLAMA = {"model_type": "llama", "hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2}
 LINEAR = {"rope_type": "linear", "factor": 2.0}
@@ -94,3 +98,28 @@ def test_a_description_is_short_and_has_no_control_characters():
     text = described(config_differences(step, dict.fromkeys(step, 2)), "the server")
     assert text.startswith(r"""'a\x1b' is "\u001b[2J" in the step and 2 in the server, 'b' is [1, 1""")
     assert len(text) < 300
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize(
+    ("head", "change", "counts"),
+    [
+        ("LlamaForSequenceClassification", {"pad_token_id": 3}, True),
+        ("CustomRewardModel", {"pad_token_id": 3}, True),
+        ("LlamaForSequenceClassification", {"problem_type": "multi_label_classification"}, True),
+        ("LlamaForSequenceClassification", {"problem_type": "single_label_classification"}, False),
+        ("LlamaForSequenceClassification", {"eos_token_id": 3}, False),
+        ("LlamaForCausalLM", {"pad_token_id": 3, "problem_type": "regression"}, False),
+    ],
+)
+def test_an_engine_counts_the_fields_that_its_head_reads(head, change, counts):
+    server = LLAMA | {"architectures": [head], "pad_token_id": 0}
+    step, server = (SimpleNamespace(config=it) for it in (server | change, server))
+    with pytest.raises(Error, match=min(change)) if counts else contextlib.nullcontext():
+        check_config(1, step, server)
+
+
+def test_the_token_at_which_clip_pools_counts():
+    pytest.importorskip("transformers")
+    step, model = ({"model_type": "clip", "text_config": {"eos_token_id": it}} for it in (5, 6))
+    assert fields(step, model) == ["text_config.eos_token_id"]

@@ -418,3 +418,70 @@ def test_a_tag_leads_to_its_own_step_after_a_rewind(is_number_reused):
         publish(model)
     pulsepack.Follower("store").prepare(worker := make_model("llama"), "best").commit()
     assert same_answers(worker, tagged)
+
+
+def classifier(kind, **settings):
+    sizes = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"bart": {"decoder_layers": 1, "decoder_attention_heads": 2}, "t5": {"d_kv": 8}}.get(kind, {})
+    tokens = {"pad_token_id": 0, "eos_token_id": 14, "decoder_start_token_id": 1}
+    config = transformers.AutoConfig.for_model(kind, **sizes | tokens | settings)
+    return train_a_little(transformers.AutoModelForSequenceClassification.from_config(config))
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "value"),
+    [
+        ("llama", "pad_token_id", 14),
+        ("gpt2", "pad_token_id", 14),
+        ("bart", "eos_token_id", 13),
+        ("bart", "decoder_start_token_id", 2),
+        ("t5", "eos_token_id", 13),
+        ("t5", "decoder_start_token_id", 2),
+    ],
+)
+def test_a_token_that_the_head_reads_counts(kind, field, value):
+    publish(trained := classifier(kind))
+    worker = classifier(kind, **{field: value})
+    worker.load_state_dict(trained.state_dict())
+    assert not same_answers(trained, worker)
+    refused(worker, pulsepack.WrongBaseError, field)
+
+
+def test_a_classifier_may_be_given_its_pad_token_after_it_is_built():
+    publish(trained := classifier("llama", pad_token_id=14))
+    worker = train_a_little(classifier("llama"), seed=9)
+    worker.config.pad_token_id = 14
+    assert same_answers(trained, follow(worker))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("bert", {"pad_token_id": 14}), ("llama", {"eos_token_id": 2, "problem_type": "regression"})],
+)
+def test_a_field_that_the_head_does_not_answer_by_may_differ(kind, settings):
+    publish(trained := classifier(kind))
+    assert same_answers(trained, follow(train_a_little(classifier(kind, **settings), seed=9)))
+
+
+def test_dora_forgets_the_old_weights():
+    publish(trained := train_a_little(adapted(use_dora=True)), adapter=True)
+    worker = adapted(use_dora=True)
+    with peft.helpers.DoraCaching():
+        assert not same_answers(trained, worker)
+        assert same_answers(trained, follow(worker))
+
+
+@pytest.mark.parametrize(("dtype", "upcasts"), [("bfloat16", True), (None, False)])
+def test_an_adapter_that_loading_casts_is_followed(dtype, upcasts):
+    trained, follower, worker = adapted(), pulsepack.Follower("store"), None
+    with pulsepack.Publisher("store", adapter=True, dtype=dtype) as publisher:
+        for step in range(3):
+            publisher.publish(train_a_little(trained, step))
+            pulsepack.restore("store", f"step{step}")
+            base = make_model("llama").bfloat16()
+            loaded = peft.PeftModel.from_pretrained(base, f"step{step}", autocast_adapter_dtype=upcasts)
+            worker = worker or copy.deepcopy(loaded)
+            if update := follower.prepare(worker):
+                update.commit()
+            assert follower.held.step == step
+            assert differing(loaded, worker) == []

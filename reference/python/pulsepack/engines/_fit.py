@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .. import _core
-from .._config_fit import config_differences, described
+from .._config_fit import config_differences, described, read_when_served
 from .._naming import names_of
 from .._stored_names import ADAPTER_FILE, INDEX_FILE, StoredNames
 from ..errors import BadCheckpointError, UnsupportedError
@@ -156,7 +156,8 @@ def check_config(number: int, step: Outline, server: Outline, holder: str = "the
     """A side without a config is judged by its tensors alone."""
     if step.config is None or server.config is None:
         return
-    if differences := config_differences(step.config, server.config):
+    read = read_when_served(step.config, server.config)
+    if differences := config_differences(step.config, server.config, read=read):
         raise misfit(number, described(differences, holder))
 
 
