@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
+from ._built_fit import unbuilt_setting
 from ._config_fit import config_differences, described
 from ._model_files import CONFIG_FILE, carried_file
 from ._models import Export, as_defined, is_pretrained
@@ -112,8 +113,8 @@ def _architectures(config: dict[str, Any], models: list[Any]) -> Iterator["Archi
 def _way_out(export: Export, inner: Mapping[str, Any], lost: Collection[str] = ()) -> str:
     if any(re.search(r"\.parametrizations\.|\.(weight|bias)_(g|v|orig)$", name) for name in lost):
         return (
-            "a parametrisation or pruning computes these weights, and no config records that; make them plain "
-            "with torch's remove_parametrizations(), remove_weight_norm() or prune.remove(), or publish "
+            "a parametrisation or pruning computes these weights, and no config records that; make them "
+            "plain with torch's remove_parametrizations(), remove_weight_norm() or prune.remove(), or publish "
             f"state_dict() without a {CONFIG_FILE}, for followers that have the same model"
         )
     if not inner or is_pretrained(export.model):
@@ -196,6 +197,17 @@ def _check(export: Export, given: Listing, text: bytes | None) -> None:
         )
 
 
+def _check_is_as_built(module: Any, config: dict[str, Any]) -> None:
+    """Passes are remembered for each model and config, so this builds nothing at later steps."""
+    for _, model in _inner_models(module) if "model_type" in config else ():
+        is_its_own = model is module and config["model_type"] == model.config.model_type
+        if stale := unbuilt_setting(model, config if is_its_own else None):
+            raise UsageError(
+                f"the step would be another model than the trainer runs: {stale}; editing a config does not "
+                "change a model that is built, so undo the edit, or give the setting to from_pretrained()"
+            )
+
+
 class LoadCheck:
     """Raises UsageError for a step that would load as another model. Each layout is checked once."""
 
@@ -209,3 +221,5 @@ class LoadCheck:
             if export.arrangement.weights_file is None:
                 _check(export, given, config)
             self._passed = layout
+        if export.model is not None:
+            _check_is_as_built(export.model, _object_in(config))

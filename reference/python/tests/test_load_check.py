@@ -341,3 +341,38 @@ def test_a_parametrised_weight_is_named_as_the_cause(refusal, loaded):
     assert "remove_parametrizations()" in refusal(model)
     torch.nn.utils.parametrize.remove_parametrizations(model.lm_head, "weight")
     assert differing(model, loaded(model)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("rope_parameters", {"rope_type": "default", "rope_theta": 50.0}),
+        ("rms_norm_eps", 0.25),
+        ("hidden_act", "relu"),
+    ],
+)
+def test_a_setting_that_the_model_was_not_built_with_is_refused(tmp_path, loaded, name, value):
+    model = make_model("llama")
+    with pulsepack.Publisher(tmp_path / "run") as publisher:
+        publisher.publish(model)
+        before = getattr(model.config, name)
+        setattr(model.config, name, value)
+        with pytest.raises(pulsepack.UsageError, match=f"{name}.*undo the edit"):
+            publisher.publish(model)
+        setattr(model.config, name, before)
+        assert publisher.publish(model).step == 1
+    assert getattr(loaded(make_model("llama", **{name: value})).config, name) == value
+
+
+def test_what_trainers_do_to_a_built_model_goes_out(loaded):
+    class FusedNorm(type(make_model("llama").model.norm)):
+        pass
+
+    model = make_model("llama", attention_dropout=0.1).bfloat16()
+    model.gradient_checkpointing_enable()
+    model.config.use_cache = False
+    model.set_attn_implementation("eager")
+    model.resize_token_embeddings(70, mean_resizing=False)
+    model.model.layers[0].self_attn.attention_dropout = 0.0
+    model.model.norm.__class__ = FusedNorm
+    assert differing(model, loaded(torch.compile(model))) == []
