@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 from ._config_fit import as_json, config_differences, fields_read_while_running, is_inert
 from ._models import as_defined
 
-# What a module changes as it runs, what only training reads, and sizes that the tensors tell.
-_IDLE = re.compile(r"training|.*cached?(_.*)?|p|vocab_size|num_embeddings|(in|out)_features")
+# What a module changes as it runs, what only training reads, and the sizes and ties that the tensors tell.
+_IDLE = re.compile(
+    r"training|.*cached?(_.*)?|p|vocab_size|num_embeddings|(in|out)_features|tie_word_embeddings"
+)
 # A larger buffer is a table or a mask, which is not worth its memory.
 _MAX_BUFFER_SIZE = 2**22
 

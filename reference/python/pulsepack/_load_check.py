@@ -114,8 +114,8 @@ def _way_out(export: Export, inner: Mapping[str, Any], lost: Collection[str] = (
     if any(re.search(r"\.parametrizations\.|\.(weight|bias)_(g|v|orig)$", name) for name in lost):
         return (
             "a parametrisation or pruning computes these weights, and no config records that; make them "
-            "plain with torch's remove_parametrizations(), remove_weight_norm() or prune.remove(), or publish "
-            f"state_dict() without a {CONFIG_FILE}, for followers that have the same model"
+            "plain with torch's remove_parametrizations(), remove_weight_norm() or prune.remove(), or "
+            f"publish state_dict() without a {CONFIG_FILE}, for followers that have the same model"
         )
     if not inner or is_pretrained(export.model):
         return (

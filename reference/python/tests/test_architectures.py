@@ -19,6 +19,7 @@ SLICE = [
     *(("Qwen3ForCausalLM", method) for method in METHODS if method != "LoRA on experts"),
     ("Qwen3MoeForCausalLM", "LoRA on experts"),
     ("Qwen3VLMoeForConditionalGeneration", "LoRA on experts"),
+    ("CohereForCausalLM", "LoRA with a whole head"),
     ("BartForConditionalGeneration", "LoRA with a whole head"),
     ("T5ForConditionalGeneration", "LoRA with a whole head"),
     ("SwitchTransformersForConditionalGeneration", "LoRA with a whole head"),

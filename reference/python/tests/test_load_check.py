@@ -369,7 +369,7 @@ def test_what_trainers_do_to_a_built_model_goes_out(loaded):
         pass
 
     model = make_model("llama", attention_dropout=0.1).bfloat16()
-    model.gradient_checkpointing_enable()
+    model.activation_checkpointing_enable()
     model.config.use_cache = False
     model.set_attn_implementation("eager")
     model.resize_token_embeddings(70, mean_resizing=False)
