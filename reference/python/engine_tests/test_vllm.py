@@ -161,5 +161,5 @@ def test_a_small_moe_model(tmp_path):
 
         # In memory the experts are fused, and vLLM takes them that way too.
         publish(tmp_path / "fused", train(model).state_dict())
-        EngineSync(tmp_path / "fused", server.url).update()
+        EngineSync(tmp_path / "fused", server.url, start_over=True).update()
         assert server.answers_as(model)

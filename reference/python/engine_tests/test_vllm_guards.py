@@ -3,6 +3,9 @@
 import copy
 import json
 import shutil
+import signal
+import subprocess
+import sys
 
 import pulsepack
 import pytest
@@ -19,7 +22,7 @@ class Run:
 
     def __init__(self, server, store, model=None):
         self.server, self.store, self.model = server, store, model or tiny_model()
-        self.engine = EngineSync(store, server.url)
+        self.engine = EngineSync(store, server.url, start_over=True)
         self.step()
         self.engine.update()
 
@@ -147,8 +150,10 @@ def test_lost_weights_lose_their_label_until_they_are_loaded_again(run):
 
 def test_weights_that_another_route_has_changed_are_loaded_again(run, home):
     run.server.reload(home / "start")
+    assert run.server.label() == "none"
     assert run.engine.update().is_full_reload and run.is_served("0")
     run.server.post("weight_checker", action="reset")
+    assert run.server.label() == "none"
     assert run.engine.update().is_full_reload and run.is_served("0")
 
 
@@ -170,12 +175,14 @@ def test_a_failed_load_is_tried_again_and_then_undone(run):
     assert run.engine.update().is_full_reload and run.is_served("2")
 
 
-def cut_off(engine, route, monkeypatch):
-    """The driver's connection breaks for good when it comes to `route`."""
+def cut_off(engine, route, monkeypatch, is_sent=False):
+    """The driver's connection breaks for good when it comes to `route`, or once it has sent that."""
     post, is_cut = engine._server.post, False
 
     def post_until(asked, **body):
         nonlocal is_cut
+        if is_sent and not is_cut and asked.startswith(route):
+            post(asked, **body)
         if is_cut := is_cut or asked.startswith(route):
             raise pulsepack.UnavailableError("no connection")
         return post(asked, **body)
@@ -200,6 +207,145 @@ def test_the_next_driver_ends_a_pause_even_if_it_refuses_the_head(run, monkeypat
     run.step()
     EngineSync(run.store, run.server.url).update()
     assert run.is_served("3")
+
+
+CUTS = [
+    ("pause", "0"),
+    ("start_weight_update", "0"),
+    ("update_weights", "0"),
+    ("finish_weight_update", "1"),
+    ("resume", "1"),
+]
+"""The first request that a dying driver does not send, and the step that the server then holds."""
+
+
+@pytest.mark.parametrize(("route", "label"), CUTS)
+@pytest.mark.parametrize(("stop", "go_on"), [("sleep?level=0", "wake_up"), ("pause?mode=keep", "resume")])
+def test_resuming_by_hand_keeps_the_label_true_and_ends_the_drivers_claim(
+    run, monkeypatch, route, label, stop, go_on
+):
+    models = {"0": run.step(), "1": run.model}
+    cut_off(run.engine, route, monkeypatch)
+    # A claim without a pause would pass for the next pause of anybody's.
+    assert run.server.is_paused()
+    run.server.post("resume")
+    assert run.is_served(label, models[label])
+    run.server.post(stop)
+    EngineSync(run.store, run.server.url).update()
+    assert run.server.is_paused()
+    run.server.post(go_on)
+    assert run.is_served("1")
+
+
+def test_a_server_put_to_sleep_in_a_dead_drivers_pause_is_not_woken(run, monkeypatch):
+    run.step()
+    cut_off(run.engine, "update_weights", monkeypatch)
+    run.server.post("sleep?level=0")
+    EngineSync(run.store, run.server.url).update()
+    assert run.server.is_paused()
+    run.server.post("wake_up")
+    assert run.is_served("1")
+
+
+def test_half_written_weights_have_no_label_without_a_driver(run, monkeypatch):
+    run.step()
+    run.server.call("fail", 0, "load", 1)
+    cut_off(run.engine, "update_weights", monkeypatch, is_sent=True)
+    assert run.server.label() == "none"
+    run.server.post("resume")
+    EngineSync(run.store, run.server.url).update()
+    assert run.is_served("1")
+
+
+def test_resuming_before_the_load_leaves_no_old_cache(run, monkeypatch):
+    before, post = run.step(), run.engine._server.post
+
+    def post_after_resuming(route, **body):
+        if route == "update_weights":
+            run.server.post("resume")
+            assert run.is_served("0", before)
+        return post(route, **body)
+
+    monkeypatch.setattr(run.engine._server, "post", post_after_resuming)
+    run.engine.update()
+    assert run.is_served("1")
+
+
+@pytest.mark.parametrize(("route", "label"), CUTS[2:4])
+@pytest.mark.parametrize("fault", ["no store", "no tag", "damaged chain"])
+def test_the_next_driver_ends_a_pause_whatever_the_store_says(run, monkeypatch, route, label, fault):
+    models = {"0": run.step(), "1": run.model}
+    cut_off(run.engine, route, monkeypatch)
+    if fault == "damaged chain":
+        (run.store / "chain").write_bytes(b"damaged")
+    with pytest.raises(pulsepack.Error) as refusal:
+        EngineSync(run.store / "absent" if fault == "no store" else run.store, run.server.url).update("nope")
+    assert refusal.value.origin != "engine" and run.is_served(label, models[label])
+
+
+HANGS_UP_IN_THE_PAUSE = """
+import signal, sys
+from pulsepack.engines import __main__, _server
+
+post = _server.Server.post
+
+def post_with_signals(server, route, **body):
+    if route == "update_weights":
+        signal.raise_signal(signal.SIGHUP)
+        signal.raise_signal(signal.SIGHUP)
+    return post(server, route, **body)
+
+_server.Server.post = post_with_signals
+signal.signal(signal.SIGHUP, getattr(signal, sys.argv.pop()))
+sys.exit(__main__.main())
+"""
+
+
+@pytest.mark.parametrize("inherited", ["SIG_DFL", "SIG_IGN"])
+def test_a_hangup_ends_the_command_after_the_update_unless_it_is_ignored(run, inherited):
+    run.step()
+    command = [sys.executable, "-c", HANGS_UP_IN_THE_PAUSE, run.store, run.server.url, inherited]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as syncing:
+        try:
+            assert syncing.stdout.readline().startswith("step 1") and run.is_served("1")
+            if inherited == "SIG_IGN":
+                run.step()
+                assert syncing.stdout.readline().startswith("step 2")
+                syncing.send_signal(signal.SIGTERM)
+            assert syncing.wait(60) == 0
+        finally:
+            syncing.kill()
+
+
+@pytest.mark.parametrize("has_dir", [False, True])
+def test_another_run_at_another_address_needs_starting_over(run, tmp_path, has_dir):
+    publish(tmp_path / "other", other := tiny_model())
+    place = {"dir": tmp_path / "copy"} if has_dir else {}
+    for _ in range(2):
+        with pytest.raises(pulsepack.RollbackError, match=r"start.over"):
+            EngineSync(tmp_path / "other", run.server.url, **place).update()
+    run.server.post("sleep?level=2")
+    run.server.call("discard_weights")
+    run.server.post("wake_up")
+    assert run.is_served("0")
+    EngineSync(tmp_path / "other", run.server.url, start_over=True, **place).update()
+    assert run.is_served("0", other)
+    with pytest.raises(pulsepack.RollbackError):
+        run.engine.update()
+
+
+def test_a_mirror_of_the_run_is_taken_unless_it_is_behind(run, tmp_path):
+    shutil.copytree(run.store, tmp_path / "stale")
+    run.step()
+    shutil.copytree(run.store, tmp_path / "mirror")
+    EngineSync(tmp_path / "mirror", run.server.url).update()
+    assert run.is_served("1")
+    with pytest.raises(pulsepack.Error, match="older"):
+        EngineSync(tmp_path / "stale", run.server.url).update()
+    assert run.is_served("1")
+    run.step()
+    run.engine.update()
+    assert run.is_served("2")
 
 
 def test_a_server_starts_over_on_a_new_run(run):

@@ -200,6 +200,36 @@ def test_the_command_tells_of_a_key_once_and_starts_over_on_a_new_run(tmp_path, 
         assert (server.version, server.digest) == ("0", published.weights_digest)
 
 
+def test_another_address_is_taken_only_with_the_same_run(tmp_path, server, driver):
+    publish(tmp_path / "store", 1)
+    driver().update()
+    shutil.copytree(tmp_path / "store", tmp_path / "mirror")
+    digest, other = (
+        publish(tmp_path / name, value).weights_digest for name, value in [("mirror", 2), ("b", 3)]
+    )
+    place = {"dir": tmp_path / "policy", "api_key": "admin"}
+    EngineSync(tmp_path / "mirror", server.url, **place).update()
+    with pytest.raises(pulsepack.RollbackError):
+        EngineSync(tmp_path / "b", server.url, **place).update()
+    assert (server.version, server.digest) == ("1", digest)
+    EngineSync(tmp_path / "b", server.url, start_over=True, **place).update()
+    assert (server.version, server.digest) == ("0", other)
+
+
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_a_server_that_is_down_hides_no_mistake(tmp_path, is_listening):
+    publish(tmp_path / "store", 1)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if is_listening:
+            port.listen()
+        engine = EngineSync(tmp_path / "store", f"http://127.0.0.1:{port.getsockname()[1]}")
+        with pytest.raises(pulsepack.UsageError):
+            engine.update(-1)
+        with pytest.raises(pulsepack.NotFoundError, match="nope"):
+            engine.update("nope")
+
+
 @pytest.mark.parametrize(
     "flags", [["--dir", "file"], ["--dir", "file/below"], ["--timeout", "0"], ["--interval", "inf"]]
 )

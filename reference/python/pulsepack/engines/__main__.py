@@ -108,11 +108,15 @@ def main() -> int:
 
     def stop_after_update(number: int, _: object) -> None:
         # An update that is cut off leaves the server paused, so only a second signal does that.
-        signal.signal(number, signal.SIG_DFL)
+        # A terminal that closes may send two by itself.
+        if number != signal.SIGHUP:
+            signal.signal(number, signal.SIG_DFL)
         threading.Thread(target=stop.set).start()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop_after_update)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, stop_after_update)
     api_key, admin_key = keys_in_environment() if given.allow_plain_http else (None, None)
     try:
         engine = EngineSync(

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 
 from ..errors import Error, UnavailableError, UnsupportedError, UsageError, _from_core, _log_notice
 from ._server import EngineError, Server, Source, Synced, Target
-from ._vllm_plugin import NO_STEP, check_version
+from ._vllm_core import NO_STEP
+from ._vllm_plugin import check_version
 
 Workers: TypeAlias = list[dict[str, Any]]
 
@@ -187,10 +188,11 @@ class VllmDriver:
             self._server.post("start_weight_update")
         info = {"step": target.step, "manifest": target.manifest, "label": target.label}
         self._server.post("update_weights", update_info=info)
-        if not workers[0]["is_paused_by_driver"]:
-            # Its owner may have ended the pause before the load, and let the cache fill.
-            with contextlib.suppress(UnavailableError):
-                self._pause()
+        if (workers := self._ask("status"))[0]["is_paused_by_driver"]:
+            return workers
+        # Somebody may have ended the pause before the load, and let the cache fill.
+        with contextlib.suppress(UnavailableError):
+            self._pause()
         return self._ask("status")
 
     def _give_up(self, target: Target, failure: str, before: dict[str, Any] | None) -> EngineError:
@@ -231,7 +233,13 @@ def _are_whole(workers: Workers) -> bool:
 
 
 def _is_unfinished(workers: Workers) -> bool:
-    return any(it["is_torn"] or it["is_updating"] or it["is_paused_by_driver"] for it in workers)
+    return any(
+        it["is_torn"]
+        or it["is_updating"]
+        or it["is_paused_by_driver"]
+        or (it["held"] and not it["is_settled"])
+        for it in workers
+    )
 
 
 def _failure(workers: Workers) -> str | None:

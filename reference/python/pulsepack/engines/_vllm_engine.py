@@ -66,6 +66,8 @@ class PulsepackEngine(WeightTransferEngine):
         self._source: dict[str, Any] | None = None
         self._server = ""
         self._feed: Feed | None = None
+        self._followed: Feed | None = None
+        """The feed of the last load. A driver may since have named a store that was refused."""
         self._staged: Staged | None = None
         self._error: Exception | None = None
         self._held: UpdateInfo | None = None
@@ -88,6 +90,8 @@ class PulsepackEngine(WeightTransferEngine):
             self._held = None
         elif order == "own_pause":
             self._is_paused_by_driver = not self._asleep
+        elif order == "disown_pause":
+            self._is_paused_by_driver = False
         elif order == "settle":
             self.settle()
         is_busy = self._last_job is not None and not self._last_job.done()
@@ -125,7 +129,7 @@ class PulsepackEngine(WeightTransferEngine):
         self._is_updating = False
 
     def shutdown(self) -> None:
-        self._feed = self._staged = None
+        self._feed = self._followed = self._staged = None
 
     def on_sleep(self, released: set[str]) -> None:
         """The pause is now that of whoever will wake the server."""
@@ -137,7 +141,8 @@ class PulsepackEngine(WeightTransferEngine):
         self._asleep -= self._asleep if tags is None else set(tags)
         if self._asleep or (lost := self._lost) is None or self._is_updating:
             return None
-        self._lost = None
+        assert self._followed is not None
+        self._lost, self._source = None, self._followed.source
         self._submit(lambda: self._prepare(str(lost.step)))
         return asdict(lost)
 
@@ -166,8 +171,10 @@ class PulsepackEngine(WeightTransferEngine):
         self._error = self._staged = None
         if self._source is None:
             raise UsageError("the weight-transfer engine has no store yet")
-        if self._feed is None or self._feed.source != self._source:
-            self._feed = Feed(self._source, self._server, self._served_model)
+        if self._followed is not None and self._followed.source == self._source:
+            self._feed = self._followed
+        elif self._feed is None or self._feed.source != self._source:
+            self._feed = Feed(self._source, self._server, self._served_model, self._followed)
         return self._feed
 
     def _start_over(self) -> None:
@@ -186,6 +193,7 @@ class PulsepackEngine(WeightTransferEngine):
             raise UnavailableError("the server has gone to sleep")
         if self._staged is None or self._staged.update.info.manifest != info.manifest:
             raise self._error or ConflictError("this worker has prepared another step")
+        self._followed = self._feed
         is_full = self._held is None
         self._held, self._is_torn, self._is_settled = None, True, False
         self._was_full = self._loader.load(self._staged, is_full)

@@ -1,6 +1,5 @@
 """The entry point that vLLM calls in each of its processes, whether or not it uses pulsepack."""
 
-import functools
 import importlib
 import json
 import logging
@@ -8,11 +7,9 @@ import re
 from typing import Any
 
 from ..errors import UnsupportedError
+from ._vllm_core import BACKEND, watch_core
 
-_BACKEND = "pulsepack"
 _OLDEST = 0, 35
-NO_STEP = "none"
-"""The label of weights that are discarded, or half written."""
 
 
 def check_version(version: str) -> None:
@@ -34,8 +31,8 @@ def _answer_driver(worker: Any, order: str, step: str) -> dict[str, Any] | None:
 
 def _add_backend() -> None:
     engines = importlib.import_module("vllm.distributed.weight_transfer.factory").WeightTransferEngineFactory
-    if _BACKEND not in engines._registry:
-        engines.register_engine(_BACKEND, f"{__package__}._vllm_worker", "PulsepackEngine")
+    if BACKEND not in engines._registry:
+        engines.register_engine(BACKEND, f"{__package__}._vllm_worker", "PulsepackEngine")
     importlib.import_module("vllm.v1.worker.worker_base").WorkerBase.pulsepack = _answer_driver
 
 
@@ -45,7 +42,7 @@ def _pass_on_every_answer() -> None:
     ask_first = kind.call_utility_async
 
     async def call_utility_async(client: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
-        if method != "collective_rpc" or arguments[:1] != (_BACKEND,):
+        if method != "collective_rpc" or arguments[:1] != (BACKEND,):
             return await ask_first(client, method, *arguments, **keywords)
         engines = await client.call_utility_all_async(method, *arguments, **keywords)
         return [answer for workers in engines for answer in workers]
@@ -53,30 +50,12 @@ def _pass_on_every_answer() -> None:
     kind.call_utility_async = call_utility_async
 
 
-def _unlabel_lost_weights() -> None:
-    """A server that wakes without its weights answers at once, and no driver may be there."""
-    kind = importlib.import_module("vllm.v1.engine.core").EngineCore
-    wake_up = kind.wake_up
-
-    @functools.wraps(wake_up)
-    def wake_up_and_look(core: Any, *arguments: Any, **keywords: Any) -> Any:
-        is_awake = wake_up(core, *arguments, **keywords)
-        transfer = getattr(core.vllm_config, "weight_transfer_config", None)
-        if is_awake and getattr(transfer, "backend", None) == _BACKEND:
-            workers = core.collective_rpc(_BACKEND, args=("status", "null"))
-            if any(worker["is_torn"] for worker in workers):
-                core.set_weight_version(NO_STEP)
-        return is_awake
-
-    kind.wake_up = wake_up_and_look
-
-
 def register() -> None:
     """Never raises, since that would stop any vLLM beside which pulsepack is installed."""
     try:
         _add_backend()
         _pass_on_every_answer()
-        _unlabel_lost_weights()
+        watch_core(importlib.import_module("vllm.v1.engine.core").EngineCore)
     except Exception as error:
         # The driver refuses a server whose workers it cannot all hear.
         logging.getLogger("vllm.pulsepack").info("pulsepack cannot update this vLLM: %r", error)
