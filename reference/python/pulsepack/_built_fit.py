@@ -80,7 +80,8 @@ def _settings(model: Any, is_blank: bool) -> dict[_Place, Any]:
         settings |= {(path, name): it for name, it in _scalars(vars(module)).items()}
         # A module goes on with the config that it was given, if the model gets another.
         if path and hasattr(config := vars(module).get("config"), "model_type"):
-            read = fields_read_while_running(type(config)) - {"tie_word_embeddings"}
+            kind: Any = type(config)
+            read = fields_read_while_running(kind) - {"tie_word_embeddings"}
             kept = _scalars({name: it for name, it in vars(config).items() if name in read})
             settings |= {(f"{path}.config", name): it for name, it in kept.items()}
         buffers = {
@@ -129,7 +130,7 @@ def _same(held: Any, built: Any) -> bool:
         return bool(held == built or (both_floats and math.isclose(held, built, rel_tol=1e-6)))
     if held.shape != built.shape:
         # A table grows with the longest input so far.
-        return held.ndim > 1
+        return bool(held.ndim > 1)
     held, built = held.detach().cpu().float(), built.float()
     # The model may be cast, or may have been cast and cast back.
     halves = (it for it in (torch.bfloat16, torch.float16) if torch.equal(held.to(it).float(), held))

@@ -83,7 +83,8 @@ def check_config(model: Any, config: Mapping[str, Any], step: int, is_partial: b
 
 
 def _differences(model: Any, config: Mapping[str, Any], ignore: tuple[str, ...]) -> list[Difference]:
-    read = tokens_read_by(type(model))
+    kind: Any = type(model)
+    read = tokens_read_by(kind)
     differences = config_differences(config, model.config, ignore=ignore, read=read)
     if differences and config["model_type"] == model.config.model_type:
         from ._architecture import Architecture
