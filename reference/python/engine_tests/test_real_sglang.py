@@ -15,8 +15,11 @@ import transformers
 from cli_support import EXIT_CODES, wait_until
 from page_commands import ROOT, bucket_for_a_page, run_page
 from pulsepack.engines import EngineSync
+from pulsepack.engines._server import EngineError, Server
 from pulsepack.engines._sglang_setup import _REFUSED
+from safetensors.torch import save_file
 from sglang_server import PROMPT, Sglang
+from sglang_support import publish_folder
 
 KEYS = {"api_key": "user", "admin_key": "admin"}
 OTHER_ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
@@ -33,6 +36,14 @@ def model_of(seed, **changes):
 def publish(store, model, step, **arguments):
     with pulsepack.Publisher(store, **arguments) as publisher:
         return publisher.publish(model, step, rewind=True)
+
+
+def add_weights(folder, name, model, index=False):
+    state = {name: it for name, it in model.state_dict().items() if name != "lm_head.weight"}
+    save_file(state, folder / name, {"format": "pt"})
+    if index:
+        text = json.dumps({"metadata": {}, "weight_map": dict.fromkeys(state, name)})
+        (folder / "model.safetensors.index.json").write_text(text)
 
 
 def assert_serves(server, model, label):
@@ -59,6 +70,7 @@ def following(engine):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sglang")
     model_of(0).save_pretrained(folder / "start")
+    add_weights(folder / "start", "model_ema.safetensors", model_of(99))
     flags = "--api-key", "user", "--enable-memory-saver"
     with Sglang(folder / "log").running(folder / "start", *flags) as server:
         yield server
@@ -66,12 +78,143 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def store(tmp_path):
-    return tmp_path / "store"
+    yield tmp_path / "store"
+    # With its directory, the server's run is forgotten.
+    shutil.rmtree(tmp_path / "policy", ignore_errors=True)
 
 
 @pytest.fixture
 def driver(server, store, tmp_path):
     return lambda **more: EngineSync(store, server.url, dir=tmp_path / "policy", **KEYS | more)
+
+
+LOAD = "update_weights_from_disk"
+
+
+@contextlib.contextmanager
+def intercepting(route, instead):
+    """The next order on that route goes to `instead`, with a function that sends it."""
+    post, left = Server.post, [instead]
+
+    def intercepted(server, name, **body):
+        if name == route and left:
+            return left.pop()(lambda **more: post(server, name, **body | more))
+        return post(server, name, **body)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Server, "post", intercepted)
+        yield patch
+
+
+def test_a_failed_first_load_goes_back_to_the_model_of_the_starting_folder(server, store, driver):
+    def fail_late(send):
+        send(weight_version=None)
+        # What somebody would get who let it continue now.
+        assert server.label() == "none"
+        raise EngineError("Failed to update weights")
+
+    publish(store, model_of(1), 1)
+    # It needs the server as it started, so this test comes first.
+    for _ in range(2):
+        with intercepting(LOAD, fail_late), pytest.raises(EngineError, match="back at"):
+            driver().update()
+        assert_serves(server, model_of(0), "default")
+
+
+@pytest.mark.parametrize("other", ["model_ema", "ema", "model.fp16", "older shard", "named in the config"])
+def test_only_the_files_of_from_pretrained_are_loaded(server, store, driver, tmp_path, caplog, other):
+    folder = tmp_path / "step"
+    publish(store, model_of(1), 1)
+    driver().update()
+    model_of(2).save_pretrained(folder)
+    add_weights(folder, f"{other.replace(' ', '-')}.safetensors", model_of(3), index=other == "older shard")
+    if other == "named in the config":
+        config = json.loads((folder / "config.json").read_text())
+        config["transformers_weights"] = "named-in-the-config.safetensors"
+        (folder / "config.json").write_text(json.dumps(config))
+    publish_folder(store, folder)
+    driver().update()
+    expected = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    assert_serves(server, expected, "2")
+
+    def fail_late(send):
+        send(weight_version=None)
+        raise EngineError("Failed to update weights")
+
+    publish(store, model_of(4), 3)
+    with intercepting(LOAD, fail_late), pytest.raises(EngineError, match="back at step 2"):
+        driver().update()
+    assert_serves(server, expected, "2")
+    driver().update()
+    assert_serves(server, model_of(4), "3")
+    assert server.get("model_info")["model_path"] == str(tmp_path / "policy")
+    assert "ranks" not in caplog.text
+
+
+def test_unclear_shards_and_other_formats_are_refused_as_such(server, store, driver, tmp_path):
+    folder, before = tmp_path / "step", server.pauses()
+    model_of(1).config.save_pretrained(folder)
+    add_weights(folder, "model_ema.safetensors", model_of(2))
+    torch.save(model_of(1).state_dict(), folder / "pytorch_model.bin")
+    publish_folder(store, folder)
+    with pytest.raises(pulsepack.UnsupportedError, match=r"safetensors format, only 'pytorch_model\.bin'"):
+        driver().update()
+    add_weights(folder, "a.safetensors", model_of(1), index=True)
+    index = json.loads((folder / "model.safetensors.index.json").read_text())
+    index["weight_map"]["model.norm.weight"] = "model_ema.safetensors"
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    publish_folder(store, folder)
+    with pytest.raises(pulsepack.UnsupportedError, match="shards of step 1 differ"):
+        driver().update()
+    assert server.pauses() == before
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize(
+    ("route", "is_sent", "step"),
+    [
+        ("pause_generation", True, 1),
+        ("update_weight_version", True, 1),
+        (LOAD, False, 2),
+        (LOAD, True, 2),
+        ("continue_generation", False, 2),
+    ],
+)
+def test_a_driver_may_die_at_any_order(server, store, driver, tmp_path, route, is_sent, step, by_hand):
+    def die(send):
+        if is_sent:
+            send()
+        patch.setattr(Server, "post", lambda *_, **__: sys.exit())
+        sys.exit()
+
+    publish(store, model_of(1), 1)
+    driver().update()
+    publish(store, model_of(2), 2)
+    with intercepting(route, die) as patch, pytest.raises(SystemExit):
+        driver().update()
+    assert not server.is_ready()
+    if by_hand:
+        server.post("continue_generation")
+        if (label := server.answer()[0]) != "none":
+            assert_serves(server, model_of(int(label)), label)
+    store.rename(tmp_path / "away")
+    # The next one finds no store, and spells the address in another way.
+    url = server.url.replace("127.0.0.1", "localhost")
+    with pytest.raises(pulsepack.Error, match="no chain"):
+        EngineSync(store, url, dir=tmp_path / "policy", **KEYS).update()
+    assert_serves(server, model_of(step), str(step))
+
+
+@pytest.mark.parametrize("mode", ["abort", "retract", "in_place"])
+def test_an_operators_pause_outlasts_an_update(server, store, driver, mode):
+    publish(store, model_of(7), 7)
+    server.post("pause_generation", mode=mode)
+    try:
+        assert driver().update().step == 7
+        assert driver().update() is None and not server.is_ready()
+    finally:
+        server.post("continue_generation")
+    assert_serves(server, model_of(7), "7")
 
 
 def test_each_step_answers_as_trained_and_a_rewind_gets_its_own_label(server, store, driver):
@@ -231,6 +374,19 @@ def test_a_new_run_at_the_old_address(server, store, driver):
     assert_serves(server, model_of(6), "1")
 
 
+@pytest.mark.parametrize("directory", ["policy", "second"])
+def test_a_new_run_at_another_address(server, store, driver, tmp_path, directory):
+    publish(store, model_of(1), 1)
+    driver().update()
+    publish(tmp_path / "other", model_of(6), 2)
+    arguments = KEYS | {"dir": tmp_path / directory}
+    with pytest.raises(pulsepack.RollbackError, match="start_over=True"):
+        EngineSync(tmp_path / "other", server.url, **arguments).update()
+    assert_serves(server, model_of(1), "1")
+    EngineSync(tmp_path / "other", server.url, start_over=True, **arguments).update()
+    assert_serves(server, model_of(6), "2")
+
+
 def test_the_guide_and_a_restart_with_another_config(tmp_path, monkeypatch):
     bucket, environment = bucket_for_a_page()
     monkeypatch.setenv("AWS_ENDPOINT_URL", environment["AWS_ENDPOINT_URL"])
@@ -256,6 +412,10 @@ def test_the_guide_and_a_restart_with_another_config(tmp_path, monkeypatch):
         assert json.loads((policy / "config.json").read_text())["rope_parameters"]["rope_theta"] == 50
         with pytest.raises(pulsepack.UnsupportedError, match="rope_theta"):
             engine.update()
+        by_name = EngineSync(store, f"http://localhost:{server.port}", dir=policy, admin_key="admin")
+        assert by_name.update(2) is None
+        with pytest.raises(pulsepack.UnsupportedError, match="rope_theta"):
+            by_name.update()
         shutil.rmtree(policy / ".pulsepack" / "sglang")
         with pytest.raises(pulsepack.UnsupportedError, match="has changed since it started"):
             engine.update()

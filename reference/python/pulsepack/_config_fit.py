@@ -225,6 +225,9 @@ def _in_one_spelling(config: dict[str, Any], code: str) -> dict[str, Any]:
         del config["layer_types"]
     with contextlib.suppress(KeyError, TypeError, ZeroDivisionError):
         config["head_dim"] = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    for name, value in config.items():
+        if value == "swish" and re.search(r"(^|_)act", name):
+            config[name] = "silu"
     if config.get("is_causal") is None:
         config["is_causal"] = True
     return config

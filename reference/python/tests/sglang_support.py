@@ -4,8 +4,11 @@ logic. engine_tests/test_real_sglang.py has the rest.
 
 import contextlib
 import json
+import os
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pulsepack
@@ -28,6 +31,9 @@ class Routes(BaseHTTPRequestHandler):
             "/hicache/storage-backend": {"hicache_storage_backend": server.storage},
             "/checkpoint/status": {"state": "running", "message": ""},
         }
+        if self.path in ("/ping", "/ready"):
+            is_down = server.is_starting or (self.path == "/ready" and server.pause)
+            return self.answer(503 if is_down else 200)
         self.answer(200 if self.path in said else 404, **said.get(self.path, {}))
 
     def do_POST(self):
@@ -40,10 +46,13 @@ class Routes(BaseHTTPRequestHandler):
             return self.answer(refusal[0], success=False, message=refusal[1])
         if route in ("pause_generation", "continue_generation"):
             server.pause = body.get("mode")
+        elif route == "update_weight_version":
+            server.version = body["new_version"]
         elif route == "update_weights_from_disk":
-            assert server.pause == "retract" and "flush_cache" in server.orders
+            assert "flush_cache" in server.orders and server.version == "none"
             server.path, server.version = body["model_path"], body["weight_version"]
-            server.digest = pulsepack.digest(server.path)
+            if any(Path(server.path).glob("*.safetensors")):
+                server.digest = pulsepack.digest(server.path)
         self.answer(200, success=True)
 
 
@@ -52,6 +61,7 @@ class MockSglang(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Routes)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.settings, self.storage, self.starts, self.orders = {}, None, 0, []
+        self.is_starting = False
         self.refusals = {}
         """For a route, a function that gives a status and a message, or None to let the request pass."""
         self.restart()
@@ -79,3 +89,7 @@ def mock_sglang():
 def publish(store, value, step=None, **arguments):
     with pulsepack.Publisher(store, **arguments) as publisher:
         return publisher.publish({"w": np.full(9, value, np.float32)}, step, rewind=True)
+
+
+def publish_folder(store, folder):
+    subprocess.run([f"{os.environ['PULSEPACK_BIN']}/pulsepack", "publish", store, folder, "-q"], check=True)

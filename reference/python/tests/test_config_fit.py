@@ -54,6 +54,7 @@ def fields(step, model, **how):
             {"rope_theta": 1e4, "max_position_embeddings": 9},
             [],
         ),
+        ({"hidden_act": "swish"}, {"hidden_act": "silu"}, []),
         ({"head_dim": 8, "mlp_bias": False, "rope_scaling": None}, {}, []),
         ({"use_cache": False, "dtype": "float32"}, {"use_cache": True, "torch_dtype": "bfloat16"}, []),
         ({"pad_token_id": 1, "eos_token_id": [1, 2]}, {"pad_token_id": 0, "eos_token_id": 2}, []),

@@ -2,12 +2,13 @@
 
 import fcntl
 import json
+from pathlib import Path
 
 import numpy as np
 import pulsepack
 import pytest
 from pulsepack.engines import EngineError, EngineSync, _sglang
-from sglang_support import mock_sglang, publish
+from sglang_support import mock_sglang, publish, publish_folder
 
 LOAD, BROKEN = "update_weights_from_disk", "Failed to update weights: no room \x1b[2J"
 
@@ -94,6 +95,7 @@ def test_a_server_runs_on_until_it_can_flush(server, driver):
         *flush,
         "continue_generation",
         *flush,
+        "update_weight_version",
         LOAD,
         "flush_cache",
         "continue_generation",
@@ -146,6 +148,7 @@ def test_a_server_without_a_whole_step_stays_paused_and_is_quoted(server, driver
         with pytest.raises(EngineError, match=r"stays paused.*no room") as raised:
             driver().update()
         assert "continue_generation" not in server.orders and "\x1b" not in str(raised.value)
+        assert server.version == "none"
     assert driver().update().step == 0
     assert (server.pause, driver().update()) == (None, None)
 
@@ -188,3 +191,58 @@ def test_the_server_loads_only_the_steps_weights(tmp_path, store, server, driver
     with pytest.raises(pulsepack.MismatchError, match="pulsepack pull"):
         engine.update(0)
     assert (server.pause, server.version) == (None, "default")
+
+
+def test_a_server_that_is_starting_is_not_taken_for_paused(server, driver):
+    server.is_starting = True
+    driver().update()
+    assert (server.pause, server.version) == (None, "0")
+
+
+def test_a_pause_of_another_is_not_ended_to_flush(server, driver):
+    server.pause = "in_place"
+    server.refuse("flush_cache", "busy")
+    with pytest.raises(pulsepack.UnavailableError, match="once it continues"):
+        driver().update()
+    assert "continue_generation" not in server.orders and server.version == "default"
+
+
+def test_a_server_that_is_let_go_before_the_load_is_flushed_in_a_second_pause(server, driver):
+    server.refusals[LOAD] = lambda: setattr(server, "pause", None)
+    driver().update()
+    assert "pause_generation" in server.orders[server.orders.index(LOAD) :]
+    assert (server.pause, server.version) == (None, "0")
+
+
+def test_a_driver_with_another_directory_ends_the_pause_that_was_left(tmp_path, store, server, driver):
+    server.refuse("continue_generation", "lost", status=502)
+    with pytest.raises(EngineError, match="lost"):
+        driver().update()
+    publish(store, 1)
+    EngineSync(store, server.url, dir=tmp_path / "second", admin_key="admin").update()
+    assert (server.pause, server.version) == (None, "1")
+
+
+@pytest.mark.parametrize("directory", ["policy", "second"])
+def test_another_run_at_another_address_needs_start_over(tmp_path, server, driver, directory):
+    driver().update()
+    first, other = server.digest, publish(tmp_path / "other", 5)
+    arguments = {"dir": tmp_path / directory, "admin_key": "admin"}
+    with pytest.raises(pulsepack.RollbackError, match="start_over"):
+        EngineSync(tmp_path / "other", server.url, **arguments).update()
+    assert server.digest == first
+    EngineSync(tmp_path / "other", server.url, start_over=True, **arguments).update()
+    assert server.digest == other.weights_digest
+
+
+def test_weights_in_another_format_are_loaded_alone_into_a_server_that_has_such(
+    tmp_path, store, server, driver
+):
+    for folder in ("start", "step"):
+        (tmp_path / folder).mkdir()
+        for name in ("config.json", "pytorch_model.bin", "pytorch_model_ema.bin"):
+            (tmp_path / folder / name).write_text(json.dumps({"_name": name}))
+    server.settings["model_path"] = str(tmp_path / "start")
+    publish_folder(store, tmp_path / "step")
+    driver().update()
+    assert [it.resolve().name for it in Path(server.path).glob("*.bin")] == ["pytorch_model.bin"]

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -12,8 +12,7 @@ import numpy as np
 
 from .. import _core
 from .._config_fit import config_differences, described, read_when_served
-from .._naming import names_of
-from .._stored_names import ADAPTER_FILE, INDEX_FILE, StoredNames
+from .._stored_names import ADAPTER_FILE, INDEX_FILE, WEIGHTS_FILE
 from ..errors import BadCheckpointError, UnsupportedError
 
 # Loaders convert among these. Any other dtype belongs to a way of quantising.
@@ -23,6 +22,8 @@ _EMBEDDINGS = re.compile(r"(embed_tokens|embeddings?|embed_in|wte|shared)\.weigh
 _OLD_BUFFERS = re.compile(r"rotary_emb\.(inv_freq|..._cached)$|\.(attn|attention)\.(masked_)?bias$")
 _LAYER = re.compile(r"^model\.layers\.(\d+)\.")
 _CONFIG_FILES = "config.json", "hf_quant_config.json"
+# In the order in which from_pretrained() looks for them.
+_WEIGHTS_FILES = WEIGHTS_FILE, INDEX_FILE, "pytorch_model.bin", "pytorch_model.bin.index.json"
 
 
 class Tensor(NamedTuple):
@@ -39,6 +40,8 @@ class Outline:
 
     tensors: dict[str, Tensor]
     config: dict[str, Any] | None
+    files: tuple[str, ...] = ()
+    """The weights files that a loader reads. The tensors are known only of safetensors files."""
 
 
 Place: TypeAlias = frozenset[Hashable]
@@ -60,35 +63,55 @@ def _config_in(files: Mapping[str, bytes], holder: str) -> dict[str, Any] | None
     return config
 
 
+def _weights_files(
+    paths: Collection[str], read: Callable[[str], bytes], config: Mapping[str, Any] | None
+) -> tuple[str, ...]:
+    """Those that from_pretrained() reads. Where it would find none, any safetensors file counts."""
+    named = (config or {}).get("transformers_weights")
+    first = next((it for it in (str(named), *_WEIGHTS_FILES) if it in paths), None)
+    if first is None:
+        return tuple(sorted(it for it in paths if it.endswith(".safetensors")))
+    if not first.endswith(".index.json"):
+        return (first,)
+    return tuple(sorted(set(_core.read_shard_index(read(first)).values()).intersection(paths)))
+
+
 def outline_of_step(step: _core.StepReader) -> Outline:
     """Reads the manifest and the config, and no tensor."""
-    holder, files = f"step {step.step()['step']}", step.files()
-    if ADAPTER_FILE in files:
+    holder, paths = f"step {step.step()['step']}", step.files()
+    if ADAPTER_FILE in paths:
         raise UnsupportedError(f"{holder} is an adapter; publish the model merged")
-    stored = {name: Tensor(dtype, tuple(shape), name) for name, _, dtype, shape, _ in step.tensors()}
-    return Outline(
-        {name: stored[it] for name, it in names_of(step).loaded.items()},
-        _config_in({name: step.read_file(name) for name in _CONFIG_FILES if name in files}, holder),
-    )
+    config = _config_in({name: step.read_file(name) for name in _CONFIG_FILES if name in paths}, holder)
+    files = _weights_files(paths, step.read_file, config)
+    # A later shard wins over an earlier one. Files that no index joins may be rival models.
+    is_one_model = len(files) == 1 or any(it.endswith(".index.json") for it in paths)
+    tensors = {
+        name.removeprefix(f"{file}:") if is_one_model else name: Tensor(dtype, tuple(shape), name)
+        for name, file, dtype, shape, _ in sorted(step.tensors(), key=lambda it: it[1])
+        if file in files
+    }
+    return Outline(tensors, config, files)
 
 
-def outline_of_folder(folder: Path) -> Outline:
-    """It has no tensors if the folder has no safetensors files."""
+def outline_of_folder(folder: Path, files: Iterable[str] | None = None) -> Outline:
+    """`files` are the weights files, if they are not those that from_pretrained() reads."""
+
+    def read(name: str) -> bytes:
+        return (folder / name).read_bytes()
+
     try:
-        found = {
-            f"{path.name}:{name}": (path.name, name, Tensor(dtype, shape, name))
-            for path in sorted(folder.glob("[!.]*.safetensors"))
-            for name, (dtype, shape) in _core.tensors_in_file(path).items()
-        }
-        files = {
-            it: (folder / it).read_bytes() for it in (*_CONFIG_FILES, INDEX_FILE) if (folder / it).exists()
+        paths = {it.name for it in folder.glob("[!.]*")}
+        config = _config_in({it: read(it) for it in _CONFIG_FILES if it in paths}, repr(str(folder)))
+        files = _weights_files(paths, read, config) if files is None else tuple(sorted(files))
+        tensors = {
+            name: Tensor(dtype, shape, name)
+            for file in files
+            if file.endswith(".safetensors")
+            for name, (dtype, shape) in _core.tensors_in_file(folder / file).items()
         }
     except OSError as error:
         raise BadCheckpointError(f"the checkpoint in {str(folder)!r} cannot be read: {error!r}") from None
-    names = StoredNames({key: file for key, (file, *_) in found.items()}, files.pop(INDEX_FILE, None))
-    return Outline(
-        dict(found[key][1:] for key in names.loaded.values()), _config_in(files, repr(str(folder)))
-    )
+    return Outline(tensors, config, files)
 
 
 def usual_place(name: str, config: Mapping[str, Any] | None) -> Place:
@@ -175,6 +198,12 @@ def check_fit(
     place_of: is asked about the names that only one side has.
     is_tied: whether the server's head is its embeddings. By default, its checkpoint tells.
     """
+    if not step.tensors and (server.tensors or not step.files):
+        found = f", only {step.files[0]!r}" if step.files else ""
+        raise UnsupportedError(
+            f"step {number} has no weights in the safetensors format{found}; "
+            "save the model as safetensors and publish it again"
+        )
     check_config(number, step, server)
     place_of = place_of or (lambda name, _: usual_place(name, server.config))
     given, wanted = dict(step.tensors), dict(server.tensors)

@@ -3,16 +3,18 @@
 import contextlib
 import math
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from .._hints import Hint
-from ..errors import Error, UnavailableError, UsageError, _log_notice
-from ._directories import check_dir, forget_run
-from ._fit import Fit, Outline, check_fit, outline_of_step
+from ..errors import Error, IoError, UnavailableError, UsageError, _log_notice
+from ._directories import STATE_FOLDER, check_dir, forget_run
+from ._fit import Fit, Outline, check_fit, outline_of_folder, outline_of_step
 from ._server import EngineError, Server, Source, Synced, Target
-from ._sglang_files import StepFiles
+from ._sglang_files import StepFiles, check_shards
+from ._sglang_links import folder_with_only
 from ._sglang_memory import can_lose_weights, checksum_of, choose_sample, is_asleep
-from ._sglang_record import Record
+from ._sglang_record import Load, Record
 from ._sglang_setup import Setup, json_object
 
 _NO_STEP = "none"
@@ -33,6 +35,7 @@ class SglangDriver:
         self._files = StepFiles(source, self._dir)
         self._look_at_server()
         self._seen_serving = -math.inf
+        self._is_starting_over = False
 
     def serves(self, manifest: str) -> bool:
         is_watched = self._server.is_polled and time.monotonic() - self._seen_serving < _UNBROKEN_WATCH
@@ -55,32 +58,46 @@ class SglangDriver:
 
     def conclude(self) -> None:
         self._look_at_server()
+        self._take_over()
         state = self._record.state()
-        if state.is_paused and not state.is_torn and not is_asleep(self._server, self._setup):
-            self._continue()
+        is_left = state.is_paused or state.old_label is not None or state.pending is not None
+        if not is_left or is_asleep(self._server, self._setup):
+            return
+        if (load := state.pending) is not None:
+            if self._model_info("weight_version") == load.target.label:
+                # Only the load gives that label.
+                self._note_loaded(load.target)
+            else:
+                with self._files.locked():
+                    if self._files.holds(load):
+                        self._load_step(load)
+        self._resume_if_whole()
 
     def start_over(self) -> None:
         forget_run(self._dir)
         self._files.start_afresh()
+        self._is_starting_over = True
 
     def update(self, target: Target) -> Synced:
         start = time.perf_counter()
         self._look_at_server()
         self._setup.check()
         self._require_awake()
+        # An earlier driver may have been cut off.
+        earlier = self._take_over()
+        self._resume_if_whole()
+        if earlier is not None and not self._is_starting_over:
+            self._files.check_run_of(earlier, target)
         state = self._record.state()
         is_ours = state.loaded is not None and state.loaded.label == self._model_info("weight_version")
         if is_ours and checksum_of(self._server, state.sample) != state.checksum:
             self._take_label_away()
-        if state.is_paused and not state.is_torn:
-            # An earlier driver was cut off.
-            self._continue()
         fit, name = self._check_step(target), self._model_info("served_model_name")
         try:
-            with self._files.holding(target, fit) as fetched:
+            with self._files.holding(target, fit) as (load, fetched):
                 self._require_awake()
                 paused = time.perf_counter()
-                self._pause_and_load(str(self._dir), target.label, target)
+                self._load_step(load)
         except EngineError as error:
             if self._record.state().is_torn:
                 raise EngineError(f"{self._go_back(target)}: {error}") from None
@@ -89,7 +106,12 @@ class SglangDriver:
             if error.origin == "engine" and self._record.state().is_torn:
                 error.args = (f"{error.args[0]}; if it still runs, it stays paused until an update succeeds",)
             raise
-        resumed = time.perf_counter()
+        resumed, self._is_starting_over = time.perf_counter(), False
+        if self._is_paused():
+            _log_notice(
+                "SGLang stays paused, as it was; /continue_generation ends that",
+                "changed",
+            )
         if name != (new_name := self._model_info("served_model_name")):
             _log_notice(f"SGLang has renamed its model from {name!r} to {new_name!r}", "changed")
         return Synced(
@@ -104,7 +126,23 @@ class SglangDriver:
 
     def _look_at_server(self) -> None:
         self._setup = Setup(self._server)
-        self._record = Record(self._dir, self._server.url, self._setup.process)
+        self._record = Record(self._dir, self._setup.process)
+
+    def _take_over(self) -> Path | None:
+        """The other directory from which the server was last loaded, if any. Its pause becomes ours."""
+        path = Path(str(self._model_info("model_path")))
+        earlier = next((it.parent for it in path.parents if it.name == STATE_FOLDER), path)
+        if not earlier.is_absolute() or earlier.resolve() == self._dir.resolve():
+            return None
+        record = Record(earlier, self._setup.process)
+        try:
+            state = record.state()
+        except IoError:
+            return None
+        if state.is_paused:
+            self._record.change(is_paused=True, is_torn=state.is_torn, old_label=state.old_label)
+            record.change(is_paused=False, old_label=None, pending=None)
+        return earlier if state.loaded else None
 
     def _model_info(self, name: str) -> object:
         return json_object(self._server, "model_info").get(name)
@@ -113,6 +151,8 @@ class SglangDriver:
         if not is_asleep(self._server, self._setup):
             return
         if can_lose_weights(self._setup):
+            if self._record.state().old_label is not None:
+                self._record.change(old_label=None)
             self._take_label_away()
         raise UnavailableError(
             f"{self._server.url} is asleep, with its memory released; it is updated once it wakes"
@@ -121,11 +161,16 @@ class SglangDriver:
     def _take_label_away(self) -> None:
         """What the server answers until it is loaded again is no step's answer."""
         if self._model_info("weight_version") != _NO_STEP:
-            self._server.post("update_weight_version", new_version=_NO_STEP, abort_all_requests=False)
+            self._set_label(_NO_STEP)
+
+    def _set_label(self, label: str) -> None:
+        self._server.post("update_weight_version", new_version=label, abort_all_requests=False)
 
     def _check_step(self, target: Target) -> Fit:
         if (started := self._record.started_from()) is None:
-            started = self._setup.started_from(self._dir)
+            started = self._setup.started_from(
+                self._dir, lambda name: checksum_of(self._server, [name]) is not None
+            )
             self._setup.check_quantisation(started)
             sample = choose_sample(self._server, self._setup, started)
             if not sample and can_lose_weights(self._setup):
@@ -136,31 +181,57 @@ class SglangDriver:
                 )
             self._record.change(sample=sample)
             self._record.set_started_from(started)
-        step = self._setup.as_served(outline_of_step(self._files.open(target)))
+        reader = self._files.open(target)
+        step = self._setup.as_served(outline_of_step(reader))
         # A checkpoint in another format shows only its config.
         server = Outline(started.tensors or step.tensors, started.config)
-        return check_fit(target.step, step, self._setup.as_served(server))
+        fit = check_fit(target.step, step, self._setup.as_served(server))
+        self._setup.check_files(target.step, step)
+        check_shards(reader, step)
+        return fit
 
-    def _pause_and_load(self, path: str, label: str, target: Target | None) -> None:
+    def _load_step(self, load: Load) -> None:
+        folder = folder_with_only(load.files, self._dir, self._record.step_links, self._setup.load_format)
+        self._pause_and_load(str(folder), load.target.label, load)
+
+    def _pause_and_load(self, path: str, label: str, load: Load | None) -> None:
         try:
             self._pause()
-            self._load(path, label, target)
+            self._load(path, label, load)
         except BaseException:
             with contextlib.suppress(Error):
-                if not self._record.state().is_torn:
-                    self._continue()
+                self._resume_if_whole()
             raise
-        self._continue()
+        self._resume_if_whole()
+
+    def _status(self, route: str) -> int | None:
+        try:
+            self._server.get(route)
+        except EngineError as error:
+            return error.status
+        return 200
+
+    def _is_paused(self) -> bool:
+        """A server that starts or is unhealthy is not ready either, but it also fails the ping."""
+        return self._status("ping") == 200 and self._status("ready") == 503 and self._status("ping") == 200
 
     def _pause(self) -> None:
         """Leaves the server paused, with an empty cache."""
+        state = self._record.state()
+        is_ours = state.is_paused or not self._is_paused()
+        # A torn server was flushed before. Its cache is still empty, unless somebody has let it continue.
+        is_flushed = state.is_torn and self._status("ready") != 200
         for seconds in _FLUSH_WAITS:
-            self._record.change(is_paused=True)
+            self._record.change(is_paused=is_ours)
             # Running requests go back to the queue, so that the cache can be flushed.
             self._server.post("pause_generation", mode="retract")
-            # A torn server was flushed before, and has not run since.
-            if self._flush() or self._record.state().is_torn:
+            if self._flush() or is_flushed:
                 return
+            if not is_ours:
+                raise UnavailableError(
+                    f"{self._server.url} cannot flush its cache during the pause that somebody else has "
+                    "begun; it is updated once it continues"
+                )._with(origin="engine")
             # Only a running server finishes the grammars and copies that stand in the way.
             self._continue()
             time.sleep(seconds)
@@ -175,9 +246,16 @@ class SglangDriver:
             return False
         return True
 
-    def _load(self, path: str, label: str, target: Target | None) -> None:
+    def _load(self, path: str, label: str, load: Load | None) -> None:
         before = self._record.state()
-        self._record.change(is_torn=True)
+        if not before.is_torn:
+            info = json_object(self._server, "model_info")
+            self._record.change(
+                old_label=str(info.get("weight_version")), old_path=str(info.get("model_path"))
+            )
+        # Anybody can let the server continue, whatever it holds by then.
+        self._take_label_away()
+        self._record.change(is_torn=True, pending=load)
         try:
             # With a flush in the same request, a refusal would not tell whether the weights are in.
             self._server.post(
@@ -189,13 +267,33 @@ class SglangDriver:
             )
         except EngineError as error:
             said = error.body.decode(errors="replace")
-            if any(it in said for it in _UNTOUCHED) and not any(it in said for it in _TOUCHED):
-                self._record.change(is_torn=before.is_torn)
+            is_untouched = any(it in said for it in _UNTOUCHED) and not any(it in said for it in _TOUCHED)
+            self._record.change(is_torn=before.is_torn or not is_untouched, pending=None)
             raise
-        self._record.change(loaded=target, checksum=None, is_torn=False)
+        self._note_loaded(load.target if load else None)
+        if self._status("ready") == 200:
+            # Somebody has let it continue, so the old weights may have filled the cache again.
+            self._record.change(is_torn=True)
+            self._take_label_away()
+            self._pause()
+            self._set_label(label)
+            self._record.change(is_torn=False)
         # The cache is still empty, so a refusal does no harm. This frees the memory that the load took.
         self._flush()
         self._record.change(checksum=checksum_of(self._server, before.sample))
+
+    def _note_loaded(self, target: Target | None) -> None:
+        self._record.change(loaded=target, checksum=None, is_torn=False, pending=None, old_label=None)
+
+    def _resume_if_whole(self) -> None:
+        """Gives back the label and ends the pause, if a driver took the one or began the other."""
+        if (state := self._record.state()).is_torn:
+            return
+        if state.old_label is not None:
+            self._set_label(state.old_label)
+            self._record.change(old_label=None)
+        if state.is_paused:
+            self._continue()
 
     def _continue(self) -> None:
         self._server.post("continue_generation")
@@ -203,16 +301,24 @@ class SglangDriver:
 
     def _go_back(self, failed: Target) -> str:
         """SGLang's own rollback reads the same directory again. Returns what has become of the server."""
-        old = self._record.state().loaded
+        state = self._record.state()
+        old = state.loaded
         with contextlib.suppress(Error):
             if old is not None and old.manifest != failed.manifest:
                 # A tag may have moved on.
-                with self._files.holding(Target(old.step, old.manifest, old.label, str(old.step))):
-                    self._pause_and_load(str(self._dir), old.label, old)
+                with self._files.holding(Target(old.step, old.manifest, old.label, str(old.step))) as (
+                    load,
+                    _,
+                ):
+                    self._load_step(replace(load, target=old))
                 return f"the server is back at step {old.step}, since it could not load step {failed.step}"
-            path = str(self._model_info("model_path"))
-            folder = self._setup.find_model(path, self._dir)
-            if old is None and folder is not None and folder.resolve() != self._dir.resolve():
-                self._pause_and_load(path, str(self._model_info("weight_version")), None)
+            path = state.old_path
+            folder = self._setup.find_model(path, self._dir) if path else None
+            moving = self._dir.resolve(), self._record.step_links.resolve()
+            if old is None and folder is not None and folder.resolve() not in moving:
+                files, links = outline_of_folder(folder).files, self._record.start_links
+                # Weights that from_pretrained() does not know are left to SGLang.
+                only = folder_with_only(files, folder, links, self._setup.load_format) if files else folder
+                self._pause_and_load(path if only == folder else str(only), state.old_label or _NO_STEP, None)
                 return f"the server is back at {path!r}, since it could not load step {failed.step}"
         return f"the server stays paused, since it may hold part of step {failed.step}"

@@ -2,7 +2,10 @@
 
 import contextlib
 import fcntl
+import logging
+import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +15,38 @@ from .._follower import Follower
 from .._functions import digest
 from ..errors import IoError, MismatchError, UnsupportedError
 from ._directories import STATE_FOLDER
-from ._fit import Fit
+from ._fit import Fit, Outline, outline_of_step
 from ._server import Source, Target
+from ._sglang_record import Load
+
+
+@contextlib.contextmanager
+def _without_notices_for_ranks() -> Iterator[None]:
+    """A follower tells when it has no patches for the ranks, and SGLang takes none anyway."""
+    thread, logger = threading.get_ident(), logging.getLogger("pulsepack")
+
+    def passes(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread or "the ranks get whole tensors" not in record.getMessage()
+
+    logger.addFilter(passes)
+    try:
+        yield
+    finally:
+        logger.removeFilter(passes)
+
+
+def check_shards(step: _core.StepReader, outline: Outline) -> None:
+    """SGLang reads shards in any order, so a tensor that is in several must be the same in each."""
+    for stored, file, *_ in step.tensors():
+        name = stored.removeprefix(f"{file}:")
+        if file not in outline.files or name not in outline.tensors:
+            continue
+        last = outline.tensors[name].stored
+        if last != stored and not np.array_equal(step.read_tensor(stored), step.read_tensor(last)):
+            raise UnsupportedError(
+                f"the shards of step {step.step()['step']} differ in the tensor {name!r}, and SGLang may "
+                "take either; save the model to an empty folder and publish it again"
+            )
 
 
 class StepFiles:
@@ -26,21 +59,31 @@ class StepFiles:
     def start_afresh(self) -> None:
         self._follower = Follower(**vars(self._source))
 
+    def check_run_of(self, earlier: Path, target: Target) -> None:
+        """Raises as a follower in that directory would, if the step is of another run."""
+        with _without_notices_for_ranks():
+            Follower(**vars(replace(self._source, dir=str(earlier)))).prepare(step=target.selector)
+
     def open(self, target: Target) -> _core.StepReader:
         step = self._follower._open(target.selector)
         target.require(step.step()["manifest"])
         return step
 
     @contextlib.contextmanager
-    def holding(self, target: Target, fit: Fit | None = None) -> Iterator[int]:
-        """Keeps the directory at the step meanwhile. Gives the bytes that were fetched."""
+    def holding(self, target: Target, fit: Fit | None = None) -> Iterator[tuple[Load, int]]:
+        """Keeps the directory at the step meanwhile. Also gives the bytes that were fetched."""
         fetched = 0
         for _ in range(2):
-            fetched += self._move_to(target, fit)
-            with self._locked():
-                if self._holds(target):
-                    yield fetched
+            with _without_notices_for_ranks():
+                fetched += self._move_to(target, fit)
+            with self.locked():
+                step = self.open(target)
+                weights_digest = step.step()["weights_digest"] if step.tensors() else None
+                load = Load(target, list(outline_of_step(step).files), weights_digest)
+                if weights_digest is None or self.holds(load):
+                    yield load, fetched
                     return
+                self._refuse_foreign_files(step)
             # A follower does not look at a directory that it believes to be at the step.
             self.start_afresh()
         raise MismatchError(
@@ -60,7 +103,7 @@ class StepFiles:
         return update.costs.fetched_bytes
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """A puller waits for this lock before it writes, which SGLang itself does not take."""
         try:
             lock = (self._dir / STATE_FOLDER / "commit.lock").open("a+b")
@@ -72,16 +115,14 @@ class StepFiles:
                 fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
-    def _holds(self, target: Target) -> bool:
-        step = self.open(target)
-        if not step.tensors():
-            return True
-        found = {str(path.relative_to(self._dir)) for path in self._dir.rglob("*.safetensors")}
-        if digest(self._dir, options=self._source.options) == step.step()["weights_digest"]:
-            return True
+    def holds(self, load: Load) -> bool:
+        return digest(self._dir, options=self._source.options) == load.weights_digest
+
+    def _refuse_foreign_files(self, step: _core.StepReader) -> None:
+        paths = (path.relative_to(self._dir) for path in self._dir.rglob("*.safetensors"))
+        found = {str(path) for path in paths if path.parts[0] != STATE_FOLDER}
         if foreign := sorted(found - step.files().keys()):
             raise UnsupportedError(
                 f"SGLang would load {foreign[0]!r} in {str(self._dir)!r}, which is no part of step "
-                f"{target.step}; move it away"
+                f"{step.step()['step']}; move it away"
             )
-        return False

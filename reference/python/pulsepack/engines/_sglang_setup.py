@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ..errors import UnsupportedError
 from ._directories import STATE_FOLDER
 from ._fit import Outline, outline_of_folder
 from ._server import EngineError, Server
+from ._sglang_links import read_by_sglang
 
 _OLDEST_VERSION = 1, 0, 1
 # A server reads no config this early, and the time that it gives for its start is up to a second off.
@@ -39,7 +41,7 @@ _REFUSED: dict[str, tuple[tuple[object, ...], str]] = {
     "decrypted_config_file": ((), "its config cannot be compared with a step's"),
 }
 # The other loaders can start a server, but cannot read a step into it.
-_RELOADING_FORMATS = {"auto", "safetensors", "fastsafetensors", "instanttensor", "mistral", "pt", "flash_rl"}
+_RELOADING_FORMATS = {"auto", "safetensors", "fastsafetensors", "instanttensor", "mistral", "flash_rl"}
 _PACKED_FORMATS = {"gguf", "bitsandbytes"}
 
 
@@ -72,7 +74,7 @@ class Setup:
             raise UnsupportedError(
                 f"{server.url} has no /server_info; give the address of the server, and not of a router"
             ) from None
-        self.process = json.dumps(self.settings.get("startup_time"), sort_keys=True)
+        self.process = json.dumps([self.settings.get(it) for it in ("startup_time", "port")], sort_keys=True)
         """It differs after a restart, being durations to the nanosecond."""
 
     @property
@@ -107,12 +109,16 @@ class Setup:
         if method and not can_requantise and "quantization_config" not in (started.config or {}):
             raise self.refusal("quantization", "it quantises plain weights only when it starts")
 
+    def check_files(self, number: int, step: Outline) -> None:
+        if self.load_format == "mistral" and not all(it.startswith("consolidated") for it in step.files):
+            raise self.refusal("load_format", f"the model of step {number} is in {step.files[0]!r}")
+
     def as_served(self, outline: Outline) -> Outline:
         """The server puts its overrides over the config of any checkpoint."""
         overrides = json.loads(self.settings.get("json_model_override_args") or "{}")
         return replace(outline, config=outline.config and _overridden(outline.config, overrides))
 
-    def started_from(self, directory: Path) -> Outline:
+    def started_from(self, directory: Path, has_parameter: Callable[[str], bool]) -> Outline:
         """SGLang does not tell its config, so it is read where the server read it."""
         if (path := self.settings.get("model_path")) is None:
             return outline_of_folder(directory)
@@ -128,7 +134,15 @@ class Setup:
                 f"no step can be checked against the server, since config.json in {str(folder)!r} has "
                 f"changed since it started; {way_out}"
             )
-        return outline_of_folder(folder)
+        model, read = outline_of_folder(folder), read_by_sglang(folder, self.load_format)
+        if not read or read == set(model.files):
+            return model
+        found = outline_of_folder(folder, read)
+        if not read.issuperset(model.files):
+            return found
+        # A parameter that it took from a further file would stay as it is, unless each step has it.
+        further = {n: it for n, it in found.tensors.items() if n not in model.tensors and has_parameter(n)}
+        return replace(model, tensors=model.tensors | further)
 
     def find_model(self, path: str, directory: Path) -> Path | None:
         # The server's working directory is unknown.
