@@ -30,6 +30,14 @@ struct Lead {
 
 // Whether the directory has each tensor of `layout` at the same offset, so that a patch can be read over it.
 bool has_same_offsets(const fs::path& directory, const Layout& layout, const Runtime& runtime) {
+  for (std::uint32_t i = 0; i < layout.files().size(); ++i) {
+    const auto status = status_of(directory / layout.files()[i].path);
+    if (layout.files()[i].kind == FileKind::safetensors && (!status || status->size != layout.file_size(i))) {
+      notify(runtime, NoticeKind::fallback,
+             "this step has other weight files than the last, so it is handed on as whole tensors");
+      return false;
+    }
+  }
   std::vector<FileEntry> files = layout.files();
   std::erase_if(files, [](const FileEntry& file) { return file.kind != FileKind::safetensors; });
   try {

@@ -2,8 +2,6 @@
 
 import contextlib
 import fcntl
-import logging
-import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,21 +16,6 @@ from ._directories import STATE_FOLDER
 from ._fit import Fit, Outline, outline_of_step
 from ._server import Source, Target
 from ._sglang_record import Load
-
-
-@contextlib.contextmanager
-def _without_notices_for_ranks() -> Iterator[None]:
-    """A follower tells when it has no patches for the ranks, and SGLang takes none anyway."""
-    thread, logger = threading.get_ident(), logging.getLogger("pulsepack")
-
-    def passes(record: logging.LogRecord) -> bool:
-        return threading.get_ident() != thread or "the ranks get whole tensors" not in record.getMessage()
-
-    logger.addFilter(passes)
-    try:
-        yield
-    finally:
-        logger.removeFilter(passes)
 
 
 def check_shards(step: _core.StepReader, outline: Outline) -> None:
@@ -61,8 +44,7 @@ class StepFiles:
 
     def check_run_of(self, earlier: Path, target: Target) -> None:
         """Raises as a follower in that directory would, if the step is of another run."""
-        with _without_notices_for_ranks():
-            Follower(**vars(replace(self._source, dir=str(earlier)))).prepare(step=target.selector)
+        Follower(**vars(replace(self._source, dir=str(earlier)))).prepare(step=target.selector)
 
     def open(self, target: Target) -> _core.StepReader:
         step = self._follower._open(target.selector)
@@ -74,8 +56,7 @@ class StepFiles:
         """Keeps the directory at the step meanwhile. Also gives the bytes that were fetched."""
         fetched = 0
         for _ in range(2):
-            with _without_notices_for_ranks():
-                fetched += self._move_to(target, fit)
+            fetched += self._move_to(target, fit)
             with self.locked():
                 step = self.open(target)
                 weights_digest = step.step()["weights_digest"] if step.tensors() else None
