@@ -307,7 +307,7 @@ def test_a_snapshot_lends_its_names_and_its_other_tensors(store, tmp_path, caplo
 @pytest.mark.parametrize("how", ["base", "files"])
 def test_no_stale_weights_are_carried(store, tmp_path, how):
     hub, weights = tmp_path / "hub", {"w": np.ones(8, "f4")}
-    stale = ["__0_0.distcp", "model.npz", "model.nemo", "best[1].pth.tar", "sub/MODEL.BIN", "last.ckpt/meta"]
+    stale = ["__0_0.distcp", "model.npz", "model.nemo", "best[1].pth.tar", "MODEL.BIN", "last.ckpt/meta"]
     kept = ["config.json", "sub/tokenizer.model", "best1.txt"]
     for name in [*stale, "pytorch_model.bin.index.json", "original/params.json", *kept]:
         (hub / name).parent.mkdir(parents=True, exist_ok=True)
