@@ -11,8 +11,8 @@ from . import _core
 from ._built_fit import unbuilt_setting
 from ._config_fit import config_differences, described
 from ._model_files import CONFIG_FILE, carried_file
-from ._models import Export, as_defined, is_pretrained
-from ._stored_names import ADAPTER_CONFIG_FILE, INDEX_FILE
+from ._models import Export, as_defined, inner_models, is_pretrained
+from ._stored_names import ADAPTER_CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE
 from .errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,24 +30,12 @@ def _object_in(text: bytes | None) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _inner_models(module: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The outermost models of transformers in `module`, each with the path by which a program gets it."""
-    if is_pretrained(module):
-        yield path, module
-        return
-    peft = sys.modules.get("peft")
-    is_adapted = peft is not None and isinstance(module, peft.PeftModel)
-    for name, child in module.named_children():
-        for inner, model in _inner_models(child, f"{path}[{name}]" if name.isdigit() else f"{path}.{name}"):
-            yield path if is_adapted else inner, model
-
-
 def _shapes_with_base(base: Path, given: Listing) -> dict[str, tuple[int, ...]]:
     """The tensors in the files of the step that a loader reads. The library has checked those files."""
     if not base.is_dir():
         files = [base]
-    elif (base / "model.safetensors").is_file():
-        files = [base / "model.safetensors"]
+    elif (base / WEIGHTS_FILE).is_file():
+        files = [base / WEIGHTS_FILE]
     else:
         index = _object_in((base / INDEX_FILE).read_bytes() if (base / INDEX_FILE).is_file() else None)
         shards = set(index.get("weight_map", {}).values())
@@ -154,7 +142,7 @@ def _check_wrapped_config(inner: Mapping[str, Any], config: Any) -> None:
 
 def _check(export: Export, given: Listing, text: bytes | None) -> None:
     arrangement, config = export.arrangement, _object_in(text)
-    inner = {} if export.model is None else dict(_inner_models(as_defined(export.model)))
+    inner = {} if export.model is None else dict(inner_models(as_defined(export.model)))
     is_wrapper = bool(inner) and not is_pretrained(export.model)
     if carried_file(ADAPTER_CONFIG_FILE, arrangement) is not None:
         if not inner:
@@ -199,7 +187,7 @@ def _check(export: Export, given: Listing, text: bytes | None) -> None:
 
 def _check_is_as_built(module: Any, config: dict[str, Any]) -> None:
     """Passes are remembered for each model and config, so this builds nothing at later steps."""
-    for _, model in _inner_models(module) if "model_type" in config else ():
+    for _, model in inner_models(module) if "model_type" in config else ():
         is_its_own = model is module and config["model_type"] == model.config.model_type
         if stale := unbuilt_setting(model, config if is_its_own else None):
             raise UsageError(

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
@@ -14,7 +14,7 @@ from . import _core
 from ._built_fit import unbuilt_setting
 from ._config_fit import Difference, as_json, built_in_class, config_differences, described, tokens_read_by
 from ._model_files import CONFIG_FILE
-from ._models import as_defined, is_pretrained, unwrapped
+from ._models import as_defined, inner_models, is_pretrained, unwrapped
 from ._stored_names import ADAPTER_CONFIG_FILE, WRAPPERS
 from .errors import BadCheckpointError, UsageError, WrongBaseError
 
@@ -50,22 +50,13 @@ def json_file(step: _core.StepReader, path: str) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def pretrained_in(module: Any) -> Iterator[Any]:
-    """The outermost transformers models."""
-    if is_pretrained(module):
-        yield module
-    else:
-        for child in module.children():
-            yield from pretrained_in(child)
-
-
 def check_config(model: Any, config: Mapping[str, Any], step: int, is_partial: bool) -> None:
     """The config may be that of any one model in a wrapper."""
     if "model_type" not in config:
         return
     # The tensors show which layers a model has, and partial=True lets that differ.
     ignore = ("num_hidden_layers", "layer_types") if is_partial else ()
-    found = [_differences(inner, config, ignore) for inner in pretrained_in(model)]
+    found = [_differences(inner, config, ignore) for _, inner in inner_models(model)]
     if found and not is_pretrained(model) and built_in_class(config["model_type"]) is None:
         # It may be the wrapper's own config.
         found = [it for it in found if not it or it[0].field != "model_type"]
@@ -74,7 +65,7 @@ def check_config(model: Any, config: Mapping[str, Any], step: int, is_partial: b
             f"step {step} is another model than the given one: in its {CONFIG_FILE}, "
             f"{described(min(found, key=len))}; restore the step, and load the model from it"
         )
-    for inner in pretrained_in(model):
+    for _, inner in inner_models(model):
         if unbuilt := unbuilt_setting(inner):
             raise misfit(
                 f"the model would not answer as step {step}: {unbuilt}, as happens when a config is edited "

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -10,8 +10,7 @@ from . import _core, _settings
 from ._model_files import saved_files, with_adapter_files, with_model_files
 from ._parts import Part, chained, tensors_of
 from ._settings import Arrangement, Files, StrPath
-from ._stored_names import ADAPTER_FILE as ADAPTER_FILE
-from ._stored_names import INDEX_FILE, WRAPPERS, StoredNames, without_wrappers
+from ._stored_names import ADAPTER_FILE, INDEX_FILE, WRAPPERS, StoredNames, without_wrappers
 from ._tensors import Tensors, is_torch
 from .errors import UsageError, _log_notice
 
@@ -40,6 +39,18 @@ def unwrapped(model: Any) -> Any:
             model = model.module
         else:
             return model
+
+
+def inner_models(module: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The outermost models of transformers in `module`, each with the path by which a program gets it."""
+    if is_pretrained(module):
+        yield path, module
+        return
+    peft = sys.modules.get("peft")
+    is_adapted = peft is not None and isinstance(module, peft.PeftModel)
+    for name, child in module.named_children():
+        for inner, model in inner_models(child, f"{path}[{name}]" if name.isdigit() else f"{path}.{name}"):
+            yield path if is_adapted else inner, model
 
 
 def as_defined(module: Any) -> Any:

@@ -18,9 +18,8 @@ from ._model_fit import (
     json_file,
     members_of,
     misfit,
-    pretrained_in,
 )
-from ._models import Exporter, Weights, is_module, is_pretrained, unwrapped
+from ._models import Exporter, Weights, inner_models, is_module, is_pretrained, unwrapped
 from ._parts import Part, tensors_of
 from ._stored_names import ADAPTER_CONFIG_FILE, ADAPTER_FILE, INDEX_FILE, WEIGHTS_FILE, StoredNames
 from ._tensors import Tensors, is_torch
@@ -147,7 +146,7 @@ def fitted_naming(weights: Any, step: _core.StepReader, last: Naming, is_partial
     """For a model. Raises unless it would answer as the step does. Returns `last` if that still applies."""
     model, number = unwrapped(weights), step.step()["step"]
     check_weights_are_used(weights)
-    config = json_file(step, CONFIG_FILE) if any(True for _ in pretrained_in(model)) else {}
+    config = json_file(step, CONFIG_FILE) if any(inner_models(model)) else {}
     check_config(model, config, number, is_partial)
     files, adapters = step.files(), []
     if ADAPTER_FILE in files and getattr(model, "peft_config", None):

@@ -1,5 +1,6 @@
 """Tiny models of real architectures, with random weights."""
 
+import pulsepack
 import torch
 import transformers
 
@@ -57,3 +58,11 @@ def train_a_little(model, seed=1):
 def differing(model, other):
     theirs = other.state_dict()
     return [name for name, tensor in model.state_dict().items() if not torch.equal(tensor, theirs[name])]
+
+
+def restored_step(folder, weights, **settings):
+    """Publishes to the store in `folder`, and returns where the step is restored."""
+    with pulsepack.Publisher(folder / "store", **settings) as publisher:
+        out = folder / f"out-{publisher.publish(weights).step}"
+    pulsepack.restore(folder / "store", out)
+    return out

@@ -1,5 +1,7 @@
 """A PEFT model's step answers as the trainer does, or the publisher refuses it. The weights are random."""
 
+import functools
+
 import pulsepack
 import pytest
 from weights_support import need
@@ -8,7 +10,7 @@ torch = need("torch")
 transformers = need("transformers")
 peft = need("peft")
 
-from model_support import make_model, train_a_little  # noqa: E402
+from model_support import make_model, restored_step, train_a_little  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -34,14 +36,7 @@ def agree(model, other, inputs=TOKENS):
 @pytest.fixture
 def step(tmp_path):
     """Publishes a model, and returns the folder of the restored step."""
-
-    def restored(model, **settings):
-        with pulsepack.Publisher(tmp_path / "store", **settings) as publisher:
-            out = tmp_path / f"out-{publisher.publish(model).step}"
-        pulsepack.restore(tmp_path / "store", out)
-        return out
-
-    return restored
+    return functools.partial(restored_step, tmp_path)
 
 
 def test_a_rescaled_adapter_goes_out_only_merged(step):

@@ -12,7 +12,7 @@ from weights_support import need
 torch = need("torch")
 transformers = need("transformers")
 
-from model_support import SIZES, differing, make_model, train_a_little  # noqa: E402
+from model_support import SIZES, differing, make_model, restored_step, train_a_little  # noqa: E402
 from pulsepack._architecture import Architecture  # noqa: E402
 from pulsepack.distributed import ShardedPublisher  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
@@ -29,9 +29,7 @@ def loaded(tmp_path):
     """Publishes weights, and loads the step with the class that its config names."""
 
     def load(weights, **settings):
-        with pulsepack.Publisher(tmp_path / "store", **settings) as publisher:
-            out = tmp_path / f"out-{publisher.publish(weights).step}"
-        pulsepack.restore(tmp_path / "store", out)
+        out = restored_step(tmp_path, weights, **settings)
         kind = json.loads((out / "config.json").read_text()).get("architectures", ["AutoModelForCausalLM"])[0]
         return getattr(transformers, kind).from_pretrained(out)
 

@@ -20,6 +20,8 @@ from .._settings import Options
 from .._stores import Store
 from ..errors import ConflictError, DeniedError, IoError, UnavailableError, UsageError
 
+NO_STEP = "none"
+"""The label of weights that are discarded, half written, or put in a step's place by somebody else."""
 LONGEST_WAIT = 10**9
 """In seconds. The system's clocks overflow not far beyond."""
 _SHORTEST_REQUEST = 0.5

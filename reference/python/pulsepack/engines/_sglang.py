@@ -10,14 +10,13 @@ from .._hints import Hint
 from ..errors import Error, IoError, UnavailableError, UsageError, _log_notice
 from ._directories import STATE_FOLDER, check_dir, forget_run
 from ._fit import Fit, Outline, check_fit, outline_of_folder, outline_of_step
-from ._server import EngineError, Server, Source, Synced, Target
+from ._server import NO_STEP, EngineError, Server, Source, Synced, Target
 from ._sglang_files import StepFiles, check_shards
 from ._sglang_links import folder_with_only
 from ._sglang_memory import can_lose_weights, checksum_of, choose_sample, is_asleep
 from ._sglang_record import Load, Record
 from ._sglang_setup import Setup, json_object
 
-_NO_STEP = "none"
 _FLUSH_WAITS = 0.05, 0.1, 0.2, 0.4, 0.8, 1.6
 # In seconds. A server neither restarts, nor sleeps and wakes, between two polls that are this close.
 _UNBROKEN_WATCH = 2.0
@@ -160,8 +159,8 @@ class SglangDriver:
 
     def _take_label_away(self) -> None:
         """What the server answers until it is loaded again is no step's answer."""
-        if self._model_info("weight_version") != _NO_STEP:
-            self._set_label(_NO_STEP)
+        if self._model_info("weight_version") != NO_STEP:
+            self._set_label(NO_STEP)
 
     def _set_label(self, label: str) -> None:
         self._server.post("update_weight_version", new_version=label, abort_all_requests=False)
@@ -319,6 +318,6 @@ class SglangDriver:
                 files, links = outline_of_folder(folder).files, self._record.start_links
                 # Weights that from_pretrained() does not know are left to SGLang.
                 only = folder_with_only(files, folder, links, self._setup.load_format) if files else folder
-                self._pause_and_load(path if only == folder else str(only), state.old_label or _NO_STEP, None)
+                self._pause_and_load(path if only == folder else str(only), state.old_label or NO_STEP, None)
                 return f"the server is back at {path!r}, since it could not load step {failed.step}"
         return f"the server stays paused, since it may hold part of step {failed.step}"

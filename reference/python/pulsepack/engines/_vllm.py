@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..errors import Error, UnavailableError, UnsupportedError, UsageError, _from_core, _log_notice
-from ._server import EngineError, Server, Source, Synced, Target
-from ._vllm_core import NO_STEP
+from ._server import NO_STEP, EngineError, Server, Source, Synced, Target
 from ._vllm_plugin import check_version
 
 Workers: TypeAlias = list[dict[str, Any]]

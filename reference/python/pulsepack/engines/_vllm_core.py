@@ -9,9 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from ._server import NO_STEP
+
 BACKEND = "pulsepack"
-NO_STEP = "none"
-"""The label of weights that are discarded, half written, or put in a step's place by somebody else."""
 
 _WRITES = "update_weights", "reload_weights", "reset_weights"
 
