@@ -92,4 +92,5 @@ def publish(store, value, step=None, **arguments):
 
 
 def publish_folder(store, folder):
-    subprocess.run([f"{os.environ['PULSEPACK_BIN']}/pulsepack", "publish", store, folder, "-q"], check=True)
+    programs = os.environ.get("PULSEPACK_BIN", Path(__file__).resolve().parents[3] / "build" / "bin")
+    subprocess.run([f"{programs}/pulsepack", "publish", store, folder, "-q"], check=True)
