@@ -12,7 +12,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from runner.cases import ARCHIVE, Case, Catalog, Json, Scenario, load, profile_of, stored_cases
+from runner.cases import ARCHIVE, Case, Catalog, Json, Scenario, group_of, load, stored_cases
 from runner.files import Tree, write_tree
 
 from .casework import Named
@@ -58,7 +58,7 @@ def all_cases() -> Named:
 def described(planned: Planned) -> Case | Scenario:
     gc.disable()  # It would walk the tables of a large case again and again, and find nothing.
     try:
-        return replace(planned.make(), description=planned.description)
+        return replace(planned.listing.make(), description=planned.description)
     finally:
         gc.enable()
 
@@ -68,7 +68,7 @@ def generated_cases() -> Catalog:
     for module in [*(f"sweeps.{name}" for name in SWEEPS), *(f"behaviour.{name}" for name in BEHAVIOUR)]:
         for planned in import_module(f"{__package__}.{module}").cases():
             assert planned.name not in catalog, f"two cases are named {planned.name}"
-            catalog[planned.name] = partial(described, planned)
+            catalog[planned.name] = replace(planned.listing, make=partial(described, planned))
     return catalog
 
 
@@ -80,7 +80,7 @@ def needs_archive(inputs: Tree) -> bool:
 
 
 def save(name: str, case: Case, directory: Path) -> None:
-    fields: Json = {"profile": profile_of(name), "description": case.description}
+    fields: Json = {"profile": group_of(name), "description": case.description}
     fields |= {"requirements": case.requirements, "request": case.request}
     fields |= {"expect": case.expect, "then": case.then} if case.then else {"expect": case.expect}
     write_tree({"case.json": json.dumps(fields, indent=1).encode() + b"\n"}, directory)

@@ -6,7 +6,7 @@ from random import Random
 
 import lz4.block
 import zstandard
-from runner.cases import Case, Catalog
+from runner.cases import Case, Catalog, Listing
 
 from . import sections
 from .coder import Coder, erratic_coder
@@ -49,4 +49,4 @@ def fresh_case(profile: str, name: str) -> Case:
 
 def fresh_cases(count: int, seed: int) -> Catalog:
     names = {f"{profile}/random-{seed}-{i}": profile for profile in PROFILES for i in range(count)}
-    return {name: partial(fresh_case, profile, name) for name, profile in names.items()}
+    return {name: Listing(partial(fresh_case, profile, name), profile) for name, profile in names.items()}

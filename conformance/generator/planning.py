@@ -1,10 +1,12 @@
 """Cases that are listed at once, and made only when they run."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, ParamSpec
 
-from runner.cases import Case, Scenario
+from runner.cases import Case, Listing, Scenario, listing_of
+from runner.features import IfLacking
 
 from .casework import patch_case, restore_case, small_store
 from .coder import Coder
@@ -17,9 +19,9 @@ P = ParamSpec("P")
 
 
 class Planned(NamedTuple):
-    name: str  # with its profile
+    name: str  # with its group
     description: str
-    make: Callable[[], Case | Scenario]
+    listing: Listing
 
 
 Plans = Iterator[Planned]
@@ -30,7 +32,23 @@ Setting = Callable[[str, str, Edits], Case]
 def plan(
     name: str, description: str, make: Callable[P, Case | Scenario], /, *args: P.args, **options: P.kwargs
 ) -> Planned:
-    return Planned(name.lower().replace("_", "-"), description, partial(make, *args, **options))
+    name = name.lower().replace("_", "-")
+    return Planned(name, description, listing_of(name, partial(make, *args, **options)))
+
+
+def needing(
+    features: str, planned: Planned, if_lacking: IfLacking = IfLacking.SKIPPED, needs_describe: bool = False
+) -> Planned:
+    """Makes a profile's case one of the `features`, between spaces. The first becomes its group.
+
+    So chain/NAME becomes FEATURE/NAME, and any other PROFILE/NAME becomes FEATURE/PROFILE-NAME.
+    """
+    names = features.split()
+    name = f"{names[0]}/{planned.name.removeprefix('chain/').replace('/', '-')}"
+    listing = replace(
+        planned.listing, features=frozenset(names), if_lacking=if_lacking, needs_describe=needs_describe
+    )
+    return Planned(name, planned.description, listing)
 
 
 def in_delta_file(ids: str, outcomes: str, edits: Edits) -> Case:

@@ -11,12 +11,12 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from runner.cases import is_large, profile_of, rungs_up_to
+from runner.cases import is_large, rungs_up_to
 
 from .probes import Fault
 from .trials import catalog, finder_of, survey
 
-PROFILES = [*rungs_up_to("writer"), "segments", "loco"]
+PROFILES = [*rungs_up_to("writer"), "loco"]
 
 
 def spelled(fault: Fault) -> str:
@@ -63,7 +63,11 @@ def main() -> int:
         "--large", action="store_true", help="add the large cases, which take minutes for each fault"
     )
     options = parser.parse_args()
-    names = [name for name in catalog() if profile_of(name) in PROFILES and fnmatchcase(name, options.filter)]
+    names = [
+        name
+        for name in catalog()
+        if catalog()[name].profile in PROFILES and fnmatchcase(name, options.filter)
+    ]
     found: dict[Fault, str] = {}
     with ProcessPoolExecutor() as pool:
         faults = hunt(pool, [name for name in names if not is_large(name)], options.faults, found)

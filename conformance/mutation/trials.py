@@ -64,12 +64,12 @@ def implementations() -> tuple[InProcess, InProcess]:
 
 @cache
 def small_case(name: str) -> Case | Scenario:
-    return catalog()[name]()
+    return catalog()[name].make()
 
 
 @lru_cache(maxsize=1)
 def large_case(name: str) -> Case | Scenario:
-    return catalog()[name]()
+    return catalog()[name].make()
 
 
 def problem_with(name: str, fault: Fault | None) -> str | None:

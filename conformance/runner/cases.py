@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .features import FEATURES, IfLacking
 from .files import Entry, Tree, read_tree
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ PROFILES = {
     "chain": "delta-file",
     "signatures": "chain",
     "writer": "signatures",
-    "segments": "chain",
     "held": None,
     "http": None,
     "races": None,
@@ -61,12 +61,30 @@ class Scenario:
     description: str = ""
 
 
-# Cases by PROFILE/NAME. Some are large, so each is made only when it is needed.
-Catalog = dict[str, Callable[[], Case | Scenario]]
+@dataclass(frozen=True)
+class Listing:
+    """What decides whether a case runs. Some cases are large, so each is made only when it is needed."""
+
+    make: Callable[[], Case | Scenario]
+    profile: str
+    features: frozenset[str] = frozenset()
+    if_lacking: IfLacking = IfLacking.SKIPPED
+    # Its requests have fields that only an adapter which answers `describe` is known to read.
+    needs_describe: bool = False
 
 
-def profile_of(name: str) -> str:
+# Cases by GROUP/NAME. The group is the feature that a case is about, or else its profile.
+Catalog = dict[str, Listing]
+
+
+def group_of(name: str) -> str:
     return name.partition("/")[0]
+
+
+def listing_of(name: str, make: Callable[[], Case | Scenario]) -> Listing:
+    """For a case of which the name says all. That of a feature is then a case of readers of stores."""
+    group = group_of(name)
+    return Listing(make, "chain", frozenset([group])) if group in FEATURES else Listing(make, group)
 
 
 def is_large(name: str) -> bool:
@@ -95,5 +113,6 @@ def load(directory: Path) -> Case:
 
 
 def stored_cases(root: Path = CASES) -> Catalog:
-    directories = (path for profile in PROFILES for path in sorted(root.glob(f"{profile}/*/")))
-    return {f"{path.parent.name}/{path.name}": partial(load, path) for path in directories if path.is_dir()}
+    directories = (path for group in [*PROFILES, *FEATURES] for path in sorted(root.glob(f"{group}/*/")))
+    named = {f"{path.parent.name}/{path.name}": path for path in directories if path.is_dir()}
+    return {name: listing_of(name, partial(load, path)) for name, path in named.items()}

@@ -18,11 +18,12 @@ from .cases import (
     PROFILES,
     Catalog,
     UsageError,
+    group_of,
     is_large,
-    profile_of,
     rungs_up_to,
     stored_cases,
 )
+from .features import Declaration
 from .known_failures import read_known_failures
 from .reports import VERSION, Report, printable
 from .verdict import Audit, run_case
@@ -43,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--adapter", metavar="COMMAND", help="the program to test, with its arguments")
     add("--profile", choices=PROFILES, help="run this profile and those that it builds on (default: writer)")
+    add("--features", metavar="NAMES", help="the named features that the adapter implements")
     add("--filter", metavar="GLOB", action="append", default=[], help="run only these cases; may be repeated")
     add("--quick", action="store_true", help="leave out the large cases, and say so")
     add("--random", metavar="N", type=int, default=0, help="add N fresh cases to each profile that has them")
@@ -103,8 +105,8 @@ def without_large_cases(names: list[str], quick: bool, report: Report) -> list[s
 
 
 def select(catalog: Catalog, profile: str, patterns: list[str]) -> list[str]:
-    names = [name for rung in rungs_up_to(profile) for name in catalog if profile_of(name) == rung]
-    if profile not in map(profile_of, names):
+    names = [name for rung in rungs_up_to(profile) for name in catalog if catalog[name].profile == rung]
+    if profile not in map(group_of, names):
         raise UsageError(f"there are no cases of the profile {profile} in {CONFORMANCE / 'cases'}")
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
@@ -128,7 +130,7 @@ def check_judge(judge: Adapter) -> None:
 
 def rerun_command(options: argparse.Namespace, name: str) -> str:
     words = [sys.executable, sys.argv[0], "--adapter", options.adapter]
-    words += ["--profile", profile_of(name), "--filter", name]
+    words += ["--profile", group_of(name), "--filter", name]
     if "/random-" in name:
         words += ["--random", str(options.random), "--seed", str(options.seed)]
     if options.judge != DEFAULT_JUDGE:
@@ -152,10 +154,17 @@ def run(options: argparse.Namespace) -> bool:
     known = read_known_failures(options.known_failures, catalog) if options.known_failures else set()
     adapter, judge = Adapter(options.adapter, options.timeout), Adapter(options.judge, DEFAULT_TIMEOUT)
     with closing(adapter), closing(judge):
-        if "writer" in map(profile_of, names):
+        if "writer" in map(group_of, names):
             check_judge(judge)
         for name in names:
-            verdict = run_case(name, catalog[name](), adapter, judge, audit, options.keep)
+            listing = catalog[name]
+            declared = frozenset((options.features or "").split(","))
+            demand = Declaration(declared, options.features is not None).demand(
+                listing.features, listing.if_lacking
+            )
+            if demand is None:
+                continue
+            verdict = run_case(name, listing.make(), adapter, judge, audit, options.keep, demand)
             verdict.known = name in known
             report.verdicts.append(verdict)
             if verdict.fails_run:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
-from .cases import CONFORMANCE, profile_of
+from .cases import CONFORMANCE, group_of
 from .rules import rules
 from .verdict import Verdict
 
@@ -32,10 +32,10 @@ class Report:
     left_out: list[str] = field(default_factory=list)  # what did not run, and why
 
     def counts(self, profile: str | None = None) -> Counter[str]:
-        return Counter(v.status for v in self.verdicts if profile in (None, profile_of(v.name)))
+        return Counter(v.status for v in self.verdicts if profile in (None, group_of(v.name)))
 
     def profiles(self) -> list[str]:
-        return list(dict.fromkeys(profile_of(verdict.name) for verdict in self.verdicts))
+        return list(dict.fromkeys(group_of(verdict.name) for verdict in self.verdicts))
 
     @property
     def passed(self) -> bool:
@@ -90,7 +90,7 @@ class Report:
             properties = ElementTree.SubElement(suite, "properties")
             for name, value in [("suite_version", VERSION), *(("not_run", what) for what in self.left_out)]:
                 ElementTree.SubElement(properties, "property", name=name, value=value)
-            for verdict in (v for v in self.verdicts if profile_of(v.name) == profile):
+            for verdict in (v for v in self.verdicts if group_of(v.name) == profile):
                 time = f"{verdict.seconds:.4f}"
                 case = ElementTree.SubElement(
                     suite, "testcase", classname=profile, name=verdict.name, time=time

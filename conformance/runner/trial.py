@@ -8,13 +8,19 @@ from pathlib import Path
 from typing import Protocol
 
 from .cases import Json, UsageError
+from .features import Demand
 from .files import Entry, Pieces, fingerprint, fingerprint_at, first_difference, holds, leaves, write_tree
 
 SHOWN_VALUE = 300
+REFUSAL = {"outcome": "rejected", "class": "unsupported"}
 
 
 class FailureError(Exception):
     """The implementation has failed the case."""
+
+
+class RightlyRefusedError(Exception):
+    """The implementation lacks a feature of the case, and has said so. That passes the case."""
 
 
 class Implementation(Protocol):
@@ -48,6 +54,7 @@ class Trial:
     judge: Implementation  # reads what a writer wrote
     directory: Path
     patience: float = 1
+    demand: Demand = Demand.ANSWER
     inputs: dict[str, Entry] = field(default_factory=dict)
     outcome: str = "none"
     log: str = ""
@@ -62,7 +69,21 @@ class Trial:
         reply = self.adapter.ask({**request, "directory": str(self.directory)}, self.patience)
         self.seconds += time.monotonic() - started
         self.outcome, self.log = reply["outcome"], self.adapter.last_log()
+        self.check_refusal(request, reply)
         return reply
+
+    def check_refusal(self, request: Json, reply: Json) -> None:
+        """Where the adapter may lack the case's features, its first reply shows whether it does."""
+        wanted, self.demand = self.demand, Demand.ANSWER
+        if wanted is not Demand.ANSWER and label(reply) == label(REFUSAL):
+            self.check(request, reply, [REFUSAL])
+            self.check_inputs()
+            raise RightlyRefusedError
+        demand(
+            wanted is not Demand.REFUSAL,
+            f"the feature is not declared, so expected {label(REFUSAL)}, got {label(reply)}; "
+            "if the implementation has it, add it to --features",
+        )
 
     def ask(self, request: Json, expect: list[Json]) -> Json:
         reply = self.send(request)
@@ -101,6 +122,10 @@ class Trial:
         wanted, found = answer.get("dropped_files", []), reply.get("dropped_files") or []
         if wanted != found:
             return f"dropped_files is {shortened(found)}, and should be {shortened(wanted)}"
+        reported = reply.get("checkpoint_digest")
+        if reported is not None and reported != (wanted := answer.get("checkpoint_digest", reported)):
+            truth = f"the files have {wanted}" if wanted else "it covers files that were left out"
+            return f"checkpoint_digest is {shortened(reported)}, though {truth}"
         return None
 
     def file_difference(self, request: Json, name: str, wanted: str | Pieces) -> str | None:

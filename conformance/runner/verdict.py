@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cases import Case, Scenario, is_large
-from .trial import FailureError, Implementation, Trial
+from .features import Demand
+from .trial import FailureError, Implementation, RightlyRefusedError, Trial
 
 PATIENCE_WITH_LARGE_CASES = 10
 
@@ -55,15 +56,18 @@ def run_case(
     judge: Implementation,
     audit: Audit | None,
     keep: Path | None = None,
+    demand: Demand = Demand.ANSWER,
 ) -> Verdict:
     """The files of a failed case are copied to `keep`."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         directory = Path(scratch, "files").resolve()
         directory.mkdir()
-        trial = Trial(adapter, judge, directory, PATIENCE_WITH_LARGE_CASES if is_large(name) else 1)
+        trial = Trial(adapter, judge, directory, PATIENCE_WITH_LARGE_CASES if is_large(name) else 1, demand)
         problem = None
         try:
             case.play(trial) if isinstance(case, Scenario) else play(case, trial, audit)
+        except RightlyRefusedError:
+            pass
         except FailureError as error:
             problem = str(error)
             if keep:
