@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from minipack.chain import Chain
-from minipack.digests import item_digest
+from minipack.digests import check_plain_hashes, item_digest
 from minipack.edges import Edge, build_block, read_edge
 from minipack.errors import Refusal
 from minipack.flatbuffers import Table
@@ -106,8 +106,10 @@ class StoredRun:
                 items.append([build_block([edge], number, size, held) for number, size in wanted])
                 is_right = file in dropped or item_digest(items[-1]) == digests[item]
                 demand(is_right, f"WRI-10: {name} gives other bytes than the manifest of step {record.step}")
+            built = Checkpoint(layout, items, frozenset(dropped))
+            check_plain_hashes(built)
         self.check_sizes(entry)
-        return Checkpoint(layout, items, frozenset(dropped))
+        return built
 
     def check_sizes(self, entry: Table) -> None:
         total = entry.root.size

@@ -11,8 +11,9 @@ from runner.trial import demand, shortened
 from .stored_run import StoredRun, dropped_files
 
 # Each of these has a check of its own.
-ALWAYS_CHANGING = {"generation", "commits", "pages", "steps", "last_anchor_serial"}
+ALWAYS_CHANGING = {"generation", "commits", "pages", "steps", "last_anchor_serial", "write_features"}
 NO_POLICY = Table(keep_steps=0, keep_anchors=0, keep_every=0, files=[])
+NO_SETTINGS = Table(bucket=[], exclude=[], has_anchor_every=0, anchor_every=0, plain_containers=0)
 NO_HASH = bytes(32)
 
 
@@ -24,14 +25,37 @@ def same(what: str, old: object, new: object, rule: str = "WRI-11") -> None:
     demand(old == new, f"{rule}: {what} is {shortened(new)}, and should be {shortened(old)}")
 
 
+def meaning_of(body: Table, field: str) -> object:
+    """Equal for all the ways to write one value. The fields of a feature that is not named are absent."""
+    if field == "settings":
+        it = body.settings or NO_SETTINGS
+        anchor_every = it.anchor_every if it.has_anchor_every else None
+        return it.bucket, sorted(set(it.exclude)), anchor_every, bool(it.plain_containers)
+    return getattr(body, field) or (NO_POLICY if field == "retention" else None)
+
+
+def features_in_use(body: Table) -> set[str]:
+    uses = {
+        "tags": body.tags,
+        "file-milestones": any(rule.keep_every for rule in (body.retention or NO_POLICY).files),
+        "settings": meaning_of(body, "settings") != meaning_of(Table(settings=None), "settings"),
+    }
+    return {name for name, is_used in uses.items() if is_used}
+
+
 def check_fields(old: StoredRun, new: StoredRun, changing: Collection[str]) -> None:
     same("the run id", old.chain.run.hex(), new.chain.run.hex())
     same("the list of key grants", old.chain.grants, new.chain.grants)
+    named = f"; the write features were {old.body.write_features}, and are {new.body.write_features}"
     for name in (field.name for field in TABLES["Chain"] if field.name not in {*ALWAYS_CHANGING, *changing}):
-        before, after = [
-            getattr(run.body, name) or (NO_POLICY if name == "retention" else None) for run in (old, new)
-        ]
-        same(f"the chain's {name}", before, after)
+        before, after = meaning_of(old.body, name), meaning_of(new.body, name)
+        demand(
+            before == after,
+            f"WRI-11: the chain's {name} is {shortened(after)}, and should be {shortened(before)}"
+            + named * (old.body.write_features != new.body.write_features),
+        )
+    needless = set(new.body.write_features) - set(old.body.write_features) - features_in_use(new.body)
+    demand(not needless, f"WRI-11: the chain now names {sorted(needless)}, which it does not use")
 
 
 def check_commits(old: StoredRun | None, new: StoredRun) -> list[bytes]:

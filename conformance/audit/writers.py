@@ -43,11 +43,13 @@ def read_as(path: Path, layout: Layout) -> Checkpoint:
 def check_content(built: Checkpoint, path: Path) -> None:
     given = read_as(path, built.layout)
     demand(built.layout.tensors == given.layout.tensors, f"MOD-11: the tensors are not those of {path.name}")
-    demand(built.items == given.items, f"WRI-10: the bytes are not those of {path.name}")
-    wanted, found = [
-        [file.path for file in layout.files] for layout in (files.scan(path).layout, built.layout)
-    ]
-    same(f"the list of files of {path.name}", wanted, found, "WRI-10")
+    for item, (found, wanted) in enumerate(zip(built.items, given.items, strict=True)):
+        is_same = (
+            b"".join(found) == b"".join(wanted) if item in built.layout.plain_hashes else found == wanted
+        )
+        demand(is_same, f"WRI-10: the bytes are not those of {path.name}")
+    paths = [[file.path for file in layout.files] for layout in (files.scan(path).layout, built.layout)]
+    same(f"the list of files of {path.name}", paths[0], paths[1], "WRI-10")
 
 
 def check_first_chain(new: StoredRun, seed: str | None) -> None:

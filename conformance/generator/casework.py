@@ -95,7 +95,7 @@ def patch_case(
     return Case(ids.split(), patch_request("delta", trust), answers(outcomes, result), inputs)
 
 
-def restore_request(select: int | bytes | None, trust: Signer | None, out: str = "out") -> Json:
+def restore_request(select: int | bytes | str | None, trust: Signer | None, out: str = "out") -> Json:
     step = str(select) if isinstance(select, int) else None
     manifest = select.hex() if isinstance(select, bytes) else None
     return {
@@ -105,7 +105,7 @@ def restore_request(select: int | bytes | None, trust: Signer | None, out: str =
         "manifest": manifest,
         "trust": public(trust),
         "out": out,
-    }
+    } | ({"tag": select} if isinstance(select, str) else {})
 
 
 def restore_case(
@@ -113,11 +113,11 @@ def restore_case(
     outcomes: str,
     store: Store,
     serial: int = 0,
-    select: int | bytes | None = None,
+    select: int | bytes | str | None = None,
     trust: Signer | None = None,
 ) -> Case:
-    """Commits `store`. `select`, a step or a manifest hash, should lead to `serial`, by default the last."""
-    serial = serial or len(store.records)
+    """Commits `store`. `select` (a step, manifest hash or tag) should lead to `serial`, or to the head."""
+    serial = serial or store.head
     inputs = under("store", store.commit())
     layout = store.layouts[serial]
     ranges = store.records[serial]["dropped_files"]
@@ -161,7 +161,7 @@ State = tuple[Tree, Tree]
 
 def state_of(store: Store, edits: Edits | None = None) -> State:
     """Commits `store`."""
-    return store.commit(edits), checkpoint_of(store.layouts[len(store.records)])
+    return store.commit(edits), checkpoint_of(store.layouts[store.head])
 
 
 def follow_case(ids: str, outcome: str, states: Sequence[State], trust: Signer | None = None) -> Case:

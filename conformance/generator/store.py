@@ -13,7 +13,7 @@ from .coder import Coder, chunks, with_sizes
 from .edits import Editor, Edits
 from .flat import flatten, little
 from .keys import Signer
-from .model import block_count, digests_of, item_digests, items_of, layout_of, sha256, size_of, u64
+from .model import block_count, digests_of, is_cut, item_digests, items_of, layout_of, sha256, size_of, u64
 from .objects import flat_object, header, list_pages
 
 RUN_ID = bytes(range(16))
@@ -45,6 +45,7 @@ class Store:
         self.shared: dict[bytes, Json] = {}
         self.records: dict[int, Json] = {}
         self.layouts: dict[int, Json] = {}
+        self.head = 0
         self.page_count = 0
 
     def put(self, folder: str, name: str, content: bytes) -> Json:
@@ -68,8 +69,10 @@ class Store:
         items = self.edit(f"items{serial}", item_digests(layout))
         size = sum(map(size_of, items_of(layout)))
         manifest: Json = {"run": self.run, "step": step, "size": size, **digests_of(layout, items)}
-        if serial - 1 in self.records:
-            manifest["parent"] = self.records[serial - 1]["manifest"]["sha256"]
+        if self.head:
+            manifest["parent"] = self.records[self.head]["manifest"]["sha256"]
+        if any(map(is_cut, layout["files"])):
+            manifest["read_features"] = ["segments"]
         for what, entries in ("file", layout["files"]), ("tensor", layout["tensors"]), ("digest", items):
             name = f"{what}s{serial}"
             pages = list_pages(f"{what.title()}Page", name, entries, self.coder, self.edit)
@@ -115,7 +118,7 @@ class Store:
     def add(
         self, step: int, checkpoint: Tree, bases: Sequence[int] = (), dropped: Collection[int] = ()
     ) -> None:
-        """May rewind. `bases` are serials, by default the one before. Stages: layout1 and record1."""
+        """May rewind. `bases` are serials, by default the head's. Stages: layout1 and record1."""
         serial = len(self.records) + 1
         self.layouts[serial] = self.edit(f"layout{serial}", layout_of(checkpoint))
         self.records[serial] = record = {
@@ -123,11 +126,35 @@ class Store:
             "step": step,
             "manifest": self.put_manifest(serial, step),
         }
-        record["edges"] = [self.put_edge(base, serial, dropped) for base in bases or [serial - 1]]
+        record["edges"] = [self.put_edge(base, serial, dropped) for base in bases or [self.head]]
         record["dropped_files"] = [[file, 1] for file in sorted(dropped)]
         for older in self.chain["steps"]:
             older["abandoned"] = older.get("abandoned") or older["step"] >= step
         self.chain["steps"].append(self.edit(f"record{serial}", record))
+        self.head = serial
+
+    def insert(self, step: int, checkpoint: Tree) -> None:
+        """Adds a step below the head, and gives the later records new serials. None may be in a page."""
+        steps, head = self.chain["steps"], self.head
+        first = next(i for i, it in enumerate(steps) if it["step"] > step and not it.get("abandoned"))
+        self.chain["steps"], moved = steps[:first], steps[first:]
+        numbers = {record["serial"]: number for number, record in self.records.items()}
+        parents = [it["serial"] for it in self.chain["steps"] if not it.get("abandoned")]
+        self.head = numbers[parents[-1]] if parents else 0
+        self.serials[len(self.records) + 1] = serial = moved[-1]["serial"] + 1
+        self.add(step, checkpoint)
+        new = {record["serial"]: serial + i for i, record in enumerate(moved, 1)}
+        self.serials |= {numbers[old]: new[old] for old in new}
+        edges = [edge for record in moved for edge in record["edges"]]
+        holders = [(it, "serial") for it in [*moved, *self.chain.get("tags", [])]]
+        for holder, field in [
+            *holders,
+            *((it, "base_serial") for it in edges),
+            (self.chain, "last_anchor_serial"),
+        ]:
+            holder[field] = new.get(holder.get(field), holder.get(field))
+        self.chain["steps"] += moved
+        self.head = head
 
     def fold(self, field: str, count: int) -> None:
         """Moves the first `count` steps, or the last `count` pages, of the chain into a page."""

@@ -1,42 +1,37 @@
 """The feature "segments"."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from runner.cases import Case, Json
 
 from ..casework import Named, restore_case
 from ..edits import Edits
+from ..features.segmenting import Places, cut_file
 from ..model import MIB, item_hash
 from ..store import Store
 
-Places = Sequence[tuple[int, int]]
 TENSOR = bytes(range(251)) * 4
-NAMED: Edits = {f"manifest{serial}.read_features": ["segments"] for serial in (1, 2)}
 
 
 def cut_at(places: Places, stated: Places | None = None, **fields: object) -> Callable[[Json], Json]:
     """Cuts the first file at `places`, and says in the layout that it is cut at `stated`."""
 
     def edit(layout: Json) -> Json:
-        file = layout["files"][0]
-        file["cuts"] = [end for offset, size in places for end in (offset, offset + size)]
-        file["segments"] = [
-            [offset, size, 2**64 - 1] for offset, size in (places if stated is None else stated)
-        ]
-        file.update({"plain_hash": item_hash(file["data"]), **fields})
-        return layout
+        file = cut_file(layout["files"][0], places) | fields
+        file["segments"] = cut_file(file, places if stated is None else stated)["segments"]
+        return layout | {"files": [file, *layout["files"][1:]]}
 
     return edit
 
 
-def one_file(ids: str, outcomes: str, data: bytes, edits: Edits, named: Edits = NAMED) -> Case:
-    store = Store({"manifest1.read_features": named.get("manifest1.read_features"), **edits})
+def one_file(ids: str, outcomes: str, data: bytes, edits: Edits) -> Case:
+    store = Store(edits)
     store.add(1, {"model.pt": data, "notes": b"after"})
     return restore_case(ids, outcomes, store)
 
 
 def shifted() -> Case:
-    store = Store(NAMED | {"layout1": cut_at([(3, len(TENSOR))]), "layout2": cut_at([(8, len(TENSOR))])})
+    store = Store({"layout1": cut_at([(3, len(TENSOR))]), "layout2": cut_at([(8, len(TENSOR))])})
     store.add(1, {"model.pt": b"old" + TENSOR + b"end"})
     store.add(2, {"model.pt": b"a longer" + TENSOR.replace(b"\7", b"\6") + b"end"})
     return restore_case("FEA-4 FEA-5 FEA-6", "ok", store)
@@ -75,4 +70,4 @@ def cases() -> Named:
     uncut_hash: Edits = {"layout1": cut_at([(5, 5)]), "items1.0.hash": item_hash(TENSOR)}
     yield "item-with-plain-hash", one_file("FEA-4", "mismatch", TENSOR, uncut_hash)
     unnamed: Edits = {"files1.files.0.segments": [[5, 5, 0], [0, 0, 0]]}
-    yield "feature-not-named", one_file("FEA-1", "ok", TENSOR, unnamed, {})
+    yield "feature-not-named", one_file("FEA-1", "ok", TENSOR, unnamed)

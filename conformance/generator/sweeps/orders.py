@@ -180,6 +180,7 @@ def twice_in_chain(abandoned: tuple[bool, bool], pages: int, by_number: bool) ->
     store.add(10, small(1))
     store.add(20, small(2), [0])
     store.records[3], store.layouts[3] = store.records[2] | {"serial": 3}, store.layouts[2]
+    store.head = 3
     store.chain["steps"].append(store.records[3])
     store.add(30, small(3), [1])
     for record, is_abandoned in zip((2, 3), abandoned, strict=True):

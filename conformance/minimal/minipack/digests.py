@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import xxhash
 
 from .cursor import u64
+from .errors import require
 from .flatbuffers import Table
 from .model import Checkpoint, Layout, cut
 
@@ -64,6 +65,15 @@ def list_checksum(blocks: Iterable[bytes]) -> int:
 def item_digest(blocks: list[bytes]) -> Table:
     """The leaves of a block form a subtree, so this is right with segments (FEA-4) and without."""
     return Table(hash=tree([item_hash(block) for block in blocks or [b""]]), checksum=list_checksum(blocks))
+
+
+def check_plain_hashes(checkpoint: Checkpoint) -> None:
+    """Only then is the checkpoint digest that of these bytes (DIG-3)."""
+    layout = checkpoint.layout
+    for item, stated in layout.plain_hashes.items():
+        if layout.item_files[item] not in checkpoint.dropped_files:
+            found = item_hash(b"".join(checkpoint.items[item]))
+            require(found == stated, f"FEA-6: item {item} has another plain hash", "mismatch")
 
 
 def digests_of(checkpoint: Checkpoint) -> tuple[bytes, bytes]:

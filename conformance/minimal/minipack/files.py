@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from .blocks import BLOCK_SIZE
@@ -58,7 +59,7 @@ def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
             if kind == SAFETENSORS:
                 own_size, described = parse_safetensors(source, number)  # MOD-11
                 tensors += described
-            files.append(Table(path=path, kind=kind, own_size=own_size))
+            files.append(Table(path=path, kind=kind, own_size=own_size, segments=None))
             sources.append(source)
         layout = Layout(files, sorted(tensors, key=lambda tensor: (tensor.name, tensor.file)))
     except Refusal as refusal:
@@ -74,7 +75,7 @@ def item_offsets(layout: Layout) -> list[int]:
     return [layout.files[t.file].own_size + t.offset for t in layout.tensors] + [0] * len(layout.files)
 
 
-def scan(root: Path) -> Checkpoint:
+def scan(root: Path, is_excluded: Callable[[str], bool] = lambda path: False) -> Checkpoint:
     """Reads a checkpoint for a writer: one file, or all that is in a directory."""
     require(root.exists(), f"{root} does not exist", "not_found")
 
@@ -86,7 +87,9 @@ def scan(root: Path) -> Checkpoint:
     before, kinds = list_files(), {}
     for path in before:
         kind = EMPTY_DIRECTORY if path.is_dir() else SAFETENSORS if path.suffix == ".safetensors" else OPAQUE
-        kinds[path.relative_to(root).as_posix() if root.is_dir() else root.name] = kind
+        name = path.relative_to(root).as_posix() if root.is_dir() else root.name
+        if not is_excluded(name):
+            kinds[name] = kind
     checkpoint = load(root, kinds, "bad_checkpoint")
     require(list_files() == before, f"WRI-9: {root} changed while it was read", "bad_checkpoint")
     return checkpoint

@@ -5,6 +5,7 @@ lists. An absent number is 0, an absent list is empty, and anything else that is
 """
 
 import re
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .cursor import u32
 from .errors import Refusal, limit, require
+from .features import names
 
 Table = SimpleNamespace
 
@@ -20,6 +22,7 @@ class Field(NamedTuple):
     name: str
     type: str
     required: bool
+    of_feature: bool
 
 
 NUMBERS = {"bool": 1, "ubyte": 1, "ushort": 2, "uint": 4, "ulong": 8, "long": 8}
@@ -35,7 +38,8 @@ def load_schema(text: str) -> None:
     for keyword, name, body in re.findall(r"^(struct|table) (\w+) \{(.*?)^\}", text, re.M | re.S):
         fields = re.findall(r"((?:^ *///.*\n)*)^ *(\w+): ([\w\[\]]+)", body, re.M)
         (STRUCTS if keyword == "struct" else TABLES)[name] = [
-            Field(field, type, "/// Required" in comment) for comment, field, type in fields
+            Field(field, type, "/// Required" in comment, f"{name}.{field}" in names.FEATURE_OF_FIELD)
+            for comment, field, type in fields
         ]
 
 
@@ -80,8 +84,8 @@ def pack(type: str, value: Any) -> bytes:
 
 
 class Reader:
-    def __init__(self, buffer: bytes) -> None:
-        self.buffer = buffer
+    def __init__(self, buffer: bytes, features: Collection[str]) -> None:
+        self.buffer, self.features = buffer, features
         self.expanded = 0
 
     def at(self, position: int, size: int, alignment: int) -> bytes:
@@ -115,8 +119,11 @@ class Reader:
         self.expand(64)
         fields = {}
         for id, field in enumerate(TABLES[type]):  # VER-3: later entries are never looked at.
-            if entry := int.from_bytes(entries[2 * id : 2 * id + 2], "little"):
+            entry = int.from_bytes(entries[2 * id : 2 * id + 2], "little")
+            if entry and (not field.of_feature or names.counts(f"{type}.{field.name}", self.features)):
                 fields[field.name] = self.value(field.type, position + entry)
+                if field.name == "write_features":  # It comes before the fields that it decides on.
+                    self.features = fields[field.name]
             else:
                 require(not field.required, f"FLT-7: {type}.{field.name} is absent")
                 is_list = field.type.startswith("[") and field.type != "[ubyte]"
@@ -188,13 +195,13 @@ class Writer:
         return start
 
 
-def parse(root_type: str, buffer: bytes) -> Table:
+def parse(root_type: str, buffer: bytes, features: Collection[str] = ()) -> Table:
+    """`features` are those that the manifest names, of which this is a page."""
     require(len(buffer) >= 12, "FLT-1: a FlatBuffer is too short")
-    root: Table = Reader(buffer).value(root_type, 0)
-    features = getattr(root, "read_features", [])
-    limit(max(len(features), len(getattr(root, "write_features", []))), 64, "the number of features")
-    known = {"segments"} if hasattr(root, "file_pages") else set()
-    require(known.issuperset(features), f"VER-2: unknown features {features}", "unsupported")
+    root: Table = Reader(buffer, features).value(root_type, 0)
+    needed = getattr(root, "read_features", [])
+    limit(max(len(needed), len(getattr(root, "write_features", []))), 64, "the number of features")
+    names.check_read_features(root_type, needed)
     return root
 
 

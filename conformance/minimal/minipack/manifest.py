@@ -52,10 +52,10 @@ def read_manifest(store: Path, run: bytes, record: Table) -> tuple[Layout, list[
     limit(sum(map(page_size, all_pages)), 512 * MIB, "the size of a manifest's pages")
 
     def read_list(kind: Kind, pages: list[Table]) -> list[Table]:
-        return join_pages(kind, (fetch_page(store, kind, page) for page in pages))
+        return join_pages(kind, (fetch_page(store, kind, page, manifest.read_features) for page in pages))
 
     files, tensors = read_list(FILE_PAGE, manifest.file_pages), read_list(TENSOR_PAGE, manifest.tensor_pages)
-    layout = Layout(files, tensors, "segments" in manifest.read_features)  # FEA-1
+    layout = Layout(files, tensors)
     digests = read_list(DIGEST_PAGE, manifest.digest_pages)
     require(len(digests) == len(layout.item_sizes), "MAN-2: not one digest for each item")
     require(manifest.size == sum(layout.item_sizes), "MAN-3: the size is not that of the items")

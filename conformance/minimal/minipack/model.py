@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from math import prod
 
 from .blocks import BLOCK_SIZE
 from .cursor import ascends
 from .errors import limit, require
+from .features.segments import piece_sizes
 from .flatbuffers import Table
 
 OPAQUE, SAFETENSORS, EMPTY_DIRECTORY = 1, 2, 3
@@ -64,16 +65,6 @@ def check_tensors(files: list[Table], tensors: list[Table]) -> None:
         ends[tensor.file] += tensor.size
 
 
-def piece_sizes(file: Table) -> list[int]:
-    """spec/features.md."""
-    limit(len(file.segments), 2**16, "FEA-3: the number of segments")
-    ends = [0, *(end for it in file.segments for end in (it.offset, it.offset + it.size)), file.own_size]
-    is_valid = file.kind == OPAQUE and all(it.size for it in file.segments) and ends == sorted(ends)
-    require(is_valid, f"FEA-2: {file.path!r} has a wrong segment")
-    require(file.plain_hash, f"FEA-5: {file.path!r} has no plain hash")
-    return [end - start for start, end in pairwise(ends)]
-
-
 def cut(data: bytes, size: int = BLOCK_SIZE) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
@@ -87,17 +78,18 @@ def shared(block: bytes) -> bytes:
 class Layout:
     """A valid layout, with lists that have an entry for each item."""
 
-    def __init__(self, files: list[Table], tensors: list[Table], has_segments: bool = False) -> None:
+    def __init__(self, files: list[Table], tensors: list[Table]) -> None:
         check_files(files)
         check_tensors(files, tensors)
         self.files, self.tensors = files, tensors
         self.item_files: list[int] = [tensor.file for tensor in tensors] + list(range(len(files)))
         self.item_sizes: list[int] = [tensor.size for tensor in tensors] + [file.own_size for file in files]
         limit(sum(self.item_sizes), 2**46, "the size of a checkpoint")
-        cut_files = {i: file for i, file in enumerate(files, len(tensors)) if has_segments and file.segments}
+        cut_files = {i: file for i, file in enumerate(files, len(tensors)) if file.segments}
         self.plain_hashes: dict[int, bytes] = {item: file.plain_hash for item, file in cut_files.items()}
         self.pieces = [
-            piece_sizes(cut_files[i]) if i in cut_files else [size] for i, size in enumerate(self.item_sizes)
+            piece_sizes(cut_files[i], cut_files[i].kind == OPAQUE) if i in cut_files else [size]
+            for i, size in enumerate(self.item_sizes)
         ]
         counts = (sum(-(-size // BLOCK_SIZE) for size in sizes) for sizes in self.pieces)
         *self.first_blocks, self.block_count = accumulate(counts, initial=0)

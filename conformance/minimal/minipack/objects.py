@@ -1,6 +1,7 @@
 """spec/objects.md, in a store that is a directory."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,10 +47,10 @@ def check_header(data: bytes, expected_kind: int) -> None:
     require(kind == expected_kind, f"OBJ-3: the kind is {kind}, and not {expected_kind}")
 
 
-def parse_object(kind: Kind, data: bytes) -> Table:
+def parse_object(kind: Kind, data: bytes, features: Collection[str] = ()) -> Table:
     limit(len(data), kind.size_limit, f"the size of a {kind.root_type}")
     check_header(data, kind.number)
-    return parse(kind.root_type, data[16:])
+    return parse(kind.root_type, data[16:], features)
 
 
 def build_object(kind: Kind, root: Table) -> bytes:
@@ -73,11 +74,11 @@ def read_range(store: Path, key: str, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
-def fetch(store: Path, kind: Kind, ref: Table) -> Table:
+def fetch(store: Path, kind: Kind, ref: Table, features: Collection[str] = ()) -> Table:
     limit(ref.size, kind.size_limit, f"the size of {ref.key!r}")
     data = read_range(store, ref.key, 0, ref.size + 1)
     require((len(data), sha256(data)) == (ref.size, ref.sha256), f"OBJ-6: {ref.key} is damaged", "corrupt")
-    return parse_object(kind, data)
+    return parse_object(kind, data, features)
 
 
 def page_size(page: Table) -> int:
@@ -85,6 +86,8 @@ def page_size(page: Table) -> int:
     return int(page.stored.size) if page.stored else len(page.inlined)
 
 
-def fetch_page(store: Path, kind: Kind, page: Table) -> Table:
+def fetch_page(store: Path, kind: Kind, page: Table, features: Collection[str] = ()) -> Table:
     limit(page_size(page), kind.size_limit, "the size of a page")
-    return fetch(store, kind, page.stored) if page.stored else parse_object(kind, page.inlined)
+    if page.stored:
+        return fetch(store, kind, page.stored, features)
+    return parse_object(kind, page.inlined, features)

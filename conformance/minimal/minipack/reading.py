@@ -4,7 +4,7 @@ import heapq
 from itertools import count
 
 from .chain import Chain
-from .digests import item_digest
+from .digests import check_plain_hashes, item_digest
 from .edges import Edge, build_block, read_edge
 from .errors import Refusal, require
 from .flatbuffers import Table
@@ -69,7 +69,9 @@ def read_step(chain: Chain, record: Table) -> Checkpoint:
             blocks = [build_block(path, n, length, {}) for n, length in layout.blocks_of(item)]
             require(item_digest(blocks) == digests[item], f"RED-4: item {item} is wrong", "mismatch")
         items.append(blocks)
-    return Checkpoint(layout, items, frozenset(dropped))
+    checkpoint = Checkpoint(layout, items, frozenset(dropped))
+    check_plain_hashes(checkpoint)
+    return checkpoint
 
 
 def check_continues(seen: Chain, chain: Chain) -> None:

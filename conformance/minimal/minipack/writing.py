@@ -5,11 +5,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from . import files
 from .chain import Chain
 from .digests import digests_of, item_digest, sha256, two_digests
 from .encoding import Changes
 from .envelope import build_envelope
 from .errors import Refusal, limit, require
+from .features import names, settings, tags
 from .flatbuffers import Table
 from .manifest import build_pages
 from .model import Checkpoint
@@ -107,7 +109,7 @@ class Attempt:
         return Table(base_serial=parent.serial if parent else 0, root=root, total_size=total_size)
 
 
-def publish(store: Path, step: int, checkpoint: Checkpoint, signer: Signer | None, rewind: bool) -> None:
+def publish(store: Path, step: int, source: Path, signer: Signer | None, rewind: bool) -> None:
     """Holds the store's lock for the whole attempt, where STO-7 asks for it only around the commit.
 
     Other writers wait longer. In return the chain cannot change, so WRI-4 holds and no commit is refused.
@@ -117,9 +119,9 @@ def publish(store: Path, step: int, checkpoint: Checkpoint, signer: Signer | Non
     with (store / ".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (store / "chain").exists():
-            add_step(Chain(store, None), step, checkpoint, signer, rewind)
+            add_step(Chain(store, None), step, source, signer, rewind)
         else:
-            create_store(store, step, checkpoint, signer)
+            create_store(store, step, files.scan(source), signer)
 
 
 def create_store(store: Path, step: int, checkpoint: Checkpoint, signer: Signer | None) -> None:
@@ -141,10 +143,19 @@ def has_content(chain: Chain, record: Table, checkpoint: Checkpoint) -> bool:
     return bool(fetch(chain.store, MANIFEST, record.manifest).checkpoint_digest == digest)
 
 
-def add_step(chain: Chain, step: int, checkpoint: Checkpoint, signer: Signer | None, rewind: bool) -> None:
+def needs_anchor(chain: Chain, parent: Table, serial: int) -> bool:
+    body = chain.body
+    if body.settings and body.settings.has_anchor_every:
+        return settings.is_anchor_due(chain, parent, body.settings.anchor_every)
+    return not parent.serial >= body.last_anchor_serial > serial - 50
+
+
+def add_step(chain: Chain, step: int, source: Path, signer: Signer | None, rewind: bool) -> None:
     body, serial = chain.body, chain.head.serial + 1
     require(chain.keys[-1:] == ([signer.key] if signer else []), "WRI-3: not the current key", "untrusted")
-    require(not body.write_features, f"VER-4: unknown features {body.write_features}", "unsupported")
+    names.check_write_features(body.write_features)
+    tags.check_for_writing(chain)
+    checkpoint = files.scan(source, settings.exclusion(body.settings))
     limit(max(serial, body.generation + 1), 2**63 - 1, "the next serial or generation")
 
     if step <= chain.head.step:
@@ -163,7 +174,7 @@ def add_step(chain: Chain, step: int, checkpoint: Checkpoint, signer: Signer | N
     attempt = Attempt(chain.store, body.generation)
     manifest = attempt.put_manifest(chain.run, step, parent, checkpoint)
     edges = [attempt.put_edge(manifest, checkpoint, parent, base)] if base else []
-    if not (parent and base) or not parent.serial >= body.last_anchor_serial > serial - 50:
+    if not (parent and base) or needs_anchor(chain, parent, serial):
         edges.append(attempt.put_edge(manifest, checkpoint, None, None))
         body.last_anchor_serial = serial
 

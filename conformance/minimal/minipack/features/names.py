@@ -1,0 +1,30 @@
+"""Where a feature is named, and which fields count only then."""
+
+from collections.abc import Collection
+
+from ..errors import require
+
+READ_FEATURES = {"Manifest": ["segments"]}
+WRITE_FEATURES = ["tags", "file-milestones", "settings"]
+FEATURE_OF_FIELD = {
+    "File.segments": "segments",
+    "File.plain_hash": "segments",
+    "Chain.tags": "tags",
+    "FileRetention.keep_every": "file-milestones",
+    "Chain.settings": "settings",
+}
+
+
+def counts(field: str, named: Collection[str]) -> bool:
+    """FEA-1."""
+    return FEATURE_OF_FIELD[field] in named
+
+
+def check_read_features(root_type: str, named: list[str]) -> None:
+    for name in named:
+        require(name in READ_FEATURES.get(root_type, []), f"VER-2, FEA-11: it needs {name!r}", "unsupported")
+
+
+def check_write_features(named: list[str]) -> None:
+    for name in named:
+        require(name in WRITE_FEATURES, f"VER-4, FEA-11: writing needs {name!r}", "unsupported")
