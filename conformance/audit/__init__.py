@@ -3,4 +3,4 @@
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "minimal"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "minimal"))

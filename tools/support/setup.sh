@@ -29,7 +29,7 @@ packages_for() {
     shells) echo fish zsh ;;
     scale) echo python3 time ;;
     servers) echo curl 'nginx-light|nginx|nginx-core' ;;
-    package) echo dpkg-dev file git python3 ;;
+    package) echo dpkg-dev file git jq python3-venv ;;
     exports) echo clang ;;
     fuzz) echo clang libclang-rt-dev llvm python3 ;;
     sanitizers) echo clang libclang-rt-dev llvm ;;
