@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from ctypes import c_int
 
 from .cases import Json, UsageError
 
@@ -33,12 +34,22 @@ def parse_reply(line: bytes) -> Json:
     return reply
 
 
+def kill_group(group: c_int) -> None:
+    if group.value:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group.value, signal.SIGKILL)
+    group.value = 0
+
+
 class Adapter:
     """Starts at the first request, and again after a request that got no reply."""
 
-    def __init__(self, command: str, timeout: float) -> None:
+    def __init__(self, command: str, timeout: float, group: c_int | None = None) -> None:
+        """`group` holds the id of the adapter's process group while there is one."""
         self.command = command
         self.timeout = timeout
+        self.group = c_int() if group is None else group
+        self.time_outs = 0
         self.process: subprocess.Popen[bytes] | None = None
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
 
@@ -46,11 +57,13 @@ class Adapter:
         """The reply, or one of our own whose outcome is `crash`, `time-out` or `bad reply`."""
         self.log.truncate(0)
         self.process = self.process or self.start()
+        self.group.value = self.process.pid
         try:
             line = json.dumps(request).encode() + b"\n"
             return parse_reply(self.exchange(self.process, line, self.timeout * patience))
         except NoReplyError as error:
             self.stop(patience=0)
+            self.time_outs += error.outcome == "time-out"
             return {"outcome": error.outcome, "message": str(error)}
 
     def last_log(self) -> str:
@@ -103,8 +116,9 @@ class Adapter:
         assert process.stdin
         with process:
             process.stdin.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(patience)
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(patience)
+            finally:
+                kill_group(self.group)
         return process.returncode

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 CONFORMANCE = Path(__file__).resolve().parents[1]
 CASES = CONFORMANCE / "cases"
+VERSION = (CONFORMANCE / "VERSION").read_text().strip()
 ARCHIVE = "inputs.tar.xz"
 
 # Each profile, with the one that it builds on.
@@ -29,6 +30,7 @@ PROFILES = {
     "http": None,
     "races": None,
     "pruning": None,
+    "editing": None,
     "mirrors": None,
     "loco": None,
 }
@@ -71,6 +73,7 @@ class Listing:
     if_lacking: IfLacking = IfLacking.SKIPPED
     # Its requests have fields that only an adapter which answers `describe` is known to read.
     needs_describe: bool = False
+    seconds: float = 0  # roughly, for the longest cases, so that they start first
 
 
 # Cases by GROUP/NAME. The group is the feature that a case is about, or else its profile.

@@ -96,6 +96,8 @@ def first_difference(path: Path, wanted: bytes | Pieces) -> str | None:
     size, wanted_size = path.stat().st_size, sum(map(len, pieces_of(wanted)))
     if offset == size == wanted_size:
         return None
+    if size == wanted_size:
+        return f"has the right size, {size} bytes, but a wrong byte at offset {offset}"
     return f"has {size} bytes and should have {wanted_size}; the first difference is at offset {offset}"
 
 

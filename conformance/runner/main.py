@@ -1,189 +1,104 @@
-"""The command line of pulsepack-conformance."""
+"""The command pulsepack-conformance, from its options to its exit status."""
 
-import argparse
-import secrets
-import shlex
-import shutil
+import signal
 import sys
 import tempfile
 from contextlib import closing
-from fnmatch import fnmatchcase
-from functools import partial
-from pathlib import Path
 
 from .adapter import Adapter
-from .cases import (
-    CASES,
-    CONFORMANCE,
-    PROFILES,
-    Catalog,
-    UsageError,
-    group_of,
-    is_large,
-    rungs_up_to,
-    stored_cases,
-)
-from .features import Declaration
+from .cases import UsageError, is_large
+from .declaring import Claims, with_description
+from .export import export
+from .jobs import Jobs
 from .known_failures import read_known_failures
-from .reports import VERSION, Report, printable
-from .verdict import Audit, run_case
+from .machine import DISK_FOR_A_LARGE_CASE, default_jobs, large_cases_at_once
+from .options import DEFAULT_JUDGE, DEFAULT_TIMEOUT, Options, parse_options
+from .progress import Progress
+from .report_files import as_json, as_junit
+from .reports import Report, printable
+from .selection import Selection, select
+from .suite import INSTALL, load_suite
 
-DEFAULT_JUDGE = shlex.join([sys.executable, str(CONFORMANCE / "minimal" / "adapter")])
-DEFAULT_TIMEOUT = 60.0
-ROOM_FOR_LARGE_CASES = 5 << 30
-INSTALL = f"{sys.executable} -m pip install -r {CONFORMANCE / 'requirements.txt'}"
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="pulsepack-conformance",
-        description="Tests an implementation of pulsepack through its adapter. "
-        "Exits with 0 if it passes, 1 if it fails, and 2 if it cannot be tested.",
-        epilog="Example: pulsepack-conformance --adapter 'python3 adapter.py' --profile chain --random 20",
-    )
-    add = parser.add_argument
-    add("--adapter", metavar="COMMAND", help="the program to test, with its arguments")
-    add("--profile", choices=PROFILES, help="run this profile and those that it builds on (default: writer)")
-    add("--features", metavar="NAMES", help="the named features that the adapter implements")
-    add("--filter", metavar="GLOB", action="append", default=[], help="run only these cases; may be repeated")
-    add("--quick", action="store_true", help="leave out the large cases, and say so")
-    add("--random", metavar="N", type=int, default=0, help="add N fresh cases to each profile that has them")
-    add("--seed", metavar="S", type=int, help="the seed of those (default: a new one)")
-    add(
-        "--known-failures", metavar="FILE", type=Path, help="cases that have to fail, one name or glob a line"
-    )
-    add("--json", metavar="FILE", type=Path, help="write a JSON report")
-    add("--junit", metavar="FILE", type=Path, help="write a JUnit report")
-    add(
-        "--timeout",
-        metavar="SECONDS",
-        type=float,
-        default=DEFAULT_TIMEOUT,
-        help="for each reply (default: 60)",
-    )
-    add("--judge", metavar="COMMAND", default=DEFAULT_JUDGE, help="the adapter that reads a writer's output")
-    add("--keep", metavar="DIRECTORY", type=Path, help="copy the files of failed cases here")
-    add("--fail-fast", action="store_true", help="stop at the first failure")
-    add("--list", action="store_true", help="print the names of the selected cases, and run none")
-    add("--version", action="version", version=VERSION)
-    parser.set_defaults(profile="writer")
-    options = parser.parse_args()
-    if options.adapter is None and not options.list:
-        parser.error("--adapter is required")
-    if options.random < 0 or not 0 < options.timeout <= 86400:
-        parser.error("--random cannot be negative, and --timeout must be above 0 and at most a day")
-    if options.seed is not None and not options.random:
-        parser.error("--seed needs --random")
-    if options.random and options.seed is None:
-        options.seed = secrets.randbelow(10**9)
-    return options
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
-def generated_parts(options: argparse.Namespace, report: Report) -> tuple[Catalog, Audit | None]:
-    """The cases that are made at run time, and the inspection of writers. Both need packages."""
-    try:
-        from audit.writers import audit_writer
-        from generator.catalog import generated_cases
-        from generator.fresh import fresh_cases
-    except ModuleNotFoundError as error:
-        lack = f"the Python package {error.name}; run: {INSTALL}"
-        if options.random or not any(CASES.glob(f"{options.profile}/*")):
-            raise UsageError(f"these cases need {lack}") from error
-        report.left_out.append(f"the generated cases and the inspection of writers, which need {lack}")
-        return {}, None
-    return generated_cases() | fresh_cases(options.random, options.seed), audit_writer
+def claims_of(options: Options) -> Claims:
+    if options.adapter is None:
+        return options.claims
+    with closing(Adapter(options.adapter, options.timeout)) as adapter:
+        return with_description(options.claims, adapter)
 
 
-def without_large_cases(names: list[str], quick: bool, report: Report) -> list[str]:
-    """Unless they are wanted, and there is room for them."""
-    count, scratch = sum(map(is_large, names)), tempfile.gettempdir()
-    if not count or (not quick and shutil.disk_usage(scratch).free >= ROOM_FOR_LARGE_CASES):
-        return names
-    cause = "because of --quick" if quick else f"which need 5 GiB free in {scratch}; set TMPDIR"
-    report.left_out.append(f"{count} large cases, {cause}")
-    return [name for name in names if not is_large(name)]
-
-
-def select(catalog: Catalog, profile: str, patterns: list[str]) -> list[str]:
-    names = [name for rung in rungs_up_to(profile) for name in catalog if catalog[name].profile == rung]
-    if profile not in map(group_of, names):
-        raise UsageError(f"there are no cases of the profile {profile} in {CONFORMANCE / 'cases'}")
-    for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            raise UsageError(
-                f"no case up to the profile {profile} matches {pattern!r}; --list shows the names"
-            )
-    chosen = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])]
-    return sorted(chosen, key=is_large)  # so that most failures show early
-
-
-def check_judge(judge: Adapter) -> None:
+def check_judge(command: str) -> None:
     """A judge that cannot run would otherwise look like a fault of the writer."""
-    reply = judge.ask({"operation": "none", "directory": "/"})
-    if reply["outcome"] != "unsupported":
+    with closing(Adapter(command, DEFAULT_TIMEOUT)) as judge:
+        reply = judge.ask({"operation": "none", "directory": "/"})
         cause = judge.last_log().strip().rpartition("\n")[2] or reply.get("message", reply["outcome"])
-        advice = f"run `{INSTALL}`" if judge.command == DEFAULT_JUDGE else "check --judge"
+    if reply["outcome"] != "unsupported":
+        advice = f"run `{INSTALL}`" if command == DEFAULT_JUDGE else "check --judge"
         raise UsageError(
-            f"the reader that judges writers does not work ({cause}); {advice}, or use --profile signatures"
+            f"the reader that judges writers does not work ({cause}); {advice}, or use --profile reader"
         )
 
 
-def rerun_command(options: argparse.Namespace, name: str) -> str:
-    words = [sys.executable, sys.argv[0], "--adapter", options.adapter]
-    words += ["--profile", group_of(name), "--filter", name]
-    if "/random-" in name:
-        words += ["--random", str(options.random), "--seed", str(options.seed)]
-    if options.judge != DEFAULT_JUDGE:
-        words += ["--judge", options.judge]
-    if options.timeout != DEFAULT_TIMEOUT:
-        words += ["--timeout", f"{options.timeout:g}"]
-    return shlex.join(words)
-
-
-def run(options: argparse.Namespace) -> bool:
-    report = Report(options.adapter, options.seed, partial(rerun_command, options))
-    generated, audit = generated_parts(options, report)
-    catalog = stored_cases() | generated
-    names = without_large_cases(select(catalog, options.profile, options.filter), options.quick, report)
-    if options.random and not any("/random-" in name for name in select(catalog, options.profile, [])):
-        report.left_out.append(f"random cases, which the profile {options.profile} does not have")
-    if options.list:
-        sys.stderr.writelines(f"not listed: {what}\n" for what in report.left_out)
-        print(*names, sep="\n")
-        return True
-    known = read_known_failures(options.known_failures, catalog) if options.known_failures else set()
-    adapter, judge = Adapter(options.adapter, options.timeout), Adapter(options.judge, DEFAULT_TIMEOUT)
-    with closing(adapter), closing(judge):
-        if "writer" in map(group_of, names):
-            check_judge(judge)
-        for name in names:
-            listing = catalog[name]
-            declared = frozenset((options.features or "").split(","))
-            demand = Declaration(declared, options.features is not None).demand(
-                listing.features, listing.if_lacking
-            )
-            if demand is None:
-                continue
-            verdict = run_case(name, listing.make(), adapter, judge, audit, options.keep, demand)
-            verdict.known = name in known
+def run_cases(options: Options, selection: Selection) -> Report:
+    listed, count = options.known_failures, options.jobs or default_jobs()
+    known = read_known_failures(listed, selection.catalog) if listed else set()
+    if not (large_at_once := large_cases_at_once(count)):
+        why = f", for lack of {DISK_FOR_A_LARGE_CASE >> 30} GiB in {tempfile.gettempdir()}; set TMPDIR"
+        selection.leave_out(is_large, "room", why, "large case")
+    selection.require_cases()
+    if any(selection.catalog[name].profile == "writer" for name in selection.names):
+        check_judge(options.judge)
+    progress = Progress(len(selection.names), sys.stderr)
+    jobs = Jobs(options, selection, known, large_at_once, progress)
+    report = Report(options, selection, remarks=jobs.remarks)
+    with closing(progress), closing(jobs.in_order(count)) as verdicts:
+        for verdict in verdicts:
             report.verdicts.append(verdict)
             if verdict.fails_run:
+                progress.clear()
                 print(report.failure_text(verdict), flush=True)
                 if options.fail_fast:
                     break
+    judged = {verdict.name for verdict in report.verdicts}
+    selection.leave_out(lambda name: name not in judged, "fail-fast", ", because of --fail-fast")
+    if options.random and not any("/random-" in name for name in judged):
+        report.remarks.append("none of the cases that ran is a random one")
+    return report
+
+
+def run(options: Options) -> bool:
+    selection = select(load_suite(options.random, options.seed), options, claims_of(options))
+    if options.list_only:
+        sys.stderr.writelines(f"not listed: {printable(it.text)}\n" for it in selection.omissions)
+        sys.stdout.writelines(f"{name}\n" for name in selection.names)
+        return True
+    if options.export:
+        export(options.export, options, selection)
+        return True
+    report = run_cases(options, selection)
     print(report.summary_text())
-    for path, form in (options.json, report.as_json), (options.junit, report.as_junit):
+    for path, form in (options.json, as_json), (options.junit, as_junit):
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(form())
-    return report.passed
+            path.write_bytes(form(report))
+    return report.succeeded
+
+
+def stop(number: int, _: object) -> None:
+    """Unwinds, which ends the processes and removes the files. A second signal does not cut that short."""
+    for other in STOP_SIGNALS:
+        signal.signal(other, signal.SIG_IGN)
+    raise SystemExit(128 + number)
 
 
 def main() -> int:
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, stop)
     try:
-        return 0 if run(parse_arguments()) else 1
+        return 0 if run(parse_options()) else 1
     except (UsageError, OSError) as error:
         print(f"pulsepack-conformance: {printable(str(error))}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130

@@ -1,17 +1,18 @@
-"""The text, JSON and JUnit forms of a run."""
+"""What a run found, and its text."""
 
-import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from xml.etree import ElementTree
 
-from .cases import CONFORMANCE, group_of
+from .cases import VERSION, Json
+from .features import FEATURES
+from .options import Options
 from .rules import rules
+from .selection import Selection, counted
 from .verdict import Verdict
 
-VERSION = (CONFORMANCE / "VERSION").read_text().strip()
 STALE_ENTRY = "it passes; take it off the list of known failures"
+ONLY_A_TOPIC = "The input is valid. The rules below are the case's topic, and the fault may lie elsewhere."
 
 
 def printable(text: str) -> str:
@@ -19,88 +20,131 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def log_lines(verdict: Verdict) -> list[str]:
-    return [printable(line) for line in verdict.log.splitlines()]
+def counts_of(verdicts: Iterable[Verdict]) -> Counter[str]:
+    return Counter(verdict.status for verdict in verdicts)
+
+
+def scope_of(options: Options, selection: Selection) -> Json:
+    """What was asked for, as reports and exports state it."""
+    claims = selection.claims
+    return {
+        "suite_version": VERSION,
+        "profiles": options.profiles,
+        "features": [name for name in FEATURES if claims.declarers(name)],
+        "features_declared_by": {name: claims.declarers(name) for name in FEATURES if claims.declarers(name)},
+        "other_features_lacking": claims.declaration.is_complete,
+        "unknown_features": claims.unknown,
+        "filters": options.filter,
+        "quick": options.quick,
+        "random": options.random,
+        "seed": options.seed,
+    }
 
 
 @dataclass
 class Report:
-    adapter: str
-    seed: int | None
-    rerun: Callable[[str], str]
+    options: Options
+    selection: Selection
     verdicts: list[Verdict] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)  # what did not run, and why
+    remarks: list[str] = field(default_factory=list)
 
-    def counts(self, profile: str | None = None) -> Counter[str]:
-        return Counter(v.status for v in self.verdicts if profile in (None, group_of(v.name)))
+    def by_profile(self) -> dict[str, list[Verdict]]:
+        catalog = self.selection.catalog
+        groups = {
+            p: [v for v in self.verdicts if catalog[v.name].profile == p] for p in self.options.profiles
+        }
+        return {profile: verdicts for profile, verdicts in groups.items() if verdicts}
 
-    def profiles(self) -> list[str]:
-        return list(dict.fromkeys(group_of(verdict.name) for verdict in self.verdicts))
+    def by_feature(self) -> dict[str, list[Verdict]]:
+        catalog = self.selection.catalog
+        groups = {f: [v for v in self.verdicts if f in catalog[v.name].features] for f in FEATURES}
+        return {feature: verdicts for feature, verdicts in groups.items() if verdicts}
 
     @property
-    def passed(self) -> bool:
-        return self.counts()["passed"] > 0 and not any(verdict.fails_run for verdict in self.verdicts)
+    def is_whole(self) -> bool:
+        return not any(omission.is_selected for omission in self.selection.omissions)
+
+    @property
+    def succeeded(self) -> bool:
+        """What the exit status says."""
+        return counts_of(self.verdicts)["passed"] > 0 and not any(v.fails_run for v in self.verdicts)
+
+    @property
+    def result(self) -> str:
+        if not self.succeeded:
+            return "failed"
+        if any(verdict.known for verdict in self.verdicts):
+            return "known failures"
+        return "passed" if self.is_whole else "partial"
+
+    def rerun(self, verdict: Verdict) -> str:
+        return self.options.rerun_command(verdict.name, self.selection.catalog[verdict.name].profile)
 
     def failure_text(self, verdict: Verdict) -> str:
-        lines = [printable(verdict.problem or STALE_ENTRY), *(f"| {line}" for line in log_lines(verdict))]
+        lines = [verdict.problem or STALE_ENTRY, *(f"| {line}" for line in verdict.log.splitlines())]
         lines.append(f"case: {verdict.description}")
+        lines += [ONLY_A_TOPIC] if verdict.refused_valid else []
         known = [(name, rules()[name]) for name in verdict.requirements if name in rules()]
         lines += [f"{name} ({rule.page}): {rule.text}" for name, rule in known]
-        lines.append(f"rerun: {self.rerun(verdict.name)}")
-        return "\n    ".join([f"FAIL {verdict.name} ({', '.join(verdict.requirements)})", *lines])
+        lines.append(f"rerun: {self.rerun(verdict)}")
+        head = f"FAIL {verdict.name} ({', '.join(verdict.requirements)})"
+        return "\n    ".join(map(printable, [head, *lines]))
+
+    def features_text(self) -> str:
+        claims = self.selection.claims
+        named = [f"{it} ({', '.join(claims.declarers(it))})" for it in FEATURES if claims.declarers(it)]
+        if claims.declaration.is_complete:
+            parties = {"--features": claims.by_option, "adapter": claims.by_adapter}
+            who = ", ".join(party for party, names in parties.items() if names is not None)
+            text = ", ".join(named) or f"none ({who})"
+        else:
+            text = f"{', '.join(named)}; nobody declared any other" if named else "nobody declared any"
+        if claims.predates_describe:
+            text += f"; describe got the reply {claims.described}"
+        if claims.unknown:
+            text += f"; this suite does not know the adapter's {', '.join(map(repr, claims.unknown))}"
+        return text
+
+    def settings(self) -> dict[str, str]:
+        options, known = self.options, sum(verdict.known for verdict in self.verdicts)
+        listed = f"{counted(known, 'case')} of this run, in {options.known_failures}"
+        return {
+            "adapter": options.adapter or "",
+            "profiles": ", ".join(options.profiles),
+            "features": self.features_text(),
+            "filters": " ".join(options.filter) or "none",
+            "quick": "yes" if options.quick else "no",
+            "random": f"--random {options.random} --seed {options.seed}" if options.random else "none",
+            "known_failures": listed if options.known_failures else "none",
+        }
+
+    def last_line(self) -> str:
+        """Only a whole run without any failure is said to have passed."""
+        counts, cases = counts_of(self.verdicts), counted(len(self.verdicts), "case")
+        known = f"{counts['known failure']} known to fail"
+        failed = f"{counts['failed'] + counts['unexpected pass']} of {cases} failed"
+        line = {
+            "passed": f"PASS: {counts['passed']} of {cases} passed",
+            "partial": f"PARTIAL: no failure in {cases}",
+            "known failures": f"NOT CONFORMING: no new failure in {cases}, with {known}",
+            "failed": f"FAIL: {failed}" + (f", with {known}" if counts["known failure"] else ""),
+        }[self.result]
+        if not self.succeeded and not any(verdict.fails_run for verdict in self.verdicts):
+            line = f"FAIL: at least one case has to pass, and all {len(self.verdicts)} are known to fail"
+        return line if self.is_whole else f"{line}; this was not the whole suite"
 
     def summary_text(self) -> str:
         lines = [f"pulsepack conformance suite {VERSION}"]
-        lines += [] if self.seed is None else [f"random cases: --seed {self.seed}"]
-        for profile in self.profiles():
-            counts = self.counts(profile).most_common()
-            lines.append(f"{profile:12}" + ", ".join(f"{status}: {count}" for status, count in counts))
-        total = self.counts()
-        last = f"{'PASS' if self.passed else 'FAIL'}: {total['passed']} of {len(self.verdicts)} cases passed"
-        if total["known failure"]:
-            last += f", with {total['known failure']} known to fail"
-        if self.left_out:
-            lines += [f"NOT RUN: {what}" for what in self.left_out]
-            last += ", but this was not the whole suite"
-        return "\n".join([*lines, last])
-
-    def as_json(self) -> bytes:
-        cases = [
-            {
-                "name": verdict.name,
-                "requirements": verdict.requirements,
-                "description": verdict.description,
-                "status": verdict.status,
-                "outcome": verdict.outcome,
-                "problem": verdict.problem,
-                "log": verdict.log,
-                "seconds": round(verdict.seconds, 4),
-                "rerun": self.rerun(verdict.name),
-            }
-            for verdict in self.verdicts
-        ]
-        head = {"adapter": self.adapter, "seed": self.seed, "passed": self.passed, "counts": self.counts()}
-        report = {**head, "suite_version": VERSION, "not_run": self.left_out, "cases": cases}
-        return json.dumps(report, indent=1).encode() + b"\n"
-
-    def as_junit(self) -> bytes:
-        root = ElementTree.Element("testsuites", name="pulsepack-conformance")
-        for profile in self.profiles():
-            suite = ElementTree.SubElement(root, "testsuite", name=profile)
-            properties = ElementTree.SubElement(suite, "properties")
-            for name, value in [("suite_version", VERSION), *(("not_run", what) for what in self.left_out)]:
-                ElementTree.SubElement(properties, "property", name=name, value=value)
-            for verdict in (v for v in self.verdicts if group_of(v.name) == profile):
-                time = f"{verdict.seconds:.4f}"
-                case = ElementTree.SubElement(
-                    suite, "testcase", classname=profile, name=verdict.name, time=time
-                )
-                message = printable(verdict.problem or STALE_ENTRY)
-                if verdict.fails_run:
-                    ElementTree.SubElement(case, "failure", message=message).text = self.failure_text(verdict)
-                elif verdict.known:
-                    ElementTree.SubElement(case, "skipped", message=f"known failure: {message}")
-            for attribute, tag in ("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped"):
-                suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
-        ElementTree.indent(root)
-        return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+        lines += [f"{name.replace('_', ' ') + ':':16}{value}" for name, value in self.settings().items()]
+        rows = {f"profile {name}": verdicts for name, verdicts in self.by_profile().items()}
+        for name, verdicts in self.by_feature().items():
+            is_declared = self.selection.claims.declarers(name)
+            rows[f"  {'with' if is_declared else 'undeclared'} {name}"] = verdicts
+        for title, verdicts in rows.items():
+            counts = counts_of(verdicts)
+            others = "".join(f", {status}: {n}" for status, n in sorted(counts.items()) if status != "passed")
+            lines.append(f"{title:30}{counts['passed']:5} ok{others}")
+        lines += [f"note: {remark}" for remark in self.remarks]
+        lines += [f"not selected: {it.text}" for it in self.selection.omissions if not it.is_selected]
+        lines += [f"NOT RUN: {it.text}" for it in self.selection.omissions if it.is_selected]
+        return "\n".join(map(printable, [*lines, self.last_line()]))

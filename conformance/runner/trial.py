@@ -43,6 +43,15 @@ def label(answer: Json) -> str:
     return f"rejected as {answer.get('class')}" if answer["outcome"] == "rejected" else str(answer["outcome"])
 
 
+def told(reply: Json) -> str:
+    """The outcome `unsupported` is easily taken for the class."""
+    if reply["outcome"] == "unsupported":
+        return (
+            'the outcome "unsupported", which is no rejection and says that the adapter lacks the operation'
+        )
+    return label(reply)
+
+
 def results_of(request: Json, directory: Path) -> set[str]:
     outs = [part["out"] for part in request.get("reads", [request]) if "out" in part]
     return {path.relative_to(directory).as_posix() for out in outs for path in leaves(directory / out)}
@@ -59,6 +68,7 @@ class Trial:
     outcome: str = "none"
     log: str = ""
     seconds: float = 0
+    refused_valid: bool = False
 
     def put(self, files: Mapping[str, Entry]) -> None:
         write_tree(files, self.directory)
@@ -81,7 +91,7 @@ class Trial:
             raise RightlyRefusedError
         demand(
             wanted is not Demand.REFUSAL,
-            f"the feature is not declared, so expected {label(REFUSAL)}, got {label(reply)}; "
+            f"the feature is not declared, so expected {label(REFUSAL)}, got {told(reply)}; "
             "if the implementation has it, add it to --features",
         )
 
@@ -95,13 +105,14 @@ class Trial:
         try:
             self.check(request, reply, expect)
         except FailureError as error:
-            self.log = self.judge.last_log()
+            self.log, self.refused_valid = self.judge.last_log(), False
             raise FailureError(f"reading back with {request['operation']}: {error}") from error
 
     def check(self, request: Json, reply: Json, expect: list[Json]) -> None:
         answers = [answer for answer in expect if label(answer) == label(reply)]
         message = f": {reply['message']}" if reply.get("message") else ""
-        demand(answers, f"expected {' or '.join(map(label, expect))}, got {label(reply)}{message}")
+        self.refused_valid = reply["outcome"] == "rejected" and set(map(label, expect)) == {"ok"}
+        demand(answers, f"expected {' or '.join(map(label, expect))}, got {told(reply)}{message}")
         differences = []
         for answer in answers:
             if not (difference := self.difference(request, reply, answer)):

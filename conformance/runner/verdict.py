@@ -25,6 +25,8 @@ class Verdict:
     problem: str | None
     log: str
     seconds: float
+    refused_valid: bool = False
+    timed_out: bool = False
     known: bool = False
 
     @property
@@ -74,4 +76,4 @@ def run_case(
                 shutil.rmtree(keep / name, ignore_errors=True)
                 shutil.copytree(directory, keep / name, symlinks=True)
     head = name, case.requirements, case.description
-    return Verdict(*head, trial.outcome, problem, trial.log, trial.seconds)
+    return Verdict(*head, trial.outcome, problem, trial.log, trial.seconds, trial.refused_valid)

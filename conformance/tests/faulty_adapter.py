@@ -24,8 +24,9 @@ def once(misbehave):
     """Only the first process misbehaves, so later cases pass if the runner starts another."""
     marker = Path(arguments[0])
     if not marker.exists():
+        if "describe" in sys.stdin.readline():
+            return print('{"outcome": "ok"}', flush=True)
         marker.touch()
-        sys.stdin.readline()
         misbehave()
     serve(lambda _: {"outcome": "rejected", "class": "unsupported"})
 
