@@ -58,19 +58,21 @@ class StoreResealer {
   }
 
   template <typename Entry>
-  std::vector<Entry> reseal_entries(std::vector<Page>& pages) {
+  std::vector<Entry> reseal_entries(std::vector<Page>& pages, auto... has_segments) {
     std::vector<Entry> entries;
     for (Page& page : pages) {
       if (page.stored) reseal_ref(*page.stored, [](Bytes&) {});
       if (page.stored && !objects_.contains(page.stored->key)) continue;
-      refusal_of([&] { decode_page(page.stored ? objects_[page.stored->key] : page.inlined, entries); });
+      refusal_of([&] {
+        decode_page(page.stored ? objects_[page.stored->key] : page.inlined, entries, has_segments...);
+      });
     }
     return entries;
   }
 
   void reseal_manifest(Bytes& object) {
     Manifest manifest = decode_manifest(object);
-    const auto files = reseal_entries<FileEntry>(manifest.file_pages);
+    const auto files = reseal_entries<FileEntry>(manifest.file_pages, manifest.has_segments);
     const auto tensors = reseal_entries<TensorEntry>(manifest.tensor_pages);
     const auto items = reseal_entries<ItemDigest>(manifest.digest_pages);
     refusal_of([&] {

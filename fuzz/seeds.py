@@ -63,8 +63,18 @@ def bundle(files: Files) -> bytes:
     return b"\n--8<--\n".join(name.encode() + b"\0" + data for name, data in files.items())
 
 
+def store_with_features() -> Case:
+    """A release's sample, which has segments, tags and file milestones."""
+    files: Files = {}
+    with tarfile.open(ROOT / "compatibility" / "releases" / "0.2.0.tar.xz") as tar:
+        for member in tar:
+            if "features" in Path(member.name).parts and (stream := tar.extractfile(member)):
+                files[member.name] = stream.read()
+    return Case({}, files)
+
+
 def objects() -> Iterator[bytes]:
-    for case in cases("restore", "patch"):
+    for case in (*cases("restore", "patch"), store_with_features()):
         for data in case.files.values():
             # Pages are found inside other objects. A FlatBuffer may have bytes after it.
             at = data.find(MAGIC)

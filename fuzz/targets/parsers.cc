@@ -1,11 +1,14 @@
 // The input is one object, whose kind picks the parser, or else a safetensors header. What a parser accepts
 // must come back the same from the encoder.
+#include "chain_generated.h"
 #include "checkpoint/safetensors.h"
 #include "format/chain.h"
+#include "format/flat_schema.h"
 #include "format/frames.h"
 #include "format/layout_pages.h"
 #include "format/manifest.h"
 #include "harness.h"
+#include "manifest_generated.h"
 #include "reseal.h"
 
 namespace pulsepack::fuzz {
@@ -17,13 +20,27 @@ void check_rewrite(ByteView object, const Decode& decode, const Encode& encode) 
   require_success([&] { require(decode(encode(value)) == value, "an object survives being rewritten"); });
 }
 
+// The generated verifier knows every field, so it is a second opinion where every feature is named.
+template <typename Root>
+void check_verifier(ByteView body) {
+  const Bytes aligned(body.begin(), body.end());
+  const flatbuffers::TypeTable& type = *Root::MiniReflectTypeTable();
+  if (!is_valid_flat(aligned, type,
+                     {features::kSegments, features::kTags, features::kFileMilestones, features::kSettings}))
+    return;
+  require(is_valid_flat(aligned, type, {}), "what is valid with features is valid without");
+  require(flatbuffers::Verifier(aligned.data(), aligned.size()).VerifyBuffer<Root>(nullptr),
+          "the generated verifier accepts what ours does");
+}
+
 template <typename Entry>
-std::vector<Entry> check_page(ByteView object, std::vector<Bytes> (*encode)(std::span<const Entry>)) {
+std::vector<Entry> check_page(ByteView object, std::vector<Bytes> (*encode)(std::span<const Entry>),
+                              auto... has_segments) {
   std::vector<Entry> entries;
-  decode_page(object, entries);
+  decode_page(object, entries, has_segments...);
   std::vector<Entry> again;
   require_success([&] {
-    for (const Bytes& page : encode(entries)) decode_page(page, again);
+    for (const Bytes& page : encode(entries)) decode_page(page, again, has_segments...);
   });
   require(again == entries, "a page survives being rewritten");
   return entries;
@@ -32,8 +49,16 @@ std::vector<Entry> check_page(ByteView object, std::vector<Bytes> (*encode)(std:
 void check_chain_object(ByteView object) {
   refusal_of([&] { open_envelope(ObjectKind::chain, object, std::nullopt); });
   const Sealed sealed = reseal_envelope(ObjectKind::chain, object);
-  check_rewrite(open_envelope(ObjectKind::chain, sealed.bytes, sealed.trust).body, decode_chain,
-                encode_chain);
+  const Envelope envelope = open_envelope(ObjectKind::chain, sealed.bytes, sealed.trust);
+  check_verifier<fb::Chain>(envelope.body);
+  // The encoder names only the features that are in use, in its own order.
+  const auto decode = [](ByteView body) {
+    Chain chain = decode_chain(body);
+    for (const char* name : {features::kTags, features::kFileMilestones, features::kSettings})
+      std::erase(chain.write_features, name);
+    return chain;
+  };
+  check_rewrite(envelope.body, decode, encode_chain);
 }
 
 // The input is the size of the data as a u64, and then the JSON. The length before the JSON is redone.
@@ -66,7 +91,10 @@ void fuzz_parsers(ByteView object) {
   const ObjectKind kind = kind_of(object);
   if (kind == ObjectKind::chain) check_chain_object(object);
   if (kind == ObjectKind::chain_page) check_rewrite(object, decode_chain_page, encode_chain_page);
-  if (kind == ObjectKind::manifest) check_rewrite(object, decode_manifest, encode_manifest);
+  if (kind == ObjectKind::manifest) {
+    check_verifier<fb::Manifest>(body_of(object, kind));
+    check_rewrite(object, decode_manifest, encode_manifest);
+  }
   if (kind == ObjectKind::pack_index) check_rewrite(object, decode_pack_index, encode_pack_index);
   if (kind == ObjectKind::anchor || kind == ObjectKind::delta) {
     const auto decode = [&](ByteView bytes) { return decode_edge(bytes, kind); };
@@ -77,7 +105,9 @@ void fuzz_parsers(ByteView object) {
         object, +[](std::span<const ItemDigest> items) { return encode_digest_pages(items); });
   }
   if (kind == ObjectKind::file_page) {
-    const Layout layout(check_page(object, encode_file_pages), {});
+    check_verifier<fb::FilePage>(body_of(object, kind));
+    for (const bool has_segments : {false, true})
+      const Layout layout(check_page(object, encode_file_pages, has_segments), {});
   }
   if (kind == ObjectKind::tensor_page) {
     const Layout layout({{"a", FileKind::safetensors, 16}, {"b", FileKind::safetensors, 16}},

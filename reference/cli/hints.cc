@@ -58,6 +58,8 @@ std::string with_hints(std::string_view text, const Hints& hints) {
       {Advice::copy_store, "`pulsepack copy` makes a new one"},
       {Advice::drop_kept_steps, "give those steps up with `pulsepack copy --delete`"},
       {Advice::delete_tag, "run `pulsepack tag STORE {} --delete` when your own tags are set"},
+      {Advice::mend_tag,
+       "run `pulsepack tag STORE {}` with --delete, or with the --step that it should name"},
       {Advice::give_retention,
        "say what to keep with --keep-steps, --keep-anchors, --keep-every or --keep-files"},
       {Advice::drop_milestones, "--drop-milestones gives them up"},

@@ -27,6 +27,7 @@ using flatbuffers::ElementaryType;
 using flatbuffers::TypeTable;
 
 Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>& trust = {});
+Json page_body_json(ObjectKind kind, ByteView page, const features::Names& named);
 
 // "DenseXor" and "dense xor" become "dense_xor".
 std::string snake_case(std::string_view name) {
@@ -38,7 +39,7 @@ std::string snake_case(std::string_view name) {
   return text;
 }
 
-Json page_json(const Json& page) {
+Json page_json(const Json& page, const features::Names& named) {
   if (!page["stored"].is_null()) return page["stored"];
   const auto object = page["inlined"].get<Bytes>();
   const ObjectKind kind = kind_of(object);
@@ -46,12 +47,12 @@ Json page_json(const Json& page) {
   if (kind != ObjectKind::pack_index && (kind < ObjectKind::file_page || kind > ObjectKind::digest_page))
     fail(ErrorClass::malformed, "a {} is inlined as a page", name_of(kind));
   Json json = {{"inlined", true}, {"size", object.size()}};
-  json.update(body_json(kind, object));
+  json.update(page_body_json(kind, object, named));
   return json;
 }
 
 // The few fields that `inspect` does not show as the schema has them (docs/reference/conventions.md).
-void reshape(const TypeTable* type, Json& json) {
+void reshape(const TypeTable* type, Json& json, const features::Names& named) {
   const auto move_field = [&](const char* from, const char* to) {
     Json value = std::move(json[from]);
     json.erase(from);
@@ -61,7 +62,7 @@ void reshape(const TypeTable* type, Json& json) {
     json[list_name] = std::exchange(json[name], json[name].size());
   };
   if (type == fb::PageTypeTable()) {
-    json = page_json(json);
+    json = page_json(json, named);
   } else if (type == fb::EdgeRecordTypeTable() || type == fb::ChainPageRefTypeTable()) {
     json["key"] = Json(json[type == fb::EdgeRecordTypeTable() ? "root" : "page"]["key"]);
   } else if (type == fb::ManifestTypeTable()) {
@@ -90,7 +91,25 @@ void reshape(const TypeTable* type, Json& json) {
 // absent fields, gives hashes in hex, and stops if shared strings and vectors expand too far.
 class JsonVisitor final : public flatbuffers::IterationVisitor {
  public:
-  JsonVisitor(FlatReader& reader, const TypeTable* type, Json& root) : reader_(reader), next_{&root, type} {}
+  JsonVisitor(FlatReader& reader, const features::Names& named, const TypeTable* type, Json& root)
+      : reader_(reader), named_(named), next_{&root, type} {}
+
+  // As IterateObject, but a field that does not count is absent.
+  // NOLINTBEGIN(misc-no-recursion): no type of the schema contains itself
+  void visit_table(const std::uint8_t* table, const TypeTable& type) {
+    StartSequence();
+    for (std::size_t id = 0; id < type.num_elems; ++id) {
+      const FlatField field = field_of(type, id);
+      const std::uint8_t* bytes =
+          field_counts(type, field, named_)
+              ? reinterpret_cast<const flatbuffers::Table*>(table)->GetAddressOf(field.slot)
+              : nullptr;
+      Field(id, 0, field.base, field.is_vector, field.type, type.names[id], bytes);
+      if (bytes != nullptr)
+        field.is_vector ? visit_vector(target_of(bytes), field) : visit_value(bytes, field);
+    }
+    EndSequence();
+  }
 
   void Field(std::size_t, std::size_t, ElementaryType base, bool is_vector, const TypeTable* type,
              const char* name, const std::uint8_t* bytes) override {
@@ -116,7 +135,7 @@ class JsonVisitor final : public flatbuffers::IterationVisitor {
     if (done.type == fb::HashTypeTable() || done.type == fb::IdTypeTable()) {
       *done.json = to_hex({done.bytes, flatbuffers::InlineSize(flatbuffers::ET_SEQUENCE, done.type)});
     } else {
-      reshape(done.type, *done.json);
+      reshape(done.type, *done.json, named_);
     }
     open_.pop_back();
   }
@@ -147,22 +166,44 @@ class JsonVisitor final : public flatbuffers::IterationVisitor {
     std::string_view name;
   };
 
+  static const std::uint8_t* target_of(const std::uint8_t* pointer) {
+    return pointer + flatbuffers::ReadScalar<flatbuffers::uoffset_t>(pointer);
+  }
+
+  void visit_value(const std::uint8_t* bytes, const FlatField& field) {
+    if (field.is_table()) return visit_table(target_of(bytes), *field.type);
+    flatbuffers::IterateValue(field.base, bytes, field.type, nullptr, -1, this);
+  }
+
+  void visit_vector(const std::uint8_t* start, const FlatField& field) {
+    const auto& vector = *reinterpret_cast<const flatbuffers::Vector<std::uint8_t>*>(start);
+    StartVector();
+    for (std::size_t i = 0; i < vector.size(); ++i) {
+      const std::uint8_t* bytes = vector.Data() + i * flatbuffers::InlineSize(field.base, field.type);
+      Element(i, field.base, field.type, bytes);
+      visit_value(bytes, field);
+    }
+    EndVector();
+  }
+  // NOLINTEND(misc-no-recursion)
+
   void set(Json value, const char* enum_name = nullptr) const {
     *next_.json = enum_name != nullptr ? Json(snake_case(enum_name)) : std::move(value);
   }
 
   FlatReader& reader_;
+  const features::Names& named_;
   Value next_;
   std::vector<Value> open_;  // the tables, structs and vectors around `next_`
 };
 
 template <typename Root>
-Json flat_json(ByteView buffer) {
+Json flat_json(ByteView buffer, const features::Names& named = {}) {
   FlatReader reader(buffer);
   Json json;
-  JsonVisitor visitor(reader, Root::MiniReflectTypeTable(), json);
-  flatbuffers::IterateObject(reinterpret_cast<const std::uint8_t*>(&reader.root<Root>()),
-                             Root::MiniReflectTypeTable(), &visitor);
+  JsonVisitor(reader, named, Root::MiniReflectTypeTable(), json)
+      .visit_table(reinterpret_cast<const std::uint8_t*>(&reader.root<Root>(named)),
+                   *Root::MiniReflectTypeTable());
   return json;
 }
 
@@ -173,9 +214,25 @@ Json entries_json(ByteView page) {
   return flat_json<Root>(page.subspan(kHeaderSize));
 }
 
+Json page_body_json(ObjectKind kind, ByteView page, const features::Names& named) {
+  if (kind != ObjectKind::file_page) return body_json(kind, page);
+  std::vector<FileEntry> files;
+  decode_page(page, files, features::has(named, features::kSegments));
+  return flat_json<fb::FilePage>(page.subspan(kHeaderSize), named);
+}
+
+// Only a manifest says whether a page's segments count. Without one, they are shown if they could.
+Json lone_file_page_json(ByteView page) {
+  try {
+    return page_body_json(ObjectKind::file_page, page, {features::kSegments});
+  } catch (const Error&) {
+    return page_body_json(ObjectKind::file_page, page, {});
+  }
+}
+
 // Adds the entries of a file page or a tensor page to those of the pages before it.
 void append_entries(Json& json, ObjectKind kind, ByteView page) {
-  const Json body = body_json(kind, page);
+  const Json body = page_body_json(kind, page, {});
   for (const Json& entry : body.front()) json[body.begin().key()].push_back(entry);
 }
 
@@ -209,10 +266,10 @@ Json signer_json(const std::optional<PublicKey>& key) { return key ? Json(key->h
 
 Json chain_json(ByteView object, const std::optional<PublicKey>& trust) {
   const Envelope envelope = open_envelope(ObjectKind::chain, object, trust);
-  decode_chain(envelope.body);
+  const Chain chain = decode_chain(envelope.body);
   Json json = {{"run", envelope.identity.run.hex()}, {"keys", Json::array()}};
   for (const KeyGrant& grant : envelope.identity.keys) json["keys"].push_back(grant.key.hex());
-  json.update(flat_json<fb::Chain>(envelope.body));
+  json.update(flat_json<fb::Chain>(envelope.body, chain.write_features));
   return json;
 }
 
@@ -244,10 +301,10 @@ Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>&
       decode_chain_page(object);
       return flat_json<fb::ChainPage>(body_of(object, kind));
     case ObjectKind::manifest:
-      decode_manifest(object);
-      return flat_json<fb::Manifest>(body_of(object, kind));
+      return flat_json<fb::Manifest>(body_of(object, kind),
+                                     features::of_layout(decode_manifest(object).has_segments));
     case ObjectKind::file_page:
-      return entries_json<fb::FilePage, FileEntry>(object);
+      return lone_file_page_json(object);
     case ObjectKind::tensor_page:
       return entries_json<fb::TensorPage, TensorEntry>(object);
     case ObjectKind::digest_page:

@@ -35,6 +35,7 @@ class TagVerb final : public Verb {
     json["previous"] = tag.previous ? tag_json(*tag.previous) : Json();
     std::string text =
         fmt::format("{} {} step {}", tag.name, deletes_ ? "no longer names" : "names", number_of(tag.step));
+    if (tag.is_dangling) text = fmt::format("{} named no step, and is deleted", tag.name);
     if (tag.previous) {
       text += fmt::format(", and has left {}step {}", tag.previous->abandoned ? "the abandoned " : "",
                           number_of(tag.previous->step));
@@ -45,8 +46,8 @@ class TagVerb final : public Verb {
  private:
   static Json tag_json(const Tag& tag) {
     return {{"name", tag.name},
-            {"step", number_of(tag.step)},
-            {"manifest", tag.manifest.hex()},
+            {"step", tag.is_dangling ? Json() : Json(number_of(tag.step))},
+            {"manifest", tag.is_dangling ? Json() : Json(tag.manifest.hex())},
             {"abandoned", tag.abandoned}};
   }
 
@@ -55,8 +56,8 @@ class TagVerb final : public Verb {
     std::vector<std::vector<std::string>> rows{{"tag", "step"}};
     for (const Tag& tag : list_tags(store, writer_.trust)) {
       json["tags"].push_back(tag_json(tag));
-      rows.push_back(
-          {tag.name, fmt::format("{}{}", number_of(tag.step), tag.abandoned ? " (abandoned)" : "")});
+      const std::string step = fmt::format("{}{}", number_of(tag.step), tag.abandoned ? " (abandoned)" : "");
+      rows.push_back({tag.name, tag.is_dangling ? "none (move or delete this tag)" : step});
     }
     console.result(json, format_table(rows));
   }

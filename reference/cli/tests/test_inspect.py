@@ -54,7 +54,8 @@ def header(kind):
 
 
 def test_every_field_of_the_schema_is_shown(cli, samples):
-    rewrite_chain(samples / "features/chain", settings={"bucket": [{"name": "sse", "value": "AES256"}]})
+    settings = {"bucket": [{"name": "sse", "value": "AES256"}]}
+    rewrite_chain(samples / "features/chain", write_features=["settings", "tags"], settings=settings)
     patterns = "*/chain", "paged/pages/*", "features/*/*", "loco/*/*", "trainer-state/*.snapshot", "?.delta"
     paths = [
         path for pattern in patterns for path in samples.glob(pattern) if path.read_bytes()[:4] == b"\x89PPK"
@@ -98,11 +99,11 @@ def test_values_agree_with_the_store(cli, samples):
 def test_text_from_users_stays_text(cli, run, tmp_path):
     evil = '\x1b[2J\u202e", "kind": "x\\'
     cli("publish", "store", run[0], "--meta", f"a={evil}")
-    # Without the feature "tags", no reader checks these names.
-    rewrite_chain(tmp_path / "store/chain", tags=[{"name": evil}])
+    rewrite_chain(tmp_path / "store/chain", write_features=[evil], tags=[{"name": evil}])
     chain = cli.json("inspect", "store/chain")
     manifest = tmp_path / "store" / chain["steps"][0]["manifest"]["key"]
-    assert (chain["kind"], chain["tags"][0]["name"]) == ("chain", evil)
+    assert (chain["kind"], chain["write_features"]) == ("chain", [evil])
+    assert chain["tags"] == [], "the fields of a feature that is not named are not looked at"
     assert cli.json("inspect", manifest)["metadata"] == {"a": evil}
     for path in ("store/chain", manifest):
         assert cli("inspect", path).stdout.replace("\n", "").isprintable()
@@ -135,4 +136,4 @@ def test_a_shared_vector_that_readers_skip_cannot_expand_without_bound(cli, tmp_
     builder.PrependUOffsetTRelativeSlot(0, files, 0)
     builder.Finish(builder.EndObject())
     (tmp_path / "page").write_bytes(header(4) + builder.Output())
-    assert "expand" in cli("inspect", "page", fails="limit").stderr
+    assert [file["segments"] for file in cli.json("inspect", "page")["files"]] == [[]] * 1000

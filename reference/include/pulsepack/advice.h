@@ -59,6 +59,7 @@ enum class Advice {
   copy_store,
   drop_kept_steps,
   delete_tag,  // subject: the tag
+  mend_tag,    // subject: the tag
   give_retention,
   drop_milestones,
   sweep_orphans,

@@ -11,6 +11,8 @@ struct Tag {
   Step step{};
   Digest manifest;
   bool abandoned = false;  // a rewind went back past the step
+  // The chain has no record for the tag, so only `name` is set. Selecting such a tag throws `malformed`.
+  bool is_dangling = false;
 };
 
 struct SetTag : Tag {

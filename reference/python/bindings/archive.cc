@@ -40,30 +40,42 @@ nb::list archive_checkpoints(const std::string& store, const std::vector<std::fi
   return fields;
 }
 
+using TaggedStep = std::optional<std::uint64_t>;
+
+TaggedStep step_of(const Tag& tag) {
+  return tag.is_dangling ? std::nullopt : TaggedStep(number_of(tag.step));
+}
+
 std::map<std::string, std::uint64_t> tags_of(const std::string& store, const KeyFile& trust,
                                              nb::handle options) {
-  std::map<std::string, std::uint64_t> steps;
-  for (const Tag& tag : on_store(store, options, [&](Store&opened, const Runtime&) {
-         return list_tags(opened, trust_from(trust));
-       }))
-    steps[tag.name] = number_of(tag.step);
-  return steps;
+  return on_store(store, options, [&](Store& opened, const Runtime& runtime) {
+    std::map<std::string, std::uint64_t> steps;
+    for (const Tag& tag : list_tags(opened, trust_from(trust))) {
+      if (tag.is_dangling) {
+        notify(runtime, NoticeKind::left_out, fmt::format("the tag {} names no step", tag.name),
+               {{Advice::mend_tag, tag.name}});
+      } else {
+        steps[tag.name] = number_of(tag.step);
+      }
+    }
+    return steps;
+  });
 }
 
 // Without a step, it deletes the tag.
-std::uint64_t change_tag(const std::string& store, const std::string& name,
-                         const std::optional<std::string>& step, const KeyFile& key, bool single_writer,
-                         nb::handle options) {
+TaggedStep change_tag(const std::string& store, const std::string& name,
+                      const std::optional<std::string>& step, const KeyFile& key, bool single_writer,
+                      nb::handle options) {
   const WriterOptions writer{.key = key_from(key), .single_writer = single_writer};
-  return number_of(on_store(store, options, [&](Store& opened, const Runtime& runtime) {
-    if (!step) return delete_tag(opened, name, writer, runtime).step;
+  return step_of(on_store(store, options, [&](Store& opened, const Runtime& runtime) -> Tag {
+    if (!step) return delete_tag(opened, name, writer, runtime);
     const SetTag tag = set_tag(opened, name, selector_from(step), writer, runtime);
     if (tag.previous) {
       notify(runtime, NoticeKind::changed,
              fmt::format("{} names step {}, and has left step {}", name, number_of(tag.step),
                          number_of(tag.previous->step)));
     }
-    return tag.step;
+    return static_cast<const Tag&>(tag);
   }));
 }
 

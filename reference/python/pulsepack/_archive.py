@@ -99,7 +99,7 @@ def archive(
 
 
 def tags(store: Store, *, trust: StrPath | None = None, options: Options = DEFAULT_OPTIONS) -> dict[str, int]:
-    """The step that each tag names."""
+    """The step that each tag names. A tag that names no step is left out, with a warning."""
     return _core.tags(location_of(store), trust, options)
 
 
@@ -126,8 +126,8 @@ def untag(
     key: StrPath | None = None,
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
-) -> int:
-    """Deletes a tag. Returns the number of the step that it named."""
+) -> int | None:
+    """Deletes a tag. Returns the number of the step that it named, or None if it named none."""
     return _core.change_tag(location_of(store), name, None, key, bool(single_writer), options)
 
 

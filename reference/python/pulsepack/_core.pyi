@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from ._access import ByteArray
 from ._settings import Arrangement, FolderSettings, Options, PublisherSettings, Retention, StrPath
@@ -53,9 +53,14 @@ def archive(
     /,
 ) -> list[dict[str, Any]]: ...
 def tags(store: str, trust: StrPath | None, options: Options, /) -> dict[str, int]: ...
+@overload
 def change_tag(
-    store: str, name: str, step: str | None, key: StrPath | None, single_writer: bool, options: Options, /
+    store: str, name: str, step: str, key: StrPath | None, single_writer: bool, options: Options, /
 ) -> int: ...
+@overload
+def change_tag(
+    store: str, name: str, step: None, key: StrPath | None, single_writer: bool, options: Options, /
+) -> int | None: ...
 def compare(
     store: str, old: str, new: str, count: bool, trust: StrPath | None, options: Options, /
 ) -> tuple[list[Any], list[Any]]: ...

@@ -63,6 +63,7 @@ WORDS = {
     "copy_store": "the command `pulsepack copy` makes a new one",
     "drop_kept_steps": "the command `pulsepack copy` can give those steps up",
     "delete_tag": "remove the tag {} with pulsepack.untag() when your own tags are set",
+    "mend_tag": "remove the tag {} with pulsepack.untag(), or move it with pulsepack.tag()",
     "give_retention": "say what to keep with a Retention, such as Retention(keep_steps=100)",
     "drop_milestones": "Retention(drop_milestones=True) gives them up",
     "sweep_orphans": "the command `pulsepack prune` can sweep the orphans",

@@ -116,6 +116,7 @@ StepRecord ChainView::select(const StepSelector& selector) const {
   if (selector.tag) {
     const auto tag = chain_.tags.find(*selector.tag);
     const auto record = tag != chain_.tags.end() ? find_serial(tag->second) : std::nullopt;
+    if (tag != chain_.tags.end() && !record) fail_dangling_tag(tag->first, tag->second);
     if (record && selector.manifest.value_or(record->manifest.sha256) == record->manifest.sha256)
       return *record;
     fail(ErrorClass::not_found, {Advice::list_tags}, "the store has no such step tagged {}",
@@ -137,6 +138,11 @@ StepRecord ChainView::select(const StepSelector& selector) const {
   }
   fail(ErrorClass::not_found, {Advice::list_steps}, "the store has no step {}, and its head is step {}",
        number_of(step), number_of(head().step));
+}
+
+void fail_dangling_tag(const std::string& name, Serial serial) {
+  fail(ErrorClass::malformed, {{Advice::mend_tag, name}},
+       "the tag {} names no step: the chain has no serial {}", quote(name), serial);
 }
 
 void fail_no_chain(const Repository& repository) {

@@ -26,7 +26,7 @@ class ChainView {
   const Chain& chain() const { return chain_; }
   const StepRecord& head() const { return chain_.records.steps.back(); }
 
-  // Throws `not_found` or `pruned`.
+  // Throws `not_found` or `pruned`, and `malformed` for a tag that has no record.
   StepRecord select(const StepSelector& selector) const;
   std::optional<StepRecord> find_serial(Serial serial) const;
   // A step that was seen under `serial`. It has a higher one if an older step was inserted since.
@@ -61,5 +61,6 @@ class ChainView {
 };
 
 [[noreturn]] void fail_no_chain(const Repository& repository);
+[[noreturn]] void fail_dangling_tag(const std::string& name, Serial serial);
 
 }  // namespace pulsepack

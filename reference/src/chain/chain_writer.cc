@@ -6,7 +6,6 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
-#include "base/text.h"
 #include "chain/lost_chain.h"
 #include "chain/spare_chain.h"
 #include "format/features.h"
@@ -22,6 +21,15 @@ constexpr unsigned kMostResends = 3;
 
 std::uint64_t generation_of(const std::optional<ChainView>& view) {
   return view ? view->chain().generation : 0;
+}
+
+// A later step would get the serial of such a tag, and so a name that nobody gave it.
+void check_no_tag_lies_ahead(const ChainView& current, const Chain& next) {
+  for (const auto& [name, serial] : current.chain().tags) {
+    const auto kept = next.tags.find(name);
+    if (kept != next.tags.end() && std::min(serial, kept->second) > current.head().serial)
+      fail_dangling_tag(name, serial);
+  }
 }
 
 }  // namespace
@@ -40,11 +48,7 @@ void check_signer(const RunIdentity& identity, const std::optional<SigningKey>& 
 }
 
 void check_write_features(const ChainView& view) {
-  for (const std::string& name : view.chain().write_features) {
-    if (!features::is_known_to_writers(name))
-      fail(ErrorClass::unsupported, "changing this store needs the feature {}; upgrade pulsepack",
-           quote(name));
-  }
+  features::check_supported(view.chain().write_features, features::List::chain_write);
 }
 
 void check_preconditions_work(const Repository& repository, bool single_writer) {
@@ -102,6 +106,7 @@ ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& curre
 
   const ChainView* view = current ? &*current : nullptr;
   change(view, edit);
+  if (current) check_no_tag_lies_ahead(*current, chain);
   Proposal proposal{.superseded = rewrite_records(view, edit, attempt)};
   proposal.object = seal_envelope(ObjectKind::chain, edit.identity, encode_chain(chain), edit.signer);
   if (proposal.object.size() > limits::kChainSize) {

@@ -62,6 +62,7 @@ StoreSettings read_settings(FlatReader& reader, const fb::Settings& flat) {
   if (flat.exclude() != nullptr) {
     if (flat.exclude()->size() > limits::kExclusions)
       fail(ErrorClass::limit, "it has more than {} exclusions", limits::kExclusions);
+    reader.charge(std::uint64_t{4} * flat.exclude()->size());
     for (const flatbuffers::String* glob : *flat.exclude())
       settings.exclude.push_back(reader.text(glob, "glob"));
   }
@@ -146,7 +147,8 @@ std::map<std::string, Serial> read_tags(FlatReader& reader, const fb::Chain& fla
 
 std::vector<std::string> write_features_of(const Chain& chain) {
   std::vector<std::string> names = chain.write_features;
-  std::erase_if(names, features::is_known_to_writers);
+  for (const char* name : {features::kFileMilestones, features::kSettings, features::kTags})
+    std::erase(names, name);
   const auto has_milestones = [](const FileRetention& rule) { return rule.keep_every != 0; };
   if (chain.retention && std::ranges::any_of(chain.retention->files, has_milestones))
     names.emplace_back(features::kFileMilestones);
@@ -234,9 +236,8 @@ Chain decode_chain(ByteView body) {
               .records = read_records(reader, flat),
               .sweep_floor = flat.sweep_floor(),
               .last_anchor_serial = flat.last_anchor_serial()};
-  const auto names = [&](std::string_view feature) {
-    return std::ranges::count(chain.write_features, feature) != 0;
-  };
+  reader.verify<fb::Chain>(chain.write_features);
+  const auto names = [&](std::string_view feature) { return features::has(chain.write_features, feature); };
   if (names(features::kTags)) chain.tags = read_tags(reader, flat);
   if (names(features::kSettings) && flat.settings() != nullptr)
     chain.settings = read_settings(reader, reader.table(flat.settings(), "settings"));

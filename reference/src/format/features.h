@@ -1,7 +1,9 @@
 // The named features that this implementation has (spec/features.md).
 #pragma once
 
-#include <string_view>
+#include <algorithm>
+#include <string>
+#include <vector>
 
 namespace pulsepack::features {
 
@@ -10,8 +12,18 @@ inline constexpr const char* kTags = "tags";
 inline constexpr const char* kFileMilestones = "file-milestones";
 inline constexpr const char* kSettings = "settings";
 
-inline bool is_known_to_writers(std::string_view name) {
-  return name == kTags || name == kFileMilestones || name == kSettings;
+using Names = std::vector<std::string>;
+
+// The lists that name features. Each feature belongs in one.
+enum class List { manifest_read, chain_write, other };
+
+// Throws `unsupported` unless each name is that of a feature which belongs in `list`.
+void check_supported(const Names& names, List list);
+
+inline bool has(const Names& names, std::string_view feature) {
+  return std::ranges::find(names, feature) != names.end();
 }
+
+inline Names of_layout(bool has_segments) { return has_segments ? Names{kSegments} : Names{}; }
 
 }  // namespace pulsepack::features

@@ -44,15 +44,11 @@ std::vector<std::string> FlatReader::features(const FlatTables<flatbuffers::Stri
   return out;
 }
 
-bool FlatReader::refuse_features(const FlatTables<flatbuffers::String>* names,
-                                 std::optional<std::string_view> known) {
-  std::vector<std::string> needed = features(names);
-  const bool has_known = known && std::erase(needed, *known) != 0;
-  if (!needed.empty()) {
-    fail(ErrorClass::unsupported, "reading it needs the feature {}; upgrade pulsepack",
-         quote(needed.front()));
-  }
-  return has_known;
+features::Names FlatReader::refuse_features(const FlatTables<flatbuffers::String>* names,
+                                            features::List list) {
+  features::Names needed = features(names);
+  features::check_supported(needed, list);
+  return needed;
 }
 
 ObjectRef FlatReader::ref(const fb::Ref* field, std::uint64_t max_size) {

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "common_generated.h"
+#include "format/flat_schema.h"
 #include "format/object.h"
 
 namespace pulsepack {
@@ -25,11 +26,17 @@ class FlatReader {
  public:
   explicit FlatReader(ByteView buffer);
 
+  // The fields of a feature may be read only if it is among `named`, here or in a later verify().
   template <typename Root>
-  const Root& root() {
-    flatbuffers::Verifier verifier(buffer_.data(), buffer_.size(), 64, buffer_.size() / 4);
-    if (!verifier.VerifyBuffer<Root>(nullptr)) fail(ErrorClass::malformed, "it is not a valid FlatBuffer");
+  const Root& root(const features::Names& named = {}) {
+    verify<Root>(named);
     return table(flatbuffers::GetRoot<Root>(buffer_.data()), "root");
+  }
+
+  template <typename Root>
+  void verify(const features::Names& named) const {
+    if (!is_valid_flat(buffer_, *Root::MiniReflectTypeTable(), named))
+      fail(ErrorClass::malformed, "it is not a valid FlatBuffer");
   }
 
   template <typename T>
@@ -82,9 +89,9 @@ class FlatReader {
   std::string text(const flatbuffers::String* field, std::string_view name);
   std::string key(const flatbuffers::String* field);
   std::vector<std::string> features(const FlatTables<flatbuffers::String>* names);
-  // Refuses all but `known`, and returns whether that is among them.
-  bool refuse_features(const FlatTables<flatbuffers::String>* names,
-                       std::optional<std::string_view> known = {});
+  // Returns the names, once it has refused any that this implementation lacks in that list.
+  features::Names refuse_features(const FlatTables<flatbuffers::String>* names,
+                                  features::List list = features::List::other);
   ObjectRef ref(const fb::Ref* field, std::uint64_t max_size);
   Page page(const fb::Page& field);
 

@@ -103,7 +103,8 @@ void decode_page(ByteView object, std::vector<FileEntry>& files, bool has_segmen
     if (!entry.segments.empty()) entry.plain_hash = FlatReader::digest(file.plain_hash(), "plain_hash");
     return entry;
   };
-  extend(files, reader.tables(reader.root<fb::FilePage>().files(), read), limits::kFiles);
+  const auto& page = reader.root<fb::FilePage>(features::of_layout(has_segments));
+  extend(files, reader.tables(page.files(), read), limits::kFiles);
 }
 
 void decode_page(ByteView object, std::vector<TensorEntry>& tensors) {

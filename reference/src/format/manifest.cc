@@ -85,7 +85,8 @@ Bytes encode_manifest(const Manifest& manifest) {
 Manifest decode_manifest(ByteView object) {
   FlatReader reader(body_of(object, ObjectKind::manifest));
   const auto& flat = reader.root<fb::Manifest>();
-  const bool has_segments = reader.refuse_features(flat.read_features(), features::kSegments);
+  const bool has_segments = features::has(
+      reader.refuse_features(flat.read_features(), features::List::manifest_read), features::kSegments);
   const auto read_page = [&](const fb::Page& page) { return reader.page(page); };
   Manifest manifest{.run = std::bit_cast<RunId>(FlatReader::required(flat.run(), "run")),
                     .step = Step{flat.step()},

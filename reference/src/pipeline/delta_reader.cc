@@ -44,7 +44,12 @@ const Layout& DeltaReader::bind(Checkpoint& base) {
   }
   base_ = &base;
   if (begin_.same_tensors) tensors_ = base.layout().tensors();
-  layout_ = Layout(std::move(files_), std::move(tensors_));
+  try {
+    layout_ = Layout(std::move(files_), std::move(tensors_));
+  } catch (const Error& error) {
+    if (!begin_.same_tensors) throw;
+    fail_because(error, {}, "the delta's files and the base's tensors make no checkpoint: {}", error.what());
+  }
   check_spans(spans_, layout_.block_count(), begin_.base_block_count);
   is_coded_.resize(layout_.block_count());
   return layout_;

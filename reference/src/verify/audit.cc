@@ -40,6 +40,7 @@ void Audit::run() {
   std::set<std::string> absent_before;
   ChainReader(repository_, {options_.trust}).repeat_while_overtaken([&](const ChainView& current) {
     examine(current);
+    check_tags();
     const std::set<std::string> absent = absent_objects(faults_);
     return std::ranges::includes(std::exchange(absent_before, absent), absent);
   });
@@ -96,6 +97,20 @@ void Audit::check_step_order() {
     }
     last_live = step.record.step;
   }
+}
+
+// Only for the current chain: nothing selects by the tags of a mirror's kept chains.
+void Audit::check_tags() {
+  for (const auto& [name, serial] : view().chain().tags) {
+    if (!may_keep(serial))
+      faults_.passes(kChainKey, [&tag = name, at = serial] { fail_dangling_tag(tag, at); });
+  }
+}
+
+bool Audit::may_keep(Serial serial) const {
+  return graph_.find(serial) != nullptr || std::ranges::any_of(lost_pages_, [&](const RecordBounds& page) {
+           return page.first_serial <= serial && serial <= page.last_serial;
+         });
 }
 
 std::optional<ManifestFacts> Audit::check_manifest(const StepRecord& record,
@@ -157,10 +172,7 @@ EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) 
 
 void Audit::check_ends(const AuditedStep& step, const EdgeRecord& record, const Edge& edge) const {
   const AuditedStep* base = graph_.find(record.base);
-  const auto holds_base = [&](const RecordBounds& page) {
-    return page.first_serial <= record.base && record.base <= page.last_serial;
-  };
-  if (!record.is_anchor() && base == nullptr && std::ranges::none_of(lost_pages_, holds_base))
+  if (!record.is_anchor() && !may_keep(record.base))
     fail(ErrorClass::malformed, "it builds on serial {}, which the chain does not keep", record.base);
   if (edge.target != step.record.manifest.sha256 ||
       (base != nullptr && edge.base != base->record.manifest.sha256)) {

@@ -30,6 +30,9 @@ class Audit {
   Verified report() const;
   void read_records(const RecordList& records);
   void check_step_order();
+  void check_tags();
+  // True too if the record would be in a page that is lost.
+  bool may_keep(Serial serial) const;
   std::optional<ManifestFacts> check_manifest(const StepRecord& record, std::optional<StepContents>& known);
   std::optional<StepContents> check_each_page(const StepRecord& record);
   EdgeHealth check_edge(const AuditedStep& step, const EdgeRecord& record);
