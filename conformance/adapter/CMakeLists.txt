@@ -1,4 +1,4 @@
-add_executable(pulsepack-adapter behaviour.cc loco.cc main.cc)
+add_executable(pulsepack-adapter behaviour.cc editing.cc loco.cc main.cc)
 target_link_libraries(pulsepack-adapter PRIVATE pulsepack_all)
 target_compile_options(pulsepack-adapter PRIVATE ${cold_code})
 

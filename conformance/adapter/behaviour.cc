@@ -18,8 +18,10 @@ Retention retention_of(const Json& policy) {
                       number_at(policy, "keep_anchors"),
                       number_at(policy, "keep_every"),
                       {}};
-  for (const Json& rule : policy.at("files"))
-    retention.files.push_back({text_at(rule, "glob"), number_at(rule, "keep_steps"), 0});
+  for (const Json& rule : policy.at("files")) {
+    retention.files.push_back({text_at(rule, "glob"), number_at(rule, "keep_steps"),
+                               rule.contains("keep_every") ? number_at(rule, "keep_every") : 0});
+  }
   return retention;
 }
 

@@ -1,10 +1,12 @@
-// The reference implementation's side of the protocol in conformance/README.md.
+// The reference implementation's side of the protocol in conformance/protocol.md.
 #include <fstream>
 #include <iostream>
 
 #include "behaviour.h"
 #include "chain/chain_reader.h"
 #include "codec/block_decoder.h"
+#include "editing.h"
+#include "format/features.h"
 #include "loco.h"
 #include "pulsepack/delta_file.h"
 #include "pulsepack/error.h"
@@ -13,6 +15,8 @@
 
 namespace pulsepack {
 namespace {
+
+Json serve_describe(const Json& /*request*/) { return {{"features", features::kAll}}; }
 
 Json serve_decode_block(const Json& request) {
   Bytes block = request.at("base").is_null() ? Bytes(request.at("length").get<std::size_t>())
@@ -29,12 +33,13 @@ Json serve_patch(const Json& request) {
 }
 
 Json serve_restore(const Json& request) {
-  const RestoreOptions options{.step = {step_of(request), hex_at<Digest>(request, "manifest")},
-                               .trust = hex_at<PublicKey>(request, "trust"),
-                               .skip_pruned = true};
+  const RestoreOptions options{
+      .step = selector_of(request), .trust = hex_at<PublicKey>(request, "trust"), .skip_pruned = true};
   const Restored restored =
       restore(*store_at(request, "store"), text_at(request, "out"), options, impatient());
-  return {{"dropped_files", restored.pruned_files}};
+  Json reply = {{"dropped_files", restored.pruned_files}};
+  if (restored.pruned_files.empty()) reply["checkpoint_digest"] = restored.digests.checkpoint.hex();
+  return reply;
 }
 
 Json serve_follow(const Json& request) {
@@ -67,7 +72,8 @@ Json serve_publish(const Json& request) {
 }
 
 Json reply_to(const std::string& line) {
-  const std::map<std::string, Json (*)(const Json&)> operations = {{"decode_block", serve_decode_block},
+  const std::map<std::string, Json (*)(const Json&)> operations = {{"describe", serve_describe},
+                                                                   {"decode_block", serve_decode_block},
                                                                    {"patch", serve_patch},
                                                                    {"restore", serve_restore},
                                                                    {"follow", serve_follow},
@@ -81,6 +87,11 @@ Json reply_to(const std::string& line) {
                                                                    {"copy", serve_copy},
                                                                    {"repair", serve_repair},
                                                                    {"recover", serve_recover},
+                                                                   {"insert", serve_insert},
+                                                                   {"restate", serve_restate},
+                                                                   {"rotate", serve_rotate},
+                                                                   {"set_tag", serve_set_tag},
+                                                                   {"remove_tag", serve_remove_tag},
                                                                    {"loco_contribute", serve_loco_contribute},
                                                                    {"loco_step", serve_loco_step},
                                                                    {"loco_replay", serve_loco_replay}};

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "pulsepack/delta_file.h"
 #include "pulsepack/keys.h"
+#include "pulsepack/options.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
@@ -57,8 +58,14 @@ std::optional<Value> hex_at(const Json& request, const char* field) {
   return Value::from_hex(text_at(request, field)).value();
 }
 
-inline std::optional<SigningKey> key_of(const Json& request) {
-  const auto seed = hex_at<FixedBytes<32, struct SeedTag>>(request, "key");
+inline StepSelector selector_of(const Json& request) {
+  StepSelector selector{step_of(request), hex_at<Digest>(request, "manifest")};
+  if (!request.value("tag", Json()).is_null()) selector.tag = text_at(request, "tag");
+  return selector;
+}
+
+inline std::optional<SigningKey> key_of(const Json& request, const char* field = "key") {
+  const auto seed = hex_at<FixedBytes<32, struct SeedTag>>(request, field);
   return seed ? std::optional(SigningKey::from_seed(seed->bytes)) : std::nullopt;
 }
 

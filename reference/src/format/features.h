@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@ inline constexpr const char* kSegments = "segments";
 inline constexpr const char* kTags = "tags";
 inline constexpr const char* kFileMilestones = "file-milestones";
 inline constexpr const char* kSettings = "settings";
+inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings};
 
 using Names = std::vector<std::string>;
 
