@@ -25,6 +25,12 @@ Retention retention_of(const Json& policy) {
   return retention;
 }
 
+RepairOptions repair_options_of(const Json& request) {
+  RepairOptions options{.writer = {.key = key_of(request)}};
+  if (!request.value("mirror", Json()).is_null()) options.mirrors.push_back(store_at(request, "mirror"));
+  return options;
+}
+
 Json reply_for(const Damage& damage) {
   if (!damage.empty()) throw Error(damage.error_class(), damage.faults.front().message);
   return {};
@@ -121,13 +127,11 @@ Json serve_copy(const Json& request) {
 }
 
 Json serve_repair(const Json& request) {
-  RepairOptions options{.writer = {.key = key_of(request)}};
-  if (!request.at("mirror").is_null()) options.mirrors.push_back(store_at(request, "mirror"));
-  return reply_for(repair(*store_at(request, "store"), options).damage);
+  return reply_for(repair(*store_at(request, "store"), repair_options_of(request)).damage);
 }
 
 Json serve_recover(const Json& request) {
-  recover_chain(*store_at(request, "store"), {.writer = {.key = key_of(request)}});
+  recover_chain(*store_at(request, "store"), repair_options_of(request));
   return {};
 }
 
