@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from minipack import delta_file, files
 from minipack.edges import Edge
-from minipack.flatbuffers import parse
+from minipack.features.settings import exclusion, is_anchor_due
+from minipack.flatbuffers import Table, parse
 from minipack.model import Checkpoint, Layout
 from minipack.objects import FILE_PAGE, TENSOR_PAGE
 from minipack.signatures import Grant, Signer
@@ -40,7 +41,7 @@ def read_as(path: Path, layout: Layout) -> Checkpoint:
         return files.load(path, {file.path: file.kind for file in layout.files}, "mismatch")
 
 
-def check_content(built: Checkpoint, path: Path) -> None:
+def check_content(built: Checkpoint, path: Path, settings: Table | None) -> None:
     given = read_as(path, built.layout)
     demand(built.layout.tensors == given.layout.tensors, f"MOD-11: the tensors are not those of {path.name}")
     for item, (found, wanted) in enumerate(zip(built.items, given.items, strict=True)):
@@ -48,8 +49,23 @@ def check_content(built: Checkpoint, path: Path) -> None:
             b"".join(found) == b"".join(wanted) if item in built.layout.plain_hashes else found == wanted
         )
         demand(is_same, f"WRI-10: the bytes are not those of {path.name}")
-    paths = [[file.path for file in layout.files] for layout in (files.scan(path).layout, built.layout)]
+    paths = [
+        [file.path for file in layout.files]
+        for layout in (files.scan(path, exclusion(settings)).layout, built.layout)
+    ]
     same(f"the list of files of {path.name}", paths[0], paths[1], "WRI-10")
+
+
+def check_settings_obeyed(run: StoredRun, record: Table) -> None:
+    settings, bases = run.body.settings, {edge.base_serial for edge in record.edges}
+    is_plain = "segments" not in run.manifest(record).read_features
+    demand(is_plain or not settings.plain_containers, f"FEA-10: step {record.step} names `segments`")
+    if settings.has_anchor_every and any(bases):
+        is_due = is_anchor_due(run.chain, run.records[max(bases)], settings.anchor_every)
+        demand(
+            is_due == (0 in bases),
+            f"FEA-10: step {record.step} should {'' if is_due else 'not '}have an anchor",
+        )
 
 
 def check_first_chain(new: StoredRun, seed: str | None) -> None:
@@ -83,7 +99,9 @@ def audit_publish(
         earlier = [new.live[number].manifest.sha256 for number in new.live if number < step]
         is_parent = new.manifest(record).parent in (None, *earlier[-1:])
         demand(is_parent, f"WRI-2: the manifest of step {step} names another parent than the step before it")
-        check_content(built[serial], directory / entry["path"])
+        check_content(built[serial], directory / entry["path"], new.body.settings)
+        if new.body.settings:
+            check_settings_obeyed(new, record)
     return FreshValues(new.chain.run, attempts, keys)
 
 

@@ -38,10 +38,12 @@ SWEEPS = [
     "bases",
     "weak_keys",
     "scale",
+    "text",
     "contributions",
     "writers",
     "large_writes",
 ]
+FEATURES = ["names", "segments", "containers", "tags", "settings", "commits"]
 BEHAVIOUR = ["held_tensors", "local_copies", "web_reading", "races", "pruning", "mirrors"]
 MOST_LOOSE_FILES, MOST_LOOSE_BYTES = 9, 16 << 10
 
@@ -65,7 +67,8 @@ def described(planned: Planned) -> Case | Scenario:
 
 def generated_cases() -> Catalog:
     catalog: Catalog = {}
-    for module in [*(f"sweeps.{name}" for name in SWEEPS), *(f"behaviour.{name}" for name in BEHAVIOUR)]:
+    folders = {"sweeps": SWEEPS, "features": FEATURES, "behaviour": BEHAVIOUR}
+    for module in (f"{folder}.{name}" for folder, names in folders.items() for name in names):
         for planned in import_module(f"{__package__}.{module}").cases():
             assert planned.name not in catalog, f"two cases are named {planned.name}"
             catalog[planned.name] = replace(planned.listing, make=partial(described, planned))

@@ -6,14 +6,15 @@ from random import Random
 
 import lz4.block
 import zstandard
-from runner.cases import Case, Catalog, Listing
+from runner.cases import Case, Catalog, listing_of
 
 from . import sections
 from .coder import Coder, erratic_coder
+from .features.segments import random_segments
 from .loco_scenarios import random_loco
 from .scenarios import random_block, random_patch, random_publish, random_restore
 
-PROFILES = ["blocks", "delta-file", "chain", "signatures", "writer", "loco"]
+PROFILES = ["blocks", "delta-file", "chain", "signatures", "writer", "loco", "segments"]
 
 
 def library_coder(rng: Random) -> Coder:
@@ -31,6 +32,8 @@ def library_coder(rng: Random) -> Coder:
 def random_case(profile: str, coder: Coder, damaged: bool) -> Case:
     if profile == "loco":
         return random_loco(coder, damaged)
+    if profile == "segments":
+        return random_segments(coder.rng)
     if profile == "blocks":
         return random_block(coder, damaged)
     if profile == "writer":
@@ -43,10 +46,10 @@ def random_case(profile: str, coder: Coder, damaged: bool) -> Case:
 def fresh_case(profile: str, name: str) -> Case:
     coder = library_coder(Random(name))
     damaged = coder.rng.random() < 0.25
-    fault = ", with one defect" if damaged and profile != "writer" else ""
+    fault = ", with one defect" if damaged and profile not in ("writer", "segments") else ""
     return replace(random_case(profile, coder, damaged), description=f"All was drawn at random{fault}.")
 
 
 def fresh_cases(count: int, seed: int) -> Catalog:
     names = {f"{profile}/random-{seed}-{i}": profile for profile in PROFILES for i in range(count)}
-    return {name: Listing(partial(fresh_case, profile, name), profile) for name, profile in names.items()}
+    return {name: listing_of(name, partial(fresh_case, profile, name)) for name, profile in names.items()}

@@ -1,13 +1,15 @@
 """Faults that only one check can refuse. In a plainer case, a later check would give the same class."""
 
+from dataclasses import replace
+
 from runner.cases import Case, Json
 
 from ..casework import NEW, OLD, patch_case, restore_case, small_store
 from ..coder import DENSE, OVERWRITE, Coder, coded_block
-from ..edits import Edits, extend, plus
+from ..edits import Edits, cut, extend, plus
 from ..keys import named_key
 from ..loco_casework import replay_case
-from ..model import EMPTY_DIRECTORY, MIB, SAFETENSORS, blocks_of, layout_of
+from ..model import EMPTY_DIRECTORY, MIB, OPAQUE, SAFETENSORS, blocks_of, layout_of
 from ..planning import Plans, from_snapshot, in_delta_file, in_store, plan
 from ..samples import small
 from ..sections import planes
@@ -75,6 +77,26 @@ def segments_in(kind: int) -> Case:
 def many_segments(count: int, size: int) -> Case:
     data = bytes(range(251)) * (count * size // 251 + 1)
     return one_file("FEA-2 FEA-3", "ok", data, {"layout1": cut_at([(i * size, size) for i in range(count)])})
+
+
+def without_base() -> Case:
+    case = patch_case("DLF-10", "not_found wrong_base")
+    return replace(case, inputs={"delta": case.inputs["delta"]})
+
+
+def unfit_bases() -> Plans:
+    yield plan("delta-file/lone-no-base", "There is nothing where the base should be.", without_base)
+    for name, change in ("opaque", {"files.files.1.kind": OPAQUE}), ("absent", {"files.files": cut(1)}):
+        about = f"With `same_tensors`, the file that the base's tensors are in is {name} in the target."
+        edits = {"begin.same_tensors": True, **change}
+        yield plan(
+            f"delta-file/lone-same-tensors-{name}",
+            about,
+            in_delta_file,
+            "DLF-15",
+            "malformed wrong_base",
+            edits,
+        )
 
 
 def in_directory(layout: Json) -> Json:
@@ -194,6 +216,7 @@ def cases() -> Plans:
         {"base": b"x"},
         {"a": b"x", "b": None},
     )
+    yield from unfit_bases()
     yield plan("segments/lone-in-safetensors", "A safetensors file has a segment.", segments_in, SAFETENSORS)
     yield plan("segments/scale-far-segments", "Segments start past 2^16.", many_segments, 3, 70_000)
     yield plan("segments/large-most-segments", "A file has 65,536 segments.", many_segments, 2**16, 1)

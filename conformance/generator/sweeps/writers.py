@@ -30,7 +30,12 @@ SAMPLES = 8
 
 
 def full_store(
-    start: int, pages: int, key: Signer | None, style: Style | None = None, commits: int = 32
+    start: int,
+    pages: int,
+    key: Signer | None,
+    style: Style | None = None,
+    commits: int = 32,
+    edits: Edits | None = None,
 ) -> Store:
     """Every number lies above `start`, and no two of them are equal. The policy would drop nothing.
 
@@ -38,7 +43,7 @@ def full_store(
     """
     coder = Coder(style=style or Style(), stored_pages=True)
     store = Store(
-        coder=coder, key=KEYS[0] if key else None, serials=[start + n for n in (3, 4, 6, 7, 8, 11, 12)]
+        edits, coder, key=KEYS[0] if key else None, serials=[start + n for n in (3, 4, 6, 7, 8, 11, 12)]
     )
     history = [(10, [0]), (20, [1]), (30, [2]), (20, [1]), (30, [4, 0]), (40, [5, 1]), (50, [6, 4])]
     for version, (step, bases) in enumerate(history, 1):
