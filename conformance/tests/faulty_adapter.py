@@ -1,5 +1,6 @@
 """Adapters that the runner has to catch."""
 
+import fcntl
 import importlib
 import json
 import os
@@ -18,6 +19,12 @@ def serve(reply_to):
         request = json.loads(line)
         os.chdir(request["directory"])
         print(json.dumps(reply_to(request)), flush=True)
+
+
+def passed_on(request, command):
+    return json.loads(
+        subprocess.run(command, input=json.dumps(request), capture_output=True, text=True).stdout
+    )
 
 
 def once(misbehave):
@@ -42,6 +49,51 @@ def hang():
     time.sleep(100)
 
 
+def describing(request):
+    """Its first argument is its reply to `describe`, or `crash`. The reference has the other requests."""
+    if request["operation"] == "describe":
+        return sys.exit(1) if arguments[0] == "crash" else json.loads(arguments[0])
+    return passed_on(request, arguments[1:])
+
+
+def without(request):
+    return (
+        {"outcome": "unsupported"}
+        if request["operation"] == arguments[0]
+        else passed_on(request, arguments[1:])
+    )
+
+
+def solitary():
+    """Is right only while no copy of it runs. The first copy that gets a case waits for a second."""
+    folder, described, mishap = Path(arguments[0]), json.loads(arguments[1]), arguments[2]
+    with (folder / "lock").open("w") as lock:
+
+        def reply_to(request):
+            if request["operation"] == "describe":
+                return described
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                (folder / "met").touch()
+                return time.sleep(1000) if mishap == "hang" else {"outcome": "error", "message": "in use"}
+            while not (folder / "met").exists():
+                time.sleep(0.01)
+            return {"outcome": "rejected", "class": "unsupported"}
+
+        serve(reply_to)
+
+
+def stall(request):
+    """Notes its worker, itself and a child of its own, and never replies."""
+    if request["operation"] != "describe":
+        child = subprocess.Popen(["sleep", "1000"])
+        with open(arguments[0], "a") as log:
+            print(os.getppid(), os.getpid(), child.pid, file=log)
+        child.wait()
+    return {"outcome": "ok"}
+
+
 def spy(request):
     with open(arguments[0], "a") as log:
         print(request, *Path(request["directory"]).parent.rglob("*"), file=log)
@@ -62,12 +114,15 @@ def skip_signatures():
 
 def diff_base_with_itself(request):
     """A valid delta file, of the wrong checkpoint."""
-    line = json.dumps(request | {"target": request["base"]})
-    return json.loads(subprocess.run(arguments, input=line, capture_output=True, text=True).stdout)
+    return passed_on(request | {"target": request.get("base")}, arguments)
 
 
 {
     "reply": lambda: serve(lambda _: json.loads(arguments[0])),
+    "describe": lambda: serve(describing),
+    "without": lambda: serve(without),
+    "solitary": solitary,
+    "stall": lambda: serve(stall),
     "spy": lambda: serve(spy),
     "write": lambda: serve(write_and_reply),
     "crash": lambda: once(crash),

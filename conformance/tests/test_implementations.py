@@ -5,44 +5,34 @@ import re
 import pytest
 from conformance_support import MINIMAL, REFERENCE, Run
 from runner.cases import CONFORMANCE, PROFILES
+from runner.features import FEATURES
 from runner.rules import ID, rules
 
 FRESH = ["--random", "10", "--seed", "1"]
-WHOLE_SUITE = {
-    "writer": FRESH,
-    "loco": [*FRESH, "--judge", REFERENCE],
-    **{
-        name: ["--filter", f"{name}/*"]
-        for name in ("segments", "held", "http", "races", "pruning", "mirrors")
-    },
-}
 PAIRS = {
     "reference-reads-itself": (REFERENCE, REFERENCE, ["--filter", "writer/*"]),
-    "minimal-fresh": (MINIMAL, REFERENCE, [*FRESH, "--filter", "*/random-*"]),
-    "minimal-fresh-loco": (MINIMAL, REFERENCE, [*FRESH, "--profile", "loco", "--filter", "*/random-*"]),
+    "reference-reads-its-bundles": (REFERENCE, REFERENCE, [*FRESH, "--profile", "loco"]),
+    "minimal-fresh": (MINIMAL, REFERENCE, [*FRESH, "--profile", "writer,loco", "--filter", "*/random-*"]),
     "minimal-reads-itself": (MINIMAL, MINIMAL, ["--filter", "writer/*"]),
 }
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    return {
-        name: Run(folder, REFERENCE, "--quick", "--profile", name, *more)
-        for name, more in WHOLE_SUITE.items()
-    }
+def run(tmp_path_factory):
+    return Run(tmp_path_factory.mktemp("run"), REFERENCE, "--quick", "--profile", "all", *FRESH)
 
 
-@pytest.mark.parametrize("profile", WHOLE_SUITE)
-def test_the_reference_passes(runs, profile):
-    assert runs[profile].status == 0, runs[profile].text
+def test_the_reference_passes_every_profile_with_every_feature(run):
+    assert run.status == 0, run.text
+    assert run.report["features_declared_by"] == {name: ["adapter"] for name in FEATURES}
+    assert [omission["cause"] for omission in run.report["left_out"]] == ["quick"]
+    assert run.report["counts_by_profile"].keys() == PROFILES.keys()
+    assert run.report["counts_by_feature"].keys() == set(FEATURES)
 
 
-def test_each_id_has_a_case_or_a_reason(runs):
-    cases = [case for run in runs.values() for case in run.cases.values()]
-    assert {case["name"].partition("/")[0] for case in cases} == PROFILES.keys()
-    assert all(case["description"].endswith(".") for case in cases)
-    tested = {name for case in cases for name in case["requirements"]}
+def test_each_id_has_a_case_or_a_reason(run):
+    assert [name for name, case in run.cases.items() if not case["description"].endswith(".")] == []
+    tested = {name for case in run.cases.values() for name in case["requirements"]}
     assert sorted(tested - rules().keys()) == [], "the specification lacks these ids"
     assert rules().keys() - tested == set(re.findall(ID, (CONFORMANCE / "untested.md").read_text()))
 
