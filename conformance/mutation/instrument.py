@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -12,6 +12,7 @@ from typing import Any
 
 from minipack.flatbuffers import NUMBERS, STRUCTS, TABLES
 from runner.cases import CONFORMANCE, Json
+from runner.features import FEATURES
 
 from .probes import Probes
 
@@ -73,7 +74,21 @@ class Instrumenter(ast.NodeTransformer):
         self.generic_visit(node)
         return self.probe("number", site, ast.Constant(FIELD_BITS[node.attr]), node)
 
+    def is_in_feature(self) -> bool:
+        """Features are mostly names and conditions, so their code gets faults in those too."""
+        return self.module.startswith("features.")
+
+    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        site = self.site(ast.Call(ast.Name("if"), [node.test], []))
+        self.generic_visit(node)
+        node.test = self.probe("branch", site, node.test) if self.is_in_feature() else node.test
+        return node
+
+    visit_IfExp = visit_If
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if self.is_in_feature() and isinstance(node.ops[0], ast.In):
+            return self.probe("member", self.site(node), *map(self.visit, [node.left, *node.comparators]))
         if any(type(sign) not in SIGNS for sign in node.ops):
             return self.generic_visit(node)
         operands = [node.left, *node.comparators]
@@ -82,8 +97,9 @@ class Instrumenter(ast.NodeTransformer):
         ]
         operands = list(map(self.visit, operands))
         signs = (ast.Constant(SIGNS[type(sign)]) for sign in node.ops)
+        method = "compare_text" if self.is_in_feature() else "compare"
         pairs: list[ast.expr] = [
-            self.probe("compare", sites[i], sign, *operands[i : i + 2]) for i, sign in enumerate(signs)
+            self.probe(method, sites[i], sign, *operands[i : i + 2]) for i, sign in enumerate(signs)
         ]
         return ast.BoolOp(ast.And(), pairs) if len(pairs) > 1 else pairs[0]
 
@@ -111,6 +127,8 @@ class Instrumenter(ast.NodeTransformer):
             return self.probe("number", site, ast.Constant(8 * int(str(size.value))), node)
         elif name in ("sorted", "reversed"):
             return ast.Call(self.probe("order").func, [site, node.func, *node.args], node.keywords)
+        elif name == "fullmatch" and self.is_in_feature():
+            return self.probe("grammar", site, *node.args)
         elif name == "urandom":
             return self.probe("random", site, node)
         return node
@@ -164,6 +182,23 @@ def adapter_of(package: str) -> Callable[[Json], Json]:
     return answer
 
 
+def instrument_feature_names(probes: Probes, names: Any) -> None:
+    """minipack decides in one place what others decide for each field and each kind of object."""
+    counts, check = names.counts, names.check_read_features
+
+    def counts_with_faults(field: str, named: Collection[str]) -> bool:
+        return probes.branch(f"features.read: {field}", counts(field, named))
+
+    def check_with_faults(root_type: str, named: list[str]) -> None:
+        def is_checked(name: str) -> bool:
+            is_misplaced = name in FEATURES and name not in names.READ_FEATURES.get(root_type, [])
+            return not is_misplaced or probes.runs(f"features.refusal: {name} in {root_type}")
+
+        check(root_type, list(filter(is_checked, named)))
+
+    names.counts, names.check_read_features = counts_with_faults, check_with_faults
+
+
 def instrumented_adapter(probes: Probes) -> Callable[[Json], Json]:
     sys.meta_path.insert(0, Finder(probes))
     answer, writer = adapter_of(PACKAGE), vars(sys.modules[f"{PACKAGE}.flatbuffers"])["Writer"]
@@ -175,4 +210,5 @@ def instrumented_adapter(probes: Probes) -> Callable[[Json], Json]:
         )
 
     writer.value = write_with_faults
+    instrument_feature_names(probes, sys.modules[f"{PACKAGE}.features.names"])
     return answer

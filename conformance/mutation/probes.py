@@ -4,8 +4,11 @@ With no fault planted, the probes note which faults would have changed a value. 
 """
 
 import operator
-from collections.abc import Callable, Iterable
+import re
+import string
+from collections.abc import Callable, Collection, Iterable
 from copy import copy
+from functools import cache
 from typing import Any
 
 WIDTHS = (8, 16, 32)
@@ -31,6 +34,26 @@ def half_of(value: Any, last: bool) -> Any:
     if isinstance(value, tuple):
         return tuple(half_of(part, last) for part in value)
     return (value[len(value) // 2 :] if last else value[: len(value) // 2]) if is_hash(value) else value
+
+
+@cache
+def wrong_grammars(pattern: str) -> dict[str, str]:
+    """The last class of characters gains each sign, and each class loses each of its parts."""
+    wrong = {
+        "as a prefix": f"{pattern}(?s:.*)",
+        "before a line feed": f"{pattern}\n?",
+        "folded": f"(?i){pattern}",
+    }
+    wrong |= {"or empty": f"(?:{pattern})?", "with any letter": re.sub("A-Z", r"\\w", pattern)}
+    last = pattern.rindex("[") + 1
+    for sign in sorted(
+        set(string.punctuation + string.whitespace) - set(pattern[last : pattern.rindex("]")])
+    ):
+        wrong[f"with {sign!r}"] = pattern[:last] + re.escape(sign) + pattern[last:]
+    for group in re.finditer(r"\[(.*?)\]", pattern):
+        for part in re.compile(r"\w-\w|.").finditer(pattern, *group.span(1)):
+            wrong[f"without {part[0]} at {part.start()}"] = pattern[: part.start()] + pattern[part.end() :]
+    return wrong
 
 
 class Probes:
@@ -70,6 +93,35 @@ class Probes:
         return self.choose(
             site, right, {f"with {other}": OPERATORS[other](a, b) for other in OFF_BY_ONE[sign]}
         )
+
+    def compare_text(self, site: str, sign: str, a: Any, b: Any) -> Any:
+        right = self.compare(site, sign, a, b)
+        if not isinstance(a, str) or self.is_idle(site):
+            return right
+        slips = {"folded": (a.lower(), b.lower()), "by a prefix": (a[: len(b)], b[: len(a)])}
+        return self.choose(site, right, {name: OPERATORS[sign](*pair) for name, pair in slips.items()})
+
+    def member(self, site: str, value: Any, values: Collection[Any]) -> bool:
+        if not isinstance(value, str) or self.is_idle(site):
+            return value in values
+        wrong = {
+            "folded": value.lower() in [it.lower() for it in values],
+            "by a prefix": any(value.startswith(it) or it.startswith(value) for it in values),
+            "the first alone": value in list(values)[:1],
+            "any will do": bool(values),
+        }
+        return bool(self.choose(site, value in values, wrong))
+
+    def grammar(self, site: str, pattern: str, text: str) -> bool:
+        right = bool(re.fullmatch(pattern, text))
+        if self.is_idle(site):
+            return right
+        wrong = {name: bool(re.fullmatch(it, text)) for name, it in wrong_grammars(pattern).items()}
+        return bool(self.choose(site, right, wrong))
+
+    def branch(self, site: str, condition: object) -> bool:
+        wrong = {"always": True, "never": False}
+        return bool(condition if self.is_idle(site) else self.choose(site, bool(condition), wrong))
 
     def check(self, site: str, condition: object) -> object:
         return condition if self.is_idle(site) else self.choose(site, bool(condition), {"dropped": True})

@@ -141,7 +141,7 @@ def unnamed_in_chain() -> Plans:
                 f"{profile}/unnamed-{name}", about, setting, "FEA-1 FEA-12", "ok", {f"chain.{feature}": value}
             )
             yield needing(feature, planned, SAME)
-    for number, names in enumerate([[], ["file-milestones"], ["Tags"]]):
+    for number, names in enumerate([[], ["file-milestones"], ["Tags"], ["tag"], ["tags2"]]):
         edits = fields_of(["tags"], [("a", 1)]) | {"chain.write_features": names}
         about = f"The chain has the tag that is asked for, and its write features are {names}."
         planned = plan(f"chain/select-unnamed-{number}", about, by_tag, "FEA-1 FEA-13", "not_found", edits)

@@ -15,10 +15,11 @@ from .containers import gguf
 
 # A writer may keep a folder that it has emptied, or not. With these, none is.
 NEIGHBOURS = ["rank0/notes", "rank1/x/notes", "x/y/notes"]
+FIRST_SERIAL = 2**40
 
 
 def setting(settings: Json) -> Edits:
-    return {"chain.write_features": ["settings"], "chain.settings": settings, "chain.last_anchor_serial": 1}
+    return {"chain.write_features": ["settings"], "chain.settings": settings}
 
 
 def options(*names: str) -> Json:
@@ -28,7 +29,9 @@ def options(*names: str) -> Json:
 def published(ids: str, outcome: str, settings: Json, depth: int = 1, count: int = 1) -> Case:
     """Onto `depth` steps of which only the first has an anchor."""
     steps = {100 + step: small(step) for step in range(count)}
-    return publish_case(ids, outcome, steps, small_store(depth, setting(settings)), audit_only=True)
+    edits = setting(settings) | {"chain.last_anchor_serial": FIRST_SERIAL}
+    store = small_store(depth, edits, serials=range(FIRST_SERIAL, FIRST_SERIAL + depth))
+    return publish_case(ids, outcome, steps, store, audit_only=True)
 
 
 def excluding(globs: list[str], matched: list[str], others: list[str]) -> Case:
@@ -56,7 +59,7 @@ def plans() -> Plans:
     for name, (outcome, settings) in LISTS.items():
         about = f"A list in the settings is on one side of its rule: {name.replace('-', ' ')}."
         yield plan(f"writer/list-{name}", about, published, "FEA-9", outcome, settings)
-    for number, (glob, matched, others) in enumerate(GLOBS):
+    for number, (glob, matched, others) in enumerate([*GLOBS, ("Key", ["Key"], ["rank0/key"])]):
         about = f"The store excludes {glob!r}, which matches {matched} and not {others}."
         globs = ["first", glob, "last"][number % 2 :][: 3 - number % 3 // 2]
         yield plan(f"writer/exclude-{number}", about, excluding, globs, matched, others)

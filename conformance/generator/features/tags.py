@@ -79,7 +79,7 @@ def grammar() -> Plans:
         yield needing("tags", plan(f"writer/{label}", about, published, "FEA-7 FEA-8", outcome, tags))
         # A reader is given a valid name, since it may refuse another before it has seen the chain.
         if outcome == "ok" or not label.startswith(("name-first", "name-last")):
-            tags += [] if outcome == "ok" else [("zz", 1)]
+            tags = [*tags, ("zz", 1)] if label.startswith("name-") else tags
             planned = plan(f"chain/select-{label}", about, selected, "FEA-7 FEA-13", outcome, tags, *tags[-1])
             yield needing("tags", planned, needs_describe=True)
 
