@@ -18,9 +18,9 @@ from runner.files import write_tree
 FUNCTIONS = {"SHA-256": hashlib.sha256, "XXH3-64": xxhash.xxh3_64}
 
 
-def read_dumps():
+def read_dumps(page_name):
     dumps, results = {}, {}
-    page = (ROOT / "spec" / "examples.md").read_text()
+    page = (ROOT / "spec" / page_name).read_text()
     for name, body in re.findall(r"```text\n# (.*?)\n(.*?)```", page, re.DOTALL):
         dumps[name] = b""
         for line in body.splitlines():
@@ -32,7 +32,7 @@ def read_dumps():
     return dumps, results
 
 
-DUMPS, RESULTS = read_dumps()
+DUMPS, RESULTS = read_dumps("examples.md")
 MODEL = DUMPS["base/model.safetensors"]
 
 

@@ -1,0 +1,126 @@
+"""Each named feature is specified and tested in full, and its example is true."""
+
+import hashlib
+import re
+from contextlib import closing
+
+import pytest
+from audit.stored_run import StoredRun, dropped_files
+from conformance_support import MINIMAL, REFERENCE, ROOT
+from generator.casework import restore_request, small_store, under
+from generator.catalog import generated_cases
+from generator.features.segmenting import cut_files
+from generator.features.settings import setting
+from generator.features.tags import tagging
+from generator.model import item_digests
+from generator.samples import small
+from generator.store import Store
+from generator.writer_casework import publish_request
+from minipack.features.names import FEATURE_OF_FIELD
+from runner.adapter import Adapter
+from runner.features import FEATURES, IfLacking
+from runner.files import read_tree, write_tree
+from test_examples import read_dumps
+
+PAGE = (ROOT / "spec" / "features.md").read_text()
+BOTH = pytest.mark.parametrize("command", [REFERENCE, MINIMAL], ids=["reference", "minimal"])
+
+
+def rows_after(text):
+    table = re.search(r"^\|---.*\n((?:\|.*\n)+)", PAGE.partition(text)[2], re.MULTILINE)[1]
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+
+
+def ask(command, folder, request):
+    with closing(Adapter(command, 60)) as adapter:
+        return adapter.ask(request | {"directory": str(folder)})
+
+
+@pytest.fixture(scope="module")
+def catalog():
+    return generated_cases()
+
+
+def test_the_specification_the_suite_and_minipack_know_the_same_features_and_fields():
+    table = {re.search("`(.*?)`", row[0])[1]: row[2].split("`, `") for row in rows_after("# Named features")}
+    assert tuple(table) == FEATURES
+    assert {field: name for name in table for field in table[name]} == FEATURE_OF_FIELD
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_has_rules_an_example_limits_and_a_place_in_the_guide(feature):
+    title = feature.replace("-", " ")
+    section = PAGE.partition(f"\n## {title.capitalize()}\n")[2].partition("\n## ")[0]
+    assert "**[FEA-" in section and f"\n### Example of {title}\n" in section
+    pointing = {
+        page.name for page in (ROOT / "spec").glob("*.md") if f"features.md#{feature})" in page.read_text()
+    }
+    overridden = set(re.findall(r"\]\((\w+\.md)", section.partition("\n\n")[0]))
+    assert overridden and {"limits.md", *overridden} <= pointing
+    assert f"\n| `{feature}` |" in (ROOT / "conformance" / "implementing.md").read_text()
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_has_cases_in_each_profile_that_commits_and_for_those_who_lack_it(catalog, feature):
+    listings = [listing for listing in catalog.values() if feature in listing.features]
+    assert {"chain", "writer", "races", "pruning", "mirrors", "editing"} <= {it.profile for it in listings}
+    assert {it.if_lacking for it in listings} == set(IfLacking)
+
+
+@BOTH
+def test_the_example_of_segments(tmp_path, command):
+    dumps, results = read_dumps("features.md")
+    hashes = {name: hashlib.sha256(message).hexdigest() for name, message in dumps.items()}
+    assert hashes == {name: result for name, (_, result) in results.items()} and len(hashes) == 6
+    *_, item_hash, plain_hash = hashes.values()
+    content = list(dumps.values())[-1][:-1]
+    store = Store({"layout1": cut_files({"m.pt": [(2, 4)]})})
+    store.add(1, {"m.pt": content})
+    assert item_digests(store.layouts[1])[0]["hash"].hex() == item_hash
+    assert store.layouts[1]["files"][0]["plain_hash"].hex() == plain_hash
+    write_tree(under("store", store.commit()), tmp_path)
+    assert ask(command, tmp_path, restore_request(1, None))["outcome"] == "ok"
+    assert read_tree(tmp_path / "out") == {"m.pt": content}
+
+
+@BOTH
+def test_the_example_of_tags(tmp_path, command):
+    store = small_store(3, tagging([("Best", 1), ("best", 2), ("last.good", 4), ("lost", 9)]))
+    store.add(20, small(4), [1])
+    write_tree(under("store", store.commit()), tmp_path)
+    for number, (name, result) in enumerate(rows_after("### Example of tags")):
+        reply = ask(command, tmp_path, restore_request(name, None, f"out-{number}"))
+        if result.startswith("serial "):
+            assert read_tree(tmp_path / f"out-{number}") == small(int(result.removeprefix("serial ")))
+        else:
+            assert reply["class"] == result
+
+
+@pytest.mark.parametrize(("keep_steps", "keep_every", "kept"), rows_after("### Example of file milestones"))
+def test_the_example_of_file_milestones(tmp_path, keep_steps, keep_every, kept):
+    rule = {"glob": "optimizer.pt", "keep_steps": int(keep_steps), "keep_every": int(keep_every)}
+    store = Store({"chain.write_features": ["file-milestones"], "chain.retention": {"files": [rule]}})
+    for step in range(0, 100, 10):
+        store.add(step, small(step) | {"optimizer.pt": b"%d" % step})
+    write_tree(under("store", store.commit()), tmp_path)
+    request = {"operation": "prune", "store": "store", "key": None, "retention": None, "sweep": False}
+    assert ask(REFERENCE, tmp_path, request)["outcome"] == "ok"
+    live = StoredRun(tmp_path / "store").live
+    assert ", ".join(str(step) for step in live if not dropped_files(live[step])) == kept
+
+
+@BOTH
+def test_the_example_of_settings(tmp_path, command):
+    settings = {"exclude": ["*.env"], "has_anchor_every": True, "anchor_every": 2}
+    files = under("store", small_store(1, setting(settings) | {"chain.last_anchor_serial": 1}).commit())
+    steps = [20, 30, 40, 50]
+    for step in steps:
+        files |= under(
+            f"step-{step}", {"model.safetensors": small(step)["model.safetensors"], "hub.env": b"?"}
+        )
+    write_tree(files, tmp_path)
+    assert ask(command, tmp_path, publish_request(steps, None, False))["outcome"] == "ok"
+    run = StoredRun(tmp_path / "store")
+    for step, (_, paths, anchor) in zip(steps, rows_after("### Example of settings"), strict=True):
+        assert [file.path for file in run.checkpoint(run.live[step]).layout.files] == [paths]
+        assert any(not edge.base_serial for edge in run.live[step].edges) == (anchor == "yes")
