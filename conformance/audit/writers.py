@@ -1,8 +1,10 @@
 """The inspection of what `publish` and `diff` wrote."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +43,15 @@ def read_as(path: Path, layout: Layout) -> Checkpoint:
         return files.load(path, {file.path: file.kind for file in layout.files}, "mismatch")
 
 
+def paths_in(root: Path) -> Iterator[str]:
+    """Those of its files and its empty directories."""
+    for folder, folders, names in os.walk(root):
+        prefix = f"{folder}/".removeprefix(f"{root}/")
+        yield from (prefix + name for name in names)
+        if prefix and not folders and not names:
+            yield prefix[:-1]
+
+
 def check_content(built: Checkpoint, path: Path, settings: Table | None) -> None:
     given = read_as(path, built.layout)
     demand(built.layout.tensors == given.layout.tensors, f"MOD-11: the tensors are not those of {path.name}")
@@ -49,11 +60,8 @@ def check_content(built: Checkpoint, path: Path, settings: Table | None) -> None
             b"".join(found) == b"".join(wanted) if item in built.layout.plain_hashes else found == wanted
         )
         demand(is_same, f"WRI-10: the bytes are not those of {path.name}")
-    paths = [
-        [file.path for file in layout.files]
-        for layout in (files.scan(path, exclusion(settings)).layout, built.layout)
-    ]
-    same(f"the list of files of {path.name}", paths[0], paths[1], "WRI-10")
+    kept = sorted(filterfalse(exclusion(settings), paths_in(path)))
+    same(f"the list of files of {path.name}", kept, [file.path for file in built.layout.files], "WRI-10")
 
 
 def check_settings_obeyed(run: StoredRun, record: Table) -> None:

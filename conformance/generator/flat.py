@@ -4,8 +4,8 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 from runner.cases import CONFORMANCE, Json
 
@@ -54,6 +54,36 @@ def alignment(kind: str) -> int:
     return max(map(alignment, STRUCTS[kind].values())) if kind in STRUCTS else SIZES.get(kind, 4)
 
 
+class Field(NamedTuple):
+    number: int
+    name: str
+    kind: str
+    default: object
+    is_inline: bool
+    alignment: int
+
+
+@cache
+def fields_of(table: str) -> list[Field]:
+    def default(kind: str) -> object:
+        return 0 if kind in SIZES else [] if kind[0] == "[" and kind != "[ubyte]" else None
+
+    numbered = enumerate(TABLES[table].items())
+    return [
+        Field(n, name, kind, default(kind), is_inline(kind), alignment(kind)) for n, (name, kind) in numbered
+    ]
+
+
+@cache
+def keys_of(table: str) -> set[str]:
+    return TABLES[table].keys() | NOTES
+
+
+@lru_cache(maxsize=256)
+def vtable_of(*numbers: int) -> bytes:
+    return b"".join(little(number, 2) for number in numbers)
+
+
 @dataclass(frozen=True)
 class Style:
     vtables_last: bool = False
@@ -76,8 +106,8 @@ class Buffer:
     it is the field that holds it, that field's vtable entry, or its own vtable.
     """
 
-    def __init__(self, root: str, value: Json, style: Style) -> None:
-        self.style = style
+    def __init__(self, root: str, value: Json, style: Style, keeps_marks: bool = True) -> None:
+        self.style, self.keeps_marks = style, keeps_marks
         self.data = bytearray(4)
         self.marks = {"root@": 0}
         self.alignments: dict[str, int] = {}
@@ -103,13 +133,14 @@ class Buffer:
         self.waiting.setdefault(identity, (mark, kind, value, []))[3].append(pointer)
 
     def place(self, mark: str, content: bytes, align: int, lead: int = 0) -> int:
-        self.alignments[mark] = align
-        self.data += bytes(
-            -(len(self.data) + lead) % align + (align // 2 if mark == self.style.misalign else 0)
-        )
-        self.marks[mark] = len(self.data)
-        self.data += content
-        return self.marks[mark]
+        data = self.data
+        if padding := -(len(data) + lead) % align + (align // 2 if mark == self.style.misalign else 0):
+            data += bytes(padding)
+        position = len(data)
+        data += content
+        if self.keeps_marks:
+            self.marks[mark], self.alignments[mark] = position, align
+        return position
 
     def write_vector(self, mark: str, kind: str, value: Any) -> int:
         count, element = little(len(utf8(value) if kind == "string" else value), 4), kind.strip("[]")
@@ -120,47 +151,49 @@ class Buffer:
             return self.place(mark, count + content, max(4, alignment(element)), lead=4)
         position = self.place(mark, count + bytes(4 * len(value)), 4)
         for i, member in list(enumerate(value))[:: -1 if self.style.reverse else 1]:
-            self.marks[f"{mark}.{i}@"] = position + 4 + 4 * i
+            if self.keeps_marks:
+                self.marks[f"{mark}.{i}@"] = position + 4 + 4 * i
             self.point(position + 4 + 4 * i, f"{mark}.{i}", element, member)
         return position
 
-    def present_fields(self, kind: str, value: Json) -> list[tuple[int, str, str, Any]]:
-        assert value.keys() <= TABLES[kind].keys() | NOTES, f"{kind} lacks one of {list(value)}"
+    def present_fields(self, kind: str, value: Json) -> list[tuple[Field, Any]]:
+        assert value.keys() <= keys_of(kind), f"{kind} lacks one of {list(value)}"
         fields = []
-        for number, (name, field_kind) in enumerate(TABLES[kind].items()):
-            default: object = (
-                0 if field_kind in SIZES else [] if field_kind[0] == "[" and field_kind != "[ubyte]" else None
-            )
-            content = default if value.get(name) is None else value[name]
-            if content != default or (self.style.defaults and default is not None):
-                fields.append((number, name, field_kind, content))
+        for field in fields_of(kind):
+            if (content := value.get(field.name)) is None:
+                content = field.default
+            if content != field.default or (self.style.defaults and content is not None):
+                fields.append((field, content))
         if self.style.unknown_fields:
             # As a pointer it would be invalid, so a reader fails if it looks.
-            fields.append((len(TABLES[kind]) + 20, "unknown", "uint", 2**32 - 1))
-        return fields[:: -1 if self.style.reverse else 1]
+            fields.append((Field(len(TABLES[kind]) + 20, "unknown", "uint", 0, True, 4), 2**32 - 1))
+        return fields
 
     def write_table(self, mark: str, kind: str, value: Json) -> int:
-        fields = self.present_fields(kind, value)
-        entries = [0] * (max((field[0] + 1 for field in fields), default=0) + self.style.spare_entries)
+        style, fields = self.style, self.present_fields(kind, value)
+        entries = [0] * ((fields[-1][0].number + 1 if fields else 0) + style.spare_entries)
+        fields = fields[::-1] if style.reverse else fields
         size = 4 + 2 * len(entries)
-        at = 0 if self.style.vtables_last else self.place(f"{mark}^", bytes(size), 2)
-        position = self.place(mark, bytes(4) + b"\xa5" * self.style.lead, 4)
-        for number, name, field_kind, content in fields:
-            stored = inline(field_kind, content) if is_inline(field_kind) else bytes(4)
-            entries[number] = self.place(f"{mark}.{name}@", stored, alignment(field_kind)) - position
-            if not is_inline(field_kind):
-                self.point(position + entries[number], f"{mark}.{name}", field_kind, content)
-        table_size = len(self.data) - position if self.style.table_size is None else self.style.table_size
-        vtable = b"".join(little(number, 2) for number in [size, table_size, *entries])
-        if self.style.vtables_last:
-            shared = self.vtables.get(vtable) if self.style.share else None
+        at = 0 if style.vtables_last else self.place(f"{mark}^", bytes(size), 2)
+        position = self.place(mark, bytes(4) + b"\xa5" * style.lead, 4)
+        for (number, name, field_kind, _, is_held, align), content in fields:
+            start = self.place(f"{mark}.{name}@", inline(field_kind, content) if is_held else bytes(4), align)
+            entries[number] = start - position
+            if not is_held:
+                self.point(start, f"{mark}.{name}", field_kind, content)
+        table_size = len(self.data) - position if style.table_size is None else style.table_size
+        vtable = vtable_of(size, table_size, *entries)
+        if style.vtables_last:
+            shared = self.vtables.get(vtable) if style.share else None
             at = self.vtables[vtable] = shared or self.place(f"{mark}^", vtable, 2)
         self.data[at : at + size] = vtable
-        self.set(mark, position - at)
-        self.marks |= {f"{mark}.{name}#": at + 4 + 2 * number for number, name, _, _ in fields}
+        self.data[position : position + 4] = little(position - at, 4)
+        if self.keeps_marks:
+            self.marks |= {f"{mark}.{field.name}#": at + 4 + 2 * field.number for field, _ in fields}
         return position
 
 
 def flatten(root: str, value: Json, style: Style) -> bytes:
     """A "style" in `value` overrides `style`."""
-    return bytes(Buffer(root, value, value.get("style") or style).data)
+    style = value.get("style") or style
+    return bytes(Buffer(root, value, style, keeps_marks=bool(style.damage)).data)

@@ -51,6 +51,11 @@ def needing(
     return Planned(name, planned.description, listing)
 
 
+def lasting(seconds: float, planned: Planned) -> Planned:
+    """Has a large case start before the shorter ones, so that it does not end the run alone."""
+    return planned._replace(listing=replace(planned.listing, seconds=seconds))
+
+
 def in_delta_file(ids: str, outcomes: str, edits: Edits) -> Case:
     """From small(1) to small(2)."""
     return patch_case(ids, outcomes, edits)

@@ -1,9 +1,12 @@
 """The files of a case: writing its inputs, and comparing what an adapter left."""
 
+import errno
 import hashlib
 import os
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 
 PIECE = 1 << 20
@@ -48,16 +51,22 @@ def link_text(link: Link, directory: Path) -> str:
 
 
 def write_tree(tree: Mapping[str, Entry], directory: Path) -> None:
+    # Paths are strings here and below, since pathlib takes longer than the system does for a small file.
+    made = set()
     for name, content in tree.items():
-        path = directory / name
-        (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
+        path = os.path.join(directory, name)
+        if (folder := path if content is None else os.path.dirname(path)) not in made:
+            os.makedirs(folder, exist_ok=True)
+            made.add(folder)
         if isinstance(content, Link):
-            path.symlink_to(link_text(content, directory))
+            os.symlink(link_text(content, directory), path)
         elif content is not None:
-            with path.open("wb") as file:
+            with open(path, "wb") as file:
+                piece = b""
                 for piece in pieces_of(content):
                     file.seek(PIECE, os.SEEK_CUR) if piece == ZEROS else file.write(piece)
-                file.truncate()
+                if piece == ZEROS:
+                    file.truncate()
 
 
 def read_tree(directory: Path) -> Tree:
@@ -81,19 +90,34 @@ def fingerprint_at(path: Path) -> str:
         return "unreadable"
 
 
-def first_difference(path: Path, wanted: bytes | Pieces) -> str | None:
+def skip_hole(file: FileIO, size: int) -> bool:
+    """Whether the next piece is a hole. To read one would fill the system's cache with zeros."""
+    start = file.tell()
+    try:
+        data = os.lseek(file.fileno(), start, os.SEEK_DATA)
+    except OSError as error:
+        data = size if error.errno == errno.ENXIO else start
+    is_hole = data - start >= PIECE
+    file.seek(start + PIECE * is_hole)
+    return is_hole
+
+
+def first_difference(path: Path | str, wanted: bytes | Pieces) -> str | None:
     """Words that follow the file's name, or None if it holds just those bytes."""
-    if path.is_symlink() or not path.is_file():
-        return f"is {fingerprint_at(path)}, and should be a file"
-    offset = 0
-    with path.open("rb") as file:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        status = None
+    if not status or not stat.S_ISREG(status.st_mode):
+        return f"is {fingerprint_at(Path(path))}, and should be a file"
+    offset, size, wanted_size = 0, status.st_size, sum(map(len, pieces_of(wanted)))
+    with FileIO(path) as file:
         for piece in pieces_of(wanted):
-            if (found := file.read(len(piece))) != piece:
+            if not (piece == ZEROS and skip_hole(file, size)) and (found := file.read(len(piece))) != piece:
                 pairs = enumerate(zip(found, piece, strict=False))
                 offset += next((i for i, (a, b) in pairs if a != b), len(found))
                 break
             offset += len(piece)
-    size, wanted_size = path.stat().st_size, sum(map(len, pieces_of(wanted)))
     if offset == size == wanted_size:
         return None
     if size == wanted_size:
@@ -102,7 +126,9 @@ def first_difference(path: Path, wanted: bytes | Pieces) -> str | None:
 
 
 def holds(directory: Path, name: str, content: Entry) -> bool:
-    path = directory / name
+    path = os.path.join(directory, name)
     if isinstance(content, Link):
-        return path.is_symlink() and os.readlink(path) == link_text(content, directory)
-    return fingerprint_at(path) == "directory" if content is None else not first_difference(path, content)
+        return os.path.islink(path) and os.readlink(path) == link_text(content, directory)
+    if content is None:
+        return fingerprint_at(Path(path)) == "directory"
+    return not first_difference(path, content)

@@ -1,5 +1,6 @@
 """A process that makes, runs and judges one case at a time, with an adapter and a judge of its own."""
 
+import gc
 import multiprocessing
 import signal
 import tempfile
@@ -21,6 +22,7 @@ def serve(connection: Connection, options: Options, scratch: str, groups: list[c
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.SIG_DFL)
     tempfile.tempdir = scratch
+    gc.set_threshold(100_000)  # It would walk the audit's tables again and again, and find nothing.
     suite, runner = load_suite(options.random, options.seed), multiprocessing.parent_process()
     assert runner and options.adapter is not None
     adapter = Adapter(options.adapter, options.timeout, groups[0])

@@ -132,6 +132,21 @@ def test_the_first_difference_is_found_across_pieces(tmp_path, found, words):
 
 
 @pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        ([ZEROS] * 3, None),
+        ([ZEROS, ZEROS[1:], b"x", ZEROS], f"a wrong byte at offset {2 * PIECE - 1}"),
+        ([ZEROS, ZEROS, b"x", ZEROS[1:]], f"a wrong byte at offset {2 * PIECE}"),
+        ([ZEROS] * 2, f"the first difference is at offset {2 * PIECE}"),
+        ([ZEROS] * 4, f"the first difference is at offset {3 * PIECE}"),
+    ],
+)
+def test_holes_hide_no_difference(tmp_path, found, words):
+    write_tree({"file": Pieces(found)}, tmp_path)
+    assert str(first_difference(tmp_path / "file", Pieces([ZEROS] * 3))).endswith(str(words))
+
+
+@pytest.mark.parametrize(
     ("profile", "failures"),
     [
         (

@@ -13,7 +13,7 @@ from runner.trial import Trial
 
 from ..casework import answers
 from ..model import MIB, safetensors
-from ..planning import Plans, plan
+from ..planning import Plans, lasting, plan
 from ..writer_casework import diff_case, publish_case
 from .scale import MANY, past_4_gib
 from .writers import noise, one_byte_experts
@@ -74,6 +74,8 @@ STEPS: dict[str, tuple[str, Callable[[], list[Files]]]] = {
 
 def cases() -> Plans:
     for name, (about, make) in STEPS.items():
-        yield plan(f"writer/large-{name}", about, published, make)
+        yield lasting(8, plan(f"writer/large-{name}", about, published, make))
     about = f"A delta file changes only the last of {MANY} tensors."
-    yield plan("writer/large-delta-file", about, Scenario, ["DLF-12", "LIM-2"], diff_of_late_changes)
+    yield lasting(
+        8, plan("writer/large-delta-file", about, Scenario, ["DLF-12", "LIM-2"], diff_of_late_changes)
+    )

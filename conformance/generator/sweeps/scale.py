@@ -10,9 +10,19 @@ import zstandard
 from runner.cases import Case, Json
 from runner.files import ZEROS, Pieces, Tree
 
-from ..casework import answers, fingerprints, patch_case, restore_case, restore_request, small_store, under
-from ..coder import DENSE_XOR, Coder
-from ..edits import Edits, pad_to
+from ..casework import (
+    answers,
+    fingerprints,
+    patch_case,
+    patch_request,
+    restore_case,
+    restore_request,
+    small_store,
+    under,
+)
+from ..coder import DENSE_XOR, Coder, chunks
+from ..delta_file import delta_file
+from ..edits import Editor, Edits, pad_to
 from ..flat import Style, flatten
 from ..loco_casework import replay_case
 from ..model import (
@@ -35,7 +45,7 @@ from ..model import (
     with_header,
 )
 from ..objects import PAGE_FIELDS, header
-from ..planning import Plans, in_delta_file, in_inlining_store, in_store, plan
+from ..planning import Plans, in_delta_file, in_inlining_store, in_store, lasting, plan
 from ..samples import model, patterned, small
 from ..sections import sized, stored, zstd, zstd_blocks, zstd_header
 from ..store import Store
@@ -55,10 +65,30 @@ def in_both(profile: str, ids: str, old: Tree, new: Tree, coder: Coder, same_ten
     return restore_case(ids, "ok", store)
 
 
-def marked(size: int, version: int) -> bytes:
+def marked_blocks(size: int, version: int) -> list[bytes]:
     """Each leaf repeats one byte, unlike its neighbours'. Versions differ in every third block."""
-    values = (leaf % 251 + version * (leaf // 16 % 3 == 0) for leaf in range(-(-size // LEAF)))
-    return b"".join(bytes([value]) * LEAF for value in values)[:size]
+    leaves = [bytes([value]) * LEAF for value in range(min(251, size // LEAF + 1) + version)]
+    marks = [leaves[leaf % 251 + version * (leaf // 16 % 3 == 0)] for leaf in range(-(-size // LEAF))]
+    return [b"".join(part)[: size - number * MIB] for number, part in enumerate(chunks(marks, 16))]
+
+
+def marked(size: int, version: int) -> bytes:
+    return b"".join(marked_blocks(size, version))
+
+
+def in_pieces(tensors: dict[str, list[bytes]]) -> tuple[Json, Pieces]:
+    """A layout and its one file, of the blocks of each tensor. Nothing of a tensor's size is copied."""
+    listed, entries, end = [], {}, 0
+    for name, blocks in tensors.items():
+        size = sum(map(len, blocks))
+        entries[name] = {"dtype": "U8", "shape": [size], "data_offsets": [end, end + size]}
+        place = {"file": 0, "offset": end, "size": size}
+        listed.append({"name": name, "dtype": "U8", "shape": [size], **place, "pieces": blocks})
+        end += size
+    own = with_header(json.dumps(entries, separators=(",", ":")).encode())
+    file = {"path": "model.safetensors", "kind": SAFETENSORS, "own_size": len(own), "data": own}
+    layout = {"files": [file], "tensors": sorted(listed, key=lambda tensor: str(tensor["name"]))}
+    return layout, Pieces([own, *(block for blocks in tensors.values() for block in blocks)])
 
 
 def by_leaves(content: bytes) -> bytes:
@@ -66,9 +96,18 @@ def by_leaves(content: bytes) -> bytes:
 
 
 def items_of_sizes(profile: str, sizes: Iterable[int]) -> Case:
-    old, new = (model({f"w{size}": ("U8", [size], marked(size, n)) for size in sizes}) for n in (0, 1))
+    (base, old), (target, new) = (in_pieces({f"w{n}": marked_blocks(n, v) for n in sizes}) for v in (0, 1))
     coder = Coder(encodings=(DENSE_XOR,), methods=(by_leaves,), packs=2, run_blocks=5)
-    return in_both(profile, "DIG-1 DIG-2 MOD-14", old, new, coder)
+    ids, expect = ["DIG-1", "DIG-2", "MOD-14"], [{"outcome": "ok", "files": {"out/model.safetensors": new}}]
+    if profile == "delta-file":
+        delta = delta_file(base, target, coder, Editor())
+        return Case(
+            ids, patch_request("delta", None), expect, {"delta": delta, "base/model.safetensors": old}
+        )
+    store = Store({"layout1": base, "layout2": target}, coder)
+    store.add(1, {})
+    store.add(2, {})
+    return Case(ids, restore_request(None, None), expect, under("store", store.commit()))
 
 
 def short_items(profile: str) -> Case:
@@ -196,26 +235,7 @@ def past_4_gib() -> tuple[Json, Pieces]:
     blocks = [ZEROS] * 4099
     for value, number in enumerate([0, 1, 2047, 2048, 4095, 4096, 4097], 1):
         blocks[number] = bytes([value]) * MIB
-    size = len(blocks) * MIB
-    entries = {"a": ["U8", [size], [0, size]], "b": ["U8", [16], [size, size + 16]]}
-    names = "dtype", "shape", "data_offsets"
-    own = with_header(
-        json.dumps({name: dict(zip(names, entry, strict=True)) for name, entry in entries.items()}).encode()
-    )
-    tensors = [
-        {"name": "a", "dtype": "U8", "shape": [size], "file": 0, "offset": 0, "size": size, "pieces": blocks},
-        {
-            "name": "b",
-            "dtype": "U8",
-            "shape": [16],
-            "file": 0,
-            "offset": size,
-            "size": 16,
-            "data": bytes(range(16)),
-        },
-    ]
-    file = {"path": "model.safetensors", "kind": SAFETENSORS, "own_size": len(own), "data": own}
-    return {"files": [file], "tensors": tensors}, Pieces([own, *blocks, bytes(range(16))])
+    return in_pieces({"a": blocks, "b": [bytes(range(16))]})
 
 
 def base_past_4_gib() -> Case:
@@ -368,7 +388,8 @@ def cases() -> Plans:
             )
         for count in 17, 24, 33, 65, 259:
             about = f"An item has {count} blocks."
-            yield plan(f"{profile}/large-{count}-blocks", about, items_of_sizes, profile, [count * MIB - 3])
+            name, sizes = f"{profile}/large-{count}-blocks", [count * MIB - 3]
+            yield lasting(count / 100, plan(name, about, items_of_sizes, profile, sizes))
         yield plan(
             f"{profile}/scale-short-items",
             "Items and names have every length up to 300 bytes.",
@@ -398,15 +419,8 @@ def cases() -> Plans:
                 )
         for version, what in (1, "coded-blocks"), (2, "spans"):
             about = f"There are {MANY} tensors in one page, and as many {what.replace('-', ' ')} in one list."
-            yield plan(
-                f"{profile}/large-many-{what}",
-                about,
-                many_blocks,
-                profile,
-                MANY,
-                version,
-                Coder(stored_pages=True),
-            )
+            name, coder = f"{profile}/large-many-{what}", Coder(stored_pages=True)
+            yield lasting(4, plan(name, about, many_blocks, profile, MANY, version, coder))
     yield from objects_at_limits()
     for size in 2**8, 2**16:
         new: Tree = {"a": patterned(size - 2)}
@@ -426,11 +440,8 @@ def cases() -> Plans:
         "The delta uses blocks that lie past 4 GiB in a sparse base.",
         base_past_4_gib,
     )
-    yield plan(
-        "chain/large-result-past-4-gib",
-        "One tensor has more than 4 GiB, and another follows it.",
-        result_past_4_gib,
-    )
+    about = "One tensor has more than 4 GiB, and another follows it."
+    yield lasting(10, plan("chain/large-result-past-4-gib", about, result_past_4_gib))
     yield plan(
         "chain/large-most-files",
         "There are 2^20 files. All but the last are dropped.",

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import accumulate, chain
 from math import prod
 
@@ -13,6 +12,7 @@ from .features.segments import piece_sizes
 from .flatbuffers import Table
 
 OPAQUE, SAFETENSORS, EMPTY_DIRECTORY = 1, 2, 3
+ZEROS = bytes(BLOCK_SIZE)
 
 DTYPES_OF_BITS = {
     4: "F4",
@@ -69,10 +69,9 @@ def cut(data: bytes, size: int = BLOCK_SIZE) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
 
-@lru_cache(maxsize=16)
 def shared(block: bytes) -> bytes:
-    """A recent block that is equal, so that gigabytes of zeros take no memory."""
-    return block
+    """One object for all full blocks of zeros, so that gigabytes of them take no memory."""
+    return ZEROS if block.startswith(ZEROS) else block
 
 
 class Layout:
