@@ -44,7 +44,16 @@ SWEEPS = [
     "large_writes",
 ]
 FEATURES = ["names", "segments", "containers", "tags", "settings", "commits"]
-BEHAVIOUR = ["held_tensors", "local_copies", "web_reading", "races", "pruning", "mirrors"]
+BEHAVIOUR = [
+    "held_tensors",
+    "local_copies",
+    "web_reading",
+    "races",
+    "pruning",
+    "mirrors",
+    "editing",
+    "features",
+]
 MOST_LOOSE_FILES, MOST_LOOSE_BYTES = 9, 16 << 10
 
 

@@ -12,6 +12,7 @@ from runner.cases import Json
 from runner.files import Tree, read_tree, write_tree
 from runner.trial import demand
 
+from ..objects import header
 from .web_server import Reply, Request, honest_reply, serving
 
 BUCKET, PREFIX = "bucket", "run/"
@@ -33,11 +34,18 @@ class Bucket:
     refused_probes: int = 0
     commits: int = 0
 
+    def __post_init__(self) -> None:
+        settings = StoredRun(self.folder).body.settings if self.content("chain") else None
+        self.options = {option.name: option.value for option in settings.bucket} if settings else {}
+        self.lapses: list[str] = []
+
     @contextmanager
     def serving(self) -> Iterator[Json]:
         """Gives the field that a request needs."""
         with serving(self.respond) as url:
             yield {"endpoint": url}
+        # Only now, since a writer without the feature may store objects before it refuses.
+        demand(not self.lapses, f"FEA-10: writes lacked options of the chain: {self.lapses[:3]}")
 
     def content(self, key: str) -> bytes | None:
         return (self.folder / key).read_bytes() if (self.folder / key).is_file() else None
@@ -53,6 +61,8 @@ class Bucket:
         demand(key != request.path and ".." not in key, f"STO-1: {request.path!r} is outside the store")
         if request.method == "DELETE":
             return self.delete(key)
+        if request.method == "PUT" and not key.startswith("probes/"):
+            self.check_options(key, request)
         if request.method == "PUT" and key == "chain":
             write_tree(self.rival, self.folder)
             self.rival = {}
@@ -62,6 +72,15 @@ class Bucket:
         reply = honest_reply(request, self.content(key))
         reply.headers["ETag"] = self.etag(key) or ""
         return error(404, "NoSuchKey") if reply.status == 404 else reply
+
+    def check_options(self, key: str, request: Request) -> None:
+        """Those of the first chain. Only packs need the storage class: they are nearly all of a store."""
+        headers = {"sse": "x-amz-server-side-encryption"}
+        if request.body.startswith(header("Pack")):
+            headers["storage_class"] = "x-amz-storage-class"
+        for option in headers.keys() & self.options.keys():
+            if request.headers.get(headers[option]) != self.options[option]:
+                self.lapses.append(f"{option} for {key}")
 
     def listing(self, prefix: str) -> Reply:
         objects = {PREFIX + key: data for key, data in read_tree(self.folder).items() if data is not None}

@@ -15,6 +15,7 @@ from ..model import MIB, Tensors, safetensors
 from ..planning import Plans
 from ..samples import model, patterned, small_tensors, trained, weights
 from ..store import Store
+from .dressing import new_store
 from .scenarios import scenario
 
 # An update as the request has it, its files, the outcomes that pass, and the tensors afterwards.
@@ -38,7 +39,7 @@ def checkpoint_at(version: int) -> Tree:
     """With other files, and in shards, of which the holder knows nothing."""
     entries = list(tensors_at(version).items())
     shards: Tree = {f"{i}.safetensors": safetensors(dict(entries[i::2])) for i in range(2)}
-    return {"config.json": b"%d" % version, **shards}
+    return {"config.json": b'{"version": %d}' % version, **shards}
 
 
 def delta(
@@ -157,7 +158,7 @@ def signed(trial: Trial) -> None:
 
 
 def store_of(*versions: int, edits: Edits | None = None) -> Store:
-    store = Store(edits)
+    store = new_store(edits)
     for version in versions:
         store.add(10 * version, checkpoint_at(version))
     return store

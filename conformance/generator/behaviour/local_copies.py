@@ -13,7 +13,7 @@ from ..casework import history, under
 from ..edits import Edits, flip
 from ..planning import Plans
 from ..samples import small
-from ..store import Store
+from .dressing import new_store
 from .scenarios import outcomes, scenario
 
 STATE = ".pulsepack"
@@ -41,7 +41,7 @@ def pull(trial: Trial, store: str, words: str, wanted: Tree, step: str | None = 
 
 def at_first_step(trial: Trial, edits: Edits | None = None) -> None:
     """`store` has both steps, and the copy has the first."""
-    store = Store(edits)
+    store = new_store(edits)
     store.add(10, OLD)
     store.add(20, NEW)
     trial.put(under("store", store.commit()))

@@ -10,14 +10,15 @@ from runner.trial import Trial, demand
 
 from ..casework import history, under
 from ..coder import DENSE_XOR, Coder
-from ..edits import Edits, flip, pick
+from ..edits import Edits, flip
 from ..keys import Signer, named_key
 from ..planning import Plans
 from ..samples import small
 from ..store import Store
 from ..writer_casework import seed_of
 from .bucket import LOCATION, Bucket
-from .scenarios import check_unchanged, kept_aside, scenario, succeeds
+from .dressing import new_store
+from .scenarios import check_unchanged, kept_aside, scenario, succeeds, without_second
 from .web_server import Reply, Request, honest_reply, serving
 
 FIRST, SECOND = named_key("first"), named_key("second")
@@ -28,7 +29,7 @@ REPAIR: Json = {"operation": "repair", "store": "store", "mirror": "mirror", "ke
 
 def with_spare_path(edits: Edits | None = None) -> Tree:
     """No reader needs the dear delta from step 10 to step 30."""
-    store = Store(
+    store = new_store(
         {"record3.edges.1.total_size": 10**6} | (edits or {}),
         Coder(encodings=(DENSE_XOR,), stored_pages=True),
     )
@@ -60,7 +61,7 @@ DAMAGE: list[tuple[str, str, Edits]] = [
     ("damaged-pack", "corrupt", {"delta1to3_pack_stored": flip(-1)}),
     ("absent-pack", "missing", {"delta1to3_pack_stored": None}),
 ]
-WRONG_SPARE: Edits = {"delta1to3_plan.blocks": pick(0)}
+WRONG_SPARE: Edits = {"delta1to3_plan.blocks": without_second}
 
 
 def verifying(trial: Trial, words: str, edits: Edits) -> None:
@@ -90,6 +91,23 @@ def unreachable(trial: Trial) -> None:
         lambda request: honest_reply(request, objects["chain"]) if request.path == "chain" else Reply(503)
     ) as url:
         succeeds(trial, VERIFY | {"store": url}, "unavailable")
+
+
+def verifications() -> Plans:
+    yield scenario("mirrors/verify-intact", "MIR-1", "Nothing is wrong with the store.", verifying, "ok", {})
+    for name, word, edits in [*DAMAGE, ("wrong-bytes", "mismatch", WRONG_SPARE)]:
+        about = f"The store has a fault ({name}) that a restore of the head need not meet."
+        yield scenario(f"mirrors/verify-{name}", "MIR-1", about, verifying, word, edits)
+    yield scenario(
+        "mirrors/verify-while-pruned",
+        "MIR-2",
+        "The store is pruned while it is checked.",
+        while_pruned,
+        VERIFY,
+        "store",
+        "ok",
+    )
+    yield scenario("mirrors/verify-unreachable", "MIR-2", "Only the chain can be fetched.", unreachable)
 
 
 def copying(
@@ -340,20 +358,7 @@ def cases() -> Plans:
     for name, signer in ("unsigned", None), ("foreign", SECOND):
         about = f"Only a kept chain has the step, and the trusted key has not signed it ({name})."
         yield scenario(f"mirrors/kept-chain-{name}", "MIR-18", about, reading_a_forged_kept_chain, signer)
-    yield scenario("mirrors/verify-intact", "MIR-1", "Nothing is wrong with the store.", verifying, "ok", {})
-    for name, word, edits in [*DAMAGE, ("wrong-bytes", "mismatch", WRONG_SPARE)]:
-        about = f"The store has a fault ({name}) that a restore of the head need not meet."
-        yield scenario(f"mirrors/verify-{name}", "MIR-1", about, verifying, word, edits)
-    yield scenario(
-        "mirrors/verify-while-pruned",
-        "MIR-2",
-        "The store is pruned while it is checked.",
-        while_pruned,
-        VERIFY,
-        "store",
-        "ok",
-    )
-    yield scenario("mirrors/verify-unreachable", "MIR-2", "Only the chain can be fetched.", unreachable)
+    yield from verifications()
     yield from copies()
     yield from repairs()
     for name, keeps_chain in ("lost-chain", False), ("lost-page", True):

@@ -12,20 +12,23 @@ from audit.succession import (
     check_record,
     generation_in,
 )
+from minipack.features.settings import matches
+from minipack.flatbuffers import Table
 from runner.cases import Json
 from runner.files import Tree, read_tree
 from runner.trial import Trial, demand
 
 from ..casework import under
 from ..coder import Coder
-from ..edits import Edits, flip, pick
+from ..edits import Edits, flip
 from ..keys import named_key
-from ..planning import Plans, plan
+from ..planning import Plans
 from ..samples import small
 from ..store import Store
-from ..writer_casework import publish_case, publish_request, seed_of
+from ..writer_casework import publish_request, seed_of
 from .bucket import LOCATION, Bucket, error
-from .scenarios import check_unchanged, kept_aside, scenario, succeeds
+from .dressing import new_store
+from .scenarios import check_unchanged, kept_aside, scenario, succeeds, without_second
 
 # The examples of spec/pruning.md: a glob, paths that it matches, and paths that it does not.
 GLOBS = [
@@ -44,7 +47,7 @@ def run_of_nine(
     edits: Edits | None = None, paths: Collection[str] = ("optimizer.pt",), signed: bool = False
 ) -> Store:
     """Steps 10, 40 and 70 have anchors. The manifests share their stored file and tensor pages."""
-    store = Store(edits, Coder(stored_pages=True), named_key("first") if signed else None)
+    store = new_store(edits, Coder(stored_pages=True), named_key("first") if signed else None)
     for number, step in enumerate(STEPS, 1):
         files: Tree = {path: b"%d of %s" % (step, path.encode()) for path in paths}
         store.add(step, files | small(number), {1: [0], 4: [3, 0], 7: [6, 0]}.get(number, []))
@@ -53,21 +56,23 @@ def run_of_nine(
     return store
 
 
-def prune_request(policy: Json | None, store: Store, sweep: bool = False) -> Json:
-    def spelled(rule: Json, names: list[str]) -> Json:
-        return {name: str(rule.get(name, 0)) for name in names}
+def spelled_policy(policy: Json) -> Json:
+    """As a request has it. A rule's keep_every belongs to a feature, so it has no default."""
+    rules = [
+        {name: str(value) for name, value in ({"keep_steps": 0} | rule).items()}
+        for rule in policy.get("files", [])
+    ]
+    return {name: str(policy.get(name, 0)) for name in ("keep_steps", "keep_anchors", "keep_every")} | {
+        "files": rules
+    }
 
-    retention = None
-    if policy is not None:
-        retention = spelled(policy, ["keep_steps", "keep_anchors", "keep_every"])
-        retention["files"] = [
-            {"glob": rule["glob"]} | spelled(rule, ["keep_steps"]) for rule in policy.get("files", [])
-        ]
+
+def prune_request(policy: Json | None, store: Store, sweep: bool = False) -> Json:
     return {
         "operation": "prune",
         "store": "store",
         "key": seed_of(store.key),
-        "retention": retention,
+        "retention": None if policy is None else spelled_policy(policy),
         "sweep": sweep,
     }
 
@@ -82,13 +87,43 @@ def check_pruned_range(old: StoredRun, new: StoredRun) -> None:
         )
 
 
+def check_tagged_records(old: StoredRun, new: StoredRun) -> None:
+    for tag in old.body.tags:
+        what = f"FEA-8: the record with the tag {tag.name!r}"
+        demand(tag.serial in new.records, f"{what} was dropped")
+        demand(
+            dropped_files(new.records[tag.serial]) == dropped_files(old.records[tag.serial]),
+            f"{what} lost a file",
+        )
+
+
+def keeps(rule: Table, step: int, newer_steps: int) -> bool:
+    if rule.keep_every:
+        return bool(step % rule.keep_every == 0 or newer_steps < rule.keep_steps)
+    return bool(not rule.keep_steps or newer_steps < rule.keep_steps)
+
+
+def check_file_rules(old: StoredRun, new: StoredRun, rules: list[Table]) -> None:
+    for newer_steps, step in enumerate(reversed(old.live)):
+        record = new.live.get(step)
+        for number in dropped_files(record) - dropped_files(old.live[step]) if record else ():
+            path = new.checkpoint(new.live[step]).layout.files[number].path
+            verdicts = [keeps(rule, step, newer_steps) for rule in rules if matches(rule.glob, path)]
+            demand(verdicts and not any(verdicts), f"PRU-13, FEA-16: step {step} lost {path}")
+
+
 def audit_pruning(
-    trial: Trial, before: Tree, must_stay: Collection[int] = STEPS, since: int | None = None
+    trial: Trial,
+    before: Tree,
+    must_stay: Collection[int] = STEPS,
+    since: int | None = None,
+    may_set_policy: bool = True,
 ) -> StoredRun:
     old, new = kept_aside(trial, before), StoredRun(trial.directory / "store")
+    check_tagged_records(old, new)
     check_objects(old, new, since)
     if new.chain.hash != old.chain.hash:
-        check_fields(old, new, {"pruned", "retention", "sweep_floor"})
+        check_fields(old, new, ["pruned", "sweep_floor"] + ["retention"] * may_set_policy)
         check_commits(old, new)
         check_new_edges(old, new)
     demand(new.body.sweep_floor >= old.body.sweep_floor, "PRU-11: the sweep floor went down")
@@ -119,7 +154,7 @@ def by_policy(
     before = store.commit() | FOREIGN
     trial.put(under("store", before))
     succeeds(trial, prune_request(None if is_stored else policy, store), "ok")
-    new = audit_pruning(trial, before, must_stay)
+    new = audit_pruning(trial, before, must_stay, may_set_policy=not is_stored)
     demand(len(new.live) < len(STEPS) or must_stay == STEPS, "nothing was pruned, so nothing could be tested")
     check_unchanged(trial, "store", FOREIGN, "PRU-12")
 
@@ -179,7 +214,7 @@ def sweeping(trial: Trial, edits: Edits, words: str) -> None:
     objects: Tree = {key: data for key, data in before.items() if key != "chain" and data is not None}
     if not succeeds(trial, prune_request(None, store, sweep=True), words):
         return check_unchanged(trial, "store", objects, "PRU-12")
-    floor = audit_pruning(trial, before).body.sweep_floor
+    floor = audit_pruning(trial, before, may_set_policy=False).body.sweep_floor
     check_unchanged(trial, "store", FOREIGN, "PRU-12")
     deleted = objects.keys() - read_tree(trial.directory / "store").keys()
     demand(deleted, "nothing was swept, so nothing could be tested")
@@ -208,7 +243,7 @@ def in_bucket(
         )
         succeeds(trial, request, "unavailable" if commits_fail else "ok conflict" if change else "ok")
     if not bucket.rival:  # A writer that had nothing to commit never met it.
-        audit_pruning(trial, before, [90], since=0)
+        audit_pruning(trial, before, [90], since=0, may_set_policy=operation == "prune")
 
 
 def drops_first_steps(store: Store) -> None:
@@ -227,58 +262,10 @@ def compacting(trial: Trial, words: str, edits: Edits) -> None:
         demand(serial in new.records, f"PRU-1: step {record.step} was dropped")
         check_record(record, new.records[serial], False)
     if not edits:
-        audit_pruning(trial, before)
+        audit_pruning(trial, before, may_set_policy=False)
         demand(new.chain.hash != old.chain.hash, "nothing was merged, so nothing could be tested")
 
 
-def tagged(names: list[str]) -> Store:
-    store = run_of_nine()
-    store.chain |= {"write_features": ["tags"], "tags": [{"name": name, "serial": 2} for name in names]}
-    return store
-
-
-def with_tag(trial: Trial) -> None:
-    store = tagged(["best"])
-    before = store.commit()
-    trial.put(under("store", before))
-    succeeds(
-        trial,
-        prune_request({"keep_steps": 1, "files": [{"glob": "*", "keep_steps": 1}]}, store),
-        "ok unsupported",
-    )
-    demand(
-        not audit_pruning(trial, before, [20, 90]).live[20].dropped_files, "FEA-8: a tagged step lost a file"
-    )
-
-
-def remembering(settings: Json) -> Store:
-    store = run_of_nine()
-    store.chain |= {"write_features": ["settings"], "settings": settings}
-    return store
-
-
-def with_settings(trial: Trial, operation: str) -> None:
-    settings = {"exclude": ["*.env"], "has_anchor_every": 1, "anchor_every": 2, "plain_containers": 1}
-    store = remembering(settings | {"bucket": [{"name": "sse", "value": "AES256"}]})
-    before = store.commit()
-    trial.put(under("store", before) | under("step-100", small(10) | {"keys/secret.env": b"?"}))
-    is_prune = operation == "prune"
-    request = prune_request({"keep_steps": 1}, store) if is_prune else publish_request([100], None, False)
-    if not succeeds(trial, request, "ok unsupported"):
-        return check_unchanged(trial, "store", before, "VER-4")
-    new = StoredRun(trial.directory / "store")
-    check_fields(kept_aside(trial, before), new, {"pruned", "retention"})
-    if not is_prune:
-        paths = [file.path for file in new.checkpoint(new.live[100]).layout.files]
-        demand("keys/secret.env" not in paths, "FEA-10: the step has a file that the store excludes")
-        demand(any(not edge.base_serial for edge in new.live[100].edges), "FEA-10: the step has no anchor")
-
-
-BAD_SETTINGS: list[tuple[str, str, Json]] = [
-    ("repeated", "malformed", {"bucket": [{"name": "sse", "value": "AES256"}] * 2}),
-    ("out-of-order", "malformed", {"bucket": [{"name": name, "value": "x"} for name in ("b", "a")]}),
-    ("too-many-globs", "limit", {"exclude": [str(number) for number in range(4097)]}),
-]
 POLICIES: list[tuple[str, Json, list[int]]] = [
     ("head", {"keep_steps": 1}, [90]),
     ("last-steps", {"keep_steps": 4}, [60, 70, 80, 90]),
@@ -287,7 +274,7 @@ POLICIES: list[tuple[str, Json, list[int]]] = [
     ("all-three", {"keep_steps": 2, "keep_anchors": 3, "keep_every": 50}, [10, 40, 50, 70, 80, 90]),
     ("wide-numbers", {"keep_steps": 2**32 + 1}, STEPS),
 ]
-WRONG_BYTES: Edits = {"delta5_plan.blocks": pick(0)}
+WRONG_BYTES: Edits = {"delta5_plan.blocks": without_second}
 REFUSALS: list[tuple[str, str, str, str, Edits]] = [
     (
         "damaged-pack",
@@ -394,32 +381,3 @@ def cases() -> Plans:
     )
     about = "Just before a merged delta is committed, a rival drops its base."
     yield scenario("pruning/merge-rival-drops-base", "PRU-1", about, in_bucket, "compact", drops_first_steps)
-    yield scenario(
-        "pruning/tag-keeps-step",
-        "FEA-8 VER-4",
-        "A tagged step stays whole, or the writer refuses the feature.",
-        with_tag,
-    )
-    for number, names in enumerate([["latest"], ["7up"], ["b", "a"]]):
-        about = f"The tags {names} are not valid, so no writer may build on the chain."
-        yield plan(
-            f"pruning/tag-invalid-{number}",
-            about,
-            lambda names: publish_case(
-                "FEA-7", "malformed unsupported", {100: small(1)}, tagged(names), audit_only=True
-            ),
-            names,
-        )
-    for operation in ("prune", "publish"):
-        about = f"A writer that is to {operation} keeps and follows the settings, or refuses the feature."
-        yield scenario(f"pruning/settings-{operation}", "FEA-10 VER-4", about, with_settings, operation)
-    for name, word, settings in BAD_SETTINGS:
-        yield plan(
-            f"pruning/settings-{name}",
-            "The settings are not valid, so no writer may build on the chain.",
-            lambda word, settings: publish_case(
-                "FEA-9", f"{word} unsupported", {100: small(1)}, remembering(settings), audit_only=True
-            ),
-            word,
-            settings,
-        )

@@ -22,6 +22,7 @@ from ..store import Store
 from ..suites.records import RETENTION
 from ..writer_casework import publish_request
 from .bucket import LOCATION, Bucket, error
+from .dressing import new_store
 from .scenarios import check_unchanged, kept_aside, scenario, succeeds
 from .web_server import Reply
 
@@ -30,7 +31,9 @@ Rival = Callable[[Store], object]
 
 
 def prepared(trial: Trial, steps: int = 2) -> tuple[Store, Tree]:
-    store = small_store(steps)
+    store = new_store()
+    for number in range(1, steps + 1):
+        store.add(10 * number, small(number))
     objects = store.commit() if steps else {}
     trial.put(under("step-40", small(4)) | under("store", objects))
     return store, objects

@@ -34,6 +34,11 @@ def outcomes(words: str) -> list[Json]:
     ]
 
 
+def without_second(blocks: list[Json]) -> list[Json]:
+    """An edit of a delta's coded blocks. The delta stays valid, and a tensor keeps its old bytes."""
+    return blocks[:1] + blocks[2:]
+
+
 def succeeds(trial: Trial, request: Json, words: str) -> bool:
     return bool(trial.ask(request, outcomes(words))["outcome"] == "ok")
 

@@ -31,7 +31,7 @@ from ..edits import Edits, cut
 from ..model import MIB
 from ..planning import Plans
 from ..samples import patterned, small
-from ..store import Store
+from .dressing import new_store
 from .scenarios import scenario
 from .web_server import Reply, Request, honest_reply, part_of, serving, wanted_range
 
@@ -47,7 +47,7 @@ def key_of(request: Request) -> str:
 
 def restoring(trial: Trial, words: str, fault: Fault, part: str = "", edits: Edits | None = None) -> None:
     """`fault` makes the replies for the keys that have `part`. A dropped file calls for ranges."""
-    store = Store(edits, Coder(run_blocks=1, stored_pages=True))
+    store = new_store(edits, Coder(run_blocks=1, stored_pages=True))
     for step in 1, 2:
         store.add(step, small(step) | {"a": patterned(3 * MIB), "b": patterned(9000, step)})
         store.records[step]["dropped_files"] = [[0, 1]]
