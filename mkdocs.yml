@@ -89,6 +89,10 @@ nav:
       - conformance/README.md
       - conformance/implementing.md
       - conformance/protocol.md
+      - conformance/ci.md
+      - conformance/reports.md
+      - conformance/export.md
+      - conformance/cases.md
       - conformance/minimal/README.md
       - conformance/untested.md
   - Project:
