@@ -38,7 +38,7 @@ Json serve_restore(const Json& request) {
   const Restored restored =
       restore(*store_at(request, "store"), text_at(request, "out"), options, impatient());
   Json reply = {{"dropped_files", restored.pruned_files}};
-  if (restored.pruned_files.empty()) reply["checkpoint_digest"] = restored.digests.checkpoint.hex();
+  if (const auto& digest = restored.digests.checkpoint) reply["checkpoint_digest"] = digest->hex();
   return reply;
 }
 

@@ -134,8 +134,12 @@ int report_error(const std::exception_ptr& failure, const ConsoleOptions& option
 }
 
 void add_digests(Json& json, const Digests& digests) {
-  json["weights_digest"] = digests.weights.hex();
-  json["checkpoint_digest"] = digests.checkpoint.hex();
+  add_digests(json, CheckedDigests{digests.weights, digests.checkpoint});
+}
+
+void add_digests(Json& json, const CheckedDigests& digests) {
+  json["weights_digest"] = digests.weights ? Json(digests.weights->hex()) : Json();
+  json["checkpoint_digest"] = digests.checkpoint ? Json(digests.checkpoint->hex()) : Json();
 }
 
 }  // namespace pulsepack::cli

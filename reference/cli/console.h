@@ -75,5 +75,7 @@ int report_error(const std::exception_ptr& failure, const ConsoleOptions& option
 
 // The fields "weights_digest" and "checkpoint_digest".
 void add_digests(Json& json, const Digests& digests);
+// Null for one that was not checked.
+void add_digests(Json& json, const CheckedDigests& digests);
 
 }  // namespace pulsepack::cli

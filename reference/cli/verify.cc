@@ -66,12 +66,12 @@ class VerifyVerb final : public Verb {
     const std::uint64_t step = number_of(verified.step);
     Json json = {{"step", step}, {"manifest", verified.manifest.hex()}, {"deltas", verified.deltas}};
     add_digests(json, verified.digests);
-    std::string text =
-        fmt::format("step {} rebuilds to the checkpoint digest {}", step, verified.digests.checkpoint.hex());
+    const std::optional<Digest>& digest = verified.digests.checkpoint;
+    std::string text = digest
+                           ? fmt::format("step {} rebuilds to the checkpoint digest {}", step, digest->hex())
+                           : fmt::format("step {} rebuilds, except for {}", step,
+                                         count_of(verified.pruned_files, "pruned file"));
     json["pruned_files"] = verified.pruned_files;
-    if (verified.pruned_files != 0)
-      text = fmt::format("step {} rebuilds, except for {}", step,
-                         count_of(verified.pruned_files, "pruned file"));
     if (options_.against) {
       json["differences"] = verified.differences;
       json["same_weights"] = verified.same_weights;

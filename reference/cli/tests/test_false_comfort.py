@@ -64,3 +64,33 @@ def test_weights_that_the_store_excludes_are_not_called_the_same(cli, run):
     against = ["verify", "other", "--against", run[0]]
     assert not cli.json(*against)["same_weights"]
     assert cli.json(*against, "--exclude", "adapter_model.bin")["same_weights"]
+
+
+@pytest.mark.parametrize("verb", ["restore", "pull"])
+def test_a_result_has_only_the_digests_that_were_checked(cli, run, verb):
+    def digests(*command):
+        result = cli.json(*command)
+        return result["weights_digest"], result["checkpoint_digest"]
+
+    weights, checkpoint = digests("digest", run[2])
+    for out, flags, expected in [
+        ("whole", [], (weights, checkpoint)),
+        ("whole-again", ["--exclude", "absent"], (weights, checkpoint)),
+        ("fast", ["--verify", "checksum"], (None, None)),
+        ("model", ["--exclude", "*.pt"], (weights, None)),
+        ("rest", ["--exclude", "*.safetensors"], (None, None)),
+        ("pruned", ["--step", 1, "--skip-pruned"], (digests("digest", run[0])[0], None)),
+    ]:
+        assert digests(verb, "store", out, *flags) == expected, out
+        if verb == "pull":
+            assert digests(verb, "store", out, *flags) == expected, f"{out}, up to date"
+
+
+def test_other_verbs_give_no_digest_that_they_did_not_check(cli, run):
+    assert cli.json("verify", "store", "--step", 1)["checkpoint_digest"] is None
+    assert cli.json("restore", "store", "one", "--tensors", "layers.0.*")["weights_digest"] is None
+    made = cli.json("diff", run[0], run[1], "-o", "delta")["checkpoint_digest"]
+    assert cli.json("patch", run[0], "delta", "-o", "new")["checkpoint_digest"] == made is not None
+    assert (
+        cli.json("patch", run[0], "delta", "-o", "fast", "--verify", "checksum")["checkpoint_digest"] is None
+    )

@@ -21,7 +21,7 @@ struct PatchOptions {
 };
 
 struct DeltaSummary {
-  Digests digests;  // of the new checkpoint
+  CheckedDigests digests;  // of the new checkpoint
   std::uint64_t size = 0;
   std::uint64_t delta_size = 0;
 };

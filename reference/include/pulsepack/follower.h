@@ -10,7 +10,7 @@ class StepReader;
 struct StepInfo {
   Step step{};
   Digest manifest;
-  Digests digests;
+  Digests digests;  // as the manifest states them, also for files and tensors that were not read
   std::map<std::string, std::string> metadata;
 };
 

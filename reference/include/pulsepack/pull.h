@@ -25,7 +25,7 @@ struct PullerOptions {
 struct PulledStep {
   Step step{};
   Digest manifest;
-  Digests digests;  // of the whole step
+  CheckedDigests digests;  // empty too until this puller has read the files
   std::uint64_t size = 0;
   std::uint64_t files = 0;
   std::vector<std::string> pruned_files;

@@ -135,7 +135,7 @@ PULSEPACK_API pulsepack_status pulsepack_patch(const pulsepack_tensors* tensors,
 typedef struct pulsepack_step {
   uint64_t number;
   uint8_t manifest[32];
-  pulsepack_digests digests;
+  pulsepack_digests digests;  // as the manifest states them; pulsepack_digest() gives those of tensors
 } pulsepack_step;
 
 typedef struct pulsepack_step_options {

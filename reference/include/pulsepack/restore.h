@@ -19,7 +19,7 @@ struct RestoreOptions {
 struct Restored {
   Step step{};
   Digest manifest;
-  Digests digests;  // of the whole step
+  CheckedDigests digests;
   std::uint64_t size = 0;
   std::uint64_t files = 0;
   std::uint64_t deltas = 0;  // on the path, after its anchor

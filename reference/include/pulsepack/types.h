@@ -51,4 +51,14 @@ struct Digests {
   bool operator==(const Digests&) const = default;
 };
 
+// The digests of a result. Each is empty unless all that it covers was produced and hashed.
+struct CheckedDigests {
+  std::optional<Digest> weights;
+  std::optional<Digest> checkpoint;
+  bool operator==(const CheckedDigests&) const = default;
+  bool operator==(const Digests& other) const {
+    return weights == other.weights && checkpoint == other.checkpoint;
+  }
+};
+
 }  // namespace pulsepack

@@ -66,7 +66,7 @@ struct VerifyStepOptions {
 struct VerifiedStep {
   Step step{};
   Digest manifest;
-  Digests digests;
+  CheckedDigests digests;
   std::uint64_t deltas = 0;  // on the path, after its anchor
   // How `against` differs from the step, a line for each file or tensor. It may lack files that were pruned.
   std::vector<std::string> differences;

@@ -181,11 +181,18 @@ nb::object array_of(const void* data, std::size_t size, std::shared_ptr<void> ow
 }
 
 nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests) {
+  return step_fields(step, manifest, CheckedDigests{digests.weights, digests.checkpoint});
+}
+
+nb::dict step_fields(Step step, const Digest& manifest, const CheckedDigests& digests) {
+  const auto hex = [](const std::optional<Digest>& digest) {
+    return digest ? nb::cast(digest->hex()) : nb::none();
+  };
   nb::dict fields;
   fields["step"] = number_of(step);
   fields["manifest"] = manifest.hex();
-  fields["weights_digest"] = digests.weights.hex();
-  fields["checkpoint_digest"] = digests.checkpoint.hex();
+  fields["weights_digest"] = hex(digests.weights);
+  fields["checkpoint_digest"] = hex(digests.checkpoint);
   return fields;
 }
 

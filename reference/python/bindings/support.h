@@ -118,6 +118,8 @@ nb::object array_of(std::vector<T> values) {
 
 // The fields of a pulsepack.StepInfo.
 nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests);
+// The fields of a pulsepack.Restored.
+nb::dict step_fields(Step step, const Digest& manifest, const CheckedDigests& digests);
 // The fields of a pulsepack.Published.
 nb::dict published_fields(const Published& published);
 

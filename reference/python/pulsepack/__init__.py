@@ -7,7 +7,7 @@ from ._functions import StoreCheck, check_store, diff, digest, keygen, log, patc
 from ._hints import Hint
 from ._publisher import Publisher
 from ._settings import FileRetention, Options, Retention
-from ._steps import Costs, KeptStep, Published, StepInfo, StoredStep
+from ._steps import Costs, KeptStep, Published, Restored, StepInfo, StoredStep
 from ._stores import ObjectStore
 from ._tensors import RawTensor
 from .errors import (
@@ -68,6 +68,7 @@ __all__ = [
     "Published",
     "Publisher",
     "RawTensor",
+    "Restored",
     "Retention",
     "RollbackError",
     "StepInfo",

@@ -10,7 +10,7 @@ from . import _core
 from ._hints import usable_hints, with_hints
 from ._models import Exporter, Weights
 from ._settings import DEFAULT_OPTIONS, Encoding, Options, StepName, StrPath, step_name, whole_number
-from ._steps import KeptStep, StepInfo
+from ._steps import KeptStep, Restored, StepInfo
 from ._stores import Store, location_of
 from ._tensors import Tensors, views_of, wait_for_devices
 
@@ -77,7 +77,7 @@ def restore(
     tensors: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     options: Options = DEFAULT_OPTIONS,
-) -> StepInfo:
+) -> Restored:
     """Builds a step in the new directory `out`, as `pulsepack restore` does.
 
     A file that was pruned from the step is a PrunedError, unless `exclude` or `tensors` leaves it out.
@@ -85,7 +85,7 @@ def restore(
     fields = _core.restore(
         location_of(store), out, step_name(step), trust, base, _globs(tensors), _globs(exclude), options
     )
-    return StepInfo(**fields)
+    return Restored(**fields)
 
 
 def rewind(

@@ -12,12 +12,25 @@ from ._tensors import Framework, checked_framework, tensor_from
 
 @dataclass(frozen=True, kw_only=True)
 class StepInfo:
-    """A step. After a rewind two steps may have one number, but their manifest hashes differ."""
+    """A step. After a rewind two steps may have one number, but their manifest hashes differ.
+
+    The digests are those that its manifest states for the whole step, however much of it was read.
+    """
 
     step: int
     manifest: str
     weights_digest: str
     checkpoint_digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restored:
+    """What restore() wrote. A digest is None if something that it covers was left out."""
+
+    step: int
+    manifest: str
+    weights_digest: str | None
+    checkpoint_digest: str | None
 
 
 def step_info(fields: dict[str, Any]) -> StepInfo:

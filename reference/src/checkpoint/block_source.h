@@ -35,8 +35,7 @@ class BlockSource {
 
   // The memory that reading this block would start from, if it is at hand. It is only for prefetching.
   virtual ByteView peek(std::uint64_t /*block*/) { return {}; }
-  // Only a publisher's private copy answers this, since no other source is sure to be unchanged since it was
-  // hashed.
+  // Only a private copy answers this, since no other source is sure to be unchanged since it was hashed.
   virtual const BlockDigest* known_digest(std::uint64_t /*block*/) const { return nullptr; }
   // Tells a base how the new block differs from it, after the encoder has finished reading both.
   virtual void note_changes(std::uint64_t /*block*/, const Changes& /*changes*/) {}

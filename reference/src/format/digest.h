@@ -38,4 +38,10 @@ Digests digests_of(const Layout& layout, std::span<const ItemDigest> items);
 // The item's hash as it is without segments, which depends on its bytes alone.
 const Digest& plain_hash_of(const Layout& layout, std::span<const ItemDigest> items, std::size_t item);
 
+// What the hashes of two items say of their bytes. `stated` rests on plain hashes alone, which a manifest may
+// state falsely.
+enum class Sameness { different, stated, same };
+Sameness compare_items(const Layout& one, std::span<const ItemDigest> one_items, std::size_t one_item,
+                       const Layout& other, std::span<const ItemDigest> other_items, std::size_t other_item);
+
 }  // namespace pulsepack

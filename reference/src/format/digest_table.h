@@ -25,8 +25,15 @@ class DigestTable {
  public:
   void set(std::uint64_t block, const BlockDigest& digest) { blocks_[block] = digest; }
   const BlockDigest* find(std::uint64_t block) const;
-  void merge(DigestTable other) { blocks_.merge(other.blocks_); }
+  void merge(DigestTable other) {
+    blocks_.merge(other.blocks_);
+    plain_hashes_.merge(other.plain_hashes_);
+  }
   const std::unordered_map<std::uint64_t, BlockDigest>& blocks() const { return blocks_; }
+
+  // By file, for the files with segments that were hashed whole.
+  void set_plain_hash(std::uint32_t file, const Digest& hash) { plain_hashes_[file] = hash; }
+  const std::map<std::uint32_t, Digest>& plain_hashes() const { return plain_hashes_; }
 
   std::optional<ItemDigest> item_digest(const Item& item) const;
   std::optional<std::uint64_t> item_checksum(const Item& item) const;
@@ -35,6 +42,7 @@ class DigestTable {
 
  private:
   std::unordered_map<std::uint64_t, BlockDigest> blocks_;
+  std::map<std::uint32_t, Digest> plain_hashes_;
 };
 
 }  // namespace pulsepack

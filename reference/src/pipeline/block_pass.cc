@@ -4,6 +4,7 @@
 
 #include "base/error_policy.h"
 #include "kernels/checksum.h"
+#include "pipeline/plain_hasher.h"
 
 namespace pulsepack {
 namespace {
@@ -54,6 +55,7 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
   ProgressMeter meter(workers.runtime(), pass.activity, blocks.byte_size());
   std::vector<std::pair<Block, std::optional<BlockDigest>>> slots(workers.pool().window());
   std::vector<Bytes> base_scratch(workers.pool().size());
+  PlainHasher plain(blocks.layout());
   const auto produce = [&](unsigned worker, std::uint64_t position) {
     auto& [done, digest] = slots[position % slots.size()];
     const std::uint64_t number = blocks[position];
@@ -77,6 +79,7 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
       // This worker's next block, if the workers keep their order.
       const std::uint64_t next = position + workers.pool().size();
       hash = hash_of(block, source, pass.base, next < blocks.size() ? source.peek(blocks[next]) : ByteView());
+      if (!pass.skips_plain_hashes) plain.add(block.place, block.bytes);
     }
     if (pass.process) pass.process(block);
     if (pass.hashing) digest = {hash, block.checksum()};
@@ -89,12 +92,14 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
     meter.advance(block.place.size);
   };
   workers.pool().for_each_ordered(blocks.size(), produce, consume);
+  plain.finish(digests);
   return digests;
 }
 
 std::vector<ItemDigest> hash_items(Checkpoint& checkpoint, Workers& workers) {
   const Layout& layout = checkpoint.layout();
-  const DigestTable digests = run_pass({layout, all_items(layout)}, checkpoint, workers, {"hashing"});
+  const DigestTable digests = run_pass({layout, all_items(layout)}, checkpoint, workers,
+                                       {.activity = "hashing", .skips_plain_hashes = true});
   checkpoint.check_unchanged();
   return digests.item_digests(layout);
 }

@@ -81,6 +81,8 @@ struct BlockPass {
   // Read by the target's block numbers, for the blocks that `base_spans` covers.
   BlockSource* base = nullptr;
   const Spans* base_spans = nullptr;
+  // With `digest`, a file with segments is also hashed as a whole, unless the caller has no use for that.
+  bool skips_plain_hashes = false;
 
   bool needs_only_changes() const { return takes_changes && hashing == Verification::checksum; }
 };

@@ -104,7 +104,7 @@ TracedBlock DeltaReader::read_traced(std::uint64_t block, MutableByteView scratc
   return {scratch, pending->coded.result_checksum};
 }
 
-Digests DeltaReader::apply(BlockPass pass, Workers& workers) {
+CheckedDigests DeltaReader::apply(BlockPass pass, Workers& workers) {
   std::vector<std::uint64_t> kept;
   pass.finish = [&, callers = std::move(pass.finish)](const Block& visited) {
     if (callers) callers(visited);
@@ -119,10 +119,11 @@ Digests DeltaReader::apply(BlockPass pass, Workers& workers) {
     fail(ErrorClass::wrong_base,
          "a part of the base that the delta leaves alone is not what it builds on; {}", kUseTheRightBase);
   }
-  if (pass.hashing == Verification::digest && digests_of(layout_, items) != end.digests) {
+  if (pass.hashing != Verification::digest) return {};
+  if (digests_of(layout_, items) != end.digests) {
     fail(ErrorClass::mismatch, "the result does not match the digests in the delta");
   }
-  return end.digests;
+  return {end.digests.weights, end.digests.checkpoint};
 }
 
 Digest DeltaReader::apply_to_tensors(BlockPass pass, Workers& workers) {

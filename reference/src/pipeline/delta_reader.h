@@ -22,7 +22,7 @@ class DeltaReader final : private BlockSource {
   const Layout& bind(Checkpoint& base);
 
   // The callbacks of `pass` see the blocks before they are verified.
-  Digests apply(BlockPass pass, Workers& workers);
+  CheckedDigests apply(BlockPass pass, Workers& workers);
   // The same for a base that has the tensors alone. Returns the weights digest, which is always checked.
   Digest apply_to_tensors(BlockPass pass, Workers& workers);
 

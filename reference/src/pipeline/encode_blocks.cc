@@ -51,7 +51,8 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
                              .process = encode,
                              .finish = emit,
                              .base = input.base,
-                             .base_spans = &input.spans});
+                             .base_spans = &input.spans,
+                             .skips_plain_hashes = true});
   result.kept_checksum = checksum_of_list(kept);
   return result;
 }

@@ -182,6 +182,18 @@ ItemSet kept_items(const Layout& layout, const StepRecord& record) {
   return kept;
 }
 
+void check_plain_hashes(const StepContents& contents, const DigestTable& found) {
+  for (const auto& [number, hash] : found.plain_hashes()) {
+    const FileEntry& file = contents.layout->files()[number];
+    if (hash == file.plain_hash) continue;
+    throw blamed_on(
+        contents.ref.key,
+        Error(ErrorClass::mismatch, fmt::format("it states a false hash for {}, so step {} does not have its "
+                                                "checkpoint digest; its publisher is at fault",
+                                                quote(file.path), number_of(contents.manifest.step))));
+  }
+}
+
 std::optional<std::size_t> first_wrong_item(const StepContents& contents, const DigestTable& found,
                                             Verification verification) {
   for (std::size_t i = 0; i < contents.items.size(); ++i) {
@@ -193,7 +205,19 @@ std::optional<std::size_t> first_wrong_item(const StepContents& contents, const 
       return i;
     }
   }
+  check_plain_hashes(contents, found);
   return std::nullopt;
+}
+
+CheckedDigests checked_digests(const StepContents& contents, const ItemSet& items,
+                               Verification verification) {
+  CheckedDigests checked;
+  if (verification != Verification::digest) return checked;
+  const auto first_left_out = std::find(items.begin(), items.end(), false);
+  if (first_left_out - items.begin() >= std::ssize(contents.layout->tensors()))
+    checked.weights = contents.manifest.digests.weights;
+  if (first_left_out == items.end()) checked.checkpoint = contents.manifest.digests.checkpoint;
+  return checked;
 }
 
 std::string describe_mismatch(const StepContents& contents, std::size_t item) {

@@ -41,11 +41,17 @@ std::string describe_dropped_files(const Layout& layout, const StepRecord& recor
 // The items of the files that were not pruned from this step.
 ItemSet kept_items(const Layout& layout, const StepRecord& record);
 
+// For items that are right. Throws `mismatch`, and blames the manifest: no other path could help.
+void check_plain_hashes(const StepContents& contents, const DigestTable& found);
+
 // The first item that is all in `found`, and is not as the manifest has it. Compares hashes only for
-// `digest`.
+// `digest`. If all are right, it goes on to check_plain_hashes().
 std::optional<std::size_t> first_wrong_item(const StepContents& contents, const DigestTable& found,
                                             Verification verification);
 std::string describe_mismatch(const StepContents& contents, std::size_t item);
+
+// Those of the step's digests that a pass over `items` has confirmed, if it found nothing wrong.
+CheckedDigests checked_digests(const StepContents& contents, const ItemSet& items, Verification verification);
 
 // Throws `pruned` if the step has lost the file of any item that is `wanted`.
 void require_kept(const Layout& layout, const StepRecord& record, const ItemSet& wanted,

@@ -6,7 +6,8 @@
 namespace pulsepack {
 
 DigestTable LocalStepSource::hash_blocks() {
-  DigestTable digests = run_pass(blocks_, checkpoint_, workers_, {"comparing"});
+  DigestTable digests =
+      run_pass(blocks_, checkpoint_, workers_, {.activity = "comparing", .skips_plain_hashes = true});
   check_unchanged();
   return digests;
 }

@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/error_policy.h"
 #include "base/sha256.h"
+#include "chain/plain_hashes.h"
 #include "chain/rebuild.h"
 #include "pipeline/item_differences.h"
 
@@ -184,20 +185,44 @@ std::vector<StepRecord> RunHistory::checkpoints_before(Step step) {
   return whole;
 }
 
-const HashedSave& RunHistory::hashed(TrackedSave& tracked) {
-  if (!tracked.hashed) {
-    const std::unique_ptr<LocalCheckpoint> local = publisher_.open(tracked.save);
-    std::vector<ItemDigest> items = hash_items(*local, publisher_.steps().workers());
-    tracked.hashed = {local->layout(), std::move(items)};
+const HashedSave& RunHistory::hashed(TrackedSave& tracked, const Layout& step) {
+  if (tracked.hashed) return *tracked.hashed;
+  const std::unique_ptr<LocalCheckpoint> local = publisher_.open(tracked.save);
+  std::vector<FileEntry> files = local->layout().files();
+  // By size if the path is new, since a trainer also saves the same file under other names.
+  std::map<std::uint64_t, const FileEntry*> by_size;
+  for (const FileEntry& stored : step.files()) {
+    if (!stored.segments.empty()) by_size.emplace(stored.own_size, &stored);
   }
-  return *tracked.hashed;
+  for (FileEntry& file : files) {
+    const auto like = by_size.find(file.own_size);
+    if (like == by_size.end() || file.kind != FileKind::opaque) continue;
+    const std::optional<std::uint32_t> same = step.find_file(file.path);
+    const bool has_same = same && step.files()[*same].own_size == file.own_size;
+    file.segments = has_same ? step.files()[*same].segments : like->second->segments;
+  }
+  local->cut_as(files);
+  const Layout& layout = local->layout();
+  const DigestTable found =
+      run_pass({layout, all_items(layout)}, *local, publisher_.steps().workers(), {"hashing"});
+  local->check_unchanged();
+  for (const auto& [file, hash] : found.plain_hashes()) files[file].plain_hash = hash;
+  return tracked.hashed.emplace(
+      HashedSave{Layout(std::move(files), layout.tensors()), found.item_digests(layout)});
+}
+
+bool RunHistory::are_matches_true(const StepRecord& record, const HashedSave& save) {
+  return are_plain_matches_true(view_.value(), record, contents_of(record), save.layout, save.items,
+                                publisher_.steps().workers());
 }
 
 SaveDiff RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
-  const auto& [layout, items] = hashed(tracked);
   const StepContents& contents = contents_of(record);
+  const HashedSave& save = hashed(tracked, *contents.layout);
+  const auto& [layout, items] = save;
   const Digests digests = digests_of(layout, items);
   SaveDiff diff;
+  diff.has_other_weights = !are_matches_true(record, save);
   if (digests == contents.manifest.digests) return diff;
   const FileRole model = tracked.save.model_role();
   std::set<std::string> lost_kinds;
@@ -288,11 +313,13 @@ StepMatch RunHistory::match_step(TrackedSave& tracked, Step step, bool has_origi
 }
 
 bool RunHistory::has_weights_of(const StepRecord& record, TrackedSave& tracked) {
-  const auto& [layout, items] = hashed(tracked);
+  if (!layout_of(record)) return false;
+  const HashedSave& save = hashed(tracked, *contents_of(record).layout);
   const FileRole model = tracked.save.model_role();
-  return layout_of(record) &&
-         std::ranges::includes(all_hashes_of(contents_of(record)),
-                               hashes_of(layout, items, [&](FileRole role) { return role == model; }));
+  return std::ranges::includes(
+             all_hashes_of(contents_of(record)),
+             hashes_of(save.layout, save.items, [&](FileRole role) { return role == model; })) &&
+         are_matches_true(record, save);
 }
 
 bool RunHistory::has_same_tensors(const StepRecord& record, const TrainerSave& save) {
@@ -317,7 +344,7 @@ std::optional<RunHistory::StepWithWeights> RunHistory::find_step_with_weights(Tr
     return (among_checkpoints || note_of(candidate).series == 0) && has_weights_of(candidate, tracked);
   });
   if (!record) return std::nullopt;
-  const auto& [layout, items] = hashed(tracked);
+  const auto& [layout, items] = hashed(tracked, *contents_of(*record).layout);
   return StepWithWeights{
       *record,
       std::ranges::includes(all_hashes_of(contents_of(*record)),

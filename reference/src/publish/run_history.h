@@ -99,7 +99,10 @@ class RunHistory {
   const StepContents& contents_of(const StepRecord& record);
   // False if the store has damaged what `read` needs. Throws if a newer chain explains the failure.
   bool tolerate_damage(const std::function<void()>& read);
-  const HashedSave& hashed(TrackedSave& tracked);
+  // Reads the save once. Its files are cut as those of `step`, so that they can be told from that step's
+  // without a download.
+  const HashedSave& hashed(TrackedSave& tracked, const Layout& step);
+  bool are_matches_true(const StepRecord& record, const HashedSave& save);
   SaveDiff compare(const StepRecord& record, TrackedSave& tracked);
   std::optional<std::string> left_behind_because(TrackedSave& tracked, Step step, bool has_original_times);
 

@@ -9,6 +9,16 @@
 namespace pulsepack {
 namespace {
 
+// False too if only plain hashes say so.
+bool have_same_bytes(const ChainView& view, const StepRecord& one, const StepRecord& other) {
+  const Manifest first = fetch_manifest(view.repository(), view.identity().run, one);
+  const Manifest second = fetch_manifest(view.repository(), view.identity().run, other);
+  if (first.digests != second.digests) return false;
+  return (!first.has_segments && !second.has_segments) ||
+         fetch_contents(view.repository(), view.identity().run, one).items ==
+             fetch_contents(view.repository(), view.identity().run, other).items;
+}
+
 // Fits one new step into the chain that is current at the moment of the commit.
 class StepPlacer {
  public:
@@ -103,11 +113,8 @@ class StepPlacer {
 
   // Moves the tags of a step that this commit abandons to `live`, if the two have the same number and bytes.
   void inherit_tags(const StepRecord& live) {
-    const auto digests_in = [&](const StepRecord& record) {
-      return fetch_manifest(current_.repository(), current_.identity().run, record).digests;
-    };
     for (const StepRecord& old : placed_.abandoned) {
-      if (old.step == live.step && edit_.chain.is_tagged(old.serial) && digests_in(old) == digests_in(live))
+      if (old.step == live.step && edit_.chain.is_tagged(old.serial) && have_same_bytes(current_, old, live))
         move_tags(old.serial, live.serial);
     }
   }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "chain/lost_chain.h"
 #include "chain/path_search.h"
+#include "chain/plain_hashes.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 
@@ -27,10 +28,12 @@ void check_step_options(Step step, const StepOptions& options) {
   }
 }
 
-bool has_bytes_of(StepSource& target, const Manifest& manifest) {
+// The target's item digests, if they lead to the digests that the manifest states.
+std::optional<std::vector<ItemDigest>> items_if_stated_by(StepSource& target, const Manifest& manifest) {
   const Layout& layout = target.layout();
-  return manifest.size == layout.total_size() &&
-         digests_of(layout, target.hash_blocks().item_digests(layout)) == manifest.digests;
+  if (manifest.size != layout.total_size()) return std::nullopt;
+  std::vector<ItemDigest> items = target.hash_blocks().item_digests(layout);
+  return digests_of(layout, items) == manifest.digests ? std::optional(std::move(items)) : std::nullopt;
 }
 
 // `is_taken` says whether a live step has the number.
@@ -139,7 +142,7 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
   if (!view) {
     repository_.check_fit_for_new_run();
     check_no_chain_was_lost(repository_, [&](const Manifest& found) {
-      return found.step == step && has_bytes_of(target, found);
+      return found.step == step && items_if_stated_by(target, found).has_value();
     });
   }
   std::optional<StepRecord> same;
@@ -189,7 +192,12 @@ std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSo
     if (!error.allows(Recovery::reload) || writer_.load().find_serial(record->serial)) throw;
     return std::nullopt;  // pruned since `view` was read
   }
-  if (!has_bytes_of(target, manifest)) return std::nullopt;
+  const std::optional<std::vector<ItemDigest>> items = items_if_stated_by(target, manifest);
+  if (!items) return std::nullopt;
+  if (manifest.has_segments &&
+      !are_plain_matches_true(view, *record, fetch_contents(repository_, view.identity().run, *record),
+                              target.layout(), *items, workers_))
+    return std::nullopt;
   last_found_ = {record->manifest.sha256, std::move(manifest)};
   return record;
 }

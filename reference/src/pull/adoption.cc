@@ -8,6 +8,7 @@
 #include "chain/candidate_base.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/state_folder.h"
+#include "pull/files_on_disk.h"
 #include "pull/obstacles.h"
 #include "pulsepack/advice.h"
 
@@ -82,10 +83,28 @@ void hash_local_weights(const fs::path& directory, const Layout& step, WeightsBy
   }
 }
 
-void mark_matched(WeightsByPath& weights, const StepContents& contents, const ItemSet& items) {
+// Whether the local file, cut as the step's, has the hash of the step's item.
+bool has_item(const fs::path& local, const FileEntry& file, const Digest& hash, Workers& workers) {
+  const Layout layout({file}, {});
+  FilesOnDisk source(layout, [&](const std::string&) { return local; });
+  return hash_items(source, workers).front().hash == hash;
+}
+
+void mark_matched(const fs::path& directory, WeightsByPath& weights, const StepContents& contents,
+                  const ItemSet& items, Workers& workers) {
+  const Layout& layout = *contents.layout;
   std::set<Digest> hashes;
   for (std::size_t i = 0; i < items.size(); ++i) {
-    if (items[i]) hashes.insert(plain_hash_of(*contents.layout, contents.items, i));
+    if (!items[i]) continue;
+    const FileEntry& entry = layout.files()[layout.items()[i].file];
+    hashes.insert(contents.items[i].hash);
+    if (entry.segments.empty()) continue;
+    // A match lets the file be overwritten, so the manifest's word for a plain hash is not enough.
+    for (auto& [path, file] : weights) {
+      if (file.size == entry.own_size && file.unmatched.contains(entry.plain_hash) &&
+          has_item(directory / path, entry, contents.items[i].hash, workers))
+        file.unmatched.erase(entry.plain_hash);
+    }
   }
   for (auto& [path, file] : weights)
     std::erase_if(file.unmatched, [&](const Digest& hash) { return hashes.contains(hash); });
@@ -146,7 +165,7 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   if (weights.empty()) return;
   hash_local_weights(directory, *step.layout, weights, workers);
   const auto match = [&](const StepRecord& record, const StepContents& contents) {
-    mark_matched(weights, contents, kept_items(*contents.layout, record));
+    mark_matched(directory, weights, contents, kept_items(*contents.layout, record), workers);
     return foreign_weights(weights) == nullptr;
   };
   if (match(target, step)) return;
@@ -168,10 +187,10 @@ void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& current
   };
   if (weights.empty() || !std::ranges::all_of(weights, is_touched)) return;
   hash_local_weights(directory, *contents.layout, weights, workers);
-  mark_matched(weights, contents, all_items(*contents.layout));
+  mark_matched(directory, weights, contents, all_items(*contents.layout), workers);
   if (!are_all_replaced(weights)) return;
   const auto match = [&](const StepRecord& record, const StepContents& step) {
-    mark_matched(weights, step, kept_items(*step.layout, record));
+    mark_matched(directory, weights, step, kept_items(*step.layout, record), workers);
     return !are_all_replaced(weights);
   };
   const StepContents head = fetch_contents(view.repository(), view.identity().run, view.head());

@@ -106,7 +106,7 @@ Pulled pull(std::shared_ptr<Store> store, const fs::path& directory, const StepS
   once.wait_on_older = false;
   LocalCopy copy(std::move(store), directory, std::move(once), runtime);
   std::optional<Pulled> pulled = catch_up(copy, step, options);
-  if (!pulled) pulled = {copy.current()->summary(), copy.current()->summary()};
+  if (!pulled) pulled = {copy.summary(), copy.summary()};
   announce_current_step(copy, options, runtime);
   return *pulled;
 }

@@ -166,6 +166,7 @@ std::shared_ptr<const Update> LocalCopy::prepare_from(const ChainView& view, con
   auto update = std::make_shared<Update>(plan_update(context, current_, record, std::move(contents)));
   fill_update(context, view, *update);
   if (update->summary.changed) return update;
+  current_.checked = update->summary.now.digests;
   verified_ = update->stamps;
   remove_file(context.folder.prepared_journal());
   context.folder.keep_only_objects_of(update->contents);
@@ -193,7 +194,7 @@ void LocalCopy::commit(const Update& update) {
   may_be_stale_ = true;
   verified_.reset();
   begin_commit(folder, update.plan);
-  current_ = {redo_journal(folder, workers_), update.contents};
+  current_ = {redo_journal(folder, workers_), update.contents, false, update.summary.now.digests};
   may_be_stale_ = false;
   verified_ = stamp_files(directory_, update.plan.next.files);
   folder.keep_only_objects_of(update.contents);

@@ -14,6 +14,8 @@ class LocalCopy {
   const PullFolder& claim();
   // Null before the first commit, and while the directory is torn.
   const CurrentRecord* current() const;
+  // Of the current step, which must exist.
+  PulledStep summary() const { return current_.summary(); }
 
   const std::optional<StepRecord>& last_seen_head() const { return head_; }
 

@@ -102,7 +102,8 @@ bool are_as_pulled(const UpdateContext& context, const CurrentState& current,
   FilesOnDisk source(layout, directory);
   const Verification verification = context.options.verification;
   const DigestTable found =
-      run_pass({layout, items}, source, context.workers, {"checking local files", verification});
+      run_pass({layout, items}, source, context.workers,
+               {.activity = "checking local files", .hashing = verification, .skips_plain_hashes = true});
   return !first_wrong_item(*current.contents, found, verification);
 }
 
@@ -132,8 +133,9 @@ Update plan_update(const UpdateContext& context, const CurrentState& before, con
   choose_stale_files(context, update);
   check_no_obstacles(context.folder.directory(), update.plan);
   update.stamps = stamp_files(context.folder.directory(), update.plan.next.files);
-  update.summary.now = update.plan.next.summary();
-  if (before.record) update.summary.before = before.record->summary();
+  update.summary.now =
+      update.plan.next.summary(checked_digests(update.contents, update.items, context.options.verification));
+  if (before.record) update.summary.before = before.summary();
   return update;
 }
 

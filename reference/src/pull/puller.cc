@@ -103,8 +103,7 @@ Puller::Puller(std::shared_ptr<Store> store, const fs::path& directory, PullerOp
           std::make_shared<LocalCopy>(std::move(store), directory, std::move(options), std::move(runtime))) {}
 
 std::optional<PulledStep> Puller::held() const {
-  const CurrentRecord* current = copy_->current();
-  return current != nullptr ? std::optional(current->summary()) : std::nullopt;
+  return copy_->current() != nullptr ? std::optional(copy_->summary()) : std::nullopt;
 }
 
 std::optional<PreparedUpdate> Puller::prepare(const StepSelector& step) {

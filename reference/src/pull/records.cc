@@ -108,8 +108,8 @@ const OwnedFile* find_owned(std::span<const OwnedFile> files, std::string_view p
   return found != files.end() && found->path == path ? &*found : nullptr;
 }
 
-PulledStep CurrentRecord::summary() const {
-  PulledStep pulled{step, manifest.sha256, digests, 0, files.size(), pruned_files};
+PulledStep CurrentRecord::summary(const CheckedDigests& checked) const {
+  PulledStep pulled{step, manifest.sha256, checked, 0, files.size(), pruned_files};
   for (const OwnedFile& file : files) pulled.size += file.size;
   return pulled;
 }

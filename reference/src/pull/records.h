@@ -22,12 +22,12 @@ struct CurrentRecord {
   Serial serial = 0;
   Step step{};
   ObjectRef manifest;
-  Digests digests;
+  Digests digests;  // as the manifest states them
   std::vector<OwnedFile> files;
   std::vector<std::string> pruned_files;
   bool announced = false;  // the `on_update` command has succeeded since the commit
 
-  PulledStep summary() const;
+  PulledStep summary(const CheckedDigests& checked = {}) const;
   bool operator==(const CurrentRecord&) const = default;
 };
 

@@ -12,6 +12,10 @@ struct CurrentState {
   std::optional<CurrentRecord> record;
   std::optional<StepContents> contents;  // empty too if neither the folder nor the store has the manifest
   bool is_record_damaged = false;
+  // What this process has checked of the files. An earlier pull may have left out hashes.
+  CheckedDigests checked;
+
+  PulledStep summary() const { return record.value().summary(checked); }
 };
 
 struct Update {

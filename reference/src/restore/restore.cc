@@ -153,7 +153,7 @@ Restored restore_from(const ChainView& view, const StepRecord& record, const fs:
 
   Restored restored{record.step,
                     record.manifest.sha256,
-                    contents.manifest.digests,
+                    checked_digests(contents, selection.items, options.verification),
                     selection.layout.total_size(),
                     selection.layout.files().size(),
                     path.hops.size() - 1};

@@ -1,5 +1,7 @@
 #include "pulsepack/compare.h"
 
+#include <algorithm>
+
 #include "chain/chain_reader.h"
 #include "chain/rebuild.h"
 #include "pipeline/same_weights.h"
@@ -18,8 +20,7 @@ struct Side {
         contents(fetch_contents(view.repository(), view.identity().run, record)) {
     for (std::size_t i = 0; i < layout().tensors().size(); ++i) tensors.emplace(memory_name(layout(), i), i);
     for (std::size_t i = 0; i < layout().items().size(); ++i)
-      files[layout().files()[layout().items()[i].file].path].push_back(
-          plain_hash_of(layout(), contents.items, i));
+      files[layout().files()[layout().items()[i].file].path].push_back(i);
   }
 
   const Layout& layout() const { return *contents.layout; }
@@ -29,12 +30,23 @@ struct Side {
     return file && may_hide_weights(layout().files()[*file]);
   }
 
+  // For an item that only its plain hash shows to be unchanged.
+  void doubt(std::size_t item) {
+    doubted[item] = kept[item] && !layout().files()[layout().items()[item].file].segments.empty();
+  }
+
+  void check_doubted(const ChainView& view, Workers& workers) const {
+    if (std::find(doubted.begin(), doubted.end(), true) != doubted.end())
+      rebuild_step(view, {record.serial, &contents, doubted, {"checking"}}, workers);
+  }
+
   StepRecord record;
   StepContents contents;
   ItemSet kept = kept_items(layout(), record);
   ItemSet to_read = ItemSet(kept.size());
+  ItemSet doubted = ItemSet(kept.size());
   std::map<std::string, std::size_t> tensors;
-  std::map<std::string, std::vector<Digest>> files;  // the hashes of their items
+  std::map<std::string, std::vector<std::size_t>> files;  // their items
 };
 
 template <typename Entries>
@@ -107,8 +119,18 @@ StepComparison compare_steps(Store& store, const StepSelector& old_step, const S
   ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     Side before(view, old_step);
     Side after(view, new_step);
-    const auto file_kind = [](const std::vector<Digest>& one, const std::vector<Digest>& other) {
-      return one == other ? std::nullopt : std::optional(DifferenceKind::changed);
+    const auto is_same_item = [&](std::size_t one, std::size_t other) {
+      const Sameness found = compare_items(before.layout(), before.contents.items, one, after.layout(),
+                                           after.contents.items, other);
+      if (found == Sameness::stated) {
+        before.doubt(one);
+        after.doubt(other);
+      }
+      return found != Sameness::different;
+    };
+    const auto file_kind = [&](const std::vector<std::size_t>& one, const std::vector<std::size_t>& other) {
+      return std::ranges::equal(one, other, is_same_item) ? std::nullopt
+                                                          : std::optional(DifferenceKind::changed);
     };
     const auto tensor_kind = [&](std::size_t one, std::size_t other) -> std::optional<DifferenceKind> {
       const TensorEntry& old = before.layout().tensors()[one];
@@ -126,8 +148,10 @@ StepComparison compare_steps(Store& store, const StepSelector& old_step, const S
         result.opaque_files.push_back(file.name);
     }
     const bool ascends = before.record.serial < after.record.serial;
-    if (options.counts_elements)
-      count_elements(view, ascends ? before : after, ascends ? after : before, result.tensors, workers);
+    if (!options.counts_elements) return;
+    before.check_doubted(view, workers);
+    after.check_doubted(view, workers);
+    count_elements(view, ascends ? before : after, ascends ? after : before, result.tensors, workers);
   });
   return result;
 }

@@ -68,6 +68,17 @@ void forget_blocks(StepBlocks& blocks, std::uint64_t first, std::uint64_t count)
   blocks.erase(blocks.lower_bound(first), blocks.lower_bound(first + count));
 }
 
+std::optional<ItemDigest> digest_in(const StepBlocks& blocks, const Item& item) {
+  return digest_of_item(item, [&](std::uint64_t number) {
+    const auto known = blocks.find(number);
+    return known != blocks.end() ? known->second.get() : nullptr;
+  });
+}
+
+bool needs_bytes(const EdgeCheck& check, const Layout& layout, std::uint64_t block) {
+  return check.keeps_result || !layout.files()[layout.place_of(block).file].segments.empty();
+}
+
 class DeepVerifier {
  public:
   DeepVerifier(const ChainView& view, StepGraph& graph, FaultLog& faults, const Runtime& runtime)
@@ -90,6 +101,8 @@ class DeepVerifier {
         checks.size(),
         [&](unsigned worker, std::uint64_t i) { slots[i % slots.size()] = load(checks[i], known[worker]); },
         [&](std::uint64_t i) { verify_edge(checks[i], std::exchange(slots[i % slots.size()], {})); });
+    // Not before now, because the downloads look at the facts.
+    for (AuditedStep* step : misstated_) step->facts.reset();
   }
 
  private:
@@ -153,9 +166,35 @@ class DeepVerifier {
                                             : EdgeHealth::blocked;
       if (health == EdgeHealth::intact) bad_item.reset();
     }
+    verify_plain_hashes(*check.step, contents, kept, blocks);
     if (!bad_item) check.step->was_rebuilt = true;
     if (health == EdgeHealth::intact) health = EdgeHealth::verified;
     if (check.keeps_result) bases_[check.step->record.serial] = std::move(blocks);
+  }
+
+  // Plain hashes cannot be joined from those of blocks, so these files are read from scratch space. A file
+  // that has not changed is read once.
+  void verify_plain_hashes(AuditedStep& step, const StepContents& contents, const ItemSet& kept,
+                           const StepBlocks& blocks) {
+    const Layout& layout = *contents.layout;
+    if (!layout.has_segments()) return;
+    ItemSet items(kept.size());
+    std::set<std::pair<Digest, Digest>> claims;
+    for (std::size_t file = 0; file < layout.files().size(); ++file) {
+      const std::size_t i = layout.item_of_file(file);
+      const std::pair claim(contents.items[i].hash, layout.files()[file].plain_hash);
+      items[i] = kept[i] && !layout.files()[file].segments.empty() && !true_claims_.contains(claim) &&
+                 digest_in(blocks, layout.items()[i]).has_value();
+      if (items[i]) claims.insert(claim);
+    }
+    if (claims.empty()) return;
+    ScratchSource source(scratch_, blocks);
+    const DigestTable found = run_pass({layout, items}, source, workers_, {"hashing"});
+    if (faults_.passes(contents.ref.key, [&] { check_plain_hashes(contents, found); })) {
+      true_claims_.merge(claims);
+    } else {
+      misstated_.push_back(&step);
+    }
   }
 
   static StepBlocks map_base(const StepBlocks& base, const Edge& edge, const Layout& layout) {
@@ -228,7 +267,8 @@ class DeepVerifier {
         scratch_.read(*base, bytes);
       }
       if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes, bytes); })) {
-        blocks.at(coded.block) = scratch_.add(bytes, coded.result_checksum, check.keeps_result);
+        blocks.at(coded.block) =
+            scratch_.add(bytes, coded.result_checksum, needs_bytes(check, layout, coded.block));
       } else {
         is_good = false;
       }
@@ -242,10 +282,7 @@ class DeepVerifier {
     std::optional<std::size_t> first;
     for (std::size_t i = 0; i < kept.size(); ++i) {
       const Item& item = contents.layout->items()[i];
-      const std::optional<ItemDigest> digest = digest_of_item(item, [&](std::uint64_t number) {
-        const auto known = blocks.find(number);
-        return known != blocks.end() ? known->second.get() : nullptr;
-      });
+      const std::optional<ItemDigest> digest = digest_in(blocks, item);
       if (digest == contents.items[i]) continue;
       if (digest) forget_blocks(blocks, item.first_block, item.block_count);
       if (kept[i] && !first) first = i;
@@ -263,7 +300,8 @@ class DeepVerifier {
     path.push_back(graph_.hop(*check.step, check.record()));
     std::mutex mutex;
     const auto keep = [&](const Block& visited) {
-      auto block = scratch_.add(visited.bytes, visited.checksum(), check.keeps_result);
+      auto block =
+          scratch_.add(visited.bytes, visited.checksum(), needs_bytes(check, layout, visited.number));
       const std::scoped_lock lock(mutex);
       blocks[visited.number] = std::move(block);
     };
@@ -288,6 +326,8 @@ class DeepVerifier {
   std::optional<ProgressMeter> meter_;
   ScratchBlocks scratch_;
   std::map<Serial, StepBlocks> bases_;
+  std::set<std::pair<Digest, Digest>> true_claims_;  // the hash of an item, and its plain hash
+  std::vector<AuditedStep*> misstated_;
 };
 
 }  // namespace

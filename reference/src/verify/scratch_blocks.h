@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/file.h"
-#include "format/digest_table.h"
+#include "checkpoint/block_source.h"
 
 namespace pulsepack {
 
@@ -35,6 +35,23 @@ class ScratchBlocks {
   std::mutex mutex_;
   std::uint64_t end_ = 0;
   std::multimap<std::uint64_t, std::uint64_t> free_offsets_;  // by size
+};
+
+// For a pass over blocks that were added with their bytes.
+class ScratchSource final : public BlockSource {
+ public:
+  ScratchSource(const ScratchBlocks& scratch, const StepBlocks& blocks)
+      : scratch_(scratch), blocks_(blocks) {}
+
+  ByteView read(std::uint64_t block, MutableByteView out) override {
+    scratch_.read(*blocks_.at(block), out);
+    return out;
+  }
+  const BlockDigest* known_digest(std::uint64_t block) const override { return blocks_.at(block).get(); }
+
+ private:
+  const ScratchBlocks& scratch_;
+  const StepBlocks& blocks_;
 };
 
 }  // namespace pulsepack

@@ -54,7 +54,8 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
         }
         const ItemSet kept = kept_items(*contents.layout, record);
         const Path path = rebuild_step(view, {record.serial, &contents, kept, {"verifying"}}, workers);
-        verified = {record.step, record.manifest.sha256, contents.manifest.digests, path.hops.size() - 1};
+        verified = {record.step, record.manifest.sha256,
+                    checked_digests(contents, kept, Verification::digest), path.hops.size() - 1};
       });
   verified.pruned_files = record.dropped_file_count();
   if (!local) return verified;
