@@ -23,12 +23,10 @@ std::uint64_t generation_of(const std::optional<ChainView>& view) {
   return view ? view->chain().generation : 0;
 }
 
-// A later step would get the serial of such a tag, and so a name that nobody gave it.
-void check_no_tag_lies_ahead(const ChainView& current, const Chain& next) {
+// A new record could get the serial of such a tag, and so a name that nobody gave it.
+void check_no_tag_lies_ahead(const ChainView& current) {
   for (const auto& [name, serial] : current.chain().tags) {
-    const auto kept = next.tags.find(name);
-    if (kept != next.tags.end() && std::min(serial, kept->second) > current.head().serial)
-      fail_dangling_tag(name, serial);
+    if (serial > current.head().serial) fail_dangling_tag(name, serial);
   }
 }
 
@@ -106,7 +104,7 @@ ChainWriter::Proposal ChainWriter::propose(const std::optional<ChainView>& curre
 
   const ChainView* view = current ? &*current : nullptr;
   change(view, edit);
-  if (current) check_no_tag_lies_ahead(*current, chain);
+  if (current && !edit.appended.empty()) check_no_tag_lies_ahead(*current);
   Proposal proposal{.superseded = rewrite_records(view, edit, attempt)};
   proposal.object = seal_envelope(ObjectKind::chain, edit.identity, encode_chain(chain), edit.signer);
   if (proposal.object.size() > limits::kChainSize) {

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/runtime.h"
 #include "base/text.h"
 #include "chain/chain_writer.h"
 #include "format/limits.h"
@@ -21,32 +20,6 @@ Tag find_tag(const ChainView& view, const std::string& name) {
   if (tag != view.chain().tags.end() && !view.find_serial(tag->second))
     return {.name = name, .is_dangling = true};
   return tag_of(name, view.select({.tag = name}));
-}
-
-// No commit may keep a tag above the head, so two of them could not be mended one at a time. Once the user
-// mends one, this removes the others. It returns their names.
-std::vector<std::string> remove_tags_ahead(const ChainView& current, const std::string& mended, Chain& next) {
-  std::vector<std::string> removed;
-  const auto old = current.chain().tags.find(mended);
-  if (old == current.chain().tags.end() || old->second <= current.head().serial) return removed;
-  for (const auto& [name, serial] : next.tags) {
-    if (serial > current.head().serial) removed.push_back(name);
-  }
-  for (const std::string& name : removed) next.tags.erase(name);
-  return removed;
-}
-
-void change_tag(Store& store, const std::string& name, const WriterOptions& writer, const Runtime& runtime,
-                const std::function<void(const ChainView&, Chain&)>& change) {
-  std::vector<std::string> removed;
-  ChainWriter(Repository(store, runtime), writer, runtime)
-      .commit([&](const ChainView* current, ChainEdit& edit) {
-        change(*current, edit.chain);
-        removed = remove_tags_ahead(*current, name, edit.chain);
-      });
-  for (const std::string& other : removed)
-    notify(runtime, NoticeKind::changed,
-           fmt::format("the tag {} named no step either, and is deleted", quote(other)));
 }
 
 }  // namespace
@@ -80,22 +53,25 @@ SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, 
          quote(name), limits::kTagSize);
   }
   SetTag tag;
-  change_tag(store, name, writer, runtime, [&](const ChainView& current, Chain& next) {
-    const StepRecord record = current.select(step);
-    tag = {tag_of(name, record), std::nullopt};
-    if (std::exchange(next.tags[name], record.serial) != record.serial && current.chain().tags.contains(name))
-      tag.previous = find_tag(current, name);
-    if (tag.previous && tag.previous->is_dangling) tag.previous.reset();
-  });
+  ChainWriter(Repository(store, runtime), writer, runtime)
+      .commit([&](const ChainView* current, ChainEdit& edit) {
+        const StepRecord record = current->select(step);
+        tag = {tag_of(name, record), std::nullopt};
+        if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
+            current->chain().tags.contains(name))
+          tag.previous = find_tag(*current, name);
+        if (tag.previous && tag.previous->is_dangling) tag.previous.reset();
+      });
   return tag;
 }
 
 Tag delete_tag(Store& store, const std::string& name, const WriterOptions& writer, const Runtime& runtime) {
   Tag tag;
-  change_tag(store, name, writer, runtime, [&](const ChainView& current, Chain& next) {
-    tag = find_tag(current, name);
-    next.tags.erase(name);
-  });
+  ChainWriter(Repository(store, runtime), writer, runtime)
+      .commit([&](const ChainView* current, ChainEdit& edit) {
+        tag = find_tag(*current, name);
+        edit.chain.tags.erase(name);
+      });
   return tag;
 }
 

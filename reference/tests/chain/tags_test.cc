@@ -34,23 +34,20 @@ TEST(DanglingTag, HarmsOnlyThoseWhoSelectIt) {
   EXPECT_TRUE(verify(*run.store).damage.empty());
 }
 
-TEST(DanglingTag, AboveTheHeadStopsEveryCommitButItsOwnRepair) {
-  for (const bool moves : {true, false}) {
-    EditingRun run;
-    run.add({1, 3});
-    plant_tags(run, {{"far", UINT64_MAX}, {"next", 3}, {"sound", 1}});
-    const Tree before = run.store->contents();
-    EXPECT_ERROR(malformed, "names no step", run.add({4}));
-    EXPECT_ERROR(malformed, "names no step", run.add({2}));
-    EXPECT_ERROR(malformed, "names no step", run.go_back({Step{1}}));
-    EXPECT_ERROR(malformed, "names no step", run.tag("other", 1));
-    EXPECT_EQ(run.store->contents(), before);
-    if (moves) set_tag(*run.store, "next", {}, {}, run.runtime);
-    if (!moves) delete_tag(*run.store, "next", {}, run.runtime);
-    EXPECT_THAT(run.notices, testing::Contains(testing::HasSubstr("'far' named no step either")));
-    run.add({4});
-    EXPECT_EQ(run.steps(), moves ? "1:sound 3:next 4" : "1:sound 3 4");
-  }
+TEST(DanglingTag, AboveTheHeadStopsNewRecordsUntilItIsMovedOrDeleted) {
+  EditingRun run;
+  run.add({1, 3});
+  plant_tags(run, {{"far", UINT64_MAX}, {"next", 3}});
+  const Tree before = run.store->contents();
+  EXPECT_ERROR(malformed, "names no step", run.add({4}));
+  EXPECT_ERROR(malformed, "names no step", run.add({2}));
+  EXPECT_ERROR(malformed, "names no step", run.go_back({Step{1}}));
+  EXPECT_EQ(run.store->contents(), before);
+  delete_tag(*run.store, "far");
+  EXPECT_ERROR(malformed, "[mend_tag next]", run.add({4}));
+  EXPECT_FALSE(set_tag(*run.store, "next", {}).previous);
+  run.add({4});
+  EXPECT_EQ(run.steps(), "1 3:next 4");
 }
 
 }  // namespace
