@@ -18,6 +18,7 @@ from ..mirrors import without_chain
 from ..scenarios import kept_aside, outcomes, scenario
 
 RECOVER: Json = {"operation": "recover", "store": "store", "key": seed_of(KEY)}
+LOST_PAGES = {"first-page": ("page1", (5, 10)), "second-page": ("page2", (20, 30, 40, 50))}
 
 
 def leaving_spare(store: Store, state: Tree, age: int, kind: str = "spare") -> Tree:
@@ -41,7 +42,7 @@ def check_steps(lost: StoredRun, new: StoredRun) -> None:
         [(step, record.manifest.sha256.hex()[:8], dropped_files(record)) for step, record in run.live.items()]
         for run in (lost, new)
     ]
-    same("the list of live steps, with their manifests and dropped files,", wanted, found, "recovery")
+    same("the list of live steps, with their manifests and dropped files,", wanted, found, "MIR-19")
     for record in new.records.values():
         for edge in record.edges:
             new.check_edge(record, edge)
@@ -52,14 +53,15 @@ def recovering(trial: Trial, source: str, may_lack: bool = False) -> None:
     store, older = eventful_run()
     unsigned: Json = {"envelope.grants": [], "envelope.signer": None}
     whole = store.commit(unsigned if source == "draft" else None)
-    first_page = next(key for key in whole if key.endswith(".page1"))
+    page, steps_in_page = LOST_PAGES.get(source, ("", ()))
+    without_page: Tree = {key: data for key, data in whole.items() if not key.endswith(f".{page}")}
     left, earlier = {
         "listing": (without_chain(whole), None),
         "spare": (leaving_spare(store, whole, 0), whole),
         "draft": (leaving_spare(store, whole, 0, "draft"), whole),
         "older-spare": (leaving_spare(store, older, 3), older),
         "mirror": (without_chain(whole), older),
-        "own-chain": ({key: data for key, data in whole.items() if key != first_page}, whole),
+        **dict.fromkeys(LOST_PAGES, (without_page, whole)),
     }[source]
     has_mirror = source == "mirror"
     trial.put(under("store", left) | (under("mirror", older) if has_mirror else {}))
@@ -75,8 +77,8 @@ def recovering(trial: Trial, source: str, may_lack: bool = False) -> None:
     for field in "pruned", "retention", "settings":
         same(f"the chain's {field}", meaning_of(old.body, field), meaning_of(new.body, field), "FEA-12")
     wanted, found = tags_by_step(old), tags_by_step(new)
-    if source == "own-chain":  # Only the lost page said which manifests its serials have.
-        wanted = {name: it for name, it in wanted.items() if name in found or it[0] > 10}
+    # Only a lost page said which manifests its serials have.
+    wanted = {name: it for name, it in wanted.items() if name in found or it[0] not in steps_in_page}
     same("what the tags name", wanted, found, "FEA-8")
 
 
@@ -86,19 +88,22 @@ SOURCES = {
     "draft": "The chain is lost, and its draft is there.",
     "older-spare": "The chain is lost, and two steps came after the spare of an insert.",
     "mirror": "The chain is lost, and a mirror has one from just after an insert.",
-    "own-chain": "The first page of the chain is lost.",
+    "first-page": "The first page of the chain is lost.",
+    "second-page": "A page of the chain is lost, with an inserted and an abandoned record.",
 }
 
 
 def recovery_from(source: str) -> Planned:
-    planned = scenario(f"mirrors/eventful-recover-{source}", "MIR-16", SOURCES[source], recovering, source)
+    planned = scenario(
+        f"mirrors/eventful-recover-{source}", "MIR-19 MIR-16", SOURCES[source], recovering, source
+    )
     return planned._replace(listing=replace(planned.listing, needs_describe=source == "mirror"))
 
 
 def cases() -> Plans:
     about = f"{SOURCES['listing']} A writer that cannot recover says so."
-    yield scenario("editing/recover-after-insert", "MIR-16 CHN-7", about, recovering, "listing", True)
+    yield scenario("editing/recover-after-insert", "MIR-19 CHN-7", about, recovering, "listing", True)
     yield dressed(SEGMENTS, recovery_from("listing"))
     yield from (dressed(dress, recovery_from("older-spare")) for dress in DRESSES if dress.named)
-    for source in "spare", "draft", "mirror", "own-chain":
+    for source in "spare", "draft", "mirror", *LOST_PAGES:
         yield from (dressed(dress, recovery_from(source)) for dress in (TAGS, EVERYTHING))
