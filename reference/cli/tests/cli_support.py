@@ -153,3 +153,16 @@ def save_files(folder, *names, text=None, age=0):
         if age:
             os.utime(path, (time.time() - age,) * 2)
     return folder
+
+
+def rewrite_chain(path, **fields):
+    """Sets fields of an unsigned chain with flatc."""
+    chain, body = path.read_bytes(), path.with_name("body.bin")
+    body.write_bytes(chain[40:-32])
+    flatc = ["flatc", "--strict-json", "-o", path.parent, Path(__file__).parents[3] / "schema/chain.fbs"]
+    subprocess.run([*flatc, "--json", "--raw-binary", "--", body], check=True)
+    text = body.with_suffix(".json")
+    text.write_text(json.dumps(json.loads(text.read_text()) | fields))
+    subprocess.run([*flatc, "--binary", text], check=True)
+    chain = chain[:36] + struct.pack("<I", body.stat().st_size) + body.read_bytes()
+    path.write_bytes(chain + hashlib.sha256(chain).digest())

@@ -1,7 +1,6 @@
 """`inspect` shows what the schema has, and keeps the names and types of its JSON fields."""
 
 import hashlib
-import json
 import re
 import struct
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import flatbuffers
 import pytest
+from cli_support import rewrite_chain
 
 ROOT = Path(__file__).parents[3]
 # The schema's fields that are shown under another name, or folded into their parent.
@@ -34,19 +34,6 @@ def objects_in(value):
         value = list(value.values())
     for child in value if isinstance(value, list) else ():
         yield from objects_in(child)
-
-
-def rewrite_chain(path, **fields):
-    """Sets fields of an unsigned chain with flatc."""
-    chain, body = path.read_bytes(), path.with_name("body.bin")
-    body.write_bytes(chain[40:-32])
-    flatc = ["flatc", "--strict-json", "-o", path.parent, ROOT / "schema/chain.fbs"]
-    subprocess.run([*flatc, "--json", "--raw-binary", "--", body], check=True)
-    text = body.with_suffix(".json")
-    text.write_text(json.dumps(json.loads(text.read_text()) | fields))
-    subprocess.run([*flatc, "--binary", text], check=True)
-    chain = chain[:36] + struct.pack("<I", body.stat().st_size) + body.read_bytes()
-    path.write_bytes(chain + hashlib.sha256(chain).digest())
 
 
 def header(kind):

@@ -1,6 +1,7 @@
 // Archiving checkpoints from disk, and looking after the archive.
 #include "base/fail.h"
 #include "base/runtime.h"
+#include "pulsepack/advice.h"
 #include "pulsepack/check_store.h"
 #include "pulsepack/compare.h"
 #include "pulsepack/prune.h"

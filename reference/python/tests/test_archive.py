@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pulsepack
 import pytest
+from cli_support import rewrite_chain
 
 
 def publish_run(store, steps, share, **settings):
@@ -131,3 +132,30 @@ def test_refusals_and_notices_advise_arguments_and_never_flags(tmp_path, caplog)
     with pytest.raises(pulsepack.Error, match=r"step=.*step_pattern="):
         pulsepack.archive(store, save("step-300-2/model.pt"))
     assert " --" not in caplog.text
+
+
+def test_a_tag_without_a_step_is_listed_and_can_be_deleted(tmp_path, cli, run, caplog):
+    store = tmp_path / "store"
+    pulsepack.archive(store, *run[:2])
+    tags = [{"name": "Latest", "serial": 1}, {"name": "gone", "serial": 0}, {"name": "lost", "serial": 3}]
+    rewrite_chain(store / "chain", write_features=["tags"], tags=tags)
+    assert pulsepack.open(store, "Latest").info.step == cli.json("ls", store, "--step", "Latest")["step"] == 1
+    assert pulsepack.tags(store) == {"Latest": 1} and "lost names no step" in caplog.text
+    assert [tag["step"] for tag in cli.json("tag", store)["tags"]] == [1, None, None]
+    assert "names no step" in cli("verify", store, fails="malformed").stdout
+    with pytest.raises(pulsepack.MalformedError, match="untag"):
+        pulsepack.archive(store, run[2])
+    assert pulsepack.untag(store, "lost") is cli.json("tag", store, "gone", "--delete")["step"] is None
+    pulsepack.archive(store, run[2])
+    cli("verify", store)
+
+
+def test_a_restore_has_only_the_digests_that_it_checked(tmp_path, run):
+    (step,) = pulsepack.archive(tmp_path / "store", run[0])
+    for out, options, expected in [
+        ("whole", {}, (step.weights_digest, step.checkpoint_digest)),
+        ("weights", {"tensors": "*"}, (step.weights_digest, None)),
+        ("one", {"tensors": "layers.0.*"}, (None, None)),
+    ]:
+        restored = pulsepack.restore(tmp_path / "store", tmp_path / out, **options)
+        assert (restored.weights_digest, restored.checkpoint_digest) == expected
