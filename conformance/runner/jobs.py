@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from multiprocessing.connection import wait
 
@@ -28,6 +28,10 @@ class Schedule:
             return self.large.popleft()
         return self.small.popleft() if self.small else None
 
+    def start_no_more(self) -> None:
+        self.small.clear()
+        self.large.clear()
+
 
 class Jobs:
     def __init__(
@@ -37,8 +41,10 @@ class Jobs:
         self.large_at_once, self.progress = large_at_once, progress
         self.remarks: list[str] = []
 
-    def as_they_end(self, names: Sequence[str], jobs: int) -> Generator[Verdict, None, None]:
-        schedule = Schedule(names, self.selection.catalog, self.large_at_once)
+    def schedule_of(self, names: Iterable[str]) -> Schedule:
+        return Schedule(list(names), self.selection.catalog, self.large_at_once)
+
+    def as_they_end(self, schedule: Schedule, jobs: int) -> Generator[Verdict, None, None]:
         workers: list[Worker] = []
 
         def running() -> list[str]:
@@ -69,12 +75,13 @@ class Jobs:
         left, doubted = dict.fromkeys(self.selection.names), dict[str, str]()
         may_clash = self.options.jobs is None and self.selection.claims.predates_describe
         if min(jobs, len(left)) > 1:
-            with closing(self.as_they_end(list(left), jobs)) as verdicts:
+            schedule = self.schedule_of(left)
+            with closing(self.as_they_end(schedule, jobs)) as verdicts:
                 for verdict in verdicts:
                     if verdict.problem and not verdict.known and (may_clash or verdict.timed_out):
                         doubted[verdict.name] = verdict.problem
                         if may_clash or self.options.fail_fast:
-                            break
+                            schedule.start_no_more()  # An adapter that is killed might leave its lock.
                     else:
                         del left[verdict.name]
                         yield verdict
@@ -83,7 +90,7 @@ class Jobs:
                     "one job ran the cases from the first failure on, since this adapter may not expect "
                     f"copies of itself; --jobs {jobs} keeps all jobs going"
                 )
-        with closing(self.as_they_end(list(left), 1)) as verdicts:
+        with closing(self.as_they_end(self.schedule_of(left), 1)) as verdicts:
             for verdict in verdicts:
                 if verdict.name in doubted and not verdict.problem:
                     problem = doubted[verdict.name]

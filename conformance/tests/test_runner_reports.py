@@ -60,6 +60,10 @@ def test_a_partial_run_succeeds_but_does_not_pass(tmp_path):
         "filters": filters,
         "quick": True,
         "seed": 7,
+        "notes": [
+            "none of the cases that ran is a random one",
+            "none of the cases that ran tests the feature tags",
+        ],
         "counts_by_profile": {"blocks": {"passed": 1}, "chain": {"passed": 1}},
         "counts_by_feature": {"segments": {"passed": 1}},
     }
