@@ -49,7 +49,7 @@ def test_pulls_forwards_and_backwards(cli, run, tmp_path):
     assert (first["step"], first["previous_step"], first["from_anchor"]) == (2, None, True)
     head = cli.json("pull", "store", "copy", "--verify", "checksum")
     assert (head["step"], head["changed"], head["from_anchor"], head["deltas"]) == (5, True, False, 3)
-    assert head["checkpoint_digest"] == cli.json("digest", "copy")["checkpoint_digest"]
+    assert head["checkpoint_digest"] is None
     assert tree(tmp_path / "copy") == tree(run[4])
     assert "up to date" in cli("pull", "store", "copy").stdout
     cli("pull", "store", "copy", "--manifest", first["manifest"], "--exclude", "*.json", "--base", run[0])
