@@ -95,8 +95,9 @@ def stall(request):
 
 
 def spy(request):
-    with open(arguments[0], "a") as log:
-        print(request, *Path(request["directory"]).parent.rglob("*"), file=log)
+    if request["operation"] != "describe":
+        with open(arguments[0], "a") as log:
+            print(request, *Path(request["directory"]).parent.rglob("*"), file=log)
     return {"outcome": "error"}
 
 

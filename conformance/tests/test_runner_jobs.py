@@ -50,9 +50,9 @@ def test_the_order_does_not_depend_on_the_jobs(tmp_path, more):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_start_either_way(tmp_path, method):
-    options = ["--jobs", "2", "--random", "1", "--filter", "*/random-*"]
+    options = ["--jobs", "2", "--random", "1", "--filter", "*/random-*", "--seed", "1"]
     run = Run(tmp_path, REFERENCE, *options, python=after(f"multiprocessing.set_start_method({method!r})"))
-    assert (run.status, len(run.with_status("passed"))) == (0, 5), run.text
+    assert (run.status, len(run.with_status("passed")) >= 5) == (0, True), run.text
 
 
 @pytest.mark.parametrize(

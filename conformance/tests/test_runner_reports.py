@@ -82,11 +82,11 @@ def test_a_partial_run_succeeds_but_does_not_pass(tmp_path):
 
 
 def test_a_whole_run_with_a_known_failure_does_not_pass(tmp_path):
-    (tmp_path / "known").write_text("held/pull-*\nsegments/*")
+    (tmp_path / "known").write_text("held/pull-*\n*/held-pull-*\nsegments/fea-*")
     options = ["--profile", "held", "--known-failures", tmp_path / "known"]
     run = Run(tmp_path, faulty("without", "pull", PROGRAMS / "pulsepack-adapter"), *options)
     assert (run.status, run.report["whole"], run.report["passed"]) == (0, True, False), run.text
-    assert set(run.report["known_failures"]) == {name for name in run.cases if name.startswith("held/pull-")}
+    assert set(run.report["known_failures"]) == {name for name in run.cases if "pull-" in name}
     assert ("NOT CONFORMING" in run.text, "PASS" in run.text) == (True, False)
 
 
