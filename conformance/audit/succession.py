@@ -6,7 +6,7 @@ from pathlib import Path
 from minipack.flatbuffers import TABLES, Table
 from minipack.model import Checkpoint
 from runner.files import leaves
-from runner.trial import demand, shortened
+from runner.trial import FailureError, demand, shortened
 
 from .stored_run import StoredRun, dropped_files
 
@@ -21,8 +21,32 @@ def generation_in(key: str) -> int:
     return int(key.partition("/")[2].partition("-")[0])
 
 
-def same(what: str, old: object, new: object, rule: str = "WRI-11") -> None:
-    demand(old == new, f"{rule}: {what} is {shortened(new)}, and should be {shortened(old)}")
+def parts_of(value: object) -> dict[str, object]:
+    if isinstance(value, Table):
+        return {f".{name}": part for name, part in vars(value).items()}
+    return {f"[{i}]": part for i, part in enumerate(value)} if isinstance(value, list | tuple) else {}
+
+
+def shown(value: object) -> str:
+    if isinstance(value, Table):
+        return f"{{{', '.join(f'{name}: {shown(part)}' for name, part in vars(value).items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(shown, value))}]"
+    return "absent" if value is None else value.hex() if isinstance(value, bytes) else repr(value)
+
+
+def difference(what: str, old: object, new: object) -> str:
+    """Names the first part that differs, since long values look alike once they are shortened."""
+    before, after = parts_of(old), parts_of(new)
+    for part in before | after if before and after else ():
+        if before.get(part) != after.get(part):
+            return difference(what + part, before.get(part), after.get(part))
+    return f"{what} is {shortened(shown(new))}, and should be {shortened(shown(old))}"
+
+
+def same(what: str, old: object, new: object, rule: str = "WRI-11", remark: str = "") -> None:
+    if old != new:
+        raise FailureError(f"{rule}: {difference(what, old, new)}{remark}")
 
 
 def meaning_of(body: Table, field: str) -> object:
@@ -30,7 +54,8 @@ def meaning_of(body: Table, field: str) -> object:
     if field == "settings":
         it = body.settings or NO_SETTINGS
         anchor_every = it.anchor_every if it.has_anchor_every else None
-        return it.bucket, sorted(set(it.exclude)), anchor_every, bool(it.plain_containers)
+        exclude, is_plain = sorted(set(it.exclude)), bool(it.plain_containers)
+        return Table(bucket=it.bucket, exclude=exclude, anchor_every=anchor_every, plain_containers=is_plain)
     return getattr(body, field) or (NO_POLICY if field == "retention" else None)
 
 
@@ -46,15 +71,11 @@ def features_in_use(body: Table) -> set[str]:
 def check_fields(old: StoredRun, new: StoredRun, changing: Collection[str]) -> None:
     same("the run id", old.chain.run.hex(), new.chain.run.hex())
     same("the list of key grants", old.chain.grants, new.chain.grants)
-    named = f"; the write features were {old.body.write_features}, and are {new.body.write_features}"
+    before, after = old.body.write_features, new.body.write_features
+    remark = f"; the write features were {before}, and are {after}" if before != after else ""
     for name in (field.name for field in TABLES["Chain"] if field.name not in {*ALWAYS_CHANGING, *changing}):
-        before, after = meaning_of(old.body, name), meaning_of(new.body, name)
-        demand(
-            before == after,
-            f"WRI-11: the chain's {name} is {shortened(after)}, and should be {shortened(before)}"
-            + named * (old.body.write_features != new.body.write_features),
-        )
-    needless = set(new.body.write_features) - set(old.body.write_features) - features_in_use(new.body)
+        same(f"the chain's {name}", meaning_of(old.body, name), meaning_of(new.body, name), remark=remark)
+    needless = set(after) - set(before) - features_in_use(new.body)
     demand(not needless, f"WRI-11: the chain now names {sorted(needless)}, which it does not use")
 
 

@@ -49,6 +49,11 @@ def is_inline(kind: str) -> bool:
     return kind in SIZES or kind in STRUCTS
 
 
+def size_of(kind: str) -> int:
+    """In a table or a vector, where all that is not inline is a pointer."""
+    return sum(map(size_of, STRUCTS[kind].values())) if kind in STRUCTS else SIZES.get(kind, 4)
+
+
 @cache
 def alignment(kind: str) -> int:
     return max(map(alignment, STRUCTS[kind].values())) if kind in STRUCTS else SIZES.get(kind, 4)

@@ -65,7 +65,10 @@ def run_cases(options: Options, selection: Selection) -> Report:
     selection.leave_out(lambda name: name not in judged, "fail-fast", ", because of --fail-fast")
     if options.random and not any("/random-" in name for name in judged):
         report.remarks.append("none of the cases that ran is a random one")
-    for feature in sorted(selection.claims.declaration.implemented - report.by_feature().keys()):
+    claims = selection.claims
+    if claims.by_option is not None and (more := sorted(claims.declaration.implemented - claims.by_option)):
+        report.remarks.append(f"--features lacks {', '.join(more)}, which the adapter or --profile declares")
+    for feature in sorted(claims.declaration.implemented - report.by_feature().keys()):
         report.remarks.append(f"none of the cases that ran tests the feature {feature}")
     return report
 

@@ -119,7 +119,7 @@ def select(suite: Suite, options: Options, claims: Claims) -> Selection:
         selection.leave_out(
             lambda name: catalog[name].needs_describe,
             "describe",
-            " with fields that an older adapter would ignore; "
-            'have the adapter read them, and reply "ok" to describe (see protocol.md)',
+            " of fields and rules that an adapter for version 0.2.0 may not know; "
+            'reply "ok" to describe once yours does (see protocol.md)',
         )
     return selection

@@ -22,15 +22,25 @@ CHAIN_FEATURES = FEATURES[1:]
 RULES = {"segments": "FEA-4", "tags": "FEA-8", "file-milestones": "FEA-15", "settings": "FEA-10"}
 SETTINGS: Json = {
     "bucket": [{"name": "sse", "value": "aws:kms"}, {"name": "sse_kms_key_id", "value": "a/b"}],
-    "exclude": ["*.env", "logs/"],
+    "exclude": ["logs/", "*.env", "./Cache//"],
     "has_anchor_every": 2,  # any value but 0 is true
     "anchor_every": 2**63 + 2**32 + 2**16 + 2**8 + 1,
     "plain_containers": 128,
 }
-# These match no file, so the policy drops nothing.
+# None matches a file, so the policy drops nothing. A writer that tidies, sorts or merges them is wrong.
 MILESTONES = [
-    {"glob": "*.none", "keep_steps": steps, "keep_every": every}
-    for steps, every in [(2, 0), (0, 1), (3, 1000), (4, 0), (5, 2**16 + 1), (0, 2**32), (6, 2**64 - 1)]
+    {"glob": glob, "keep_steps": steps, "keep_every": every}
+    for glob, steps, every in [
+        ("*.none", 2, 0),
+        ("none/", 0, 1),
+        ("*.none", 3, 1000),
+        ("./None//", 4, 4),
+        ("", 5, 2**16 + 1),
+        (" [n\u00f6\\ ", 0, 2**32),
+        ("*.none", 2**64 - 1, 2**64 - 1),
+        ("*.none", 3, 1000),
+        ("a/../none", 0, 0),
+    ]
 ]
 
 

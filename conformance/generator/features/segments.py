@@ -9,7 +9,7 @@ from runner.cases import Case, Json
 from runner.features import IfLacking
 from runner.files import Tree
 
-from ..casework import follow_case, restore_case, state_of
+from ..casework import State, follow_case, restore_case, state_of
 from ..coder import Coder, erratic_coder
 from ..edits import Edits, flip, plus
 from ..keys import named_key
@@ -91,7 +91,7 @@ def of_files(files: list[tuple[int, Places]]) -> Case:
     store = Store({"layout1": cut_files(places), "layout2": cut_files(places)}, Coder(run_blocks=1))
     for step in 1, 2:
         store.add(step, {f"{number:03}": patterned(size, step) for number, (size, _) in enumerate(files)})
-    return restored("FEA-2 FEA-4 FEA-5 DIG-3", "ok", store)
+    return restored("FEA-17 FEA-4 FEA-5 DIG-3", "ok", store)
 
 
 def shapes() -> Plans:
@@ -104,9 +104,9 @@ def shapes() -> Plans:
         yield plan(f"chain/scale-pieces-of-{size}", about, of_files, [(3 * size, [(size, size)])])
 
 
-def with_claimed(ids: str, outcomes: str, files: list[Json]) -> Case:
+def with_claimed(ids: str, outcomes: str, edits: Edits, files: list[Json]) -> Case:
     """The `files` are dropped, so all that shows of their segments is the number of their blocks."""
-    store = Store({"layout1.files": lambda kept: [kept[0], *files, *kept[1:]]})
+    store = Store({"layout1.files": lambda kept: [kept[0], *files, *kept[1:]]} | edits)
     store.add(1, {"a": b"before", "z": b"after"}, dropped=range(1, 1 + len(files)))
     return restored(ids, outcomes, store)
 
@@ -147,23 +147,25 @@ def lone_faults() -> Plans:
         for blocks in range(1, 2 * len(places) + 2):
             about = f"A dropped file of 100 bytes and {blocks} blocks has the segments {places}."
             files = [claimed(100, places, blocks)]
-            yield plan(f"chain/lone-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", files)
+            yield plan(f"chain/lone-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", {}, files)
     kinds = {"safetensors": (SAFETENSORS, 100), "directory": (EMPTY_DIRECTORY, 0), "empty-file": (OPAQUE, 0)}
     for (name, (kind, size)), blocks in product(kinds.items(), (0, 1)):
         files = [claimed(size, [(0, size or 1)], blocks, kind=kind)]
         about = f"A dropped file that can have no segment has one ({name})."
-        yield plan(f"chain/lone-in-dropped-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", files)
+        yield plan(
+            f"chain/lone-in-dropped-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", {}, files
+        )
     absent = {"layout1.files.2.plain_hash": bytes(32), "files1.files.2.plain_hash": None}
     about = "A file has no `plain_hash`, and the checkpoint digest has zeros for it."
     yield plan("chain/lone-no-plain-hash", about, of_mixed, "FEA-5", "malformed", "s", absent)
     files = [claimed(100, [(5, 5)], plain_hash=None)]
     about = "A dropped file has no `plain_hash`."
-    yield plan("chain/lone-no-plain-hash-dropped", about, with_claimed, "FEA-5", "malformed", files)
+    yield plan("chain/lone-no-plain-hash-dropped", about, with_claimed, "FEA-5", "malformed", {}, files)
 
 
 def with_most_segments(counts: list[int], outcome: str) -> Case:
     files = [claimed(n, [(i, 1) for i in range(n)], path=f"m{number}") for number, n in enumerate(counts)]
-    return with_claimed("FEA-3", outcome, files)
+    return with_claimed("FEA-3", outcome, {}, files)
 
 
 def wide_values() -> Plans:
@@ -172,14 +174,20 @@ def wide_values() -> Plans:
         places = [(1, wide), (wide + 1, 1), (wide + 3 * MIB, MIB + 1)]
         about = f"A dropped file has the segments {places}."
         yield plan(
-            f"chain/wide-{bits}", about, with_claimed, "FEA-2", "ok", [claimed(wide + 6 * MIB, places)]
+            f"chain/wide-{bits}",
+            about,
+            with_claimed,
+            "FEA-17 FEA-2",
+            "ok",
+            {},
+            [claimed(wide + 6 * MIB, places)],
         )
         about = f"A segment of a dropped file starts within one that ends at 2^{bits} + 1."
         files = [claimed(wide + 2, [(0, wide + 1), (1, 1)], -(-(wide + 1) // MIB) + 1 + -(-wide // MIB))]
-        yield plan(f"chain/wide-overlap-{bits}", about, with_claimed, "FEA-2", "malformed", files)
+        yield plan(f"chain/wide-overlap-{bits}", about, with_claimed, "FEA-2", "malformed", {}, files)
     about = "The `plain_hash` of a dropped file is zeros, and so is present."
     files = [claimed(100, [(5, 5)], plain_hash=bytes(32))]
-    yield plan("chain/wide-plain-hash-of-zeros", about, with_claimed, "FEA-5", "ok", files)
+    yield plan("chain/wide-plain-hash-of-zeros", about, with_claimed, "FEA-5", "ok", {}, files)
     about = "One dropped file has 65,536 segments, and another has more of its own."
     yield plan("chain/scale-most-segments", about, with_most_segments, [2**16, 2], "ok")
     about = "A dropped file has 65,537 segments, and all else agrees with them."
@@ -250,7 +258,43 @@ def beside_other_files() -> Plans:
     for dropped in [*([file] for file in everything), CUT, [n for n in everything if n not in CUT]]:
         about = f"Of files with and without segments, {[PATHS[n] for n in dropped]} are dropped."
         name = f"chain/dropped-{'-'.join(map(str, dropped))}"
-        yield plan(name, about, of_mixed, "FEA-4 FEA-5 RED-5 DIG-3", "ok", "ss", {}, dropped)
+        yield plan(name, about, of_mixed, "FEA-17 FEA-5 RED-5 DIG-3", "ok", "ss", {}, dropped)
+
+
+# Each differs from the one before in one way, in a file of 40 bytes.
+RECUTS: list[Places] = [
+    [(2, 4)],
+    [(3, 4)],
+    [(3, 5)],
+    [(3, 2), (5, 3)],
+    [(3, 3), (6, 2)],
+    [],
+    [(0, 40)],
+    [(2, 4)],
+]
+
+
+def recut_files(step: int, changes: bool) -> Tree:
+    return {"m.pt": bytes([*range(39), step * changes]), "z": b"%d" % step}
+
+
+def recut(changes: bool, count: int) -> tuple[Store, list[State]]:
+    """A file keeps its path and its size, and perhaps its bytes, so only its segments tell the cut."""
+    store, states = Store(coder=Coder(stored_pages=True)), []
+    for serial, places in enumerate(RECUTS[:count], 1):
+        store.edit.edits[f"layout{serial}"] = cut_files({"m.pt": places} if places else {})
+        store.add(serial, recut_files(serial, changes))
+        states.append(state_of(store))
+    return store, states
+
+
+def following_recuts(changes: bool) -> Case:
+    return follow_case("FEA-17 FEA-4", "ok", recut(changes, len(RECUTS))[1])
+
+
+def onto_recuts(changes: bool, count: int) -> Case:
+    steps = {step: recut_files(step, changes) for step in (20, 21)}
+    return publish_case("FEA-17 WRI-10", "ok", steps, recut(changes, count)[0], audit_only=True)
 
 
 def followed(pattern: str) -> Case:
@@ -314,6 +358,11 @@ def along_paths() -> Plans:
             about = f"Three steps follow each other, with segments (s) or plain (p): {pattern}."
             yield plan(f"chain/path-{pattern}", about, of_mixed, "FEA-4 EDG-3", "ok", pattern, {})
             yield plan(f"chain/follow-{pattern}", about, followed, pattern)
+    for changes in False, True:
+        about = f"A file is cut anew at each step. It keeps its size{'' if changes else ' and its bytes'}."
+        yield plan(f"chain/follow-recut-{changes}", about, following_recuts, changes)
+        for count in 2, 5, 7:
+            yield plan(f"writer/recut-{changes}-{count}", about, onto_recuts, changes, count)
     for named in [True, False, True], [False, True, False]:
         about = f"Three manifests share a page of files with segments. They name the feature: {named}."
         yield plan(f"chain/shared-page-{named[0]}", about, sharing_a_page, named, True)

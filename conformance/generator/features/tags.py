@@ -12,6 +12,7 @@ from ..edits import Edits
 from ..planning import Plans, needing, plan
 from ..samples import small
 from ..store import Store
+from ..sweeps.orders import twin_records
 from ..sweeps.writers import KEYS, full_store
 from ..writer_casework import publish_case
 
@@ -105,7 +106,29 @@ def after_insert(name: str, number: int) -> Case:
     return restore_case("FEA-13", "ok", store, number, name)
 
 
+def among_twins(serial: int, is_abandoned: bool) -> Case:
+    store = twin_records(
+        (is_abandoned, not is_abandoned) if serial == 2 else (not is_abandoned, is_abandoned)
+    )
+    store.edit.edits |= tagging([("a", serial)])
+    return restore_case("FEA-13", "ok", store, serial, "a")
+
+
+def without_the_name(names: list[str]) -> Case:
+    store = small_store(2, tagging([("a", 1)]) | {"chain.write_features": names})
+    return restore_case("FEA-1 FEA-13", "not_found", store, 1, "a")
+
+
 def selection() -> Plans:
+    for serial, is_abandoned in product((2, 3), (False, True)):
+        about = "The tagged record has the manifest of another one, and other dropped files."
+        yield plan(f"chain/select-twin-{serial}-{is_abandoned}", about, among_twins, serial, is_abandoned)
+    for number, names in enumerate([[], ["file-milestones"], ["Tags"], ["tag"], ["tags2"]]):
+        about = f"The chain has the tag that is asked for, and its write features are {names}."
+        yield plan(f"chain/select-unnamed-{number}", about, without_the_name, names)
+    for number, name in enumerate(["", "best ", "best\n", "best\0", "be\u017ft"]):
+        about = f"The reader is given {name!a}, which no tag can be named."
+        yield plan(f"chain/select-no-name-{number}", about, in_full_store, 0, 0, name, "not_found usage")
     for (start, pages), (name, _) in product([(0, 0), (2**53, 2)], tags_of_full_store(0)):
         about = f"The tag {name} is selected, among serials above {start} and {pages} levels of pages."
         label = name.replace("B", "capital-b").replace(".", "-")

@@ -10,7 +10,7 @@ from runner.cases import Case
 from ..casework import OLD, patch_case, restore_case, small_store
 from ..coder import Coder
 from ..edits import Edits, extend, pad_to
-from ..flat import TABLES, Buffer, Style
+from ..flat import TABLES, Buffer, Style, size_of
 from ..keys import named_key
 from ..loco_casework import replay_case
 from ..planning import (
@@ -186,29 +186,38 @@ def styled_chain(style: Style) -> Case:
     return restore_case("FLT-9", "ok", store)
 
 
-def expanded_size(edits: Edits) -> int:
-    buffers: list[Buffer] = []
-    small_store(1, edits | {"manifest1.style": Style(damage=buffers.append)})
+def expanded_size(setting: Setting, stage: str, edits: Edits) -> int:
+    buffer = sample_buffer(lambda ids, outcomes, more: setting(ids, outcomes, edits | more), stage)
     total = 0
-    for mark, kind in buffers[0].kinds.items():
-        count = int.from_bytes(buffers[0].data[buffers[0].marks[mark] :][:4], "little")
-        total += 64 if kind in TABLES else count * (1 if kind in ("string", "[ubyte]") else 4)
+    for mark, kind in buffer.kinds.items():
+        count = int.from_bytes(buffer.data[buffer.marks[mark] :][:4], "little")
+        total += 64 if kind in TABLES else count * (1 if kind == "string" else size_of(kind.strip("[]")))
     return total
 
 
+def at_expansion_limit(
+    setting: Setting,
+    stage: str,
+    padded: Callable[[int], Edits],
+    excess: int,
+    outcome: str,
+    uncounted: Edits | None = None,
+) -> Case:
+    """A buffer expands to 16 times its size, and `excess` bytes. `padded` makes it that many bytes longer."""
+    edits = padded((excess - expanded_size(setting, stage, padded(0))) % 16)
+    size = expanded_size(setting, stage, edits) // 16
+    edits |= {"body": pad_to(size)} if stage == "chain" else {f"{stage}_bytes": pad_to(16 + size)}
+    return setting("FLT-8", outcome, edits | (uncounted or {}) | {f"{stage}.style": Style(share=True)})
+
+
 def shared_value(excess: int, outcome: str) -> Case:
-    """Forty entries share a value. The manifest expands to 16 times its size, and `excess` bytes."""
+    """Forty entries share a value."""
 
     def notes(spare: int) -> Edits:
         keys = ["-" * spare, *(f"{i:02}" for i in range(40))]
-        return {"manifest1.metadata": [{"key": key, "value": "x" * 4000} for key in keys]}
+        return {"manifest3.metadata": [{"key": key, "value": "x" * 4000} for key in keys]}
 
-    edits = notes((excess - expanded_size(notes(0))) % 16)
-    edits |= {
-        "manifest1_bytes": pad_to(16 + expanded_size(edits) // 16),
-        "manifest1.style": Style(share=True),
-    }
-    return restore_case("FLT-8", outcome, small_store(1, edits))
+    return at_expansion_limit(in_inlining_store, "manifest3", notes, excess, outcome)
 
 
 def cases() -> Plans:

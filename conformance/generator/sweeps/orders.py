@@ -174,7 +174,7 @@ def ties(profile: str) -> Plans:
         )
 
 
-def twice_in_chain(abandoned: tuple[bool, bool], pages: int, by_number: bool) -> Case:
+def twin_records(abandoned: tuple[bool, bool]) -> Store:
     """Two records have one manifest, and each lacks another file."""
     store = Store()
     store.add(10, small(1))
@@ -185,6 +185,11 @@ def twice_in_chain(abandoned: tuple[bool, bool], pages: int, by_number: bool) ->
     store.add(30, small(3), [1])
     for record, is_abandoned in zip((2, 3), abandoned, strict=True):
         store.records[record] |= {"abandoned": is_abandoned, "dropped_files": [[record - 2, 1]]}
+    return store
+
+
+def twice_in_chain(abandoned: tuple[bool, bool], pages: int, by_number: bool) -> Case:
+    store = twin_records(abandoned)
     for count in [[], [3], [2, 1], [2]][pages]:
         store.fold("steps", count)
     wanted = 2 + abandoned.index(False) if by_number else 3

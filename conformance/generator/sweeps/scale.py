@@ -442,19 +442,11 @@ def cases() -> Plans:
     )
     about = "One tensor has more than 4 GiB, and another follows it."
     yield lasting(10, plan("chain/large-result-past-4-gib", about, result_past_4_gib))
-    yield plan(
-        "chain/large-most-files",
-        "There are 2^20 files. All but the last are dropped.",
-        after_empty_items,
-        False,
-    )
+    about = "There are 2^20 files. All but the last are dropped."
+    yield lasting(2, plan("chain/large-most-files", about, after_empty_items, False))
     yield plan("chain/large-too-many-files", "There are 2^20 + 1 files.", after_empty_items, False, 1)
-    yield plan(
-        "chain/large-many-tensors",
-        "There are 2^20 + 1 tensors. All but the last are dropped.",
-        after_empty_items,
-        True,
-    )
+    about = "There are 2^20 + 1 tensors. All but the last are dropped."
+    yield lasting(3, plan("chain/large-many-tensors", about, after_empty_items, True))
     yield plan(
         "chain/scale-300-dropped-ranges", "Every other one of 600 files is dropped.", many_dropped_ranges
     )

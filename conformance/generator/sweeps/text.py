@@ -1,16 +1,18 @@
 """Valid text that standard libraries treat specially, wherever the format has text."""
 
 import json
+from functools import partial
 from itertools import product
 
 from runner.cases import Case
 from runner.files import Tree
 
 from ..casework import NEW, patch_case, restore_case, small_store
-from ..model import Tensors
-from ..planning import Plans, in_store, plan
-from ..samples import model
+from ..model import MIB, Tensors
+from ..planning import Plans, in_delta_file, in_store, plan
+from ..samples import model, small
 from ..store import Store
+from ..suites import layouts
 from ..writer_casework import diff_case, publish_case
 from .bases import FIELDS, tensor, with_base_header
 
@@ -106,7 +108,33 @@ def everywhere(label: str, about: str, names: list[str]) -> Plans:
     yield plan(f"writer/text-{label}-in-policy", about, onto_globs, names)
 
 
+def of_size(letter: str, size: int) -> str:
+    count, rest = divmod(size, len(letter.encode()))
+    return letter * count + "a" * rest
+
+
+def by_bytes() -> Plans:
+    """Each limit on text counts bytes, and not code points or UTF-16 units."""
+    for letter, (more, ids, outcome) in product(
+        "\u00e9\U0001f600", [(0, "LIM-1", "ok"), (1, "LIM-2", "limit")]
+    ):
+        width, of = len(letter.encode()), partial(of_size, letter)
+        table = {
+            "name": layouts.tensor(name=of(1024 + more)),
+            "dtype": layouts.tensor(dtype=of(32 + more)),
+            "component": layouts.files(of(255 + more)),
+            "path": layouts.files("/".join([*[of(204)] * 4, of(204 + more)])),
+        }
+        for what, edits in table.items():
+            about = f"A {what} of {width}-byte letters is {'a byte past' if more else 'at'} its limit."
+            yield plan(f"delta-file/text-{what}-{width}-{outcome}", about, in_delta_file, ids, outcome, edits)
+        about = f"Metadata of {width}-byte letters is {'a byte past' if more else 'at'} its limit."
+        notes = {"manifest3.metadata": [{"key": of(8), "value": of(MIB - 8 + more)}]}
+        yield plan(f"chain/text-metadata-{width}-{outcome}", about, in_store, ids, outcome, notes)
+
+
 def cases() -> Plans:
+    yield from by_bytes()
     for label, points in CODE_POINTS.items():
         yield from everywhere(label, f"Valid text has the code points {points!a}.", texts(points))
     about = "Valid names look like `.`, `..` or `.pulsepack` to a library that folds, trims or decodes."
@@ -127,6 +155,15 @@ def cases() -> Plans:
     about = "Dtypes look like known ones, which their sizes would not fit."
     old, new = (named(NEAR_DTYPES, version) for version in (1, 2))
     yield plan("delta-file/text-near-dtypes", about, patch_case, "MOD-9", "ok", None, old, new)
+    for digits in "00000008", "09", "0" * 30 + "1", f"0{2**64 - 1}":
+        about, edits = f"A key's generation is {digits}.", {"manifest3_key": f"manifests/{digits}-a"}
+        yield plan(f"chain/text-generation-{digits}", about, in_store, "OBJ-4", "ok", edits)
+    about = "Directories are named as safetensors files are."
+    old, new = (
+        {"a.safetensors": None, "b.safetensors/c": bytes([version])} | small(version) for version in (1, 2)
+    )
+    yield plan("writer/text-suffixes-file", about, diff_case, "MOD-11", old, new)
+    yield plan("writer/text-suffixes-store", about, publish_case, "MOD-11", "ok", {1: old, 2: new})
     for i, rest in enumerate(NEAR_KEYS):
         about, edits = (
             f"An object is at the key {'manifests/' + rest!a}.",

@@ -68,6 +68,8 @@ def selections(bits: int) -> Plans:
         ("above-pruned", top + 4, "not_found", [1, 5]),
         ("pruned-straddles", top - 2, "pruned", [9, top + 1]),
         ("pruned-to-the-end", top + 9, "pruned", [top + 8, 2**63 - 1]),
+        ("pruned-past-63-bits", top + 9, "pruned", [top + 8, 2**64 - 1]),
+        ("pruned-above-63-bits", top + 9, "not_found", [2**63, 2**64 - 1]),
     ]
     for name, step, outcome, pruned in table:
         about = (

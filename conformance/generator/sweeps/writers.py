@@ -130,6 +130,7 @@ LONE_FIELDS: dict[str, tuple[str, object]] = {
     "keep-anchors": ("retention", {"keep_anchors": 1000, "keep_steps": 2**64 - 1}),
     "keep-every": ("retention", {"keep_every": 1}),
     "file-rule": ("retention", {"files": [{"glob": "*.pt"}]}),
+    "pruned-to-the-end": ("pruned", [2**63, 2**64 - 1]),
     "pruned-from-0": ("pruned", [0, 5]),
 }
 

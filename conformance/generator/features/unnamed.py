@@ -1,0 +1,72 @@
+"""A feature's fields, valid and not, wherever they can occur without its name."""
+
+from itertools import product
+
+from runner.features import IfLacking
+
+from ..edits import Edits
+from ..model import sha256
+from ..planning import Plans, Setting, in_delta_file, in_inlining_store, in_store, needing, plan
+from .commits import onto_small_store
+from .segmenting import cut_files
+
+# A label, the profile, the setting, and the stage of the page. File 0 is config.json, of 14 bytes.
+FILE_PAGES: list[tuple[str, str, Setting, str]] = [
+    ("base", "delta-file", in_delta_file, "base_files"),
+    ("target", "delta-file", in_delta_file, "files"),
+    ("stored", "chain", in_store, "files3"),
+    ("inlined", "chain", in_inlining_store, "files3"),
+    ("parent", "writer", onto_small_store, "files2"),
+]
+CHAIN_USERS: list[tuple[str, Setting]] = [("chain", in_store), ("writer", onto_small_store)]
+OTHER_HASH = sha256(b"of nothing")
+# The file's number, its segments and its plain hash.
+IN_FILES: dict[str, tuple[int, list[object], bytes | None]] = {
+    "valid": (0, [[2, 5, 0]], OTHER_HASH),
+    "whole-file": (0, [[0, 14, 0]], OTHER_HASH),
+    "plain-hash-alone": (0, [], OTHER_HASH),
+    "without-plain-hash": (0, [[2, 5, 0]], None),
+    "invalid": (0, [[9, 99, 0], [0, 0, 0]], OTHER_HASH),
+    "in-safetensors": (1, [[2, 5, 0]], OTHER_HASH),
+    "too-many": (0, [bytes(24)] * (2**16 + 1), OTHER_HASH),
+}
+IN_CHAIN: dict[str, dict[str, object]] = {
+    "tags": {
+        "bad-name": [{"name": "latest", "serial": 1}, {"name": "!", "serial": 1}],
+        "repeated": [{"name": "a", "serial": 1}] * 2,
+        "without-records": [{"name": "a", "serial": 0}, {"name": "b", "serial": 3}],
+        "too-many": [{"name": f"t{i:04}", "serial": 1} for i in range(4097)],
+    },
+    "settings": {
+        "excluding-all": {"exclude": ["*"]},
+        "repeated": {"bucket": [{"name": "a", "value": ""}] * 2},
+        "too-many": {"exclude": ["x"] * 4097},
+    },
+}
+
+
+def in_file(stage: str, kind: str) -> Edits:
+    """Only the page changes. The blocks and the digests stay those of a plain file."""
+    file, segments, plain_hash = IN_FILES[kind]
+    return {f"{stage}.files.{file}.segments": segments, f"{stage}.files.{file}.plain_hash": plain_hash}
+
+
+def in_file_pages() -> Plans:
+    for kind, (label, profile, setting, stage) in product(IN_FILES, FILE_PAGES):
+        about = f"A file has the feature's fields ({kind.replace('-', ' ')}), and nothing names it ({label})."
+        yield plan(f"{profile}/unnamed-{kind}-{label}", about, setting, "FEA-1", "ok", in_file(stage, kind))
+
+
+def in_chain(feature: str) -> Plans:
+    for (kind, value), (profile, setting) in product(IN_CHAIN[feature].items(), CHAIN_USERS):
+        about = f"The chain does not name {feature}, and has its field ({kind.replace('-', ' ')})."
+        edits = {f"chain.{feature}": value}
+        yield plan(f"{profile}/unnamed-{kind}", about, setting, "FEA-1 FEA-12", "ok", edits)
+
+
+def cases() -> Plans:
+    edits = in_file("files3", "valid") | {"layout2": cut_files({"config.json": [(2, 5)]})}
+    about = "Only the step before names the feature, and both have its fields."
+    yield needing("segments", plan("chain/unnamed-after-named", about, in_store, "FEA-1", "ok", edits))
+    yield from (needing("segments", planned, IfLacking.SAME) for planned in in_file_pages())
+    yield from (needing(feature, it, IfLacking.SAME) for feature in IN_CHAIN for it in in_chain(feature))
