@@ -44,16 +44,15 @@ def delta_file(base: Json, target: Json, coder: Coder, edit: Editor, signer: Sig
 
     A frame may be given its own "size", "hash", "label" or "signer".
     """
-    out = bytearray(edit("preamble", header("DeltaFile") + (signer.public if signer else bytes(32))))
-    previous = sha256(bytes(out))
+    parts = [edit("preamble", header("DeltaFile") + (signer.public if signer else bytes(32)))]
+    previous = sha256(parts[0])
     for frame in edit("frames", frames_of(base, target, coder, edit)):
         content = (
             little(frame["type"], 4) + little(frame.get("size", len(frame["payload"])), 4) + frame["payload"]
         )
         previous = sha256(previous + content)
-        out += content + frame.get("hash", previous)
+        parts += [content, frame.get("hash", previous)]
         if signer:
-            out += frame.get("signer", signer).sign(
-                frame.get("label", b"pulsepack 1 delta file\0") + previous
-            )
-    return bytes(edit("delta", bytes(out)))
+            label = frame.get("label", b"pulsepack 1 delta file\0")
+            parts.append(frame.get("signer", signer).sign(label + previous))
+    return bytes(edit("delta", b"".join(parts)))

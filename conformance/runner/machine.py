@@ -48,7 +48,8 @@ def free_memory() -> int:
 
 
 def default_jobs() -> int:
-    return max(1, min(usable_cores(), free_memory() // MEMORY_FOR_A_JOB))
+    """One more than the cores, since a job also waits for the disk."""
+    return max(1, min(usable_cores() + 1, free_memory() // MEMORY_FOR_A_JOB))
 
 
 def large_cases_at_once(jobs: int) -> int:

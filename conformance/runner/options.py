@@ -111,7 +111,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--json", metavar="FILE", type=Path, help="write a JSON report")
     add("--junit", metavar="FILE", type=Path, help="write a JUnit report")
-    add("--jobs", "-j", metavar="N", type=int, help="run N copies of the adapter (default: the usable cores)")
+    add("--jobs", "-j", metavar="N", type=int, help="run N copies of the adapter (default: the cores, and 1)")
     add(
         "--timeout",
         metavar="SECONDS",

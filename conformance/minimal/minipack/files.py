@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from .blocks import BLOCK_SIZE
 from .cursor import Cursor
@@ -13,10 +14,22 @@ from .flatbuffers import Table
 from .model import EMPTY_DIRECTORY, OPAQUE, SAFETENSORS, Checkpoint, Layout, shared
 
 
-def read_blocks(path: Path, offset: int, size: int) -> list[bytes]:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return [shared(file.read(min(BLOCK_SIZE, size - start))) for start in range(0, size, BLOCK_SIZE)]
+def read_blocks(file: BinaryIO, offset: int, size: int) -> list[bytes]:
+    file.seek(offset)
+    return [shared(file.read(min(BLOCK_SIZE, size - start))) for start in range(0, size, BLOCK_SIZE)]
+
+
+def read_items(layout: Layout, sources: list[Path]) -> list[list[bytes]]:
+    items: list[list[bytes]] = [[] for _ in layout.item_sizes]
+    offsets, by_file = item_offsets(layout), defaultdict(list)
+    for item, size in enumerate(layout.item_sizes):
+        if size:
+            by_file[layout.item_files[item]].append(item)
+    for number, in_file in by_file.items():
+        with sources[number].open("rb") as file:
+            for item in in_file:
+                items[item] = read_blocks(file, offsets[item], layout.item_sizes[item])
+    return items
 
 
 def parse_safetensors(path: Path, file: int) -> tuple[int, list[Table]]:
@@ -64,10 +77,7 @@ def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
         layout = Layout(files, sorted(tensors, key=lambda tensor: (tensor.name, tensor.file)))
     except Refusal as refusal:
         raise Refusal(error_class, f"{root}: {refusal}") from refusal
-    places = zip(layout.item_files, item_offsets(layout), layout.item_sizes, strict=True)
-    return Checkpoint(
-        layout, [read_blocks(sources[file], at, size) if size else [] for file, at, size in places]
-    )
+    return Checkpoint(layout, read_items(layout, sources))
 
 
 def item_offsets(layout: Layout) -> list[int]:
