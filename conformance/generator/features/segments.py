@@ -146,7 +146,8 @@ def lone_faults() -> Plans:
     for name, places in BAD_PLACES.items():
         for blocks in range(1, 2 * len(places) + 2):
             about = f"A dropped file of 100 bytes and {blocks} blocks has the segments {places}."
-            files = [claimed(100, places, blocks)]
+            valid = [claimed(100, [(5, 5)], path=path) for path in ("l", "n")]
+            files = [*valid[: blocks % 2], claimed(100, places, blocks), *valid[1:][: blocks // 2 % 2]]
             yield plan(f"chain/lone-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", {}, files)
     kinds = {"safetensors": (SAFETENSORS, 100), "directory": (EMPTY_DIRECTORY, 0), "empty-file": (OPAQUE, 0)}
     for (name, (kind, size)), blocks in product(kinds.items(), (0, 1)):
@@ -164,7 +165,12 @@ def lone_faults() -> Plans:
 
 
 def with_most_segments(counts: list[int], outcome: str) -> Case:
-    files = [claimed(n, [(i, 1) for i in range(n)], path=f"m{number}") for number, n in enumerate(counts)]
+    """The valid file has gaps everywhere, and so more pieces than segments. The other has no more."""
+    stride = 2 if outcome == "ok" else 1
+    files = [
+        claimed(stride * n + stride - 1, [(stride * i + stride - 1, 1) for i in range(n)], path=f"m{number}")
+        for number, n in enumerate(counts)
+    ]
     return with_claimed("FEA-3", outcome, {}, files)
 
 
@@ -227,6 +233,37 @@ def wrong_hashes() -> Plans:
         for name, (ids, outcomes, fault, edits) in table.items():
             about = f"Among other files, {PATHS[file]} has segments, and its {fault}."
             yield plan(f"chain/lone-{name}-{file}", about, of_mixed, ids, outcomes, "s", edits)
+
+
+# A file's size, and its segments. In the first three, the two hashes of its item are equal.
+DEGENERATE_CUTS: dict[str, tuple[int, Places]] = {
+    "one-byte": (1, [(0, 1)]),
+    "one-block": (100, [(0, 100)]),
+    "at-a-leaf": (2 * LEAF, [(0, LEAF)]),
+    "prefix": (100, [(0, 50)]),
+    "one-long-piece": (MIB + 1, [(0, MIB + 1)]),
+}
+
+
+def among_equals(ids: str, outcomes: str, size: int, places: Places, edits: Edits) -> Case:
+    store = Store({"layout1": cut_files(dict.fromkeys("abc", places))} | edits)
+    store.add(1, dict.fromkeys("abc", patterned(size)))
+    return restored(ids, outcomes, store)
+
+
+def wrong_hashes_among_equals() -> Plans:
+    """A reader may take a short cut for a simple file, or for one like the last, but not past a check."""
+    for turn, (name, (size, places)) in enumerate(DEGENERATE_CUTS.items()):
+        file = 1 + turn % 2
+        table: list[tuple[str, str, str, Edits]] = [
+            ("hash", "FEA-4", "mismatch", {f"items1.{file}.hash": flip(0)}),
+            ("checksum", "FEA-4", "mismatch", {f"items1.{file}.checksum": plus(1)}),
+            ("plain-hash", "FEA-6 DIG-3", "ok mismatch", {f"layout1.files.{file}.plain_hash": flip(0)}),
+            ("absence", "FEA-5", "malformed", {f"files1.files.{file}.plain_hash": None}),
+        ]
+        for fault, ids, outcomes, edits in table:
+            about = f"Three equal files of {size} bytes have the segments {places}. One has a fault: {fault}."
+            yield plan(f"chain/lone-{name}-{fault}", about, among_equals, ids, outcomes, size, places, edits)
 
 
 def beside_other_files() -> Plans:
@@ -384,7 +421,18 @@ def onto_mixed(outcomes: str, pattern: str, steps: dict[int, int], dropped: Coll
     return publish_case("FEA-4 FEA-5 WRI-10 WRI-14", outcomes, checkpoints, store, None, bool(dropped), True)
 
 
+def onto_resized(size: int | None) -> Case:
+    """None is an empty directory in the file's place."""
+    store = Store({"layout1": cut_files({"state": [(10, 10), (30, 60)]})})
+    store.add(1, {"state": patterned(100), "z": b"after"})
+    resized: Tree = {"state": None if size is None else patterned(size, 1), "z": b"after"}
+    return publish_case("FEA-2 FEA-17 EDG-6", "ok", {2: resized}, store, audit_only=True)
+
+
 def writers() -> Plans:
+    for size in None, 0, 5, 10, 15, 20, 30, 50, 90, 95, 100, 101, MIB + 100:
+        about = f"A file of 100 bytes had segments from 10 to 20 and from 30 to 90. Its size is now {size}."
+        yield plan(f"writer/resized-to-{size}", about, onto_resized, size)
     table: dict[str, tuple[str, str, str, dict[int, int]]] = {
         "same-files": ("The new step has the files of a parent with segments.", "ok", "s", {20: 1}),
         "moved-tensors": ("Two steps follow a parent with segments.", "ok", "ps", {30: 3, 40: 4}),
@@ -407,7 +455,8 @@ def plain_step(serial: int) -> Case:
 
 
 def cases() -> Plans:
-    for sweep in shapes, lone_faults, wide_values, wrong_hashes, beside_other_files, along_paths, writers:
+    faults = lone_faults, wide_values, wrong_hashes, wrong_hashes_among_equals
+    for sweep in shapes, *faults, beside_other_files, along_paths, writers:
         yield from (needing("segments", planned) for planned in sweep())
     about = "Three files have segments, between files of every other kind."
     for pattern in "s", "ps":

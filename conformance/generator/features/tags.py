@@ -126,7 +126,7 @@ def selection() -> Plans:
     for number, names in enumerate([[], ["file-milestones"], ["Tags"], ["tag"], ["tags2"]]):
         about = f"The chain has the tag that is asked for, and its write features are {names}."
         yield plan(f"chain/select-unnamed-{number}", about, without_the_name, names)
-    for number, name in enumerate(["", "best ", "best\n", "best\0", "be\u017ft"]):
+    for number, name in enumerate(["", "latest", "10", "3", "best ", "best\n", "best\0", "be\u017ft"]):
         about = f"The reader is given {name!a}, which no tag can be named."
         yield plan(f"chain/select-no-name-{number}", about, in_full_store, 0, 0, name, "not_found usage")
     for (start, pages), (name, _) in product([(0, 0), (2**53, 2)], tags_of_full_store(0)):
@@ -147,11 +147,15 @@ def selection() -> Plans:
     yield plan("chain/select-among-none", about, selected, "FEA-13", "not_found", [], "a")
     for number, name in enumerate("abc", 1):
         yield plan(f"chain/select-after-insert-{name}", "A step was inserted.", after_insert, name, number)
-    for serial in 3, 4, 2**32 + 1:
+    for serial, place in product((3, 4, 2**32 + 1), range(3)):
         about = f"The head has the serial 2, and a tag has {serial}, which a later step would get."
-        yield plan(
-            f"writer/tag-ahead-{serial}", about, published, "FEA-14", "malformed", [("a", 1), ("b", serial)]
-        )
+        tags = [(name, serial if i == place else 2) for i, name in enumerate("abc")]
+        yield plan(f"writer/tag-ahead-{serial}-{place}", about, published, "FEA-14", "malformed", tags)
+    odd_names = sorted(GOOD_NAMES["near-latest"] + GOOD_NAMES["like-other-things"])
+    for number, name in enumerate(odd_names):
+        about = f"The tag {name} looks like another way to select, and is the only one on its step."
+        tags = [(it, 1 if it == name else 2) for it in odd_names]
+        yield plan(f"chain/select-odd-name-{number}", about, selected, "FEA-13", "ok", tags, name)
 
 
 def by_number(outcomes: str, tags: Tags, select: int | None, serial: int) -> Case:
