@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .cases import UsageError
 from .features import FEATURES, Declaration
-from .trial import Implementation, label, shortened
+from .trial import REFUSAL, Implementation, label, shortened
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Claims:
     @property
     def predates_describe(self) -> bool:
         return self.described not in (None, "ok")
+
+    @property
+    def may_be_lost(self) -> bool:
+        """Whether an adapter that meant to declare its features may have failed to."""
+        return self.by_option is None and self.described not in (None, "ok", "unsupported", label(REFUSAL))
 
     def declarers(self, feature: str) -> list[str]:
         parties = {"--features": self.by_option, "--profile": self.by_profile, "adapter": self.by_adapter}

@@ -19,7 +19,8 @@ def read_known_failures(path: Path, names: Collection[str]) -> set[str]:
     for number, line in enumerate(text.split("\n"), 1):
         pattern = line.partition("#")[0].strip()
         matches = {name for name in names if fnmatchcase(name, pattern)}
-        if pattern and not matches:
+        # Random cases exist only in some runs, and one list has to serve all.
+        if pattern and not matches and "/random-" not in pattern:
             raise UsageError(f"{path}, line {number}: no case matches {pattern!r}; --list shows the names")
         known |= matches
     return known

@@ -73,7 +73,19 @@ def run_cases(options: Options, selection: Selection) -> Report:
     return report
 
 
+def clear_reports(options: Options) -> None:
+    """An earlier report must not stand for a run that ends without one. This also finds a bad path early."""
+    for path in filter(None, (options.json, options.junit)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+        if path.is_file() and not path.is_symlink():
+            path.unlink()
+
+
 def run(options: Options) -> bool:
+    clear_reports(options)
+    if sys.getfilesystemencoding() != "utf-8":
+        raise UsageError("the cases have file names in UTF-8, and this locale has not; set PYTHONUTF8=1")
     selection = select(load_suite(options.random, options.seed), options, claims_of(options))
     if options.list_only:
         sys.stderr.writelines(f"not listed: {printable(it.text)}\n" for it in selection.omissions)
@@ -86,7 +98,6 @@ def run(options: Options) -> bool:
     print(report.summary_text())
     for path, form in (options.json, as_json), (options.junit, as_junit):
         if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(form(report))
     return report.succeeded
 

@@ -55,7 +55,7 @@ class Options:
         by_option = None if named is None else frozenset(named).intersection(FEATURES)
         return Claims(by_option, frozenset(self.profile).intersection(FEATURES))
 
-    def rerun_command(self, name: str, profile: str) -> str:
+    def rerun_command(self, name: str, profile: str, is_known: bool) -> str:
         profiles = ",".join([profile, *sorted(self.claims.by_profile)])
         words = [sys.executable, sys.argv[0], "--adapter", self.adapter or "", "--profile", profiles]
         if self.features is not None:
@@ -63,6 +63,8 @@ class Options:
         words += ["--filter", name]
         if "/random-" in name and self.random:
             words += ["--random", str(self.random), "--seed", str(self.seed)]
+        if is_known:
+            words += ["--known-failures", str(self.known_failures)]
         if self.judge != DEFAULT_JUDGE:
             words += ["--judge", self.judge]
         if self.timeout != DEFAULT_TIMEOUT:
@@ -134,6 +136,10 @@ def parse_options() -> Options:
     given = parser.parse_args()
     if given.adapter is None and not given.list_only and not given.export:
         parser.error("--adapter is required")
+    if (given.list_only or given.export) and (given.json or given.junit):
+        parser.error("--list and --export run no case, so there is no report for --json or --junit")
+    if given.keep and given.keep.exists() and not given.keep.is_dir():
+        parser.error(f"--keep needs a directory, and {str(given.keep)!r} is none")
     if given.profile == []:
         parser.error(f"--profile names no profile (choose from {', '.join(PROFILE_NAMES)})")
     if "none" in (given.features or ()) and set(given.features) != {"none"}:

@@ -78,7 +78,8 @@ class Report:
         return "passed" if self.is_whole else "partial"
 
     def rerun(self, verdict: Verdict) -> str:
-        return self.options.rerun_command(verdict.name, self.selection.catalog[verdict.name].profile)
+        profile = self.selection.catalog[verdict.name].profile
+        return self.options.rerun_command(verdict.name, profile, verdict.status == "unexpected pass")
 
     def failure_text(self, verdict: Verdict) -> str:
         lines = [verdict.problem or STALE_ENTRY, *(f"| {line}" for line in verdict.log.splitlines())]

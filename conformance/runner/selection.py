@@ -72,10 +72,10 @@ class Selection:
             raise UsageError(f"no case is left, after leaving out {causes}")
 
 
-def check_pattern(pattern: str, selection: Selection) -> None:
+def check_pattern(pattern: str, selection: Selection, lack: str | None) -> None:
     if any(fnmatchcase(name, pattern) for name in selection.names):
         return
-    advice = "--list shows the names"
+    advice = f"the generated cases need {lack}" if lack else "--list shows the names"
     if other := next((name for name in selection.catalog if fnmatchcase(name, pattern)), None):
         advice = f"{other} needs --profile {selection.catalog[other].profile}"
         advice += "" if selection.demand(other) else f" --features {','.join(selection.lacking(other))}"
@@ -106,8 +106,11 @@ def select(suite: Suite, options: Options, claims: Claims) -> Selection:
         selection.leave_out_profile(profile)
     for feature in FEATURES:
         selection.leave_out_feature(feature)
+    if claims.may_be_lost:
+        text = f"the cases of the adapter's features, since describe got the reply {claims.described}; "
+        selection.omissions.append(Omission("describe", f"{text}mend that, or give --features", None))
     for pattern in options.filter:
-        check_pattern(pattern, selection)
+        check_pattern(pattern, selection, suite.lack)
     selection.leave_out(
         lambda name: not any(fnmatchcase(name, pattern) for pattern in options.filter or ["*"]),
         "filter",
@@ -119,7 +122,7 @@ def select(suite: Suite, options: Options, claims: Claims) -> Selection:
         selection.leave_out(
             lambda name: catalog[name].needs_describe,
             "describe",
-            " of fields and rules that an adapter for version 0.2.0 may not know; "
+            " of fields and rules that an adapter without describe may not know; "
             'reply "ok" to describe once yours does (see protocol.md)',
         )
     return selection

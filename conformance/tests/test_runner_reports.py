@@ -150,3 +150,17 @@ def test_the_rerun_command_repeats_a_random_failure(tmp_path):
     again = subprocess.run(shlex.split(case["rerun"]), capture_output=True, text=True)
     assert case["problem"] in again.stdout
     assert "1 of 1 case failed" in again.stdout
+
+
+def test_a_run_that_cannot_start_leaves_no_earlier_report(tmp_path):
+    (tmp_path / "junit.xml").write_text("of an earlier run")
+    run = Run(tmp_path, "./no-such-adapter", "--junit", tmp_path / "junit.xml")
+    assert (run.status, (tmp_path / "junit.xml").exists()) == (2, False)
+
+
+def test_the_rerun_of_an_unexpected_pass_fails_too(tmp_path):
+    (tmp_path / "known").write_text("blocks/blk-6-method-3\nsegments/random-*\n")
+    run = Run(tmp_path, REFERENCE, "--filter", "blocks/blk-6-*", "--known-failures", tmp_path / "known")
+    (name,) = run.with_status("unexpected pass")
+    again = subprocess.run(shlex.split(run.cases[name]["rerun"]), capture_output=True, text=True)
+    assert (again.returncode, "take it off the list" in again.stdout) == (1, True)

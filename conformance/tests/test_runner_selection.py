@@ -128,6 +128,14 @@ def test_an_adapter_from_before_describe_keeps_working(tmp_path, reply):
     assert (run.status, run.report["features_declared_by"]) == (0, {"segments": ["--profile"]}), run.text
 
 
+@pytest.mark.parametrize(
+    ("reply", "result"), [("crash", "partial"), ('{"outcome": "unsupported"}', "passed")]
+)
+def test_a_fault_in_describe_does_not_pass_for_a_lack_of_features(tmp_path, reply, result):
+    run = Run(tmp_path, faulty("describe", reply, PROGRAMS / "pulsepack-adapter"), "--profile", "held")
+    assert (run.status, run.report["result"]) == (0, result), run.text
+
+
 def test_a_list_has_the_cases_of_the_adapters_features():
     declaring = faulty("reply", '{"outcome": "ok", "features": ["segments"]}')
     assert SEGMENTED in without_adapter("--list", "--adapter", declaring).stdout.split()
