@@ -106,6 +106,41 @@ def after_insert(name: str, number: int) -> Case:
     return restore_case("FEA-13", "ok", store, number, name)
 
 
+def with_lost_tag(serial: int, pages: int) -> Store:
+    """The serials are even, so there is a gap within each page, between pages, and among the chain's own."""
+    store = small_store(6, tagging([("a", 2), ("lost", serial), ("z", 12)]), serials=range(2, 14, 2))
+    for field, count in [("steps", 2), ("steps", 2), ("pages", 2)][: [0, 2, 3][pages]]:
+        store.fold(field, count)
+    return store
+
+
+def selecting_lost_tag(serial: int, pages: int) -> Case:
+    return restore_case("FEA-14", "malformed", with_lost_tag(serial, pages), select="lost")
+
+
+def onto_lost_tag(outcomes: str, serial: int, pages: int, step: int) -> Case:
+    store, is_rewind = with_lost_tag(serial, pages), step <= 60
+    return publish_case("FEA-14 FEA-8", outcomes, {step: small(9)}, store, None, is_rewind, audit_only=True)
+
+
+def lost_tags() -> Plans:
+    for serial, pages in product([0, 1, 3, 5, 7, 9, 11, 13, 2**8 + 2, 2**32 + 12, 2**63 + 12], range(3)):
+        about = f"The tag has the serial {serial}, which no record has, with {pages} levels of pages."
+        yield plan(f"chain/select-lost-{serial}-{pages}", about, selecting_lost_tag, serial, pages)
+    for serial, (pages, step) in product([0, 3, 11, 13, 14, 2**32 + 2], [(0, 70), (0, 60), (2, 70), (2, 15)]):
+        about = (
+            f"Step {step} comes after step 60, whose serial is 12. A tag has {serial}, and no record does."
+        )
+        outcomes = "malformed" if serial > 12 else "ok malformed"
+        yield plan(
+            f"writer/lost-{serial}-{pages}-{step}", about, onto_lost_tag, outcomes, serial, pages, step
+        )
+    for place in range(3):
+        about = "The head has the serial 2, and a tag has 3, which the new step would get."
+        tags = [(name, 2 + (i == place)) for i, name in enumerate("abc")]
+        yield plan(f"writer/lost-in-place-{place}", about, published, "FEA-14", "malformed", tags)
+
+
 def among_twins(serial: int, is_abandoned: bool) -> Case:
     store = twin_records(
         (is_abandoned, not is_abandoned) if serial == 2 else (not is_abandoned, is_abandoned)
@@ -136,21 +171,12 @@ def selection() -> Plans:
     for i, name in enumerate(["A", "BEST", "Latest", "bes", "best.", "best.20", "v", "z"]):
         about = f"The tag {name} is asked for, and the chain has only others."
         yield plan(f"chain/select-unknown-{i}", about, in_full_store, 0, 1, name, "not_found")
-    for serial, pages in product([0, 2, 5, 9, 13, 2**8 + 3, 2**32 + 12, 2**63 + 12], (0, 2)):
-        about, lost = f"The selected tag has the serial {serial}, and no record does.", [("lost", serial)]
-        yield plan(
-            f"chain/select-lost-{serial}-{pages}", about, in_full_store, 0, pages, "lost", "malformed", lost
-        )
     about = "Another tag than the selected one has no record."
     yield plan("chain/select-beside-lost", about, in_full_store, 0, 1, "v2", "ok", [("lost", 99)])
     about = "The chain names the feature, and has no tags."
     yield plan("chain/select-among-none", about, selected, "FEA-13", "not_found", [], "a")
     for number, name in enumerate("abc", 1):
         yield plan(f"chain/select-after-insert-{name}", "A step was inserted.", after_insert, name, number)
-    for serial, place in product((3, 4, 2**32 + 1), range(3)):
-        about = f"The head has the serial 2, and a tag has {serial}, which a later step would get."
-        tags = [(name, serial if i == place else 2) for i, name in enumerate("abc")]
-        yield plan(f"writer/tag-ahead-{serial}-{place}", about, published, "FEA-14", "malformed", tags)
     odd_names = sorted(GOOD_NAMES["near-latest"] + GOOD_NAMES["like-other-things"])
     for number, name in enumerate(odd_names):
         about = f"The tag {name} looks like another way to select, and is the only one on its step."
@@ -189,5 +215,5 @@ def other_readers() -> Plans:
 
 def cases() -> Plans:
     yield from grammar()
-    yield from (needing("tags", planned, needs_describe=True) for planned in selection())
+    yield from (needing("tags", planned, needs_describe=True) for planned in [*selection(), *lost_tags()])
     yield from (needing("tags", planned, IfLacking.SAME) for planned in other_readers())
