@@ -5,17 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from minipack.chain import Chain
-from minipack.digests import check_plain_hashes, item_hash, list_checksum, tree
+from minipack.digests import check_plain_hashes, item_digest
 from minipack.edges import Edge, build_block, read_edge
 from minipack.errors import Refusal
 from minipack.flatbuffers import Table
 from minipack.manifest import read_manifest
-from minipack.model import ZEROS, Checkpoint, Layout
+from minipack.model import Checkpoint, Layout
 from minipack.objects import ANCHOR, DELTA, MANIFEST, fetch
 from minipack.reading import read_step
 from runner.trial import FailureError, demand
-
-HASH_OF_ZEROS = item_hash(ZEROS)
 
 
 @contextmanager
@@ -39,12 +37,6 @@ def check_spans(edge: Edge, base: Layout, target: Layout, name: str) -> None:
     for span in edge.spans:
         are_equal = all(new[span.first + i] == old[span.base_first + i] for i in range(span.count))
         demand(are_equal, f"EDG-6: {name} pairs blocks of different sizes")
-
-
-def item_digest(blocks: list[bytes]) -> Table:
-    """As minipack's, without hashing gigabytes of zeros."""
-    hashes = [HASH_OF_ZEROS if block is ZEROS else item_hash(block) for block in blocks or [b""]]
-    return Table(hash=tree(hashes), checksum=list_checksum(blocks))
 
 
 def stored_keys(pages: list[Table]) -> set[str]:

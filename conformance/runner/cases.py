@@ -71,7 +71,7 @@ class Listing:
     profile: str
     features: frozenset[str] = frozenset()
     if_lacking: IfLacking = IfLacking.SKIPPED
-    # Its requests have fields that only an adapter which answers `describe` is known to read.
+    # It has fields or rules that only an adapter which answers `describe` is sure to know.
     needs_describe: bool = False
     seconds: float = 0  # roughly, for the longest cases, so that they start first
 

@@ -42,7 +42,7 @@ def breaches(
     feature: str, setting: Setting, stage: str, fields: Edits
 ) -> Iterator[tuple[str, str, str, Edits]]:
     """A name, the rule, a description and the edits."""
-    sample = sample_buffer(lambda ids, outcomes, more: setting(ids, outcomes, fields | more), stage)
+    sample = sample_buffer(setting, stage, fields)
     for name, (rule, about, style) in (defects(sample) | wild_parts(sample)).items():
         if re.search(PARTS[feature], name):
             edits = fields | {f"{stage}.style": style}
@@ -79,7 +79,7 @@ def sharing_segments(excess: int, outcome: str) -> Case:
     def padded(spare: int) -> Edits:
         return {"layout1.files.1.path": extend("-" * spare)}
 
-    setting = partial(with_claimed, files=files)
+    setting = partial(with_claimed, files)
     return at_expansion_limit(setting, "files1", padded, excess, outcome)
 
 

@@ -53,12 +53,10 @@ def places_in_mixed(version: int) -> dict[str, Places]:
     }
 
 
-def mixed_store(
-    pattern: str, edits: Edits | None = None, dropped: Collection[int] = (), coder: Coder | None = None
-) -> Store:
+def mixed_store(pattern: str, edits: Edits | None = None, dropped: Collection[int] = ()) -> Store:
     """Serial n is step 10 n, and has segments if letter n of `pattern` is `s`."""
     cutting = {f"layout{n}": cut_files(places_in_mixed(n)) for n, it in enumerate(pattern, 1) if it == "s"}
-    store = Store(cutting | (edits or {}), coder)
+    store = Store(cutting | (edits or {}))
     for serial in range(1, len(pattern) + 1):
         store.add(10 * serial, mixed(serial), dropped=dropped)
     return store
@@ -104,9 +102,9 @@ def shapes() -> Plans:
         yield plan(f"chain/scale-pieces-of-{size}", about, of_files, [(3 * size, [(size, size)])])
 
 
-def with_claimed(ids: str, outcomes: str, edits: Edits, files: list[Json]) -> Case:
+def with_claimed(files: list[Json], ids: str, outcomes: str, edits: Edits | None = None) -> Case:
     """The `files` are dropped, so all that shows of their segments is the number of their blocks."""
-    store = Store({"layout1.files": lambda kept: [kept[0], *files, *kept[1:]]} | edits)
+    store = Store({"layout1.files": lambda kept: [kept[0], *files, *kept[1:]]} | (edits or {}))
     store.add(1, {"a": b"before", "z": b"after"}, dropped=range(1, 1 + len(files)))
     return restored(ids, outcomes, store)
 
@@ -148,20 +146,18 @@ def lone_faults() -> Plans:
             about = f"A dropped file of 100 bytes and {blocks} blocks has the segments {places}."
             valid = [claimed(100, [(5, 5)], path=path) for path in ("l", "n")]
             files = [*valid[: blocks % 2], claimed(100, places, blocks), *valid[1:][: blocks // 2 % 2]]
-            yield plan(f"chain/lone-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", {}, files)
+            yield plan(f"chain/lone-{name}-{blocks}", about, with_claimed, files, "FEA-2", "malformed")
     kinds = {"safetensors": (SAFETENSORS, 100), "directory": (EMPTY_DIRECTORY, 0), "empty-file": (OPAQUE, 0)}
     for (name, (kind, size)), blocks in product(kinds.items(), (0, 1)):
         files = [claimed(size, [(0, size or 1)], blocks, kind=kind)]
         about = f"A dropped file that can have no segment has one ({name})."
-        yield plan(
-            f"chain/lone-in-dropped-{name}-{blocks}", about, with_claimed, "FEA-2", "malformed", {}, files
-        )
+        yield plan(f"chain/lone-in-dropped-{name}-{blocks}", about, with_claimed, files, "FEA-2", "malformed")
     absent = {"layout1.files.2.plain_hash": bytes(32), "files1.files.2.plain_hash": None}
     about = "A file has no `plain_hash`, and the checkpoint digest has zeros for it."
     yield plan("chain/lone-no-plain-hash", about, of_mixed, "FEA-5", "malformed", "s", absent)
     files = [claimed(100, [(5, 5)], plain_hash=None)]
     about = "A dropped file has no `plain_hash`."
-    yield plan("chain/lone-no-plain-hash-dropped", about, with_claimed, "FEA-5", "malformed", {}, files)
+    yield plan("chain/lone-no-plain-hash-dropped", about, with_claimed, files, "FEA-5", "malformed")
 
 
 def with_most_segments(counts: list[int], outcome: str) -> Case:
@@ -171,7 +167,7 @@ def with_most_segments(counts: list[int], outcome: str) -> Case:
         claimed(stride * n + stride - 1, [(stride * i + stride - 1, 1) for i in range(n)], path=f"m{number}")
         for number, n in enumerate(counts)
     ]
-    return with_claimed("FEA-3", outcome, {}, files)
+    return with_claimed(files, "FEA-3", outcome)
 
 
 def wide_values() -> Plans:
@@ -179,21 +175,14 @@ def wide_values() -> Plans:
         wide = 2**bits
         places = [(1, wide), (wide + 1, 1), (wide + 3 * MIB, MIB + 1)]
         about = f"A dropped file has the segments {places}."
-        yield plan(
-            f"chain/wide-{bits}",
-            about,
-            with_claimed,
-            "FEA-17 FEA-2",
-            "ok",
-            {},
-            [claimed(wide + 6 * MIB, places)],
-        )
+        files = [claimed(wide + 6 * MIB, places)]
+        yield plan(f"chain/wide-{bits}", about, with_claimed, files, "FEA-17 FEA-2", "ok")
         about = f"A segment of a dropped file starts within one that ends at 2^{bits} + 1."
         files = [claimed(wide + 2, [(0, wide + 1), (1, 1)], -(-(wide + 1) // MIB) + 1 + -(-wide // MIB))]
-        yield plan(f"chain/wide-overlap-{bits}", about, with_claimed, "FEA-2", "malformed", {}, files)
+        yield plan(f"chain/wide-overlap-{bits}", about, with_claimed, files, "FEA-2", "malformed")
     about = "The `plain_hash` of a dropped file is zeros, and so is present."
     files = [claimed(100, [(5, 5)], plain_hash=bytes(32))]
-    yield plan("chain/wide-plain-hash-of-zeros", about, with_claimed, "FEA-5", "ok", {}, files)
+    yield plan("chain/wide-plain-hash-of-zeros", about, with_claimed, files, "FEA-5", "ok")
     about = "One dropped file has 65,536 segments, and another has more of its own."
     yield plan("chain/scale-most-segments", about, with_most_segments, [2**16, 2], "ok")
     about = "A dropped file has 65,537 segments, and all else agrees with them."

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 from itertools import product
 
 from runner.cases import Case
@@ -63,10 +62,9 @@ ROOTS: list[tuple[str, Setting, list[str]]] = [
 ]
 
 
-@cache
-def sample_buffer(setting: Setting, stage: str) -> Buffer:
+def sample_buffer(setting: Setting, stage: str, edits: Edits | None = None) -> Buffer:
     buffers: list[Buffer] = []
-    setting("FLT-9", "ok", {f"{stage}.style": Style(damage=buffers.append)})
+    setting("FLT-9", "ok", (edits or {}) | {f"{stage}.style": Style(damage=buffers.append)})
     return buffers[0]
 
 
@@ -187,7 +185,7 @@ def styled_chain(style: Style) -> Case:
 
 
 def expanded_size(setting: Setting, stage: str, edits: Edits) -> int:
-    buffer = sample_buffer(lambda ids, outcomes, more: setting(ids, outcomes, edits | more), stage)
+    buffer = sample_buffer(setting, stage, edits)
     total = 0
     for mark, kind in buffer.kinds.items():
         count = int.from_bytes(buffer.data[buffer.marks[mark] :][:4], "little")

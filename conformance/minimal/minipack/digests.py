@@ -8,7 +8,7 @@ import xxhash
 from .cursor import u64
 from .errors import require
 from .flatbuffers import Table
-from .model import Checkpoint, Layout, cut
+from .model import ZEROS, Checkpoint, Layout, cut
 
 
 def sha256(*parts: bytes) -> bytes:
@@ -28,6 +28,10 @@ def tree(hashes: list[bytes]) -> bytes:
 
 def item_hash(item: bytes) -> bytes:
     return tree([sha256(leaf, b"\x00") for leaf in cut(item, 65536) or [b""]])
+
+
+# So that gigabytes of zeros take no time.
+HASH_OF_ZEROS = item_hash(ZEROS)
 
 
 def record_hash(tensor: Table, hash: bytes) -> bytes:
@@ -64,7 +68,8 @@ def list_checksum(blocks: Iterable[bytes]) -> int:
 
 def item_digest(blocks: list[bytes]) -> Table:
     """The leaves of a block form a subtree, so this is right with segments (FEA-4) and without."""
-    return Table(hash=tree([item_hash(block) for block in blocks or [b""]]), checksum=list_checksum(blocks))
+    hashes = [HASH_OF_ZEROS if block is ZEROS else item_hash(block) for block in blocks or [b""]]
+    return Table(hash=tree(hashes), checksum=list_checksum(blocks))
 
 
 def check_plain_hashes(checkpoint: Checkpoint) -> None:
