@@ -78,7 +78,8 @@ class StoreResealer {
     refusal_of([&] {
       const Layout layout(files, tensors);
       manifest.size = layout.total_size();
-      if (items.size() == layout.items().size()) manifest.digests = digests_of(layout, items);
+      if (items.size() == layout.items().size())
+        manifest.digests = digests_of(manifest.digest_scheme, layout, items);
     });
     object = encode_manifest(manifest);
   }

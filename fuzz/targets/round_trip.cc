@@ -33,7 +33,7 @@ void check_delta_file(const Dtype& dtype, ByteView before, ByteView after, const
 
 void fuzz_round_trip(ByteView input) {
   ByteReader reader(input);
-  const EncodingOptions options{static_cast<Encoding>(reader.take_le<std::uint8_t>() % 4),
+  const EncodingOptions options{static_cast<Encoding>(reader.take_le<std::uint8_t>() % 5),
                                 static_cast<Compressor>(reader.take_le<std::uint8_t>() % 3)};
   const Dtype& dtype = known_dtypes()[reader.take_le<std::uint8_t>() % known_dtypes().size()];
   const auto repeats = reader.take_le<std::uint8_t>();

@@ -17,7 +17,9 @@ class DigestVerb final : public Verb {
     command.argument("CHECKPOINT", "A directory or a file", checkpoint_);
     command.flag("--flat", "Print the PULSE paper's digest: SHA-256 of all tensor bytes in order of name",
                  flat_);
+    add_digest_option(command, "How the bytes are hashed, as for `publish` (default: sha256)", scheme_);
     add_input_options(command, input_);
+    command.forbid_together("--flat", "--digest");
   }
 
   void run(Console& console) override {
@@ -26,7 +28,8 @@ class DigestVerb final : public Verb {
       console.result({{"flat_digest", digest}}, digest);
       return;
     }
-    const Digests digests = digest_checkpoint(checkpoint_, input_, console.runtime());
+    const Digests digests =
+        digest_checkpoint(checkpoint_, input_, console.runtime(), scheme_.value_or(DigestScheme::sha256));
     Json json;
     add_digests(json, digests);
     const std::string weights = covers_tensors(digests) ? digests.weights.hex() : "none in safetensors files";
@@ -36,6 +39,7 @@ class DigestVerb final : public Verb {
  private:
   std::string checkpoint_;
   bool flat_ = false;
+  std::optional<DigestScheme> scheme_;
   InputOptions input_;
 };
 

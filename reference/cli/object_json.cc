@@ -67,6 +67,8 @@ void reshape(const TypeTable* type, Json& json, const features::Names& named) {
     json["key"] = Json(json[type == fb::EdgeRecordTypeTable() ? "root" : "page"]["key"]);
   } else if (type == fb::ManifestTypeTable()) {
     move_field("size", "checkpoint_size");
+    for (const char* name : {"weights_digest", "checkpoint_digest"})
+      json[name] = ContentDigest{Digest::from_hex(json[name].get<std::string>()).value().bytes}.hex();
     for (const Json& entry : std::exchange(json["metadata"], Json::object()))
       json["metadata"][entry["key"].get<std::string>()] = entry["value"];
   } else if (type == fb::EdgeTypeTable()) {

@@ -95,6 +95,8 @@ class PublishVerb final : public Verb {
                    [&](const std::string& value) { watch_option().ready_file = value; });
     add_input_options(command, options_.input);
     command.glob_option("--include", "Take back an --exclude that the store remembers", options_.include);
+    add_digest_option(command, "For a new store, which keeps it: how weights are hashed (default: sha256)",
+                      options_.digest);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
     command.forbid_together("--insert", "--rewind");

@@ -94,7 +94,7 @@ void StepArgument::declare(Command& command, const std::string& help) {
 }
 
 void add_verify_option(Command& command, Verification& verification) {
-  command.option("--verify", "digest|checksum", "End on the SHA-256 digests (default), or on XXH3 checksums",
+  command.option("--verify", "digest|checksum", "End on the digests (default), or on 64-bit checksums",
                  [&](const std::string& value) {
                    verification = parse_choice<Verification>(
                        value, {{"digest", Verification::digest}, {"checksum", Verification::checksum}});
@@ -102,9 +102,10 @@ void add_verify_option(Command& command, Verification& verification) {
 }
 
 void add_encoding_options(Command& command, EncodingOptions& encoding) {
-  command.option("--encoding", "auto|residual|overwrite|dense",
+  command.option("--encoding", "auto|fast|residual|overwrite|dense",
                  "How changed blocks are coded (default: auto)", [&](const std::string& value) {
                    encoding.encoding = parse_choice<Encoding>(value, {{"auto", Encoding::automatic},
+                                                                      {"fast", Encoding::fast},
                                                                       {"residual", Encoding::residual},
                                                                       {"overwrite", Encoding::overwrite},
                                                                       {"dense", Encoding::dense}});
@@ -117,6 +118,13 @@ void add_encoding_options(Command& command, EncodingOptions& encoding) {
       [&](const std::string& value) { encoding = encoding_for_bandwidth(parse_bandwidth(value)); });
   command.forbid_together("--bandwidth", "--encoding");
   command.forbid_together("--bandwidth", "--compress");
+}
+
+void add_digest_option(Command& command, const std::string& help, std::optional<DigestScheme>& scheme) {
+  command.option("--digest", "sha256|xxh3", help, [&](const std::string& value) {
+    scheme =
+        parse_choice<DigestScheme>(value, {{"sha256", DigestScheme::sha256}, {"xxh3", DigestScheme::xxh3}});
+  });
 }
 
 void add_file_choice_options(Command& command, std::vector<std::string>& exclude, bool& skip_pruned) {

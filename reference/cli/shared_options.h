@@ -33,6 +33,7 @@ void add_writer_options(Command& command, WriterOptions& writer);
 void add_verify_option(Command& command, Verification& verification);
 // --encoding, --compress and --bandwidth.
 void add_encoding_options(Command& command, EncodingOptions& encoding);
+void add_digest_option(Command& command, const std::string& help, std::optional<DigestScheme>& scheme);
 // --exclude and --opaque.
 void add_file_choice_options(Command& command, std::vector<std::string>& exclude, bool& skip_pruned);
 void add_input_options(Command& command, InputOptions& input);

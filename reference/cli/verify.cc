@@ -66,7 +66,7 @@ class VerifyVerb final : public Verb {
     const std::uint64_t step = number_of(verified.step);
     Json json = {{"step", step}, {"manifest", verified.manifest.hex()}, {"deltas", verified.deltas}};
     add_digests(json, verified.digests);
-    const std::optional<Digest>& digest = verified.digests.checkpoint;
+    const std::optional<ContentDigest>& digest = verified.digests.checkpoint;
     std::string text = digest
                            ? fmt::format("step {} rebuilds to the checkpoint digest {}", step, digest->hex())
                            : fmt::format("step {} rebuilds, except for {}", step,

@@ -29,7 +29,7 @@ class CodecAlone final : public Method {
     pool_.for_each(blocks_.size(), [&](unsigned worker, std::uint64_t i) {
       const Coded& coded = blocks_[i];
       if (coded.encoding) decoders_[worker].apply(*coded.encoding, coded.payload, weights.block(i));
-      if (checksum(weights.block(i)) != coded.checksums.block)
+      if (xxh3_of(weights.block(i)) != coded.checksums.block)
         fail(ErrorClass::mismatch, "block {} does not match its checksum", i);
     });
   }

@@ -20,12 +20,15 @@ std::vector<Contender> delta_contenders(Workers& workers) {
   all.push_back({"16-bit gaps + XORed values + zstd-1 + XXH3", make_baseline(Recipe::xor_sparse, workers)});
   all.push_back({"gaps + new values + zstd-1 + flat SHA-256", make_baseline(Recipe::paper, workers)});
   const auto add_pulsepack = [&](const char* name, const EncodingOptions& options) {
-    all.push_back({name, make_pulsepack(options, workers), options});
+    all.push_back({name, make_pulsepack(options, DigestScheme::sha256, workers), options});
   };
   add_pulsepack("pulsepack", {});
+  add_pulsepack("pulsepack fast", {Encoding::fast});
   add_pulsepack("pulsepack overwrite, zstd", {Encoding::overwrite, Compressor::zstd});
   add_pulsepack("pulsepack overwrite, lz4", {Encoding::overwrite, Compressor::lz4});
   add_pulsepack("pulsepack overwrite, none", {Encoding::overwrite, Compressor::none});
+  all.push_back({"pulsepack xxh3", make_pulsepack({}, DigestScheme::xxh3, workers)});
+  all.push_back({"pulsepack xxh3, fast", make_pulsepack({Encoding::fast}, DigestScheme::xxh3, workers)});
   all.push_back({"pulsepack's codec and XXH3 alone", make_codec_alone(workers)});
   return all;
 }
@@ -33,7 +36,8 @@ std::vector<Contender> delta_contenders(Workers& workers) {
 std::vector<Contender> anchor_contenders(Workers& workers) {
   std::vector<Contender> all;
   all.push_back({"zstd-1 + XXH3", make_baseline(Recipe::xor_bytes, workers)});
-  all.push_back({"pulsepack", make_pulsepack({}, workers)});
+  all.push_back({"pulsepack", make_pulsepack({}, DigestScheme::sha256, workers)});
+  all.push_back({"pulsepack xxh3", make_pulsepack({}, DigestScheme::xxh3, workers)});
   all.push_back({"pulsepack's codec and XXH3 alone", make_codec_alone(workers)});
   return all;
 }

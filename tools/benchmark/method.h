@@ -33,7 +33,7 @@ class Method {
 };
 
 std::unique_ptr<Method> make_baseline(Recipe recipe, Workers& workers);
-std::unique_ptr<Method> make_pulsepack(const EncodingOptions& options, Workers& workers);
+std::unique_ptr<Method> make_pulsepack(const EncodingOptions& options, DigestScheme scheme, Workers& workers);
 std::unique_ptr<Method> make_codec_alone(Workers& workers);
 
 }  // namespace pulsepack::bench

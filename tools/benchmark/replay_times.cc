@@ -10,7 +10,7 @@ ReplayTimes measure_replay(const Settings& settings) {
   const Runtime runtime{.threads = settings.threads};
   Workers workers(runtime);
   Steps steps(settings);
-  StoredRun run({}, workers);
+  StoredRun run({}, DigestScheme::sha256, workers);
   Snapshot first = steps.load(0);
   Snapshot last = first;
   for (std::size_t step = 1; step < steps.size(); ++step) {

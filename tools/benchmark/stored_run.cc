@@ -21,7 +21,8 @@ TensorCheckpoint tensors_of(Snapshot& weights) {
 
 class Pulsepack final : public Method {
  public:
-  Pulsepack(const EncodingOptions& options, Workers& workers) : run_(options, workers) {}
+  Pulsepack(const EncodingOptions& options, DigestScheme scheme, Workers& workers)
+      : run_(options, scheme, workers) {}
 
   void forget() override { run_.clear(); }
   std::uint64_t encode(Snapshot* base, Snapshot& target) override { return run_.add(base, target); }
@@ -37,7 +38,7 @@ class Pulsepack final : public Method {
 std::uint64_t StoredRun::add(Snapshot* base, Snapshot& target) {
   const Layout& layout = target.layout();
   const ItemSet items = all_items(layout);
-  PackJob job{.local_base = base};
+  PackJob job{.local_base = base, .scheme = scheme_};
   Edge edge{.block_count = layout.block_count()};
   if (base != nullptr) {
     edge = {{}, Digest{}, layout.block_count(), layout.block_count(), identity_spans(layout, items)};
@@ -71,6 +72,7 @@ void StoredRun::apply(Snapshot& weights, std::size_t first, std::size_t count, C
       checks == Checks::checksums ? Verification::checksum : Verification::digest;
   StagedUpdate update(tensors_of(weights), workers_.runtime());
   BlockPass pass = update.pass(verification);
+  pass.scheme = scheme_;
   // An update has only tensors. Headers and other files are written at once, and so is all of an anchor.
   pass.process = [&, record = pass.process](const Block& visited) {
     const MutableByteView block = weights.block(visited.number);
@@ -96,8 +98,9 @@ void StoredRun::apply(Snapshot& weights, std::size_t first, std::size_t count, C
     update.commit(checks == Checks::again_at_commit ? CommitCheck::checksums : CommitCheck::none);
 }
 
-std::unique_ptr<Method> make_pulsepack(const EncodingOptions& options, Workers& workers) {
-  return std::make_unique<Pulsepack>(options, workers);
+std::unique_ptr<Method> make_pulsepack(const EncodingOptions& options, DigestScheme scheme,
+                                       Workers& workers) {
+  return std::make_unique<Pulsepack>(options, scheme, workers);
 }
 
 }  // namespace pulsepack::bench

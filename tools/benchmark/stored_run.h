@@ -10,7 +10,8 @@ namespace pulsepack::bench {
 // Edges in a store in memory. All steps have one layout.
 class StoredRun {
  public:
-  StoredRun(const EncodingOptions& options, Workers& workers) : options_(options), workers_(workers) {}
+  StoredRun(const EncodingOptions& options, DigestScheme scheme, Workers& workers)
+      : options_(options), scheme_(scheme), workers_(workers) {}
 
   // Codes, hashes and stores an edge, which is an anchor if `base` is null. Returns the size of its payloads.
   std::uint64_t add(Snapshot* base, Snapshot& target);
@@ -23,6 +24,7 @@ class StoredRun {
 
  private:
   EncodingOptions options_;
+  DigestScheme scheme_;
   Workers& workers_;
   MemoryStore store_;
   std::vector<Hop> hops_;

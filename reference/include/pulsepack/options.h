@@ -48,7 +48,9 @@ struct Runtime {
   RangeCache* range_cache = nullptr;                     // set by the Python package only
 };
 
-enum class Encoding { automatic, residual, overwrite, dense };
+// `fast` is `automatic` without the pass that ranks weights by exponent, at either end. Its deltas are
+// larger.
+enum class Encoding { automatic, residual, overwrite, dense, fast };
 enum class Compressor { zstd, lz4, none };
 
 struct EncodingOptions {
@@ -68,7 +70,7 @@ struct InputOptions {
 };
 
 enum class Verification {
-  digest,    // everything, ending on the SHA-256 digests
+  digest,    // everything, ending on the digests
   checksum,  // object hashes and XXH3 checksums only
 };
 

@@ -41,6 +41,8 @@ struct PublisherOptions {
   std::vector<std::string> include;  // globs that the store is to stop excluding
   // Gets what each pass of `prune` drops, in place of a notice. Must not throw.
   std::function<void(const Pruned&)> on_pruned;
+  // For a new store, which keeps it for good. Empty: the store's, or else SHA-256. Another is `usage`.
+  std::optional<DigestScheme> digest;
 };
 
 struct StepOptions {

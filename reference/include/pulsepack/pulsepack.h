@@ -60,11 +60,13 @@ PULSEPACK_API pulsepack_status pulsepack_cancel(pulsepack_canceller* canceller);
 PULSEPACK_API void pulsepack_canceller_free(pulsepack_canceller* canceller);
 
 enum {
-  PULSEPACK_CAST_TO_BF16 = 1 << 0,   // digest, diff, publisher: round F32 tensors to BF16
-  PULSEPACK_SINGLE_WRITER = 1 << 1,  // publisher: nobody else writes, so the store need not refuse them
-  PULSEPACK_PRUNE = 1 << 2,          // publisher: apply the store's retention policy, or else the default
-  PULSEPACK_PARTIAL = 1 << 3,        // follower: follow just the names that the tensors have
-  PULSEPACK_CHECKSUMS_ONLY = 1 << 4  // follower: check object hashes and XXH3, and not the SHA-256 digests
+  PULSEPACK_CAST_TO_BF16 = 1 << 0,    // digest, diff, publisher: round F32 tensors to BF16
+  PULSEPACK_SINGLE_WRITER = 1 << 1,   // publisher: nobody else writes, so the store need not refuse them
+  PULSEPACK_PRUNE = 1 << 2,           // publisher: apply the store's retention policy, or else the default
+  PULSEPACK_PARTIAL = 1 << 3,         // follower: follow just the names that the tensors have
+  PULSEPACK_CHECKSUMS_ONLY = 1 << 4,  // follower: check object hashes and checksums, and not the digests
+  PULSEPACK_XXH3 = 1 << 5,  // digest, publisher: the digests of the feature "xxh3", which a store keeps
+  PULSEPACK_FAST = 1 << 6   // diff, publisher: the encoding "fast"
 };
 
 typedef struct pulsepack_options {
@@ -106,7 +108,7 @@ PULSEPACK_API pulsepack_status pulsepack_tensors_get(const pulsepack_tensors* te
                                                      pulsepack_tensor* tensor);
 PULSEPACK_API void pulsepack_tensors_free(pulsepack_tensors* tensors);
 
-// The two roots of spec/digests.md.
+// The two roots of spec/digests.md. Those of the feature "xxh3" start with these four letters and 12 zeros.
 typedef struct pulsepack_digests {
   uint8_t weights[32];
   uint8_t checkpoint[32];

@@ -61,7 +61,7 @@ struct Arrangement {
 };
 
 PULSEPACK_API Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement = {},
-                                     const Runtime& runtime = {});
+                                     const Runtime& runtime = {}, DigestScheme scheme = DigestScheme::sha256);
 
 // Writes a delta file. It also applies to files that are arranged in the same way.
 PULSEPACK_API DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new_tensors,
@@ -70,7 +70,8 @@ PULSEPACK_API DeltaSummary diff_tensors(const TensorViews& old_tensors, const Te
 
 // Applies the tensor part of any delta file that keeps names, dtypes and shapes, and returns the weights
 // digest. Nothing is written unless that digest is the delta's.
-PULSEPACK_API Digest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
-                                   const std::optional<PublicKey>& trust = {}, const Runtime& runtime = {});
+PULSEPACK_API ContentDigest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
+                                          const std::optional<PublicKey>& trust = {},
+                                          const Runtime& runtime = {});
 
 }  // namespace pulsepack

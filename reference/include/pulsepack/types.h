@@ -44,17 +44,31 @@ using Signature = FixedBytes<64, struct SignatureTag>;
 enum class Step : std::uint64_t {};
 constexpr std::uint64_t number_of(Step step) { return static_cast<std::uint64_t>(step); }
 
+// How the bytes of a checkpoint are hashed. Stored objects always have SHA-256.
+enum class DigestScheme : std::uint8_t { sha256, xxh3 };
+PULSEPACK_API std::string_view name_of(DigestScheme scheme);
+
+// A weights digest or a checkpoint digest. Its bytes tell its scheme.
+struct ContentDigest {
+  std::array<std::uint8_t, 32> bytes{};
+
+  PULSEPACK_API DigestScheme scheme() const;
+  // 64 hex digits for SHA-256, or "xxh3:" and 32.
+  PULSEPACK_API std::string hex() const;
+  auto operator<=>(const ContentDigest&) const = default;
+};
+
 // The two roots of spec/digests.md.
 struct Digests {
-  Digest weights;
-  Digest checkpoint;
+  ContentDigest weights;
+  ContentDigest checkpoint;
   bool operator==(const Digests&) const = default;
 };
 
 // The digests of a result. Each is empty unless all that it covers was produced and hashed.
 struct CheckedDigests {
-  std::optional<Digest> weights;
-  std::optional<Digest> checkpoint;
+  std::optional<ContentDigest> weights;
+  std::optional<ContentDigest> checkpoint;
   bool operator==(const CheckedDigests&) const = default;
   bool operator==(const Digests& other) const {
     return weights == other.weights && checkpoint == other.checkpoint;

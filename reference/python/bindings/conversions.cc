@@ -115,6 +115,8 @@ PublisherOptions publisher_options_from(nb::handle settings) {
   options.writer.key = key_from(field<std::optional<std::filesystem::path>>(settings, "key"));
   options.writer.single_writer = field<bool>(settings, "single_writer");
   options.encoding = encoding_from(field<std::string>(settings, "encoding"));
+  if (const auto digest = field<std::optional<std::string>>(settings, "digest"))
+    options.digest = digest_scheme_from(*digest);
   options.anchors_by_cost = nb::isinstance<nb::str>(settings.attr("anchor_every"));
   if (!options.anchors_by_cost)
     options.anchor_every = field<std::optional<std::uint64_t>>(settings, "anchor_every");
@@ -137,12 +139,20 @@ std::filesystem::path kept_path(nb::handle object, const char* name) {
   return path.empty() ? path : std::filesystem::absolute(path);
 }
 
+DigestScheme digest_scheme_from(const std::string& name) {
+  for (const DigestScheme scheme : {DigestScheme::sha256, DigestScheme::xxh3}) {
+    if (name == name_of(scheme)) return scheme;
+  }
+  fail(ErrorClass::usage, "the digest {} is not sha256 or xxh3", quote(name));
+}
+
 EncodingOptions encoding_from(const std::string& name) {
   if (name == "auto") return {Encoding::automatic};
+  if (name == "fast") return {Encoding::fast};
   if (name == "residual") return {Encoding::residual};
   if (name == "overwrite") return {Encoding::overwrite};
   if (name == "dense") return {Encoding::dense};
-  fail(ErrorClass::usage, "the encoding {} is not auto, residual, overwrite or dense", quote(name));
+  fail(ErrorClass::usage, "the encoding {} is not auto, fast, residual, overwrite or dense", quote(name));
 }
 
 std::optional<SigningKey> key_from(const std::optional<std::filesystem::path>& file) {
@@ -185,7 +195,7 @@ nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests) 
 }
 
 nb::dict step_fields(Step step, const Digest& manifest, const CheckedDigests& digests) {
-  const auto hex = [](const std::optional<Digest>& digest) {
+  const auto hex = [](const std::optional<ContentDigest>& digest) {
     return digest ? nb::cast(digest->hex()) : nb::none();
   };
   nb::dict fields;

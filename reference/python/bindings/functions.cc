@@ -17,18 +17,21 @@ namespace {
 
 using Path = std::filesystem::path;
 
-std::string digest_of_views(nb::handle views, nb::handle arrangement, nb::handle options) {
+std::string digest_of_views(nb::handle views, nb::handle arrangement, const std::string& scheme,
+                            nb::handle options) {
   Session session(options);
   const TensorViews tensors = views_from(views);
   const Arrangement arranged = arrangement_from(arrangement);
-  return session.result_of([&] { return digest_tensors(tensors, arranged, session.runtime()); })
+  return session
+      .result_of(
+          [&] { return digest_tensors(tensors, arranged, session.runtime(), digest_scheme_from(scheme)); })
       .weights.hex();
 }
 
-std::string digest_of_path(const Path& checkpoint, nb::handle options) {
+std::string digest_of_path(const Path& checkpoint, const std::string& scheme, nb::handle options) {
   Session session(options);
-  const Digests digests =
-      session.result_of([&] { return digest_checkpoint(checkpoint, {}, session.runtime()); });
+  const Digests digests = session.result_of(
+      [&] { return digest_checkpoint(checkpoint, {}, session.runtime(), digest_scheme_from(scheme)); });
   if (!covers_tensors(digests)) {
     fail(
         ErrorClass::usage,

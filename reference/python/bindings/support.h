@@ -98,6 +98,7 @@ Arrangement arrangement_from(nb::handle arrangement);
 PublisherOptions publisher_options_from(nb::handle settings);
 // An optional path that is used later, made absolute. Empty for None.
 std::filesystem::path kept_path(nb::handle object, const char* name);
+DigestScheme digest_scheme_from(const std::string& name);
 EncodingOptions encoding_from(const std::string& name);
 std::optional<SigningKey> key_from(const std::optional<std::filesystem::path>& file);
 std::optional<PublicKey> trust_from(const std::optional<std::filesystem::path>& file);

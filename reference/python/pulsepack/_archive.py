@@ -9,6 +9,7 @@ from ._hints import is_archiving
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    DigestScheme,
     Encoding,
     FolderSettings,
     Options,
@@ -69,6 +70,7 @@ def archive(
     follow_links: bool = False,
     prune: bool | Retention = False,
     encoding: Encoding = "auto",
+    digest: DigestScheme | None = None,
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> list[Published]:
@@ -79,7 +81,9 @@ def archive(
     """
     if not checkpoints:
         raise UsageError("give at least one checkpoint, or a trainer's output folder")
-    settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer, _globs(include))
+    settings = PublisherSettings(
+        key, encoding, digest, anchor_every, False, prune, single_writer, _globs(include)
+    )
     reading = FolderSettings(
         step_pattern=step_pattern,
         rewind=bool(rewind),

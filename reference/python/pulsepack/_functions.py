@@ -9,7 +9,16 @@ import numpy as np
 from . import _core
 from ._hints import usable_hints, with_hints
 from ._models import Exporter, Weights
-from ._settings import DEFAULT_OPTIONS, Encoding, Options, StepName, StrPath, step_name, whole_number
+from ._settings import (
+    DEFAULT_OPTIONS,
+    DigestScheme,
+    Encoding,
+    Options,
+    StepName,
+    StrPath,
+    step_name,
+    whole_number,
+)
 from ._steps import KeptStep, Restored, StepInfo
 from ._stores import Store, location_of
 from ._tensors import Tensors, views_of, wait_for_devices
@@ -21,17 +30,18 @@ def digest(
     base: StrPath | None = None,
     dtype: object = None,
     adapter: bool = False,
+    digest: DigestScheme = "sha256",
     options: Options = DEFAULT_OPTIONS,
 ) -> str:
     """The weights digest of a model, of tensors, or of a checkpoint on disk, as `pulsepack digest` prints it.
 
-    It is that of the step which a Publisher with the same `base`, `dtype` and `adapter` would make.
+    It is that of the step which a Publisher with the same `base`, `dtype`, `adapter` and `digest` would make.
     On disk it covers only safetensors files, so a checkpoint without any is a UsageError.
     """
     if isinstance(weights, str | os.PathLike):
-        return _core.digest_path(weights, options)
+        return _core.digest_path(weights, digest, options)
     export = Exporter(base, dtype, adapter=adapter).export(weights)
-    return _core.digest(views_of(export.tensors()), export.arrangement, options)
+    return _core.digest(views_of(export.tensors()), export.arrangement, digest, options)
 
 
 def diff(

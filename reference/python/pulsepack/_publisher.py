@@ -17,6 +17,7 @@ from ._models import Exporter, Weights
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    DigestScheme,
     Encoding,
     Files,
     Options,
@@ -160,7 +161,10 @@ class Publisher(BasePublisher[_core.Publisher]):
     background_anchors: anchors are uploaded, and deltas merged, while later steps go out.
     prune: a Retention to apply as the run goes. True applies the store's own, or the default one.
         What it drops is logged.
-    encoding, single_writer: as for `pulsepack publish`.
+    encoding: "fast" takes less CPU time at both ends, for larger deltas.
+    digest: for a new store, which keeps it. "xxh3" is much faster than the default, "sha256", but does not
+        resist a deliberate collision.
+    single_writer: as for `pulsepack publish`.
     """
 
     def __init__(
@@ -177,11 +181,14 @@ class Publisher(BasePublisher[_core.Publisher]):
         background_anchors: bool = True,
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
+        digest: DigestScheme | None = None,
         single_writer: bool = False,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         self._location = location_of(store)
-        settings = PublisherSettings(key, encoding, anchor_every, background_anchors, prune, single_writer)
+        settings = PublisherSettings(
+            key, encoding, digest, anchor_every, background_anchors, prune, single_writer
+        )
         self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
         self._core = _core.Publisher(self._location, settings, options)
         core, lock = self._core, CallLock("publisher")

@@ -10,7 +10,8 @@ from typing import Literal, TypeAlias
 from .errors import UsageError
 
 StrPath: TypeAlias = str | os.PathLike[str]
-Encoding: TypeAlias = Literal["auto", "residual", "overwrite", "dense"]
+Encoding: TypeAlias = Literal["auto", "fast", "residual", "overwrite", "dense"]
+DigestScheme: TypeAlias = Literal["sha256", "xxh3"]
 StepName: TypeAlias = int | str | None
 AnchorInterval: TypeAlias = int | Literal["auto"] | None
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
@@ -104,6 +105,7 @@ class Retention:
 class PublisherSettings:
     key: StrPath | None
     encoding: Encoding
+    digest: DigestScheme | None
     anchor_every: AnchorInterval
     background_anchors: bool
     prune: bool | Retention

@@ -17,6 +17,7 @@ from ._ranks import LEADER, Ranks
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    DigestScheme,
     Encoding,
     Files,
     Options,
@@ -81,6 +82,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         anchor_every: AnchorInterval = None,
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
+        digest: DigestScheme | None = None,
         single_writer: bool = False,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
@@ -97,7 +99,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
 
         def open_store() -> None:
             self._location = location_of(store)
-            settings = PublisherSettings(key, encoding, anchor_every, False, prune, single_writer)
+            settings = PublisherSettings(key, encoding, digest, anchor_every, False, prune, single_writer)
             carried, own_tokenizer = (files, tokenizer) if self._is_leader else ((), None)
             self._exporter = Exporter(base, dtype, carried, own_tokenizer, adapter)
             self._core = _core.Rank(self._location, self._is_leader, settings, options)

@@ -1,4 +1,5 @@
-// The names that errors, notices and hints have in JSON and in Python. Each list is in its enum's order.
+// The names that errors, notices, hints and digests have in JSON and in Python. Each list is in its enum's
+// order.
 #include "pulsepack/advice.h"
 #include "pulsepack/check_store.h"
 
@@ -27,6 +28,10 @@ std::string_view name_of(ErrorOrigin origin) {
 
 std::string_view name_of(StoreCheck::Outcome outcome) {
   return name_at(outcome, StoreCheck::Outcome::passed, "ok failed skipped ");
+}
+
+std::string_view name_of(DigestScheme scheme) {
+  return name_at(scheme, DigestScheme::sha256, "sha256 xxh3 ");
 }
 
 std::string_view name_of(NoticeKind kind) {

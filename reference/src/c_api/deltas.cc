@@ -17,7 +17,8 @@ pulsepack_status pulsepack_digest(const pulsepack_tensors* tensors, const pulsep
   return guarded([&] {
     required(digests, "digests");
     const Settings settings(options);
-    *digests = digests_for_c(digest_tensors(views_in(tensors), settings.arrangement(), settings.runtime()));
+    *digests = digests_for_c(digest_tensors(views_in(tensors), settings.arrangement(), settings.runtime(),
+                                            settings.digest_scheme().value_or(DigestScheme::sha256)));
   });
 }
 
@@ -28,7 +29,8 @@ pulsepack_status pulsepack_diff(const pulsepack_tensors* old_tensors, const puls
     Bytes bytes;
     const auto keep = [&](ByteView piece) { bytes.insert(bytes.end(), piece.begin(), piece.end()); };
     diff_tensors(views_in(old_tensors, "old_tensors"), views_in(new_tensors, "new_tensors"), keep,
-                 {.key = settings.key()}, settings.arrangement(), settings.runtime());
+                 {.encoding = settings.encoding(), .key = settings.key()}, settings.arrangement(),
+                 settings.runtime());
     return new pulsepack_delta{std::move(bytes)};
   });
 }

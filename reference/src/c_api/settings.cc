@@ -13,7 +13,8 @@ namespace pulsepack::c_api {
 namespace {
 
 constexpr std::uint32_t kKnownFlags = PULSEPACK_CAST_TO_BF16 | PULSEPACK_SINGLE_WRITER | PULSEPACK_PRUNE |
-                                      PULSEPACK_PARTIAL | PULSEPACK_CHECKSUMS_ONLY;
+                                      PULSEPACK_PARTIAL | PULSEPACK_CHECKSUMS_ONLY | PULSEPACK_XXH3 |
+                                      PULSEPACK_FAST;
 constexpr std::size_t kMaxStructSize = 4096;
 
 // An older caller's struct lacks fields, which are then zero. A newer one's has more, which must be zero.
@@ -66,9 +67,19 @@ std::optional<PublicKey> Settings::trust() const {
   return load_public_key(options_.trust_file);
 }
 
+EncodingOptions Settings::encoding() const {
+  return {has(PULSEPACK_FAST) ? Encoding::fast : Encoding::automatic};
+}
+
+std::optional<DigestScheme> Settings::digest_scheme() const {
+  return has(PULSEPACK_XXH3) ? std::optional(DigestScheme::xxh3) : std::nullopt;
+}
+
 PublisherOptions Settings::publisher() const {
   PublisherOptions options{.writer = {key(), trust(), has(PULSEPACK_SINGLE_WRITER)},
-                           .prune = has(PULSEPACK_PRUNE)};
+                           .encoding = encoding(),
+                           .prune = has(PULSEPACK_PRUNE),
+                           .digest = digest_scheme()};
   if (options_.anchor_every != 0) options.anchor_every = options_.anchor_every;
   return options;
 }

@@ -16,6 +16,8 @@ class Settings {
   Arrangement arrangement() const;
   std::optional<SigningKey> key() const;
   std::optional<PublicKey> trust() const;
+  EncodingOptions encoding() const;
+  std::optional<DigestScheme> digest_scheme() const;
   PublisherOptions publisher() const;
   FollowerOptions follower() const;
   std::shared_ptr<Store> open(const char* store) const;

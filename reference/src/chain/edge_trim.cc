@@ -86,7 +86,7 @@ std::optional<BuiltEdge> StoredEdges::trim(const EdgeRecord& old, const StepReco
     return kept[item] && !recoded[item];
   };
 
-  EdgeBuilder builder(attempt_, target.step, layout, kept, before ? &*before : nullptr);
+  EdgeBuilder builder(attempt_, after.contents.manifest, layout, kept, before ? &*before : nullptr);
   builder.set_spans(filter_spans(edge.spans, [&](std::uint64_t block, std::uint64_t base_block) {
     return stays(block) && base_stays(base_block);
   }));

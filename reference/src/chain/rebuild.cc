@@ -40,6 +40,7 @@ void replay_and_verify(const Repository& repository, const Path& path, const Reb
 }  // namespace
 
 Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& workers) {
+  request.pass.scheme = request.contents->scheme();
   PathSearch paths(view, workers.runtime());
   return paths.retry([&] {
     while (true) {

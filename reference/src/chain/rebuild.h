@@ -17,7 +17,8 @@ struct RebuildRequest {
   Serial target = 0;
   const StepContents* contents = nullptr;
   ItemSet items;
-  // Its callbacks see the blocks before they are verified, and see them again after a fallback.
+  // Its callbacks see the blocks before they are verified, and see them again after a fallback. Its scheme is
+  // taken from `contents`.
   BlockPass pass;
 
   std::optional<CurrentStep> current;

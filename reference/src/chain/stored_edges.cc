@@ -44,7 +44,8 @@ void StoredEdges::read_back(const std::vector<Hop>& path, const StoredStep& targ
   if (attempt_.is_dry_run()) return;
   const Layout& layout = *target.contents.layout;
   Replay stored(view_.repository(), replay_input(path, layout, items), workers_.runtime());
-  const DigestTable found = run_pass({layout, items}, stored, workers_, {"checking"});
+  const DigestTable found = run_pass({layout, items}, stored, workers_,
+                                     {.activity = "checking", .scheme = target.contents.scheme()});
   if (const auto wrong = first_wrong_item(target.contents, found, Verification::digest))
     fail_wrong_path(path, target.contents, *wrong);
 }
@@ -52,7 +53,7 @@ void StoredEdges::read_back(const std::vector<Hop>& path, const StoredStep& targ
 BuiltEdge StoredEdges::build(const StepRecord* base, const StepRecord& target) {
   const std::optional<StoredStep> before = open(base);
   const StoredStep after = open(&target).value();
-  EdgeBuilder builder(attempt_, target.step, *after.contents.layout, after.kept(),
+  EdgeBuilder builder(attempt_, after.contents.manifest, *after.contents.layout, after.kept(),
                       before ? &*before : nullptr);
   std::vector<Hop> path = encode(builder, before, after, after.kept());
   BuiltEdge built = builder.finish(after.contents);

@@ -14,11 +14,11 @@ struct KnownChange {
   std::uint64_t old_checksum = 0;  // not set if nothing changed
 };
 
-// A block, with the checksum and the changed elements if its source had to find those anyway.
+// A block, with its XXH3 and the changed elements if its source had to find those anyway.
 // Valid until this thread's next read.
 struct TracedBlock {
   ByteView bytes;
-  std::optional<std::uint64_t> checksum;
+  std::optional<Xxh3> sums;
   std::optional<KnownChange> from_current;
 };
 
@@ -36,6 +36,7 @@ class BlockSource {
   // The memory that reading this block would start from, if it is at hand. It is only for prefetching.
   virtual ByteView peek(std::uint64_t /*block*/) { return {}; }
   // Only a private copy answers this, since no other source is sure to be unchanged since it was hashed.
+  // Only SHA-256 is worth keeping, and no other pass asks.
   virtual const BlockDigest* known_digest(std::uint64_t /*block*/) const { return nullptr; }
   // Tells a base how the new block differs from it, after the encoder has finished reading both.
   virtual void note_changes(std::uint64_t /*block*/, const Changes& /*changes*/) {}

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/bytes.h"
+#include "kernels/checksum.h"
 
 namespace pulsepack {
 
@@ -24,7 +25,7 @@ struct ElementFormat {
 
 struct ChecksumPair {
   std::uint64_t base = 0;
-  std::uint64_t block = 0;
+  Xxh3 block;
 };
 
 struct Dtype {

@@ -20,6 +20,13 @@ struct BlockDecoder::State {
     planes.take(from, format, block);
   }
 
+  BlockChange read_overwrite(ByteView payload, std::size_t block_size) {
+    ByteReader from(payload);
+    const BlockChange change = overwrite.take(from, planes, block_size);
+    expect_end(from);
+    return change;
+  }
+
   PlaneReader planes;
   OverwriteCoder overwrite;
   ResidualDecoder residual;
@@ -38,7 +45,7 @@ BlockChange BlockDecoder::apply(BlockEncoding encoding, ByteView payload, ByteVi
   if (encoding == BlockEncoding::residual) return state_->residual.apply(payload, base, block);
 
   if (encoding == BlockEncoding::overwrite) {
-    const BlockChange change = read_overwrite(payload, block.size());
+    const BlockChange change = state_->read_overwrite(payload, block.size());
     overwrite_copy(base, change, block);
     return change;
   }
@@ -55,11 +62,11 @@ BlockChange BlockDecoder::apply(BlockEncoding encoding, ByteView payload, ByteVi
   return {{}, block};
 }
 
-BlockChange BlockDecoder::read_overwrite(ByteView payload, std::size_t block_size) {
-  ByteReader from(payload);
-  const BlockChange change = state_->overwrite.take(from, state_->planes, block_size);
-  expect_end(from);
-  return change;
+std::optional<BlockChange> BlockDecoder::read_change(BlockEncoding encoding, ByteView payload,
+                                                     ByteView base) {
+  if (encoding == BlockEncoding::residual) return state_->residual.read_change(payload, base);
+  if (encoding == BlockEncoding::overwrite) return state_->read_overwrite(payload, base.size());
+  return std::nullopt;
 }
 
 }  // namespace pulsepack

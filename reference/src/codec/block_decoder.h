@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "codec/block.h"
 #include "codec/block_change.h"
@@ -24,8 +25,9 @@ class BlockDecoder {
     apply(encoding, payload, block, block);
   }
 
-  // Decodes an `overwrite` payload without its base. The positions ascend.
-  BlockChange read_overwrite(ByteView payload, std::size_t block_size);
+  // The change alone, with ascending positions. Empty if finding it takes a pass over the base, which apply()
+  // gets its copy from.
+  std::optional<BlockChange> read_change(BlockEncoding encoding, ByteView payload, ByteView base);
 
  private:
   struct State;

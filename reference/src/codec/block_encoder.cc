@@ -44,7 +44,10 @@ ElementFormat usable_format(ByteView block, ElementFormat format) {
 }  // namespace
 
 struct BlockEncoder::State {
-  explicit State(const EncodingOptions& options) : wanted(options.encoding), planes(options) {}
+  explicit State(const EncodingOptions& options)
+      : wanted(options.encoding == Encoding::fast ? Encoding::automatic : options.encoding),
+        planes(options),
+        residual(options.encoding != Encoding::fast) {}
 
   void put_dense(ByteView block, ElementFormat format, Bytes& to, std::size_t give_up_past = SIZE_MAX) {
     to.clear();
@@ -142,7 +145,7 @@ std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block,
   State& state = *state_;
   format = usable_format(block, format);
   if (base.empty()) {
-    if (checksums != nullptr) *checksums = {0, kernels().checksum(block)};
+    if (checksums != nullptr) *checksums = {0, xxh3_of(block)};
     state.put_dense(block, format, payload);
     return BlockEncoding::dense;
   }

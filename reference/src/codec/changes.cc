@@ -44,7 +44,7 @@ Changes ChangeFinder::find(ByteView base, ByteView block, ElementFormat format, 
     count += found;
   }
   if (checksums != nullptr)
-    *checksums = {sums.base.finish(base, base.size()), sums.block.finish(block, block.size())};
+    *checksums = {sums.base.finish(base, base.size()).checksum, sums.block.finish(block, block.size())};
   return {base, block, format, positions.first(count), olds.first(count * width), news.first(count * width)};
 }
 

@@ -29,66 +29,95 @@ void take_ranks(StreamReader& from, std::uint32_t elements, ClassContext& contex
   take_subset(from, static_cast<std::uint32_t>(ranks.size() + skipped), ranks);
 }
 
-// Also notes the new elements in `values`.
+// Also writes the new elements to `block`, unless that is empty.
 template <typename T>
-void advance_elements(MutableByteView block, StepScale<T> scale, ConstIndexList positions,
-                      const std::uint64_t* steps, MutableByteView values) {
+void advance_elements(ByteView base, StepScale<T> scale, ConstIndexList positions, const std::uint64_t* steps,
+                      MutableByteView values, MutableByteView block) {
   constexpr std::size_t kAhead = 24;
   for (std::size_t i = 0; i < positions.size(); ++i) {
-    if (i + kAhead < positions.size()) __builtin_prefetch(&block[positions[i + kAhead] * sizeof(T)], 1);
+    if (i + kAhead < positions.size()) __builtin_prefetch(&base[positions[i + kAhead] * sizeof(T)]);
     const std::uint32_t position = positions[i];
-    const T value = scale.advance(element_at<T>(block, position), steps[i]);
-    set_element(block, position, value);
+    const T value = scale.advance(element_at<T>(base, position), steps[i]);
+    if (!block.empty()) set_element(block, position, value);
     set_element(values, i, value);
   }
 }
 
+void take_window(StreamReader& from, ClassWindow& window) {
+  if (window.exponent_bits == 0) return;
+  window.lowest = static_cast<unsigned>(from.take_bits(window.exponent_bits));
+  window.classes = static_cast<unsigned>(from.take_bits(kClassCountBits)) + 1;
+}
+
 }  // namespace
+
+// The changes of a payload, class after class.
+struct ResidualDecoder::Classes {
+  ClassWindow window;
+  IndexList all_ranks;
+  const std::uint64_t* steps = nullptr;
+  std::array<IndexList, kMaxClasses> ranks{};
+  std::array<unsigned, kMaxClasses> shifts{};
+};
+
+ResidualDecoder::Classes ResidualDecoder::take_classes(StreamReader& from, ClassWindow window,
+                                                       std::size_t block_size) {
+  const std::uint32_t elements = count_elements(block_size, window.width);
+  const std::span<std::uint64_t> steps = steps_.take(elements);
+  Classes classes{window, indexes_.take(elements), steps.data()};
+  ClassContext context;
+  std::size_t total = 0;
+  for (unsigned c = 0; c < window.classes; ++c) {
+    const std::uint64_t count = from.take_exp_golomb(context.count_order());
+    if (count > elements - total) fail(ErrorClass::malformed, "there are more changes than elements");
+    if (count == 0) continue;
+    context.count = static_cast<std::uint32_t>(count);
+    classes.ranks[c] = classes.all_ranks.subspan(total, count);
+    take_ranks(from, elements, context, classes.ranks[c]);
+    take_steps(from, window.width, context, steps.subspan(total, count));
+    classes.shifts[c] = context.shift;
+    total += count;
+  }
+  from.finish();
+  classes.all_ranks = classes.all_ranks.first(total);
+  return classes;
+}
+
+BlockChange ResidualDecoder::advance(const Classes& classes, ByteView base, MutableByteView block) {
+  const ClassWindow& window = classes.window;
+  const MutableByteView values = values_.take(classes.all_ranks.size() * window.width);
+  with_element_type(window.width, [&]<typename T>(T) {
+    for (std::size_t c = 0, done = 0; c < window.classes; done += classes.ranks[c++].size()) {
+      advance_elements(base, StepScale<T>(window.exponent_bits > 0, classes.shifts[c]), classes.ranks[c],
+                       classes.steps + done, values.subspan(done * sizeof(T)), block);
+    }
+  });
+  return {classes.all_ranks, values};
+}
 
 BlockChange ResidualDecoder::apply(ByteView payload, ByteView base, MutableByteView block) {
   ByteReader header(payload);
   ClassWindow window = take_residual_format(header);
-  const std::uint32_t elements = count_elements(block.size(), window.width);
   StreamReader streams(header.rest());
-  if (window.exponent_bits > 0) {
-    window.lowest = static_cast<unsigned>(streams.take_bits(window.exponent_bits));
-    window.classes = static_cast<unsigned>(streams.take_bits(kClassCountBits)) + 1;
-  }
-
-  const IndexList all_indexes = indexes_.take(elements);
-  const std::span<std::uint64_t> steps = steps_.take(elements);
-  std::array<IndexList, kMaxClasses> indexes{};
-  std::array<unsigned, kMaxClasses> shifts{};
-  ClassContext context;
-  std::size_t total = 0;
-  for (unsigned c = 0; c < window.classes; ++c) {
-    const std::uint64_t count = streams.take_exp_golomb(context.count_order());
-    if (count > elements - total) fail(ErrorClass::malformed, "there are more changes than elements");
-    if (count == 0) continue;
-    context.count = static_cast<std::uint32_t>(count);
-    indexes[c] = all_indexes.subspan(total, count);
-    take_ranks(streams, elements, context, indexes[c]);
-    take_steps(streams, window.width, context, steps.subspan(total, count));
-    shifts[c] = context.shift;
-    total += count;
-  }
-  streams.finish();
-
+  take_window(streams, window);
+  const Classes classes = take_classes(streams, window, block.size());
   std::uint8_t* const copy = base.data() != block.data() ? block.data() : nullptr;
   if (window.classes == 1) {
     // Ranks are positions already.
     if (copy != nullptr) kernels().copy_bytes(base, copy);
-  } else if (!kernels().select_in_classes(base, window, indexes.data(), copy)) {
+  } else if (!kernels().select_in_classes(base, window, classes.ranks.data(), copy)) {
     fail(ErrorClass::malformed, "a rank is past the last member of its class");
   }
-  const MutableByteView values = values_.take(total * window.width);
-  with_element_type(window.width, [&]<typename T>(T) {
-    for (std::size_t c = 0, done = 0; c < window.classes; done += indexes[c++].size()) {
-      advance_elements(block, StepScale<T>(window.exponent_bits > 0, shifts[c]), indexes[c],
-                       steps.data() + done, values.subspan(done * sizeof(T)));
-    }
-  });
-  return {all_indexes.first(total), values};
+  return advance(classes, block, block);
+}
+
+std::optional<BlockChange> ResidualDecoder::read_change(ByteView payload, ByteView base) {
+  ByteReader header(payload);
+  ClassWindow window = take_residual_format(header);
+  StreamReader streams(header.rest());
+  take_window(streams, window);
+  if (window.classes != 1) return std::nullopt;
+  return advance(take_classes(streams, window, base.size()), base, {});
 }
 
 void ResidualDecoder::take_steps(StreamReader& from, unsigned width, ClassContext& context,

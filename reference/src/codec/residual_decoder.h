@@ -1,6 +1,8 @@
 // Applies the residual encoding to a base.
 #pragma once
 
+#include <optional>
+
 #include "codec/bit_streams.h"
 #include "codec/block_change.h"
 #include "codec/changes.h"
@@ -10,10 +12,16 @@ namespace pulsepack {
 
 class ResidualDecoder {
  public:
-  // As BlockDecoder::apply().
+  // These are as BlockDecoder's.
   BlockChange apply(ByteView payload, ByteView base, MutableByteView block);
+  std::optional<BlockChange> read_change(ByteView payload, ByteView base);
 
  private:
+  struct Classes;
+
+  Classes take_classes(StreamReader& from, ClassWindow window, std::size_t block_size);
+  // Takes the ranks for positions. Also writes the new values to `block`, unless that is empty.
+  BlockChange advance(const Classes& classes, ByteView base, MutableByteView block);
   void take_steps(StreamReader& from, unsigned width, ClassContext& context, std::span<std::uint64_t> steps);
 
   Scratch<std::uint32_t> indexes_;

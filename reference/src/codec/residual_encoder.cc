@@ -125,8 +125,10 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   const ByteView news = changes.news;
   std::vector<std::uint32_t> histogram(std::size_t{1} << window.exponent_bits);
   if (window.exponent_bits > 0) {
-    count_exponents<T>(olds, window, histogram);
-    place_window(histogram, count, window);
+    if (has_classes_) {
+      count_exponents<T>(olds, window, histogram);
+      place_window(histogram, count, window);
+    }
     streams_.put_bits(window.lowest, window.exponent_bits);
     streams_.put_bits(window.classes - 1, kClassCountBits);
   }

@@ -12,6 +12,9 @@ std::size_t estimate_residual_size(const Changes& changes);
 
 class ResidualEncoder {
  public:
+  // Without classes, ranks are positions, and neither side has to read the whole base to rank it.
+  explicit ResidualEncoder(bool has_classes) : has_classes_(has_classes) {}
+
   void put(const Changes& changes, Bytes& to);
 
  private:
@@ -22,6 +25,7 @@ class ResidualEncoder {
   void put_steps(ByteView olds, ByteView news, bool is_float);
   void put_excesses(std::span<const std::uint64_t> excesses);
 
+  bool has_classes_;
   StreamWriter streams_;
   ClassContext previous_;
   Scratch<std::uint8_t> values_;

@@ -127,11 +127,11 @@ NamedDigests by_name(const TensorCheckpoint& tensors, std::span<const ItemDigest
   return named;
 }
 
-NamedDigests hash_by_name(TensorCheckpoint& tensors, Workers& workers) {
+NamedDigests hash_by_name(TensorCheckpoint& tensors, const KnownStep& like, Workers& workers) {
   const Layout& layout = tensors.layout();
-  return by_name(
-      tensors,
-      run_pass({layout, tensors.tensor_items()}, tensors, workers, {"hashing"}).item_digests(layout));
+  return by_name(tensors, run_pass({layout, tensors.tensor_items()}, tensors, workers,
+                                   {.activity = "hashing", .scheme = like.contents.scheme()})
+                              .item_digests(layout));
 }
 
 std::optional<std::string> first_difference(const NamedDigests& found, const NamedDigests& expected) {
@@ -182,7 +182,7 @@ struct Follower::State {
 
   // Works out which step these tensors hold, by hashing them. For tensors at addresses not seen before.
   void locate(const ChainView& view, const KnownStep& target, TensorCheckpoint& now, Workers& workers) {
-    const NamedDigests found = hash_by_name(now, workers);
+    const NamedDigests found = hash_by_name(now, position.current ? *position.current : target, workers);
     std::optional<std::string> changed;
     if (const auto then =
             position.current ? with_layout(position.current->contents.layout, now) : std::nullopt) {
@@ -224,7 +224,7 @@ struct Follower::State {
     bool is_fallback = false;
     request.before_try = [&] {
       if (std::exchange(is_fallback, true) && start) {
-        if (const auto changed = first_difference(hash_by_name(*start, workers), expected))
+        if (const auto changed = first_difference(hash_by_name(*start, *position.current, workers), expected))
           refuse_changed(*changed);
       }
     };

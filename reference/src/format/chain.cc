@@ -147,13 +147,13 @@ std::map<std::string, Serial> read_tags(FlatReader& reader, const fb::Chain& fla
 
 std::vector<std::string> write_features_of(const Chain& chain) {
   std::vector<std::string> names = chain.write_features;
-  for (const char* name : {features::kFileMilestones, features::kSettings, features::kTags})
-    std::erase(names, name);
+  for (const char* name : features::kAll) std::erase(names, name);
   const auto has_milestones = [](const FileRetention& rule) { return rule.keep_every != 0; };
   if (chain.retention && std::ranges::any_of(chain.retention->files, has_milestones))
     names.emplace_back(features::kFileMilestones);
   if (chain.settings != StoreSettings{}) names.emplace_back(features::kSettings);
   if (!chain.tags.empty()) names.emplace_back(features::kTags);
+  if (chain.digest_scheme == DigestScheme::xxh3) names.emplace_back(features::kXxh3);
   return names;
 }
 
@@ -245,6 +245,7 @@ Chain decode_chain(ByteView body) {
   if (flat.retention() != nullptr)
     chain.retention =
         read_retention(reader, reader.table(flat.retention(), "retention"), names(features::kFileMilestones));
+  chain.digest_scheme = features::digest_scheme_in(chain.write_features);
   check_chain(chain);
   return chain;
 }

@@ -92,6 +92,7 @@ struct Chain {
   std::optional<Retention> retention;
   std::map<std::string, Serial> tags;
   StoreSettings settings;
+  DigestScheme digest_scheme = DigestScheme::sha256;  // of each new step
 
   bool is_tagged(Serial serial) const;
   bool operator==(const Chain&) const = default;

@@ -4,28 +4,45 @@
 #include <tuple>
 
 #include "base/sha256.h"
-#include "kernels/checksum.h"
 #include "kernels/leaf_hash.h"
 
 namespace pulsepack {
 namespace {
 
 // The last byte of each hashed message says what the message is.
-enum class Label : std::uint8_t { leaf = 0, node = 1, tensor = 2, weights = 3, checkpoint = 4 };
+enum class Label : std::uint8_t {
+  leaf = 0,
+  node = 1,
+  tensor = 2,
+  weights = 3,
+  checkpoint = 4,
+  xxh3_leaf = 5
+};
+
+// How each digest of the scheme `xxh3` starts. Nobody can find a SHA-256 that does.
+constexpr std::array<std::uint8_t, 16> kXxh3Mark{'x', 'x', 'h', '3'};
+
+ContentDigest marked(DigestScheme scheme, const Digest& hash) {
+  ContentDigest digest{hash.bytes};
+  if (scheme == DigestScheme::xxh3) {
+    std::copy_n(hash.bytes.begin(), digest.bytes.size() - kXxh3Mark.size(),
+                std::ranges::copy(kXxh3Mark, digest.bytes.begin()).out);
+  }
+  return digest;
+}
 
 class Message {
  public:
   Message& number(std::uint64_t value) { return raw({reinterpret_cast<const std::uint8_t*>(&value), 8}); }
   Message& text(std::string_view value) { return number(value.size()).raw(bytes_of(value)); }
   Message& digest(const Digest& value) { return raw(value.bytes); }
-  Digest finish(Label label) { return hash_.update(std::array{static_cast<std::uint8_t>(label)}).finish(); }
-
- private:
   Message& raw(ByteView bytes) {
     hash_.update(bytes);
     return *this;
   }
+  Digest finish(Label label) { return hash_.update(std::array{static_cast<std::uint8_t>(label)}).finish(); }
 
+ private:
   Sha256 hash_;
 };
 
@@ -56,6 +73,16 @@ Digest hash_weights(const std::vector<TensorEntry>& tensors, std::vector<Digest>
 
 }  // namespace
 
+DigestScheme ContentDigest::scheme() const {
+  return std::equal(kXxh3Mark.begin(), kXxh3Mark.end(), bytes.begin()) ? DigestScheme::xxh3
+                                                                       : DigestScheme::sha256;
+}
+
+std::string ContentDigest::hex() const {
+  if (scheme() == DigestScheme::sha256) return to_hex(bytes);
+  return std::string(name_of(scheme())) + ":" + to_hex(ByteView(bytes).subspan(kXxh3Mark.size()));
+}
+
 void TreeHasher::add(const Digest& subtree) {
   stack_.push_back(subtree);
   for (std::uint64_t size = ++count_; size % 2 == 0; size /= 2) join_last_two();
@@ -77,7 +104,13 @@ void TreeHasher::join_last_two() {
   stack_.back() = message.digest(stack_.back()).digest(right).finish(Label::node);
 }
 
-Digest hash_block(ByteView block, ByteView upcoming) {
+Digest hash_block(const Xxh3& sums) {
+  thread_local Message message;
+  return message.raw(sums.wide).finish(Label::xxh3_leaf);
+}
+
+Digest hash_block(DigestScheme scheme, ByteView block, ByteView upcoming) {
+  if (scheme == DigestScheme::xxh3) return hash_block(xxh3_of(block));
   std::array<Digest, kBlockSize / kLeafSize> storage;
   const std::span leaves(storage.data(), divide_up(block.size(), kLeafSize));
   hash_leaves(block, leaves, upcoming);
@@ -108,7 +141,7 @@ Sameness compare_items(const Layout& one, std::span<const ItemDigest> one_items,
              : Sameness::stated;
 }
 
-Digests digests_of(const Layout& layout, std::span<const ItemDigest> items) {
+Digests digests_of(DigestScheme scheme, const Layout& layout, std::span<const ItemDigest> items) {
   const std::vector<Digest> tensor_hashes = hash_tensors(layout, items);
   Message message;
   message.number(layout.files().size());
@@ -121,7 +154,8 @@ Digests digests_of(const Layout& layout, std::span<const ItemDigest> items) {
   for (std::size_t i = 0; i < tensor_hashes.size(); ++i) {
     message.number(layout.tensors()[i].file).number(layout.tensors()[i].offset).digest(tensor_hashes[i]);
   }
-  return {hash_weights(layout.tensors(), tensor_hashes), message.finish(Label::checkpoint)};
+  return {marked(scheme, hash_weights(layout.tensors(), tensor_hashes)),
+          marked(scheme, message.finish(Label::checkpoint))};
 }
 
 }  // namespace pulsepack

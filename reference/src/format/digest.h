@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "format/layout.h"
+#include "kernels/checksum.h"
 
 namespace pulsepack {
 
@@ -28,12 +29,17 @@ class TreeHasher {
 };
 
 // The root of the subtree over one block. `upcoming` is as for hash_leaves().
-Digest hash_block(ByteView block, ByteView upcoming = {});
+Digest hash_block(DigestScheme scheme, ByteView block, ByteView upcoming = {});
+// The same for the scheme `xxh3`, which needs no pass of its own.
+Digest hash_block(const Xxh3& sums);
+inline Digest hash_block(DigestScheme scheme, ByteView block, const Xxh3& sums) {
+  return scheme == DigestScheme::xxh3 ? hash_block(sums) : hash_block(scheme, block);
+}
 
 std::uint64_t checksum_of_list(std::span<const std::uint64_t> checksums);
 
-// `items` has one entry for each item of the layout.
-Digests digests_of(const Layout& layout, std::span<const ItemDigest> items);
+// `items` has one entry for each item of the layout, by this scheme.
+Digests digests_of(DigestScheme scheme, const Layout& layout, std::span<const ItemDigest> items);
 
 // The item's hash as it is without segments, which depends on its bytes alone.
 const Digest& plain_hash_of(const Layout& layout, std::span<const ItemDigest> items, std::size_t item);

@@ -38,6 +38,13 @@ const BlockDigest* DigestTable::find(std::uint64_t block) const {
   return found != blocks_.end() ? &found->second : nullptr;
 }
 
+Layout DigestTable::with_plain_hashes(const Layout& layout) const {
+  if (plain_hashes_.empty()) return layout;
+  std::vector<FileEntry> files = layout.files();
+  for (const auto& [file, hash] : plain_hashes_) files[file].plain_hash = hash;
+  return {std::move(files), layout.tensors()};
+}
+
 std::optional<ItemDigest> DigestTable::item_digest(const Item& item) const {
   return digest_of_item(item, [this](std::uint64_t block) { return find(block); });
 }

@@ -34,6 +34,7 @@ class DigestTable {
   // By file, for the files with segments that were hashed whole.
   void set_plain_hash(std::uint32_t file, const Digest& hash) { plain_hashes_[file] = hash; }
   const std::map<std::uint32_t, Digest>& plain_hashes() const { return plain_hashes_; }
+  Layout with_plain_hashes(const Layout& layout) const;
 
   std::optional<ItemDigest> item_digest(const Item& item) const;
   std::optional<std::uint64_t> item_checksum(const Item& item) const;

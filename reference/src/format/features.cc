@@ -6,9 +6,16 @@
 namespace pulsepack::features {
 namespace {
 
-List home_of(std::string_view name) {
-  if (name == kSegments) return List::manifest_read;
-  return name == kTags || name == kFileMilestones || name == kSettings ? List::chain_write : List::other;
+bool belongs_in(List list, std::string_view name) {
+  if (list == List::manifest_read) return name == kSegments || name == kXxh3;
+  return list == List::chain_write && name != kSegments && std::ranges::count(kAll, name) != 0;
+}
+
+std::string places_of(std::string_view name) {
+  std::string places = belongs_in(List::manifest_read, name) ? "a manifest's read_features" : "";
+  if (belongs_in(List::chain_write, name))
+    places.append(places.empty() ? "" : " and ").append("a chain's write_features");
+  return places;
 }
 
 }  // namespace
@@ -17,14 +24,12 @@ void check_supported(const Names& names, List list) {
   const std::string_view action = list == List::chain_write ? "changing this store" : "reading it";
   // These come first, because no upgrade helps with them.
   for (const std::string& name : names) {
-    const List home = home_of(name);
-    if (home == List::other || home == list) continue;
+    if (belongs_in(list, name) || places_of(name).empty()) continue;
     fail(ErrorClass::unsupported, "{} needs the feature {}, which belongs only in {}; its writer is at fault",
-         action, quote(name),
-         home == List::chain_write ? "a chain's write_features" : "a manifest's read_features");
+         action, quote(name), places_of(name));
   }
   for (const std::string& name : names) {
-    if (home_of(name) == List::other)
+    if (!belongs_in(list, name))
       fail(ErrorClass::unsupported, "{} needs the feature {}; upgrade pulsepack", action, quote(name));
   }
 }

@@ -6,17 +6,20 @@
 #include <string>
 #include <vector>
 
+#include "pulsepack/types.h"
+
 namespace pulsepack::features {
 
 inline constexpr const char* kSegments = "segments";
 inline constexpr const char* kTags = "tags";
 inline constexpr const char* kFileMilestones = "file-milestones";
 inline constexpr const char* kSettings = "settings";
-inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings};
+inline constexpr const char* kXxh3 = "xxh3";
+inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings, kXxh3};
 
 using Names = std::vector<std::string>;
 
-// The lists that name features. Each feature belongs in one.
+// The lists that name features.
 enum class List { manifest_read, chain_write, other };
 
 // Throws `unsupported` unless each name is that of a feature which belongs in `list`.
@@ -27,5 +30,9 @@ inline bool has(const Names& names, std::string_view feature) {
 }
 
 inline Names of_layout(bool has_segments) { return has_segments ? Names{kSegments} : Names{}; }
+
+inline DigestScheme digest_scheme_in(const Names& names) {
+  return has(names, kXxh3) ? DigestScheme::xxh3 : DigestScheme::sha256;
+}
 
 }  // namespace pulsepack::features

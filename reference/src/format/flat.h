@@ -98,6 +98,11 @@ class FlatReader {
   static Digest digest(const fb::Hash* field, std::string_view name) {
     return std::bit_cast<Digest>(required(field, name));
   }
+  template <typename Table>
+  static Digests digests(const Table& table) {
+    return {{digest(table.weights_digest(), "weights_digest").bytes},
+            {digest(table.checkpoint_digest(), "checkpoint_digest").bytes}};
+  }
   // A step, serial, generation or epoch.
   static std::uint64_t number(std::uint64_t value, std::string_view name);
   // Throws `limit` once the copies add up to 16 times the buffer.

@@ -109,9 +109,7 @@ Bytes encode_end(const DeltaEnd& end) {
 DeltaEnd decode_end(ByteView payload) {
   FlatReader reader(payload);
   const auto& flat = reader.root<fb::DeltaEnd>();
-  return {{FlatReader::digest(flat.weights_digest(), "weights_digest"),
-           FlatReader::digest(flat.checkpoint_digest(), "checkpoint_digest")},
-          flat.kept_checksum()};
+  return {FlatReader::digests(flat), flat.kept_checksum()};
 }
 
 Bytes encode_chunk(const DeltaChunk& chunk) {

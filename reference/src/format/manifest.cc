@@ -69,8 +69,9 @@ Bytes encode_manifest(const Manifest& manifest) {
   const auto tensor_pages = write_tables(builder, manifest.tensor_pages, write_page);
   const auto digest_pages = write_tables(builder, manifest.digest_pages, write_page);
   const auto metadata = write_tables(builder, manifest.metadata, write_metadata_entry);
-  const auto read_features =
-      manifest.has_segments ? write_features(builder, {std::string(features::kSegments)}) : 0;
+  features::Names named = features::of_layout(manifest.has_segments);
+  if (manifest.digest_scheme == DigestScheme::xxh3) named.emplace_back(features::kXxh3);
+  const auto read_features = named.empty() ? 0 : write_features(builder, named);
   return finish_flat(
       object_header(ObjectKind::manifest), builder,
       fb::CreateManifest(builder, read_features, FlatStruct<fb::Id>(manifest.run).get(),
@@ -85,13 +86,11 @@ Bytes encode_manifest(const Manifest& manifest) {
 Manifest decode_manifest(ByteView object) {
   FlatReader reader(body_of(object, ObjectKind::manifest));
   const auto& flat = reader.root<fb::Manifest>();
-  const bool has_segments = features::has(
-      reader.refuse_features(flat.read_features(), features::List::manifest_read), features::kSegments);
+  const features::Names named = reader.refuse_features(flat.read_features(), features::List::manifest_read);
   const auto read_page = [&](const fb::Page& page) { return reader.page(page); };
   Manifest manifest{.run = std::bit_cast<RunId>(FlatReader::required(flat.run(), "run")),
                     .step = Step{flat.step()},
-                    .digests = {FlatReader::digest(flat.weights_digest(), "weights_digest"),
-                                FlatReader::digest(flat.checkpoint_digest(), "checkpoint_digest")},
+                    .digests = FlatReader::digests(flat),
                     .size = flat.size(),
                     .file_pages = reader.tables(flat.file_pages(), read_page),
                     .tensor_pages = reader.tables(flat.tensor_pages(), read_page),
@@ -100,8 +99,9 @@ Manifest decode_manifest(ByteView object) {
                     .published_at = flat.published_at(),
                     .save = {flat.saved_at(), flat.output_folder(), flat.in_doubt(), flat.is_final(),
                              flat.series(), flat.rewound_at()},
-                    .has_segments = has_segments,
-                    .keeps_spares = flat.keeps_spares()};
+                    .has_segments = features::has(named, features::kSegments),
+                    .keeps_spares = flat.keeps_spares(),
+                    .digest_scheme = features::digest_scheme_in(named)};
   if (flat.parent() != nullptr) manifest.parent = FlatReader::digest(flat.parent(), "parent");
   check_page_lists(manifest);
   return manifest;

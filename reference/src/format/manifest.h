@@ -38,6 +38,7 @@ struct Manifest {
   SaveNote save;
   bool has_segments = false;  // it lists the read feature "segments"
   bool keeps_spares = false;  // its writer keeps a spare copy of the chain
+  DigestScheme digest_scheme = DigestScheme::sha256;
 
   // The pages of all three kinds that are objects of their own.
   std::vector<ObjectRef> stored_pages() const;

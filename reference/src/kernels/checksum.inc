@@ -53,7 +53,7 @@ HWY_INLINE void add_rounds(RunningChecksum& sum, ByteView rounds, const std::uin
   }
 }
 
-std::uint64_t checksum(ByteView bytes) {
+Xxh3 checksum(ByteView bytes) {
   RunningChecksum sum;
   add_rounds(sum, bytes.first(RunningChecksum::size_in_rounds(bytes.size())), bytes.data(),
              RunningChecksum::secret());
@@ -62,7 +62,7 @@ std::uint64_t checksum(ByteView bytes) {
 
 // Builds the changed block one piece at a time, so that it stays in the L1 cache.
 template <typename T>
-std::uint64_t checksum_changed_as(ByteView base, ConstIndexList positions, ByteView values) {
+Xxh3 checksum_changed_as(ByteView base, ConstIndexList positions, ByteView values) {
   constexpr std::size_t kPieceSize = 2 * RunningChecksum::kRoundSize;
   const std::uint8_t* const secret = RunningChecksum::secret();
   alignas(64) std::array<std::uint8_t, 2 * kPieceSize> piece;
@@ -87,7 +87,7 @@ std::uint64_t checksum_changed_as(ByteView base, ConstIndexList positions, ByteV
   return sum.finish(ending, base.size());
 }
 
-std::uint64_t checksum_changed(ByteView base, unsigned width, ConstIndexList positions, ByteView values) {
+Xxh3 checksum_changed(ByteView base, unsigned width, ConstIndexList positions, ByteView values) {
   return with_element_type(width,
                            [=]<typename T>(T) { return checksum_changed_as<T>(base, positions, values); });
 }

@@ -39,7 +39,7 @@ void force_kernels(std::string_view name) {
   fail(ErrorClass::usage, "this machine has no instruction set {}; choose one of {}", quote(name), names);
 }
 
-std::uint64_t checksum(ByteView bytes) { return kernels().checksum(bytes); }
+Xxh3 xxh3_of(ByteView bytes) { return kernels().checksum(bytes); }
 
 void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
   kernels().hash_leaves(bytes, out, upcoming);

@@ -80,9 +80,9 @@ struct KernelSet {
   void (*split_planes)(ByteView elements, PlaneFormat format, std::uint8_t* const* planes);
   void (*join_planes)(const std::uint8_t* const* planes, PlaneFormat format, MutableByteView elements);
 
-  std::uint64_t (*checksum)(ByteView bytes);
+  Xxh3 (*checksum)(ByteView bytes);
   // The checksum that `base` would have with `values` at the ascending `positions`.
-  std::uint64_t (*checksum_changed)(ByteView base, unsigned width, ConstIndexList positions, ByteView values);
+  Xxh3 (*checksum_changed)(ByteView base, unsigned width, ConstIndexList positions, ByteView values);
   void (*hash_leaves)(ByteView bytes, std::span<Digest> out, ByteView upcoming);
   void (*hash_messages)(std::span<const ByteView> messages, std::span<Digest> out);
 };

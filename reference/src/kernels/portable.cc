@@ -1,7 +1,5 @@
 #include "kernels/portable.h"
 
-#include <xxhash.h>
-
 #include <array>
 
 #include "base/sha256.h"
@@ -60,15 +58,13 @@ void join_planes(const std::uint8_t* const* planes, PlaneFormat format, MutableB
   });
 }
 
-std::uint64_t checksum(ByteView bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
-std::uint64_t checksum_changed(ByteView base, unsigned width, ConstIndexList positions, ByteView values) {
+Xxh3 checksum_changed(ByteView base, unsigned width, ConstIndexList positions, ByteView values) {
   Bytes result(base.begin(), base.end());
   with_element_type(width, [&]<typename T>(T) {
     for (std::size_t i = 0; i < positions.size(); ++i)
       set_element(result, positions[i], element_at<T>(values, i));
   });
-  return checksum(result);
+  return library_xxh3(result);
 }
 
 void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView /*upcoming*/) {
@@ -86,7 +82,7 @@ void hash_messages(std::span<const ByteView> messages, std::span<Digest> out) {
 }
 
 constexpr KernelSet kSet{"portable",        find_changes,      find_and_checksum, xor_bytes,   copy_bytes,
-                         sort_into_classes, select_in_classes, split_planes,      join_planes, checksum,
+                         sort_into_classes, select_in_classes, split_planes,      join_planes, library_xxh3,
                          checksum_changed,  hash_leaves,       hash_messages};
 
 }  // namespace

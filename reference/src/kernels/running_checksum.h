@@ -1,10 +1,11 @@
-// XXH3-64 of a long input, split into stages so that other work can share its pass over the bytes. xxHash's
+// XXH3 of a long input, split into stages so that other work can share its pass over the bytes. xxHash's
 // own code serves short inputs and the portable set, and the tests compare the two.
 #pragma once
 
 #include <array>
 
 #include "base/bytes.h"
+#include "kernels/checksum.h"
 
 namespace pulsepack {
 
@@ -24,7 +25,7 @@ struct RunningChecksum {
 
   void add_rounds(ByteView rounds);
   // The input has `size` bytes, and `ending` is all of it or at least a round's worth from its end.
-  std::uint64_t finish(ByteView ending, std::size_t size);
+  Xxh3 finish(ByteView ending, std::size_t size);
 
   std::array<std::uint64_t, 8> accumulators{
       0xC2B2AE3D,         kPrime64,   0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9,
@@ -32,6 +33,10 @@ struct RunningChecksum {
 
  private:
   void add_stripe(const std::uint8_t* stripe, std::size_t key);
+  std::uint64_t merge(std::size_t key, std::uint64_t start) const;
 };
+
+// By xxHash's own code.
+Xxh3 library_xxh3(ByteView bytes);
 
 }  // namespace pulsepack

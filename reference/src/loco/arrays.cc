@@ -58,8 +58,9 @@ std::string Arrays::describe(std::uint64_t block, std::size_t position) const {
 
 Digest Arrays::digest(ThreadPool& pool) const {
   std::vector<Digest> hashes(block_count());
-  pool.for_each(hashes.size(),
-                [&](unsigned, std::uint64_t i) { hashes[i] = hash_block(bytes_of_floats(block(i))); });
+  pool.for_each(hashes.size(), [&](unsigned, std::uint64_t i) {
+    hashes[i] = hash_block(DigestScheme::sha256, bytes_of_floats(block(i)));
+  });
   return digest_from(hashes);
 }
 
@@ -70,7 +71,7 @@ Digest Arrays::digest_from(std::span<const Digest> block_hashes) const {
     for (const Digest& hash : block_hashes.subspan(item.first_block, item.block_count)) tree.add(hash);
     items.push_back({tree.finish()});
   }
-  return digests_of(*layout_, items).weights;
+  return {digests_of(DigestScheme::sha256, *layout_, items).weights.bytes};
 }
 
 void Arrays::check_apart(std::initializer_list<const Arrays*> written,

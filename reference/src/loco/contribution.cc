@@ -111,7 +111,7 @@ Bytes Update::bundle(ThreadPool& pool, const Runtime& runtime) const {
   Packed packed = pack_blocks(hashes.size(), pool, [&](unsigned worker, std::uint64_t block, Bytes& payload) {
     throw_if_cancelled(runtime);
     const std::span<float> weights = theta.block(block);
-    hashes[block] = hash_block(bytes_of_floats(weights));
+    hashes[block] = hash_block(DigestScheme::sha256, bytes_of_floats(weights));
     writers[worker].put(gates[worker].run(*this, block, /*commit=*/false), weights.size(), payload);
   });
   Bytes bytes = encode_contribution({{options.run},

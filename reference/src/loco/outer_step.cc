@@ -19,7 +19,8 @@ class OuterStep::Worker {
     const std::span<float> theta = theta_.take(size);
     const std::span<float> momentum = momentum_.take(size);
     run(step, block, theta, momentum);
-    return {hash_block(bytes_of_floats(theta)), hash_block(bytes_of_floats(momentum))};
+    return {hash_block(DigestScheme::sha256, bytes_of_floats(theta)),
+            hash_block(DigestScheme::sha256, bytes_of_floats(momentum))};
   }
 
   void run(const OuterStep& step, std::uint64_t block, std::span<float> theta, std::span<float> momentum) {

@@ -125,7 +125,7 @@ FetchedArrays::FetchedArrays(const Repository& repository, const std::string& pr
   pool.for_each(hashes.size(), [&](unsigned worker, std::uint64_t block) {
     const std::span<float> values = scratch[worker].take(target.block(block).size());
     expand(readers[worker].take(payloads_[block], target, block), values);
-    hashes[block] = hash_block(bytes_of_floats(values));
+    hashes[block] = hash_block(DigestScheme::sha256, bytes_of_floats(values));
   });
   digest_ = target.digest_from(hashes);
 }

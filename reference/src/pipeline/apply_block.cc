@@ -12,27 +12,25 @@ BlockDecoder& decoder_of_thread() {
   return decoder;
 }
 
-void check_result(const CodedBlock& coded, std::uint64_t found) {
-  if (found != coded.result_checksum)
+CheckedChange checked(const CodedBlock& coded, const BlockChange& change, const Xxh3& found) {
+  if (found.checksum != coded.result_checksum)
     fail(ErrorClass::mismatch, "block {} decodes to bytes that do not match its checksum", coded.block);
+  return {change, found};
 }
 
 }  // namespace
 
-BlockChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
-                              MutableByteView block) {
+CheckedChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
+                                MutableByteView block) {
   const BlockChange change = decoder_of_thread().apply(coded.encoding, payload, base, block);
-  check_result(coded, checksum(block));
-  return change;
+  return checked(coded, change, xxh3_of(block));
 }
 
-std::optional<BlockChange> check_sparse_overwrite(const CodedBlock& coded, ByteView payload, ByteView base,
-                                                  unsigned width) {
-  if (coded.encoding != BlockEncoding::overwrite) return std::nullopt;
-  const BlockChange change = decoder_of_thread().read_overwrite(payload, base.size());
-  if (!change.is_sparse(width, base.size())) return std::nullopt;
-  check_result(coded, kernels().checksum_changed(base, width, change.positions, change.values));
-  return change;
+std::optional<CheckedChange> check_sparse_change(const CodedBlock& coded, ByteView payload, ByteView base,
+                                                 unsigned width) {
+  const std::optional<BlockChange> change = decoder_of_thread().read_change(coded.encoding, payload, base);
+  if (!change || !change->is_sparse(width, base.size())) return std::nullopt;
+  return checked(coded, *change, kernels().checksum_changed(base, width, change->positions, change->values));
 }
 
 }  // namespace pulsepack

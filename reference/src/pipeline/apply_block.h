@@ -6,13 +6,18 @@
 
 namespace pulsepack {
 
-// As BlockDecoder::apply(), but throws `mismatch` unless the result has its checksum. Thread-safe.
-BlockChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
-                              MutableByteView block);
+struct CheckedChange {
+  BlockChange change;
+  Xxh3 sums;  // of the result
+};
 
-// Checks an `overwrite` without making its result. Returns nothing, and checks nothing, if the block has
-// another encoding or its change is not sparse at this width.
-std::optional<BlockChange> check_sparse_overwrite(const CodedBlock& coded, ByteView payload, ByteView base,
-                                                  unsigned width);
+// As BlockDecoder::apply(), but throws `mismatch` unless the result has its checksum. Thread-safe.
+CheckedChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
+                                MutableByteView block);
+
+// The same check without making the result. Returns nothing, and checks nothing, if that would save no pass
+// over the base, or if the change is not sparse at this width.
+std::optional<CheckedChange> check_sparse_change(const CodedBlock& coded, ByteView payload, ByteView base,
+                                                 unsigned width);
 
 }  // namespace pulsepack

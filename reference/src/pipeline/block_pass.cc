@@ -3,21 +3,20 @@
 #include <algorithm>
 
 #include "base/error_policy.h"
-#include "kernels/checksum.h"
 #include "pipeline/plain_hasher.h"
 
 namespace pulsepack {
 namespace {
 
 // A hash is reused only after the bytes are compared, never on the strength of an equal checksum.
-Digest hash_of(const Block& block, const BlockSource& source, const BlockSource* base, ByteView next) {
+Digest sha256_of(const Block& block, const BlockSource& source, const BlockSource* base, ByteView next) {
   if (const BlockDigest* known = source.known_digest(block.number)) return known->hash;
   const BlockDigest* of_base = block.base.empty() ? nullptr : base->known_digest(block.number);
   if (of_base != nullptr && (block.base.data() == block.bytes.data() ||
                              std::memcmp(block.base.data(), block.bytes.data(), block.bytes.size()) == 0)) {
     return of_base->hash;
   }
-  return hash_block(block.bytes, block.base.empty() ? next : block.base);
+  return hash_block(DigestScheme::sha256, block.bytes, block.base.empty() ? next : block.base);
 }
 
 }  // namespace
@@ -45,9 +44,9 @@ void BlockSet::append(std::uint64_t first, std::uint64_t count) {
   }
 }
 
-std::uint64_t Block::checksum() const {
-  if (!known_checksum) known_checksum = pulsepack::checksum(bytes);
-  return *known_checksum;
+const Xxh3& Block::sums() const {
+  if (!known_sums) known_sums = xxh3_of(bytes);
+  return *known_sums;
 }
 
 DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& workers, const BlockPass& pass) {
@@ -55,7 +54,7 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
   ProgressMeter meter(workers.runtime(), pass.activity, blocks.byte_size());
   std::vector<std::pair<Block, std::optional<BlockDigest>>> slots(workers.pool().window());
   std::vector<Bytes> base_scratch(workers.pool().size());
-  PlainHasher plain(blocks.layout());
+  PlainHasher plain(blocks.layout(), pass.scheme);
   const auto produce = [&](unsigned worker, std::uint64_t position) {
     auto& [done, digest] = slots[position % slots.size()];
     const std::uint64_t number = blocks[position];
@@ -69,21 +68,24 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
       if (!pass.skips_unreadable || !can_replace(Supplier::local_base, error)) throw;
       return;
     }
-    Block block{worker, done.slot,           number,         done.place, traced.bytes,
-                {},     traced.from_current, traced.checksum};
+    Block block{worker, done.slot, number, done.place, traced.bytes, {}, traced.from_current, traced.sums};
     if (pass.base != nullptr && base_block_of(*pass.base_spans, number))
       block.base = pass.base->read(number, Workers::grown(base_scratch[worker], block.place.size));
-    Digest hash;
+    std::optional<Digest> hash;
     if (pass.hashing == Verification::digest) {
       const WorkTimer timer(workers.runtime(), Phase::verify);
       // This worker's next block, if the workers keep their order.
       const std::uint64_t next = position + workers.pool().size();
-      hash = hash_of(block, source, pass.base, next < blocks.size() ? source.peek(blocks[next]) : ByteView());
+      if (pass.hashes_bytes())
+        hash = sha256_of(block, source, pass.base,
+                         next < blocks.size() ? source.peek(blocks[next]) : ByteView());
       if (!pass.skips_plain_hashes) plain.add(block.place, block.bytes);
     }
     if (pass.process) pass.process(block);
-    if (pass.hashing) digest = {hash, block.checksum()};
-    done.known_checksum = block.known_checksum;
+    // XXH3 comes last, because process() may have found it on its way.
+    if (pass.hashing == Verification::digest && !hash) hash = hash_block(block.sums());
+    if (pass.hashing) digest = {hash.value_or(Digest{}), block.checksum()};
+    done.known_sums = block.known_sums;
   };
   const auto consume = [&](std::uint64_t position) {
     const auto& [block, digest] = slots[position % slots.size()];
@@ -96,10 +98,10 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
   return digests;
 }
 
-std::vector<ItemDigest> hash_items(Checkpoint& checkpoint, Workers& workers) {
+std::vector<ItemDigest> hash_items(Checkpoint& checkpoint, DigestScheme scheme, Workers& workers) {
   const Layout& layout = checkpoint.layout();
   const DigestTable digests = run_pass({layout, all_items(layout)}, checkpoint, workers,
-                                       {.activity = "hashing", .skips_plain_hashes = true});
+                                       {.activity = "hashing", .skips_plain_hashes = true, .scheme = scheme});
   checkpoint.check_unchanged();
   return digests.item_digests(layout);
 }

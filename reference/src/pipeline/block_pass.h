@@ -63,10 +63,11 @@ struct Block {
   ByteView bytes;
   ByteView base;  // if the pass has a base for this block
   std::optional<KnownChange> from_current;
-  // process() may set it, if it gets the checksum as a by-product.
-  mutable std::optional<std::uint64_t> known_checksum;
+  // process() may set it, if it gets them as a by-product.
+  mutable std::optional<Xxh3> known_sums;
 
-  std::uint64_t checksum() const;
+  const Xxh3& sums() const;
+  std::uint64_t checksum() const { return sums().checksum; }
 };
 
 struct BlockPass {
@@ -83,14 +84,19 @@ struct BlockPass {
   const Spans* base_spans = nullptr;
   // With `digest`, a file with segments is also hashed as a whole, unless the caller has no use for that.
   bool skips_plain_hashes = false;
+  DigestScheme scheme = DigestScheme::sha256;  // that of the manifest which the result is for
 
-  bool needs_only_changes() const { return takes_changes && hashing == Verification::checksum; }
+  // Whether hashing needs more of a block than its XXH3.
+  bool hashes_bytes() const { return hashing == Verification::digest && scheme == DigestScheme::sha256; }
+  bool needs_only_changes() const {
+    return takes_changes && !hashes_bytes() && (skips_plain_hashes || hashing != Verification::digest);
+  }
 };
 
 // Reads each block once, in nearly ascending order. The result does not depend on the number of threads.
 DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& workers, const BlockPass& pass);
 
 // The digest of each item. Throws `bad_checkpoint` if the checkpoint changes meanwhile.
-std::vector<ItemDigest> hash_items(Checkpoint& checkpoint, Workers& workers);
+std::vector<ItemDigest> hash_items(Checkpoint& checkpoint, DigestScheme scheme, Workers& workers);
 
 }  // namespace pulsepack

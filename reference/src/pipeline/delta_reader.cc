@@ -100,8 +100,7 @@ TracedBlock DeltaReader::read_traced(std::uint64_t block, MutableByteView scratc
     if (!pending) return {base};
     if (checksum(base) != pending->coded.base_checksum) refuse_base();
   }
-  apply_coded_block(pending->coded, pending->payload, base, scratch);
-  return {scratch, pending->coded.result_checksum};
+  return {scratch, apply_coded_block(pending->coded, pending->payload, base, scratch).sums};
 }
 
 CheckedDigests DeltaReader::apply(BlockPass pass, Workers& workers) {
@@ -120,13 +119,13 @@ CheckedDigests DeltaReader::apply(BlockPass pass, Workers& workers) {
          "a part of the base that the delta leaves alone is not what it builds on; {}", kUseTheRightBase);
   }
   if (pass.hashing != Verification::digest) return {};
-  if (digests_of(layout_, items) != end.digests) {
+  if (digests_of(pass.scheme, layout_, items) != end.digests) {
     fail(ErrorClass::mismatch, "the result does not match the digests in the delta");
   }
   return {end.digests.weights, end.digests.checkpoint};
 }
 
-Digest DeltaReader::apply_to_tensors(BlockPass pass, Workers& workers) {
+ContentDigest DeltaReader::apply_to_tensors(BlockPass pass, Workers& workers) {
   pass.hashing = Verification::digest;
   ItemSet tensors(layout_.tensors().size(), true);
   tensors.resize(layout_.items().size());
@@ -136,9 +135,9 @@ Digest DeltaReader::apply_to_tensors(BlockPass pass, Workers& workers) {
     read_chunks_through(next_block_);
     pending_.clear();
   }
-  const Digest weights = decode_end(frame_.payload).digests.weights;
+  const ContentDigest weights = decode_end(frame_.payload).digests.weights;
   // The coded blocks have passed their checksums, so the fault is in an unchanged block, a name or a shape.
-  if (digests_of(layout_, items).weights != weights) {
+  if (digests_of(pass.scheme, layout_, items).weights != weights) {
     fail(ErrorClass::wrong_base, "the result does not have the delta's weights digest; {}", kUseTheRightBase);
   }
   return weights;

@@ -24,7 +24,7 @@ class DeltaReader final : private BlockSource {
   // The callbacks of `pass` see the blocks before they are verified.
   CheckedDigests apply(BlockPass pass, Workers& workers);
   // The same for a base that has the tensors alone. Returns the weights digest, which is always checked.
-  Digest apply_to_tensors(BlockPass pass, Workers& workers);
+  ContentDigest apply_to_tensors(BlockPass pass, Workers& workers);
 
  private:
   struct PendingBlock {

@@ -45,7 +45,7 @@ DeltaSummary write_delta(Checkpoint& base, Checkpoint& target, bool single_file,
   flush_chunk();
   base.check_unchanged();
   target.check_unchanged();
-  const Digests digests = digests_of(layout, result.digests.item_digests(layout));
+  const Digests digests = digests_of(DigestScheme::sha256, layout, result.digests.item_digests(layout));
   summary.digests = {digests.weights, digests.checkpoint};
   frames.write(FrameType::end, encode_end({digests, result.kept_checksum}));
   return summary;

@@ -24,15 +24,18 @@ void mention_uncovered_weights(const Layout& layout, const Runtime& runtime) {
 
 }  // namespace
 
-Digests digest_checkpoint(const fs::path& checkpoint, const InputOptions& input, const Runtime& runtime) {
+Digests digest_checkpoint(const fs::path& checkpoint, const InputOptions& input, const Runtime& runtime,
+                          DigestScheme scheme) {
   LocalCheckpoint local(checkpoint, LocalCheckpoint::Purpose::inspect, input);
   InputUse(input).note(local).report(runtime);
   mention_uncovered_weights(local.layout(), runtime);
   Workers workers(runtime);
-  return digests_of(local.layout(), hash_items(local, workers));
+  return digests_of(scheme, local.layout(), hash_items(local, scheme, workers));
 }
 
-bool covers_tensors(const Digests& digests) { return digests.weights != digests_of(Layout(), {}).weights; }
+bool covers_tensors(const Digests& digests) {
+  return digests.weights != digests_of(digests.weights.scheme(), Layout(), {}).weights;
+}
 
 Digest flat_digest(const fs::path& checkpoint, const InputOptions& input, const Runtime& runtime) {
   LocalCheckpoint local(checkpoint, LocalCheckpoint::Purpose::inspect, input);

@@ -8,9 +8,12 @@
 
 namespace pulsepack {
 
-EdgeBuilder::EdgeBuilder(Attempt& attempt, Step step, const Layout& layout, const ItemSet& items,
+EdgeBuilder::EdgeBuilder(Attempt& attempt, const Manifest& target, const Layout& layout, const ItemSet& items,
                          const StoredStep* base)
-    : attempt_(attempt), step_(step), base_(base), edge_{.block_count = layout.block_count()} {
+    : attempt_(attempt),
+      job_{.step = target.step, .scheme = target.digest_scheme},
+      base_(base),
+      edge_{.block_count = layout.block_count()} {
   if (base == nullptr) return;
   const Layout& base_layout = *base->contents.layout;
   edge_.base = base->contents.ref.sha256;
@@ -27,7 +30,8 @@ void EdgeBuilder::add_packs(std::vector<Pack> packs) {
 }
 
 const DigestTable& EdgeBuilder::encode(StepSource& target, const BaseBlocks& base, Workers& workers) {
-  PackJob job{step_, std::nullopt, base.local};
+  PackJob job = job_;
+  job.local_base = base.local;
   if (base_ != nullptr)
     job.base = {base_->contents.ref.sha256, edge_.base_block_count, edge_.spans, base.path};
   if (base.local != nullptr && base.local->layout().tensors() != base_->contents.layout->tensors())
@@ -75,7 +79,7 @@ BuiltEdge EdgeBuilder::finish(const StepContents& target) {
   if (const auto wrong = first_wrong_item(target, digests_, Verification::digest))
     fail(ErrorClass::mismatch, "{}", describe_mismatch(target, *wrong));
   edge_.target = target.ref.sha256;
-  EdgeWriter writer(attempt_, base_ != nullptr ? ObjectKind::delta : ObjectKind::anchor, step_);
+  EdgeWriter writer(attempt_, base_ != nullptr ? ObjectKind::delta : ObjectKind::anchor, job_.step);
   EdgeRecord record = writer.write_root(edge_, base_ != nullptr ? base_->record.serial : kNoBase);
   return {std::move(record), std::move(edge_)};
 }

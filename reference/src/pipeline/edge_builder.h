@@ -31,12 +31,15 @@ struct BuiltEdge {
 class EdgeBuilder {
  public:
   // For the chosen items of `layout`. `base` is null for an anchor, and must outlive the builder.
-  EdgeBuilder(Attempt& attempt, Step step, const Layout& layout, const ItemSet& items,
+  // `target` gives only the step and the digest scheme.
+  EdgeBuilder(Attempt& attempt, const Manifest& target, const Layout& layout, const ItemSet& items,
               const StoredStep* base);
 
   // Replaces the spans, which by default pair tensors by name and files by path.
   void set_spans(Spans spans) { edge_.spans = std::move(spans); }
   void add_packs(std::vector<Pack> packs);
+  // For a new step: encode() also finds the plain hashes.
+  void take_plain_hashes() { job_.takes_plain_hashes = true; }
 
   // Encodes and stores the source's blocks, and checks the base against its manifest. A wrong local base is
   // `wrong_base`, and a wrong path an EdgeError.
@@ -51,7 +54,7 @@ class EdgeBuilder {
   void check_base(const DigestTable& read, const BaseBlocks& base, Workers& workers) const;
 
   Attempt& attempt_;
-  Step step_;
+  PackJob job_;
   const StoredStep* base_;
   Edge edge_;
   DigestTable digests_;

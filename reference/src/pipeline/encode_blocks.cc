@@ -26,7 +26,7 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
     const ElementFormat format = input.blocks.layout().items()[block.place.item].format;
     ChecksumPair checksums;
     slot.encoding = encoder->encode(block.base, block.bytes, format, slot.payload, &checksums);
-    block.known_checksum = checksums.block;
+    block.known_sums = checksums.block;
     slot.base_checksum = block.base.empty() ? std::nullopt : std::optional(checksums.base);
     if (slot.base_checksum) input.base->note_changes(block.number, encoder->changes());
     slot.elements = {};
@@ -52,7 +52,8 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
                              .finish = emit,
                              .base = input.base,
                              .base_spans = &input.spans,
-                             .skips_plain_hashes = true});
+                             .skips_plain_hashes = !input.takes_plain_hashes,
+                             .scheme = input.scheme});
   result.kept_checksum = checksum_of_list(kept);
   return result;
 }

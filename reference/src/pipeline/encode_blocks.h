@@ -36,6 +36,8 @@ struct EncodeInput {
   BlockSource& target;
   const Spans& spans;           // empty for an anchor
   BlockSource* base = nullptr;  // by the numbers of the target's blocks
+  DigestScheme scheme = DigestScheme::sha256;
+  bool takes_plain_hashes = false;
 };
 
 // Counts the elements of tensors that had a base.

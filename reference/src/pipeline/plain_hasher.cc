@@ -31,7 +31,7 @@ void PlainHasher::fill(const Key& key, std::size_t offset, ByteView bytes) {
   block.filled += bytes.size();
   if (block.filled < size) return;
   lock.unlock();
-  const Digest hash = hash_block({block.bytes.data(), size});
+  const Digest hash = hash_block(scheme_, {block.bytes.data(), size});
   lock.lock();
   hashes_[key.first][key.second] = hash;
   spare_.push_back(std::move(block.bytes));

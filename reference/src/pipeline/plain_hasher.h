@@ -12,7 +12,7 @@ namespace pulsepack {
 // one hashes it. Blocks that come in nearly ascending order leave only a few open.
 class PlainHasher {
  public:
-  explicit PlainHasher(const Layout& layout) : layout_(layout) {}
+  PlainHasher(const Layout& layout, DigestScheme scheme) : layout_(layout), scheme_(scheme) {}
 
   // Thread-safe. Takes each block once, and ignores those of files without segments.
   void add(const BlockPlace& place, ByteView bytes);
@@ -29,6 +29,7 @@ class PlainHasher {
   void fill(const Key& key, std::size_t offset, ByteView bytes);
 
   const Layout& layout_;
+  DigestScheme scheme_;
   std::mutex mutex_;
   std::map<Key, OpenBlock> open_;
   std::vector<Bytes> spare_;

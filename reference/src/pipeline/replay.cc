@@ -46,8 +46,8 @@ std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
   return window;
 }
 
-void Replay::check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const {
-  if (checksum(start) == expected) return;
+Xxh3 Replay::check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const {
+  if (const Xxh3 sums = xxh3_of(start); sums.checksum == expected) return sums;
   fail(ErrorClass::wrong_base, "the local copy of {} is not what the delta builds on",
        input_.layout->describe(input_.layout->place_of(block).item));
 }
@@ -71,25 +71,27 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
   const auto read_start = [&] { return recipe.source->read(recipe.source_block, scratch); };
   const ByteView start = recipe.source != nullptr ? read_start() : ByteView();
   if (recipe.changes.empty()) {
-    if (recipe.source_checksum) check_start(start, *recipe.source_checksum, block);
-    return {start, recipe.source_checksum, from_current ? std::optional(KnownChange{}) : std::nullopt};
+    TracedBlock kept{start, std::nullopt, from_current ? std::optional(KnownChange{}) : std::nullopt};
+    if (recipe.source_checksum) kept.sums = check_start(start, *recipe.source_checksum, block);
+    return kept;
   }
 
   const CodedBlock& oldest = recipe.changes.back().coded;
   const bool is_one_step = from_current && recipe.changes.size() == 1;
   const unsigned width = input_.layout->items()[input_.layout->place_of(block).item].format.width;
-  TracedBlock traced{{}, recipe.changes.front().coded.result_checksum};
+  TracedBlock traced;
   try {
     use_payload(*window, recipe.changes.back(), block, [&](ByteView payload) {
-      std::optional<BlockChange> change;
+      std::optional<CheckedChange> result;
       if (is_one_step && input_.needs_only_changes)
-        change = check_sparse_overwrite(oldest, payload, start, width);
-      if (!change) {
-        change = apply_coded_block(oldest, payload, start, scratch);
+        result = check_sparse_change(oldest, payload, start, width);
+      if (!result) {
+        result = apply_coded_block(oldest, payload, start, scratch);
         traced.bytes = scratch;
       }
-      if (is_one_step && change->is_sparse(width, scratch.size()))
-        traced.from_current = {*change, oldest.base_checksum};
+      traced.sums = result->sums;
+      if (is_one_step && result->change.is_sparse(width, scratch.size()))
+        traced.from_current = {result->change, oldest.base_checksum};
     });
   } catch (const EdgeError&) {
     // The base is checksummed only after a failure, to tell a wrong local base from a damaged edge.
@@ -103,8 +105,9 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
              change->coded.block);
       });
     }
-    use_payload(*window, *change, block,
-                [&](ByteView payload) { apply_coded_block(change->coded, payload, scratch, scratch); });
+    use_payload(*window, *change, block, [&](ByteView payload) {
+      traced.sums = apply_coded_block(change->coded, payload, scratch, scratch).sums;
+    });
   }
   return traced;
 }

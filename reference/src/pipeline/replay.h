@@ -36,7 +36,7 @@ class Replay final : public Checkpoint {
   };
 
   std::shared_ptr<Window> claim(std::uint64_t block);
-  void check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const;
+  Xxh3 check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const;
   void use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
                    const std::function<void(ByteView)>& use) const;
 

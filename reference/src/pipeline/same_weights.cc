@@ -29,8 +29,10 @@ bool have_same_weights(const Layout& one, std::span<const ItemDigest> one_items,
   const bool has_weights = !one.tensors().empty() || std::ranges::any_of(hidden, [](const auto& file) {
     return has_tensor_format(file.first);
   });
+  // Any scheme sums up item hashes.
+  constexpr DigestScheme kScheme = DigestScheme::sha256;
   return has_weights && hidden == hidden_weights(other, other_items) &&
-         digests_of(one, one_items).weights == digests_of(other, other_items).weights;
+         digests_of(kScheme, one, one_items).weights == digests_of(kScheme, other, other_items).weights;
 }
 
 }  // namespace pulsepack

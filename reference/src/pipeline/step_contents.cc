@@ -88,7 +88,7 @@ StepContents fetch_contents(const Repository& repository, const RunId& run, cons
         contents.manifest.size != contents.layout->total_size()) {
       fail(ErrorClass::malformed, "its size or its number of digests does not fit its files and tensors");
     }
-    if (digests_of(*contents.layout, contents.items) != contents.manifest.digests) {
+    if (digests_of(contents.scheme(), *contents.layout, contents.items) != contents.manifest.digests) {
       fail(ErrorClass::mismatch, "its digests do not follow from its pages");
     }
     return contents;
@@ -129,7 +129,7 @@ StepContents write_contents(Attempt& attempt, Manifest manifest, std::shared_ptr
   std::vector<std::size_t> page_ends;
   for (std::size_t end = 0; end < items.size();)
     page_ends.push_back(end = std::min(end + page_entries, items.size()));
-  manifest.digests = digests_of(*layout, items);
+  manifest.digests = digests_of(manifest.digest_scheme, *layout, items);
   manifest.size = layout->total_size();
   manifest.has_segments = layout->has_segments();
   manifest.keeps_spares = true;

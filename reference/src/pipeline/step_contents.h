@@ -14,6 +14,8 @@ struct StepContents {
   std::shared_ptr<const Layout> layout;
   std::vector<ItemDigest> items;
   std::vector<std::size_t> page_ends;  // in `items`, of each digest page
+
+  DigestScheme scheme() const { return manifest.digest_scheme; }
 };
 
 // The root alone. Checks it against the run and the step that the chain gives.
@@ -23,9 +25,9 @@ Manifest fetch_manifest(const Repository& repository, const RunId& run, const St
 StepContents fetch_contents(const Repository& repository, const RunId& run, const StepRecord& record,
                             const StepContents* known = nullptr);
 
-// Stores a manifest and its pages. `manifest` brings the run, the step, the metadata and the time. Pages that
-// `parent` has already are named again, so the commit must check that the parent is still kept. The layout
-// must have passed check_layout_size().
+// Stores a manifest and its pages. `manifest` brings the run, the step, the scheme, the metadata and the
+// time. Pages that `parent` has already are named again, so the commit must check that the parent is still
+// kept. The layout must have passed check_layout_size().
 StepContents write_contents(Attempt& attempt, Manifest manifest, std::shared_ptr<const Layout> layout,
                             std::vector<ItemDigest> items, const StepContents* parent);
 

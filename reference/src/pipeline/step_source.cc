@@ -5,9 +5,8 @@
 
 namespace pulsepack {
 
-DigestTable LocalStepSource::hash_blocks() {
-  DigestTable digests =
-      run_pass(blocks_, checkpoint_, workers_, {.activity = "comparing", .skips_plain_hashes = true});
+DigestTable LocalStepSource::hash_blocks(DigestScheme scheme) {
+  DigestTable digests = run_pass(blocks_, checkpoint_, workers_, {.activity = "comparing", .scheme = scheme});
   check_unchanged();
   return digests;
 }
@@ -29,10 +28,10 @@ PackedBlocks LocalStepSource::pack_blocks(const PackJob& job, Attempt& attempt) 
   }
   EdgeWriter writer(attempt, job.kind(), job.step);
   EncodeResult encoded =
-      encode_blocks({blocks_, checkpoint_, spans, base.get()}, encoding_, workers_,
-                    [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });
+      encode_blocks({blocks_, checkpoint_, spans, base.get(), job.scheme, job.takes_plain_hashes}, encoding_,
+                    workers_, [&](const CodedBlock& coded, ByteView payload) { writer.add(coded, payload); });
   check_unchanged();
-  checkpoint_.keep_digests(encoded.digests);
+  if (job.scheme == DigestScheme::sha256) checkpoint_.keep_digests(encoded.digests);
   return {std::move(encoded), writer.finish_packs()};
 }
 

@@ -19,6 +19,8 @@ struct PackJob {
   Step step{};
   std::optional<DeltaBase> base;  // empty for an anchor
   Checkpoint* local_base = nullptr;
+  DigestScheme scheme = DigestScheme::sha256;
+  bool takes_plain_hashes = false;
 
   ObjectKind kind() const { return base ? ObjectKind::delta : ObjectKind::anchor; }
 };
@@ -35,7 +37,8 @@ class StepSource {
   virtual const Layout& layout() const = 0;
   // Throws if the bytes have changed or gone, so that there is no point in trying again.
   virtual void check_unchanged() const = 0;
-  virtual DigestTable hash_blocks() = 0;
+  // With the plain hashes, which layout() lacks.
+  virtual DigestTable hash_blocks(DigestScheme scheme) = 0;
   // Returns once all packs are durable.
   virtual PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) = 0;
   // Called if the last packs will not be committed, so that a source which stored them itself removes them.
@@ -50,7 +53,7 @@ class LocalStepSource final : public StepSource {
 
   const Layout& layout() const override { return checkpoint_.layout(); }
   void check_unchanged() const override { checkpoint_.check_unchanged(); }
-  DigestTable hash_blocks() override;
+  DigestTable hash_blocks(DigestScheme scheme) override;
   PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) override;
 
  private:

@@ -36,8 +36,10 @@ class PlanProver {
       }
       path.push_back({edge.root, record.manifest.sha256, base, edge.total_size});
       Replay replay(view_.repository(), replay_input(path, layout, items), workers_.runtime());
-      const auto wrong = first_wrong_item(contents, run_pass({layout, items}, replay, workers_, {"checking"}),
-                                          Verification::digest);
+      const auto wrong = first_wrong_item(
+          contents,
+          run_pass({layout, items}, replay, workers_, {.activity = "checking", .scheme = contents.scheme()}),
+          Verification::digest);
       if (wrong) fail_wrong_path(path, contents, *wrong);
     });
     checked_.insert(edge.root.key);

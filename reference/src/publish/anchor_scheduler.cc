@@ -159,7 +159,7 @@ std::optional<std::uint64_t> AnchorScheduler::add_anchor(StepSource& source, con
     const auto build = [&](bool spools) {
       attempt = std::make_unique<Attempt>(writer.repository(), view.chain().generation, runtime_);
       if (spools) attempt->start_spooling(runtime_);
-      EdgeBuilder builder(*attempt, step, source.layout(), target.kept(), nullptr);
+      EdgeBuilder builder(*attempt, target.contents.manifest, source.layout(), target.kept(), nullptr);
       builder.encode(source, {}, workers);
       return builder.finish(target.contents).record;
     };

@@ -97,19 +97,7 @@ void FolderPublisher::find_waivers(const SavePlace& place, const LocalCheckpoint
 
 void FolderPublisher::find_container_segments(LocalCheckpoint& target) {
   if (steps_.options().containers == Containers::off) return;
-  std::vector<FileEntry> files = target.files_with_segments(input().opaque);
-  const Layout& layout = target.layout();
-  ItemSet containers(layout.items().size());
-  for (std::size_t i = 0; i < files.size(); ++i)
-    containers[layout.item_of_file(i)] = !files[i].segments.empty();
-  if (std::ranges::count(containers, true) == 0) return;
-  // The checkpoint digest must not depend on segments, so these files are hashed once without them.
-  const std::vector<ItemDigest> plain =
-      run_pass({layout, containers}, target, steps_.workers(), {"hashing"}).item_digests(layout);
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    if (!files[i].segments.empty()) files[i].plain_hash = plain[layout.item_of_file(i)].hash;
-  }
-  target.cut_as(files);
+  target.cut_as(target.files_with_segments(input().opaque));
 }
 
 }  // namespace pulsepack

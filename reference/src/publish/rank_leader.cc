@@ -29,11 +29,18 @@ class RanksAsSource final : public StepSource {
       fail(ErrorClass::unavailable, "rank {} died or stopped answering; restart all ranks", *lost_rank_);
   }
 
-  DigestTable hash_blocks() override { return gather({RankOrder::Kind::hash}).encoded.digests; }
+  DigestTable hash_blocks(DigestScheme scheme) override {
+    return gather({.kind = RankOrder::Kind::hash, .scheme = scheme}).encoded.digests;
+  }
 
   PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) override {
-    PackedBlocks all = gather(
-        {RankOrder::Kind::pack, attempt.generation(), job.step, job.base, {}, steps_.bucket_settings()});
+    PackedBlocks all = gather({RankOrder::Kind::pack,
+                               attempt.generation(),
+                               job.step,
+                               job.base,
+                               {},
+                               steps_.bucket_settings(),
+                               job.scheme});
     std::ranges::sort(all.packs, {}, &Pack::first_block);
     store_excess_indexes(all.packs, job, attempt);
     return all;

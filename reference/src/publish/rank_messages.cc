@@ -61,10 +61,10 @@ Bytes encode_rank_order(const RankOrder& order) {
   FlatBuilder builder;
   const auto base = order.base ? write_base(builder, *order.base) : 0;
   const auto settings = builder.CreateVector(encode_settings({.bucket = order.bucket}));
-  return finish_flat(
-      {}, builder,
-      fb::CreateRankOrder(builder, static_cast<std::uint8_t>(order.kind), order.generation,
-                          number_of(order.step), base, FlatHash(order.manifest).get(), settings));
+  return finish_flat({}, builder,
+                     fb::CreateRankOrder(builder, static_cast<std::uint8_t>(order.kind), order.generation,
+                                         number_of(order.step), base, FlatHash(order.manifest).get(),
+                                         settings, static_cast<std::uint8_t>(order.scheme)));
 }
 
 RankOrder decode_rank_order(ByteView bytes) {
@@ -74,7 +74,8 @@ RankOrder decode_rank_order(ByteView bytes) {
                   .generation = flat.generation(),
                   .step = Step{flat.step()},
                   .manifest = FlatReader::digest(flat.manifest(), "manifest"),
-                  .bucket = decode_settings(reader.values<std::uint8_t>(flat.settings())).bucket};
+                  .bucket = decode_settings(reader.values<std::uint8_t>(flat.settings())).bucket,
+                  .scheme = named_enum<DigestScheme>(flat.digest_scheme())};
   if (order.kind > RankOrder::Kind::keep) fail_unknown_value();
   if (flat.base() != nullptr) order.base = read_base(reader, *flat.base());
   return order;
@@ -116,7 +117,8 @@ RankReport decode_rank_report(ByteView bytes, std::size_t rank) {
 }
 
 Digest digest_of_shapes(const Layout& layout) {
-  return digests_of(layout, std::vector<ItemDigest>(layout.items().size())).weights;
+  return {
+      digests_of(DigestScheme::sha256, layout, std::vector<ItemDigest>(layout.items().size())).weights.bytes};
 }
 
 }  // namespace pulsepack

@@ -21,6 +21,7 @@ struct RankOrder {
   std::optional<DeltaBase> base;
   Digest manifest;
   WriteSettings bucket;  // only the leader reads the chain, which remembers them
+  DigestScheme scheme = DigestScheme::sha256;
 };
 
 struct RankReport {

@@ -63,7 +63,7 @@ RankReport RankShare::execute(const RankOrder& order) {
   if (share == nullptr) return report;
   LocalStepSource source(*share, blocks_.value(), encoding_, workers_);
   PackedBlocks packed;
-  if (order.kind == RankOrder::Kind::hash) packed.encoded.digests = source.hash_blocks();
+  if (order.kind == RankOrder::Kind::hash) packed.encoded.digests = source.hash_blocks(order.scheme);
   if (order.kind == RankOrder::Kind::pack) packed = pack_blocks(source, order);
   if (order.kind == RankOrder::Kind::keep) snapshot_.keep(order.manifest);
   report.elements = packed.encoded.elements;
@@ -84,7 +84,7 @@ PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& or
   }
   repository_.adopt_write_settings(order.bucket);
   attempt_ = std::make_unique<Attempt>(repository_, order.generation, workers_.runtime());
-  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get()}, *attempt_);
+  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get(), order.scheme}, *attempt_);
   // From here on the leader may commit, whether or not this rank hears of it.
   attempt_->set_may_be_referenced(true);
   return packed;

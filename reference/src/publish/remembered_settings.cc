@@ -41,6 +41,14 @@ void apply_options(const PublisherOptions& given, StoreSettings& settings) {
   }
 }
 
+void check_digest_scheme(const PublisherOptions& given, const std::optional<ChainView>& view) {
+  if (!view || !given.digest || given.digest == view->chain().digest_scheme) return;
+  fail(
+      ErrorClass::usage,
+      "the store was made with the digest {0}, and cannot change to {1}; go on with {0}, or make a new store",
+      name_of(view->chain().digest_scheme), name_of(*given.digest));
+}
+
 void adopt_input_settings(const StoreSettings& settings, PublisherOptions& options) {
   for (const std::string& glob : settings.exclude) add_once(options.input.exclude, glob);
   options.containers = settings.plain_containers ? Containers::off : Containers::on;

@@ -203,12 +203,10 @@ const HashedSave& RunHistory::hashed(TrackedSave& tracked, const Layout& step) {
   }
   local->cut_as(files);
   const Layout& layout = local->layout();
-  const DigestTable found =
-      run_pass({layout, all_items(layout)}, *local, publisher_.steps().workers(), {"hashing"});
+  const DigestTable found = run_pass({layout, all_items(layout)}, *local, publisher_.steps().workers(),
+                                     {.activity = "hashing", .scheme = view_.value().chain().digest_scheme});
   local->check_unchanged();
-  for (const auto& [file, hash] : found.plain_hashes()) files[file].plain_hash = hash;
-  return tracked.hashed.emplace(
-      HashedSave{Layout(std::move(files), layout.tensors()), found.item_digests(layout)});
+  return tracked.hashed.emplace(HashedSave{found.with_plain_hashes(layout), found.item_digests(layout)});
 }
 
 bool RunHistory::are_matches_true(const StepRecord& record, const HashedSave& save) {
@@ -220,7 +218,7 @@ SaveDiff RunHistory::compare(const StepRecord& record, TrackedSave& tracked) {
   const StepContents& contents = contents_of(record);
   const HashedSave& save = hashed(tracked, *contents.layout);
   const auto& [layout, items] = save;
-  const Digests digests = digests_of(layout, items);
+  const Digests digests = digests_of(contents.scheme(), layout, items);
   SaveDiff diff;
   diff.has_other_weights = !are_matches_true(record, save);
   if (digests == contents.manifest.digests) return diff;

@@ -73,8 +73,9 @@ void check_read_back(const SavePlace& place, const std::map<std::string, FileSta
   };
 
   ItemSet wanted = kept_items(layout, record);
-  const std::vector<ItemDigest> hashes =
-      record.dropped_files.empty() ? std::vector<ItemDigest>() : hash_items(local, workers);
+  const std::vector<ItemDigest> hashes = record.dropped_files.empty()
+                                             ? std::vector<ItemDigest>()
+                                             : hash_items(local, contents.scheme(), workers);
   std::vector<std::uint8_t> differs(layout.block_count());
   for (std::size_t item = 0; item < wanted.size(); ++item) {
     if (local_items[item] && !wanted[item] && hashes[*local_items[item]].hash != contents.items[item].hash)

@@ -187,6 +187,7 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
     if (current != nullptr) return StepPlacer(*current, step, edit, placed).place(view.value().head());
     edit.appended.push_back(placed.record);
     edit.chain.last_anchor_serial = placed.record.serial;
+    edit.chain.digest_scheme = contents.scheme();
   };
   writer.commit(view, attempt, change, contents.manifest.run);
   report_abandoned(placed, step.placement, runtime);
@@ -201,7 +202,8 @@ UploadedStep restate_step(const ChainView& view, const StepRecord& record, const
                     .parent = old.manifest.parent,
                     .metadata = metadata,
                     .published_at = next_published_at(old.manifest, runtime),
-                    .save = save};
+                    .save = save,
+                    .digest_scheme = old.scheme()};
   if (save.saved_at == 0) {
     manifest.save = old.manifest.save;
     manifest.save.saved_at = manifest.save.rewound_at = unix_nanoseconds(runtime);
@@ -210,7 +212,7 @@ UploadedStep restate_step(const ChainView& view, const StepRecord& record, const
   check_metadata_size(manifest.metadata);
   StepContents contents = write_contents(attempt, std::move(manifest), old.layout, old.items, nullptr);
   const StoredStep base{record, old};
-  EdgeBuilder builder(attempt, record.step, *old.layout, base.kept(), &base);
+  EdgeBuilder builder(attempt, old.manifest, *old.layout, base.kept(), &base);
   builder.set_spans(identity_spans(*old.layout, base.kept()));
   return {contents, builder.finish(contents).record};
 }

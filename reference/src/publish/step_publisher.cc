@@ -28,12 +28,19 @@ void check_step_options(Step step, const StepOptions& options) {
   }
 }
 
-// The target's item digests, if they lead to the digests that the manifest states.
-std::optional<std::vector<ItemDigest>> items_if_stated_by(StepSource& target, const Manifest& manifest) {
-  const Layout& layout = target.layout();
-  if (manifest.size != layout.total_size()) return std::nullopt;
-  std::vector<ItemDigest> items = target.hash_blocks().item_digests(layout);
-  return digests_of(layout, items) == manifest.digests ? std::optional(std::move(items)) : std::nullopt;
+struct HashedTarget {
+  Layout layout;
+  std::vector<ItemDigest> items;
+};
+
+// Empty unless the target has the digests that the manifest states.
+std::optional<HashedTarget> hash_if_stated_by(StepSource& target, const Manifest& manifest) {
+  if (manifest.size != target.layout().total_size()) return std::nullopt;
+  const DigestTable found = target.hash_blocks(manifest.digest_scheme);
+  HashedTarget hashed{found.with_plain_hashes(target.layout()), found.item_digests(target.layout())};
+  if (digests_of(manifest.digest_scheme, hashed.layout, hashed.items) != manifest.digests)
+    return std::nullopt;
+  return hashed;
 }
 
 // `is_taken` says whether a live step has the number.
@@ -73,6 +80,7 @@ void StepPublisher::treat_as_waiver(const std::string& glob) {
 
 void StepPublisher::adopt_store_settings() {
   const std::optional<ChainView> view = writer_.load_if_exists();
+  check_digest_scheme(given_, view);
   const StoreSettings settings = writer_.settings_after(view ? view->chain().settings : StoreSettings{});
   has_new_settings_ = view && settings != view->chain().settings;
   options_.input.exclude = given_.input.exclude;
@@ -136,13 +144,14 @@ bool StepPublisher::is_overtaken(const std::optional<ChainView>& view, const Err
 Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
                                     const StepOptions& options, const LocalBase& base) {
   const StoreSettings settings = writer_.settings_after(view ? view->chain().settings : StoreSettings{});
+  check_digest_scheme(given_, view);
   options_.anchor_every = settings.anchor_every;
   bucket_settings_ = settings.bucket;
   pruner_.choose_policy(view ? &*view : nullptr);
   if (!view) {
     repository_.check_fit_for_new_run();
     check_no_chain_was_lost(repository_, [&](const Manifest& found) {
-      return found.step == step && items_if_stated_by(target, found).has_value();
+      return found.step == step && hash_if_stated_by(target, found).has_value();
     });
   }
   std::optional<StepRecord> same;
@@ -192,11 +201,11 @@ std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSo
     if (!error.allows(Recovery::reload) || writer_.load().find_serial(record->serial)) throw;
     return std::nullopt;  // pruned since `view` was read
   }
-  const std::optional<std::vector<ItemDigest>> items = items_if_stated_by(target, manifest);
-  if (!items) return std::nullopt;
+  const std::optional<HashedTarget> hashed = hash_if_stated_by(target, manifest);
+  if (!hashed) return std::nullopt;
   if (manifest.has_segments &&
       !are_plain_matches_true(view, *record, fetch_contents(repository_, view.identity().run, *record),
-                              target.layout(), *items, workers_))
+                              hashed->layout, hashed->items, workers_))
     return std::nullopt;
   last_found_ = {record->manifest.sha256, std::move(manifest)};
   return record;
@@ -230,7 +239,11 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
                                        const StepOptions& options, const LocalBase& base, Placement placement,
                                        const StepRecord* predecessor) {
   Manifest manifest{
-      .step = step, .metadata = options.metadata, .published_at = unix_time(runtime_), .save = from_.save};
+      .step = step,
+      .metadata = options.metadata,
+      .published_at = unix_time(runtime_),
+      .save = from_.save,
+      .digest_scheme = view ? view->chain().digest_scheme : given_.digest.value_or(DigestScheme::sha256)};
   if (predecessor != nullptr && last_found_.hash == predecessor->manifest.sha256)
     manifest.published_at = next_published_at(last_found_.manifest, runtime_);
   std::optional<StepRecord> parent_record;
@@ -309,12 +322,15 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
   const Layout& layout = target.layout();
   const auto upload_edge = [&](const StoredStep* from, const BaseBlocks& blocks) {
     auto attempt = std::make_unique<Attempt>(repository_, view ? view->chain().generation : 0, runtime_);
-    EdgeBuilder builder(*attempt, manifest.step, layout, all_items(layout), from);
-    std::vector<ItemDigest> items = builder.encode(target, blocks, workers_).item_digests(layout);
+    EdgeBuilder builder(*attempt, manifest, layout, all_items(layout), from);
+    builder.take_plain_hashes();
+    const DigestTable& found = builder.encode(target, blocks, workers_);
     const StepContents* known = parent != nullptr ? &parent->contents : nullptr;
-    const auto shared_layout =
-        known != nullptr && *known->layout == layout ? known->layout : std::make_shared<const Layout>(layout);
-    StepContents contents = write_contents(*attempt, manifest, shared_layout, std::move(items), known);
+    const auto shared_layout = known != nullptr && !layout.has_segments() && *known->layout == layout
+                                   ? known->layout
+                                   : std::make_shared<const Layout>(found.with_plain_hashes(layout));
+    StepContents contents =
+        write_contents(*attempt, manifest, shared_layout, found.item_digests(layout), known);
     std::string mark = view ? "" : attempt->put_pending_mark();
     EdgeRecord edge = builder.finish(contents).record;
     return Upload{

@@ -31,6 +31,9 @@ struct FromFolder {
 // Changes the settings to what `given` asks for. Throws `usage` if it includes a file that stays excluded.
 void apply_options(const PublisherOptions& given, StoreSettings& settings);
 
+// Throws `usage` if `given` asks for another scheme than the store has.
+void check_digest_scheme(const PublisherOptions& given, const std::optional<ChainView>& view);
+
 // Copies the remembered exclusions and the choice of containers into `options`.
 void adopt_input_settings(const StoreSettings& settings, PublisherOptions& options);
 

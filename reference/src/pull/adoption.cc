@@ -53,10 +53,10 @@ WeightsByPath find_local_weights(const fs::path& directory, const Layout& layout
   return found;
 }
 
-void hash_local_weights(const fs::path& directory, const Layout& step, WeightsByPath& weights,
+void hash_local_weights(const fs::path& directory, const StepContents& step, WeightsByPath& weights,
                         Workers& workers) {
   InputOptions input;
-  for (const FileEntry& file : step.files()) {
+  for (const FileEntry& file : step.layout->files()) {
     if (file.kind == FileKind::opaque && is_safetensors_name(file.path)) input.opaque.push_back(file.path);
   }
   std::vector<std::string> only;
@@ -70,7 +70,8 @@ void hash_local_weights(const fs::path& directory, const Layout& step, WeightsBy
     const bool is_header = items.size() >= layout.tensors().size() && file.kind == FileKind::safetensors;
     items.push_back(!is_header && weights.contains(file.path));
   }
-  const DigestTable digests = run_pass({layout, items}, local, workers, {"checking local files"});
+  const DigestTable digests = run_pass({layout, items}, local, workers,
+                                       {.activity = "checking local files", .scheme = step.scheme()});
   for (std::size_t i = 0; i < items.size(); ++i) {
     const Item& item = layout.items()[i];
     if (!items[i]) continue;
@@ -84,10 +85,11 @@ void hash_local_weights(const fs::path& directory, const Layout& step, WeightsBy
 }
 
 // Whether the local file, cut as the step's, has the hash of the step's item.
-bool has_item(const fs::path& local, const FileEntry& file, const Digest& hash, Workers& workers) {
+bool has_item(const fs::path& local, const FileEntry& file, const Digest& hash, DigestScheme scheme,
+              Workers& workers) {
   const Layout layout({file}, {});
   FilesOnDisk source(layout, [&](const std::string&) { return local; });
-  return hash_items(source, workers).front().hash == hash;
+  return hash_items(source, scheme, workers).front().hash == hash;
 }
 
 void mark_matched(const fs::path& directory, WeightsByPath& weights, const StepContents& contents,
@@ -102,7 +104,7 @@ void mark_matched(const fs::path& directory, WeightsByPath& weights, const StepC
     // A match lets the file be overwritten, so the manifest's word for a plain hash is not enough.
     for (auto& [path, file] : weights) {
       if (file.size == entry.own_size && file.unmatched.contains(entry.plain_hash) &&
-          has_item(directory / path, entry, contents.items[i].hash, workers))
+          has_item(directory / path, entry, contents.items[i].hash, contents.scheme(), workers))
         file.unmatched.erase(entry.plain_hash);
     }
   }
@@ -163,7 +165,7 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   const StepContents step = fetch_contents(view.repository(), view.identity().run, target);
   WeightsByPath weights = find_local_weights(directory, *step.layout, options.exclude);
   if (weights.empty()) return;
-  hash_local_weights(directory, *step.layout, weights, workers);
+  hash_local_weights(directory, step, weights, workers);
   const auto match = [&](const StepRecord& record, const StepContents& contents) {
     mark_matched(directory, weights, contents, kept_items(*contents.layout, record), workers);
     return foreign_weights(weights) == nullptr;
@@ -186,7 +188,7 @@ void refuse_replaced_copy(const PullFolder& folder, const CurrentRecord& current
     return change_time_of(directory / file.first) > pulled_at;
   };
   if (weights.empty() || !std::ranges::all_of(weights, is_touched)) return;
-  hash_local_weights(directory, *contents.layout, weights, workers);
+  hash_local_weights(directory, contents, weights, workers);
   mark_matched(directory, weights, contents, all_items(*contents.layout), workers);
   if (!are_all_replaced(weights)) return;
   const auto match = [&](const StepRecord& record, const StepContents& step) {

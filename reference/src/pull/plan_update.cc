@@ -101,9 +101,11 @@ bool are_as_pulled(const UpdateContext& context, const CurrentState& current,
     items.push_back(find_owned(files, layout.files()[item.file].path) != nullptr);
   FilesOnDisk source(layout, directory);
   const Verification verification = context.options.verification;
-  const DigestTable found =
-      run_pass({layout, items}, source, context.workers,
-               {.activity = "checking local files", .hashing = verification, .skips_plain_hashes = true});
+  const DigestTable found = run_pass({layout, items}, source, context.workers,
+                                     {.activity = "checking local files",
+                                      .hashing = verification,
+                                      .skips_plain_hashes = true,
+                                      .scheme = current.contents->scheme()});
   return !first_wrong_item(*current.contents, found, verification);
 }
 

@@ -37,17 +37,18 @@ void recode_roots(Edge edge, const std::string& root_key, const CandidateSink& s
 Recoder::Recoder(const Audit& audit, const RepairOptions& options, const Runtime& runtime)
     : audit_(audit), encoding_(options.encoding), workers_(runtime) {
   InputUse use(options.input);
+  const DigestScheme scheme = audit.view().chain().digest_scheme;
   for (const fs::path& path : options.checkpoints) {
     LocalCopy copy{std::make_unique<LocalCheckpoint>(path, options.input)};
     use.note(*copy.checkpoint);
     const Layout& layout = copy.checkpoint->layout();
-    copy.items = hash_items(*copy.checkpoint, workers_);
+    copy.items = hash_items(*copy.checkpoint, scheme, workers_);
     // The step may have been published with or without segments, so both kinds of file page are candidates.
     std::vector<FileEntry> cut = copy.checkpoint->files_with_segments(options.input.opaque);
     for (std::size_t i = 0; i < cut.size(); ++i) cut[i].plain_hash = copy.items[layout.item_of_file(i)].hash;
     copy.file_pages = encode_file_pages(layout.files());
     std::ranges::move(encode_file_pages(cut), std::back_inserter(copy.file_pages));
-    const Digest digest = digests_of(layout, copy.items).checkpoint;
+    const ContentDigest digest = digests_of(scheme, layout, copy.items).checkpoint;
     const auto may_match = [&](const AuditedStep& step) {
       return !step.facts || step.facts->checkpoint_digest == digest;
     };
@@ -118,7 +119,7 @@ BuiltEdge Recoder::write_edge(const AuditedStep& step, Serial base, Attempt& att
                              workers_.runtime());
   }
   LocalStepSource source(*blocks, {layout, after.kept()}, encoding_, workers_);
-  EdgeBuilder builder(attempt, step.record.step, layout, after.kept(), before ? &*before : nullptr);
+  EdgeBuilder builder(attempt, after.contents.manifest, layout, after.kept(), before ? &*before : nullptr);
   builder.encode(source, base_blocks, workers_);
   return builder.finish(after.contents);
 }

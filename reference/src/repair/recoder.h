@@ -38,7 +38,7 @@ class Recoder {
   const Audit& audit_;
   EncodingOptions encoding_;
   Workers workers_;
-  std::map<Digest, LocalCopy> local_;  // by checkpoint digest
+  std::map<ContentDigest, LocalCopy> local_;  // by checkpoint digest
 };
 
 }  // namespace pulsepack

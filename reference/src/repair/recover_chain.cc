@@ -8,6 +8,7 @@
 #include "chain/mirror_settings.h"
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
+#include "pipeline/step_contents.h"
 #include "pulsepack/advice.h"
 #include "repair/listed_objects.h"
 #include "repair/mirror_repair.h"
@@ -124,6 +125,7 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
   check_preconditions_work(repository, writer.single_writer);
 
   ChainEdit edit = start_epoch(listed, signed_chain, writer.key, runtime);
+  edit.chain.digest_scheme = fetch_manifest(repository, listed.run, listed.records.back()).digest_scheme;
   Attempt attempt(repository, edit.chain.generation - 1, runtime);
   edit.chain.commits = {{attempt.id(), Digest{}}};
   rewrite_records(nullptr, edit, attempt);

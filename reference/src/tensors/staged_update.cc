@@ -101,7 +101,11 @@ BlockPass StagedUpdate::pass(Verification verification) {
     // A TensorAccess is promised ascending positions.
     changes_.record(block, tensors_, tensors_.items()[block.place.item].access != nullptr);
   };
-  return {.activity = "preparing", .hashing = verification, .process = record, .takes_changes = true};
+  return {.activity = "preparing",
+          .hashing = verification,
+          .process = record,
+          .takes_changes = true,
+          .skips_plain_hashes = true};
 }
 
 std::optional<TensorPatch> StagedUpdate::patch(std::size_t tensor) {

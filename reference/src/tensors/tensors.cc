@@ -32,10 +32,11 @@ std::shared_ptr<const Layout> layout_among(const std::vector<FileEntry>& files, 
 
 }  // namespace
 
-Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime) {
+Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime,
+                       DigestScheme scheme) {
   TensorCheckpoint checkpoint = arrange(tensors, arrangement, runtime);
   Workers workers(runtime);
-  return digests_of(checkpoint.layout(), hash_items(checkpoint, workers));
+  return digests_of(scheme, checkpoint.layout(), hash_items(checkpoint, scheme, workers));
 }
 
 DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new_tensors,
@@ -51,15 +52,15 @@ DeltaSummary diff_tensors(const TensorViews& old_tensors, const TensorViews& new
   return write_delta(base, target, single_file, options, workers, delta);
 }
 
-Digest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
-                     const std::optional<PublicKey>& trust, const Runtime& runtime) {
+ContentDigest patch_tensors(const TensorViews& tensors, const ByteSource& delta,
+                            const std::optional<PublicKey>& trust, const Runtime& runtime) {
   DeltaReader reader(delta, trust);
   const std::shared_ptr<const Layout> base_layout = layout_among(reader.base_files(), tensors);
   TensorCheckpoint base(base_layout, fit_views(*base_layout, tensors, "the delta's base"));
   const auto layout = std::make_shared<const Layout>(reader.bind(base));
   StagedUpdate update({layout, fit_views(*layout, tensors, "the delta's result")}, runtime);
   Workers workers(runtime);
-  const Digest weights = reader.apply_to_tensors(update.pass(Verification::digest), workers);
+  const ContentDigest weights = reader.apply_to_tensors(update.pass(Verification::digest), workers);
   update.commit(CommitCheck::checksums);
   return weights;
 }

@@ -189,7 +189,8 @@ class DeepVerifier {
     }
     if (claims.empty()) return;
     ScratchSource source(scratch_, blocks);
-    const DigestTable found = run_pass({layout, items}, source, workers_, {"hashing"});
+    const DigestTable found =
+        run_pass({layout, items}, source, workers_, {.activity = "hashing", .scheme = contents.scheme()});
     if (faults_.passes(contents.ref.key, [&] { check_plain_hashes(contents, found); })) {
       true_claims_.merge(claims);
     } else {
@@ -225,14 +226,16 @@ class DeepVerifier {
       const LoadedPack pack = downloads.empty() ? std::move(loaded.packs[i]) : downloads.front().get();
       if (!downloads.empty()) downloads.pop_front();
       if (!pack.is_intact) is_good = false;
-      if (layout != nullptr && !apply_pack(check, packs[i], pack, *layout, is_coded, blocks)) is_good = false;
+      if (layout != nullptr && !apply_pack(check, packs[i], pack, loaded.contents.value(), is_coded, blocks))
+        is_good = false;
       meter_->advance(packs[i].size + (packs[i].index.stored ? packs[i].index.size() : 0));
     }
     return is_good;
   }
 
-  bool apply_pack(const EdgeCheck& check, const Pack& pack, const LoadedPack& loaded, const Layout& layout,
-                  std::vector<bool>& is_coded, StepBlocks& blocks) {
+  bool apply_pack(const EdgeCheck& check, const Pack& pack, const LoadedPack& loaded,
+                  const StepContents& contents, std::vector<bool>& is_coded, StepBlocks& blocks) {
+    const Layout& layout = *contents.layout;
     if (!loaded.index) {
       forget_blocks(blocks, pack.first_block, pack.last_block - pack.first_block + 1);
       return false;
@@ -266,9 +269,11 @@ class DeepVerifier {
         if (!base || base->checksum != coded.base_checksum) return;
         scratch_.read(*base, bytes);
       }
-      if (faults_.passes(pack.key, [&] { apply_coded_block(coded, payloads[i].second, bytes, bytes); })) {
+      Xxh3 sums;
+      if (faults_.passes(pack.key,
+                         [&] { sums = apply_coded_block(coded, payloads[i].second, bytes, bytes).sums; })) {
         blocks.at(coded.block) =
-            scratch_.add(bytes, coded.result_checksum, needs_bytes(check, layout, coded.block));
+            scratch_.add(bytes, sums, contents.scheme(), needs_bytes(check, layout, coded.block));
       } else {
         is_good = false;
       }
@@ -300,8 +305,8 @@ class DeepVerifier {
     path.push_back(graph_.hop(*check.step, check.record()));
     std::mutex mutex;
     const auto keep = [&](const Block& visited) {
-      auto block =
-          scratch_.add(visited.bytes, visited.checksum(), needs_bytes(check, layout, visited.number));
+      auto block = scratch_.add(visited.bytes, visited.sums(), contents.scheme(),
+                                needs_bytes(check, layout, visited.number));
       const std::scoped_lock lock(mutex);
       blocks[visited.number] = std::move(block);
     };

@@ -4,9 +4,10 @@
 
 namespace pulsepack {
 
-std::shared_ptr<const ScratchBlock> ScratchBlocks::add(ByteView bytes, std::uint64_t checksum,
+std::shared_ptr<const ScratchBlock> ScratchBlocks::add(ByteView bytes, const Xxh3& sums, DigestScheme scheme,
                                                        bool keep_bytes) {
-  auto block = std::make_shared<ScratchBlock>(ScratchBlock{{hash_block(bytes), checksum}, bytes.size()});
+  auto block = std::make_shared<ScratchBlock>(
+      ScratchBlock{{hash_block(scheme, bytes, sums), sums.checksum}, bytes.size()});
   if (!keep_bytes) return block;
   const std::uint64_t room = std::bit_ceil(bytes.size());
   block->offset = take_room(room);

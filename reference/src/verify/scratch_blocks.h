@@ -25,7 +25,8 @@ class ScratchBlocks {
   explicit ScratchBlocks(const fs::path& directory) : file_(File::scratch(directory)) {}
 
   // Without `keep_bytes` the block has its hashes, and cannot be read.
-  std::shared_ptr<const ScratchBlock> add(ByteView bytes, std::uint64_t checksum, bool keep_bytes);
+  std::shared_ptr<const ScratchBlock> add(ByteView bytes, const Xxh3& sums, DigestScheme scheme,
+                                          bool keep_bytes);
   void read(const ScratchBlock& block, MutableByteView out) const { file_.read_at(block.offset, out); }
 
  private:

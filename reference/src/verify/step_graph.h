@@ -16,7 +16,7 @@ enum class EdgeHealth : std::uint8_t {
 
 struct ManifestFacts {
   std::uint64_t block_count = 0;
-  Digest checkpoint_digest;
+  ContentDigest checkpoint_digest;
 };
 
 struct AuditedStep {

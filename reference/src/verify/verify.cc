@@ -60,8 +60,8 @@ VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const R
   verified.pruned_files = record.dropped_file_count();
   if (!local) return verified;
   const Layout& layout = local->layout();
-  const std::vector<ItemDigest> items = hash_items(*local, workers);
-  verified.local_digests = digests_of(layout, items);
+  const std::vector<ItemDigest> items = hash_items(*local, contents.scheme(), workers);
+  verified.local_digests = digests_of(contents.scheme(), layout, items);
   verified.same_weights = have_same_weights(*contents.layout, contents.items, layout, items);
   for (ItemDifference& difference : item_differences(contents, record, layout, items))
     verified.differences.push_back(std::move(difference.text));

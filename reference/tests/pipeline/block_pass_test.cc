@@ -47,7 +47,7 @@ TEST(BlockPass, TablesOfPartsJoinToTheDigestOfTheItem) {
   DigestTable digests = run_pass(ends, source, workers, {});
   EXPECT_EQ(digests.item_digest(item), std::nullopt);
   digests.merge(run_pass({source.files, Spans{{1, 1}}}, source, workers, {}));
-  EXPECT_EQ(digests.item_digest(item), hash_items(source, workers)[0]);
+  EXPECT_EQ(digests.item_digest(item), hash_items(source, DigestScheme::sha256, workers)[0]);
   EXPECT_EQ(digests.item_checksum(item), checksum_of_item(source.bytes));
 }
 

@@ -168,7 +168,7 @@ Bytes bytes_from(std::initializer_list<T> values) {
 // Publishes the files in turn, and expects each back, with a weights digest of its own.
 void expect_exact_and_distinct(const std::vector<Bytes>& files) {
   TestRun run;
-  std::set<Digest> digests;
+  std::set<ContentDigest> digests;
   for (std::size_t i = 0; i < files.size(); ++i)
     digests.insert(run.publish(i, {{"m.safetensors", files[i]}}).digests.weights);
   for (std::size_t i = 0; i < files.size(); ++i)

@@ -28,7 +28,7 @@ class PlainHash : public testing::Test {
     LocalCheckpoint checkpoint(run.save(tree));
     std::vector<FileEntry> files = checkpoint.layout().files();
     files[0].segments = segments;
-    files[0].plain_hash = hash_items(other, workers)[0].hash;
+    files[0].plain_hash = hash_items(other, DigestScheme::sha256, workers)[0].hash;
     checkpoint.cut_as(files);
     return StepPublisher(run.store, run.options, run.runtime)
         .publish(checkpoint, {.step = Step{step}, .rewind = rewinds}, {}, {});
