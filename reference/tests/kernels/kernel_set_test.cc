@@ -1,6 +1,8 @@
 // Every set of kernels that the machine can run, against the portable twins and known answers.
 #include "kernels/kernel_set.h"
 
+#include <xxhash.h>
+
 #include <random>
 
 #include "base/sha256.h"
@@ -156,10 +158,14 @@ TEST_P(Kernels, PlanesMatchTheTwinAndJoinAgain) {
 }
 
 TEST_P(Kernels, ChecksumIsXxh3) {
-  EXPECT_EQ(set.checksum({}), 0x2D06800538D394C2);
+  EXPECT_EQ(set.checksum({}).checksum, 0x2D06800538D394C2);
+  EXPECT_EQ(to_hex(set.checksum({}).wide), "99aa06d3014798d86001c324468d497f");
   const ByteView bytes = unaligned_random(1 << 20);
-  for (std::size_t size = 1; size <= bytes.size(); size += size < 4096 ? 1 : size)
-    ASSERT_EQ(set.checksum(bytes.last(size)), portable_kernels().checksum(bytes.last(size))) << size;
+  for (std::size_t size = 1; size <= bytes.size(); size += size < 4096 ? 1 : size) {
+    const Xxh3 found = set.checksum(bytes.last(size));
+    ASSERT_EQ(found, library_xxh3(bytes.last(size))) << size;
+    ASSERT_EQ(found.checksum, XXH3_64bits(bytes.last(size).data(), size)) << size;
+  }
 }
 
 TEST_P(Kernels, ChecksumsTakenWhileComparingAreXxh3) {
