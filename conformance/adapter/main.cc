@@ -38,7 +38,7 @@ Json serve_restore(const Json& request) {
   const Restored restored =
       restore(*store_at(request, "store"), text_at(request, "out"), options, impatient());
   Json reply = {{"dropped_files", restored.pruned_files}};
-  if (const auto& digest = restored.digests.checkpoint) reply["checkpoint_digest"] = digest->hex();
+  if (const auto& digest = restored.digests.checkpoint) reply["checkpoint_digest"] = to_hex(digest->bytes);
   return reply;
 }
 
@@ -63,7 +63,10 @@ Json serve_diff(const Json& request) {
 }
 
 Json serve_publish(const Json& request) {
-  Publisher publisher(store_at(request, "store"), {.writer = {.key = key_of(request)}}, impatient());
+  PublishOptions options{.writer = {.key = key_of(request)}};
+  if (request.contains("digest"))
+    options.digest = text_at(request, "digest") == "xxh3" ? DigestScheme::xxh3 : DigestScheme::sha256;
+  Publisher publisher(store_at(request, "store"), options, impatient());
   for (const Json& checkpoint : request.at("checkpoints")) {
     publisher.publish(text_at(checkpoint, "path"),
                       {.step = step_of(checkpoint), .rewind = request.at("rewind").get<bool>()});

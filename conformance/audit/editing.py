@@ -10,7 +10,7 @@ from runner.trial import demand
 
 from .stored_run import StoredRun, dropped_files
 from .succession import check_commits, check_fields, check_new_edges, check_objects, check_record, same
-from .writers import check_content
+from .writers import check_content, check_kind
 
 
 def changed(table: Table, **fields: object) -> Table:
@@ -62,6 +62,7 @@ def audit_insert(old: StoredRun, new: StoredRun, step: int, content: Path, since
     same("the step of the new record", step, record.step, "WRI-14")
     demand(not record.abandoned and not record.dropped_files, f"WRI-10: step {step} is not whole and live")
     check_content(built[serial], content, new.body.settings)
+    check_kind(new, record)
 
 
 def live_after_restating(old: StoredRun, restated: Table) -> set[int]:

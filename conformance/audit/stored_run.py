@@ -95,7 +95,7 @@ class StoredRun:
         base = self.checkpoint(base_record) if base_record else Checkpoint(Layout([], []), [])
         held, dropped, items = base.blocks(), dropped_files(record), []
         with must_be_valid(f"WRI-10: {name}"):
-            layout, digests = read_manifest(self.store, self.chain.run, record)
+            layout, digests, scheme = read_manifest(self.store, self.chain.run, record)
             base_hash = base_record.manifest.sha256 if base_record else None
             edge = read_edge(self.store, entry.root, record.manifest.sha256, base_hash)
             counts = layout.block_count, base.layout.block_count
@@ -104,10 +104,10 @@ class StoredRun:
             for item, file in enumerate(layout.item_files):
                 wanted = () if file in dropped else layout.blocks_of(item)
                 items.append([build_block([edge], number, size, held) for number, size in wanted])
-                is_right = file in dropped or item_digest(items[-1]) == digests[item]
+                is_right = file in dropped or item_digest(items[-1], scheme) == digests[item]
                 demand(is_right, f"WRI-10: {name} gives other bytes than the manifest of step {record.step}")
             built = Checkpoint(layout, items, frozenset(dropped))
-            check_plain_hashes(built)
+            check_plain_hashes(built, scheme)
         self.check_sizes(entry)
         return built
 

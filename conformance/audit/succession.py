@@ -75,6 +75,7 @@ def check_fields(old: StoredRun, new: StoredRun, changing: Collection[str]) -> N
     remark = f"; the write features were {before}, and are {after}" if before != after else ""
     for name in (field.name for field in TABLES["Chain"] if field.name not in {*ALWAYS_CHANGING, *changing}):
         same(f"the chain's {name}", meaning_of(old.body, name), meaning_of(new.body, name), remark=remark)
+    same("whether the chain names `xxh3`", "xxh3" in before, "xxh3" in after, "FEA-20")
     needless = set(after) - set(before) - features_in_use(new.body)
     demand(not needless, f"WRI-11: the chain now names {sorted(needless)}, which it does not use")
 

@@ -76,12 +76,18 @@ def check_settings_obeyed(run: StoredRun, record: Table) -> None:
         )
 
 
-def check_first_chain(new: StoredRun, seed: str | None) -> None:
+def check_kind(run: StoredRun, record: Table) -> None:
+    wanted, found = ("xxh3" in it for it in (run.body.write_features, run.manifest(record).read_features))
+    same(f"whether the manifest of step {record.step} names `xxh3`", wanted, found, "FEA-20")
+
+
+def check_first_chain(new: StoredRun, request: Json) -> None:
+    seed, features = request["key"], ["xxh3"] if request.get("digest") == "xxh3" else []
     grants = [Grant(Signer(bytes.fromhex(seed)).key, 0, bytes(64))] if seed else []
     same("the list of key grants", grants, new.chain.grants, "SIG-2")
     same("the epoch", 0, new.body.epoch, "WRI-12")
     same("the range of pruned steps", None, new.body.pruned, "WRI-12")
-    same("the list of write features", [], new.body.write_features, "WRI-12")
+    same("the list of write features", features, sorted(set(new.body.write_features)), "WRI-12, FEA-20")
 
 
 def audit_publish(
@@ -89,7 +95,7 @@ def audit_publish(
 ) -> FreshValues:
     """For a request that has added a record for each of its checkpoints."""
     new = StoredRun(directory / request["store"])
-    check_fields(old, new, ()) if old else check_first_chain(new, request["key"])
+    check_fields(old, new, ()) if old else check_first_chain(new, request)
     attempts, keys = check_commits(old, new), check_objects(old, new, since)
     steps = [int(entry["step"]) for entry in request["checkpoints"]]
     head = old.chain.head.serial if old else 0
@@ -108,6 +114,7 @@ def audit_publish(
         is_parent = new.manifest(record).parent in (None, *earlier[-1:])
         demand(is_parent, f"WRI-2: the manifest of step {step} names another parent than the step before it")
         check_content(built[serial], directory / entry["path"], new.body.settings)
+        check_kind(new, record)
         if new.body.settings:
             check_settings_obeyed(new, record)
     return FreshValues(new.chain.run, attempts, keys)

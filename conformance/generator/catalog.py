@@ -43,7 +43,7 @@ SWEEPS = [
     "writers",
     "large_writes",
 ]
-FEATURES = ["names", "unnamed", "buffers", "segments", "containers", "tags", "settings", "commits"]
+FEATURES = ["names", "unnamed", "buffers", "segments", "containers", "tags", "settings", "xxh3", "commits"]
 BEHAVIOUR = [
     "held_tensors",
     "local_copies",

@@ -1,7 +1,7 @@
 """Checkpoints, their layouts and their digests.
 
 A layout has "files" and "tensors" as in the schema, and each of those has its item as "data". An item that
-is too large for that has its blocks as "pieces".
+is too large for that has its blocks as "pieces". The note "xxh3" gives a layout the hashes of that feature.
 """
 
 import hashlib
@@ -155,8 +155,26 @@ def joined(hashes: list[bytes]) -> bytes:
     return sha256(joined(hashes[:middle]) + joined(hashes[middle:]) + b"\1")
 
 
+def xxh3_leaf_hash(leaf: bytes) -> bytes:
+    return sha256(xxhash.xxh3_128_intdigest(leaf).to_bytes(16, "big") + b"\5")
+
+
+def xxh3_item_hash(data: bytes) -> bytes:
+    return joined(list(map(xxh3_leaf_hash, cut_blocks(data)))) if data else item_hash(data)
+
+
+def with_plain_hashes_of_its_kind(layout: Json) -> Json:
+    """Files are cut without regard to the note "xxh3". A `plain_hash` that was made false stays so."""
+
+    def rehashed(file: Json) -> Json:
+        is_true = is_cut(file) and file.get("plain_hash") == item_hash(file["data"])
+        return file | {"plain_hash": xxh3_item_hash(file["data"])} if is_true else file
+
+    return layout | {"files": list(map(rehashed, layout["files"]))} if layout.get("xxh3") else layout
+
+
 def item_digests(layout: Json) -> list[Json]:
-    hash_once = cache(item_hash)
+    hash_once = cache(xxh3_item_hash if layout.get("xxh3") else item_hash)
     return [
         {"hash": joined(list(map(hash_once, blocks or [b""]))), "checksum": checksum_of_blocks(blocks)}
         for blocks in map(blocks_in, items_of(layout))
@@ -188,7 +206,10 @@ def digests_of(layout: Json, items: list[Json]) -> Json:
         for file, item in zip(layout["files"], items[len(tensors) :], strict=True)
     ]
     placed = [u64(tensor["file"]) + u64(tensor["offset"]) + record for tensor, record in records]
-    return {
+    digests = {
         "weights_digest": sha256(counted([record for _, record in by_name]) + b"\3"),
         "checkpoint_digest": sha256(counted(files) + counted(placed) + b"\4"),
+    }
+    return {
+        name: b"xxh3".ljust(16, b"\0") + it[:16] if layout.get("xxh3") else it for name, it in digests.items()
     }

@@ -13,7 +13,18 @@ from .coder import Coder, chunks, with_sizes
 from .edits import Editor, Edits
 from .flat import flatten, little
 from .keys import Signer
-from .model import block_count, digests_of, is_cut, item_digests, items_of, layout_of, sha256, size_of, u64
+from .model import (
+    block_count,
+    digests_of,
+    is_cut,
+    item_digests,
+    items_of,
+    layout_of,
+    sha256,
+    size_of,
+    u64,
+    with_plain_hashes_of_its_kind,
+)
 from .objects import flat_object, header, list_pages
 
 RUN_ID = bytes(range(16))
@@ -71,8 +82,9 @@ class Store:
         manifest: Json = {"run": self.run, "step": step, "size": size, **digests_of(layout, items)}
         if self.head:
             manifest["parent"] = self.records[self.head]["manifest"]["sha256"]
-        if any(map(is_cut, layout["files"])):
-            manifest["read_features"] = ["segments"]
+        uses = {"segments": any(map(is_cut, layout["files"])), "xxh3": layout.get("xxh3")}
+        if features := [name for name in uses if uses[name]]:
+            manifest["read_features"] = features
         for what, entries in ("file", layout["files"]), ("tensor", layout["tensors"]), ("digest", items):
             name = f"{what}s{serial}"
             pages = list_pages(f"{what.title()}Page", name, entries, self.coder, self.edit)
@@ -120,7 +132,9 @@ class Store:
     ) -> None:
         """May rewind. `bases` are serials, by default the head's. Stages: layout1 and record1."""
         serial = len(self.records) + 1
-        self.layouts[serial] = self.edit(f"layout{serial}", layout_of(checkpoint))
+        self.layouts[serial] = with_plain_hashes_of_its_kind(
+            self.edit(f"layout{serial}", layout_of(checkpoint))
+        )
         self.records[serial] = record = {
             "serial": self.serials.get(serial, serial),
             "step": step,

@@ -71,6 +71,7 @@ def restoring_the_head(request):
 FAULTS = {
     "loses-tags": writing_wrongly(lambda *_: {"tags": []}),
     "loses-settings": writing_wrongly(lambda *_: {"settings": None}),
+    "loses-xxh3": writing_wrongly(lambda *_: {"write_features": []}),
     "leaves-milestones-unnamed": storing_the_policy_unnamed,
     "keeps-old-tags": writing_wrongly(
         lambda old, _: {"tags": old.tags, "write_features": old.write_features}

@@ -15,16 +15,15 @@ from generator.suites.layouts import TWINS, every_dtype
 from runner.adapter import Adapter
 from runner.files import write_tree
 
-FUNCTIONS = {"SHA-256": hashlib.sha256, "XXH3-64": xxhash.xxh3_64}
+FUNCTIONS = {"SHA-256": hashlib.sha256, "XXH3-64": xxhash.xxh3_64, "XXH3-128": xxhash.xxh3_128}
 
 
-def read_dumps(page_name):
+def read_dumps(page):
     dumps, results = {}, {}
-    page = (ROOT / "spec" / page_name).read_text()
     for name, body in re.findall(r"```text\n# (.*?)\n(.*?)```", page, re.DOTALL):
         dumps[name] = b""
         for line in body.splitlines():
-            if line[:7] in FUNCTIONS:
+            if line.partition(" ")[0] in FUNCTIONS:
                 results[name] = line.split(" = ")
             else:
                 assert int(line[:4], 16) == len(dumps[name]), line
@@ -32,7 +31,7 @@ def read_dumps(page_name):
     return dumps, results
 
 
-DUMPS, RESULTS = read_dumps("examples.md")
+DUMPS, RESULTS = read_dumps((ROOT / "spec" / "examples.md").read_text())
 MODEL = DUMPS["base/model.safetensors"]
 
 

@@ -18,6 +18,7 @@ FAULTS = {
         "tags/mirrors-eventful-repair": "the chain's tags",
     },
     "loses-settings": {"settings/editing-rotate": "the chain's settings"},
+    "loses-xxh3": {"xxh3/editing-rotate": "FEA-20", "xxh3/pruning-keep-head": "FEA-20"},
     "leaves-milestones-unnamed": {"file-milestones/pruning-example-1-requested": "FEA-15"},
     "keeps-old-tags": {
         "tags/editing-insert": "the chain's tags",

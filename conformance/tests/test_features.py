@@ -1,17 +1,21 @@
 """Each named feature is specified and tested in full, and its example is true."""
 
 import hashlib
+import json
 import re
+import subprocess
 from contextlib import closing
 
 import pytest
 from audit.stored_run import StoredRun, dropped_files
-from conformance_support import MINIMAL, REFERENCE, ROOT
+from conformance_support import MINIMAL, PROGRAMS, REFERENCE, ROOT
 from generator.casework import restore_request, small_store, under
 from generator.catalog import generated_cases
 from generator.features.segmenting import cut_files
 from generator.features.settings import setting
 from generator.features.tags import tagging
+from generator.features.xxh3 import FORGED_BLOCK, TRUE_BLOCK
+from generator.keys import named_key
 from generator.model import item_digests
 from generator.samples import small
 from generator.store import Store
@@ -20,10 +24,14 @@ from minipack.features.names import FEATURE_OF_FIELD
 from runner.adapter import Adapter
 from runner.features import FEATURES, IfLacking
 from runner.files import read_tree, write_tree
-from test_examples import read_dumps
+from test_examples import FUNCTIONS, read_dumps
 
 PAGE = (ROOT / "spec" / "features.md").read_text()
 BOTH = pytest.mark.parametrize("command", [REFERENCE, MINIMAL], ids=["reference", "minimal"])
+
+
+def section_on(title):
+    return re.split(f"\n## {title}\n", PAGE, flags=re.IGNORECASE)[1].partition("\n## ")[0]
 
 
 def rows_after(text):
@@ -44,13 +52,13 @@ def catalog():
 def test_the_specification_the_suite_and_minipack_know_the_same_features_and_fields():
     table = {re.search("`(.*?)`", row[0])[1]: row[2].split("`, `") for row in rows_after("# Named features")}
     assert tuple(table) == FEATURES
-    assert {field: name for name in table for field in table[name]} == FEATURE_OF_FIELD
+    assert {field: name for name in table for field in table[name] if field != "none"} == FEATURE_OF_FIELD
 
 
 @pytest.mark.parametrize("feature", FEATURES)
 def test_a_feature_has_rules_an_example_limits_and_a_place_in_the_guide(feature):
     title = feature.replace("-", " ")
-    section = PAGE.partition(f"\n## {title.capitalize()}\n")[2].partition("\n## ")[0]
+    section = section_on(title)
     assert "**[FEA-" in section and f"\n### Example of {title}\n" in section
     pointing = {
         page.name for page in (ROOT / "spec").glob("*.md") if f"features.md#{feature})" in page.read_text()
@@ -69,7 +77,7 @@ def test_a_feature_has_cases_in_each_profile_that_commits_and_for_those_who_lack
 
 @BOTH
 def test_the_example_of_segments(tmp_path, command):
-    dumps, results = read_dumps("features.md")
+    dumps, results = read_dumps(section_on("segments"))
     hashes = {name: hashlib.sha256(message).hexdigest() for name, message in dumps.items()}
     assert hashes == {name: result for name, (_, result) in results.items()} and len(hashes) == 6
     *_, item_hash, plain_hash = hashes.values()
@@ -124,3 +132,38 @@ def test_the_example_of_settings(tmp_path, command):
     for step, (_, paths, anchor) in zip(steps, rows_after("### Example of settings"), strict=True):
         assert [file.path for file in run.checkpoint(run.live[step]).layout.files] == [paths]
         assert any(not edge.base_serial for edge in run.live[step].edges) == (anchor == "yes")
+
+
+@BOTH
+def test_the_example_of_xxh3(tmp_path, command):
+    dumps, results = read_dumps(section_on("xxh3"))
+    assert [FUNCTIONS[results[name][0]](dumps[name]).hexdigest() for name in dumps] == [
+        result for _, result in results.values()
+    ]
+    write_tree({"step-1/a": dumps["X of the only leaf"]}, tmp_path)
+    assert ask(command, tmp_path, publish_request([1], None, False) | {"digest": "xxh3"})["outcome"] == "ok"
+    run = StoredRun(tmp_path / "store")
+    log = subprocess.check_output([PROGRAMS / "pulsepack", "log", "--json", tmp_path / "store"], text=True)
+    for name, stored, for_people in rows_after("### Example of xxh3"):
+        assert getattr(run.manifest(run.chain.head), f"{name}_digest").hex() == stored
+        assert stored[32:] == results[f"the SHA-256 for the {name} digest"][1][:32]
+        assert json.dumps(for_people) in log and stored not in log
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("is_xxh3", "is_trusting", "outcome"),
+    [(False, False, "mismatch"), (True, False, "ok"), (False, True, "untrusted"), (True, True, "untrusted")],
+)
+def test_the_threat_model_on_a_forged_edge_for_a_true_manifest(
+    tmp_path, command, is_xxh3, is_trusting, outcome
+):
+    store = Store({"layout1.xxh3": is_xxh3})
+    store.add(1, {"weights": TRUE_BLOCK})
+    store.layouts[1]["files"][0]["data"] = FORGED_BLOCK
+    store.records[1]["edges"] = [store.put_edge(0, 1, ())]
+    write_tree(under("store", store.commit()), tmp_path)
+    trust = named_key("first") if is_trusting else None
+    reply = ask(command, tmp_path, restore_request(store.records[1]["manifest"]["sha256"], trust))
+    assert reply.get("class", reply["outcome"]) == outcome
+    assert outcome != "ok" or read_tree(tmp_path / "out") == {"weights": FORGED_BLOCK}

@@ -38,16 +38,27 @@ class Dress(NamedTuple):
     ids: str
     about: str
     suffix: str = ""
+    is_mixed: bool = False  # Every third step has hashes of the kind sha256, though `xxh3` is named.
 
 
 SEGMENTS = Dress(("segments",), "FEA-4 FEA-12", "Most steps have segments, and those move.")
 TAGS = Dress(("tags",), "FEA-8 FEA-12", "The chain has tags.")
 MILESTONES = Dress(("file-milestones",), "FEA-15 FEA-12", "The stored policy has file milestones.")
 SETTINGS = Dress(("settings",), "FEA-10 FEA-12", "The chain has settings.")
-EVERYTHING = Dress(FEATURES, "FEA-12", "The store uses all features.", "-with-all")
+XXH3 = Dress(("xxh3",), "FEA-18 FEA-20", "The store is of the kind xxh3.")
+# A store with `xxh3` is another kind of store, so the other features are also crossed without it.
+WITH_FIELDS = tuple(name for name in FEATURES if name != "xxh3")
+EVERYTHING = Dress(WITH_FIELDS, "FEA-12", "The store uses all features that have fields.", "-with-all")
+BOTH_KINDS = Dress(
+    ("xxh3", *WITH_FIELDS),
+    "FEA-19 FEA-20",
+    "The store uses all features, and has steps of both kinds.",
+    "-with-all",
+    True,
+)
 NOTHING = Dress((), "FEA-1 FEA-12", "The store has the fields of all features, and names none.", "-unnamed")
 OF_THE_CHAIN = [TAGS, MILESTONES, SETTINGS]
-DRESSES = [SEGMENTS, *OF_THE_CHAIN, EVERYTHING, NOTHING]
+DRESSES = [SEGMENTS, *OF_THE_CHAIN, XXH3, EVERYTHING, BOTH_KINDS, NOTHING]
 
 
 def with_segments(file: Json, number: int) -> Json:
@@ -59,12 +70,17 @@ def with_segments(file: Json, number: int) -> Json:
 
 class DressedStore(Store):
     named: Collection[str] = ()
+    is_mixed = False
 
     def add(
         self, step: int, checkpoint: Tree, bases: Sequence[int] = (), dropped: Collection[int] = ()
     ) -> None:
         number = len(self.records) + 1
-        self.edit.edits = {f"layout{number}.files": partial(self.dress_files, number)} | self.edit.edits
+        dressing = {
+            f"layout{number}.files": partial(self.dress_files, number),
+            f"layout{number}.xxh3": "xxh3" in self.named and not (self.is_mixed and number % 3 == 2),
+        }
+        self.edit.edits = dressing | self.edit.edits
         super().add(step, checkpoint, bases, dropped)
 
     def dress_files(self, number: int, files: list[Json]) -> list[Json]:
@@ -123,7 +139,7 @@ def new_store(
     if (worn := WORN.get()) is None:
         return Store(edits, coder, key, serials=serials)
     store = DressedStore(edits, coder, key, serials=serials)
-    store.named = worn[0].named
+    store.named, store.is_mixed = worn[0].named, worn[0].is_mixed
     worn[1].append(store)
     return store
 
@@ -147,5 +163,5 @@ def dressed(dress: Dress, planned: Planned, if_lacking: IfLacking = IfLacking.SK
     listing = replace(planned.listing, make=make)
     case = Planned(planned.name + dress.suffix, f"{planned.description} {dress.about}", listing)
     if not dress.named:
-        return needing(" ".join(FEATURES), case, IfLacking.SAME, listing.needs_describe)
+        return needing(" ".join(WITH_FIELDS), case, IfLacking.SAME, listing.needs_describe)
     return needing(" ".join(dress.named), case, if_lacking, listing.needs_describe)

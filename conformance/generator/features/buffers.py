@@ -12,7 +12,7 @@ from ..edits import Edits, extend
 from ..flat import Buffer, Style
 from ..planning import Planned, Plans, Setting, in_store, needing, plan
 from ..sweeps.buffers import at_expansion_limit, defects, raised, sample_buffer
-from .commits import CHAIN_FEATURES, fields_of, onto_small_store
+from .commits import WITH_FIELDS_IN_CHAIN, fields_of, onto_small_store
 from .segmenting import cut_files
 from .segments import claimed, with_claimed
 from .unnamed import CHAIN_USERS, FILE_PAGES, in_file
@@ -119,7 +119,7 @@ def cases() -> Plans:
     yield from refused("segments", "chain/buffer", in_store, "files3", cut)
     uncut = in_file("files3", "plain-hash-alone") | {"manifest3.read_features": ["segments"]}
     yield from refused("segments", "chain/buffer-uncut", in_store, "files3", uncut)
-    for feature, (profile, setting) in product(CHAIN_FEATURES, CHAIN_USERS):
+    for feature, (profile, setting) in product(WITH_FIELDS_IN_CHAIN, CHAIN_USERS):
         fields = fields_of([feature], [("a", 1)], [{"glob": "*.none", "keep_every": 5}])
         yield from ignored(feature, f"{profile}/unnamed", setting, "chain", fields)
         if profile == "writer":  # A reader by number need not look at them.

@@ -18,8 +18,15 @@ from ..writer_casework import publish_case
 from .segmenting import cut_files
 from .tags import Tags, tagging, tags_of_full_store
 
-CHAIN_FEATURES = FEATURES[1:]
-RULES = {"segments": "FEA-4", "tags": "FEA-8", "file-milestones": "FEA-15", "settings": "FEA-10"}
+WITH_FIELDS_IN_CHAIN = ("tags", "file-milestones", "settings")
+CHAIN_FEATURES = (*WITH_FIELDS_IN_CHAIN, "xxh3")
+RULES = {
+    "segments": "FEA-4",
+    "tags": "FEA-8",
+    "file-milestones": "FEA-15",
+    "settings": "FEA-10",
+    "xxh3": "FEA-20",
+}
 SETTINGS: Json = {
     "bucket": [{"name": "sse", "value": "aws:kms"}, {"name": "sse_kms_key_id", "value": "a/b"}],
     "exclude": ["logs/", "*.env", "./Cache//"],
@@ -54,11 +61,13 @@ def fields_of(features: Collection[str], tags: Tags, rules: list[Json] = MILESTO
     return {path: value for name in features for path, value in fields.get(name, {}).items()}
 
 
-def using(features: Collection[str], tags: Tags, cut_steps: Collection[int]) -> Edits:
+def using(features: Collection[str], tags: Tags, steps: Collection[int]) -> Edits:
+    """Only the manifests of `steps` use the features."""
     places = {"config.json": [(1, 8), (11, 1)], "state.bin": [(2, 3)], "counter": [(1, 1)]}
-    cutting = {f"layout{number}": cut_files(places) for number in cut_steps if "segments" in features}
+    cutting = {f"layout{number}": cut_files(places) for number in steps if "segments" in features}
+    hashing = {f"layout{number}.xxh3": True for number in steps if "xxh3" in features}
     names = [name for name in features if name in CHAIN_FEATURES]
-    return cutting | fields_of(features, tags) | {"chain.write_features": names}
+    return cutting | hashing | fields_of(features, tags) | {"chain.write_features": names}
 
 
 def ids_of(features: Collection[str]) -> str:
@@ -95,7 +104,8 @@ def onto_small_store(ids: str, outcomes: str, edits: Edits) -> Case:
 
 def carried_over() -> Plans:
     """Implementations differ in what they have, so each set is one that some have and no more."""
-    sets = [*([name] for name in FEATURES), ["tags", "segments", "file-milestones"], [*reversed(FEATURES)]]
+    sets = [[name] for name in FEATURES] + [["tags", "segments", "file-milestones"]]
+    sets += [[*reversed(FEATURES[:count])] for count in range(4, len(FEATURES) + 1)]
     for features in sets:
         label, names = f"-with-{len(features)}" * (len(features) > 1), " ".join(features)
         for (action, steps), start in product(ACTIONS.items(), (0, 2**53)):
@@ -126,10 +136,10 @@ def carried_over() -> Plans:
 
 def partly_named() -> Plans:
     """The fields of all features are there, and only those of the named ones may count afterwards."""
-    fields = fields_of(CHAIN_FEATURES, [("a", 1)])
-    for count in range(len(CHAIN_FEATURES)):
-        for named in combinations(CHAIN_FEATURES, count):
-            about = f"The chain has the fields of {list(CHAIN_FEATURES)}, and names only {list(named)}."
+    fields = fields_of(WITH_FIELDS_IN_CHAIN, [("a", 1)])
+    for count in range(len(WITH_FIELDS_IN_CHAIN)):
+        for named in combinations(WITH_FIELDS_IN_CHAIN, count):
+            about = f"The chain has the fields of all features, and names only {list(named)}."
             edits = fields | {"chain.write_features": list(named)}
             planned = plan(
                 f"writer/keep-only-{'-'.join(named) or 'none'}",

@@ -1,9 +1,9 @@
-"""A feature's name counts only in the one list that is for it, and only as it is spelled."""
+"""A feature's name counts only in the lists that are for it, and only as it is spelled."""
 
 from runner.features import FEATURES, IfLacking
 
 from ..planning import Plans, Setting, from_snapshot, in_delta_file, in_store, needing, plan
-from .commits import fields_of, onto_small_store
+from .commits import CHAIN_FEATURES, fields_of, onto_small_store
 
 # Each object that has `read_features`, with the profile and the setting that lead to it.
 READ_LISTS: list[tuple[str, Setting, str]] = [
@@ -11,8 +11,7 @@ READ_LISTS: list[tuple[str, Setting, str]] = [
     *(("chain", in_store, stage) for stage in ("chain", "manifest3", "anchor1", "delta3")),
     *(("loco", from_snapshot, stage) for stage in ("round2", "r2c2", "snapshot")),
 ]
-# The features that a manifest names. The others are the chain's write features.
-OF_MANIFESTS = {"segments"}
+OF_MANIFESTS = {"segments", "xxh3"}
 
 
 def near(name: str) -> list[list[str]]:
@@ -30,7 +29,7 @@ def misnamed(feature: str) -> Plans:
             name = f"near-name-{number}" if is_its_place else f"named-in-{stage}"
             about, edits = f"The `read_features` of {stage} are {names}.", {f"{stage}.read_features": names}
             yield plan(f"{profile}/{name}", about, setting, ids, "unsupported", edits)
-    for number, names in enumerate([[feature]] if of_manifests else near(feature)):
+    for number, names in enumerate(near(feature) if feature in CHAIN_FEATURES else [[feature]]):
         about, edits = f"The write features are {names}.", {"chain.write_features": names}
         yield plan(
             f"writer/near-name-{number}", about, onto_small_store, "FEA-11 VER-4", "unsupported", edits

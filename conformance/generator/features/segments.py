@@ -53,10 +53,16 @@ def places_in_mixed(version: int) -> dict[str, Places]:
     }
 
 
+def written_as(letter: str, serial: int) -> Edits:
+    """For a step of mixed(): plain (p), with segments (s), with `xxh3` (x), or with both (b)."""
+    cutting: Edits = {f"layout{serial}": cut_files(places_in_mixed(serial))} if letter in "sb" else {}
+    return cutting | ({f"layout{serial}.xxh3": True} if letter in "xb" else {})
+
+
 def mixed_store(pattern: str, edits: Edits | None = None, dropped: Collection[int] = ()) -> Store:
-    """Serial n is step 10 n, and has segments if letter n of `pattern` is `s`."""
-    cutting = {f"layout{n}": cut_files(places_in_mixed(n)) for n, it in enumerate(pattern, 1) if it == "s"}
-    store = Store(cutting | (edits or {}))
+    """Serial n is step 10 n, and is written as letter n of `pattern` says."""
+    steps = {key: edit for n, it in enumerate(pattern, 1) for key, edit in written_as(it, n).items()}
+    store = Store(steps | (edits or {}))
     for serial in range(1, len(pattern) + 1):
         store.add(10 * serial, mixed(serial), dropped=dropped)
     return store
@@ -67,7 +73,7 @@ def restored(ids: str, outcomes: str, store: Store, serial: int = 0) -> Case:
     case = restore_case(ids, outcomes, store, serial, store.records[serial]["step"] if serial else None)
     serial, digest = serial or store.head, None
     if not store.records[serial]["dropped_files"]:
-        layout = layout_of(checkpoint_of(store.layouts[serial]))
+        layout = store.layouts[serial] | layout_of(checkpoint_of(store.layouts[serial]))
         digest = digests_of(layout, item_digests(layout))["checkpoint_digest"].hex()
     expect = [it | {"checkpoint_digest": digest} if it["outcome"] == "ok" else it for it in case.expect]
     return replace(case, expect=expect)
@@ -83,10 +89,12 @@ def all_places(size: int, start: int = 0) -> Iterator[Places]:
         yield from ([(offset, end - offset), *rest] for rest in all_places(size, end))
 
 
-def of_files(files: list[tuple[int, Places]]) -> Case:
+def of_files(files: list[tuple[int, Places]], edits: Edits | None = None) -> Case:
     """Files of these sizes, in two steps."""
     places = {f"{number:03}": it for number, (_, it) in enumerate(files) if it}
-    store = Store({"layout1": cut_files(places), "layout2": cut_files(places)}, Coder(run_blocks=1))
+    store = Store(
+        {"layout1": cut_files(places), "layout2": cut_files(places)} | (edits or {}), Coder(run_blocks=1)
+    )
     for step in 1, 2:
         store.add(step, {f"{number:03}": patterned(size, step) for number, (size, _) in enumerate(files)})
     return restored("FEA-17 FEA-4 FEA-5 DIG-3", "ok", store)
@@ -326,7 +334,7 @@ def onto_recuts(changes: bool, count: int) -> Case:
 def followed(pattern: str) -> Case:
     store, states = mixed_store(""), []
     for serial, letter in enumerate(pattern, 1):
-        store.edit.edits |= {f"layout{serial}": cut_files(places_in_mixed(serial))} if letter == "s" else {}
+        store.edit.edits |= written_as(letter, serial)
         store.add(10 * serial, mixed(serial))
         states.append(state_of(store))
     return follow_case("FEA-1 FEA-4", "ok", states)

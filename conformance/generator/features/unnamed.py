@@ -64,7 +64,18 @@ def in_chain(feature: str) -> Plans:
         yield plan(f"{profile}/unnamed-{kind}", about, setting, "FEA-1 FEA-12", "ok", edits)
 
 
+def unnamed_xxh3() -> Plans:
+    """It has no fields, so what can occur without its name is its hashes."""
+    for names in [], ["xxh3"]:
+        about = f"A manifest has hashes of the kind xxh3, and names nothing. The chain names {names}."
+        edits: Edits = {"layout3.xxh3": True, "manifest3.read_features": None, "chain.write_features": names}
+        yield plan(f"chain/unnamed-hashes-{len(names)}", about, in_store, "FEA-19 MAN-4", "mismatch", edits)
+    about = "The digests of a delta file are of the kind xxh3."
+    yield plan("delta-file/unnamed-hashes", about, in_delta_file, "DLF-12", "mismatch", {"layout.xxh3": True})
+
+
 def cases() -> Plans:
+    yield from (needing("xxh3", planned, IfLacking.SAME) for planned in unnamed_xxh3())
     edits = in_file("files3", "valid") | {"layout2": cut_files({"config.json": [(2, 5)]})}
     about = "Only the step before names the feature, and both have its fields."
     yield needing("segments", plan("chain/unnamed-after-named", about, in_store, "FEA-1", "ok", edits))

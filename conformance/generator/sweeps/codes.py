@@ -89,6 +89,14 @@ def exponent_bits(width: int, bits: int) -> Case:
     return steps_case(rng.sample(base, len(base)), width, groups, bits, lowest)
 
 
+def one_class(width: int, bits: int, mode: int) -> Case:
+    """A reader may take a short cut here, since ranks are positions. Steps still unfold negative floats."""
+    rng = Random(width)
+    ranks = sorted({0, 999, *rng.sample(range(1000), 100)})
+    group = Group(ranks, signed([rng.choice([1, 1, 2, 100]) for _ in ranks]), mode, 1000 - len(ranks))
+    return steps_case(noise(rng, 1000, width), width, [group], bits, lowest=(1 << bits - 1) * bool(mode))
+
+
 def rank_mode(mode: int) -> Case:
     gaps = [0, (1 << mode >> 1) - 1, 255, 256, 65535, 65536, 1 << mode >> 2]
     ranks = [rank - 1 for rank in accumulate(gap + 1 for gap in gaps) if rank < MIB]
@@ -372,6 +380,9 @@ def residuals() -> Plans:
         for bits in range(1, min(16, 8 * width)):
             about = f"Floats have {bits} exponent bits, and lie below, in and above the range of the classes."
             yield plan(f"blocks/code-exponent-{width}-{bits}", about, exponent_bits, width, bits)
+    for (width, bits), mode in product([(1, 4), (2, 5), (2, 8), (4, 8), (8, 11)], (0, 4)):
+        about = f"Floats of width {width}, with every exponent and sign, are all in one class (mode {mode})."
+        yield plan(f"blocks/code-one-class-{width}-{bits}-{mode}", about, one_class, width, bits, mode)
     for mode in range(1, 22):
         yield plan(
             f"blocks/code-mode-{mode}",

@@ -1,7 +1,9 @@
 """spec/digests.md: DIG-1 and DIG-2."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import NamedTuple
 
 import xxhash
 
@@ -26,12 +28,25 @@ def tree(hashes: list[bytes]) -> bytes:
     return sha256(tree(hashes[:k]), tree(hashes[k:]), b"\x01")
 
 
-def item_hash(item: bytes) -> bytes:
-    return tree([sha256(leaf, b"\x00") for leaf in cut(item, 65536) or [b""]])
+class Scheme(NamedTuple):
+    """A kind of hashes and digests. The feature `xxh3` has a second one."""
+
+    leaf_size: int
+    leaf_hash: Callable[[bytes], bytes]
+    prefix: bytes  # of each of the two digests
 
 
-# So that gigabytes of zeros take no time.
-HASH_OF_ZEROS = item_hash(ZEROS)
+SHA256 = Scheme(65536, lambda leaf: sha256(leaf, b"\x00"), prefix=b"")
+
+
+def item_hash(item: bytes, scheme: Scheme = SHA256) -> bytes:
+    return tree([scheme.leaf_hash(leaf) for leaf in cut(item, scheme.leaf_size) or [b""]])
+
+
+@cache
+def hash_of_zeros(scheme: Scheme) -> bytes:
+    """So that gigabytes of zeros take no time."""
+    return item_hash(ZEROS, scheme)
 
 
 def record_hash(tensor: Table, hash: bytes) -> bytes:
@@ -44,7 +59,7 @@ def weights_digest(tensors: list[Table], hashes: list[bytes]) -> bytes:
     return sha256(u64(len(records)), *(record for _, record in records), b"\x03")
 
 
-def two_digests(layout: Layout, item_hashes: list[bytes]) -> tuple[bytes, bytes]:
+def two_digests(layout: Layout, item_hashes: list[bytes], scheme: Scheme) -> tuple[bytes, bytes]:
     """The weights digest and the checkpoint digest."""
     item_hashes = [layout.plain_hashes.get(item, hash) for item, hash in enumerate(item_hashes)]  # FEA-5
     tensor_hashes, file_hashes = item_hashes[: len(layout.tensors)], item_hashes[len(layout.tensors) :]
@@ -54,7 +69,8 @@ def two_digests(layout: Layout, item_hashes: list[bytes]) -> tuple[bytes, bytes]
     parts.append(u64(len(layout.tensors)))
     for tensor, hash in zip(layout.tensors, tensor_hashes, strict=True):
         parts += [u64(tensor.file), u64(tensor.offset), record_hash(tensor, hash)]
-    return weights_digest(layout.tensors, tensor_hashes), sha256(*parts, b"\x04")
+    weights, checkpoint = weights_digest(layout.tensors, tensor_hashes), sha256(*parts, b"\x04")
+    return (scheme.prefix + weights)[:32], (scheme.prefix + checkpoint)[:32]
 
 
 def checksum(block: bytes) -> int:
@@ -66,20 +82,21 @@ def list_checksum(blocks: Iterable[bytes]) -> int:
     return checksum(b"".join(u64(checksum(block)) for block in blocks))
 
 
-def item_digest(blocks: list[bytes]) -> Table:
+def item_digest(blocks: list[bytes], scheme: Scheme) -> Table:
     """The leaves of a block form a subtree, so this is right with segments (FEA-4) and without."""
-    hashes = [HASH_OF_ZEROS if block is ZEROS else item_hash(block) for block in blocks or [b""]]
+    hashes = [hash_of_zeros(scheme) if it is ZEROS else item_hash(it, scheme) for it in blocks or [b""]]
     return Table(hash=tree(hashes), checksum=list_checksum(blocks))
 
 
-def check_plain_hashes(checkpoint: Checkpoint) -> None:
+def check_plain_hashes(checkpoint: Checkpoint, scheme: Scheme) -> None:
     """Only then is the checkpoint digest that of these bytes (DIG-3)."""
     layout = checkpoint.layout
     for item, stated in layout.plain_hashes.items():
         if layout.item_files[item] not in checkpoint.dropped_files:
-            found = item_hash(b"".join(checkpoint.items[item]))
+            found = item_hash(b"".join(checkpoint.items[item]), scheme)
             require(found == stated, f"FEA-6: item {item} has another plain hash", "mismatch")
 
 
-def digests_of(checkpoint: Checkpoint) -> tuple[bytes, bytes]:
-    return two_digests(checkpoint.layout, [item_digest(blocks).hash for blocks in checkpoint.items])
+def digests_of(checkpoint: Checkpoint, scheme: Scheme = SHA256) -> tuple[bytes, bytes]:
+    hashes = [item_digest(blocks, scheme).hash for blocks in checkpoint.items]
+    return two_digests(checkpoint.layout, hashes, scheme)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .cursor import ascends
-from .digests import two_digests
+from .digests import Scheme, two_digests
 from .errors import MIB, limit, require
+from .features.xxh3 import scheme_of
 from .flatbuffers import TABLES, Table
 from .model import Layout
 from .objects import (
@@ -40,8 +41,8 @@ def build_pages(kind: Kind, entries: list[Table]) -> list[bytes]:
     return [build_object(kind, Table(**{list_field(kind): cut})) for cut in cuts]
 
 
-def read_manifest(store: Path, run: bytes, record: Table) -> tuple[Layout, list[Table]]:
-    """The layout of a record's step, and the digests of its items."""
+def read_manifest(store: Path, run: bytes, record: Table) -> tuple[Layout, list[Table], Scheme]:
+    """The layout of a record's step, the digests of its items, and their kind."""
     manifest = fetch(store, MANIFEST, record.manifest)
     require((manifest.run, manifest.step) == (run, record.step), "MAN-6: the manifest is of another step")
     notes = manifest.metadata
@@ -60,5 +61,6 @@ def read_manifest(store: Path, run: bytes, record: Table) -> tuple[Layout, list[
     require(len(digests) == len(layout.item_sizes), "MAN-2: not one digest for each item")
     require(manifest.size == sum(layout.item_sizes), "MAN-3: the size is not that of the items")
     stated = manifest.weights_digest, manifest.checkpoint_digest
-    require(stated == two_digests(layout, [d.hash for d in digests]), "MAN-4: a digest is wrong", "mismatch")
-    return layout, digests
+    hashes, scheme = [digest.hash for digest in digests], scheme_of(manifest.read_features)
+    require(stated == two_digests(layout, hashes, scheme), "MAN-4: a digest is wrong", "mismatch")
+    return layout, digests, scheme

@@ -52,7 +52,7 @@ def cheapest_path(chain: Chain, target: Table) -> list[Edge]:
 
 
 def read_step(chain: Chain, record: Table) -> Checkpoint:
-    layout, digests = read_manifest(chain.store, chain.run, record)
+    layout, digests, scheme = read_manifest(chain.store, chain.run, record)
     dropped: set[int] = set()
     for files in record.dropped_files:
         require(files.first + files.count <= len(layout.files), "CHN-8: a range is outside the files")
@@ -67,10 +67,10 @@ def read_step(chain: Chain, record: Table) -> Checkpoint:
         blocks = []
         if file not in dropped:  # RED-5
             blocks = [build_block(path, n, length, {}) for n, length in layout.blocks_of(item)]
-            require(item_digest(blocks) == digests[item], f"RED-4: item {item} is wrong", "mismatch")
+            require(item_digest(blocks, scheme) == digests[item], f"RED-4: item {item} is wrong", "mismatch")
         items.append(blocks)
     checkpoint = Checkpoint(layout, items, frozenset(dropped))
-    check_plain_hashes(checkpoint)
+    check_plain_hashes(checkpoint, scheme)
     return checkpoint
 
 

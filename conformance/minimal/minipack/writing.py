@@ -11,7 +11,7 @@ from .digests import digests_of, item_digest, sha256, two_digests
 from .encoding import Changes
 from .envelope import build_envelope
 from .errors import Refusal, limit, require
-from .features import names, settings, tags
+from .features import names, settings, tags, xxh3
 from .flatbuffers import Table
 from .manifest import build_pages
 from .model import Checkpoint
@@ -64,12 +64,16 @@ class Attempt:
         write_durably(self.store, key, data)
         return Table(key=key, size=len(data), sha256=sha256(data))
 
-    def put_manifest(self, run: bytes, step: int, parent: Table | None, checkpoint: Checkpoint) -> Table:
+    def put_manifest(
+        self, run: bytes, step: int, parent: Table | None, checkpoint: Checkpoint, features: list[str]
+    ) -> Table:
         def inlined(kind: Kind, entries: list[Table]) -> list[Table]:
             return [Table(inlined=page) for page in build_pages(kind, entries)]
 
-        layout, digests = checkpoint.layout, [item_digest(item) for item in checkpoint.items]
+        layout, scheme = checkpoint.layout, xxh3.scheme_of(features)
+        digests = [item_digest(item, scheme) for item in checkpoint.items]
         manifest = Table(
+            read_features=features,
             run=run,
             step=step,
             parent=parent.manifest.sha256 if parent else None,
@@ -78,7 +82,8 @@ class Attempt:
             tensor_pages=inlined(TENSOR_PAGE, layout.tensors),
             digest_pages=inlined(DIGEST_PAGE, digests),
         )
-        manifest.weights_digest, manifest.checkpoint_digest = two_digests(layout, [d.hash for d in digests])
+        hashes = [digest.hash for digest in digests]
+        manifest.weights_digest, manifest.checkpoint_digest = two_digests(layout, hashes, scheme)
         return self.put("manifests", build_object(MANIFEST, manifest))
 
     def put_pack(self, folder: str, run: list[Table]) -> Table:
@@ -109,7 +114,9 @@ class Attempt:
         return Table(base_serial=parent.serial if parent else 0, root=root, total_size=total_size)
 
 
-def publish(store: Path, step: int, source: Path, signer: Signer | None, rewind: bool) -> None:
+def publish(
+    store: Path, step: int, source: Path, signer: Signer | None, rewind: bool, kind: str | None
+) -> None:
     """Holds the store's lock for the whole attempt, where STO-7 asks for it only around the commit.
 
     Other writers wait longer. In return the chain cannot change, so WRI-4 holds and no commit is refused.
@@ -119,16 +126,19 @@ def publish(store: Path, step: int, source: Path, signer: Signer | None, rewind:
     with (store / ".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (store / "chain").exists():
-            add_step(Chain(store, None), step, source, signer, rewind)
+            add_step(Chain(store, None), step, source, signer, rewind, kind)
         else:
-            create_store(store, step, files.scan(source), signer)
+            create_store(store, step, files.scan(source), signer, kind)
 
 
-def create_store(store: Path, step: int, checkpoint: Checkpoint, signer: Signer | None) -> None:
-    attempt, run = Attempt(store, 0), os.urandom(16)
-    manifest = attempt.put_manifest(run, step, None, checkpoint)
+def create_store(
+    store: Path, step: int, checkpoint: Checkpoint, signer: Signer | None, kind: str | None
+) -> None:
+    attempt, run, features = Attempt(store, 0), os.urandom(16), xxh3.names_for_new_store(kind)
+    manifest = attempt.put_manifest(run, step, None, checkpoint, features)
     anchor = attempt.put_edge(manifest, checkpoint, None, None)
     body = Table(
+        write_features=features,
         generation=1,
         commits=[Table(attempt=attempt.id, previous=bytes(32))],
         steps=[Table(serial=1, step=step, manifest=manifest, edges=[anchor])],
@@ -139,8 +149,9 @@ def create_store(store: Path, step: int, checkpoint: Checkpoint, signer: Signer 
 
 
 def has_content(chain: Chain, record: Table, checkpoint: Checkpoint) -> bool:
-    _, digest = digests_of(checkpoint)
-    return bool(fetch(chain.store, MANIFEST, record.manifest).checkpoint_digest == digest)
+    manifest = fetch(chain.store, MANIFEST, record.manifest)
+    _, digest = digests_of(checkpoint, xxh3.scheme_of(manifest.read_features))
+    return bool(manifest.checkpoint_digest == digest)
 
 
 def needs_anchor(chain: Chain, parent: Table, serial: int) -> bool:
@@ -150,11 +161,14 @@ def needs_anchor(chain: Chain, parent: Table, serial: int) -> bool:
     return not parent.serial >= body.last_anchor_serial > serial - 50
 
 
-def add_step(chain: Chain, step: int, source: Path, signer: Signer | None, rewind: bool) -> None:
+def add_step(
+    chain: Chain, step: int, source: Path, signer: Signer | None, rewind: bool, kind: str | None
+) -> None:
     body, serial = chain.body, chain.head.serial + 1
     require(chain.keys[-1:] == ([signer.key] if signer else []), "WRI-3: not the current key", "untrusted")
     names.check_write_features(body.write_features)
     tags.check_for_writing(chain)
+    features = xxh3.names_for_new_step(body.write_features, kind)
     checkpoint = files.scan(source, settings.exclusion(body.settings))
     limit(max(serial, body.generation + 1), 2**63 - 1, "the next serial or generation")
 
@@ -172,7 +186,7 @@ def add_step(chain: Chain, step: int, source: Path, signer: Signer | None, rewin
         base = read_step(chain, parent) if parent else None  # WRI-8
 
     attempt = Attempt(chain.store, body.generation)
-    manifest = attempt.put_manifest(chain.run, step, parent, checkpoint)
+    manifest = attempt.put_manifest(chain.run, step, parent, checkpoint, features)
     edges = [attempt.put_edge(manifest, checkpoint, parent, base)] if base else []
     if not (parent and base) or needs_anchor(chain, parent, serial):
         edges.append(attempt.put_edge(manifest, checkpoint, None, None))

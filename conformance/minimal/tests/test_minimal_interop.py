@@ -160,13 +160,14 @@ def test_delta_files(old, new, writer, signed, inputs, pulsepack, minimal, tmp_p
 
 @pytest.mark.parametrize("signed", [False, True])
 @pytest.mark.parametrize("writers", ["mmmm", "mrmr", "rmrm"])
-def test_writers_take_turns_in_one_store(writers, signed, inputs, pulsepack, minimal, both_restore):
+@pytest.mark.parametrize("digest", ["sha256", "xxh3"])
+def test_writers_take_turns_in_one_store(digest, writers, signed, inputs, pulsepack, minimal, both_restore):
     key, seed = (["--key", inputs / "key"], SEED.hex()) if signed else ([], None)
     for step, writer in zip(STEPS, writers, strict=True):
         if writer == "r":
-            pulsepack("publish", "store", inputs / f"step-{step}", *key)
+            pulsepack("publish", "store", inputs / f"step-{step}", "--digest", digest, *key)
         else:
-            minimal("publish", store="store", checkpoints=entries(inputs, [step]), key=seed)
+            minimal("publish", store="store", checkpoints=entries(inputs, [step]), key=seed, digest=digest)
     for step in STEPS:
         both_restore(step, step, signed)
 

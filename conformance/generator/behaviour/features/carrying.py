@@ -20,7 +20,18 @@ from ..commits import (
     alone,
     refused,
 )
-from ..dressing import DRESSES, EVERYTHING, OF_THE_CHAIN, SEGMENTS, SETTINGS, TAGS, Dress, dressed
+from ..dressing import (
+    BOTH_KINDS,
+    DRESSES,
+    EVERYTHING,
+    OF_THE_CHAIN,
+    SEGMENTS,
+    SETTINGS,
+    TAGS,
+    XXH3,
+    Dress,
+    dressed,
+)
 from ..editing import OPERATIONS, VARIANTS
 
 COMMITS = [PRUNE, MERGE, REPAIR, PUBLISH, *OPERATIONS]
@@ -56,9 +67,9 @@ FAULTS: list[tuple[str, Dress, str, str, Edits, list[Commit]]] = [
 def cases() -> Plans:
     for dress in DRESSES:
         for commit in [*COMMITS, PRUNE_HARD]:
-            must_refuse = commit in OPERATIONS and dress in OF_THE_CHAIN
+            must_refuse = commit in OPERATIONS and dress in [*OF_THE_CHAIN, XXH3]
             yield dressed(dress, alone(commit), IfLacking.REFUSED if must_refuse else IfLacking.SKIPPED)
-    for dress in SEGMENTS, TAGS, SETTINGS:
+    for dress in SEGMENTS, TAGS, SETTINGS, BOTH_KINDS:
         yield from (dressed(dress, alone(commit)) for commit in VARIANTS)
     for commit in COMMITS:
         yield from (dressed(dress, against(NAMES_FEATURES, commit)) for dress in OF_THE_CHAIN)

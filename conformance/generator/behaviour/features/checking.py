@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 
+from audit.stored_run import StoredRun
 from runner.features import IfLacking
-from runner.trial import Trial
+from runner.trial import Trial, demand
 
 from ...casework import under
 from ...edits import Edits, flip, plus
-from ...planning import Plans
-from ..dressing import DRESSES, EVERYTHING, NOTHING, SEGMENTS, TAGS, dressed
-from ..eventful_run import OPTIMIZER, RETIRED_KEY, WIDE, checkpoint, eventful_run
+from ...features.xxh3 import FORGED_BLOCK, NAMED, TRUE_BLOCK
+from ...keys import Signer, named_key
+from ...planning import Plans, needing
+from ...store import Store
+from ...writer_casework import seed_of
+from ..dressing import BOTH_KINDS, DRESSES, EVERYTHING, NOTHING, SEGMENTS, TAGS, XXH3, dressed
+from ..eventful_run import KEY, OPTIMIZER, RETIRED_KEY, WIDE, checkpoint, eventful_run
 from ..local_copies import pull
 from ..mirrors import REPAIR, VERIFY, copying, repairing, without_chain
-from ..scenarios import scenario, succeeds
+from ..scenarios import outcomes, scenario, succeeds
 
 # Records of the eventful run.
 PLACES = {"head": 10, "in-page": 4, "abandoned": 6, "inserted": 8}
@@ -44,6 +49,20 @@ def mending_from_mirror(trial: Trial) -> None:
     repairing(trial, "ok", damaged, whole, whole, "MIR-10, MIR-11")
 
 
+def mending_from_forged_mirror(trial: Trial, forger: Signer | None) -> None:
+    """The mirror has the store's very manifest."""
+    damaged = Store({"layout1.xxh3": True, "anchor1_pack_stored": None} | NAMED, key=KEY)
+    forged = Store({"layout1.xxh3": True} | NAMED, key=forger)
+    damaged.add(10, {"weights": TRUE_BLOCK})
+    forged.add(10, {"weights": FORGED_BLOCK})
+    assert damaged.records[1]["manifest"] == forged.records[1]["manifest"]
+    trial.put(under("store", damaged.commit()) | under("mirror", forged.commit()))
+    reply = trial.send(request := REPAIR | {"key": seed_of(KEY)})
+    is_kept = StoredRun(trial.directory / "store").chain.hash == damaged.chain_hash
+    demand(is_kept, "FEA-22: the repairer signed a new chain, and had only forged bytes for it")
+    trial.check(request, reply, outcomes("missing corrupt untrusted"))
+
+
 def pulling_each_step(trial: Trial) -> None:
     trial.put(under("store", eventful_run()[0].commit()))
     for step, number in (20, 3), (30, 8), (40, 4), (50, 7), (70, 9), (WIDE, 10), (30, 8), (70, 9):
@@ -58,17 +77,25 @@ def cases() -> Plans:
     )
     for dress in DRESSES:
         yield dressed(dress, intact)
-        yield dressed(dress, copy, IfLacking.SKIPPED if dress is EVERYTHING else IfLacking.REFUSED)
+        yield dressed(dress, copy, IfLacking.SKIPPED if len(dress.named) > 1 else IfLacking.REFUSED)
     about = "An eventful run is copied over an older state of it."
     yield dressed(
         EVERYTHING, scenario("mirrors/eventful-copy-onward", "MIR-3 MIR-6", about, copying_onward, True)
     )
     about = "The chain is lost and a pack is damaged, and a mirror has both."
     mending = scenario("mirrors/eventful-repair-from-mirror", "MIR-10 MIR-11", about, mending_from_mirror)
-    yield from (dressed(dress, mending) for dress in (SEGMENTS, EVERYTHING))
+    yield from (dressed(dress, mending) for dress in (SEGMENTS, XXH3, EVERYTHING))
+    for name, forger in ("unsigned", None), ("foreign", named_key("stranger")):
+        about = f"A step is lost. A mirror, whose chain is {name}, has other bytes for it with the same XXH3."
+        yield needing(
+            "xxh3",
+            scenario(
+                f"mirrors/repair-from-{name}-forgery", "FEA-22", about, mending_from_forged_mirror, forger
+            ),
+        )
     about = "A copy goes through all the whole steps of an eventful run, and back."
     pulling = scenario("held/pull-each-step", "LOC-4 LOC-12", about, pulling_each_step)
-    yield from (dressed(dress, pulling) for dress in (SEGMENTS, NOTHING))
+    yield from (dressed(dress, pulling) for dress in (SEGMENTS, XXH3, BOTH_KINDS, NOTHING))
     for place, number in PLACES.items():
         about = f"A plain_hash is false ({place}), and the checkpoint digest agrees with it."
         edits = {f"layout{number}.files.{OPTIMIZER}.plain_hash": flip(31)}

@@ -9,10 +9,12 @@ from runner.files import Tree
 from runner.trial import Trial, demand
 
 from ...casework import under
-from ...planning import Planned, Plans
+from ...features.segments import mixed_store
+from ...features.xxh3 import NAMED
+from ...planning import Planned, Plans, needing
 from ...store import Store
 from ...writer_casework import seed_of
-from ..dressing import DRESSES, EVERYTHING, SEGMENTS, TAGS, dressed
+from ..dressing import BOTH_KINDS, DRESSES, EVERYTHING, SEGMENTS, TAGS, XXH3, dressed
 from ..eventful_run import KEY, eventful_run
 from ..mirrors import without_chain
 from ..scenarios import kept_aside, outcomes, scenario
@@ -70,9 +72,11 @@ def recovering(trial: Trial, source: str, may_lack: bool = False) -> None:
         return
     new = StoredRun(trial.directory / "store")
     check_steps(kept_aside(trial, whole), new)
-    if earlier is None:
+    old = kept_aside(trial, earlier) if earlier else None
+    names = new.manifest(new.chain.head).read_features + (old.body.write_features if old else [])
+    same("whether the chain names `xxh3`", "xxh3" in names, "xxh3" in new.body.write_features, "FEA-21")
+    if old is None:
         return
-    old = kept_aside(trial, earlier)
     demand(new.body.epoch > old.body.epoch, "MIR-16: the epoch is not above the earlier chain's")
     for field in "pruned", "retention", "settings":
         same(f"the chain's {field}", meaning_of(old.body, field), meaning_of(new.body, field), "FEA-12")
@@ -93,6 +97,16 @@ SOURCES = {
 }
 
 
+def recovering_kind(trial: Trial, pattern: str, has_spare: bool) -> None:
+    """Only a spare tells that the lost chain named the feature."""
+    store = mixed_store(pattern, NAMED)
+    whole = store.commit()
+    trial.put(under("store", leaving_spare(store, whole, 0) if has_spare else without_chain(whole)))
+    trial.ask(RECOVER | {"key": None}, outcomes("ok"))
+    is_named = "xxh3" in StoredRun(trial.directory / "store").body.write_features
+    same("whether the chain names `xxh3`", has_spare or pattern[-1] == "x", is_named, "FEA-21")
+
+
 def recovery_from(source: str) -> Planned:
     planned = scenario(
         f"mirrors/eventful-recover-{source}", "MIR-19 MIR-16", SOURCES[source], recovering, source
@@ -103,7 +117,11 @@ def recovery_from(source: str) -> Planned:
 def cases() -> Plans:
     about = f"{SOURCES['listing']} A writer that cannot recover says so."
     yield scenario("editing/recover-after-insert", "MIR-19 CHN-7", about, recovering, "listing", True)
-    yield dressed(SEGMENTS, recovery_from("listing"))
+    yield from (dressed(dress, recovery_from("listing")) for dress in (SEGMENTS, XXH3, BOTH_KINDS))
     yield from (dressed(dress, recovery_from("older-spare")) for dress in DRESSES if dress.named)
+    for pattern, has_spare in ("px", False), ("xp", False), ("xp", True):
+        about = f"The chain is lost. Its steps are plain (p) or of the kind xxh3 (x): {pattern}."
+        name = f"mirrors/recover-{pattern}{'-spare' * has_spare}"
+        yield needing("xxh3", scenario(name, "FEA-21", about, recovering_kind, pattern, has_spare))
     for source in "spare", "draft", "mirror", *LOST_PAGES:
         yield from (dressed(dress, recovery_from(source)) for dress in (TAGS, EVERYTHING))

@@ -6,26 +6,27 @@ from runner.features import IfLacking
 
 from ...planning import Plans
 from .. import held_tensors, local_copies, mirrors, pruning, races, web_reading
-from ..dressing import EVERYTHING, NOTHING, OF_THE_CHAIN, SEGMENTS, Dress, dressed
+from ..dressing import BOTH_KINDS, EVERYTHING, NOTHING, OF_THE_CHAIN, SEGMENTS, XXH3, Dress, dressed
 
 SKIPPED, REFUSED, SAME = IfLacking.SKIPPED, IfLacking.REFUSED, IfLacking.SAME
 # The dresses, what an adapter without their features does, and globs of the scenarios.
 RERUNS: list[tuple[list[Dress], IfLacking, str]] = [
-    ([SEGMENTS, *OF_THE_CHAIN], REFUSED, "pruning/keep-head pruning/merge"),
-    (OF_THE_CHAIN, REFUSED, "races/next-step"),
-    ([SEGMENTS], REFUSED, "http/plain held/pull-there-and-back mirrors/verify-intact"),
+    ([SEGMENTS, *OF_THE_CHAIN, XXH3], REFUSED, "pruning/keep-head pruning/merge"),
+    ([*OF_THE_CHAIN, XXH3], REFUSED, "races/next-step"),
+    ([SEGMENTS, XXH3], REFUSED, "http/plain held/pull-there-and-back mirrors/verify-intact"),
     ([SEGMENTS], SKIPPED, "http/ranges-* http/cut-once http/pack-too-short"),
-    ([SEGMENTS], SKIPPED, "held/apply-*store held/apply-rewind held/apply-wrong-hash"),
-    ([SEGMENTS], SKIPPED, "held/pull-damaged-* held/pull-wrong-hash held/pull-*-link held/pull-mends"),
+    ([SEGMENTS, XXH3, BOTH_KINDS], SKIPPED, "held/apply-*store held/apply-rewind held/apply-wrong-hash"),
+    ([SEGMENTS, XXH3], SKIPPED, "held/pull-damaged-* held/pull-wrong-hash held/pull-*-link held/pull-mends"),
     (
-        [SEGMENTS],
+        [SEGMENTS, XXH3],
         SKIPPED,
         "pruning/glob-0* pruning/*-wrong-bytes pruning/keep-every pruning/keep-after-rewind",
     ),
-    ([SEGMENTS], SKIPPED, "mirrors/verify-*-pack mirrors/verify-wrong-bytes races/next-step"),
+    ([SEGMENTS, XXH3], SKIPPED, "mirrors/verify-*-pack mirrors/verify-wrong-bytes"),
+    ([SEGMENTS], SKIPPED, "races/next-step"),
     ([EVERYTHING], SKIPPED, "pruning/sweep pruning/in-bucket pruning/*rival*"),
     (
-        [EVERYTHING],
+        [EVERYTHING, XXH3],
         SKIPPED,
         "races/rival-policy races/rival-earlier-step races/rival-rewind races/overtaken-500",
     ),

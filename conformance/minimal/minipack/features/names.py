@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from ..errors import require
 
-READ_FEATURES = {"Manifest": ["segments"]}
-WRITE_FEATURES = ["tags", "file-milestones", "settings"]
+READ_FEATURES = {"Manifest": ["segments", "xxh3"]}
+WRITE_FEATURES = ["tags", "file-milestones", "settings", "xxh3"]
 FEATURE_OF_FIELD = {
     "File.segments": "segments",
     "File.plain_hash": "segments",
