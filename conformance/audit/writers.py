@@ -125,10 +125,10 @@ def audit_diff(directory: Path, request: Json) -> None:
     with must_be_valid("the delta file"):
         frames = delta_file.read_frames((directory / request["out"]).read_bytes(), None)
         begin = parse("DeltaBegin", frames[delta_file.BEGIN][0])
-        listed = delta_file.read_list(FILE_PAGE, frames[delta_file.BASE_FILES])
+        listed = delta_file.read_list(FILE_PAGE, frames[delta_file.BASE_FILES], begin.read_features)
         base = delta_file.read_base(directory / request["base"], listed, begin.base_block_count).layout
         tensors = delta_file.read_list(TENSOR_PAGE, frames[delta_file.TENSORS])
-        target_files = delta_file.read_list(FILE_PAGE, frames[delta_file.FILES])
+        target_files = delta_file.read_list(FILE_PAGE, frames[delta_file.FILES], begin.read_features)
         target = Layout(target_files, base.tensors if begin.same_tensors else tensors)
         edge = Edge(target.block_count, base.block_count, delta_file.read_spans(frames[delta_file.SPANS]), {})
     check_spans(edge, base, target, "the delta file")

@@ -43,7 +43,18 @@ SWEEPS = [
     "writers",
     "large_writes",
 ]
-FEATURES = ["names", "unnamed", "buffers", "segments", "containers", "tags", "settings", "xxh3", "commits"]
+FEATURES = [
+    "names",
+    "unnamed",
+    "buffers",
+    "segments",
+    "containers",
+    "tags",
+    "settings",
+    "xxh3",
+    "delta_segments",
+    "commits",
+]
 BEHAVIOUR = [
     "held_tensors",
     "local_copies",

@@ -6,7 +6,17 @@ from .coder import Coder, chunks, with_sizes
 from .edits import Editor
 from .flat import flatten, inline, little
 from .keys import Signer
-from .model import block_count, blocks_of, checksum_of_blocks, digests_of, item_digests, items_of, sha256, u64
+from .model import (
+    block_count,
+    blocks_of,
+    checksum_of_blocks,
+    digests_of,
+    is_cut,
+    item_digests,
+    items_of,
+    sha256,
+    u64,
+)
 from .objects import header, list_pages
 
 BEGIN, BASE_FILES, FILES, TENSORS, SPANS, RUN, END = range(1, 8)
@@ -20,7 +30,8 @@ def run_payload(blocks: list[Json]) -> bytes:
 def frames_of(base: Json, target: Json, coder: Coder, edit: Editor) -> list[Json]:
     """Stages: plan, begin, end, and the pages base_files, files and tensors."""
     plan = edit("plan", coder.plan(base, target))
-    begin = edit("begin", {"base_block_count": block_count(items_of(base))})
+    names = {"read_features": ["delta-segments"]} if any(map(is_cut, base["files"] + target["files"])) else {}
+    begin = edit("begin", {"base_block_count": block_count(items_of(base))} | names)
     coded = {block["block"] for block in plan["blocks"]}
     kept = checksum_of_blocks([block.data for block in blocks_of(target) if block.number not in coded])
     end = edit("end", {**digests_of(target, item_digests(target)), "kept_checksum": kept})

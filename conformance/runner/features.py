@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-FEATURES = ("segments", "tags", "file-milestones", "settings", "xxh3")
+FEATURES = ("segments", "tags", "file-milestones", "settings", "xxh3", "delta-segments")
 
 
 class IfLacking(Enum):

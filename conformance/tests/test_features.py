@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from audit.stored_run import StoredRun, dropped_files
 from conformance_support import MINIMAL, PROGRAMS, REFERENCE, ROOT
-from generator.casework import restore_request, small_store, under
+from generator.casework import patch_case, restore_request, small_store, under
 from generator.catalog import generated_cases
 from generator.features.segmenting import cut_files
 from generator.features.settings import setting
@@ -20,7 +20,8 @@ from generator.model import item_digests
 from generator.samples import small
 from generator.store import Store
 from generator.writer_casework import publish_request
-from minipack.features.names import FEATURE_OF_FIELD
+from minipack import delta_file
+from minipack.features.names import FEATURES_OF_FIELD, READ_FEATURES
 from runner.adapter import Adapter
 from runner.features import FEATURES, IfLacking
 from runner.files import read_tree, write_tree
@@ -52,7 +53,8 @@ def catalog():
 def test_the_specification_the_suite_and_minipack_know_the_same_features_and_fields():
     table = {re.search("`(.*?)`", row[0])[1]: row[2].split("`, `") for row in rows_after("# Named features")}
     assert tuple(table) == FEATURES
-    assert {field: name for name in table for field in table[name] if field != "none"} == FEATURE_OF_FIELD
+    fields = {field for name in table for field in table[name]} - {"none"}
+    assert {field: [name for name in table if field in table[name]] for field in fields} == FEATURES_OF_FIELD
 
 
 @pytest.mark.parametrize("feature", FEATURES)
@@ -69,9 +71,11 @@ def test_a_feature_has_rules_an_example_limits_and_a_place_in_the_guide(feature)
 
 
 @pytest.mark.parametrize("feature", FEATURES)
-def test_a_feature_has_cases_in_each_profile_that_commits_and_for_those_who_lack_it(catalog, feature):
+def test_a_feature_has_cases_in_each_profile_that_meets_it_and_for_those_who_lack_it(catalog, feature):
     listings = [listing for listing in catalog.values() if feature in listing.features]
-    assert {"chain", "writer", "races", "pruning", "mirrors", "editing"} <= {it.profile for it in listings}
+    of_stores = {"chain", "writer", "races", "pruning", "mirrors", "editing"}
+    wanted = {"delta-file", "writer", "held"} if feature in READ_FEATURES["DeltaBegin"] else of_stores
+    assert wanted <= {it.profile for it in listings}
     assert {it.if_lacking for it in listings} == set(IfLacking)
 
 
@@ -167,3 +171,19 @@ def test_the_threat_model_on_a_forged_edge_for_a_true_manifest(
     reply = ask(command, tmp_path, restore_request(store.records[1]["manifest"]["sha256"], trust))
     assert reply.get("class", reply["outcome"]) == outcome
     assert outcome != "ok" or read_tree(tmp_path / "out") == {"weights": FORGED_BLOCK}
+
+
+@BOTH
+def test_the_example_of_delta_segments(tmp_path, command):
+    numbers, old, new, ways = zip(*rows_after("### Example of delta segments"), strict=True)
+    base, target = ({"m.pt": "".join(blocks).encode()} for blocks in (old, new))
+    edits = {
+        stage: cut_files({"m.pt": [(len(blocks[0]), len(blocks[1]))]})
+        for stage, blocks in (("base_layout", old), ("layout", new))
+    }
+    case = patch_case("FEA-23", "ok", edits, base, target)
+    _, payloads = delta_file.read_runs(delta_file.read_frames(case.inputs["delta"], None)[delta_file.RUN])
+    assert ways == tuple("a coded block" if int(number) in payloads else "a span" for number in numbers)
+    write_tree(case.inputs, tmp_path)
+    assert ask(command, tmp_path, case.request)["outcome"] == "ok"
+    assert read_tree(tmp_path / "out") == target

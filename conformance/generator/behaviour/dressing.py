@@ -11,12 +11,13 @@ from functools import partial
 from typing import NamedTuple
 
 from runner.cases import Json, Scenario
-from runner.features import FEATURES, IfLacking
+from runner.features import IfLacking
 from runner.files import Tree
 from runner.trial import Trial
 
 from ..coder import Coder
 from ..edits import Editor, Edits
+from ..features.commits import CHAIN_FEATURES, WITH_FIELDS_IN_CHAIN
 from ..features.segmenting import cut_file
 from ..keys import Signer
 from ..model import MIB, OPAQUE
@@ -47,7 +48,7 @@ MILESTONES = Dress(("file-milestones",), "FEA-15 FEA-12", "The stored policy has
 SETTINGS = Dress(("settings",), "FEA-10 FEA-12", "The chain has settings.")
 XXH3 = Dress(("xxh3",), "FEA-18 FEA-20", "The store is of the kind xxh3.")
 # A store with `xxh3` is another kind of store, so the other features are also crossed without it.
-WITH_FIELDS = tuple(name for name in FEATURES if name != "xxh3")
+WITH_FIELDS = ("segments", *WITH_FIELDS_IN_CHAIN)
 EVERYTHING = Dress(WITH_FIELDS, "FEA-12", "The store uses all features that have fields.", "-with-all")
 BOTH_KINDS = Dress(
     ("xxh3", *WITH_FIELDS),
@@ -104,7 +105,7 @@ class DressedStore(Store):
         ]
         options = [{"name": name, "value": value} for name, value in OPTIONS.items()]
         policy = self.chain.get("retention") or {}
-        names = [name for name in reversed(FEATURES) if name in self.named and name != "segments"]
+        names = [name for name in reversed(CHAIN_FEATURES) if name in self.named]
         return {
             "write_features": names + names[1:2],
             "tags": tags if "tags" in self.named else [*tags, {"name": "latest", "serial": 2**62}],

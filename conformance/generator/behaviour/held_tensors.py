@@ -10,9 +10,10 @@ from runner.trial import Trial, demand
 from ..casework import answers, patch_case, public, under
 from ..coder import ENCODINGS, Coder
 from ..edits import Edits, cut, extend, flip, plus
+from ..features.segmenting import cut_files
 from ..keys import Signer, named_key
 from ..model import MIB, Tensors, safetensors
-from ..planning import Plans
+from ..planning import Plans, needing
 from ..samples import model, patterned, small_tensors, trained, weights
 from ..store import Store
 from .dressing import new_store
@@ -131,6 +132,11 @@ def refused_then_applied(trial: Trial, words: str, edits: Edits) -> None:
     applying(trial, tensors_at(1), [delta(1, 2, words, 1, edits, Coder(run_blocks=1)), delta(1, 2, "ok", 2)])
 
 
+def beside_segments(trial: Trial) -> None:
+    cut = cut_files({"config.json": [(2, 5)]})
+    applying(trial, tensors_at(1), [delta(1, 2, "ok", 2, {"base_layout": cut, "layout": cut})])
+
+
 def applied_twice(trial: Trial) -> None:
     applying(trial, tensors_at(1), [delta(1, 2, "ok", 2), delta(1, 2, "wrong_base", 2), delta(2, 3, "ok", 3)])
 
@@ -193,6 +199,10 @@ def cases() -> Plans:
     for name, fault, words, edits in REFUSALS:
         about = f"A delta {fault}. The tensors stay as they were, and take the right one."
         yield scenario(f"held/apply-{name}", "DLF-13 ERR-1", about, refused_then_applied, words, edits)
+    about = "A file that the holder lacks has segments, which count among the base's blocks."
+    yield needing(
+        "delta-segments", scenario("held/apply-beside-segments", "DLF-13 FEA-23", about, beside_segments)
+    )
     yield scenario("held/apply-twice", "EDG-11 ERR-1", "A delta comes a second time.", applied_twice)
     yield scenario(
         "held/apply-other-tensor",

@@ -20,6 +20,7 @@ from .unnamed import CHAIN_USERS, FILE_PAGES, in_file
 # What the names of a feature's parts of a buffer have in them.
 PARTS = {
     "segments": "segments|plain_hash",
+    "delta-segments": "segments|plain_hash",
     "tags": "^root-tags",
     "file-milestones": "files-0-keep_every",
     "settings": "^root-settings",
@@ -119,6 +120,9 @@ def cases() -> Plans:
     yield from refused("segments", "chain/buffer", in_store, "files3", cut)
     uncut = in_file("files3", "plain-hash-alone") | {"manifest3.read_features": ["segments"]}
     yield from refused("segments", "chain/buffer-uncut", in_store, "files3", uncut)
+    for label, profile, setting, stage in FILE_PAGES[:2]:
+        in_delta: Edits = {f"{stage.removesuffix('files')}layout": cut_files({"config.json": [(2, 5)]})}
+        yield from refused("delta-segments", f"{profile}/buffer-{label}", setting, stage, in_delta)
     for feature, (profile, setting) in product(WITH_FIELDS_IN_CHAIN, CHAIN_USERS):
         fields = fields_of([feature], [("a", 1)], [{"glob": "*.none", "keep_every": 5}])
         yield from ignored(feature, f"{profile}/unnamed", setting, "chain", fields)

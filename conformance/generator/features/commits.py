@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import combinations, product
 
 from runner.cases import Case, Json
-from runner.features import FEATURES, IfLacking
+from runner.features import IfLacking
 from runner.files import Tree
 
 from ..casework import small_store
@@ -20,6 +20,7 @@ from .tags import Tags, tagging, tags_of_full_store
 
 WITH_FIELDS_IN_CHAIN = ("tags", "file-milestones", "settings")
 CHAIN_FEATURES = (*WITH_FIELDS_IN_CHAIN, "xxh3")
+STORE_FEATURES = ("segments", *CHAIN_FEATURES)
 RULES = {
     "segments": "FEA-4",
     "tags": "FEA-8",
@@ -104,8 +105,8 @@ def onto_small_store(ids: str, outcomes: str, edits: Edits) -> Case:
 
 def carried_over() -> Plans:
     """Implementations differ in what they have, so each set is one that some have and no more."""
-    sets = [[name] for name in FEATURES] + [["tags", "segments", "file-milestones"]]
-    sets += [[*reversed(FEATURES[:count])] for count in range(4, len(FEATURES) + 1)]
+    sets = [[name] for name in STORE_FEATURES] + [["tags", "segments", "file-milestones"]]
+    sets += [[*reversed(STORE_FEATURES[:-1])], [*reversed(STORE_FEATURES)]]
     for features in sets:
         label, names = f"-with-{len(features)}" * (len(features) > 1), " ".join(features)
         for (action, steps), start in product(ACTIONS.items(), (0, 2**53)):

@@ -29,7 +29,10 @@ def cases() -> Plans:
     steps = {version: gguf(version) for version in (1, 2, 3)}
     ids = "FEA-4 FEA-6 FEA-12"
     yield needing("segments", plan("writer/own-segments", about, publish_case, ids, "ok", steps))
-    about = "Tensors move within a GGUF file, and a delta file can have no segments."
+    about = "Tensors move within a GGUF file, and a delta file cannot name `segments`."
     yield needing(
         "segments", plan("writer/none-in-delta-file", about, diff_case, "FEA-1", steps[1], steps[2])
     )
+    about = "Tensors move within a GGUF file, which is all of the base and of the target."
+    old, new = (steps[version]["model.gguf"] or b"" for version in (1, 2))
+    yield needing("delta-segments", plan("writer/own-segments", about, diff_case, "FEA-23 FEA-24", old, new))

@@ -11,7 +11,8 @@ READ_LISTS: list[tuple[str, Setting, str]] = [
     *(("chain", in_store, stage) for stage in ("chain", "manifest3", "anchor1", "delta3")),
     *(("loco", from_snapshot, stage) for stage in ("round2", "r2c2", "snapshot")),
 ]
-OF_MANIFESTS = {"segments", "xxh3"}
+# The one of those stages in which a feature may be named.
+PLACES = {"segments": "manifest3", "xxh3": "manifest3", "delta-segments": "begin"}
 
 
 def near(name: str) -> list[list[str]]:
@@ -22,9 +23,9 @@ def near(name: str) -> list[list[str]]:
 
 
 def misnamed(feature: str) -> Plans:
-    ids, of_manifests = "FEA-11 VER-2", feature in OF_MANIFESTS
+    ids = "FEA-11 VER-2"
     for profile, setting, stage in READ_LISTS:
-        is_its_place = of_manifests and stage == "manifest3"
+        is_its_place = stage == PLACES.get(feature)
         for number, names in enumerate(near(feature) if is_its_place else [[feature]]):
             name = f"near-name-{number}" if is_its_place else f"named-in-{stage}"
             about, edits = f"The `read_features` of {stage} are {names}.", {f"{stage}.read_features": names}

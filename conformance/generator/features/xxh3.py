@@ -17,6 +17,7 @@ from ..samples import model, patterned, small
 from ..store import Store
 from ..writer_casework import publish_case
 from .containers import gguf
+from .segmenting import Places
 from .segments import CUT, PATHS, followed, mixed, mixed_store, of_files, of_mixed, restored
 
 NAMED: Edits = {"chain.write_features": ["xxh3"]}
@@ -84,7 +85,7 @@ def leaves() -> Plans:
         yield with_choice("xxh3", plan(f"writer/scale-{name}", about, writing_sizes, sizes))
     for size in 1, 240, 241, LEAF + 1, MIB, MIB + 1:
         about = f"Three pieces of a file have {size} bytes each. Its `plain_hash` has leaves of its own."
-        files = [(3 * size, [(size, size)])]
+        files: list[tuple[int, Places]] = [(3 * size, [(size, size)])]
         yield of_pattern("b", plan(f"chain/scale-pieces-of-{size}", about, of_files, files, TWO_STEPS))
 
 

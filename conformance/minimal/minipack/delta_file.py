@@ -1,16 +1,17 @@
 """spec/delta-file.md: reading. The writer is in encoding.py."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from . import files, signatures
 from .cursor import Cursor, u32
-from .digests import digests_of, list_checksum, sha256
+from .digests import digests_of, item_hash, list_checksum, sha256
 from .edges import Edge, Payloads, build_block, check_coded_blocks, take_payloads
 from .errors import MIB, limit, require
 from .flatbuffers import Table, parse, unpack
 from .manifest import join_pages
-from .model import EMPTY_DIRECTORY, Checkpoint, Layout, check_files, cut
+from .model import EMPTY_DIRECTORY, Checkpoint, Layout, cut
 from .objects import DELTA_FILE, FILE_PAGE, TENSOR_PAGE, Kind, check_header, parse_object
 
 BEGIN, BASE_FILES, FILES, TENSORS, SPANS, RUN, END = range(1, 8)
@@ -45,8 +46,8 @@ def read_frames(data: bytes, trust: bytes | None) -> dict[int, list[bytes]]:
     return frames
 
 
-def read_list(kind: Kind, frames: list[bytes]) -> list[Table]:
-    return join_pages(kind, (parse_object(kind, frame) for frame in frames))
+def read_list(kind: Kind, frames: list[bytes], features: Collection[str] = ()) -> list[Table]:
+    return join_pages(kind, (parse_object(kind, frame, features) for frame in frames))
 
 
 def read_spans(frames: list[bytes]) -> list[Table]:
@@ -68,9 +69,10 @@ def read_runs(frames: list[bytes]) -> tuple[list[Table], Payloads]:
 
 
 def read_base(path: Path, listed: list[Table], block_count: int) -> Checkpoint:
-    check_files(listed)
+    Layout(listed, [])  # A fault of the list is not the base's.
     require(path.exists(), f"{path} does not exist", "not_found")
-    base = files.load(path, {file.path: file.kind for file in listed}, "wrong_base")
+    kinds, segments = {it.path: it.kind for it in listed}, {it.path: it.segments for it in listed}
+    base = files.load(path, kinds, "wrong_base", segments)  # FEA-23
     sizes = [[(file.path, file.kind, file.own_size) for file in it] for it in (base.layout.files, listed)]
     require(sizes[0] == sizes[1], "DLF-10: a file of the base has another size", "wrong_base")
     require(base.layout.block_count == block_count, "DLF-10: the base has other blocks", "wrong_base")
@@ -80,11 +82,12 @@ def read_base(path: Path, listed: list[Table], block_count: int) -> Checkpoint:
 def patch(base_path: Path, delta: bytes, trust: bytes | None, out: Path) -> None:
     frames = read_frames(delta, trust)
     begin, end = parse("DeltaBegin", frames[BEGIN][0]), parse("DeltaEnd", frames[END][0])
-    base = read_base(base_path, read_list(FILE_PAGE, frames[BASE_FILES]), begin.base_block_count)
+    listed = read_list(FILE_PAGE, frames[BASE_FILES], begin.read_features)
+    base = read_base(base_path, listed, begin.base_block_count)
 
     require(not (begin.same_tensors and frames[TENSORS]), "DLF-8: a tensors frame with same_tensors")
     tensors = base.layout.tensors if begin.same_tensors else read_list(TENSOR_PAGE, frames[TENSORS])
-    layout = Layout(read_list(FILE_PAGE, frames[FILES]), tensors)
+    layout = Layout(read_list(FILE_PAGE, frames[FILES], begin.read_features), tensors)
     is_one_file = len(layout.files) == 1 and layout.files[0].kind != EMPTY_DIRECTORY
     require(is_one_file or not begin.single_file, "DLF-9: the target is not one file")
 
@@ -100,6 +103,7 @@ def patch(base_path: Path, delta: bytes, trust: bytes | None, out: Path) -> None
         kept += [block for number, block in blocks.items() if number not in coded]
         items.append(list(blocks.values()))
     require(list_checksum(kept) == end.kept_checksum, "DLF-11: the kept blocks are others", "wrong_base")
+    layout.plain_hashes = {item: item_hash(b"".join(items[item])) for item in layout.plain_hashes}  # FEA-24
     target, stated = Checkpoint(layout, items), (end.weights_digest, end.checkpoint_digest)
     require(digests_of(target) == stated, "DLF-12: a digest is wrong", "mismatch")
     files.save(target, out, begin.single_file)

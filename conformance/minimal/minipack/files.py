@@ -3,20 +3,19 @@
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from .blocks import BLOCK_SIZE
 from .cursor import Cursor
 from .errors import Refusal, require
 from .flatbuffers import Table
 from .model import EMPTY_DIRECTORY, OPAQUE, SAFETENSORS, Checkpoint, Layout, shared
 
 
-def read_blocks(file: BinaryIO, offset: int, size: int) -> list[bytes]:
+def read_blocks(file: BinaryIO, offset: int, blocks: Iterable[tuple[int, int]]) -> list[bytes]:
     file.seek(offset)
-    return [shared(file.read(min(BLOCK_SIZE, size - start))) for start in range(0, size, BLOCK_SIZE)]
+    return [shared(file.read(length)) for _, length in blocks]
 
 
 def read_items(layout: Layout, sources: list[Path]) -> list[list[bytes]]:
@@ -28,7 +27,7 @@ def read_items(layout: Layout, sources: list[Path]) -> list[list[bytes]]:
     for number, in_file in by_file.items():
         with sources[number].open("rb") as file:
             for item in in_file:
-                items[item] = read_blocks(file, offsets[item], layout.item_sizes[item])
+                items[item] = read_blocks(file, offsets[item], layout.blocks_of(item))
     return items
 
 
@@ -58,7 +57,9 @@ def parse_safetensors(path: Path, file: int) -> tuple[int, list[Table]]:
     return own_size, tensors
 
 
-def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
+def load(
+    root: Path, kinds: dict[str, int], error_class: str, segments: dict[str, list[Table]] | None = None
+) -> Checkpoint:
     """Reads the files with these paths and kinds. A `root` that is a file stands for the only one."""
     files, sources, tensors = [], [], []
     try:
@@ -73,6 +74,8 @@ def load(root: Path, kinds: dict[str, int], error_class: str) -> Checkpoint:
                 own_size, described = parse_safetensors(source, number)  # MOD-11
                 tensors += described
             files.append(Table(path=path, kind=kind, own_size=own_size, segments=None))
+            if segments and segments[path]:
+                files[-1].segments, files[-1].plain_hash = segments[path], None
             sources.append(source)
         layout = Layout(files, sorted(tensors, key=lambda tensor: (tensor.name, tensor.file)))
     except Refusal as refusal:

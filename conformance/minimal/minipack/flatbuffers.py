@@ -38,7 +38,7 @@ def load_schema(text: str) -> None:
     for keyword, name, body in re.findall(r"^(struct|table) (\w+) \{(.*?)^\}", text, re.M | re.S):
         fields = re.findall(r"((?:^ *///.*\n)*)^ *(\w+): ([\w\[\]]+)", body, re.M)
         (STRUCTS if keyword == "struct" else TABLES)[name] = [
-            Field(field, type, "/// Required" in comment, f"{name}.{field}" in names.FEATURE_OF_FIELD)
+            Field(field, type, "/// Required" in comment, f"{name}.{field}" in names.FEATURES_OF_FIELD)
             for comment, field, type in fields
         ]
 
@@ -196,7 +196,7 @@ class Writer:
 
 
 def parse(root_type: str, buffer: bytes, features: Collection[str] = ()) -> Table:
-    """`features` are those that the manifest names, of which this is a page."""
+    """`features` are those that the manifest or the delta file names, of which this is a page."""
     require(len(buffer) >= 12, "FLT-1: a FlatBuffer is too short")
     root: Table = Reader(buffer, features).value(root_type, 0)
     needed = getattr(root, "read_features", [])

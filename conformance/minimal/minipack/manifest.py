@@ -57,6 +57,7 @@ def read_manifest(store: Path, run: bytes, record: Table) -> tuple[Layout, list[
 
     files, tensors = read_list(FILE_PAGE, manifest.file_pages), read_list(TENSOR_PAGE, manifest.tensor_pages)
     layout = Layout(files, tensors)
+    require(all(layout.plain_hashes.values()), "FEA-5: a file with segments has no plain hash")
     digests = read_list(DIGEST_PAGE, manifest.digest_pages)
     require(len(digests) == len(layout.item_sizes), "MAN-2: not one digest for each item")
     require(manifest.size == sum(layout.item_sizes), "MAN-3: the size is not that of the items")

@@ -4,20 +4,20 @@ from collections.abc import Collection
 
 from ..errors import require
 
-READ_FEATURES = {"Manifest": ["segments", "xxh3"]}
+READ_FEATURES = {"Manifest": ["segments", "xxh3"], "DeltaBegin": ["delta-segments"]}
 WRITE_FEATURES = ["tags", "file-milestones", "settings", "xxh3"]
-FEATURE_OF_FIELD = {
-    "File.segments": "segments",
-    "File.plain_hash": "segments",
-    "Chain.tags": "tags",
-    "FileRetention.keep_every": "file-milestones",
-    "Chain.settings": "settings",
+FEATURES_OF_FIELD = {
+    "File.segments": ["segments", "delta-segments"],
+    "File.plain_hash": ["segments", "delta-segments"],
+    "Chain.tags": ["tags"],
+    "FileRetention.keep_every": ["file-milestones"],
+    "Chain.settings": ["settings"],
 }
 
 
 def counts(field: str, named: Collection[str]) -> bool:
     """FEA-1."""
-    return FEATURE_OF_FIELD[field] in named
+    return any(name in named for name in FEATURES_OF_FIELD[field])
 
 
 def check_read_features(root_type: str, named: list[str]) -> None:

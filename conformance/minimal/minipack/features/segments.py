@@ -9,7 +9,6 @@ from ..flatbuffers import Table
 def piece_sizes(file: Table, is_opaque: bool) -> list[int]:
     require(is_opaque, f"FEA-2: {file.path!r} may have no segments")
     limit(len(file.segments), 2**16, "FEA-3: the number of segments")
-    require(file.plain_hash, f"FEA-5: {file.path!r} has no plain hash")
     ends = [0]
     for segment in file.segments:
         require(segment.size and segment.offset >= ends[-1], f"FEA-2: {file.path!r} has a wrong segment")
