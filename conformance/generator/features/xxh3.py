@@ -16,6 +16,7 @@ from ..planning import Planned, Plans, needing, plan
 from ..samples import model, patterned, small
 from ..store import Store
 from ..writer_casework import publish_case
+from .commits import onto_small_store
 from .containers import gguf
 from .segmenting import Places
 from .segments import CUT, PATHS, followed, mixed, mixed_store, of_files, of_mixed, restored
@@ -200,6 +201,8 @@ def writers() -> Plans:
         yield of_pattern(
             pattern, plan(f"writer/{kind}-{pattern}-{action}", about, onto, outcome, pattern, kind, versions)
         )
+    about, edits = "The chain names the feature after another.", {"chain.write_features": ["tags", "xxh3"]}
+    yield needing("xxh3 tags", plan("writer/named-last", about, onto_small_store, "FEA-20", "ok", edits))
     about = "Only the parent names the feature. A writer without it stores an anchor, or refuses."
     planned = plan("writer/anchor-or-refusal", about, onto, "ok unsupported", "x", "sha256", {20: 2})
     yield needing("xxh3", planned, IfLacking.SAME)
