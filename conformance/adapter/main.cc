@@ -63,7 +63,7 @@ Json serve_diff(const Json& request) {
 }
 
 Json serve_publish(const Json& request) {
-  PublishOptions options{.writer = {.key = key_of(request)}};
+  PublisherOptions options{.writer = {.key = key_of(request)}};
   if (request.contains("digest"))
     options.digest = text_at(request, "digest") == "xxh3" ? DigestScheme::xxh3 : DigestScheme::sha256;
   Publisher publisher(store_at(request, "store"), options, impatient());
