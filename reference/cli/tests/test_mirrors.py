@@ -113,6 +113,22 @@ def test_repair_takes_a_step_that_a_mirror_has_by_another_path(cli, run, tmp_pat
     assert tree(tmp_path / "back") == tree(run[4])
 
 
+def test_repair_signs_an_xxh3_step_only_from_a_mirror_that_has_the_stores_key(cli, run, tmp_path):
+    for name in "old", "new":
+        cli("keygen", name)
+    cli("publish", "store", *run, "--digest", "xxh3", "--key", "old.key")
+    cli("copy", "store", "before-rotation")
+    cli("rotate-key", "store", "--key", "old.key", "--new-key", "new.key")
+    cli("copy", "store", "mirror")
+    cli("prune", "store", "--keep-steps", 2, "--key", "new.key")
+    next(tmp_path.glob("store/anchors/*.pack")).unlink()
+    refusal = cli("repair", "store", "--from", "before-rotation", "--key", "new.key", fails="missing")
+    assert "is not taken from a mirror" in refusal.stderr
+    cli("repair", "store", "--from", "mirror", "--key", "new.key")
+    cli("restore", "store", "back", "--trust", "new.pub")
+    assert tree(tmp_path / "back") == tree(run[4])
+
+
 def test_recovery_needs_the_key_that_the_spare_shows(cli, run, tmp_path):
     for name in "old", "new", "third":
         cli("keygen", name)

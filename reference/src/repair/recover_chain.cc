@@ -125,7 +125,9 @@ RecoveredChain recover_chain(Store& store, const RepairOptions& options, const R
   check_preconditions_work(repository, writer.single_writer);
 
   ChainEdit edit = start_epoch(listed, signed_chain, writer.key, runtime);
-  edit.chain.digest_scheme = fetch_manifest(repository, listed.run, listed.records.back()).digest_scheme;
+  // An earlier chain that names the feature xxh3 has passed that on already (FEA-21).
+  if (edit.chain.digest_scheme == DigestScheme::sha256)
+    edit.chain.digest_scheme = fetch_manifest(repository, listed.run, listed.records.back()).digest_scheme;
   Attempt attempt(repository, edit.chain.generation - 1, runtime);
   edit.chain.commits = {{attempt.id(), Digest{}}};
   rewrite_records(nullptr, edit, attempt);

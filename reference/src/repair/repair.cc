@@ -79,7 +79,7 @@ class Repairer {
       if (!audit_.is_lost(step) || !step.facts || !borrowed_.insert(manifest).second) continue;
       for (const auto& mirror : options_.mirrors) {
         const BorrowedStep borrowed(runtime_);
-        if (!restore_from(*mirror, manifest, borrowed.path())) continue;
+        if (!restore_from(*mirror, step, borrowed.path())) continue;
         RepairOptions options = options_;
         options.checkpoints.push_back(borrowed.path());
         const Serial serial = step.record.serial;
@@ -91,15 +91,24 @@ class Repairer {
     return false;
   }
 
-  bool restore_from(Store& mirror, const Digest& manifest, const fs::path& out) const {
+  bool restore_from(Store& mirror, const AuditedStep& step, const fs::path& out) const {
+    RestoreOptions options{.step = {.manifest = step.record.manifest.sha256}, .trust = options_.writer.trust};
+    // XXH3 does not tell forged bytes from the step's, and this repair would sign them (FEA-22).
+    if (!options.trust && step.facts.value().checkpoint_digest.scheme() == DigestScheme::xxh3)
+      options.trust = audit_.view().identity().current_key();
     try {
-      restore(mirror, out, {.step = {.manifest = manifest}, .trust = options_.writer.trust}, runtime_);
+      restore(mirror, out, options, runtime_);
       return true;
     } catch (const Error& error) {
       const ErrorClass kind = error.error_class();
       if (!can_replace(Supplier::store, error) && kind != ErrorClass::not_found &&
           kind != ErrorClass::pruned && kind != ErrorClass::untrusted)
         throw;
+      if (kind == ErrorClass::untrusted) {
+        notify(
+            runtime_, NoticeKind::left_out,
+            fmt::format("step {} is not taken from a mirror: {}", number_of(step.record.step), error.what()));
+      }
       return false;
     }
   }
