@@ -20,6 +20,12 @@ class DiffVerb final : public Verb {
     command.argument("OLD", "The checkpoint that the receiver has", old_);
     command.argument("NEW", "The checkpoint that the receiver should get", new_);
     command.required_option("-o,--output", "DELTA", "The file to write, or - for standard output", output_);
+    command.option("--containers", "on|off", "Match tensors in torch.save, DCP and GGUF files (default: on)",
+                   [&](const std::string& value) {
+                     if (value != "on" && value != "off")
+                       fail(ErrorClass::usage, "{} is not on or off", quote(value));
+                     options_.matches_in_containers = value == "on";
+                   });
     add_input_options(command, options_.input);
     add_encoding_options(command, options_.encoding);
     add_key_option(command, options_.key);

@@ -233,9 +233,16 @@ Json lone_file_page_json(ByteView page) {
 }
 
 // Adds the entries of a file page or a tensor page to those of the pages before it.
-void append_entries(Json& json, ObjectKind kind, ByteView page) {
-  const Json body = page_body_json(kind, page, {});
+void append_entries(Json& json, const Json& body) {
   for (const Json& entry : body.front()) json[body.begin().key()].push_back(entry);
+}
+
+Json delta_page_json(ByteView page, bool has_segments) {
+  std::vector<FileEntry> files;
+  decode_delta_page(page, files, has_segments);
+  Json json = flat_json<fb::FilePage>(page.subspan(kHeaderSize), features::of_layout(has_segments));
+  for (Json& file : json["files"]) file["plain_hash"] = nullptr;
+  return json;
 }
 
 // Counts coded blocks and their bytes by encoding.
@@ -357,13 +364,14 @@ Json delta_file_json(ByteSource source, const std::optional<PublicKey>& trust) {
   Json json = {
       {"kind", "delta_file"}, {"version", kFormatVersion}, {"signed_by", signer_json(frames.signer())}};
   Frame frame = frames.next();
-  decode_begin(frame.payload);
+  const bool has_segments = decode_begin(frame.payload).has_segments;
   json.update(flat_json<fb::DeltaBegin>(frame.payload));
   json["files"] = Json::array();
   EncodingTally tally;
   for (frame = frames.next(); frame.type != FrameType::end; frame = frames.next()) {
-    if (frame.type == FrameType::files) append_entries(json, ObjectKind::file_page, frame.payload);
-    if (frame.type == FrameType::tensors) append_entries(json, ObjectKind::tensor_page, frame.payload);
+    if (frame.type == FrameType::files) append_entries(json, delta_page_json(frame.payload, has_segments));
+    if (frame.type == FrameType::tensors)
+      append_entries(json, body_json(ObjectKind::tensor_page, frame.payload));
     if (frame.type == FrameType::chunk) tally.add(decode_chunk(frame.payload, 0).blocks);
   }
   decode_end(frame.payload);
@@ -383,7 +391,7 @@ Json safetensors_json(const fs::path& file) {
                {"header_size", layout.files().front().own_size},
                {"tensors", Json::array()}};
   for (const Bytes& page : encode_tensor_pages(layout.tensors()))
-    append_entries(json, ObjectKind::tensor_page, page);
+    append_entries(json, body_json(ObjectKind::tensor_page, page));
   return json;
 }
 

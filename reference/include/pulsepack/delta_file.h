@@ -13,6 +13,9 @@ struct DiffOptions {
   InputOptions input;
   EncodingOptions encoding;
   std::optional<SigningKey> key;
+  // Follows tensors that have moved in torch.save, DCP and GGUF files. If any has, the delta file names the
+  // feature `delta-segments`.
+  bool matches_in_containers = true;
 };
 
 struct PatchOptions {

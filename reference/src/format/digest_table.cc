@@ -63,4 +63,10 @@ std::vector<ItemDigest> DigestTable::item_digests(const Layout& layout) const {
   return digests;
 }
 
+Digests digests_of_pass(DigestScheme scheme, const Layout& layout, const DigestTable& found) {
+  const std::vector<ItemDigest> items = found.item_digests(layout);
+  if (!layout.has_segments()) return digests_of(scheme, layout, items);
+  return digests_of(scheme, found.with_plain_hashes(layout), items);
+}
+
 }  // namespace pulsepack

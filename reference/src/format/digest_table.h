@@ -46,4 +46,7 @@ class DigestTable {
   std::map<std::uint32_t, Digest> plain_hashes_;
 };
 
+// For a table that has all blocks, and the plain hashes that the layout lacks.
+Digests digests_of_pass(DigestScheme scheme, const Layout& layout, const DigestTable& found);
+
 }  // namespace pulsepack

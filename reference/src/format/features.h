@@ -15,12 +15,13 @@ inline constexpr const char* kTags = "tags";
 inline constexpr const char* kFileMilestones = "file-milestones";
 inline constexpr const char* kSettings = "settings";
 inline constexpr const char* kXxh3 = "xxh3";
-inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings, kXxh3};
+inline constexpr const char* kDeltaSegments = "delta-segments";
+inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings, kXxh3, kDeltaSegments};
 
 using Names = std::vector<std::string>;
 
 // The lists that name features.
-enum class List { manifest_read, chain_write, other };
+enum class List { manifest_read, chain_write, delta_read, other };
 
 // Throws `unsupported` unless each name is that of a feature which belongs in `list`.
 void check_supported(const Names& names, List list);

@@ -87,16 +87,18 @@ void FrameReader::check_order(FrameType type) {
 
 Bytes encode_begin(const DeltaBegin& begin) {
   FlatBuilder builder;
-  return finish_flat(
-      {}, builder,
-      fb::CreateDeltaBegin(builder, {}, begin.single_file, begin.same_tensors, begin.base_block_count));
+  const auto read_features = begin.has_segments ? write_features(builder, {features::kDeltaSegments}) : 0;
+  return finish_flat({}, builder,
+                     fb::CreateDeltaBegin(builder, read_features, begin.single_file, begin.same_tensors,
+                                          begin.base_block_count));
 }
 
 DeltaBegin decode_begin(ByteView payload) {
   FlatReader reader(payload);
   const auto& flat = reader.root<fb::DeltaBegin>();
-  reader.refuse_features(flat.read_features());
-  return {flat.single_file(), flat.same_tensors(), flat.base_block_count()};
+  const features::Names named = reader.refuse_features(flat.read_features(), features::List::delta_read);
+  return {flat.single_file(), flat.same_tensors(), flat.base_block_count(),
+          features::has(named, features::kDeltaSegments)};
 }
 
 Bytes encode_end(const DeltaEnd& end) {

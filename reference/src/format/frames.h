@@ -57,6 +57,7 @@ struct DeltaBegin {
   bool single_file = false;
   bool same_tensors = false;
   std::uint64_t base_block_count = 0;
+  bool has_segments = false;  // it lists the read feature "delta-segments"
 };
 
 struct DeltaEnd {

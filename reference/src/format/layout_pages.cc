@@ -56,6 +56,19 @@ FileKind to_file_kind(fb::FileKind kind) {
   return static_cast<FileKind>(kind);
 }
 
+void decode_files(ByteView object, std::vector<FileEntry>& files, bool has_segments, bool has_plain_hashes) {
+  FlatReader reader(body_of(object, ObjectKind::file_page));
+  const auto read = [&](const fb::File& file) {
+    FileEntry entry{reader.text(file.path(), "path"), to_file_kind(file.kind()), file.own_size()};
+    if (has_segments) entry.segments = reader.values<Segment>(file.segments());
+    if (has_plain_hashes && !entry.segments.empty())
+      entry.plain_hash = FlatReader::digest(file.plain_hash(), "plain_hash");
+    return entry;
+  };
+  const auto& page = reader.root<fb::FilePage>(features::of_layout(has_segments));
+  extend(files, reader.tables(page.files(), read), limits::kFiles);
+}
+
 }  // namespace
 
 std::vector<Bytes> encode_file_pages(std::span<const FileEntry> files) {
@@ -96,15 +109,11 @@ std::vector<Bytes> encode_digest_pages(std::span<const ItemDigest> items, std::s
 }
 
 void decode_page(ByteView object, std::vector<FileEntry>& files, bool has_segments) {
-  FlatReader reader(body_of(object, ObjectKind::file_page));
-  const auto read = [&](const fb::File& file) {
-    FileEntry entry{reader.text(file.path(), "path"), to_file_kind(file.kind()), file.own_size()};
-    if (has_segments) entry.segments = reader.values<Segment>(file.segments());
-    if (!entry.segments.empty()) entry.plain_hash = FlatReader::digest(file.plain_hash(), "plain_hash");
-    return entry;
-  };
-  const auto& page = reader.root<fb::FilePage>(features::of_layout(has_segments));
-  extend(files, reader.tables(page.files(), read), limits::kFiles);
+  decode_files(object, files, has_segments, true);
+}
+
+void decode_delta_page(ByteView object, std::vector<FileEntry>& files, bool has_segments) {
+  decode_files(object, files, has_segments, false);
 }
 
 void decode_page(ByteView object, std::vector<TensorEntry>& tensors) {

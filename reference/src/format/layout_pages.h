@@ -19,6 +19,8 @@ std::vector<Bytes> encode_digest_pages(std::span<const ItemDigest> items,
 
 // Each adds one page's entries to those of the pages before it.
 void decode_page(ByteView object, std::vector<FileEntry>& files, bool has_segments = false);
+// A file page of a delta file, in which plain hashes mean nothing.
+void decode_delta_page(ByteView object, std::vector<FileEntry>& files, bool has_segments);
 void decode_page(ByteView object, std::vector<TensorEntry>& tensors);
 void decode_page(ByteView object, std::vector<ItemDigest>& items);
 

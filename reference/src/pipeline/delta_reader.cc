@@ -25,7 +25,8 @@ DeltaReader::DeltaReader(ByteSource source, const std::optional<PublicKey>& trus
     } else if (frame_.type == FrameType::tensors) {
       decode_page(frame_.payload, tensors_);
     } else {
-      decode_page(frame_.payload, frame_.type == FrameType::files ? files_ : base_files_);
+      decode_delta_page(frame_.payload, frame_.type == FrameType::files ? files_ : base_files_,
+                        begin_.has_segments);
     }
   }
   // Validates the paths before any file is opened by them.
@@ -110,8 +111,7 @@ CheckedDigests DeltaReader::apply(BlockPass pass, Workers& workers) {
     const std::scoped_lock lock(mutex_);
     if (!is_coded_[visited.number]) kept.push_back(visited.checksum());
   };
-  const std::vector<ItemDigest> items =
-      run_pass({layout_, all_items(layout_)}, *this, workers, pass).item_digests(layout_);
+  const DigestTable found = run_pass({layout_, all_items(layout_)}, *this, workers, pass);
   read_chunks_through(UINT64_MAX);
   const DeltaEnd end = decode_end(frame_.payload);
   if (checksum_of_list(kept) != end.kept_checksum) {
@@ -119,7 +119,7 @@ CheckedDigests DeltaReader::apply(BlockPass pass, Workers& workers) {
          "a part of the base that the delta leaves alone is not what it builds on; {}", kUseTheRightBase);
   }
   if (pass.hashing != Verification::digest) return {};
-  if (digests_of(pass.scheme, layout_, items) != end.digests) {
+  if (digests_of_pass(pass.scheme, layout_, found) != end.digests) {
     fail(ErrorClass::mismatch, "the result does not match the digests in the delta");
   }
   return {end.digests.weights, end.digests.checkpoint};
