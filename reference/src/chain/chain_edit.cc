@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/sha256.h"
+#include "base/thread_pool.h"
 #include "format/limits.h"
 
 namespace pulsepack {
@@ -16,7 +18,10 @@ constexpr std::ptrdiff_t kRefsInPage = 16;
 class RecordRewriter {
  public:
   RecordRewriter(const ChainView* view, const ChainEdit& edit, Attempt& attempt)
-      : view_(view), edit_(edit), attempt_(attempt) {}
+      : view_(view),
+        edit_(edit),
+        attempt_(attempt),
+        moves_last_records_(view != nullptr && drops(view->head().serial)) {}
 
   // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
   RecordList replace_in(const RecordList& records) {
@@ -27,9 +32,11 @@ class RecordRewriter {
     const auto flush = [&] {
       if (!gathered.empty()) result.pages.push_back(write_page({.steps = std::exchange(gathered, {})}, 0));
     };
+    std::vector<ChainPageRef> changed = records.pages;
+    std::erase_if(changed, [&](const ChainPageRef& ref) { return !changes(ref); });
+    if (!changed.empty()) view_->prefetch(changed);
     for (const ChainPageRef& ref : records.pages) {
-      const auto first_change = edit_.replaced.lower_bound(ref.bounds.first_serial);
-      if (first_change == edit_.replaced.end() || first_change->first > ref.bounds.last_serial) {
+      if (!changes(ref)) {
         flush();
         result.pages.push_back(ref);
         continue;
@@ -39,7 +46,12 @@ class RecordRewriter {
       const RecordList below = replace_in(*page);
       if (ref.level > 0) {
         flush();
-        if (!below.empty()) result.pages.push_back(write_page(below, ref.level));
+        if (moves_last_records_ && drops(ref.bounds.last_serial)) {
+          // What is left of the last page is filled up again. Otherwise each insert would leave one more.
+          result.pages.insert(result.pages.end(), below.pages.begin(), below.pages.end());
+        } else if (!below.empty()) {
+          result.pages.push_back(write_page(below, ref.level));
+        }
         continue;
       }
       if (gathered.empty() && below.steps.size() < page->steps.size())
@@ -68,12 +80,30 @@ class RecordRewriter {
     root.steps.erase(root.steps.begin(), oldest);
   }
 
+  void store_new_pages() {
+    ThreadPool(attempt_.repository().parallelism())
+        .for_each(new_pages_.size(), [&](unsigned, std::uint64_t i) {
+          attempt_.put(new_pages_[i].first, new_pages_[i].second);
+        });
+  }
+
   std::vector<std::string> take_superseded() { return std::move(superseded_); }
 
  private:
+  bool drops(Serial serial) const {
+    const auto change = edit_.replaced.find(serial);
+    return change != edit_.replaced.end() && !change->second;
+  }
+
+  bool changes(const ChainPageRef& ref) const {
+    const auto first = edit_.replaced.lower_bound(ref.bounds.first_serial);
+    return first != edit_.replaced.end() && first->first <= ref.bounds.last_serial;
+  }
+
   // If the last page has room for `more` records, removes it from `refs` and returns its records.
   std::vector<StepRecord> take_back_page(std::vector<ChainPageRef>& refs, std::ptrdiff_t more) {
     if (more == 0 || refs.empty() || refs.back().level != 0) return {};
+    if (!new_pages_.empty() && new_pages_.back().first == refs.back().page.key) return {};
     std::vector<StepRecord> records = view_->page(refs.back())->steps;
     if (std::ssize(records) + more > kRecordsInPage) return {};
     superseded_.push_back(refs.back().page.key);
@@ -93,17 +123,21 @@ class RecordRewriter {
   }
 
   ChainPageRef write_page(const RecordList& records, std::uint8_t level) {
-    const Bytes object = encode_chain_page(records);
+    Bytes object = encode_chain_page(records);
     if (object.size() > limits::kPageSize)
       fail(ErrorClass::limit, "a chain page would be larger than {} bytes", limits::kPageSize);
     // A page that readers would refuse must never be committed.
     decode_chain_page(object);
-    return {attempt_.put_new({ObjectKind::chain_page}, object), level, records.bounds()};
+    ObjectRef ref{attempt_.new_key({ObjectKind::chain_page}), object.size(), sha256(object)};
+    new_pages_.emplace_back(ref.key, std::move(object));
+    return {std::move(ref), level, records.bounds()};
   }
 
   const ChainView* view_;
   const ChainEdit& edit_;
   Attempt& attempt_;
+  const bool moves_last_records_;  // as an insert does
+  std::vector<std::pair<std::string, Bytes>> new_pages_;
   std::vector<std::string> superseded_;
 };
 
@@ -145,6 +179,7 @@ std::vector<std::string> rewrite_records(const ChainView* view, ChainEdit& edit,
   RecordList records = rewriter.replace_in(edit.chain.records);
   records.steps.insert(records.steps.end(), edit.appended.begin(), edit.appended.end());
   rewriter.spill(records);
+  rewriter.store_new_pages();
   edit.chain.records = std::move(records);
   return rewriter.take_superseded();
 }

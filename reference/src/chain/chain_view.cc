@@ -1,19 +1,32 @@
 #include "chain/chain_view.h"
 
 #include <algorithm>
+#include <mutex>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 #include "repository/repository.h"
 
 namespace pulsepack {
 
+struct ChainView::PageCache {
+  std::mutex mutex;
+  ChainPages pages;
+  std::uint64_t size = 0;   // of `pages` as they are stored
+  std::size_t fetched = 0;  // including those that were dropped since
+};
+
 ChainView::ChainView(const Repository& repository, VersionedObject object,
                      const std::optional<PublicKey>& trust)
-    : repository_(repository), object_(std::move(object)), hash_(sha256(object_.bytes)) {
+    : repository_(repository),
+      object_(std::move(object)),
+      hash_(sha256(object_.bytes)),
+      cache_(std::make_shared<PerProcess<PageCache>>()) {
   with_error_context(kChainKey, [&] {
     Envelope envelope = open_envelope(ObjectKind::chain, object_.bytes, trust);
     identity_ = std::move(envelope.identity);
@@ -37,19 +50,68 @@ ChainView ChainView::load(const Repository& repository, const std::optional<Publ
   return std::move(*view);
 }
 
+ChainView ChainView::with_cache() const {
+  ChainView copy = *this;
+  copy.repository_ = repository_.with_cache();
+  return copy;
+}
+
+std::shared_ptr<const RecordList> ChainView::cached_page(const ChainPageRef& ref) const {
+  PageCache& cache = **cache_;
+  const std::scoped_lock lock(cache.mutex);
+  const auto found = cache.pages.find(ref.page.sha256);
+  return found != cache.pages.end() ? found->second : nullptr;
+}
+
 std::shared_ptr<const RecordList> ChainView::page(const ChainPageRef& ref) const {
-  constexpr std::size_t kMostCachedPages = 128;
+  constexpr std::uint64_t kMostCachedSize = 8 * kMiB;
   return with_error_context(ref.page.key, [&] {
-    auto cached = pages_.find(ref.page.sha256);
-    if (cached == pages_.end()) {
-      auto records =
-          std::make_shared<const RecordList>(decode_chain_page(repository_.fetch_object(ref.page)));
-      if (pages_.size() == kMostCachedPages) pages_.clear();
-      cached = pages_.emplace(ref.page.sha256, std::move(records)).first;
+    std::shared_ptr<const RecordList> records = cached_page(ref);
+    if (!records) {
+      records = std::make_shared<const RecordList>(decode_chain_page(repository_.fetch_object(ref.page)));
+      PageCache& cache = **cache_;
+      const std::scoped_lock lock(cache.mutex);
+      if (cache.size > kMostCachedSize) {
+        cache.pages.clear();
+        cache.size = 0;
+      }
+      cache.pages.emplace(ref.page.sha256, records);
+      cache.size += ref.page.size;
+      ++cache.fetched;
     }
-    check_page_fits(*cached->second, ref);
-    return cached->second;
+    check_page_fits(*records, ref);
+    return records;
   });
+}
+
+void ChainView::prefetch(std::span<const ChainPageRef> refs) const {
+  // More might push each other out of the cache before they are used.
+  constexpr std::uint64_t kMostSize = kMiB;
+  std::vector<const ChainPageRef*> absent;
+  std::uint64_t size = 0;
+  for (const ChainPageRef& ref : refs) {
+    if (!cached_page(ref) && (size += ref.page.size) <= kMostSize) absent.push_back(&ref);
+  }
+  if (absent.size() < 2 || repository_.parallelism() == 1) return;
+  ThreadPool(repository_.parallelism()).for_each(absent.size(), [&](unsigned, std::uint64_t i) {
+    try {
+      page(*absent[i]);
+    } catch (const Error& error) {
+      if (!can_replace(Supplier::store, error)) throw;
+    }
+  });
+}
+
+// The last of `refs` is needed now. A lookup takes a few pages, so a caller that has taken more is going back
+// through the chain, and gets some of the pages before it too.
+void ChainView::read_ahead(std::span<const ChainPageRef> refs) const {
+  if (cached_page(refs.back())) return;
+  PageCache& cache = **cache_;
+  std::unique_lock lock(cache.mutex);
+  const std::size_t count =
+      std::min({cache.fetched / 2, refs.size(), std::size_t{repository_.parallelism()}});
+  lock.unlock();
+  prefetch(refs.last(count));
 }
 
 std::optional<StepRecord> ChainView::search(const std::function<bool(const StepRecord&)>& stop_at,
@@ -65,19 +127,38 @@ std::optional<StepRecord> ChainView::search_in(const RecordList& records,
   if (found != records.steps.rend()) return *found;
   for (auto ref = records.pages.rbegin(); ref != records.pages.rend(); ++ref) {
     if (enter && !enter(*ref)) continue;
+    read_ahead({records.pages.begin(), ref.base()});
     if (auto record = search_in(*page(*ref), stop_at, enter)) return record;
   }
   return std::nullopt;
 }
 
-std::vector<StepRecord> ChainView::all_records() const {
+// NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
+void ChainView::gather(const RecordList& records, const ChainPages& known, ChainPages& pages,
+                       std::vector<StepRecord>& found) const {
+  std::vector<ChainPageRef> unknown = records.pages;
+  std::erase_if(unknown, [&](const ChainPageRef& ref) { return known.contains(ref.page.sha256); });
+  prefetch(unknown);
+  for (const ChainPageRef& ref : records.pages) {
+    const auto kept = known.find(ref.page.sha256);
+    const RecordList& below = *(pages[ref.page.sha256] = kept != known.end() ? kept->second : page(ref));
+    with_error_context(ref.page.key, [&] { check_page_fits(below, ref); });
+    gather(below, known, pages, found);
+  }
+  found.insert(found.end(), records.steps.begin(), records.steps.end());
+}
+
+std::vector<StepRecord> ChainView::all_records(ChainPages& known) const {
   std::vector<StepRecord> records;
-  search([&](const StepRecord& record) {
-    records.push_back(record);
-    return false;
-  });
-  std::ranges::reverse(records);
+  ChainPages pages;
+  gather(chain_.records, known, pages, records);
+  known = std::move(pages);
   return records;
+}
+
+std::vector<StepRecord> ChainView::all_records() const {
+  ChainPages none;
+  return all_records(none);
 }
 
 std::optional<StepRecord> ChainView::find_serial(Serial serial) const {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/process.h"
 #include "format/chain.h"
 #include "format/envelope.h"
 #include "pulsepack/error.h"
@@ -10,7 +11,10 @@
 
 namespace pulsepack {
 
-// Fetches pages as they are needed. Not thread-safe.
+using ChainPages = std::map<Digest, std::shared_ptr<const RecordList>>;  // by their hashes
+
+// Fetches pages as they are needed, and several at once when it is asked for many. Copies share them.
+// Thread-safe.
 class ChainView {
  public:
   // `object` is a stored chain, or a copy of one.
@@ -18,6 +22,9 @@ class ChainView {
   static std::optional<ChainView> load_if_exists(const Repository& repository,
                                                  const std::optional<PublicKey>& trust);
   static ChainView load(const Repository& repository, const std::optional<PublicKey>& trust);
+
+  // The same chain through Repository::with_cache().
+  ChainView with_cache() const;
 
   const Repository& repository() const { return repository_; }
   const VersionedObject& object() const { return object_; }
@@ -44,10 +51,20 @@ class ChainView {
                                    const std::function<bool(const ChainPageRef&)>& enter = nullptr) const;
   // Oldest first.
   std::vector<StepRecord> all_records() const;
+  // Fetches only the pages that `known` lacks, and leaves this chain's pages there for the next call.
+  std::vector<StepRecord> all_records(ChainPages& known) const;
 
   std::shared_ptr<const RecordList> page(const ChainPageRef& ref) const;
+  // Fetches these pages side by side. Damage is left for page() to report.
+  void prefetch(std::span<const ChainPageRef> refs) const;
 
  private:
+  struct PageCache;
+
+  std::shared_ptr<const RecordList> cached_page(const ChainPageRef& ref) const;
+  void read_ahead(std::span<const ChainPageRef> refs) const;
+  void gather(const RecordList& records, const ChainPages& known, ChainPages& pages,
+              std::vector<StepRecord>& found) const;
   std::optional<StepRecord> search_in(const RecordList& records,
                                       const std::function<bool(const StepRecord&)>& stop_at,
                                       const std::function<bool(const ChainPageRef&)>& enter) const;
@@ -57,7 +74,7 @@ class ChainView {
   Digest hash_;
   RunIdentity identity_;
   Chain chain_;
-  mutable std::map<Digest, std::shared_ptr<const RecordList>> pages_;
+  std::shared_ptr<PerProcess<PageCache>> cache_;
 };
 
 [[noreturn]] void fail_no_chain(const Repository& repository);

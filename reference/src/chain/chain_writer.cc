@@ -6,6 +6,7 @@
 #include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
+#include "base/thread_pool.h"
 #include "chain/lost_chain.h"
 #include "chain/spare_chain.h"
 #include "format/features.h"
@@ -28,6 +29,20 @@ void check_no_tag_lies_ahead(const ChainView& current) {
   for (const auto& [name, serial] : current.chain().tags) {
     if (serial > current.head().serial) fail_dangling_tag(name, serial);
   }
+}
+
+// Returns the keys that are left.
+std::vector<std::string> try_to_remove(const Repository& repository, std::vector<std::string> keys) {
+  try {
+    ThreadPool(repository.parallelism()).for_each(keys.size(), [&](unsigned, std::uint64_t i) {
+      repository.remove(keys[i]);
+      keys[i].clear();
+    });
+  } catch (const Error&) {
+    // The commit has succeeded, and a writer need not have the right to delete.
+  }
+  std::erase(keys, "");
+  return keys;
 }
 
 }  // namespace
@@ -196,7 +211,7 @@ std::vector<std::string> ChainWriter::commit(std::optional<ChainView> from, Atte
     if (swap(from, proposal, attempt, fate_unknown)) {
       reader_.continue_from(proposal.chain, repository_);
       if (!proposal.draft.empty()) replace_spare(proposal);
-      return std::move(proposal.superseded);
+      return try_to_remove(repository_, std::move(proposal.superseded));
     }
     if (!proposal.draft.empty() && !fate_unknown) is_readable([&] { repository_.remove(proposal.draft); });
     if (races > 1) back_off(runtime_, races - 2, std::chrono::seconds(1));

@@ -33,7 +33,7 @@ class ChainWriter {
   StoreSettings settings_after(StoreSettings settings) const;
 
   // `from` is the chain that the attempt began at, and `run` the id to give a store that has none.
-  // Returns the keys of the chain pages that the commit replaced, and that may be deleted.
+  // Deletes the chain pages that the commit replaced, and returns the keys of those that it failed to.
   std::vector<std::string> commit(std::optional<ChainView> from, Attempt& attempt, const ChainChange& change,
                                   const RunId& run = {});
   // For a change that needs no new object.

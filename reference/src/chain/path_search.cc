@@ -33,6 +33,7 @@ bool PathSearch::was_pruned(const EdgeError& error) const {
 std::optional<Path> PathSearch::find(PathRequest request) const {
   request.avoided = avoided_;
   request.pending = pending_;
+  request.known = &known_;
   return plan_path(view_, request);
 }
 

@@ -24,6 +24,7 @@ class PathSearch {
         return work();
       } catch (const EdgeError& error) {
         if (!avoided_.insert(error.edge()).second) throw;
+        known_.clear();
         if (!first_error_) first_error_ = error;
         if (!was_pruned(error)) fallback_ = error.what();
       }
@@ -38,6 +39,7 @@ class PathSearch {
   const Runtime& runtime_;
   const PendingEdges* pending_;
   std::set<std::string> avoided_;
+  mutable KnownEdges known_;
   std::optional<Error> first_error_;
   std::optional<std::string> fallback_;
 };

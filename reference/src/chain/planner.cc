@@ -18,7 +18,9 @@ struct Link {
   std::uint64_t cost = 0;
   EdgeRecord edge;
   Serial next = 0;
-  Digest manifest;  // set once the search has reached this serial
+  // These are set once the search has reached this serial.
+  Digest manifest;
+  std::size_t edge_count = 0;
 };
 
 Path follow_links(const std::map<Serial, Link>& links, Serial start, Serial target,
@@ -32,6 +34,20 @@ Path follow_links(const std::map<Serial, Link>& links, Serial start, Serial targ
                          link.edge.total_size});
   }
   return path;
+}
+
+// The start of a cheapest path is the cheapest path to each step on it.
+void note_cheapest(const std::map<Serial, Link>& links, Serial target, KnownEdges& known) {
+  for (Serial serial = kNoBase; serial != target; serial = links.at(serial).next) {
+    const Link& link = links.at(serial);
+    known[link.next] = {link.edge.root.key, links.at(link.next).edge_count};
+  }
+}
+
+void keep_only_cheapest(const KnownEdges& known, StepRecord& record) {
+  const auto cheapest = known.find(record.serial);
+  if (cheapest == known.end() || cheapest->second.among != record.edges.size()) return;
+  std::erase_if(record.edges, [&](const EdgeRecord& edge) { return edge.root.key != cheapest->second.root; });
 }
 
 }  // namespace
@@ -49,11 +65,15 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
   std::map<Serial, Link> links{{request.target, Link{.edge = {.base = request.target}}}};
   frontier.emplace(0, request.target);
   std::optional<Error> page_error;
+  KnownEdges* const known_edges = !request.current && request.may_use_anchor ? request.known : nullptr;
   while (!frontier.empty()) {
     const auto [cost, serial] = frontier.top();
     frontier.pop();
     if (cost > links.at(serial).cost) continue;
-    if (serial == kNoBase) return follow_links(links, serial, request.target, page_error);
+    if (serial == kNoBase) {
+      if (known_edges != nullptr && !page_error) note_cheapest(links, request.target, *known_edges);
+      return follow_links(links, serial, request.target, page_error);
+    }
     StepRecord record;
     try {
       record = view.base_of(links.at(serial).edge);
@@ -67,6 +87,8 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
     if (serial == request.current) return follow_links(links, serial, request.target, page_error);
     if (request.pending != nullptr && request.pending->contains(serial))
       std::ranges::copy(request.pending->at(serial), std::back_inserter(record.edges));
+    links.at(serial).edge_count = record.edges.size();
+    if (known_edges != nullptr) keep_only_cheapest(*known_edges, record);
     for (const EdgeRecord& edge : record.edges) {
       if (request.avoided.contains(edge.root.key)) continue;
       if (!request.may_use_anchor && (edge.is_anchor() || edge.base < request.current)) continue;

@@ -11,12 +11,22 @@ namespace pulsepack {
 // Edges that are stored and not yet committed, by the serial of their target.
 using PendingEdges = std::map<Serial, std::vector<EdgeRecord>>;
 
+// The last edge of the cheapest path from an anchor, for the steps that earlier searches went through.
+struct KnownEdge {
+  std::string root;       // its key
+  std::size_t among = 0;  // how many edges the step had then
+};
+using KnownEdges = std::map<Serial, KnownEdge>;
+
 struct PathRequest {
   Serial target = 0;
   std::optional<Serial> current;  // a step that the reader has
   bool may_use_anchor = true;
   std::set<std::string> avoided;  // keys of edges' roots
   const PendingEdges* pending = nullptr;
+  // Spares many searches in one chain from each going through all the steps. It must be emptied when
+  // `avoided` changes.
+  KnownEdges* known = nullptr;
 };
 
 struct Path {

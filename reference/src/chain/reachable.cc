@@ -19,6 +19,7 @@ void add_chain_pages(const ChainView& view, const RecordList& records, std::vect
 // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
 void add_readable(const ChainView& view, const ChainView* other, const RecordList& records,
                   ReadableRecords& found) {
+  view.prefetch(records.pages);
   for (const ChainPageRef& ref : records.pages) {
     std::shared_ptr<const RecordList> page;
     if (is_readable([&] { page = view.page(ref); }) ||

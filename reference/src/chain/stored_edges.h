@@ -10,22 +10,33 @@ namespace pulsepack {
 // is committed. What a new edge replaces may be deleted, so each is read back, except in a dry run.
 class StoredEdges {
  public:
-  StoredEdges(const ChainView& view, Attempt& attempt, const EncodingOptions& encoding, Workers& workers,
-              const PendingEdges* pending = nullptr)
-      : view_(view),
-        attempt_(attempt),
-        encoding_(encoding),
-        workers_(workers),
-        paths_(view, workers.runtime(), pending) {}
+  // Plans with `paths`, which must be of the same view.
+  StoredEdges(const ChainView& view, PathSearch& paths, Attempt& attempt, const EncodingOptions& encoding,
+              Workers& workers)
+      : view_(view), attempt_(attempt), encoding_(encoding), workers_(workers), paths_(paths) {}
 
   // An anchor if `base` is null.
   BuiltEdge build(const StepRecord* base, const StepRecord& target);
 
-  // A version of `old` that neither holds the target's dropped files nor needs the base's. Empty if `old`
+  struct EdgeToTrim {
+    const EdgeRecord* edge = nullptr;
+    const StepRecord* base = nullptr;
+    const StepRecord* target = nullptr;
+  };
+
+  // A version of the edge that neither holds the target's dropped files nor needs the base's. Empty if it
   // needs no change. Reuses the packs that need no change, and copies payloads out of the others.
-  std::optional<BuiltEdge> trim(const EdgeRecord& old, const StepRecord* base, const StepRecord& target);
+  std::optional<BuiltEdge> trim(const EdgeToTrim& old);
+  // Trims side by side those of the edges that need no encoding and little memory, and leaves the others for
+  // trim(). `on_trimmed` is called from many threads.
+  void trim_the_light(
+      std::span<const EdgeToTrim> edges,
+      const std::function<void(const EdgeRecord& old, const std::optional<BuiltEdge>&)>& on_trimmed);
 
  private:
+  class Trim;
+
+  std::optional<BuiltEdge> finish(const Trim& trim);
   std::optional<StoredStep> open(const StepRecord* record);
   std::vector<Hop> path_to(const std::optional<StoredStep>& step);
   // Encodes these items of the target, checks them, and returns the path to the base.
@@ -37,7 +48,7 @@ class StoredEdges {
   Attempt& attempt_;
   const EncodingOptions& encoding_;
   Workers& workers_;
-  PathSearch paths_;
+  PathSearch& paths_;
   std::optional<StepContents> last_contents_;
   // The path through the last edge built. Without it, each new edge would replay the run from its anchor.
   std::optional<std::pair<Serial, std::vector<Hop>>> shortcut_;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "chain/read_ahead.h"
 #include "repository/parallel.h"
 
 namespace pulsepack {
@@ -68,10 +69,42 @@ std::uint64_t floor_for(const Chain& chain, Sweep sweep) {
   return std::max(chain.sweep_floor, chain.generation - std::min(chain.generation, kSweepMargin));
 }
 
+// Takes those of `pages` out of the garbage that a kept manifest names too. For the pages of a layout, the
+// first manifest usually settles that. A page of digests may belong to one step alone, which takes all to
+// show.
+void keep_shared_pages(const Repository& repository, const PrunePlan& plan, PruneMemory& memory,
+                       std::set<std::string> pages, Garbage& garbage, const Runtime& runtime) {
+  using Keys = std::vector<std::string>;
+  const auto keep = [&](const Keys& keys) {
+    for (const std::string& key : keys) {
+      pages.erase(key);
+      garbage.erase(key);
+    }
+    return pages.empty();
+  };
+  const auto fetch = [&](const StepRecord& record) {
+    throw_if_cancelled(runtime);
+    Keys keys;
+    for (const NamedObject& object : objects_of_manifest(repository, record.manifest))
+      keys.push_back(object.key);
+    return keys;
+  };
+  ReadAhead<Keys> unknown(repository, fetch, [&](const StepRecord& record, Keys keys) {
+    return keep(memory.manifest_pages[record.manifest.sha256] = std::move(keys));
+  });
+  for (const StepRecord& record : plan.dropped) memory.manifest_pages.erase(record.manifest.sha256);
+  for (auto kept = plan.kept.begin(); kept != plan.kept.end() && !pages.empty(); ++kept) {
+    const StepRecord& record = kept->second.record;
+    const auto known = memory.manifest_pages.find(record.manifest.sha256);
+    known != memory.manifest_pages.end() ? keep(known->second) : unknown.add(record);
+  }
+  if (!pages.empty()) unknown.finish();
+}
+
 }  // namespace
 
-Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std::vector<std::string>& absent,
-                        const Runtime& runtime) {
+Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, PruneMemory& memory,
+                        std::vector<std::string>& absent, const Runtime& runtime) {
   std::mutex mutex;
   Garbage garbage;
   std::set<std::string> pages;
@@ -96,33 +129,29 @@ Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std
       absent.emplace_back(error.what());
     }
   });
-  // A layout seldom changes, so the first kept manifest usually accounts for all the pages.
-  for (auto kept = plan.kept.begin(); kept != plan.kept.end() && !pages.empty(); ++kept) {
-    throw_if_cancelled(runtime);
-    for (const NamedObject& object : objects_of_manifest(repository, kept->second.record.manifest)) {
-      pages.erase(object.key);
-      garbage.erase(object.key);
-    }
-  }
+  keep_shared_pages(repository, plan, memory, std::move(pages), garbage, runtime);
   return garbage;
 }
 
 void keep_edges(const Repository& repository, std::span<const EdgeRecord> edges, Garbage& garbage,
                 const Runtime& runtime) {
   std::mutex mutex;
+  std::vector<std::pair<std::string, std::uint64_t>> needed;
   for_each_in_parallel(repository, edges, runtime, [&](const EdgeRecord& edge) {
     const std::vector<NamedObject> objects = objects_of_edge(repository, edge);
-    for (const NamedObject& object : objects) {
-      if (object.key == edge.root.key) continue;
-      const std::optional<std::uint64_t> size = repository.size_of(object.key);
-      if (size == object.size) continue;
-      with_error_context(object.key, [&] {
-        fail(size ? ErrorClass::corrupt : ErrorClass::missing, "a step that stays needs it, and it is {}",
-             size ? "of the wrong size" : "missing");
-      });
-    }
     const std::scoped_lock lock(mutex);
-    for (const NamedObject& object : objects) garbage.erase(object.key);
+    for (const NamedObject& object : objects) {
+      garbage.erase(object.key);
+      if (object.key != edge.root.key) needed.emplace_back(object.key, object.size);
+    }
+  });
+  for_each_in_parallel(repository, needed, runtime, [&](const auto& object) {
+    const std::optional<std::uint64_t> size = repository.size_of(object.first);
+    if (size == object.second) return;
+    with_error_context(object.first, [&] {
+      fail(size ? ErrorClass::corrupt : ErrorClass::missing, "a step that stays needs it, and it is {}",
+           size ? "of the wrong size" : "missing");
+    });
   });
 }
 

@@ -14,8 +14,8 @@ using Garbage = std::map<std::string, std::uint64_t>;
 // The objects of the plan's dropped steps and edges, except pages that a kept manifest also names. Throws if
 // a dropped manifest or edge is damaged or not understood. If one is missing, adds the error's text to
 // `absent`.
-Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, std::vector<std::string>& absent,
-                        const Runtime& runtime);
+Garbage garbage_of_plan(const Repository& repository, const PrunePlan& plan, PruneMemory& memory,
+                        std::vector<std::string>& absent, const Runtime& runtime);
 
 // Removes the objects of these edges from `garbage`. Throws unless each is in the store, with the right size.
 void keep_edges(const Repository& repository, std::span<const EdgeRecord> edges, Garbage& garbage,

@@ -47,7 +47,7 @@ struct BuiltMerge {
   std::uint64_t replaced = 0;
 };
 
-std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge, const PendingEdges& pending,
+std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge, PathSearch& paths,
                                       Attempt& attempt, const EncodingOptions& encoding, Workers& workers) {
   const std::optional<StepRecord> base = view.find_serial(merge.base);
   const std::optional<StepRecord> target = view.find_serial(merge.target);
@@ -55,7 +55,6 @@ std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge,
       std::ranges::count(target->edges, merge.base, &EdgeRecord::base) != 0)
     return std::nullopt;
   std::vector<std::uint64_t> sizes;
-  PathSearch paths(view, workers.runtime(), &pending);
   const Path path = paths.retry([&] {
     Path deltas = paths.plan({merge.target, merge.base});
     if (!deltas.starts_with_anchor())
@@ -68,8 +67,7 @@ std::optional<BuiltMerge> build_merge(const ChainView& view, const Merge& merge,
   if (!saves_enough(sizes.back(), replaced)) return std::nullopt;
 
   const std::size_t savepoint = attempt.savepoint();
-  const EdgeRecord edge =
-      StoredEdges(view, attempt, encoding, workers, &pending).build(&*base, *target).record;
+  const EdgeRecord edge = StoredEdges(view, paths, attempt, encoding, workers).build(&*base, *target).record;
   if (saves_enough(edge.total_size, replaced)) return BuiltMerge{*base, *target, edge, replaced};
   attempt.roll_back_to(savepoint);
   return std::nullopt;
@@ -130,16 +128,18 @@ std::size_t merges_in_a_commit(const ChainView& view) {
 
 }  // namespace
 
-std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
+std::vector<MergedDelta> merge_deltas(const ChainView& chain, std::span<const Merge> merges,
                                       ChainWriter& writer, const EncodingOptions& encoding, Workers& workers,
                                       std::mutex* commit_mutex) {
+  const ChainView view = chain.with_cache();
   Attempt attempt(view.repository(), view.chain().generation, workers.runtime());
   PendingEdges pending;
+  PathSearch paths(view, workers.runtime(), &pending);
   std::vector<BuiltMerge> built;
   std::vector<MergedDelta> added;
   for (const Merge& merge : merges) {
     throw_if_cancelled(workers.runtime());
-    const std::optional<BuiltMerge> one = build_merge(view, merge, pending, attempt, encoding, workers);
+    const std::optional<BuiltMerge> one = build_merge(view, merge, paths, attempt, encoding, workers);
     if (!one) continue;
     pending[merge.target].push_back(one->edge);
     built.push_back(*one);
@@ -151,7 +151,7 @@ std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Mer
   };
   const auto lock =
       commit_mutex != nullptr ? std::unique_lock(*commit_mutex) : std::unique_lock<std::mutex>();
-  for (const std::string& key : writer.commit(view, attempt, add_all)) view.repository().remove(key);
+  writer.commit(chain, attempt, add_all);
   return added;
 }
 

@@ -17,7 +17,7 @@ struct Merge {
 // Rebuilds the steps from the store, and adds the deltas in one commit. Leaves out those that are there
 // already, or would save too little. A merge may build on those before it. The commit holds `commit_mutex`,
 // if there is one.
-std::vector<MergedDelta> merge_deltas(const ChainView& view, std::span<const Merge> merges,
+std::vector<MergedDelta> merge_deltas(const ChainView& chain, std::span<const Merge> merges,
                                       ChainWriter& writer, const EncodingOptions& encoding, Workers& workers,
                                       std::mutex* commit_mutex = nullptr);
 

@@ -64,6 +64,8 @@ class PlanProver {
     contents_of(kept->record);
     std::vector<EdgeRecord> path;
     while (kept != nullptr && !kept->loses_edges) {
+      // The plan may have the record from an earlier pass, and a reader needs its page from the store.
+      view_.find_serial(kept->record.serial);
       const EdgeRecord& edge = path.emplace_back(farthest_edge(kept->record));
       kept = edge.is_anchor() ? nullptr : &plan_.kept.at(edge.base);
     }

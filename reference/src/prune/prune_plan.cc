@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "chain/read_ahead.h"
 #include "pipeline/step_contents.h"
 #include "prune/policy.h"
 
@@ -239,25 +240,32 @@ void choose_files(const ChainView& view, const std::vector<StepRecord>& records,
   const std::vector<FileRetention>& files = rules.retention.files;
   const auto limits = std::ranges::minmax(files, {}, &FileRetention::keep_steps);
   const bool was_applied = rules.slack != 0 && view.chain().retention == rules.retention;
-  std::optional<StepContents> contents;
-  for (std::size_t i = records.size(); i-- > 0;) {
-    const StepRecord& record = records[i];
-    const auto found = plan.kept.find(record.serial);
-    if (found == plan.kept.end() || ages.age(i) < std::max<std::uint64_t>(limits.min.keep_steps, 1)) continue;
-    if (view.chain().is_tagged(record.serial)) continue;
-    PrunePlan::Kept& kept = found->second;
-    contents =
-        fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
-    if (is_newer_than_head(record, contents->manifest.save, ages.note(records.size() - 1))) continue;
-    std::vector<FileRange> dropped =
-        files_to_drop(*contents->layout, record, files, ages.age(i), kept.lost_files);
+  std::optional<StepContents> last;
+  const auto fetch = [&](const StepRecord& record) {
+    return fetch_contents(view.repository(), view.identity().run, record, last ? &*last : nullptr);
+  };
+  const auto choose = [&](const StepRecord& record, StepContents fetched) {
+    const StepContents& contents = last.emplace(std::move(fetched));
+    if (is_newer_than_head(record, contents.manifest.save, ages.note(records.size() - 1))) return false;
+    const std::uint64_t age =
+        ages.age(std::ranges::lower_bound(records, record.serial, {}, &StepRecord::serial) - records.begin());
+    PrunePlan::Kept& kept = plan.kept.at(record.serial);
+    std::vector<FileRange> dropped = files_to_drop(*contents.layout, record, files, age, kept.lost_files);
     kept.loses_files = !kept.lost_files.empty();
-    if (kept.loses_files) {
-      kept.record.dropped_files = std::move(dropped);
-    } else if (was_applied && ages.age(i) >= limits.max.keep_steps && !dropped.empty()) {
-      return;  // an earlier pass has handled this step, and so all older ones
-    }
+    // If an earlier pass has handled this step, it has handled all older ones.
+    if (!kept.loses_files) return was_applied && age >= limits.max.keep_steps && !dropped.empty();
+    kept.record.dropped_files = std::move(dropped);
+    return false;
+  };
+  ReadAhead<StepContents> steps(view.repository(), fetch, choose);
+  for (std::size_t i = records.size(); i-- > 0;) {
+    const Serial serial = records[i].serial;
+    if (!plan.kept.contains(serial) || ages.age(i) < std::max<std::uint64_t>(limits.min.keep_steps, 1) ||
+        view.chain().is_tagged(serial))
+      continue;
+    if (steps.add(records[i])) break;
   }
+  steps.finish();
 }
 
 }  // namespace
@@ -281,8 +289,8 @@ bool PrunePlan::changes_nothing() const {
          std::ranges::none_of(kept, [](const auto& entry) { return entry.second.loses_files; });
 }
 
-PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& records,
-                       const PruneRules& rules) {
+PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& records, const PruneRules& rules,
+                       SaveNotes& notes) {
   for (const StepRecord& record : records) {
     for (const EdgeRecord& edge : record.edges) {
       // base_of() throws the right error for an edge whose base is not kept.
@@ -290,8 +298,6 @@ PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& rec
         view.base_of(edge);
     }
   }
-  SaveNotes own_notes;
-  SaveNotes& notes = rules.notes != nullptr ? *rules.notes : own_notes;
   StepAges ages(view, records, rules.retention, notes);
   Wanted wanted = apply_rules(view.chain(), records, rules, ages);
   if (rules.slack != 0) keep_short_paths(records, rules, wanted);

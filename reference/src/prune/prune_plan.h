@@ -26,6 +26,13 @@ class PathSizes {
   std::map<Serial, std::uint64_t> sizes_{{kNoBase, 0}};
 };
 
+// What the passes of a run have read of immutable objects, so that each pass fetches only what is new.
+struct PruneMemory {
+  SaveNotes notes;
+  ChainPages chain_pages;
+  std::map<Digest, std::vector<std::string>> manifest_pages;  // the keys that each kept manifest names
+};
+
 struct PruneRules {
   Retention retention;
   // Zero for a full prune. Otherwise this is one of many passes during a run. Such a pass stores the policy,
@@ -34,7 +41,7 @@ struct PruneRules {
   // For a full disk: keeps whatever old steps it takes to build no new edge.
   bool only_deletes = false;
   bool drops_final_models = false;
-  SaveNotes* notes = nullptr;  // kept from one pass to the next
+  PruneMemory* memory = nullptr;  // kept from one pass to the next
 };
 
 struct PrunePlan {
@@ -57,7 +64,7 @@ struct PrunePlan {
 };
 
 // `records` are all those of `view`.
-PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& records,
-                       const PruneRules& rules);
+PrunePlan plan_pruning(const ChainView& view, const std::vector<StepRecord>& records, const PruneRules& rules,
+                       SaveNotes& notes);
 
 }  // namespace pulsepack

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/glob_use.h"
+#include "chain/read_ahead.h"
 #include "chain/stored_edges.h"
 #include "prune/garbage.h"
 #include "prune/proof.h"
@@ -19,8 +20,9 @@ class Pruning {
       : view_(view),
         rules_(rules),
         runtime_(runtime),
-        records_(view.all_records()),
-        plan_(plan_pruning(view, records_, rules)) {
+        memory_(rules.memory != nullptr ? *rules.memory : own_memory_),
+        records_(view.all_records(memory_.chain_pages)),
+        plan_(plan_pruning(view, records_, rules, memory_.notes)) {
     report_.kept_steps = plan_.kept.size();
   }
 
@@ -29,7 +31,7 @@ class Pruning {
   }
 
   void prepare(StoredEdges& builder, const Attempt& attempt, Workers& workers) {
-    garbage_ = garbage_of_plan(view_.repository(), plan_, absent_, runtime_);
+    garbage_ = garbage_of_plan(view_.repository(), plan_, memory_, absent_, runtime_);
     prove_plan(view_, plan_, rules_, workers);
     for (const StepRecord& record : plan_.dropped) {
       replaced_[record.serial] = std::nullopt;
@@ -38,6 +40,7 @@ class Pruning {
     }
     report_.dropped_anchors = std::ranges::count_if(plan_.dropped_edges, &EdgeRecord::is_anchor);
     for (const StepRecord& record : records_) sizes_before_.set(record.serial, sizes_before_.of(record));
+    trim_light_edges(builder, attempt);
     std::vector<EdgeRecord> relied_on;
     for (const auto& [serial, kept] : plan_.kept) {
       StepRecord record = kept.record;
@@ -70,7 +73,7 @@ class Pruning {
 
   void commit(ChainWriter& writer, Attempt& attempt) {
     const auto change = [&](const ChainView* current, ChainEdit& edit) {
-      if (current->hash() != view_.hash()) check_still_applies(current->all_records());
+      if (current->hash() != view_.hash()) check_still_applies(current->all_records(memory_.chain_pages));
       if (current->chain().tags != view_.chain().tags)
         fail(ErrorClass::conflict,
              "another writer changed the tags while steps were being pruned; prune again");
@@ -116,17 +119,46 @@ class Pruning {
     return size > most_path_size(step_size) ? kNoBase : kept.new_edge_base;
   }
 
+  bool may_need_trim(const PrunePlan::Kept& kept, const EdgeRecord& edge) const {
+    return kept.loses_files || (!edge.is_anchor() && plan_.kept.at(edge.base).loses_files);
+  }
+
+  // Thread-safe.
+  void note_trimmed(const EdgeRecord& old, const std::optional<BuiltEdge>& built, const Attempt& attempt,
+                    const Runtime& runtime) {
+    const std::vector<NamedObject> replaced =
+        built ? objects_of_edge(view_.repository(), old) : std::vector<NamedObject>();
+    std::unique_lock lock(mutex_);
+    trimmed_[old.root.key] = built ? built->record : old;
+    if (!built) return;
+    for (const NamedObject& object : replaced) garbage_.emplace(object.key, object.size);
+    const std::vector<NamedObject> copies = count_written(*built);
+    lock.unlock();
+    if (!attempt.is_dry_run()) check_objects(view_.repository(), copies, runtime);
+  }
+
+  void trim_light_edges(StoredEdges& builder, const Attempt& attempt) {
+    std::vector<StoredEdges::EdgeToTrim> edges;
+    for (const auto& [serial, kept] : plan_.kept) {
+      for (const EdgeRecord& edge : kept.record.edges) {
+        if (may_need_trim(kept, edge)) edges.push_back({&edge, kept_record(edge.base), &kept.record});
+      }
+    }
+    // The tasks must not each report progress of their own.
+    Runtime quiet = runtime_;
+    quiet.on_progress = nullptr;
+    builder.trim_the_light(edges, [&](const EdgeRecord& old, const std::optional<BuiltEdge>& built) {
+      note_trimmed(old, built, attempt, quiet);
+    });
+  }
+
   void trim_edges(StoredEdges& builder, const PrunePlan::Kept& kept, StepRecord& record,
                   const Attempt& attempt) {
     for (EdgeRecord& edge : record.edges) {
-      if (!kept.loses_files && (edge.is_anchor() || !plan_.kept.at(edge.base).loses_files)) continue;
-      const std::optional<BuiltEdge> trimmed = builder.trim(edge, kept_record(edge.base), kept.record);
-      if (!trimmed) continue;
-      for (const NamedObject& object : objects_of_edge(view_.repository(), edge))
-        garbage_.emplace(object.key, object.size);
-      const std::vector<NamedObject> copies = count_written(*trimmed);
-      if (!attempt.is_dry_run()) check_objects(view_.repository(), copies, runtime_);
-      edge = trimmed->record;
+      if (!may_need_trim(kept, edge)) continue;
+      if (!trimmed_.contains(edge.root.key))
+        note_trimmed(edge, builder.trim({&edge, kept_record(edge.base), &kept.record}), attempt, runtime_);
+      edge = trimmed_.at(edge.root.key);
     }
   }
 
@@ -159,9 +191,13 @@ class Pruning {
   const ChainView& view_;
   const PruneRules& rules_;
   const Runtime& runtime_;
+  PruneMemory own_memory_;
+  PruneMemory& memory_;
   const std::vector<StepRecord> records_;
   const PrunePlan plan_;
   std::map<Serial, std::optional<StepRecord>> replaced_;
+  std::mutex mutex_;
+  std::map<std::string, EdgeRecord> trimmed_;  // by the key of the old root
   PathSizes sizes_before_;
   PathSizes sizes_;
   std::vector<std::string> absent_;
@@ -175,25 +211,32 @@ void report_idle_file_rules(const ChainView& view, const Retention& retention, c
   std::vector<std::string> globs;
   for (const FileRetention& rule : retention.files) globs.push_back(rule.glob);
   GlobUse use("the retention rule for", globs);
-  std::optional<StepContents> contents;
-  view.search([&](const StepRecord& record) {
-    if (use.all_matched()) return true;
-    contents =
-        fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
-    for (const FileEntry& file : contents->layout->files()) use.note(file.path);
-    return false;
+  std::optional<StepContents> last;
+  const auto fetch = [&](const StepRecord& record) {
+    return fetch_contents(view.repository(), view.identity().run, record, last ? &*last : nullptr);
+  };
+  ReadAhead<StepContents> steps(view.repository(), fetch, [&](const StepRecord&, StepContents contents) {
+    if (!last || last->layout != contents.layout) {
+      for (const FileEntry& file : contents.layout->files()) use.note(file.path);
+    }
+    last = std::move(contents);
+    return use.all_matched();
   });
+  view.search([&](const StepRecord& record) { return use.all_matched() || steps.add(record); });
+  steps.finish();
   use.report(runtime);
 }
 
-Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRules& rules,
+Pruned apply_retention(const ChainView& chain, ChainWriter* writer, const PruneRules& rules,
                        const EncodingOptions& encoding, Workers& workers) {
   const Runtime& runtime = workers.runtime();
+  const ChainView view = chain.with_cache();
   Pruning pruning(view, rules, runtime);
   if (pruning.changes_nothing()) return pruning.report();
   Attempt attempt(view.repository(), view.chain().generation, runtime);
   if (writer == nullptr) attempt.start_dry_run([](ByteView) {});
-  StoredEdges builder(view, attempt, encoding, workers);
+  PathSearch paths(view, runtime);
+  StoredEdges builder(view, paths, attempt, encoding, workers);
   try {
     pruning.prepare(builder, attempt, workers);
   } catch (const Error& error) {

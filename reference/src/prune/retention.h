@@ -13,7 +13,7 @@ void report_idle_file_rules(const ChainView& view, const Retention& retention, c
 
 // With a null `writer`, changes nothing and reports what would happen. Throws `conflict` if another writer
 // changed a record of `view`, or built on one that is dropped.
-Pruned apply_retention(const ChainView& view, ChainWriter* writer, const PruneRules& rules,
+Pruned apply_retention(const ChainView& chain, ChainWriter* writer, const PruneRules& rules,
                        const EncodingOptions& encoding, Workers& workers);
 
 }  // namespace pulsepack

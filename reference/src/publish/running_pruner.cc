@@ -86,7 +86,7 @@ void RunningPruner::prune(const ChainView& view, ChainWriter& writer, Workers& w
       .retention = *policy_,
       .slack = options_.anchor_every ? slack_for(*options_.anchor_every) : 2 * anchor_interval_for(*policy_),
       .drops_final_models = options_.retention && options_.retention->drop_milestones,
-      .notes = &notes_};
+      .memory = &memory_};
   if (!is_stored_) report_idle_file_rules(view, rules.retention, runtime_);
   const Pruned pruned = apply_retention(view, &writer, rules, options_.encoding, workers);
   if (const std::optional<Retention>& old = view.chain().retention; old && !is_stored_) {

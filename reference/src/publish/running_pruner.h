@@ -3,7 +3,7 @@
 
 #include "chain/chain_writer.h"
 #include "pipeline/block_pass.h"
-#include "prune/step_ages.h"
+#include "prune/prune_plan.h"
 #include "pulsepack/publish.h"
 
 namespace pulsepack {
@@ -35,7 +35,7 @@ class RunningPruner {
   bool is_stored_ = false;
   bool lacks_rules_ = false;
   bool is_due_ = false;
-  SaveNotes notes_;
+  PruneMemory memory_;
 };
 
 }  // namespace pulsepack

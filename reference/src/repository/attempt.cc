@@ -28,7 +28,9 @@ Attempt::~Attempt() {
 }
 
 void Attempt::roll_back_to(std::size_t savepoint) {
-  for (const std::string& key : std::span(written_).subspan(savepoint)) repository_.remove(key);
+  ThreadPool(repository_.parallelism()).for_each(written_.size() - savepoint, [&](unsigned, std::uint64_t i) {
+    repository_.remove(written_[savepoint + i]);
+  });
   written_.resize(savepoint);
 }
 

@@ -50,6 +50,14 @@ Repository::Repository(std::shared_ptr<Store> store, const Runtime& runtime)
 Repository::Repository(Store& store, const Runtime& runtime)
     : Repository(std::shared_ptr<Store>(std::shared_ptr<void>(), &store), runtime) {}
 
+Repository Repository::with_cache() const {
+  Repository copy = *this;
+  copy.own_cache_ = std::make_shared<RangeCache>(32 * kMiB, kMiB);
+  return copy;
+}
+
+RangeCache* Repository::cache() const { return own_cache_ ? own_cache_.get() : state_->runtime.range_cache; }
+
 std::string Repository::location() const { return state_->store->location(); }
 const StoreCapabilities& Repository::capabilities() const { return state_->capabilities; }
 unsigned Repository::parallelism() const { return std::max(state_->store->parallelism(), 1U); }
@@ -82,19 +90,21 @@ void Repository::check_fit_for_new_run() const {
 
 VersionedObject Repository::get(const std::string& key, std::uint64_t max_size,
                                 const std::optional<ObjectVersion>& known) const {
-  RangeCache* cache = is_mutable_key(key) || known ? nullptr : state_->runtime.range_cache;
+  RangeCache* cache = is_mutable_key(key) || known ? nullptr : this->cache();
   const auto whole = [&] { return RangeCache::Key{location(), key, UINT64_MAX, max_size}; };
   if (const auto bytes = cache != nullptr ? cache->find(whole()) : nullptr)
     return {VersionedObject::State::fetched, *bytes};
   WorkTimer timer(state_->runtime, Phase::fetch);
   VersionedObject object = call_store(key, [&] { return state_->store->get(key, max_size, known); });
   timer.add_bytes(object.bytes.size());
-  if (cache != nullptr && object.state == VersionedObject::State::fetched) cache->add(whole(), object.bytes);
+  if (cache != nullptr && object.state == VersionedObject::State::fetched &&
+      cache->has_room_for(object.bytes.size()))
+    cache->add(whole(), object.bytes);
   return object;
 }
 
 void Repository::get_range(const std::string& key, ByteRange range, const ByteSink& sink) const {
-  RangeCache* cache = state_->runtime.range_cache;
+  RangeCache* cache = this->cache();
   const bool is_cached = cache != nullptr && cache->has_room_for(range.size);
   const auto place = [&] { return RangeCache::Key{location(), key, range.offset, range.size}; };
   if (const auto bytes = is_cached ? cache->find(place()) : nullptr) return sink(*bytes);

@@ -24,6 +24,10 @@ class Repository {
   // The store must outlive all copies.
   explicit Repository(Store& store, const Runtime& runtime = {});
 
+  // A copy that fetches each small immutable object once, for one job that replays the same edges many times.
+  // It does not notice later damage, so it must not outlive that job.
+  Repository with_cache() const;
+
   std::string location() const;
   const StoreCapabilities& capabilities() const;
   unsigned parallelism() const;
@@ -80,8 +84,10 @@ class Repository {
 
   bool send_swap(const std::string& key, ByteView bytes, const std::optional<ObjectVersion>& expected) const;
   bool passes_probe(const std::string& key) const;
+  RangeCache* cache() const;
 
   std::shared_ptr<State> state_;
+  std::shared_ptr<RangeCache> own_cache_;
 };
 
 // A key that no other writer's test uses.
