@@ -43,7 +43,7 @@ void OpenRound::wait() {
 }
 
 void OpenRound::collect() {
-  Attendance ranks = rounds_.attendance(gathered_.round);
+  Attendance ranks = rounds_.attendance(gathered_.round, awaited(expected_));
   expected_.merge(ranks.announced);
   const std::vector<std::uint32_t> fresh = awaited(ranks.contributed);
   // Each download keeps its own error, so that one bad contribution stops no other download.

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "base/text.h"
@@ -78,7 +79,25 @@ void RoundStore::announce(std::uint64_t round, std::uint32_t rank) const {
   repository_.put(announcement_key(round, rank), bytes_of("\n"));
 }
 
-Attendance RoundStore::attendance(std::uint64_t round) const {
+Attendance RoundStore::attendance(std::uint64_t round, std::span<const std::uint32_t> awaited) const {
+  constexpr std::uint64_t kRoundsOfAShortRun = 256;
+  constexpr int kPauseInListings = 16;
+  if (!repository_.capabilities().directory || round <= kRoundsOfAShortRun) return list_attendance(round);
+  const auto start = std::chrono::steady_clock::now();
+  Attendance ranks;
+  if (start >= next_listing_) {
+    ranks = list_attendance(round);
+    const auto end = std::chrono::steady_clock::now();
+    next_listing_ = end + kPauseInListings * (end - start);
+    return ranks;
+  }
+  for (const std::uint32_t rank : awaited) {
+    if (has_contribution(round, rank)) ranks.contributed.insert(rank);
+  }
+  return ranks;
+}
+
+Attendance RoundStore::list_attendance(std::uint64_t round) const {
   Attendance ranks;
   const std::string prefix = key_stem(kContributionFolder, round) + "-";
   for (const ListedObject& object : repository_.list(prefix)) {
@@ -130,6 +149,27 @@ Contribution RoundStore::fetch_contribution(const Round& head, const Arrays& the
     fetch_packs(repository_, rank_stem(round, rank) + "-", root.packs, bundle);
   });
   return adopt_bundle(key, std::move(bundle), trust_);
+}
+
+void RoundStore::prefetch(std::uint64_t first, std::uint64_t count) const {
+  ThreadPool(repository_.parallelism()).for_each(count, [&](unsigned, std::uint64_t i) {
+    try {
+      const std::optional<Round> round = find_round(first + i);
+      if (!round) return;
+      // Larger rounds keep the link busy by themselves.
+      std::uint64_t room = kMiB;
+      for (const Member& member : round->members) {
+        const Bytes root = fetch_root(contribution_key(round->number, member.rank));
+        for (const EntryPack& pack : decode_contribution(root, trust_).packs) {
+          if (root.size() + pack.size() > room) return;
+          room -= root.size() + pack.size();
+          repository_.fetch_sized(pack_key(rank_stem(round->number, member.rank) + "-", pack), pack.size());
+        }
+      }
+    } catch (const Error& error) {
+      if (!can_replace(Supplier::peer, error)) throw;
+    }
+  });
 }
 
 std::set<std::uint64_t> RoundStore::snapshot_rounds() const {

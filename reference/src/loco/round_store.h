@@ -1,6 +1,7 @@
 // The keys under which a store keeps rounds, and the order in which they are written (spec/loco.md).
 #pragma once
 
+#include <chrono>
 #include <set>
 
 #include "loco/contribution.h"
@@ -36,7 +37,9 @@ class RoundStore {
 
   // Asks the others to wait for this rank.
   void announce(std::uint64_t round, std::uint32_t rank) const;
-  Attendance attendance(std::uint64_t round) const;
+  // A directory can list one round only by going through all that it keeps. So in a long run, a call that
+  // comes right after a listing asks only for the `awaited` ranks.
+  Attendance attendance(std::uint64_t round, std::span<const std::uint32_t> awaited) const;
 
   bool has_contribution(std::uint64_t round, std::uint32_t rank) const;
   // False if its rank has another contribution in that round.
@@ -45,6 +48,12 @@ class RoundStore {
   Contribution fetch_contribution(const Round& head, const Arrays& theta, std::uint64_t rank,
                                   const std::optional<Digest>& hash) const;
 
+  // A copy that keeps small objects, for as long as it takes to catch up.
+  RoundStore with_cache() const { return {repository_.with_cache(), trust_}; }
+  // Fills that cache with these rounds and their contributions, side by side. It ignores what is wrong with
+  // them.
+  void prefetch(std::uint64_t first, std::uint64_t count) const;
+
   std::set<std::uint64_t> snapshot_rounds() const;
   Snapshot fetch_snapshot(std::uint64_t round) const;
 
@@ -52,10 +61,12 @@ class RoundStore {
   std::uint64_t remove_below(std::uint64_t snapshot_round, std::uint64_t contribution_round) const;
 
  private:
+  Attendance list_attendance(std::uint64_t round) const;
   Bytes fetch_root(const std::string& key) const;
 
   Repository repository_;
   std::vector<PublicKey> trust_;
+  mutable std::chrono::steady_clock::time_point next_listing_;
 };
 
 }  // namespace pulsepack::loco

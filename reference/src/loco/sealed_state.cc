@@ -107,9 +107,18 @@ Snapshot SealedState::save(const Repository& to, const std::string& prefix) cons
 }
 
 void SealedState::catch_up(const Gathered& gathered) {
-  while (const std::optional<Round> round = rounds_.find_round(head_.number + 1)) {
+  const RoundStore from = rounds_.with_cache();
+  std::uint64_t applied = 0;
+  std::uint64_t fetched_to = 0;
+  while (const std::optional<Round> round = from.find_round(head_.number + 1)) {
+    // A trainer that is several rounds behind is likely to be many behind.
+    const std::uint64_t ahead = std::min<std::uint64_t>(applied++, from.repository().parallelism());
+    if (ahead > 1 && round->number >= fetched_to) {
+      from.prefetch(round->number, ahead);
+      fetched_to = round->number + ahead;
+    }
     try {
-      with_error_context(round_key(round->number), [&] { apply(*round, gathered); });
+      with_error_context(round_key(round->number), [&] { apply(*round, gathered, from); });
     } catch (const Error& error) {
       if (error.error_class() != ErrorClass::missing || !load_snapshot_from(round->number)) throw;
       notify(
@@ -119,16 +128,17 @@ void SealedState::catch_up(const Gathered& gathered) {
   }
 }
 
-void SealedState::apply(const Round& round, const Gathered& gathered) {
+void SealedState::apply(const Round& round, const Gathered& gathered, const RoundStore& from) {
   if (round.origin.run != head_.origin.run || round.parent != head_.origin.hash) {
     fail(ErrorClass::rollback, "it does not continue round {} of this run; was the store replaced?",
          head_.number);
   }
   std::optional<OuterStep> fresh;
-  const OuterStep& step = gathered.step && is_step_of(*gathered.step, round) && gathered.round == round.number
-                              ? *gathered.step
-                              : fresh.emplace(state_, head_.result.theta, contributions_of(round, gathered),
-                                              round.settings, pool_, runtime_);
+  const OuterStep& step =
+      gathered.step && is_step_of(*gathered.step, round) && gathered.round == round.number
+          ? *gathered.step
+          : fresh.emplace(state_, head_.result.theta, contributions_of(round, gathered, from), round.settings,
+                          pool_, runtime_);
   if (step.result() != round.result) {
     fail(ErrorClass::mismatch,
          "its outer step does not give the digests that it states; nothing was changed");
@@ -137,7 +147,8 @@ void SealedState::apply(const Round& round, const Gathered& gathered) {
   head_ = round;
 }
 
-std::vector<Contribution> SealedState::contributions_of(const Round& round, const Gathered& gathered) const {
+std::vector<Contribution> SealedState::contributions_of(const Round& round, const Gathered& gathered,
+                                                        const RoundStore& from) const {
   std::vector<Contribution> contributions(round.members.size());
   ThreadPool(rounds_.repository().parallelism())
       .for_each(contributions.size(), [&](unsigned, std::uint64_t i) {
@@ -147,7 +158,7 @@ std::vector<Contribution> SealedState::contributions_of(const Round& round, cons
                                  found->second.root.origin.hash == member.contribution;
         contributions[i] =
             is_gathered ? found->second
-                        : rounds_.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
+                        : from.fetch_contribution(head_, state_.theta, member.rank, member.contribution);
       });
   return contributions;
 }

@@ -40,8 +40,9 @@ class SealedState {
   // False if there is no snapshot of that round or a later one. If all are invalid, throws the newest's
   // error.
   bool load_snapshot_from(std::uint64_t lowest_round);
-  void apply(const Round& round, const Gathered& gathered);
-  std::vector<Contribution> contributions_of(const Round& round, const Gathered& gathered) const;
+  void apply(const Round& round, const Gathered& gathered, const RoundStore& from);
+  std::vector<Contribution> contributions_of(const Round& round, const Gathered& gathered,
+                                             const RoundStore& from) const;
 
   const RoundStore& rounds_;
   const SharedState& state_;

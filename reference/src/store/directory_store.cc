@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +20,22 @@ constexpr std::uint64_t kReadPieceSize = 256 * kKiB;
 // Space that the lock file keeps for the chain, since a prune must commit before it may delete anything.
 constexpr std::uint64_t kReserveSize = 256 * kKiB;
 constexpr std::string_view kLockName = ".lock";
+
+// A folder may have many entries, of which a listing wants few. So no path is made of the others.
+std::vector<std::string> names_in(const fs::path& folder, std::string_view prefix) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), ::closedir);
+  if (!stream && (errno == ENOENT || errno == ENOTDIR)) return {};
+  if (!stream) fail_io("list", folder);
+  std::vector<std::string> names;
+  errno = 0;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
+  for (const dirent* entry = nullptr; (entry = ::readdir(stream.get())) != nullptr; errno = 0) {
+    const std::string_view name = entry->d_name;
+    if (name.starts_with(prefix) && name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0) fail_io("list", folder);
+  return names;
+}
 
 class DirectoryStore final : public Store {
  public:
@@ -114,7 +131,8 @@ class DirectoryStore final : public Store {
       offer(name);
       const std::string folder = name + "/";
       if (!is_valid_key(name) || !(folder.starts_with(prefix) || prefix.starts_with(folder))) continue;
-      for (const fs::path& inner : entries_of(entry)) offer(folder + inner.filename().native());
+      for (const std::string& inner : names_in(entry, prefix.substr(std::min(prefix.size(), folder.size()))))
+        offer(folder + inner);
     }
   }
 
