@@ -5,7 +5,6 @@
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "publish/source_removal.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {
@@ -31,6 +30,10 @@ bool has_settled(const TrackedSave& tracked, const WatchOptions& watch) {
 
 bool is_unpublished(const TrackedSave& tracked) {
   return tracked.state == TrackedSave::State::pending || tracked.state == TrackedSave::State::refused;
+}
+
+StoredSource source_of(const TrackedSave& tracked) {
+  return {tracked.found.place, tracked.step, tracked.manifest};
 }
 
 }  // namespace
@@ -61,7 +64,10 @@ void CheckpointSeries::rescan(TrackedSave& tracked, milliseconds elapsed) {
   } catch (const Error& error) {
     fault = error;
   }
-  if (now.files() != tracked.save.files()) tracked.hashed.reset();
+  if (now.files() != tracked.save.files()) {
+    tracked.hashed.reset();
+    overview_.reset();
+  }
   if (now.is_same_but_for_logs(tracked.save) && fault.has_value() == tracked.scan_fault.has_value()) {
     tracked.unchanged_for += elapsed;
   } else {
@@ -117,15 +123,28 @@ void CheckpointSeries::scan_folder(const fs::path& folder, milliseconds elapsed)
   }
 }
 
+const CheckpointSeries::Overview& CheckpointSeries::overview() {
+  if (overview_) return *overview_;
+  Overview& overview = overview_.emplace(Overview{});
+  for (TrackedSave& tracked : saves_) {
+    if (!tracked.found.name.step) continue;
+    overview.by_step.emplace(*tracked.found.name.step, &tracked);
+    if (!tracked.save.has_model()) continue;
+    overview.latest_saved_at = std::max(overview.latest_saved_at, tracked.save.saved_at());
+    overview.has_known_weights = overview.has_known_weights || tracked.save.has(FileRole::weights);
+  }
+  return overview;
+}
+
 // False for a copy that has lost its files' times. There the head's checkpoint is unchanged, and yet newer
 // than the time in its manifest.
 bool CheckpointSeries::has_original_times() {
   if (!history_.view()) return true;
   const StepRecord& head = history_.view()->head();
   const std::int64_t saved_at = history_.note_of(head).saved_at;
-  for (TrackedSave& tracked : saves_) {
-    if (tracked.found.name.step != head.step || saved_at == 0 || tracked.save.saved_at() <= saved_at)
-      continue;
+  for (auto [found, end] = overview().by_step.equal_range(head.step); found != end; ++found) {
+    TrackedSave& tracked = *found->second;
+    if (saved_at == 0 || tracked.save.saved_at() <= saved_at) continue;
     try {
       const SaveDiff diff = history_.match_step(tracked, head.step, true).diff;
       return diff.has_other_weights || diff.has_gained_data;
@@ -138,13 +157,15 @@ bool CheckpointSeries::has_original_times() {
 
 SaveContext CheckpointSeries::context_of(const TrackedSave& tracked, const WatchOptions* watch,
                                          bool is_last) {
-  SaveContext context{.ready_file = ready_file_of(tracked, watch)};
-  for (const TrackedSave& other : saves_) {
-    if (!other.found.name.step || !other.save.has_model()) continue;
-    context.has_later_save = context.has_later_save || other.save.saved_at() > tracked.save.saved_at();
-    context.has_known_weights = context.has_known_weights || other.save.has(FileRole::weights);
-    if (other.state != TrackedSave::State::passed_over)
-      context.highest_step = std::max(context.highest_step, other.found.name.step);
+  const Overview& all = overview();
+  SaveContext context{.has_later_save = all.latest_saved_at > tracked.save.saved_at(),
+                      .has_known_weights = all.has_known_weights,
+                      .ready_file = ready_file_of(tracked, watch)};
+  // Only a save without a step needs to know.
+  for (auto other = all.by_step.rbegin();
+       !tracked.is_checkpoint() && other != all.by_step.rend() && !context.highest_step; ++other) {
+    if (other->second->save.has_model() && other->second->state != TrackedSave::State::passed_over)
+      context.highest_step = other->first;
   }
   if (watch != nullptr && !is_last)
     context.has_waited =
@@ -184,8 +205,21 @@ void CheckpointSeries::consider(TrackedSave& tracked, const WatchOptions* watch,
   }
 }
 
+// A pass over a folder that was published before compares each save with its step.
+void CheckpointSeries::read_ahead(Saves::const_iterator from) {
+  std::vector<Step> steps;
+  for (; from != saves_.end() && steps.size() < RunHistory::kMostStepsAhead; ++from) {
+    if (from->state != TrackedSave::State::pending || !from->found.name.step) break;
+    steps.push_back(*from->found.name.step);
+  }
+  history_.read_ahead(steps);
+}
+
 void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
+  overview_.reset();
   uses_ = {};
+  remover_.emplace(publisher_.steps().chain(), publisher_.steps().workers());
+  saver_.checks().forget_folders();
   // Saves without a step go last. Checkpoints among them keep their order, and the others go by time.
   saves_.sort([](const TrackedSave& one, const TrackedSave& other) {
     const auto order = [](const TrackedSave& tracked) {
@@ -195,7 +229,12 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
     return order(one) < order(other);
   });
   bool is_chain_fresh = watch == nullptr;
+  stored_.clear();
   for (TrackedSave& tracked : saves_) {
+    if (tracked.state == TrackedSave::State::stored) stored_.push_back(&tracked);
+  }
+  for (auto at = saves_.begin(); at != saves_.end(); ++at) {
+    TrackedSave& tracked = *at;
     if (!is_unpublished(tracked)) continue;
     // It may have changed while the steps before it were published.
     rescan(tracked, {});
@@ -210,6 +249,7 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
         (tracked.unchanged_for < tracked.next_try_at || tracked.found.kind == FoundSave::Kind::last))
       continue;
     if (!std::exchange(is_chain_fresh, true)) begin_pass();
+    read_ahead(at);
     consider(tracked, watch, is_last);
     if (tracked.state == TrackedSave::State::refused && !is_last) {
       const std::optional<Step> step = tracked.found.name.step;
@@ -221,7 +261,10 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
     if (tracked.state != TrackedSave::State::stored) continue;
     tracked.holds_back_for = {};
     // Delete checkpoints before pruning, because a pruned step can no longer be read back.
-    remove_old_sources(watch);
+    stored_.push_back(&tracked);
+    const auto next = std::next(at);
+    remove_old_sources(watch, next != saves_.end() && is_unpublished(*next) && next->is_checkpoint() &&
+                                  (is_last || has_settled(*next, *watch)));
     publisher_.steps().prune_if_due();
     if (publisher_.steps().options().prune && &tracked != &saves_.back()) history_.reload();
   }
@@ -231,31 +274,41 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
   }
 }
 
-void CheckpointSeries::remove_old_sources(const WatchOptions* watch) {
+void CheckpointSeries::remove_old_sources(const WatchOptions* watch, bool more_may_follow) {
   const std::optional<std::uint64_t> keep = publisher_.steps().options().keep_sources;
-  if (!keep) return;
-  std::vector<TrackedSave*> whole;
-  for (TrackedSave& tracked : saves_) {
-    if (tracked.state != TrackedSave::State::stored || !tracked.is_checkpoint() || tracked.in_doubt ||
-        tracked.is_kept)
-      continue;
-    const std::optional<StepRecord> record = history_.find_live(tracked.step);
-    if (record && record->manifest.sha256 == tracked.manifest) whole.push_back(&tracked);
-  }
-  if (whole.size() <= *keep) return;
-  // Keep the newest by time and the newest by step. The two differ after a restart, and in a copy.
-  std::ranges::sort(whole, std::greater(), [](const TrackedSave* it) {
-    return std::tuple(it->save.begun_at(), it->save.saved_at(), it->step);
+  if (!keep || stored_.size() <= *keep) return;
+  std::erase_if(stored_, [&](const TrackedSave* tracked) {
+    if (tracked->state != TrackedSave::State::stored || !tracked->is_checkpoint() || tracked->in_doubt ||
+        tracked->is_kept)
+      return true;
+    const std::optional<StepRecord> record = history_.find_live(tracked->step);
+    return !record || record->manifest.sha256 != tracked->manifest;
   });
-  std::vector<TrackedSave*> older(whole.begin() + static_cast<std::ptrdiff_t>(*keep), whole.end());
-  std::ranges::sort(whole, std::greater(), &TrackedSave::step);
-  for (TrackedSave* tracked : std::span(whole).subspan(*keep)) {
-    if (std::ranges::find(older, tracked) != older.end() && !tracked->has_failed_removal)
-      try_to_remove(*tracked, watch);
+  if (stored_.size() <= *keep) return;
+  // Keep the newest by time and the newest by step. The two differ after a restart, and in a copy.
+  using Age = std::tuple<std::int64_t, std::int64_t, Step>;
+  std::multimap<Age, const TrackedSave*, std::greater<>> by_time;
+  for (const TrackedSave* it : stored_)
+    by_time.emplace(Age{it->save.begun_at(), it->save.saved_at(), it->step}, it);
+  std::set<const TrackedSave*> newest;
+  for (auto it = by_time.begin(); newest.size() < *keep; ++it) newest.insert(it->second);
+  // Oldest first, so that each can serve to read the next one back.
+  std::ranges::stable_sort(stored_, {}, &TrackedSave::step);
+  const std::size_t old_count = stored_.size() - *keep;
+  std::set<const TrackedSave*> failed;
+  for (std::size_t i = 0; i < old_count; ++i) {
+    TrackedSave& tracked = *stored_[i];
+    if (newest.contains(&tracked)) continue;
+    const bool has_next =
+        i + 1 < (more_may_follow ? stored_.size() : old_count) && !stored_[i + 1]->has_failed_removal;
+    if (!tracked.has_failed_removal) try_to_remove(tracked, has_next ? stored_[i + 1] : nullptr, watch);
+    if (tracked.has_failed_removal) failed.insert(&tracked);
   }
+  std::erase_if(stored_, [&](const TrackedSave* tracked) { return failed.contains(tracked); });
 }
 
-void CheckpointSeries::try_to_remove(TrackedSave& tracked, const WatchOptions* watch) {
+void CheckpointSeries::try_to_remove(TrackedSave& tracked, const TrackedSave* next,
+                                     const WatchOptions* watch) {
   const auto keep = [&](std::string_view reason, const Hints& hints = {}) {
     saver_.notify_once(NoticeKind::left_behind,
                        fmt::format("{} stays on the disk: {}", tracked.found.place.describe(), reason),
@@ -271,8 +324,8 @@ void CheckpointSeries::try_to_remove(TrackedSave& tracked, const WatchOptions* w
   if (!saver_.checks().is_known_finished(tracked, context_of(tracked, watch, true)))
     return keep("nothing shows yet that the trainer has finished it");
   try {
-    remove_source(tracked.found.place, tracked.manifest, publisher_.steps().chain(),
-                  publisher_.steps().workers(), needed_because);
+    remover_->remove(source_of(tracked), next != nullptr ? std::optional(source_of(*next)) : std::nullopt,
+                     needed_because);
     tracked.state = TrackedSave::State::removed;
   } catch (const Error& error) {
     throw_if_cancelled(publisher_.runtime());

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "publish/save_publisher.h"
+#include "publish/source_removal.h"
 #include "pulsepack/watch.h"
 #include "trainers/save_uses.h"
 
@@ -32,20 +33,35 @@ class CheckpointSeries {
   void throw_refusals();
 
  private:
+  using Saves = std::list<TrackedSave>;
+
+  // What the decision on each save needs to know of all the numbered ones.
+  struct Overview {
+    std::int64_t latest_saved_at = INT64_MIN;
+    bool has_known_weights = false;
+    std::multimap<Step, TrackedSave*> by_step;
+  };
+
+  const Overview& overview();
+  void read_ahead(Saves::const_iterator from);
   void rescan(TrackedSave& tracked, std::chrono::milliseconds elapsed);
   SaveContext context_of(const TrackedSave& tracked, const WatchOptions* watch, bool is_last);
   bool has_original_times();
   void consider(TrackedSave& tracked, const WatchOptions* watch, bool is_last);
-  void remove_old_sources(const WatchOptions* watch);
-  void try_to_remove(TrackedSave& tracked, const WatchOptions* watch);
+  void remove_old_sources(const WatchOptions* watch, bool more_may_follow);
+  void try_to_remove(TrackedSave& tracked, const TrackedSave* next, const WatchOptions* watch);
 
   FolderPublisher& publisher_;
   RunHistory& history_;
   SavePublisher saver_;
-  std::list<TrackedSave> saves_;
+  Saves saves_;
+  std::optional<Overview> overview_;  // empty if a save has changed since
   std::map<fs::path, std::chrono::milliseconds> temporary_for_;
   std::set<fs::path> folders_of_this_run_;
+  // These last for one pass.
   SaveUses uses_;
+  std::optional<SourceRemover> remover_;
+  std::vector<TrackedSave*> stored_;  // those that may yet be removed, or count as kept
 };
 
 }  // namespace pulsepack

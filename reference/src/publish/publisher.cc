@@ -122,10 +122,12 @@ void Publisher::publish_all(std::span<const fs::path> paths, const StepOptions& 
   });
   series.begin_pass();
   std::vector<fs::path> checkpoints;
+  std::set<fs::path> cleaned;
   for (const fs::path& path : paths) {
     if (options.step || !series.is_output_folder(path)) {
       checkpoints.push_back(path);
-      if (state_->steps().options().keep_sources) finish_removals(directory_of(path), state_->runtime());
+      if (state_->steps().options().keep_sources && cleaned.insert(directory_of(path)).second)
+        finish_removals(directory_of(path), state_->runtime());
       continue;
     }
     notify(state_->runtime(), NoticeKind::assumed,

@@ -31,7 +31,7 @@ Rewound rewind(Store& store, const StepSelector& selector, const WriterOptions& 
            number_of(step), describe_dropped_files(layout, old));
     }
     Attempt attempt(repository, view.chain().generation, runtime);
-    const UploadedStep restated = restate_step(view, old, {}, {}, attempt, runtime);
+    const UploadedStep restated = restate_step(old, contents, {}, {}, attempt, runtime);
     const PlacedStep placed = commit_step(
         chain_writer, view, attempt, {restated, Placement::rewind, &old, &old, old.dropped_files}, runtime);
     rewound.manifest = placed.record.manifest.sha256;

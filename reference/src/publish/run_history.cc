@@ -7,6 +7,7 @@
 #include "base/error_policy.h"
 #include "base/sha256.h"
 #include "chain/plain_hashes.h"
+#include "chain/read_ahead.h"
 #include "chain/rebuild.h"
 #include "pipeline/item_differences.h"
 
@@ -98,6 +99,9 @@ bool RunHistory::reload() {
   std::optional<ChainView> now = publisher_.steps().load_chain();
   if (now && view_ && now->hash() == view_->hash()) return false;
   view_ = std::move(now);
+  rewound_at_.reset();
+  const std::optional<StepContents>& own = publisher_.steps().last_published();
+  if (own && !summaries_.contains(own->ref.sha256)) keep({.manifest = own->ref}, {.contents = own});
   return view_.has_value();
 }
 
@@ -112,25 +116,77 @@ bool RunHistory::tolerate_damage(const std::function<void()>& read) {
   }
 }
 
+RunHistory::ManifestSummary RunHistory::summarize(const Manifest& manifest) {
+  return {manifest.save,
+          std::clamp<std::int64_t>(manifest.published_at, 0, INT64_MAX / kSecond - 1) * kSecond};
+}
+
 const RunHistory::ManifestSummary& RunHistory::summary_of(const StepRecord& record) {
   static constexpr ManifestSummary kUnreadable{};
   const auto fetch = [&] {
-    const Manifest manifest = fetch_manifest(view_->repository(), view_->identity().run, record);
-    summaries_[record.manifest.sha256] = {
-        manifest.save, std::clamp<std::int64_t>(manifest.published_at, 0, INT64_MAX / kSecond - 1) * kSecond};
+    summaries_[record.manifest.sha256] =
+        summarize(fetch_manifest(view_->repository(), view_->identity().run, record));
   };
   if (!summaries_.contains(record.manifest.sha256) && !tolerate_damage(fetch)) return kUnreadable;
   return summaries_.at(record.manifest.sha256);
 }
 
 const StepContents& RunHistory::contents_of(const StepRecord& record) {
-  constexpr std::size_t kMostKept = 4;
-  const auto kept = std::ranges::find(contents_, record.manifest, &StepContents::ref);
-  if (kept != contents_.end()) return *kept;
-  contents_.push_back(fetch_contents(view_->repository(), view_->identity().run, record,
-                                     contents_.empty() ? nullptr : &contents_.back()));
-  if (contents_.size() > kMostKept) contents_.pop_front();
+  if (const StepContents* kept = contents_if_fetched(record)) return *kept;
+  keep(record, {.contents = fetch_contents(view_->repository(), view_->identity().run, record,
+                                           contents_.empty() ? nullptr : &contents_.back())});
   return contents_.back();
+}
+
+const StepContents* RunHistory::contents_if_fetched(const StepRecord& record) const {
+  const auto kept = std::ranges::find(contents_, record.manifest, &StepContents::ref);
+  return kept != contents_.end() ? &*kept : nullptr;
+}
+
+void RunHistory::keep(const StepRecord& record, FetchedAhead fetched) {
+  constexpr std::size_t kMostKept = 4 + kMostStepsAhead;
+  if (fetched.contents) fetched.summary = summarize(fetched.contents->manifest);
+  if (fetched.summary) summaries_.emplace(record.manifest.sha256, *fetched.summary);
+  if (fetched.contents) contents_.push_back(std::move(*fetched.contents));
+  if (contents_.size() > kMostKept) contents_.pop_front();
+}
+
+RunHistory::FetchedAhead RunHistory::fetch_ahead(const StepRecord& record, bool of_checkpoints) const {
+  const Repository& repository = view_->repository();
+  const RunId& run = view_->identity().run;
+  FetchedAhead fetched;
+  if (contents_if_fetched(record) != nullptr) return fetched;
+  try {
+    if (!of_checkpoints) {
+      const auto known = summaries_.find(record.manifest.sha256);
+      fetched.summary =
+          known != summaries_.end() ? known->second : summarize(fetch_manifest(repository, run, record));
+      if (fetched.summary->note.series != 0) return fetched;
+    }
+    fetched.contents =
+        fetch_contents(repository, run, record, contents_.empty() ? nullptr : &contents_.back());
+  } catch (const Error& error) {
+    // The ordinary read meets the damage again, and knows what it means.
+    if (!can_replace(Supplier::store, error)) throw;
+  }
+  return fetched;
+}
+
+void RunHistory::read_ahead(std::span<const Step> steps) {
+  std::vector<StepRecord> records;
+  for (const Step step : steps) {
+    std::optional<StepRecord> record;
+    is_readable([&] { record = find_live(step); });
+    if (!record || contents_if_fetched(*record) != nullptr) break;
+    records.push_back(std::move(*record));
+  }
+  // The first step that is fetched brings the layout for all.
+  if (records.size() < 2 || contents_.empty()) return;
+  std::vector<FetchedAhead> fetched(records.size());
+  ThreadPool(view_->repository().parallelism()).for_each(records.size(), [&](unsigned, std::uint64_t i) {
+    fetched[i] = fetch_ahead(records[i], true);
+  });
+  for (std::size_t i = 0; i < records.size(); ++i) keep(records[i], std::move(fetched[i]));
 }
 
 std::int64_t RunHistory::time_of(const StepRecord& record) {
@@ -139,7 +195,11 @@ std::int64_t RunHistory::time_of(const StepRecord& record) {
 }
 
 std::int64_t RunHistory::rewound_at() {
-  if (!view_) return 0;
+  if (!rewound_at_) rewound_at_ = view_ ? find_time_of_rewind() : 0;
+  return *rewound_at_;
+}
+
+std::int64_t RunHistory::find_time_of_rewind() {
   const StepRecord& head = view_->head();
   if (const SaveNote note = note_of(head); note.saved_at != 0) return note.rewound_at;
   // The head did not come from a folder, so take the time of the first step after the latest abandoned one.
@@ -338,9 +398,17 @@ bool RunHistory::has_same_tensors(const StepRecord& record, const TrainerSave& s
 std::optional<RunHistory::StepWithWeights> RunHistory::find_step_with_weights(TrackedSave& tracked,
                                                                               bool among_checkpoints) {
   if (!view_) return std::nullopt;
-  const std::optional<StepRecord> record = view_->search([&](const StepRecord& candidate) {
-    return (among_checkpoints || note_of(candidate).series == 0) && has_weights_of(candidate, tracked);
-  });
+  std::optional<StepRecord> record;
+  const auto fetch = [&](const StepRecord& candidate) { return fetch_ahead(candidate, among_checkpoints); };
+  ReadAhead<FetchedAhead> steps(
+      view_->repository(), fetch, [&](const StepRecord& candidate, FetchedAhead fetched) {
+        keep(candidate, std::move(fetched));
+        if ((among_checkpoints || note_of(candidate).series == 0) && has_weights_of(candidate, tracked))
+          record = candidate;
+        return record.has_value();
+      });
+  view_->search([&](const StepRecord& candidate) { return steps.add(candidate); });
+  steps.finish();
   if (!record) return std::nullopt;
   const auto& [layout, items] = hashed(tracked, *contents_of(*record).layout);
   return StepWithWeights{

@@ -51,6 +51,13 @@ class RunHistory {
     return view_ ? view_->find_live(step) : std::nullopt;
   }
 
+  // Fetches side by side the manifests of the live steps with these numbers, which are about to be compared
+  // with saves. Does nothing unless the first of them needs a fetch.
+  void read_ahead(std::span<const Step> steps);
+  static constexpr std::size_t kMostStepsAhead = 8;
+  // Null if that would take a request. Valid until the next call of another method.
+  const StepContents* contents_if_fetched(const StepRecord& record) const;
+
   // Empty for a step whose manifest cannot be read.
   SaveNote note_of(const StepRecord& record) { return summary_of(record).note; }
   // When its weights were saved, or else when it was published, in the unit of file times.
@@ -95,6 +102,16 @@ class RunHistory {
     std::int64_t published_at = 0;  // in the unit of file times
   };
 
+  struct FetchedAhead {
+    std::optional<ManifestSummary> summary;
+    std::optional<StepContents> contents;
+  };
+
+  static ManifestSummary summarize(const Manifest& manifest);
+  // Thread-safe. It leaves out the contents of a checkpoint unless `of_checkpoints`, and whatever is damaged.
+  FetchedAhead fetch_ahead(const StepRecord& record, bool of_checkpoints) const;
+  void keep(const StepRecord& record, FetchedAhead fetched);
+  std::int64_t find_time_of_rewind();
   const ManifestSummary& summary_of(const StepRecord& record);
   const StepContents& contents_of(const StepRecord& record);
   // False if the store has damaged what `read` needs. Throws if a newer chain explains the failure.
@@ -108,6 +125,7 @@ class RunHistory {
 
   FolderPublisher& publisher_;
   std::optional<ChainView> view_;
+  std::optional<std::int64_t> rewound_at_;  // in `view_`
   std::map<Digest, ManifestSummary> summaries_;
   std::deque<StepContents> contents_;  // the last few that were used
 };

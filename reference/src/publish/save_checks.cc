@@ -5,7 +5,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "pulsepack/advice.h"
-#include "trainers/commit_markers.h"
 
 namespace pulsepack {
 namespace {
@@ -79,7 +78,11 @@ std::optional<std::string> SaveChecks::unfinished_because(const TrackedSave& tra
     return fmt::format("it has no file {}", quote(context.ready_file->filename().native()));
   const std::vector<StepRecord> before = history_.checkpoints_before(step);
   const std::shared_ptr<const Layout> layout = before.empty() ? nullptr : history_.layout_of(before.front());
-  return pulsepack::unfinished_because(tracked.save, layout && layout->find_file(kTrainerState),
+  return unfinished_because(tracked.save, layout && layout->find_file(kTrainerState));
+}
+
+std::optional<std::string> SaveChecks::unfinished_because(const TrainerSave& save, bool had_trainer_state) {
+  return pulsepack::unfinished_because(save, had_trainer_state || folders_.follows_trainer_checkpoint(save),
                                        publisher_.input().exclude);
 }
 

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "publish/run_history.h"
+#include "trainers/commit_markers.h"
 #include "trainers/save_doubts.h"
 
 namespace pulsepack {
@@ -34,9 +35,14 @@ class SaveChecks {
   SaveChecks(FolderPublisher& publisher, RunHistory& history, const StepOptions& options)
       : publisher_(publisher), history_(history), options_(options) {}
 
+  // Call it when the folders may have changed.
+  void forget_folders() { folders_ = {}; }
+
   std::optional<std::string> lacks_model_because(const TrackedSave& tracked, const SaveContext& context);
   std::optional<std::string> unfinished_because(const TrackedSave& tracked, Step step,
                                                 const SaveContext& context);
+  // By its own files and those beside it alone.
+  std::optional<std::string> unfinished_because(const TrainerSave& save, bool had_trainer_state = false);
   std::optional<Doubt> doubt_about(const TrackedSave& tracked, const Layout& layout, Step step,
                                    const SaveContext& context);
   // For a save over a stored step: what shows that some files are still those of the earlier save.
@@ -55,6 +61,7 @@ class SaveChecks {
   FolderPublisher& publisher_;
   RunHistory& history_;
   const StepOptions& options_;
+  TrainerFolders folders_;
 };
 
 }  // namespace pulsepack

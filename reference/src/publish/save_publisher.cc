@@ -198,7 +198,7 @@ void SavePublisher::consider_unnumbered(TrackedSave& tracked, const SaveContext&
   }
   if (const std::optional<Doubt> open = find_open_file(tracked.save))
     return refuse_unfinished(tracked, open->reason);
-  if (const auto reason = unfinished_because(tracked.save, false, publisher_.input().exclude))
+  if (const auto reason = checks_.unfinished_because(tracked.save))
     return refuse_unfinished(tracked, *reason);
 
   const std::optional<ChainView>& view = history_.view();
@@ -248,8 +248,11 @@ void SavePublisher::publish(TrackedSave& tracked, LocalCheckpoint& local, std::o
   options.step = step;
   options.rewind = action == Action::rewind;
   options.insert = options_.insert || tracked.may_be_inserted;
-  const Published published =
-      publisher_.publish(tracked.found.place, local, options, {note, action == Action::replace, true});
+  const auto fetched = [&history = history_](const StepRecord& record) {
+    return history.contents_if_fetched(record);
+  };
+  const Published published = publisher_.publish(tracked.found.place, local, options,
+                                                 {note, action == Action::replace, true, fetched});
   options_.base.reset();
   mark_stored(tracked, published, in_doubt);
   history_.reload();
@@ -267,7 +270,9 @@ void SavePublisher::mark_stored(TrackedSave& tracked, const StepRecord& record) 
   // What the user's own rule has pruned is news only for a checkpoint that is given by itself.
   StepRecord known = record;
   if (!tracked.is_named) known.dropped_files.clear();
-  const Published published = publisher_.steps().as_already_published(*history_.view(), known, options_);
+  const StepContents* contents = history_.contents_if_fetched(record);
+  const Published published = publisher_.steps().as_already_published(
+      *history_.view(), known, options_, contents != nullptr ? &contents->manifest : nullptr);
   if (tracked.hashed && tracked.hashed->layout.total_size() == published.size)
     publisher_.remember(tracked.found.place, published);
   options_.base.reset();

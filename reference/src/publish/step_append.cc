@@ -194,9 +194,8 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
   return placed;
 }
 
-UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
+UploadedStep restate_step(const StepRecord& record, const StepContents& old, const Metadata& metadata,
                           const SaveNote& save, Attempt& attempt, const Runtime& runtime) {
-  const StepContents old = fetch_contents(view.repository(), view.identity().run, record);
   Manifest manifest{.run = old.manifest.run,
                     .step = record.step,
                     .parent = old.manifest.parent,

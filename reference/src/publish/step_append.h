@@ -46,7 +46,7 @@ void check_same_head(const ChainView& current, const StepRecord& seen, Step step
 
 // Uploads a new manifest and an empty delta for a kept step, so that it can be committed again. `metadata`
 // overrides the step's own. So does `save`, if it has a time; otherwise the step counts as saved now.
-UploadedStep restate_step(const ChainView& view, const StepRecord& record, const Metadata& metadata,
+UploadedStep restate_step(const StepRecord& record, const StepContents& old, const Metadata& metadata,
                           const SaveNote& save, Attempt& attempt, const Runtime& runtime);
 
 // A publishing time that is later than that of `earlier`, whatever the clock says. It keeps two manifests of

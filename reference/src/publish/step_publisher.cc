@@ -175,7 +175,8 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
   try {
     if (same && same->dropped_files.empty()) {
       auto attempt = std::make_unique<Attempt>(repository_, view->chain().generation, runtime_);
-      UploadedStep restated = restate_step(*view, *same, options.metadata, from_.save, *attempt, runtime_);
+      UploadedStep restated =
+          restate_step(*same, contents_of(*view, *same), options.metadata, from_.save, *attempt, runtime_);
       const Upload uploaded{std::move(attempt), std::move(restated)};
       return commit(view, target, uploaded, {uploaded.step, placement, &*same, &*same});
     }
@@ -189,6 +190,12 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
     if (!landed || (same && landed->manifest == same->manifest)) throw;
     return as_already_published(now, *landed, options);
   }
+}
+
+StepContents StepPublisher::contents_of(const ChainView& view, const StepRecord& record) const {
+  const StepContents* known = from_.fetched ? from_.fetched(record) : nullptr;
+  if (known == nullptr && last_published_) known = &*last_published_;
+  return fetch_contents(repository_, view.identity().run, record, known);
 }
 
 std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSource& target, Step step) {
@@ -212,12 +219,12 @@ std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSo
 }
 
 Published StepPublisher::as_already_published(const ChainView& view, const StepRecord& record,
-                                              const StepOptions& options) {
+                                              const StepOptions& options, const Manifest* known) {
   const std::uint64_t step = number_of(record.step);
   // Fetching it again could lose a race with prune.
-  const Manifest manifest = last_found_.hash == record.manifest.sha256
-                                ? last_found_.manifest
-                                : fetch_manifest(repository_, view.identity().run, record);
+  if (last_found_.hash == record.manifest.sha256) known = &last_found_.manifest;
+  const Manifest manifest =
+      known != nullptr ? *known : fetch_manifest(repository_, view.identity().run, record);
   for (const auto& [key, value] : options.metadata) {
     if (const auto kept = manifest.metadata.find(key);
         kept == manifest.metadata.end() || kept->second != value) {
@@ -256,8 +263,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
   std::optional<StoredStep> known_parent;
   try {
     if (parent_record) {
-      known_parent = {*parent_record, fetch_contents(repository_, manifest.run, *parent_record,
-                                                     last_published_ ? &*last_published_ : nullptr)};
+      known_parent = {*parent_record, contents_of(*view, *parent_record)};
     }
   } catch (const Error& error) {
     if (is_overtaken(view, error)) throw;

@@ -26,6 +26,8 @@ struct FromFolder {
   bool replaces = false;
   // Leaves it to the caller to call prune_if_due().
   bool defers_pruning = false;
+  // The contents of a step, if the caller has fetched them, and otherwise null.
+  std::function<const StepContents*(const StepRecord&)> fetched;
 };
 
 // Changes the settings to what `given` asks for. Throws `usage` if it includes a file that stays excluded.
@@ -59,12 +61,14 @@ class StepPublisher {
   void leave_out_merges() { anchors_.leave_out_merges(); }
   const Runtime& runtime() const { return runtime_; }
   std::optional<ChainView> load_chain() { return writer_.load_if_exists(); }
+  const std::optional<StepContents>& last_published() const { return last_published_; }
   Workers& workers() { return workers_; }
   ChainReader& chain() { return writer_.reader(); }
 
   // The result of publishing a step that the store has already. Gives a notice if new metadata is not
-  // stored, or if pruned files do not come back.
-  Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options);
+  // stored, or if pruned files do not come back. `known` is its manifest, if the caller has that.
+  Published as_already_published(const ChainView& view, const StepRecord& record, const StepOptions& options,
+                                 const Manifest* known = nullptr);
 
   // Ignores `options.base`.
   Published publish(Checkpoint& target, const StepOptions& options, const LocalBase& base,
@@ -93,6 +97,7 @@ class StepPublisher {
   // Whether another commit may explain the error, so that the publish should start again from the newer
   // chain.
   bool is_overtaken(const std::optional<ChainView>& view, const Error& error);
+  StepContents contents_of(const ChainView& view, const StepRecord& record) const;
   // The live step with this number, if it has the target's bytes.
   std::optional<StepRecord> find_same(const ChainView& view, StepSource& target, Step step);
   // `predecessor` is the step whose tags the new one takes, or null.

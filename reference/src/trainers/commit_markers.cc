@@ -44,14 +44,15 @@ std::optional<std::uint64_t> trainer_step_of(const fs::path& folder) {
   return digits ? std::optional(std::stoull(*digits)) : std::nullopt;
 }
 
-bool follows_trainer_checkpoint(const fs::path& folder, std::uint64_t step) {
+std::uint64_t lowest_trainer_step_in(const fs::path& folder) {
+  std::uint64_t lowest = UINT64_MAX;
   std::error_code error;
-  for (fs::directory_iterator entry(folder.parent_path(), error); !error && entry != fs::end(entry);
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry);
        entry.increment(error)) {
-    if (trainer_step_of(entry->path()).value_or(step) < step && is_present(entry->path() / kTrainerState))
-      return true;
+    const std::uint64_t step = trainer_step_of(entry->path()).value_or(lowest);
+    if (step < lowest && is_present(entry->path() / kTrainerState)) lowest = step;
   }
-  return false;
+  return lowest;
 }
 
 // Python writes NaN into JSON, so this does not parse the file.
@@ -77,7 +78,7 @@ std::optional<UnfinishedSign> unfinished_trainer_checkpoint(const TrainerSave& s
   const bool began_state =
       save.files().contains("training_args.bin") &&
       std::ranges::any_of(save.files(), [](const auto& file) { return state.is_in(file.first); });
-  if (!began_state && !had_trainer_state && !follows_trainer_checkpoint(folder, *step)) return std::nullopt;
+  if (!began_state && !had_trainer_state) return std::nullopt;
   return UnfinishedSign{std::string(kTrainerState),
                         "it lacks 'trainer_state.json', which the Trainer writes last"};
 }
@@ -156,6 +157,15 @@ std::optional<UnfinishedSign> unfinished_nemo_checkpoint(const TrainerSave& save
 }
 
 }  // namespace
+
+bool TrainerFolders::follows_trainer_checkpoint(const TrainerSave& save) {
+  const fs::path path = normal_path(save.place().path);
+  const std::optional<std::uint64_t> step = trainer_step_of(path);
+  if (!step || save.files().contains(std::string(kTrainerState))) return false;
+  const auto [lowest, is_new] = lowest_steps_.try_emplace(path.parent_path());
+  if (is_new) lowest->second = lowest_trainer_step_in(path.parent_path());
+  return lowest->second < *step;
+}
 
 std::string start_of_file(const fs::path& path, std::uint64_t most) {
   const std::optional<FileStatus> status = status_of(path);

@@ -33,4 +33,14 @@ std::optional<std::string> newer_than_marker(const TrainerSave& save, const std:
 // The first bytes of a regular file. Empty if there is none.
 std::string start_of_file(const fs::path& path, std::uint64_t most);
 
+// Lists each output folder once, however many of its saves are asked about.
+class TrainerFolders {
+ public:
+  // Whether the save lacks trainer_state.json, and an earlier checkpoint beside it has that file.
+  bool follows_trainer_checkpoint(const TrainerSave& save);
+
+ private:
+  std::map<fs::path, std::uint64_t> lowest_steps_;  // of the checkpoints that have it
+};
+
 }  // namespace pulsepack
