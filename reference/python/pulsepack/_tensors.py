@@ -1,5 +1,6 @@
 """From NumPy arrays and PyTorch tensors to views of their memory, and back."""
 
+import functools
 import importlib
 import sys
 import weakref
@@ -46,7 +47,8 @@ class RawTensor:
     data: ByteArray
 
 
-@dataclass(frozen=True)
+# Not frozen, because a model may have 100,000 tensors, and a frozen one takes five times as long to make.
+@dataclass(slots=True, unsafe_hash=True)
 class View:
     """Views are equal if they give the same name to the same elements."""
 
@@ -82,8 +84,14 @@ def _dtype_of(name: str, type_name: str) -> str:
     return _DTYPES[type_name]
 
 
+@functools.cache
+def _name_of_type(dtype: Any) -> str:
+    """Cached, because NumPy works out a dtype's name in Python."""
+    return str(dtype).removeprefix("torch.")
+
+
 def _repeats_elements(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    return any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True))
+    return 0 in strides and any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True))
 
 
 def _numpy_view(name: str, array: Any, raw: RawTensor | None = None) -> View:
@@ -91,7 +99,7 @@ def _numpy_view(name: str, array: Any, raw: RawTensor | None = None) -> View:
         raise UsageError(f"tensor {name!r} is big-endian; convert it with astype() first")
     return View(
         name,
-        raw.dtype if raw else _dtype_of(name, array.dtype.name),
+        raw.dtype if raw else _dtype_of(name, _name_of_type(array.dtype)),
         tuple(raw.shape if raw else array.shape),
         array.nbytes,
         array.ctypes.data,
@@ -121,7 +129,7 @@ def _torch_view(name: str, given: Any) -> View:
     tensor = given.detach().resolve_conj().resolve_neg()
     if tensor.numel() and tensor.untyped_storage().nbytes() == 0:
         raise UsageError(f"the storage of tensor {name!r} has been freed; gather or load it first")
-    type_name = str(tensor.dtype).removeprefix("torch.")
+    type_name = _name_of_type(tensor.dtype)
     dtype = "F4" if type_name == _TORCH_F4_PAIRS and tensor.ndim else _dtype_of(name, type_name)
     return View(
         name,
@@ -143,7 +151,7 @@ def _converted_view(name: str, tensor: ConvertedTensor, to_write: bool) -> View:
     like = tensor.like
     return replace(
         _torch_view(name, tensor.first_source),
-        dtype=_dtype_of(name, str(like.dtype).removeprefix("torch.")),
+        dtype=_dtype_of(name, _name_of_type(like.dtype)),
         shape=tuple(like.shape),
         size=like.nbytes,
         writable=to_write and tensor.is_writable(),
@@ -154,7 +162,7 @@ def _converted_view(name: str, tensor: ConvertedTensor, to_write: bool) -> View:
 
 
 def _view(name: object, tensor: object, to_write: bool) -> View:
-    if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
+    if not isinstance(name, str) or not (name.isascii() or name.encode(errors="replace").decode() == name):
         raise UsageError(f"the tensor name {name!r} is not text")
     if isinstance(tensor, ConvertedTensor):
         return _converted_view(name, tensor, to_write)

@@ -25,8 +25,7 @@ class BlockDecoder {
     apply(encoding, payload, block, block);
   }
 
-  // The change alone, with ascending positions. Empty if finding it takes a pass over the base, which apply()
-  // gets its copy from.
+  // The change alone, with ascending positions. Empty where apply() is faster.
   std::optional<BlockChange> read_change(BlockEncoding encoding, ByteView payload, ByteView base);
 
  private:

@@ -83,6 +83,11 @@ ResidualDecoder::Classes ResidualDecoder::take_classes(StreamReader& from, Class
   return classes;
 }
 
+void ResidualDecoder::select(const Classes& classes, ByteView base, std::uint8_t* copy) {
+  if (!kernels().select_in_classes(base, classes.window, classes.ranks.data(), copy))
+    fail(ErrorClass::malformed, "a rank is past the last member of its class");
+}
+
 BlockChange ResidualDecoder::advance(const Classes& classes, ByteView base, MutableByteView block) {
   const ClassWindow& window = classes.window;
   const MutableByteView values = values_.take(classes.all_ranks.size() * window.width);
@@ -102,11 +107,11 @@ BlockChange ResidualDecoder::apply(ByteView payload, ByteView base, MutableByteV
   take_window(streams, window);
   const Classes classes = take_classes(streams, window, block.size());
   std::uint8_t* const copy = base.data() != block.data() ? block.data() : nullptr;
-  if (window.classes == 1) {
-    // Ranks are positions already.
-    if (copy != nullptr) kernels().copy_bytes(base, copy);
-  } else if (!kernels().select_in_classes(base, window, classes.ranks.data(), copy)) {
-    fail(ErrorClass::malformed, "a rank is past the last member of its class");
+  // With one class, ranks are positions already.
+  if (window.classes != 1) {
+    select(classes, base, copy);
+  } else if (copy != nullptr) {
+    kernels().copy_bytes(base, copy);
   }
   return advance(classes, block, block);
 }
@@ -116,8 +121,13 @@ std::optional<BlockChange> ResidualDecoder::read_change(ByteView payload, ByteVi
   ClassWindow window = take_residual_format(header);
   StreamReader streams(header.rest());
   take_window(streams, window);
-  if (window.classes != 1) return std::nullopt;
-  return advance(take_classes(streams, window, base.size()), base, {});
+  // Sorting many changes takes longer than the copy that apply() makes while it ranks the base.
+  if (window.classes != 1 && payload.size() > base.size() / 256) return std::nullopt;
+  const Classes classes = take_classes(streams, window, base.size());
+  if (window.classes == 1) return advance(classes, base, {});
+  select(classes, base, nullptr);
+  const MutableByteView changed = changed_.take(base.size());
+  return ascending(advance(classes, base, changed), changed);
 }
 
 void ResidualDecoder::take_steps(StreamReader& from, unsigned width, ClassContext& context,

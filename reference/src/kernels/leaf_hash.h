@@ -12,7 +12,7 @@ inline constexpr std::size_t kLeafSize = 64 * kKiB;
 // Hashing leaves the memory system idle, so `upcoming` may be fetched into cache meanwhile.
 void hash_leaves(ByteView bytes, std::span<Digest> out, ByteView upcoming = {});
 
-// Twice as fast as one after another, where the processor has SHA instructions.
+// Faster than one after another, and fastest for sixteen or more.
 std::vector<Digest> sha256_of_each(std::span<const ByteView> messages);
 
 }  // namespace pulsepack

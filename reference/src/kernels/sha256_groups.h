@@ -22,6 +22,13 @@ inline constexpr std::array<std::uint32_t, 64> kShaRoundConstants{
     0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3,
     0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2};
 
+// A message of which some whole blocks may be hashed already.
+struct ShaMessage {
+  ByteView rest;
+  std::uint64_t size = rest.size();
+  std::array<std::uint32_t, 8> state = kShaInitialState;
+};
+
 // The leaf's label (0x00), then the padding: a one bit, zeros, and the big-endian length in bits.
 inline constexpr auto kLeafTrailer = [] {
   std::array<std::uint8_t, kShaBlockSize> block{0x00, 0x80};

@@ -1,4 +1,4 @@
-// SHA-256 of as many leaves as a vector has 32-bit lanes, one in each lane.
+// SHA-256 of as many leaves, or other messages, as a vector has 32-bit lanes, one in each lane.
 // Part of simd.cc, which includes it once for each instruction set.
 
 HWY_BEFORE_NAMESPACE();
@@ -79,27 +79,37 @@ void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, 
   for (std::size_t i = 0; i < 8; ++i) state[i] = state[i] + v[i];
 }
 
-// Hashes `count` whole leaves. The lanes past them do idle work.
-void hash_lanes(const std::uint8_t* leaves, std::size_t count, Digest* out, const std::uint8_t* upcoming) {
-  std::array<WordVector, 8> state;
-  for (std::size_t i = 0; i < 8; ++i) state[i] = hn::Set(kWords, kShaInitialState[i]);
-  // The lanes' blocks all fall in one set of the cache, and evict each other. So each is copied here first.
+using LaneState = std::array<WordVector, 8>;
+using LaneInputs = std::array<const std::uint8_t*, kLanes>;
+
+// Hashes `size` bytes, which are whole blocks, of each of the first `count` inputs. The other lanes do idle work.
+void advance_lanes(LaneState& state, const LaneInputs& inputs, std::size_t count, std::size_t size,
+                   const std::uint8_t* upcoming) {
+  // The blocks of leaves all fall in one set of the cache, and evict each other. So each is copied here first.
   alignas(64) std::array<std::array<std::uint8_t, kLanes * kShaBlockSize>, 2> gathered{};
   const auto gather = [&](std::size_t at) {
     std::uint8_t* const to = gathered[at / kShaBlockSize % 2].data();
     for (std::size_t lane = 0; lane < count; ++lane) {
       for (std::size_t part = 0; part < kShaBlockSize; part += kVectorSize)
-        hn::Store(hn::LoadU(kBytes, leaves + lane * kLeafSize + at + part), kBytes,
-                  to + lane * kShaBlockSize + part);
-      prefetch_far(leaves, lane * kLeafSize + at + 4 * kShaBlockSize);
+        hn::Store(hn::LoadU(kBytes, inputs[lane] + at + part), kBytes, to + lane * kShaBlockSize + part);
+      prefetch_far(inputs[lane], at + 4 * kShaBlockSize);
     }
   };
   gather(0);
-  for (std::size_t at = 0; at < kLeafSize; at += kShaBlockSize) {
-    if (at + kShaBlockSize < kLeafSize) gather(at + kShaBlockSize);
+  for (std::size_t at = 0; at < size; at += kShaBlockSize) {
+    if (at + kShaBlockSize < size) gather(at + kShaBlockSize);
     if (upcoming != nullptr) fetch_upcoming(upcoming, at, count);
     compress_lanes(state, gathered[at / kShaBlockSize % 2].data(), kShaBlockSize);
   }
+}
+
+// Hashes `count` whole leaves.
+void hash_lanes(const std::uint8_t* leaves, std::size_t count, Digest* out, const std::uint8_t* upcoming) {
+  LaneState state;
+  for (std::size_t i = 0; i < 8; ++i) state[i] = hn::Set(kWords, kShaInitialState[i]);
+  LaneInputs inputs{};
+  for (std::size_t lane = 0; lane < count; ++lane) inputs[lane] = leaves + lane * kLeafSize;
+  advance_lanes(state, inputs, count, kLeafSize, upcoming);
   compress_lanes(state, kLeafTrailer.data(), 0);
   for (std::size_t i = 0; i < 8; ++i) {
     std::array<std::uint32_t, kLanes> words;
@@ -122,6 +132,50 @@ void hash_leaves_in_lanes(ByteView bytes, std::span<Digest> out, ByteView upcomi
   const bool leaves_many = kLanes == 16 && has_sha_instructions();
   (leaves_many ? hash_leaves_sha_ni : portable_kernels().hash_leaves)(bytes, out, upcoming);
 }
+
+#if HWY_TARGET <= HWY_AVX3
+// Advances the messages until the shortest has no whole block left.
+void advance_together(std::span<ShaMessage* const> messages) {
+  std::array<std::array<std::uint32_t, kLanes>, 8> words{};
+  LaneInputs inputs{};
+  std::size_t size = SIZE_MAX;
+  for (std::size_t lane = 0; lane < messages.size(); ++lane) {
+    inputs[lane] = messages[lane]->rest.data();
+    size = std::min(size, messages[lane]->rest.size() / kShaBlockSize * kShaBlockSize);
+    for (std::size_t i = 0; i < 8; ++i) words[i][lane] = messages[lane]->state[i];
+  }
+  LaneState state;
+  for (std::size_t i = 0; i < 8; ++i) state[i] = hn::LoadU(kWords, words[i].data());
+  advance_lanes(state, inputs, messages.size(), size, nullptr);
+  for (std::size_t i = 0; i < 8; ++i) hn::StoreU(state[i], kWords, words[i].data());
+  for (std::size_t lane = 0; lane < messages.size(); ++lane) {
+    messages[lane]->rest = messages[lane]->rest.subspan(size);
+    for (std::size_t i = 0; i < 8; ++i) messages[lane]->state[i] = words[i][lane];
+  }
+}
+
+// Needs the SHA instructions, which finish what the lanes leave.
+void hash_messages_in_lanes(std::span<const ByteView> whole, std::span<Digest> out) {
+  // With fewer lanes than this at work, the SHA instructions are faster.
+  constexpr std::ptrdiff_t kFewestBusy = 10;
+  std::vector<ShaMessage> messages;
+  for (const ByteView message : whole) messages.push_back({message});
+  const auto is_done = [](const ShaMessage* message) { return message->rest.size() < kShaBlockSize; };
+  std::vector<ShaMessage*> waiting;
+  for (ShaMessage& message : messages) waiting.push_back(&message);
+  // The longest go first, so that the lanes end at about the same time.
+  std::ranges::sort(waiting, {}, &ShaMessage::size);
+  std::vector<ShaMessage*> busy;
+  while (true) {
+    std::erase_if(busy, is_done);
+    for (; busy.size() < kLanes && !waiting.empty() && !is_done(waiting.back()); waiting.pop_back())
+      busy.push_back(waiting.back());
+    if (std::ssize(busy) < kFewestBusy) break;
+    advance_together(busy);
+  }
+  finish_messages_sha_ni(messages, out);
+}
+#endif
 
 }  // namespace
 }  // namespace pulsepack::HWY_NAMESPACE

@@ -7,8 +7,6 @@
 
 #include <algorithm>
 
-#include "kernels/sha256_groups.h"
-
 #define PULSEPACK_SHA_NI __attribute__((target("sha,sse4.1")))
 
 namespace pulsepack {
@@ -71,10 +69,10 @@ struct Lane {
   Digest* out;
 };
 
-PULSEPACK_SHA_NI Lane start_lane(ByteView message, Digest* out) {
-  const __m128i dcba = _mm_shuffle_epi32(load_quad(kShaInitialState.data()), 0x1B);
-  const __m128i hgfe = _mm_shuffle_epi32(load_quad(&kShaInitialState[4]), 0x1B);
-  return {{_mm_unpackhi_epi64(hgfe, dcba), _mm_unpacklo_epi64(hgfe, dcba)}, message, message.size(), out};
+PULSEPACK_SHA_NI Lane start_lane(const ShaMessage& message, Digest* out) {
+  const __m128i dcba = _mm_shuffle_epi32(load_quad(message.state.data()), 0x1B);
+  const __m128i hgfe = _mm_shuffle_epi32(load_quad(&message.state[4]), 0x1B);
+  return {{_mm_unpackhi_epi64(hgfe, dcba), _mm_unpacklo_epi64(hgfe, dcba)}, message.rest, message.size, out};
 }
 
 // Takes `size` bytes, which are whole blocks, off each lane. Meanwhile it fetches as many of `upcoming`.
@@ -142,12 +140,16 @@ void hash_in_lanes(const Message& message, std::span<Digest> out, std::size_t la
 
 void hash_leaves_sha_ni(ByteView bytes, std::span<Digest> out, ByteView upcoming) {
   const auto leaf = [bytes](std::size_t i) {
-    return bytes.subspan(i * kLeafSize, std::min(kLeafSize, bytes.size() - i * kLeafSize));
+    return ShaMessage{bytes.subspan(i * kLeafSize, std::min(kLeafSize, bytes.size() - i * kLeafSize))};
   };
   hash_in_lanes(leaf, out, 1, upcoming);
 }
 
 void hash_messages_sha_ni(std::span<const ByteView> messages, std::span<Digest> out) {
+  hash_in_lanes([messages](std::size_t i) { return ShaMessage{messages[i]}; }, out, 0, {});
+}
+
+void finish_messages_sha_ni(std::span<const ShaMessage> messages, std::span<Digest> out) {
   hash_in_lanes([messages](std::size_t i) { return messages[i]; }, out, 0, {});
 }
 

@@ -84,6 +84,9 @@ KernelSet vector_kernels(std::string_view name) {
   // On Arm, OpenSSL uses the SHA instructions.
   set.hash_leaves = hash_leaves_in_lanes;
 #endif
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (has_sha_instructions()) set.hash_messages = hash_messages_in_lanes;
+#endif
   return set;
 }
 
@@ -103,7 +106,6 @@ std::vector<KernelSet> simd_kernels() {
   [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   // `name_with_sha` is empty if hashing in vector lanes is faster than the SHA instructions.
   const auto add = [&](KernelSet set, std::string_view name_with_sha) {
-    if (name_with_sha.empty() && has_sha_instructions()) set.hash_messages = hash_messages_sha_ni;
     if (!name_with_sha.empty() && has_sha_instructions()) {
       sets.push_back(set);
       sets.back().hash_messages = hash_messages_sha_ni;

@@ -15,8 +15,8 @@ struct CheckedChange {
 CheckedChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteView base,
                                 MutableByteView block);
 
-// The same check without making the result. Returns nothing, and checks nothing, if that would save no pass
-// over the base, or if the change is not sparse at this width.
+// The same check without making the result. Returns nothing, and checks nothing, if that would be slower, or
+// if the change is not sparse at this width.
 std::optional<CheckedChange> check_sparse_change(const CodedBlock& coded, ByteView payload, ByteView base,
                                                  unsigned width);
 

@@ -163,10 +163,11 @@ void ChunkFetcher::download(Request& request) {
     while (whole_chunks < chunks.size() &&
            chunks[whole_chunks].offset + chunks[whole_chunks].size <= received)
       ++whole_chunks;
-    // Two chunks hash side by side in the time of one, so a chunk waits for the next.
-    constexpr std::size_t kMostAtOnce = 8;
-    for (std::size_t waiting = 0;
-         (waiting = whole_chunks - request.verified_chunks) > (whole_chunks < chunks.size() ? 1U : 0U);)
+    // Sixteen chunks hash side by side, so a chunk waits for others.
+    constexpr std::size_t kLanes = 16;
+    constexpr std::size_t kMostAtOnce = 4 * kLanes;
+    for (std::size_t waiting = 0; (waiting = whole_chunks - request.verified_chunks) >
+                                  (whole_chunks < chunks.size() ? kLanes - 1 : 0);)
       verify_chunks(request, chunks.subspan(request.verified_chunks, std::min(waiting, kMostAtOnce)));
   };
   try {

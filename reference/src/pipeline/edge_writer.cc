@@ -41,8 +41,8 @@ std::uint64_t EdgeWriter::pack_size() const {
 void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
   if (draft_.bytes.size() >= pack_size() || draft_.index.blocks.size() == kMostBlocksInPack) seal_pack(false);
   if (draft_.bytes.empty()) append(draft_.bytes, object_header(ObjectKind::pack));
-  // Past the first chunk, take all the room at once: doubling would copy, and overshoot by far.
-  if (draft_.bytes.size() >= sizes_.chunk) reserve_huge_pages(draft_.bytes, pack_size() + kMaxPayloadSize);
+  // Past the first MiB, take all the room at once: doubling would copy, and overshoot by far.
+  if (draft_.bytes.size() >= kMiB) reserve_huge_pages(draft_.bytes, pack_size() + kMaxPayloadSize);
   if (draft_.index.chunks.empty() ||
       chunk_size_ >= (is_delta_ ? std::min(sizes_.chunk, kDeltaChunkSize) : sizes_.chunk) ||
       is_worth_parting(draft_.index.blocks.back(), chunk_size_, coded)) {

@@ -103,9 +103,9 @@ void ReplayPlanner::walk_back(Walk& walk, std::uint32_t hop, const Edge& edge) {
     if (!open_between(walk.open, pack.first_block, pack.last_block).empty()) packs.push_back(&pack);
   }
   // A single pack is one request. Several packs are split into smaller requests, to keep many connections
-  // busy within the budget.
+  // busy within the budget. These still hold sixteen dense blocks of BF16, which are hashed in lanes.
   const std::uint64_t share = 64 * kMiB / input_.path.size();
-  const std::uint64_t largest_request = edge.packs.size() == 1 ? share : std::min(share, 8 * kMiB);
+  const std::uint64_t largest_request = edge.packs.size() == 1 ? share : std::min(share, 11 * kMiB);
   std::vector<PackIndex> indexes(downloads_.window());
   downloads_.for_each_ordered(
       packs.size(),

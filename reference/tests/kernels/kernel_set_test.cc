@@ -231,7 +231,7 @@ TEST_P(Kernels, MessagesOfMixedLengthsHashAsInOpenSsl) {
     messages.push_back(unaligned_random(random() % 5000));
   }
   for (std::span<const ByteView> left = messages; !left.empty();) {
-    const std::span batch = left.first(std::min<std::size_t>(left.size(), random() % 12));
+    const std::span batch = left.first(std::min<std::size_t>(left.size(), random() % 50));
     std::vector<Digest> digests(batch.size());
     set.hash_messages(batch, digests);
     for (std::size_t i = 0; i < batch.size(); ++i)
