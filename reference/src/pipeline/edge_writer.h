@@ -10,8 +10,8 @@
 namespace pulsepack {
 
 struct PackSizes {
-  std::uint64_t chunk =
-      256 * kKiB;  // the least size; a reader needs sixteen in a request to hash them in lanes
+  // A chunk ends once it has this much. A reader needs sixteen in a request to hash them in lanes.
+  std::uint64_t chunk = 256 * kKiB;
   std::uint64_t pack = 32 * kMiB;
 };
 
