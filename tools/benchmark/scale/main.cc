@@ -20,7 +20,9 @@ void print_row(std::string_view method, const Cost& send, const Cost& receive, s
              json_of(receive), more);
 }
 
-void race_baselines(const Scene& scene, MutableByteView weights, std::uint64_t sample_size) {
+void race_baselines(const Scene& scene, std::uint64_t sample_size) {
+  const std::shared_ptr<std::uint8_t> memory = allocate_bytes(scene.model.size());
+  const MutableByteView weights(memory.get(), scene.model.size());
   const auto race = [&](std::string_view method, Recipe recipe) {
     const Cost send = send_with_recipe(scene, recipe, weights);
     print_row(method, send, receive_with_recipe(scene, recipe, weights));
@@ -33,24 +35,30 @@ void race_baselines(const Scene& scene, MutableByteView weights, std::uint64_t s
   print_row("full copy", send, receive_bytes(scene, sample), R"(, "sample": true)");
 }
 
-void measure_step(const Scene& scene, std::uint64_t sample_size) {
-  const Cost send = send_with_pulsepack(scene);
+void measure_pulsepack(const Scene& scene, std::string_view method, DigestScheme digest, Encoding encoding,
+                       bool also_as_patches) {
+  const Cost send = send_with_pulsepack(scene, digest, encoding);
   // Allocated as the publisher's copy was, now that that is gone.
   const std::shared_ptr<std::uint8_t> memory = allocate_bytes(scene.model.size());
   const MutableByteView weights(memory.get(), scene.model.size());
-  const Finish commit = [](FollowerUpdate& update) { update.commit(); };
-  print_row("pulsepack", send, receive_with_pulsepack(scene, Verification::digest, weights, commit));
-  if (sample_size != 0) {
-    print_row("pulsepack, verify checksum", send,
-              receive_with_pulsepack(scene, Verification::checksum, weights, commit));
-    return race_baselines(scene, weights, sample_size);
-  }
+  print_row(method, send,
+            receive_with_pulsepack(scene, weights, [](FollowerUpdate& update) { update.commit(); }));
+  if (!also_as_patches) return;
   const TensorViews tensors = scene.model.views_of(weights);
   std::int64_t highest = 0;
-  const Cost receive =
-      receive_with_pulsepack(scene, Verification::digest, weights,
-                             [&](FollowerUpdate& update) { highest = write_patches(update, tensors); });
+  const Cost receive = receive_with_pulsepack(
+      scene, weights, [&](FollowerUpdate& update) { highest = write_patches(update, tensors); });
   print_row("pulsepack, as patches", send, receive, fmt::format(R"(, "highest_index": {})", highest));
+}
+
+void measure_step(Scene& scene, const std::string& location, std::uint64_t sample_size) {
+  measure_pulsepack(scene, "pulsepack", DigestScheme::sha256, Encoding::automatic, sample_size == 0);
+  if (sample_size == 0) return;
+  scene.store = std::make_shared<MeteredStore>(location + "-xxh3");
+  measure_pulsepack(scene, "pulsepack xxh3", DigestScheme::xxh3, Encoding::automatic, false);
+  scene.store = std::make_shared<MeteredStore>(location + "-fast");
+  measure_pulsepack(scene, "pulsepack xxh3, fast", DigestScheme::xxh3, Encoding::fast, false);
+  race_baselines(scene, sample_size);
 }
 
 }  // namespace
@@ -70,9 +78,13 @@ int main(int argc, char** argv) {
   }
   try {
     const auto number = [&](std::size_t i) { return static_cast<unsigned>(std::stoul(arguments[i])); };
-    measure_step({Model(std::cin), Stream(arguments[0]), Stream(arguments[1]),
-                  std::make_shared<MeteredStore>(arguments[2]), Runtime{.threads = number(3)}, number(4)},
-                 std::stoull(arguments[5]));
+    Scene scene{Model(std::cin),
+                Stream(arguments[0]),
+                Stream(arguments[1]),
+                std::make_shared<MeteredStore>(arguments[2]),
+                Runtime{.threads = number(3)},
+                number(4)};
+    measure_step(scene, arguments[2], std::stoull(arguments[5]));
   } catch (const std::exception& error) {
     fmt::print(stderr, "pulsepack-scale: {}\n", error.what());
     return 1;

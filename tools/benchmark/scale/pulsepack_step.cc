@@ -10,8 +10,9 @@
 namespace pulsepack::bench {
 
 // Even steps are the step before, and odd ones the step after.
-Cost send_with_pulsepack(const Scene& scene) {
-  TensorPublisher publisher(scene.store, {.anchor_every = 0}, scene.runtime);
+Cost send_with_pulsepack(const Scene& scene, DigestScheme digest, Encoding encoding) {
+  TensorPublisher publisher(scene.store, {.encoding = {encoding}, .anchor_every = 0, .digest = digest},
+                            scene.runtime);
   const TensorViews tensors = scene.model.views_of(scene.trainer.bytes());
   return scene.best_of([&] {
     scene.trainer.become(scene.before);
@@ -21,11 +22,10 @@ Cost send_with_pulsepack(const Scene& scene) {
   });
 }
 
-Cost receive_with_pulsepack(const Scene& scene, Verification verification, MutableByteView weights,
-                            const Finish& finish) {
+Cost receive_with_pulsepack(const Scene& scene, MutableByteView weights, const Finish& finish) {
   const TensorViews tensors = scene.model.views_of(weights);
   return scene.best_update(weights, [&] {
-    Follower follower(scene.store, {.verification = verification}, scene.runtime);
+    Follower follower(scene.store, {}, scene.runtime);
     if (follower.prepare(tensors, {Step{0}})) fail(ErrorClass::mismatch, "step 0 is not what was published");
     return scene.store->measure([&] {
       if (const auto update = follower.prepare(tensors, {Step{1}})) finish(*update);

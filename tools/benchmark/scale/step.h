@@ -24,14 +24,13 @@ struct Scene {
 };
 
 // Each sender has the step before in a copy of its own, and leaves that ready for the next step.
-Cost send_with_pulsepack(const Scene& scene);
+Cost send_with_pulsepack(const Scene& scene, DigestScheme digest, Encoding encoding);
 Cost send_with_recipe(const Scene& scene, Recipe recipe, MutableByteView copy);
 Cost send_bytes(const Scene& scene, std::uint64_t size);
 
 // `finish` gets the prepared update, and has to write it to the weights.
 using Finish = std::function<void(FollowerUpdate&)>;
-Cost receive_with_pulsepack(const Scene& scene, Verification verification, MutableByteView weights,
-                            const Finish& finish);
+Cost receive_with_pulsepack(const Scene& scene, MutableByteView weights, const Finish& finish);
 Cost receive_with_recipe(const Scene& scene, Recipe recipe, MutableByteView weights);
 Cost receive_bytes(const Scene& scene, MutableByteView weights);
 
