@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pulsepack
 
+from .engines import Engines
 from .model import Model, Permission, Rule, State, holders_of, stored_files
 from .observe import EXIT_CODES, BrokenRuleError, Kept, Observer, read_tree, require, run, start
 from .trainers import TRAINERS, Lightning, Save, write
@@ -44,6 +45,7 @@ class Life:
         self.trainer = self.chance.choice(TRAINERS)(folder / "output", self.chance)
         self.model = Model(self.trainer)
         self.observer = Observer(self.store, folder / "restored")
+        self.engines = Engines(self.store, folder / "engines", self.chance)
         self.diary = [type(self.trainer).__name__]
         self.kept: list[Kept] = []
         self.rules: list[Rule] = []
@@ -59,6 +61,7 @@ class Life:
         user |= {self.tag: 4, self.rewind: 2, self.compact: 1, self.recover: 3, self.copy: 4, self.pull: 1}
         user |= {self.mix_in_other_run: 1, self.prune_beside_rot: 1, self.restore_pruned: 1}
         user |= {self.undo_rewind: 1, self.bring_back_files: 2, self.publish_backup: 1, self.keep_secret: 2}
+        user |= {self.serve: 3}
         weights: dict[Callable[[], None], int] = trainer | user
         for event in self.chance.choices(list(weights), list(weights.values()), k=events):
             self.diary.append(f"-- {event.__name__}")
@@ -400,6 +403,10 @@ class Life:
         pulled = {name: (save.root / name).read_bytes() for name in self.kept[-1].files}
         require(pulled == self.kept[-1].files, "pull gives the head", list(pulled))
         shutil.rmtree(other.folder)
+
+    def serve(self) -> None:
+        with self.checked(Permission()):
+            self.diary.append(self.engines.serve(self.kept[-1]))
 
     def mix_in_other_run(self) -> None:
         other = type(self.trainer)(self.folder / "other", self.chance)

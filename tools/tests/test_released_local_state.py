@@ -65,3 +65,16 @@ def test_a_mirror_gives_the_step_of_its_patch_file(expected, tmp_path, leader):
         assert pulsepack.digest(weights) == expected["weights_digest"]
         update.commit()
     assert pulled_files(mirror) == expected["steps"]["3" if leader == "alive" else "4"]
+
+
+def test_a_mirror_gives_its_weights_and_its_chain_to_ranks_in_memory(expected, tmp_path):
+    pulsepack = pytest.importorskip("pulsepack")
+    place = {"dir": tmp_path / "mirror", "in_memory": True}
+    chain = (tmp_path / "store" / "chain").read_bytes()
+    shutil.copy(tmp_path / "older-chain", tmp_path / "store" / "chain")
+    with pytest.raises(pulsepack.UnavailableError, match="older"):
+        pulsepack.Follower(tmp_path / "store", **place).prepare()
+    (tmp_path / "store" / "chain").write_bytes(chain)
+    update = pulsepack.Follower(tmp_path / "store", **place).prepare()
+    weights = {patch.name: patch.values.reshape(patch.shape) for patch in update.patches()}
+    assert pulsepack.digest(weights) == expected["weights_digest"]

@@ -7,18 +7,31 @@
 namespace pulsepack {
 
 // One rank's handle on a shared directory, which all ranks of a machine use. The first rank to ask for a step
-// fetches it, leaves its patches for the others, and moves the directory when it commits. Each rank gets the
-// patches from the step that it last committed itself, wherever the directory is by then.
+// fetches it, leaves its patches for the others, and moves their copy. Each rank gets the patches from the
+// step that it last committed itself, wherever the copy is by then.
 // A Mirror and its updates are for one thread at a time.
 class Mirror {
  public:
-  PULSEPACK_API Mirror(std::shared_ptr<Store> store, const std::filesystem::path& directory,
-                       PullerOptions options = {}, Runtime runtime = {});
+  // Where the ranks keep their copy of the step.
+  enum class Keeping {
+    files,  // in the directory, durably, as a Puller would
+    // The tensors alone, in memory that is freed when the last rank ends. The directory only remembers the
+    // chain. Ranks never hold each other up, so the ranks of several engines can share it.
+    memory,
+  };
 
-  // The first update has every tensor, dense. Null if this rank is at that step already. While another rank
-  // has a step prepared, that step counts as the head, and asking for any other is `busy`.
-  // A dense patch throws `conflict` if the directory has gone past its step; then prepare again.
+  // `options.start_over` makes the directory forget its run, key and chain now, and only now.
+  PULSEPACK_API Mirror(std::shared_ptr<Store> store, const std::filesystem::path& directory,
+                       PullerOptions options = {}, Runtime runtime = {}, Keeping keeping = Keeping::files);
+
+  // The first update has every tensor, dense. Null if this rank is at that step already.
+  // With files: while another rank has a step prepared, that step counts as the head, and asking for any
+  // other is `busy`. A dense patch throws `conflict` if the directory has gone past its step; prepare again.
   PULSEPACK_API std::unique_ptr<FollowerUpdate> prepare(const StepSelector& selector = {});
+
+  // Throws as prepare() would if the store's chain does not continue the one that the directory has seen.
+  // Fetches no step, and writes nothing.
+  PULSEPACK_API void check_chain();
 
   // One conditional request. Empty while the store has no chain, or only an older one than was seen.
   PULSEPACK_API std::optional<Head> poll();

@@ -19,22 +19,6 @@ nb::object info_fields(const std::optional<StepInfo>& info) {
   return fields;
 }
 
-nb::object patch_fields(FollowerUpdate& update, std::size_t tensor, bool whole) {
-  std::optional<TensorPatch> patch;
-  {
-    const GilReleased released;
-    patch = whole ? update.whole(tensor) : update.patch(tensor);
-  }
-  if (!patch) return nb::none();
-  return nb::make_tuple(patch->name, patch->dtype, patch->shape, array_of(std::move(patch->indices)),
-                        array_of(std::move(patch->values)));
-}
-
-void commit_update(FollowerUpdate& update, bool check) {
-  const GilReleased released;
-  update.commit(check ? CommitCheck::checksums : CommitCheck::none);
-}
-
 using OptionalPath = std::optional<std::filesystem::path>;
 
 // Steps of one run share their anchor and most of their deltas.
@@ -70,14 +54,43 @@ struct Connection {
   bool is_cached = false;
 };
 
+struct BoundUpdate {
+  std::unique_ptr<FollowerUpdate> update;
+  std::shared_ptr<Connection> connection;
+};
+
+std::unique_ptr<BoundUpdate> bound_update(std::unique_ptr<FollowerUpdate> update,
+                                          std::shared_ptr<Connection> connection) {
+  return update ? std::make_unique<BoundUpdate>(BoundUpdate{std::move(update), std::move(connection)})
+                : nullptr;
+}
+
+nb::object patch_fields(BoundUpdate& self, std::size_t tensor, bool whole) {
+  std::optional<TensorPatch> patch;
+  {
+    const GilReleased released;
+    patch = whole ? self.update->whole(tensor) : self.update->patch(tensor);
+  }
+  self.connection->session.log_notices();
+  if (!patch) return nb::none();
+  return nb::make_tuple(patch->name, patch->dtype, patch->shape, array_of(std::move(patch->indices)),
+                        array_of(std::move(patch->values)));
+}
+
+void commit_update(BoundUpdate& self, bool check) {
+  const GilReleased released;
+  self.update->commit(check ? CommitCheck::checksums : CommitCheck::none);
+}
+
 // A Follower, a Mirror or a StepReader.
 template <typename Reader>
 class Bound {
  public:
-  template <typename... Settings>
-  Bound(std::string store, nb::handle options, const Settings&... settings)
+  using Maker = std::function<Reader(std::shared_ptr<Store>, Runtime)>;
+
+  Bound(std::string store, nb::handle options, const Maker& make)
       : connection_(new Connection{Session(options), std::move(store), std::is_same_v<Reader, StepReader>}) {
-    connection_->run([&] { reader_.emplace(connection_->open(), settings..., connection_->runtime()); });
+    connection_->run([&] { reader_.emplace(make(connection_->open(), connection_->runtime())); });
   }
   Bound(std::shared_ptr<Connection> connection, Reader reader)
       : connection_(std::move(connection)), reader_(std::move(reader)) {}
@@ -123,8 +136,10 @@ Verification verification_of(bool checks_digest) {
 
 void make_follower(Bound<Follower>* self, const std::string& store, const OptionalPath& trust, bool partial,
                    bool checks_digest, nb::handle options) {
-  new (self) Bound<Follower>(store, options,
-                             FollowerOptions{trust_from(trust), verification_of(checks_digest), partial});
+  const FollowerOptions settings{trust_from(trust), verification_of(checks_digest), partial};
+  new (self) Bound<Follower>(store, options, [&](std::shared_ptr<Store> opened, Runtime runtime) {
+    return Follower(std::move(opened), settings, std::move(runtime));
+  });
 }
 
 nb::list load_step(Bound<Follower>& self, const std::optional<std::string>& step) {
@@ -136,26 +151,42 @@ nb::list load_step(Bound<Follower>& self, const std::optional<std::string>& step
   return tensors;
 }
 
-std::unique_ptr<FollowerUpdate> prepare_views(Bound<Follower>& self, nb::handle views,
-                                              const std::optional<std::string>& step) {
+std::unique_ptr<BoundUpdate> prepare_views(Bound<Follower>& self, nb::handle views,
+                                           const std::optional<std::string>& step) {
   const TensorViews tensors = views_from(views);
-  return self.run([&](Follower& follower) { return follower.prepare(tensors, selector_from(step)); });
+  const auto prepare = [&](Follower& follower) { return follower.prepare(tensors, selector_from(step)); };
+  return bound_update(self.run(prepare), self.connection());
 }
 
 void make_mirror(Bound<Mirror>* self, const std::string& store, const std::filesystem::path& directory,
-                 const OptionalPath& trust, const OptionalPath& base, bool checks_digest,
-                 nb::handle options) {
-  new (self) Bound<Mirror>(store, options, directory,
-                           PullerOptions{trust_from(trust), verification_of(checks_digest), base});
+                 const OptionalPath& trust, const OptionalPath& base, bool checks_digest, bool in_memory,
+                 bool start_over, nb::handle options) {
+  const PullerOptions settings{trust_from(trust), verification_of(checks_digest), base, {}, start_over};
+  const Mirror::Keeping keeping = in_memory ? Mirror::Keeping::memory : Mirror::Keeping::files;
+  new (self) Bound<Mirror>(store, options, [&](std::shared_ptr<Store> opened, Runtime runtime) {
+    return Mirror(std::move(opened), directory, settings, std::move(runtime), keeping);
+  });
 }
 
-std::unique_ptr<FollowerUpdate> prepare_mirror(Bound<Mirror>& self, const std::optional<std::string>& step) {
-  return self.run([&](Mirror& mirror) { return mirror.prepare(selector_from(step)); });
+void check_chain(Bound<Mirror>& self) {
+  self.run([](Mirror& mirror) {
+    mirror.check_chain();
+    return true;
+  });
+}
+
+std::unique_ptr<BoundUpdate> prepare_mirror(Bound<Mirror>& self, const std::optional<std::string>& step) {
+  const auto prepare = [&](Mirror& mirror) { return mirror.prepare(selector_from(step)); };
+  return bound_update(self.run(prepare), self.connection());
 }
 
 void make_step_reader(Bound<StepReader>* self, const std::string& store,
                       const std::optional<std::string>& step, const OptionalPath& trust, nb::handle options) {
-  new (self) Bound<StepReader>(store, options, selector_from(step), trust_from(trust));
+  const StepSelector selector = selector_from(step);
+  const std::optional<PublicKey> key = trust_from(trust);
+  new (self) Bound<StepReader>(store, options, [&](std::shared_ptr<Store> opened, Runtime runtime) {
+    return StepReader(std::move(opened), selector, key, std::move(runtime));
+  });
 }
 
 nb::list stored_tensors(Bound<StepReader>& self) {
@@ -189,12 +220,12 @@ nb::bytes read_stored_file(Bound<StepReader>& self, const std::string& path) {
 }
 
 const Bindings kFollower([](nb::module_& module) {
-  nb::class_<FollowerUpdate>(module, "Update")
-      .def("step", [](const FollowerUpdate& update) { return info_fields(update.step()); })
-      .def("tensor_count", &FollowerUpdate::tensor_count)
+  nb::class_<BoundUpdate>(module, "Update")
+      .def("step", [](const BoundUpdate& self) { return info_fields(self.update->step()); })
+      .def("tensor_count", [](const BoundUpdate& self) { return self.update->tensor_count(); })
       .def("describe",
-           [](const FollowerUpdate& update, std::size_t tensor) {
-             const TensorPatch described = update.describe(tensor);
+           [](const BoundUpdate& self, std::size_t tensor) {
+             const TensorPatch described = self.update->describe(tensor);
              return nb::make_tuple(described.name, described.dtype, described.shape);
            })
       .def("patch", patch_fields)
@@ -206,7 +237,10 @@ const Bindings kFollower([](nb::module_& module) {
       .def("leave_out", [](Bound<Follower>& self, std::set<std::string> names) {
         self.reader().leave_out(std::move(names));
       });
-  bind_follower<Mirror>(module, "Mirror").def("__init__", make_mirror).def("prepare", prepare_mirror);
+  bind_follower<Mirror>(module, "Mirror")
+      .def("__init__", make_mirror)
+      .def("prepare", prepare_mirror)
+      .def("check_chain", check_chain);
   nb::class_<Bound<StepReader>>(module, "StepReader")
       .def("__init__", make_step_reader)
       .def("step", [](Bound<StepReader>& self) { return info_fields(self.reader().step()); })

@@ -52,6 +52,9 @@ class Session {
     return result;
   }
 
+  // For work that was done outside run().
+  void log_notices();
+
   // The fields of a pulsepack.Costs, for the work since the last call.
   nb::dict take_costs();
 
@@ -69,8 +72,6 @@ class Session {
     std::mutex mutex;
     std::map<Phase, Work> sums;
   };
-
-  void log_notices();
 
   std::shared_ptr<PerProcess<Notices>> notices_ = std::make_shared<PerProcess<Notices>>();
   std::shared_ptr<PerProcess<Costs>> costs_ = std::make_shared<PerProcess<Costs>>();

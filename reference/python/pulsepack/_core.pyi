@@ -123,10 +123,13 @@ class Mirror(_AnyFollower):
         trust: StrPath | None,
         base: StrPath | None,
         checks_digest: bool,
+        in_memory: bool,
+        start_over: bool,
         options: Options,
         /,
     ) -> None: ...
     def prepare(self, step: str, /) -> Update | None: ...
+    def check_chain(self) -> None: ...
 
 class Retries:
     def __init__(self, interval: float, /) -> None: ...

@@ -201,6 +201,8 @@ class Follower:
     trust: the publisher's public key. Without it, the first key that is seen is pinned.
     dir: a directory that the ranks of a machine share, for engines whose tensors cannot be a base.
     base: local weights for `dir`, such as a hub snapshot. What matches them is not downloaded.
+    in_memory: the ranks of `dir` keep their copy in shared memory, which ends with the last of them.
+    start_over: `dir` forgets the run, the key and the chain that it has followed.
     partial: follow just the names that both the step and the weights have. A notice says what stays stale.
     verify: "checksum" skips the SHA-256 digests, as `--verify checksum` does.
     """
@@ -212,6 +214,8 @@ class Follower:
         trust: StrPath | None = None,
         dir: StrPath | None = None,
         base: StrPath | None = None,
+        in_memory: bool = False,
+        start_over: bool = False,
         partial: bool = False,
         verify: Literal["digest", "checksum"] = "digest",
         options: Options = DEFAULT_OPTIONS,
@@ -220,12 +224,21 @@ class Follower:
             raise UsageError(f"verify must be 'digest' or 'checksum', not {verify!r}")
         self._location = location_of(store)
         self._core: _core.Follower | _core.Mirror
-        if dir is None and base is None:
+        if dir is None and base is None and not in_memory and not start_over:
             self._core = _core.Follower(self._location, trust, bool(partial), verify == "digest", options)
         elif dir is not None and not partial:
-            self._core = _core.Mirror(self._location, dir, trust, base, verify == "digest", options)
+            self._core = _core.Mirror(
+                self._location,
+                dir,
+                trust,
+                base,
+                verify == "digest",
+                bool(in_memory),
+                bool(start_over),
+                options,
+            )
         else:
-            raise UsageError("base= needs dir=, and partial= cannot go with dir=")
+            raise UsageError("base=, in_memory= and start_over= need dir=, and partial= cannot go with dir=")
         self._lock = CallLock("follower")
         self._is_partial = partial
         self._naming = Naming()
@@ -328,6 +341,12 @@ class Follower:
     def _open(self, step: StepName) -> _core.StepReader:
         """Reads a step through this follower's own store, pinned key and last-seen chain."""
         return self._core.open(step_name(step))
+
+    def _check_chain(self) -> None:
+        """Raises as prepare() would if `dir` has followed another run, key or chain. Fetches no step."""
+        assert isinstance(self._core, _core.Mirror)
+        with self._lock:
+            self._core.check_chain()
 
     def _prepare_model(self, model: Any, step: StepName, places: Places | None) -> Update | None:
         """Checks a step against the model before fetching it, and prepares that very step."""

@@ -51,7 +51,7 @@ WORDS = {
     "pull_again": "let its follower prepare again",
     "other_directory": "name another dir=",
     "overwrite": "remove the files in it",
-    "start_over": "to follow this chain all the same, name another dir= than {}",
+    "start_over": "to follow this chain all the same, make one Follower(start_over=True) for {}",
     "verify_and_repair": "see the commands `pulsepack verify` and `pulsepack repair`",
     "repair_lost_store": "see the command `pulsepack repair` if it had one",
     "repair_from_mirror": "mend it from a mirror with the command `pulsepack repair`",

@@ -3,73 +3,12 @@
 import multiprocessing
 import shutil
 
-import ml_dtypes
 import numpy as np
 import pulsepack
 import pytest
 from cli_support import wait_until
-from weights_support import copied, same, stepped
-
-ROWS = {"q_proj": 64, "k_proj": 16, "v_proj": 16}
-
-
-def make_model():
-    random = np.random.default_rng(0)
-    shapes = {name: (rows, 256) for name, rows in ROWS.items()} | {"o_proj": (256, 64), "idle": (8, 2)}
-    return {name: random.normal(0, 1, shape).astype(ml_dtypes.bfloat16) for name, shape in shapes.items()}
-
-
-def shard_of(model, rank):
-    """Q, K and V are split by rows and fused; the others are split by columns."""
-    shard = {name: np.split(model[name], 2, axis=1)[rank] for name in model.keys() - ROWS.keys()}
-    return shard | {"qkv": np.concatenate([np.split(model[name], 2)[rank] for name in ROWS])}
-
-
-class Engine:
-    """One of two tensor-parallel ranks. Like vLLM, it takes NaN in a sparse patch to mean `unchanged`."""
-
-    def __init__(self, folder, rank, **settings):
-        self.rank = rank
-        self.follower = pulsepack.Follower(folder / "store", dir=folder / "mirror", **settings)
-        self.tensors = {name: np.zeros_like(array) for name, array in shard_of(make_model(), rank).items()}
-
-    def load(self, patches):
-        """Returns the forms of the patches."""
-        forms = set()
-        for name, shape, dtype, values, indices in patches:
-            forms.add("dense" if indices is None else "sparse")
-            full = np.full(shape, np.nan, dtype)
-            full.reshape(-1)[slice(None) if indices is None else indices] = values
-            part = np.split(full, 2, axis=int(name not in ROWS))[self.rank]
-            if name in ROWS:
-                start = sum(list(ROWS.values())[: list(ROWS).index(name)]) // 2
-                destination = self.tensors["qkv"][start : start + len(part)]
-            else:
-                destination = self.tensors[name]
-            np.copyto(destination, part, where=indices is None or ~np.isnan(part))
-        return forms
-
-    def advance(self, step=None):
-        update = self.follower.prepare(step=step)
-        forms = self.load(update.patches())
-        update.commit()
-        return forms
-
-    def holds(self, model):
-        return same(self.tensors, shard_of(model, self.rank))
-
-
-class Trainer:
-    def __init__(self, folder):
-        self.publisher = pulsepack.Publisher(folder / "store", files={"config.json": "{}"})
-        self.steps = [make_model()]
-        self.publisher.publish(self.steps[0])
-
-    def publish(self, model=None):
-        model = model or stepped(self.steps[-1], seed=len(self.steps)) | {"idle": self.steps[-1]["idle"]}
-        self.steps.append(model)
-        self.publisher.publish(model)
-        return model
+from mirror_support import Engine, Trainer, shard_of
+from weights_support import copied, stepped
 
 
 @pytest.fixture
@@ -77,9 +16,17 @@ def trainer(tmp_path):
     return Trainer(tmp_path)
 
 
+either_way = pytest.mark.parametrize("in_memory", [False, True])
+
+
 @pytest.fixture
-def ranks(tmp_path, trainer):
-    engines = [Engine(tmp_path, rank) for rank in (0, 1)]
+def in_memory():
+    return False
+
+
+@pytest.fixture
+def ranks(tmp_path, trainer, in_memory):
+    engines = [Engine(tmp_path, rank, in_memory=in_memory) for rank in (0, 1)]
     assert [engine.advance() for engine in engines] == [{"dense"}] * 2
     return engines
 
@@ -103,6 +50,7 @@ def test_one_download_serves_both_ranks(tmp_path, trainer, ranks):
     )
 
 
+@either_way
 @pytest.mark.parametrize(("lag", "form"), [(1, "sparse"), (3, "sparse"), (10, "dense")])
 def test_a_rank_that_lags_gets_patches_from_its_own_step(trainer, ranks, lag, form):
     for _ in range(lag):
@@ -132,6 +80,7 @@ def test_a_restart_and_a_rewind(tmp_path, trainer, ranks):
     assert pulsepack.digest(tmp_path / "mirror") == pulsepack.digest(other)
 
 
+@either_way
 @pytest.mark.parametrize("step", [0, 2])
 def test_patches_that_were_taken_and_never_committed_are_undone(trainer, ranks, step):
     trainer.publish()
@@ -141,6 +90,7 @@ def test_patches_that_were_taken_and_never_committed_are_undone(trainer, ranks, 
     assert ranks[0].holds(trainer.steps[step])
 
 
+@either_way
 def test_a_nan_and_a_new_layout_arrive(trainer, ranks):
     with_nan = copied(trainer.steps[0])
     with_nan["k_proj"][:, 0] = np.nan
@@ -162,7 +112,8 @@ def test_a_damaged_mirror_is_an_error_and_is_then_mended(tmp_path, trainer, rank
     assert engine.holds(trainer.steps[0])
 
 
-def test_a_base_saves_the_anchor(tmp_path, trainer):
+@either_way
+def test_a_base_saves_the_anchor(tmp_path, trainer, in_memory):
     pulsepack.restore(tmp_path / "store", tmp_path / "hub")
     model = trainer.publish()
     pack = max((tmp_path / "store/anchors").iterdir(), key=lambda file: file.stat().st_size)
@@ -170,14 +121,32 @@ def test_a_base_saves_the_anchor(tmp_path, trainer):
     damaged[len(damaged) // 2] ^= 1
     pack.write_bytes(damaged)
     with pytest.raises(pulsepack.CorruptError):
-        Engine(tmp_path, 0).advance()
-    engine = Engine(tmp_path, 0, base=tmp_path / "hub")
+        Engine(tmp_path, 0, in_memory=in_memory).advance()
+    engine = Engine(tmp_path, 0, base=tmp_path / "hub", in_memory=in_memory)
     engine.advance()
     assert engine.holds(model)
 
 
-def follow_to(folder, rank, last):
-    engine = Engine(folder, rank)
+@either_way
+def test_starting_over_forgets_the_run_once(tmp_path, trainer, ranks, in_memory):
+    def begin_another_run():
+        shutil.rmtree(tmp_path / "store")
+        return Trainer(tmp_path).publish()
+
+    model = begin_another_run()
+    with pytest.raises(pulsepack.RollbackError, match="start_over=True"):
+        Engine(tmp_path, 0, in_memory=in_memory).advance()
+    engine = Engine(tmp_path, 0, in_memory=in_memory, start_over=True)
+    engine.advance()
+    assert engine.holds(model)
+    begin_another_run()
+    for refusing in engine, Engine(tmp_path, 1, in_memory=in_memory):
+        with pytest.raises(pulsepack.RollbackError):
+            refusing.advance()
+
+
+def follow_to(folder, rank, last, in_memory):
+    engine = Engine(folder, rank, in_memory=in_memory)
     seen = []
     while not seen or seen[-1][0] < last:
         try:
@@ -190,10 +159,11 @@ def follow_to(folder, rank, last):
     return seen
 
 
-def test_ranks_in_processes_of_their_own(tmp_path, trainer):
+@either_way
+def test_ranks_in_processes_of_their_own(tmp_path, trainer, in_memory):
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        results = pool.starmap_async(follow_to, [(tmp_path, rank, 15) for rank in (0, 1)])
-        wait_until((tmp_path / "mirror/config.json").exists)
+        results = pool.starmap_async(follow_to, [(tmp_path, rank, 15, in_memory) for rank in (0, 1)])
+        wait_until((tmp_path / "mirror/.pulsepack/seen").exists)
         for _ in range(15):
             trainer.publish()
         for rank, seen in enumerate(results.get(60)):

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -154,6 +155,17 @@ File File::scratch(const fs::path& directory) {
   return file;
 }
 
+File File::in_memory() {
+  reserve_standard_descriptors();
+  const int descriptor = ::memfd_create("pulsepack", MFD_CLOEXEC);
+  if (descriptor < 0) fail_io("create", "shared memory");
+  return {descriptor, "shared memory"};
+}
+
+File File::open_descriptor_of(const std::string& process, int descriptor) {
+  return open_with(fmt::format("/proc/{}/fd/{}", process, descriptor), O_RDWR | O_NONBLOCK | O_NOCTTY, 0);
+}
+
 std::pair<File, File> File::pipe() {
   reserve_standard_descriptors();
   std::array<int, 2> ends{};
@@ -210,6 +222,21 @@ void File::reserve(std::uint64_t size) const {
     if (::fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) == 0) return;
     if (!is_lack_of_space(errno)) return;
   }
+}
+
+void File::allocate(std::uint64_t size) const {
+  // In pieces, since a signal undoes the whole call.
+  constexpr std::uint64_t kPiece = std::uint64_t{1} << 24;
+  for (std::uint64_t offset = 0; offset < size; offset += kPiece) {
+    const auto length = static_cast<off_t>(std::min(kPiece, size - offset));
+    if (uninterrupted([&] { return ::fallocate(descriptor_, 0, static_cast<off_t>(offset), length); }) != 0)
+      fail_io("allocate", path_);
+  }
+}
+
+void File::release(std::uint64_t offset, std::uint64_t size) const {
+  ::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+              static_cast<off_t>(size));
 }
 
 bool File::takes_space() const {

@@ -37,6 +37,10 @@ class File {
   static File create(const fs::path& path, unsigned mode = 0666);
   // A file without a name, which vanishes when it is closed.
   static File scratch(const fs::path& directory);
+  // The same in memory. It belongs to no file system, so the size of /dev/shm does not limit it.
+  static File in_memory();
+  // For reading and writing, with locks of its own: what a process of this user has open as `descriptor`.
+  static File open_descriptor_of(const std::string& process, int descriptor);
   // The end to read, and the end to write.
   static std::pair<File, File> pipe();
 
@@ -59,6 +63,10 @@ class File {
   void resize(std::uint64_t size) const;
   // Takes up to `size` bytes of the disk without making the file longer, until resize() gives them back.
   void reserve(std::uint64_t size) const;
+  // Takes the space of the first `size` bytes now, so that a mapping of them cannot fault for lack of it.
+  void allocate(std::uint64_t size) const;
+  // Gives the space of a range back, where the file system can. Its bytes are then unspecified.
+  void release(std::uint64_t offset, std::uint64_t size) const;
   bool takes_space() const;
   void sync() const;
   // Starts writeback of a large range, which leaves less for sync() to wait for.

@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "base/file.h"
+#include "base/control_groups.h"
 
 namespace pulsepack {
 namespace {
@@ -35,18 +35,9 @@ unsigned cores_in_affinity_mask() {
 
 std::optional<unsigned> cgroup_quota(const fs::path& membership, const fs::path& mounts) {
   std::optional<unsigned> tightest;
-  std::ifstream lines(membership);
-  // Each line is ID:CONTROLLERS:PATH, and version 2 names no controller.
-  for (std::string id, controllers, path;
-       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    // A container often sees its own group at the root, under a path that does not exist for it.
-    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      const std::optional<unsigned> quota =
-          quota_of_group(mounts / (controllers.empty() ? "" : "cpu") / group);
-      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
-      if (group.empty()) break;
-    }
+  for (const fs::path& group : control_groups(membership, mounts, "cpu")) {
+    const std::optional<unsigned> quota = quota_of_group(group);
+    if (quota && (!tightest || *quota < *tightest)) tightest = quota;
   }
   return tightest;
 }

@@ -126,13 +126,13 @@ ChainReader::Options LocalCopy::chain_options() {
       check_adoption(view, record);
     }
     const PullFolder& folder = claim();
-    return options_.start_over ? std::nullopt : folder.load_last_seen();
+    return options_.start_over ? std::nullopt : load_last_seen(folder.directory());
   };
   return {.trust = options_.trust,
           .on_notice = runtime_.on_notice,
           .announces_pinned_key = true,
           .load = load,
-          .save = [this](const LastSeenChain& chain) { claim().save(chain); },
+          .save = [this](const LastSeenChain& chain) { save_last_seen(claim().directory(), chain); },
           .ways_out = {{Advice::start_over, quote(directory_.native())}}};
 }
 

@@ -1,11 +1,13 @@
 #include "pull/pull_folder.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "repository/repository.h"
 #include "store/memory_store.h"
 
@@ -31,6 +33,8 @@ FileLock lock_against_pulls(const fs::path& directory) {
   return lock;
 }
 
+fs::path last_seen_of(const fs::path& directory) { return state_folder_of(directory) / "seen"; }
+
 template <typename Record>
 std::optional<Record> load_record(const fs::path& path) {
   if (!status_of(path)) return std::nullopt;
@@ -51,25 +55,15 @@ PullFolder::PullFolder(fs::path directory)
   File::open_for_update(commit_lock_of(directory_));
   make_own_directory(staging());
   make_own_directory(objects());
-  for (const fs::path& entry : entries_of(path())) {
-    if (entry.native().ends_with(kTemporarySuffix)) remove_file(entry);
-  }
+  remove_temporaries(directory_);
 }
 
 fs::path PullFolder::staged(const std::string& file) const {
   return staging() / sha256(bytes_of(file)).hex();
 }
 
-std::optional<LastSeenChain> PullFolder::load_last_seen() const {
-  return load_record<LastSeenChain>(path() / "seen");
-}
-
 std::optional<CurrentRecord> PullFolder::load_current() const {
   return load_record<CurrentRecord>(current_record());
-}
-
-void PullFolder::save(const LastSeenChain& seen) const {
-  write_file_atomically(path() / "seen", encode_record(seen));
 }
 
 void PullFolder::save(const CurrentRecord& current) const {
@@ -94,8 +88,15 @@ StepContents PullFolder::contents(const Repository& repository, const RunId& run
   if (known != nullptr && known->ref == record.manifest) return *known;
   const Repository gathered(std::make_shared<MemoryStore>());
   gathered.put(record.manifest.key, object(repository, record.manifest));
+  // Equal pages share one file here, which two threads must not write.
+  std::map<Digest, std::vector<ObjectRef>> by_hash;
   for (const ObjectRef& page : fetch_manifest(gathered, run, record).stored_pages())
-    gathered.put(page.key, object(repository, page));
+    by_hash[page.sha256].push_back(page);
+  const std::vector<std::pair<Digest, std::vector<ObjectRef>>> pages(by_hash.begin(), by_hash.end());
+  ThreadPool downloads(std::clamp<std::size_t>(pages.size(), 1, repository.parallelism()));
+  downloads.for_each(pages.size(), [&](unsigned, std::uint64_t i) {
+    for (const ObjectRef& page : pages[i].second) gathered.put(page.key, object(repository, page));
+  });
   return fetch_contents(gathered, run, record, known);
 }
 
@@ -116,6 +117,22 @@ FileLock PullFolder::lock_for_commit(const Runtime& runtime) const {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return lock;
+}
+
+std::optional<LastSeenChain> load_last_seen(const fs::path& directory) {
+  return load_record<LastSeenChain>(last_seen_of(directory));
+}
+
+void save_last_seen(const fs::path& directory, const LastSeenChain& seen) {
+  write_file_atomically(last_seen_of(directory), encode_record(seen));
+}
+
+void forget_last_seen(const fs::path& directory) { remove_file(last_seen_of(directory)); }
+
+void remove_temporaries(const fs::path& directory) {
+  for (const fs::path& entry : entries_of(state_folder_of(directory))) {
+    if (entry.native().ends_with(kTemporarySuffix)) remove_file(entry);
+  }
 }
 
 fs::file_type type_at(const fs::path& path) {

@@ -10,6 +10,9 @@
 
 namespace pulsepack {
 
+// Exists once a puller has committed a step in the directory.
+inline fs::path current_record_of(const fs::path& directory) { return state_folder_of(directory) / "held"; }
+
 class PullFolder {
  public:
   // Creates the folder if need be. Throws `busy` if another puller has it.
@@ -20,16 +23,14 @@ class PullFolder {
   fs::path path() const { return state_folder_of(directory_); }
   // A journal has this name until its commit begins.
   fs::path prepared_journal() const { return path() / "prepared"; }
-  fs::path current_record() const { return path() / "held"; }
+  fs::path current_record() const { return current_record_of(directory_); }
   fs::path staging() const { return path() / "staged"; }
   // Where a new file is written before the commit. The name is fixed, so that a restarted pull can resume it.
   fs::path staged(const std::string& file) const;
   bool is_torn() const { return status_of(journal_of(directory_)).has_value(); }
 
-  // Empty if there is none. These two throw `corrupt`.
-  std::optional<LastSeenChain> load_last_seen() const;
+  // Empty if there is none. Throws `corrupt`.
   std::optional<CurrentRecord> load_current() const;
-  void save(const LastSeenChain& seen) const;
   void save(const CurrentRecord& current) const;
 
   // Reads a manifest and its pages, with the folder as a cache.
@@ -47,6 +48,14 @@ class PullFolder {
   fs::path directory_;
   FileLock lock_;
 };
+
+// The newest chain that a directory has seen. Loading needs no lock, and throws `corrupt`.
+std::optional<LastSeenChain> load_last_seen(const fs::path& directory);
+void save_last_seen(const fs::path& directory, const LastSeenChain& seen);
+void forget_last_seen(const fs::path& directory);
+
+// Removes the temporary files that a killed process has left in the state folder.
+void remove_temporaries(const fs::path& directory);
 
 // Does not follow a link at the end of the path.
 fs::file_type type_at(const fs::path& path);

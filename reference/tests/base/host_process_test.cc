@@ -7,6 +7,7 @@
 #include "base/child_shell.h"
 #include "base/file_lock.h"
 #include "base/usable_cores.h"
+#include "base/usable_memory.h"
 #include "support/helpers.h"
 
 namespace pulsepack::test {
@@ -71,6 +72,27 @@ TEST(HostProcess, TheTightestQuotaOfAnyControlGroupCounts) {
   write_text(folder / "mounts/cpu/pod/cpu.cfs_quota_us", "50000\n");
   write_text(folder / "mounts/cpu/pod/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(quota("5:memory:/free\n4:cpu,cpuacct:/pod\n"), 1U);
+}
+
+TEST(HostProcess, TheLeastRoomInAnyControlGroupCountsAndCachedFilesAreFree) {
+  const TempDir folder;
+  const auto room = [&](std::string_view membership) {
+    write_text(folder / "proc/self/cgroup", membership);
+    return usable_memory(folder / "proc", folder / "mounts");
+  };
+  write_text(folder / "proc/meminfo", "MemTotal: 90 kB\nMemFree: 2 kB\nMemAvailable: 10 kB\n");
+  write_text(folder / "mounts/job/task/memory.max", "max\n");
+  write_text(folder / "mounts/job/memory.max", "5000\n");
+  write_text(folder / "mounts/job/memory.current", "4000\n");
+  write_text(folder / "mounts/job/memory.stat", "file 900\nshmem 600\ninactive_file 100\nactive_file 200\n");
+  EXPECT_EQ(room("0::/free\n"), 10240U);
+  EXPECT_EQ(room("0::/job/task\n"), 1300U);
+  write_text(folder / "mounts/job/memory.high", "3000\n");
+  EXPECT_EQ(room("0::/job/task\n"), 0U);
+  write_text(folder / "mounts/memory/memory.limit_in_bytes", "2000\n");
+  write_text(folder / "mounts/memory/memory.usage_in_bytes", "1500\n");
+  write_text(folder / "mounts/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 400\n");
+  EXPECT_EQ(room("5:cpu:/job\n4:memory:/pod\n"), 900U);
 }
 
 TEST(HostProcess, TheAffinityMaskCounts) {
