@@ -1,12 +1,15 @@
-"""How long a vLLM server pauses for a step, and how many bytes that takes. Run by tools/test-engines
---measure.
+"""How long a vLLM server pauses for a step, how many bytes that takes, and what following writes to disk.
+Run by tools/test-engines --measure.
 
 RUN has one folder for each step, with model.safetensors; their names sort in the order of the steps.
 """
 
 import argparse
 import itertools
+import json
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,23 +17,45 @@ from typing import Any
 
 import pulsepack
 import torch
-from pulsepack.engines import EngineSync
 from safetensors.torch import load_file
 from vllm.distributed.weight_transfer.sparse_disk_engine import SparseWeightPatch, save_sparse_patches
-from vllm_support import Vllm
+from vllm_support import Vllm, written_bytes
 
 Figures = list[tuple[float, int]]
 """The seconds paused and the bytes moved, for each step."""
 
 
-def with_pulsepack(server: Any, model: Path, steps: list[Path], folder: Path) -> Figures:
-    engine, figures = EngineSync(folder / "store", server.url), []
+def shared_memory() -> int:
+    """All of the machine's, /dev/shm included."""
+    return 1024 * int(Path("/proc/meminfo").read_text().split("Shmem:")[1].split()[0])
+
+
+def with_pulsepack(server: Any, model: Path, steps: list[Path], folder: Path) -> tuple[Figures, str]:
+    """Runs the command with its defaults. Also says what it and the server wrote, the first step included."""
+    written, memory, taken = server.written_bytes(), shared_memory(), []
     with pulsepack.Publisher(folder / "store", base=model) as publisher:
-        for step in steps:
-            publisher.publish(load_file(step))
-            if (synced := engine.update()) is not None:
-                figures.append((synced.pause_seconds, synced.fetched_bytes))
-    return figures
+        publisher.publish(load_file(steps[0]))
+        command = [sys.executable, "-m", "pulsepack.engines", str(folder / "store"), server.url, "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as driver:
+            assert driver.stdout is not None
+            try:
+                taken.append(json.loads(driver.stdout.readline()))
+                for step in steps[1:]:
+                    publisher.publish(load_file(step))
+                    taken.append(json.loads(driver.stdout.readline()))
+                # The workers commit after the server has resumed.
+                time.sleep(2)
+                written = server.written_bytes() - written + written_bytes(driver.pid)
+            finally:
+                driver.terminate()
+    deltas = sum(sum(step.delta_sizes.values()) for step in pulsepack.log(folder / "store"))
+    preparing = statistics.median(step["prepare_seconds"] for step in taken[1:])
+    costs = (
+        f"Over the first step and {len(steps) - 1} more, the server and pulsepack-sync wrote {written:,} "
+        f"bytes to disk: {written / deltas:.2f} times the deltas' {deltas:,}. The machine's shared memory "
+        f"grew by {shared_memory() - memory:,} bytes. A step was ready in {preparing:.2f} s (median)."
+    )
+    return [(step["pause_seconds"], step["fetched_bytes"]) for step in taken], costs
 
 
 def with_full_reloads(server: Any, steps: list[Path]) -> Figures:
@@ -74,18 +99,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("model", type=Path, help="the snapshot that the run started from")
+    parser.add_argument("--only-pulsepack", action="store_true", help="leave out vLLM's own methods")
     given = parser.parse_args()
     forwards = sorted(given.run.glob("*/model.safetensors"))
     # A short run gives more samples if it is walked back and forth.
-    steps = list(itertools.islice(itertools.cycle(forwards + forwards[-2:0:-1]), 10))
+    steps = list(itertools.islice(itertools.cycle(forwards + forwards[-2:0:-1]), 21))
     print("| Method | Pause: median (range) | Bytes for a step |\n|---|--:|--:|")
-    with tempfile.TemporaryDirectory() as name:
+    # Writes to a tmpfs are not counted, and /tmp may be one.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
         with Vllm(folder / "vllm.log").running(given.model) as server:
-            report("pulsepack", with_pulsepack(server, given.model, steps, folder))
-            report("full reload", with_full_reloads(server, steps))
-        with Vllm(folder / "vllm.log").running(given.model, backend="sparse_disk") as server:
-            report("`sparse_disk`", with_sparse_disk(server, given.model, steps, folder))
+            figures, costs = with_pulsepack(server, given.model, steps, folder)
+            report("pulsepack", figures)
+            if not given.only_pulsepack:
+                report("full reload", with_full_reloads(server, steps))
+        if not given.only_pulsepack:
+            with Vllm(folder / "vllm.log").running(given.model, backend="sparse_disk") as server:
+                report("`sparse_disk`", with_sparse_disk(server, given.model, steps, folder))
+    print(f"\n{costs}")
 
 
 if __name__ == "__main__":

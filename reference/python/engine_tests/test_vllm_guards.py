@@ -11,6 +11,7 @@ import pulsepack
 import pytest
 import torch
 from pulsepack.engines import EngineError, EngineSync
+from pulsepack.engines._vllm_directories import default_directory
 from safetensors.torch import load_file, save_file
 from vllm_support import TINY, Vllm, publish, tiny_model, train
 
@@ -380,6 +381,12 @@ def test_data_parallel_engines_beside_another_server(run, home, monkeypatch):
             return first == second != [] and parallel.label() == label and parallel.answers_as(model)
 
         engine.update()
+        # Three workers, one copy, and none of it on disk.
+        notes = list(
+            home.glob(f"cache/pulsepack/mirrors/{default_directory(str(run.store)).name}/*/*.holder")
+        )
+        assert len(notes) == 3 and len({note.suffixes[-2] for note in notes}) == 1
+        assert not list(home.glob("cache/pulsepack/mirrors/*/*.safetensors"))
         before = run.step()
         parallel.call("fail", 1, "store", 1)
         with pytest.raises(pulsepack.DeniedError, match="worker 1"):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import pulsepack
 import torch
@@ -38,6 +39,16 @@ def train(model):
 def publish(store, weights):
     with pulsepack.Publisher(store) as publisher:
         return publisher.publish(weights)
+
+
+def written_bytes(session):
+    """What the processes of a session, and their ended children, have sent on its way to a disk."""
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            if os.getsid(int(process.name)) == session:
+                total += int((process / "io").read_text().split("\nwrite_bytes:")[1].split()[0])
+    return total
 
 
 class Vllm(Server):
@@ -72,6 +83,7 @@ class Vllm(Server):
             process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=environment, start_new_session=True
             )
+        self._session = process.pid
         try:
             while not self._is_up():
                 assert process.poll() is None, self.log.read_text()[-6000:]
@@ -85,6 +97,9 @@ class Vllm(Server):
         with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/health"):
             return True
         return False
+
+    def written_bytes(self):
+        return written_bytes(self._session)
 
     def state(self):
         """The weights' checksums, and the logprobs of a prompt that is long enough for the prefix cache."""

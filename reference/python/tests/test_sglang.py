@@ -166,6 +166,13 @@ def test_a_pause_that_was_left_behind_ends_even_if_the_next_step_is_refused(tmp_
     assert (server.pause, server.version) == (None, "0")
 
 
+def test_the_directory_is_checked_by_the_stores_own_digest(tmp_path, server):
+    for value in 1, 2:
+        published = publish(tmp_path / "quick", value, digest="xxh3")
+        EngineSync(tmp_path / "quick", server.url, dir=tmp_path / "policy", admin_key="admin").update()
+        assert pulsepack.digest(server.path, digest="xxh3") == published.weights_digest
+
+
 def test_the_server_loads_only_the_steps_weights(tmp_path, store, server, driver):
     engine, policy = driver(), tmp_path / "policy"
     engine.update()

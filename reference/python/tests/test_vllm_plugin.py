@@ -1,7 +1,9 @@
 """The parts of the vLLM plug-in that need no vLLM. engine_tests/ has the rest, against a real server."""
 
+import fcntl
 import http.server
 import json
+import shutil
 import sys
 import threading
 import types
@@ -10,7 +12,7 @@ import numpy as np
 import pulsepack
 import pytest
 from pulsepack.engines import EngineSync
-from pulsepack.engines._vllm_directories import claim_directory
+from pulsepack.engines._vllm_directories import remove_copies_on_disk
 from pulsepack.engines._vllm_plugin import check_version, register
 
 
@@ -59,18 +61,16 @@ def test_registering_never_stops_a_vllm_with_another_interface(monkeypatch, capl
     assert "cannot update this vLLM" in caplog.text
 
 
-def test_each_server_has_a_directory_that_its_workers_share_and_a_later_server_inherits(tmp_path):
-    claims = []
-
-    def claim(server):
-        path, file = claim_directory(tmp_path / "cache" / "run", server)
-        claims.append(file)
-        return path.name
-
-    assert [claim(server) for server in "abab"] == ["run", "run-2", "run", "run-2"]
-    claims[0].close()
-    assert claim("c") == "run-3"
-    claims[2].close()
-    assert [claim(server) for server in "bd"] == ["run-2", "run"]
-    for file in claims:
-        file.close()
+def test_copies_that_an_earlier_release_left_on_disk_go_unless_a_server_has_them(tmp_path):
+    pulsepack.Publisher(tmp_path / "store").publish({"w": np.ones(9, np.float32)})
+    for name in "run", "run-2", "run-3", "other":
+        pulsepack.Follower(tmp_path / "store", dir=tmp_path / "cache" / name).prepare().commit()
+        (tmp_path / "cache" / f"{name}.claim").touch()
+    with (tmp_path / "cache/run-3.claim").open() as claim:
+        fcntl.flock(claim, fcntl.LOCK_SH)
+        remove_copies_on_disk(tmp_path / "cache/run")
+    assert {path.parent.name for path in tmp_path.glob("cache/*/model.safetensors")} == {"run-3", "other"}
+    shutil.rmtree(tmp_path / "store")
+    pulsepack.Publisher(tmp_path / "store").publish({"w": np.ones(9, np.float32)})
+    with pytest.raises(pulsepack.RollbackError):
+        pulsepack.Follower(tmp_path / "store", dir=tmp_path / "cache/run", in_memory=True).prepare()

@@ -60,7 +60,7 @@ def _parse() -> argparse.Namespace:
         "--engine", choices=["auto", "vllm", "sglang"], default="auto", help="default: ask it"
     )
     parser.add_argument(
-        "--dir", help="where the server's machine keeps its copy of the step; SGLang needs it"
+        "--dir", help="keep the server's copy of the step here, and not in memory; SGLang needs it"
     )
     parser.add_argument("--trust", metavar="FILE", help="the publisher's public key")
     parser.add_argument(

@@ -16,11 +16,3 @@ def check_dir(directory: StrPath) -> None:
                 raise UsageError(f"{str(path)!r} is a file; name a directory")
         except OSError as error:
             raise IoError(f"cannot look at {str(path)!r}: {error.strerror}") from None
-
-
-def forget_run(directory: StrPath) -> None:
-    """Forgets the run, the key and the chain that the directory followed, as `pull --start-over` does."""
-    try:
-        Path(directory, STATE_FOLDER, "seen").unlink(missing_ok=True)
-    except OSError as error:
-        raise IoError(f"cannot start over in {str(directory)!r}: {error.strerror}") from None

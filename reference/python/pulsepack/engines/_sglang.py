@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._hints import Hint
 from ..errors import Error, IoError, UnavailableError, UsageError, _log_notice
-from ._directories import STATE_FOLDER, check_dir, forget_run
+from ._directories import STATE_FOLDER, check_dir
 from ._fit import Fit, Outline, check_fit, outline_of_folder, outline_of_step
 from ._server import NO_STEP, EngineError, Server, Source, Synced, Target
 from ._sglang_files import StepFiles, check_shards
@@ -73,8 +73,7 @@ class SglangDriver:
         self._resume_if_whole()
 
     def start_over(self) -> None:
-        forget_run(self._dir)
-        self._files.start_afresh()
+        self._files.start_afresh(start_over=True)
         self._is_starting_over = True
 
     def update(self, target: Target) -> Synced:
@@ -86,7 +85,7 @@ class SglangDriver:
         earlier = self._take_over()
         self._resume_if_whole()
         if earlier is not None and not self._is_starting_over:
-            self._files.check_run_of(earlier, target)
+            self._files.check_run_of(earlier)
         state = self._record.state()
         is_ours = state.loaded is not None and state.loaded.label == self._model_info("weight_version")
         if is_ours and checksum_of(self._server, state.sample) != state.checksum:

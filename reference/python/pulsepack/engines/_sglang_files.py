@@ -11,6 +11,7 @@ import numpy as np
 from .. import _core
 from .._follower import Follower
 from .._functions import digest
+from .._settings import DigestScheme
 from ..errors import IoError, MismatchError, UnsupportedError
 from ._directories import STATE_FOLDER
 from ._fit import Fit, Outline, outline_of_step
@@ -39,17 +40,20 @@ class StepFiles:
         self._source, self._dir = source, directory
         self.start_afresh()
 
-    def start_afresh(self) -> None:
-        self._follower = Follower(**vars(self._source))
+    def start_afresh(self, start_over: bool = False) -> None:
+        self._follower = Follower(**vars(self._source), start_over=start_over)
+        self._opened: tuple[Target, _core.StepReader] | None = None
 
-    def check_run_of(self, earlier: Path, target: Target) -> None:
-        """Raises as a follower in that directory would, if the step is of another run."""
-        Follower(**vars(replace(self._source, dir=str(earlier)))).prepare(step=target.selector)
+    def check_run_of(self, earlier: Path) -> None:
+        """Raises as a follower in that directory would, if the store holds another run."""
+        Follower(**vars(replace(self._source, dir=str(earlier))))._check_chain()
 
     def open(self, target: Target) -> _core.StepReader:
-        step = self._follower._open(target.selector)
-        target.require(step.step()["manifest"])
-        return step
+        if self._opened is None or self._opened[0] != target:
+            step = self._follower._open(target.selector)
+            target.require(step.step()["manifest"])
+            self._opened = target, step
+        return self._opened[1]
 
     @contextlib.contextmanager
     def holding(self, target: Target, fit: Fit | None = None) -> Iterator[tuple[Load, int]]:
@@ -97,7 +101,8 @@ class StepFiles:
             yield
 
     def holds(self, load: Load) -> bool:
-        return digest(self._dir, options=self._source.options) == load.weights_digest
+        scheme: DigestScheme = "xxh3" if (load.weights_digest or "").startswith("xxh3:") else "sha256"
+        return digest(self._dir, digest=scheme, options=self._source.options) == load.weights_digest
 
     def _refuse_foreign_files(self, step: _core.StepReader) -> None:
         paths = (path.relative_to(self._dir) for path in self._dir.rglob("*.safetensors"))

@@ -51,7 +51,8 @@ class EngineSync:
 
     store: a store object works with SGLang. vLLM's workers need a directory or a URL.
     engine: by default, the server is asked.
-    dir: where the server's machine keeps its copy of the step. SGLang needs it, at the same path as here.
+    dir: where the server's machine keeps its copy of the step, which vLLM otherwise has in memory. SGLang
+        needs it, at the same path as here.
     api_key, admin_key: the server's --api-key and SGLang's --admin-api-key. By default they are
         PULSEPACK_API_KEY and SGLANG_ADMIN_API_KEY, if the server speaks https or is on this machine.
     start_over: the first update forgets the run, the key and the chain that the server followed before.

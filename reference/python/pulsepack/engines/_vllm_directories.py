@@ -1,38 +1,43 @@
-"""Gives each vLLM server a shared directory of its own, so that none waits for another."""
+"""The directory through which the vLLM workers of one store find each other, unless the user names one."""
 
 import contextlib
 import fcntl
-import itertools
+import hashlib
 import os
+import shutil
 from pathlib import Path
-from typing import IO
+
+from ._directories import STATE_FOLDER
+
+# What a puller keeps in the state folder. The record of its step comes first, as it vouches for the files.
+_PULLED = "held", "journal", "prepared", "staged", "objects", "ranks"
 
 
-def claim_directory(first: Path, server: str) -> tuple[Path, IO[str]]:
-    """The directory that `server` has, or else the first of NAME, NAME-2 and so on that no server has.
+def default_directory(store: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "pulsepack" / "mirrors" / hashlib.sha256(os.fsencode(store)).hexdigest()[:16]
 
-    The claim lasts while a worker has the file open. So a server that restarts finds a directory filled.
+
+def remove_copies_on_disk(directory: Path) -> None:
+    """Release 0.2.0 kept the model in NAME, NAME-2 and so on, each locked by a server's NAME.claim.
+
+    A running server keeps its copy. The directory itself goes on remembering its chain.
     """
-    first.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{first}.turn", "a") as turn, contextlib.ExitStack() as files:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        chosen = None
-        for number in itertools.count(1):
-            path = Path(f"{first}-{number}") if number > 1 else first
-            if chosen and not os.path.exists(f"{path}.claim"):
-                break
-            file = files.enter_context(open(f"{path}.claim", "a+"))
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                chosen = chosen or path
-            except BlockingIOError:
-                file.seek(0)
-                if file.read() == server:
-                    chosen = path
-                    break
-        files.close()
-        assert chosen is not None
-        Path(f"{chosen}.claim").write_text(server)
-        claim = open(f"{chosen}.claim")  # noqa: SIM115
-        fcntl.flock(claim, fcntl.LOCK_SH)
-        return chosen, claim
+    for claim in directory.parent.glob(f"{directory.name}*.claim"):
+        # Another worker may be at it, and a copy that stays does no harm.
+        with contextlib.suppress(OSError), claim.open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if (copy := claim.with_suffix("")) != directory:
+                _remove(copy)
+            else:
+                files = [path for path in copy.iterdir() if path.name != STATE_FOLDER]
+                for path in [copy / STATE_FOLDER / name for name in _PULLED] + files:
+                    _remove(path)
+            claim.unlink()
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

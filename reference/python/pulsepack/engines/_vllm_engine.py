@@ -26,8 +26,8 @@ _DRAFTS_WITHOUT_WEIGHTS = "ngram", "ngram_gpu", "suffix"
 @dataclass
 class InitInfo(WeightTransferInitInfo):
     source: dict[str, Any]
-    server: str
-    """A random name, by which the workers of one server know each other. They keep the first."""
+    server: str = ""
+    """Only the plug-in of release 0.2.0 reads it, and drivers and servers are upgraded apart."""
 
 
 @dataclass
@@ -64,7 +64,6 @@ class PulsepackEngine(WeightTransferEngine):
         self._thread = futures.ThreadPoolExecutor(1, "pulsepack")
         self._last_job: futures.Future[None] | None = None
         self._source: dict[str, Any] | None = None
-        self._server = ""
         self._feed: Feed | None = None
         self._followed: Feed | None = None
         """The feed of the last load. A driver may since have named a store that was refused."""
@@ -79,7 +78,7 @@ class PulsepackEngine(WeightTransferEngine):
         self._is_settled = self._is_paused_by_driver = False
 
     def init_transfer_engine(self, init_info: InitInfo) -> None:
-        self._source, self._server = init_info.source, self._server or init_info.server
+        self._source = init_info.source
 
     def answer_pulsepack_driver(self, order: str, step: str | None) -> dict[str, Any]:
         if order == "prepare":
@@ -174,7 +173,7 @@ class PulsepackEngine(WeightTransferEngine):
         if self._followed is not None and self._followed.source == self._source:
             self._feed = self._followed
         elif self._feed is None or self._feed.source != self._source:
-            self._feed = Feed(self._source, self._server, self._served_model, self._followed)
+            self._feed = Feed(self._source, self._served_model, self._followed)
         return self._feed
 
     def _start_over(self) -> None:
