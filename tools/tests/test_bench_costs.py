@@ -50,12 +50,16 @@ def test_each_python_call_is_measured_or_excused():
     assert [excuse for excuse, names in excused.items() if not names] == []
 
 
-def test_every_job_runs():
+def measured(*options):
     if "PULSEPACK_TEST_MINIO" not in os.environ:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("it needs tools/with-servers")
-    command = [sys.executable, "-m", "costs", "--axes=files", "--shrink=100", f"--build={PROGRAMS.parent}"]
-    printed = subprocess.check_output([*command, "--json"], cwd=ROOT / "tools" / "benchmark")
-    rows = {row["job"]: row for row in map(json.loads, printed.splitlines())}
+    command = [sys.executable, "-m", "costs", f"--build={PROGRAMS.parent}", "--json", *options]
+    printed = subprocess.check_output(command, cwd=ROOT / "tools" / "benchmark")
+    return {row["job"]: row for row in map(json.loads, printed.splitlines())}
+
+
+def test_every_job_runs():
+    rows = measured("--axes=files", "--shrink=100")
     assert list(rows) == [job.name for job in verbs.VERBS + calls.CALLS]
     restore, poll = rows["restore"]["large"], rows["pulsepack.Follower.poll"]["large"]["costs"]
     assert restore["plain"]["written"] <= restore["costs"]["written"] < 1.1 * restore["plain"]["written"]
@@ -96,3 +100,12 @@ def test_the_worst_gap_and_growth_come_first():
     text = summary([row("lean", 0.01, 0.1), row("quadratic", 0.05, 4.97), row("slow", 0.997, 9.97)])
     ranked = re.findall(r"(?m)^\| `(\w+)` .* (\d+) \|$", text)
     assert ranked == [("slow", "100"), ("quadratic", "50"), ("quadratic", "99")]
+
+
+@pytest.mark.parametrize(("axis", "shrink"), [("steps", 3), ("tensors", 4)])
+def test_readers_overlap_their_requests(axis, shrink):
+    rows = measured(f"--axes={axis}", f"--shrink={shrink}", "stats", "pulsepack.usage", "log", "verify", "ls")
+    for job, row in rows.items():
+        small, large = row["small"]["costs"], row["large"]["costs"]
+        # Eight connections, and some slack for the last requests of each kind.
+        assert large["series"] - small["series"] <= (large["requests"] - small["requests"]) / 4 + 2, job

@@ -140,9 +140,13 @@ class Update:
         """The dtype of every tensor of the step, as safetensors spells it."""
         return {name: dtype for name, (_, dtype, _) in self._listing.items()}
 
+    @functools.cached_property
+    def _framework(self) -> Framework:
+        return framework_of(self._tensors())
+
     def whole(self, name: str, framework: Framework | None = None) -> Any:
         """A new tensor with the step's values, whether or not they change."""
-        framework = checked_framework(framework or framework_of(self._tensors()))
+        framework = checked_framework(framework or self._framework)
         with self._lock:
             found = self._core.patch(self._listing[name][0], True) if name in self._listing else None
         if found is None:
@@ -154,7 +158,7 @@ class Update:
 
         With dense=True, each is a whole tensor.
         """
-        framework = checked_framework(framework or framework_of(self._tensors()))
+        framework = checked_framework(framework or self._framework)
         for tensor in range(self._core.tensor_count()):
             with self._lock:
                 found = self._core.patch(tensor, False)

@@ -74,3 +74,13 @@ def test_the_search_for_a_base_fetches_manifests_side_by_side(tmp_path):
     store = Watched(obstore.store.LocalStore(tmp_path))
     pulsepack.Follower(store).prepare(steps[5]).commit()
     assert store.overlapped and same(steps[5], steps[-1])
+
+
+def test_whole_tensors_do_not_each_look_at_all_the_others(tmp_path, monkeypatch):
+    with pulsepack.Publisher(tmp_path) as publisher:
+        publisher.publish(experts(5))
+        publisher.publish({name: -tensor for name, tensor in experts(5).items()})
+    update = pulsepack.Follower(tmp_path).prepare(experts(5))
+    update.whole("experts.0.weight")
+    monkeypatch.delattr("pulsepack._follower.framework_of")
+    assert all((update.whole(name) == -tensor).all() for name, tensor in experts(5).items())

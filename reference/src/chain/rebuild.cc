@@ -26,6 +26,10 @@ void replay_and_verify(const Repository& repository, const Path& path, const Reb
   const StepContents& contents = *request.contents;
   const Layout& layout = *contents.layout;
   ReplayInput input = replay_input(path.hops, layout, request.items);
+  if (request.placement != nullptr) {
+    input.spans = request.placement->spans;
+    input.block_count = request.placement->block_count;
+  }
   input.start = path.starts_with_anchor() ? nullptr : request.current.value().checkpoint;
   input.local = local;
   input.needs_only_changes = request.pass.needs_only_changes();

@@ -3,7 +3,7 @@
 
 #include "chain/planner.h"
 #include "pipeline/local_blocks.h"
-#include "pipeline/step_contents.h"
+#include "pipeline/step_part.h"
 
 namespace pulsepack {
 
@@ -28,6 +28,8 @@ struct RebuildRequest {
   std::function<std::vector<const LocalBlocks*>(bool from_current)> find_local_blocks;
   // A step that the first try should go through, because local bytes match it.
   std::optional<Serial> waypoint;
+  // If `contents` is only a part of the step.
+  const PartPlacement* placement = nullptr;
 };
 
 // If an edge or the local bytes turn out bad, gives a notice and tries without them. If nothing is left to

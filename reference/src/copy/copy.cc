@@ -286,7 +286,7 @@ class StoreCopier {
     for (const auto& [key, object] : below) objects.push_back(&object);
     for_each_in_parallel(transfers_, objects, runtime_, [&](const NamedObject* object) {
       const bool needs_bytes = !are_named || check == Check::bytes || !has_its_size(*object);
-      if (needs_bytes) copy_unless_there(*object);
+      if (needs_bytes) copy_unless_there(*object, are_named);
       if (!are_named && (object->pack || object->kind == ObjectKind::pack_index))
         meter->advance(object->size);
       const std::scoped_lock lock(mutex);
@@ -339,13 +339,15 @@ class StoreCopier {
   }
 
   // An object that no chain of the destination names may be a partial copy, so its bytes are checked.
-  void copy_unless_there(const NamedObject& object) {
+  void copy_unless_there(const NamedObject& object, bool is_named) {
     std::optional<PackIndex> index;
     if (object.pack) index = source_.fetch_pack_index(*object.pack, object.edge_key);
     const auto fetch_from = [&](const Repository& repository) {
       return index ? repository.fetch_pack(*object.pack, *index) : fetch_checked(repository, object);
     };
-    if (!is_readable([&] { fetch_from(destination_); })) write(object.key, fetch_from(source_));
+    const bool may_be_there = !listing_ || sizes_.contains(object.key) || is_named;
+    if (!may_be_there || !is_readable([&] { fetch_from(destination_); }))
+      write(object.key, fetch_from(source_));
   }
 
   void write(const std::string& key, ByteView bytes) {

@@ -25,7 +25,9 @@ std::uint32_t ChunkFetcher::add_chunk(const std::string& pack_key, ByteRange ran
                                       std::uint64_t largest_request) {
   const auto number = static_cast<std::uint32_t>(chunks_.size());
   const Request* last = requests_.empty() ? nullptr : &requests_.back();
-  if (last == nullptr || last->key != pack_key || last->range.offset + last->range.size != range.offset ||
+  const std::shared_ptr<const Bytes> cached = repository_.cached_chunk(pack_key, range, sha256);
+  if (cached || last == nullptr || last->verified > 0 || last->key != pack_key ||
+      last->range.offset + last->range.size != range.offset ||
       last->range.size + range.size > largest_request) {
     requests_.push_back({.key = pack_key, .range = {range.offset, 0}, .first_chunk = number});
   }
@@ -33,6 +35,11 @@ std::uint32_t ChunkFetcher::add_chunk(const std::string& pack_key, ByteRange ran
   chunks_.push_back({&request, request.range.size, range.size, sha256});
   request.range.size += range.size;
   ++request.chunk_count;
+  if (cached) {
+    // A request that is complete from the start. Nothing writes to its memory.
+    request.memory.bytes = {cached, const_cast<std::uint8_t*>(cached->data())};
+    request.verified = range.size;
+  }
   return number;
 }
 
@@ -46,6 +53,7 @@ void ChunkFetcher::add_use(std::uint32_t chunk, std::uint64_t slot) {
 void ChunkFetcher::start() {
   std::uint64_t total_size = 0;
   for (Request& request : requests_) {
+    if (request.verified > 0) continue;
     queue_.push_back(&request);
     total_size += request.range.size;
   }
@@ -136,6 +144,8 @@ void ChunkFetcher::verify_chunks(Request& request, std::span<const WantedChunk> 
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       request.has_wrong_hash = hashes[i] != chunks[i].sha256;
       check_chunk(contents[i], request.range.offset + chunks[i].offset, hashes[i], chunks[i].sha256);
+      if (repository_.caches(request.range.size))
+        repository_.cache_chunk(request.key, request.range.offset + chunks[i].offset, hashes[i], contents[i]);
       const std::scoped_lock lock(mutex_);
       request.verified += chunks[i].size;
       ++request.verified_chunks;

@@ -77,13 +77,13 @@ std::vector<BlockRecipe> ReplayPlanner::plan(std::uint64_t first, std::uint64_t 
 }
 
 std::shared_ptr<const Edge> ReplayPlanner::edge_at(std::size_t hop) {
+  if (!edges_[hop].edge) edges_[hop].edge = repository_.cached_edge(input_.path[hop]);
   if (!edges_[hop].edge && !edges_[hop].error) {
     // Prefetch the roots of earlier hops. An error in one is thrown only if that hop turns out to be needed.
     downloads_.for_each(std::min<std::size_t>(downloads_.size(), hop + 1), [&](unsigned, std::uint64_t back) {
       LoadedEdge& loaded = edges_[hop - back];
       try {
-        if (!loaded.edge)
-          loaded = {std::make_shared<const Edge>(repository_.fetch_edge(input_.path[hop - back]))};
+        if (!loaded.edge) loaded = {repository_.shared_edge(input_.path[hop - back])};
       } catch (const Error&) {
         loaded.error = std::current_exception();
       }
@@ -98,22 +98,23 @@ std::shared_ptr<const Edge> ReplayPlanner::edge_at(std::size_t hop) {
 
 void ReplayPlanner::walk_back(Walk& walk, std::uint32_t hop, const Edge& edge) {
   std::ranges::sort(walk.open, {}, &OpenBlock::position);
-  std::vector<const Pack*> packs;
-  for (const Pack& pack : edge.packs) {
-    if (!open_between(walk.open, pack.first_block, pack.last_block).empty()) packs.push_back(&pack);
+  std::vector<std::size_t> packs;
+  for (std::size_t i = 0; i < edge.packs.size(); ++i) {
+    if (!open_between(walk.open, edge.packs[i].first_block, edge.packs[i].last_block).empty())
+      packs.push_back(i);
   }
   // A single pack is one request. Several packs are split into smaller requests, to keep many connections
   // busy within the budget. These still hold sixteen dense blocks of BF16, which are hashed in lanes.
   const std::uint64_t share = 64 * kMiB / input_.path.size();
   const std::uint64_t largest_request = edge.packs.size() == 1 ? share : std::min(share, 11 * kMiB);
-  std::vector<PackIndex> indexes(downloads_.window());
+  std::vector<std::shared_ptr<const PlacedIndex>> indexes(downloads_.window());
   downloads_.for_each_ordered(
       packs.size(),
       [&](unsigned, std::uint64_t i) {
-        indexes[i % indexes.size()] = repository_.fetch_pack_index(*packs[i], input_.path[hop].root.key);
+        indexes[i % indexes.size()] = repository_.shared_index(input_.path[hop], edge, packs[i]);
       },
       [&](std::uint64_t i) {
-        take_from_pack(walk, hop, *packs[i], indexes[i % indexes.size()], largest_request);
+        take_from_pack(walk, hop, edge.packs[packs[i]], *indexes[i % indexes.size()], largest_request);
       });
 
   std::erase_if(walk.open, [](const OpenBlock& block) { return block.finished; });
@@ -124,27 +125,27 @@ void ReplayPlanner::walk_back(Walk& walk, std::uint32_t hop, const Edge& edge) {
   }
 }
 
-void ReplayPlanner::take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pack, const PackIndex& index,
+void ReplayPlanner::take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pack, const PlacedIndex& placed,
                                    std::uint64_t largest_request) {
-  const std::vector<ChunkPlace> places = index.chunk_places();
-  for (std::size_t i = 0; i < places.size(); ++i) {
+  for (std::size_t i = 0; i < placed.places.size(); ++i) {
+    const ChunkPlace& place = placed.places[i];
     std::optional<std::uint32_t> chunk;
-    auto offset = static_cast<std::uint32_t>(places[i].first_payload);
-    for (const CodedBlock& coded : places[i].blocks) {
-      for (OpenBlock& block : open_between(walk.open, coded.block, coded.block)) {
-        if (block.coded) fail(ErrorClass::malformed, "block {} is in two packs", coded.block);
-        block.coded = true;
-        block.finished = start_locally(walk, block.recipe, coded.result_checksum);
-        if (block.finished) continue;
-        if (!chunk)
-          chunk = walk.fetcher.add_chunk(pack.key, {places[i].offset, places[i].size}, index.chunks[i].sha256,
-                                         largest_request);
-        walk.fetcher.add_use(*chunk, walk.first + block.recipe);
-        walk.recipes[block.recipe].changes.push_back({coded, hop, *chunk, offset});
-        block.finished =
-            !needs_base(coded.encoding) || start_locally(walk, block.recipe, coded.base_checksum);
-      }
-      offset += coded.payload_size;
+    auto offset = static_cast<std::uint32_t>(place.first_payload);
+    const CodedBlock* coded = place.blocks.data();
+    for (OpenBlock& block : open_between(walk.open, coded->block, place.blocks.back().block)) {
+      for (; coded->block < block.position; ++coded) offset += coded->payload_size;
+      if (coded->block != block.position) continue;
+      if (block.coded) fail(ErrorClass::malformed, "block {} is in two packs", coded->block);
+      block.coded = true;
+      block.finished = start_locally(walk, block.recipe, coded->result_checksum);
+      if (block.finished) continue;
+      if (!chunk)
+        chunk = walk.fetcher.add_chunk(pack.key, {place.offset, place.size}, placed.index.chunks[i].sha256,
+                                       largest_request);
+      walk.fetcher.add_use(*chunk, walk.first + block.recipe);
+      walk.recipes[block.recipe].changes.push_back({*coded, hop, *chunk, offset});
+      block.finished =
+          !needs_base(coded->encoding) || start_locally(walk, block.recipe, coded->base_checksum);
     }
   }
 }

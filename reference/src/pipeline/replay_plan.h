@@ -78,7 +78,7 @@ class ReplayPlanner {
 
   std::shared_ptr<const Edge> edge_at(std::size_t hop);
   void walk_back(Walk& walk, std::uint32_t hop, const Edge& edge);
-  void take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pack, const PackIndex& index,
+  void take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pack, const PlacedIndex& placed,
                       std::uint64_t largest_request);
   bool start_locally(Walk& walk, std::size_t recipe, std::uint64_t checksum) const;
   void start_from_current_step(Walk& walk, std::uint64_t base_block_count) const;

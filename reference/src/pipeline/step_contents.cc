@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/sha256.h"
@@ -18,52 +19,95 @@ namespace {
 // rarely change, are stored, and a single digest page, which always changes, is inlined.
 constexpr std::size_t kLargestInlinedPage = kKiB;
 
-template <typename Entry>
-std::vector<Entry> fetch_entries(const Repository& repository, const std::vector<Page>& pages,
-                                 const std::string& owner, auto... features) {
-  std::vector<Entry> entries;
-  for (const Page& page : pages)
-    repository.parse_page(page, owner, [&](ByteView object) { decode_page(object, entries, features...); });
-  return entries;
-}
+// Reads the pages of a manifest in order, and fetches those of all three kinds side by side.
+class PageReader {
+ public:
+  PageReader(const Repository& repository, StepContents& contents, const StepContents* known)
+      : repository_(repository), contents_(contents), known_(known) {}
 
-void fetch_digests(const Repository& repository, StepContents& contents, const StepContents* known) {
-  const std::vector<Page>& pages = contents.manifest.digest_pages;
-  ThreadPool downloads(repository.parallelism());
-  std::vector<std::vector<ItemDigest>> slots(downloads.window());
-  const auto fetch = [&](unsigned, std::uint64_t i) {
-    std::vector<ItemDigest>& items = slots[i % slots.size()];
-    items.clear();
-    if (known != nullptr && i < known->page_ends.size() && known->manifest.digest_pages[i] == pages[i]) {
-      items.assign(known->items.data() + (i == 0 ? 0 : known->page_ends[i - 1]),
-                   known->items.data() + known->page_ends[i]);
-    } else {
-      repository.parse_page(pages[i], contents.ref.key, [&](ByteView object) { decode_page(object, items); });
-    }
+  void read() {
+    plan_layout();
+    plan_digests();
+    const auto stored =
+        std::ranges::count_if(tasks_, [](const Task& it) { return it.page && it.page->stored; });
+    ThreadPool downloads(std::min<std::uint64_t>(repository_.parallelism(), stored));
+    std::vector<Bytes> slots(downloads.window());
+    const auto fetch = [&](unsigned, std::uint64_t i) {
+      const Page* page = tasks_[i].page;
+      if (page != nullptr && page->stored) slots[i % slots.size()] = repository_.fetch_object(*page->stored);
+    };
+    downloads.for_each_ordered(tasks_.size(), fetch, [&](std::uint64_t i) {
+      const auto& [page, take] = tasks_[i];
+      if (page == nullptr) return take({});
+      if (!page->stored) return take(page->inlined);
+      with_error_context(page->stored->key,
+                         std::bind_front(take, std::exchange(slots[i % slots.size()], {})));
+    });
+  }
+
+ private:
+  struct Task {
+    const Page* page = nullptr;  // null if it needs none
+    std::function<void(ByteView)> take;
   };
-  downloads.for_each_ordered(pages.size(), fetch, [&](std::uint64_t i) {
-    std::ranges::copy(slots[i % slots.size()], std::back_inserter(contents.items));
-    contents.page_ends.push_back(contents.items.size());
-    if (contents.items.size() > contents.layout->items().size())
-      fail(ErrorClass::malformed, "it has more digests than files and tensors");
-  });
-}
 
-std::shared_ptr<const Layout> fetch_layout(const Repository& repository, const StepContents& contents,
-                                           const StepContents* known) {
-  const Manifest& manifest = contents.manifest;
-  const bool same_files = known != nullptr && known->manifest.file_pages == manifest.file_pages &&
-                          known->manifest.has_segments == manifest.has_segments;
-  const bool same_tensors = known != nullptr && known->manifest.tensor_pages == manifest.tensor_pages;
-  if (same_files && same_tensors) return known->layout;
-  auto files = same_files ? known->layout->files()
-                          : fetch_entries<FileEntry>(repository, manifest.file_pages, contents.ref.key,
-                                                     manifest.has_segments);
-  auto tensors = same_tensors
-                     ? known->layout->tensors()
-                     : fetch_entries<TensorEntry>(repository, manifest.tensor_pages, contents.ref.key);
-  return std::make_shared<const Layout>(std::move(files), std::move(tensors));
-}
+  void plan_layout() {
+    const Manifest& manifest = contents_.manifest;
+    const bool same_files = known_ != nullptr && known_->manifest.file_pages == manifest.file_pages &&
+                            known_->manifest.has_segments == manifest.has_segments;
+    const bool same_tensors = known_ != nullptr && known_->manifest.tensor_pages == manifest.tensor_pages;
+    if (same_files && same_tensors) {
+      contents_.layout = known_->layout;
+      return;
+    }
+    if (same_files) {
+      files_ = known_->layout->files();
+    } else {
+      for (const Page& page : manifest.file_pages)
+        tasks_.push_back(
+            {&page, [&](ByteView object) { decode_page(object, files_, manifest.has_segments); }});
+    }
+    if (same_tensors) {
+      tensors_ = known_->layout->tensors();
+    } else {
+      for (const Page& page : manifest.tensor_pages)
+        tasks_.push_back({&page, [this](ByteView object) { decode_page(object, tensors_); }});
+    }
+    tasks_.push_back({nullptr, [this](ByteView) {
+                        contents_.layout =
+                            std::make_shared<const Layout>(std::move(files_), std::move(tensors_));
+                      }});
+  }
+
+  void plan_digests() {
+    const std::vector<Page>& pages = contents_.manifest.digest_pages;
+    std::vector<ItemDigest>& items = contents_.items;
+    for (std::size_t i = 0; i < pages.size(); ++i) {
+      if (known_ != nullptr && i < known_->page_ends.size() && known_->manifest.digest_pages[i] == pages[i]) {
+        const std::span same(known_->items.data() + (i == 0 ? 0 : known_->page_ends[i - 1]),
+                             known_->items.data() + known_->page_ends[i]);
+        tasks_.push_back(
+            {nullptr, [&items, same](ByteView) { items.insert(items.end(), same.begin(), same.end()); }});
+      } else {
+        tasks_.push_back({&pages[i], [&items](ByteView object) { decode_page(object, items); }});
+      }
+      tasks_.push_back({nullptr, [this](ByteView) { end_digest_page(); }});
+    }
+  }
+
+  void end_digest_page() {
+    contents_.page_ends.push_back(contents_.items.size());
+    if (contents_.items.size() > contents_.layout->items().size())
+      fail(ErrorClass::malformed, "it has more digests than files and tensors");
+  }
+
+  const Repository& repository_;
+  StepContents& contents_;
+  const StepContents* known_;
+  std::vector<Task> tasks_;
+  std::vector<FileEntry> files_;
+  std::vector<TensorEntry> tensors_;
+};
 
 }  // namespace
 
@@ -82,8 +126,7 @@ StepContents fetch_contents(const Repository& repository, const RunId& run, cons
   if (known != nullptr && known->ref == record.manifest) return *known;
   return with_error_context(record.manifest.key, [&] {
     StepContents contents{record.manifest, fetch_manifest(repository, run, record)};
-    contents.layout = fetch_layout(repository, contents, known);
-    fetch_digests(repository, contents, known);
+    PageReader(repository, contents, known).read();
     if (contents.items.size() != contents.layout->items().size() ||
         contents.manifest.size != contents.layout->total_size()) {
       fail(ErrorClass::malformed, "its size or its number of digests does not fit its files and tensors");

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/sha256.h"
+#include "chain/prefetch.h"
 #include "format/limits.h"
 #include "pipeline/step_contents.h"
 #include "repair/listed_objects.h"
@@ -47,7 +48,7 @@ std::vector<FileRange> files_with_any(const Layout& layout, const std::vector<bo
 class StepLister {
  public:
   StepLister(const Repository& repository, const Runtime& runtime)
-      : repository_(repository), runtime_(runtime) {}
+      : repository_(repository.with_cache()), runtime_(runtime) {}
 
   ListedSteps run(const std::optional<ChainView>& own, const std::optional<ChainView>& mirror) {
     const std::vector<ListedImmutable> listing = list_immutable_objects(repository_, runtime_);
@@ -68,7 +69,8 @@ class StepLister {
     }
     look_for_unknown_commits();
     const StepOrder order = order_steps();
-    for (const OrderedStep& step : order.steps()) place(step);
+    visit_prefetched(repository_, roots_of(order), Prefetched::roots,
+                     [&](std::size_t i) { place(order.steps()[i]); });
     if (result_.records.empty()) {
       fail(ErrorClass::not_found, "{} holds no manifest with an anchor, so no step can be recovered",
            repository_.location());
@@ -231,6 +233,19 @@ class StepLister {
     }
     if (!older.steps().empty()) order.merge_older(older);
     return order;
+  }
+
+  // Each step's manifest and edges, before it is known which of them stay.
+  std::vector<StepRecord> roots_of(const StepOrder& order) const {
+    std::vector<StepRecord> records;
+    for (const OrderedStep& step : order.steps()) {
+      const auto listed = by_hash_.find(step.manifest);
+      records.push_back({.manifest = listed != by_hash_.end() ? listed->second->ref
+                                                              : recorded_.at(step.manifest)->manifest});
+      for (auto [edge, end] = edges_.equal_range(step.manifest); edge != end; ++edge)
+        records.back().edges.push_back(edge->second.record);
+    }
+    return records;
   }
 
   // Takes the step's edges whose bases are placed already. An incomplete edge is kept only if there is no

@@ -9,23 +9,25 @@ void RangeCache::clear() {
   size_ = 0;
 }
 
-std::shared_ptr<const Bytes> RangeCache::find(const Key& key) {
+std::shared_ptr<const void> RangeCache::find_entry(const TypedKey& key) {
   const std::scoped_lock lock(mutex_);
   const auto place = places_.find(key);
   if (place == places_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, place->second);
-  return entries_.front().second;
+  return entries_.front().value;
 }
 
-void RangeCache::add(const Key& key, Bytes bytes) {
+void RangeCache::add_entry(Entry entry) {
+  constexpr std::uint64_t kBookkeepingSize = 512;
   const std::scoped_lock lock(mutex_);
-  if (places_.contains(key)) return;
-  size_ += bytes.size();
-  entries_.emplace_front(key, std::make_shared<const Bytes>(std::move(bytes)));
-  places_[key] = entries_.begin();
+  if (!has_room_for(entry.size) || places_.contains(entry.key)) return;
+  entry.size += kBookkeepingSize;
+  size_ += entry.size;
+  entries_.push_front(std::move(entry));
+  places_.emplace(entries_.front().key, entries_.begin());
   for (; size_ > capacity_; entries_.pop_back()) {
-    size_ -= entries_.back().second->size();
-    places_.erase(entries_.back().first);
+    size_ -= entries_.back().size;
+    places_.erase(entries_.back().key);
   }
 }
 

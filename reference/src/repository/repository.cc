@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "format/limits.h"
 #include "repository/range_cache.h"
 #include "store/object_rules.h"
@@ -91,32 +92,26 @@ void Repository::check_fit_for_new_run() const {
 VersionedObject Repository::get(const std::string& key, std::uint64_t max_size,
                                 const std::optional<ObjectVersion>& known) const {
   RangeCache* cache = is_mutable_key(key) || known ? nullptr : this->cache();
-  const auto whole = [&] { return RangeCache::Key{location(), key, UINT64_MAX, max_size}; };
-  if (const auto bytes = cache != nullptr ? cache->find(whole()) : nullptr)
+  const auto whole = [&] { return RangeCache::Key{location(), key, UINT64_MAX, 0}; };
+  if (const auto bytes = cache != nullptr ? cache->find<Bytes>(whole()) : nullptr;
+      bytes && bytes->size() <= max_size)
     return {VersionedObject::State::fetched, *bytes};
   WorkTimer timer(state_->runtime, Phase::fetch);
   VersionedObject object = call_store(key, [&] { return state_->store->get(key, max_size, known); });
   timer.add_bytes(object.bytes.size());
   if (cache != nullptr && object.state == VersionedObject::State::fetched &&
       cache->has_room_for(object.bytes.size()))
-    cache->add(whole(), object.bytes);
+    cache->add(whole(), std::make_shared<const Bytes>(object.bytes), object.bytes.size());
   return object;
 }
 
 void Repository::get_range(const std::string& key, ByteRange range, const ByteSink& sink) const {
-  RangeCache* cache = this->cache();
-  const bool is_cached = cache != nullptr && cache->has_room_for(range.size);
-  const auto place = [&] { return RangeCache::Key{location(), key, range.offset, range.size}; };
-  if (const auto bytes = is_cached ? cache->find(place()) : nullptr) return sink(*bytes);
   WorkTimer timer(state_->runtime, Phase::fetch);
-  Bytes copy;
   const auto receive = [&](ByteView piece) {
     timer.add_bytes(piece.size());
-    if (is_cached) append(copy, piece);
     sink(piece);
   };
   download_object(key, receive, [&](const ByteSink& to) { state_->store->get_range(key, range, to); });
-  if (is_cached) cache->add(place(), std::move(copy));
 }
 
 std::optional<std::uint64_t> Repository::size_of(const std::string& key) const {
@@ -169,18 +164,22 @@ std::vector<ListedObject> Repository::list(const std::string& prefix) const {
 
 std::optional<std::vector<ListedObject>> Repository::list_if_allowed(
     const std::vector<std::string>& folders) const {
-  std::vector<ListedObject> objects;
+  std::vector<std::vector<ListedObject>> listings(folders.size());
   try {
-    for (const std::string& folder : folders) {
-      for (ListedObject& object : list(folder)) {
-        if (generation_of_key(object.key)) objects.push_back(std::move(object));
-      }
-    }
+    ThreadPool(parallelism()).for_each(folders.size(), [&](unsigned, std::uint64_t i) {
+      listings[i] = list(folders[i]);
+    });
   } catch (const Error& error) {
     // A web server gives `usage`.
     const ErrorClass kind = error.error_class();
     if (kind != ErrorClass::denied && kind != ErrorClass::unsupported && kind != ErrorClass::usage) throw;
     return std::nullopt;
+  }
+  std::vector<ListedObject> objects;
+  for (std::vector<ListedObject>& listing : listings) {
+    for (ListedObject& object : listing) {
+      if (generation_of_key(object.key)) objects.push_back(std::move(object));
+    }
   }
   return objects;
 }

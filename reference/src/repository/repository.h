@@ -17,6 +17,15 @@ struct Hop {
   std::uint64_t total_size = 0;
 };
 
+// An index, and where its chunks lie.
+struct PlacedIndex {
+  explicit PlacedIndex(PackIndex decoded) : index(std::move(decoded)), places(index.chunk_places()) {}
+  PlacedIndex(const PlacedIndex&) = delete;
+
+  PackIndex index;
+  std::vector<ChunkPlace> places;
+};
+
 // Thread-safe. Copies are cheap, and share the probe's result.
 class Repository {
  public:
@@ -60,6 +69,20 @@ class Repository {
   // `edge_key` is the key of the anchor or delta that lists the pack.
   PackIndex fetch_pack_index(const Pack& pack, const std::string& edge_key) const;
   Bytes fetch_pack(const Pack& pack, const PackIndex& index) const;
+
+  // Verified reads for replays. With a cache, none is fetched, hashed or decoded twice.
+  std::shared_ptr<const Edge> shared_edge(const Hop& hop) const;
+  // `pack` is a position among those of the hop's edge.
+  std::shared_ptr<const PlacedIndex> shared_index(const Hop& hop, const Edge& edge, std::size_t pack) const;
+  // These two are null unless the cache has it.
+  std::shared_ptr<const Edge> cached_edge(const Hop& hop) const;
+  std::shared_ptr<const Bytes> cached_chunk(const std::string& pack_key, ByteRange range,
+                                            const Digest& hash) const;
+  // Whether the chunks of a request of this size are worth caching.
+  bool caches(std::uint64_t size) const;
+  // `chunk` must have passed check_chunk(), and caches() must hold.
+  void cache_chunk(const std::string& pack_key, std::uint64_t offset, const Digest& hash,
+                   ByteView chunk) const;
 
   // The calls of Store. Nothing that they read is verified.
   VersionedObject get(const std::string& key, std::uint64_t max_size,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/runtime.h"
@@ -9,6 +10,7 @@
 #include "chain/rebuild.h"
 #include "pipeline/step_contents.h"
 #include "pipeline/step_info.h"
+#include "pipeline/step_part.h"
 #include "restore/store_reader.h"
 #include "tensors/names.h"
 #include "tensors/tensor_checkpoint.h"
@@ -47,8 +49,7 @@ std::optional<Head> StoreReader::poll_head() {
   return head;
 }
 
-void StoreReader::with_step(const StepSelector& step,
-                            const std::function<void(const ChainView&, const StepRecord&)>& work) {
+void StoreReader::with_step(const StepSelector& step, const StepWork& work) {
   if (on_older == OnOlderChain::fail) return chain.with_step(step, work);
   bool has_run = false;
   const auto run = [&](const ChainView& view) {
@@ -59,7 +60,27 @@ void StoreReader::with_step(const StepSelector& step,
   if (!has_run) fail_older_chain();
 }
 
+void StoreReader::open_step(const StepSelector& step, const StepWork& work) {
+  last_opened.reset();
+  with_step(step, [&](const ChainView& view, const StepRecord& record) {
+    work(view, record);
+    last_opened.emplace(view, record);
+  });
+}
+
+void StoreReader::read_step(const Digest& manifest, const StepWork& work) {
+  if (last_opened && last_opened->second.manifest.sha256 == manifest) {
+    try {
+      return work(last_opened->first, last_opened->second);
+    } catch (const Error& error) {
+      if (!can_replace(Supplier::store, error)) throw;
+    }
+  }
+  open_step({.manifest = manifest}, work);
+}
+
 void StoreReader::resume(std::shared_ptr<Store> opened, Runtime given) {
+  last_opened.reset();
   store = std::move(opened);
   runtime = std::move(given);
   chain.continue_from(chain.last_seen(), Repository(store, runtime));
@@ -72,14 +93,29 @@ void fail_older_chain() {
 struct StepReader::State {
   const Layout& layout() const { return *contents.layout; }
 
-  void read(const ItemSet& items, const std::function<void(const Block&)>& take) {
+  void note_record(const StepRecord& record) {
+    if (kept.empty() || record.dropped_files != dropped_files) kept = kept_items(layout(), record);
+    dropped_files = record.dropped_files;
+  }
+
+  void read(const StepPart& part, const std::function<void(const Block&)>& take) {
     Workers workers(reader->runtime);
-    reader->with_step({.manifest = contents.ref.sha256}, [&](const ChainView& view,
-                                                             const StepRecord& record) {
-      kept = kept_items(layout(), record);
-      require_kept(layout(), record, items);
-      rebuild_step(view, {record.serial, &contents, items, {"reading", Verification::digest, take}}, workers);
+    reader->read_step(contents.ref.sha256, [&](const ChainView& view, const StepRecord& record) {
+      note_record(record);
+      if (const std::size_t item = layout().item_of_file(part.file); !kept[item]) {
+        ItemSet wanted(kept.size());
+        wanted[item] = true;
+        require_kept(layout(), record, wanted);
+      }
+      RebuildRequest request{
+          record.serial, &part.contents, part.items, {"reading", Verification::digest, take}};
+      request.placement = &part.placement;
+      rebuild_step(view, std::move(request), workers);
     });
+  }
+
+  void read_file(std::uint32_t file, const std::function<void(const Block&)>& take) {
+    read(part_for_file(contents, file, tensors_by_file[file]), take);
   }
 
   std::uint32_t number_of_file(const std::string& path) const {
@@ -88,20 +124,16 @@ struct StepReader::State {
     return *file;
   }
 
-  ItemSet items_of(std::uint32_t file) const {
-    ItemSet items;
-    for (const Item& item : layout().items()) items.push_back(item.file == file);
-    return items;
-  }
-
   [[noreturn]] void fail_absent(std::string_view kind, std::string_view name) const {
     fail(ErrorClass::not_found, "step {} has no {} {}", number_of(contents.manifest.step), kind, quote(name));
   }
 
   std::shared_ptr<StoreReader> reader;
   StepContents contents;
+  std::vector<FileRange> dropped_files;
   ItemSet kept;
   std::map<std::string, std::size_t> tensor_numbers;
+  std::vector<std::vector<std::size_t>> tensors_by_file;
 };
 
 StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
@@ -113,12 +145,16 @@ StepReader::StepReader(std::shared_ptr<Store> store, const StepSelector& step,
 StepReader::StepReader(std::shared_ptr<StoreReader> reader, const StepSelector& step)
     : state_(std::make_shared<State>(State{std::move(reader)})) {
   State& state = *state_;
-  state.reader->with_step(step, [&](const ChainView& view, const StepRecord& record) {
+  state.reader->open_step(step, [&](const ChainView& view, const StepRecord& record) {
     state.contents = fetch_contents(view.repository(), view.identity().run, record);
-    state.kept = kept_items(state.layout(), record);
+    state.kept.clear();
+    state.note_record(record);
   });
-  for (std::size_t i = 0; i < state.layout().tensors().size(); ++i)
+  state.tensors_by_file.resize(state.layout().files().size());
+  for (std::size_t i = 0; i < state.layout().tensors().size(); ++i) {
     state.tensor_numbers.emplace(memory_name(state.layout(), i), i);
+    state.tensors_by_file[state.layout().tensors()[i].file].push_back(i);
+  }
 }
 
 StepInfo StepReader::step() const { return info_of(state_->contents); }
@@ -148,10 +184,8 @@ TensorView StepReader::read_tensor(const std::string& name) {
   const auto found = state_->tensor_numbers.find(name);
   if (found == state_->tensor_numbers.end()) state_->fail_absent("tensor", name);
   TensorView view = allocate_tensor(layout, found->second);
-  ItemSet items(layout.items().size());
-  items[found->second] = true;
   auto* memory = static_cast<std::uint8_t*>(const_cast<void*>(view.data));
-  state_->read(items,
+  state_->read(part_for_tensor(state_->contents, found->second),
                [&](const Block& block) { std::ranges::copy(block.bytes, memory + block.place.item_offset); });
   return view;
 }
@@ -169,8 +203,8 @@ Bytes StepReader::read_file(const std::string& path) {
       is_small && state_->kept[item] && last != known.end() && last->second.first == hash)
     return last->second.second;
   Bytes bytes(layout.file_size(file));
-  state_->read(state_->items_of(file),
-               [&](const Block& block) { std::ranges::copy(block.bytes, &bytes[block.place.file_offset]); });
+  state_->read_file(
+      file, [&](const Block& block) { std::ranges::copy(block.bytes, &bytes[block.place.file_offset]); });
   constexpr std::size_t kMostSmallFiles = 16;
   if (is_small && (known.size() < kMostSmallFiles || known.contains(path))) known[path] = {hash, bytes};
   return bytes;
@@ -179,8 +213,7 @@ Bytes StepReader::read_file(const std::string& path) {
 void StepReader::copy_file(const std::string& path, const ByteSink& sink) {
   const std::uint32_t file = state_->number_of_file(path);
   const File spool = File::scratch(scratch_dir(state_->reader->runtime));
-  state_->read(state_->items_of(file),
-               [&](const Block& block) { spool.write_at(block.place.file_offset, block.bytes); });
+  state_->read_file(file, [&](const Block& block) { spool.write_at(block.place.file_offset, block.bytes); });
   const std::uint64_t size = state_->layout().file_size(file);
   Bytes piece;
   for (std::uint64_t done = 0; done < size; done += piece.size()) {

@@ -8,6 +8,8 @@
 namespace pulsepack {
 
 struct StoreReader {
+  using StepWork = std::function<void(const ChainView&, const StepRecord&)>;
+
   // Sets `options.on_notice` itself.
   StoreReader(std::shared_ptr<Store> opened, Runtime given, ChainReader::Options options, OnOlderChain older);
   StoreReader(const StoreReader&) = delete;
@@ -15,8 +17,12 @@ struct StoreReader {
   // Empty while the store has no chain, or only an older one than was seen.
   std::optional<Head> poll_head();
   // Runs `work` on that step. Throws `unavailable` while there is only an older chain to wait out.
-  void with_step(const StepSelector& step,
-                 const std::function<void(const ChainView&, const StepRecord&)>& work);
+  void with_step(const StepSelector& step, const StepWork& work);
+  // The same, for a step that is then read in many parts.
+  void open_step(const StepSelector& step, const StepWork& work);
+  // For a step that was opened. What a chain names never changes, so this asks for a newer chain only if
+  // `work` fails on the one that it had.
+  void read_step(const Digest& manifest, const StepWork& work);
   // Keeps the last-seen chain.
   void resume(std::shared_ptr<Store> opened, Runtime given);
 
@@ -24,6 +30,7 @@ struct StoreReader {
   Runtime runtime;
   ChainReader chain;
   OnOlderChain on_older;
+  std::optional<std::pair<ChainView, StepRecord>> last_opened;
   // The last version of each small file that was read, by path. A follower reads a config at every step, and
   // finding even an unchanged file takes the index of every delta since the anchor.
   std::map<std::string, std::pair<Digest, Bytes>> small_files;

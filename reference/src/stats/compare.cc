@@ -15,9 +15,9 @@ namespace {
 using DifferenceKind = Difference::Kind;
 
 struct Side {
-  Side(const ChainView& view, const StepSelector& selector)
+  Side(const ChainView& view, const StepSelector& selector, const StepContents* known = nullptr)
       : record(view.select(selector)),
-        contents(fetch_contents(view.repository(), view.identity().run, record)) {
+        contents(fetch_contents(view.repository(), view.identity().run, record, known)) {
     for (std::size_t i = 0; i < layout().tensors().size(); ++i) tensors.emplace(memory_name(layout(), i), i);
     for (std::size_t i = 0; i < layout().items().size(); ++i)
       files[layout().files()[layout().items()[i].file].path].push_back(i);
@@ -118,7 +118,7 @@ StepComparison compare_steps(Store& store, const StepSelector& old_step, const S
   Workers workers(runtime);
   ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
     Side before(view, old_step);
-    Side after(view, new_step);
+    Side after(view, new_step, &before.contents);
     const auto is_same_item = [&](std::size_t one, std::size_t other) {
       const Sameness found = compare_items(before.layout(), before.contents.items, one, after.layout(),
                                            after.contents.items, other);

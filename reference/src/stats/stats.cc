@@ -5,11 +5,13 @@
 
 #include "base/fail.h"
 #include "chain/chain_reader.h"
+#include "chain/prefetch.h"
 #include "chain/rebuild.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/input_use.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pulsepack/advice.h"
+#include "repository/parallel.h"
 #include "stats/estimates.h"
 #include "stats/spilled_step.h"
 #include "stats/tally.h"
@@ -29,17 +31,22 @@ UsageKind kind_of_file(const FileEntry& file) {
 }
 
 void add_edge_usage(const ChainView& view, const StepRecord& record, const EdgeRecord& edge,
-                    const Layout& layout, std::span<const UsageKind> kinds, Usage& usage) {
+                    const Layout& layout, std::span<const UsageKind> kinds, const Runtime& runtime,
+                    Usage& usage) {
   Hop hop{edge.root, record.manifest.sha256};
   if (!edge.is_anchor()) hop.base = view.base_of(edge).manifest.sha256;
   std::uint64_t payloads = 0;
-  for (const Pack& pack : view.repository().fetch_edge(hop).packs) {
-    for (const CodedBlock& coded : view.repository().fetch_pack_index(pack, edge.root.key).blocks) {
+  std::mutex mutex;
+  const std::vector<Pack> packs = view.repository().fetch_edge(hop).packs;
+  for_each_in_parallel(view.repository(), packs, runtime, [&](const Pack& pack) {
+    const PackIndex index = view.repository().fetch_pack_index(pack, edge.root.key);
+    const std::scoped_lock lock(mutex);
+    for (const CodedBlock& coded : index.blocks) {
       if (coded.block >= layout.block_count()) continue;
       usage.parts[kinds[layout.place_of(coded.block).file]].stored_size += coded.payload_size;
       payloads += coded.payload_size;
     }
-  }
+  });
   usage.parts[kRecords].stored_size += std::max(edge.total_size, payloads) - payloads;
 }
 
@@ -67,7 +74,8 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
   std::uint64_t manifests_size = 0;
   for (const StepRecord& record : records) manifests_size += record.manifest.size;
   ProgressMeter progress(runtime, "reading manifests", manifests_size);
-  for (const StepRecord& record : records) {
+  visit_prefetched(view.repository(), records, Prefetched::roots, [&](std::size_t i) {
+    const StepRecord& record = records[i];
     progress.advance(record.manifest.size);
     contents =
         fetch_contents(view.repository(), view.identity().run, record, contents ? &*contents : nullptr);
@@ -82,8 +90,9 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
     for (const ObjectRef& page : contents->manifest.stored_pages()) {
       if (pages.insert(page.key).second) usage.parts[kRecords].stored_size += page.size;
     }
-    for (const EdgeRecord& edge : record.edges) add_edge_usage(view, record, edge, layout, kinds, usage);
-  }
+    for (const EdgeRecord& edge : record.edges)
+      add_edge_usage(view, record, edge, layout, kinds, runtime, usage);
+  });
   std::erase_if(usage.parts, [](const Usage::Part& part) { return part.raw_size + part.stored_size == 0; });
   for (const Usage::Part& part : usage.parts) {
     usage.total.raw_size += part.raw_size;
@@ -131,16 +140,22 @@ Stats measure_chain(const ChainView& view, const StatsOptions& options, const Ru
     current = CurrentStep{record.serial, spilled.get()};
     return Snapshot{record.step, spilled, kept};
   };
-  Tally tally(advance_to(records.front()), records.size() - 1, options, workers);
-  const std::uint64_t step_size = contents.manifest.size;
-  ProgressMeter progress(runtime, "measuring", step_size * (records.size() - 1));
-  for (std::size_t i = 1; i < records.size(); ++i) {
+  std::optional<Tally> tally;
+  std::optional<ProgressMeter> progress;
+  std::uint64_t step_size = 0;
+  visit_prefetched(view.repository(), records, Prefetched::payloads, [&](std::size_t i) {
     Snapshot next = advance_to(records[i]);
+    if (!tally) {
+      tally.emplace(std::move(next), records.size() - 1, options, workers);
+      step_size = contents.manifest.size;
+      progress.emplace(runtime, "measuring", step_size * (records.size() - 1));
+      return;
+    }
     const std::optional<Digest>& parent = contents.manifest.parent;
-    tally.add(std::move(next), parent && *parent != records[i - 1].manifest.sha256);
-    progress.advance(step_size);
-  }
-  Stats stats = tally.finish();
+    tally->add(std::move(next), parent && *parent != records[i - 1].manifest.sha256);
+    progress.value().advance(step_size);
+  });
+  Stats stats = tally.value().finish();
   stats.source = view.repository().location();
   stats.metadata = contents.manifest.metadata;
   stats.edges = std::move(edges);
@@ -155,7 +170,7 @@ Stats store_stats(Store& store, const StatsOptions& options, const Runtime& runt
   check_stats_options(options);
   Stats stats;
   ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
-    stats = measure_chain(view, options, runtime);
+    stats = measure_chain(view.with_cache(), options, runtime);
   });
   return stats;
 }
@@ -165,7 +180,7 @@ Usage store_usage(Store& store, const StatsOptions& options, const Runtime& runt
   check_stats_options(options);
   Usage usage;
   ChainReader(repository, {options.trust}).with_chain([&](const ChainView& view) {
-    usage = measure_usage(view, options, runtime);
+    usage = measure_usage(view.with_cache(), options, runtime);
   });
   return usage;
 }

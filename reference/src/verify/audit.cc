@@ -73,6 +73,7 @@ void Audit::examine(const ChainView& chain) {
 
 // NOLINTNEXTLINE(misc-no-recursion): levels fall at each page, and are limited
 void Audit::read_records(const RecordList& records) {
+  view().prefetch(records.pages);
   for (const ChainPageRef& ref : records.pages) {
     throw_if_cancelled(runtime_);
     count(ref.page.key, ref.page.size);

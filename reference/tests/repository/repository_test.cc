@@ -1,5 +1,6 @@
 #include "repository/repository.h"
 
+#include "base/sha256.h"
 #include "repository/attempt.h"
 #include "repository/range_cache.h"
 #include "store/store_helpers.h"
@@ -27,12 +28,23 @@ TEST(Repository, WhatTheCacheAnswersIsNoTraffic) {
   store.put("deltas/a", Bytes(1000));
   const Repository repository(
       store, {.on_work = [&](const Work& work) { fetched += work.bytes; }, .range_cache = &cache});
-  for (int i = 0; i < 3; ++i) {
-    repository.get_range("deltas/a", {1, 300}, [](ByteView) {});
-    EXPECT_EQ(repository.get("deltas/a", kKiB).bytes.size(), 1000U);
-  }
-  EXPECT_EQ(fetched, 1300U);
-  EXPECT_EQ(store.bytes_read, 1300U);
+  for (unsigned i = 0; i < 3; ++i) EXPECT_EQ(repository.get("deltas/a", kKiB + i).bytes.size(), 1000U);
+  EXPECT_EQ(fetched, 1000U);
+  EXPECT_EQ(store.bytes_read, 1000U);
+  EXPECT_ERROR(limit, "deltas/a", repository.get("deltas/a", 999));
+}
+
+TEST(Repository, TheCacheGivesAChunkOnlyForItsOwnPlaceAndHash) {
+  HookedStore store;
+  const Repository repository = Repository(store).with_cache();
+  const Bytes chunk(10, 7);
+  const Digest hash = sha256(chunk);
+  repository.cache_chunk("deltas/a", 16, hash, chunk);
+  EXPECT_THAT(repository.cached_chunk("deltas/a", {16, 10}, hash), testing::Pointee(chunk));
+  EXPECT_EQ(repository.cached_chunk("deltas/b", {16, 10}, hash), nullptr);
+  EXPECT_EQ(repository.cached_chunk("deltas/a", {0, 10}, hash), nullptr);
+  EXPECT_EQ(repository.cached_chunk("deltas/a", {16, 11}, hash), nullptr);
+  EXPECT_EQ(repository.cached_chunk("deltas/a", {16, 10}, Digest{}), nullptr);
 }
 
 TEST(Repository, GivesEachErrorItsOrigin) {
