@@ -22,7 +22,14 @@ void fuzz_blocks(ByteView input) {
   // A new decoder has no spare scratch space in which an overrun could hide.
   same_on_all_kernels([&] {
     Bytes block = base;
+    refusal_of([&] { BlockDecoder().read_change(encoding, reader.rest(), base); });
     BlockDecoder().apply(encoding, reader.rest(), block);
+    BlockDecoder decoder;
+    if (const auto change = decoder.read_change(encoding, reader.rest(), base)) {
+      Bytes changed = base;
+      change->apply_to(changed);
+      require(changed == block, "a change alone gives what applying its payload does");
+    }
     return block;
   });
 }

@@ -41,11 +41,15 @@ Json kept_step_json(const KeptStep& step) {
   return json;
 }
 
-Json settings_json(const StoreSettings& settings) {
+DigestScheme scheme_of(const History& history) { return history.steps.back().digests.checkpoint.scheme(); }
+
+Json settings_json(const History& history) {
+  const StoreSettings& settings = history.settings;
   return {{"bucket", settings.bucket},
           {"exclude", settings.exclude},
           {"anchor_every", settings.anchor_every ? Json(*settings.anchor_every) : Json("auto")},
-          {"containers", !settings.plain_containers}};
+          {"containers", !settings.plain_containers},
+          {"digest", name_of(scheme_of(history))}};
 }
 
 std::string policy_as_flags(const Retention& retention) {
@@ -69,6 +73,8 @@ std::string settings_text(const History& history) {
   for (const std::string& glob : settings.exclude) text += " --exclude " + quote(glob);
   if (settings.anchor_every) text += fmt::format(" --anchor-every {}", *settings.anchor_every);
   if (settings.plain_containers) text += " --containers off";
+  if (scheme_of(history) != DigestScheme::sha256)
+    text += fmt::format(" --digest {}", name_of(scheme_of(history)));
   if (!text.empty()) text = fmt::format("written with{}\n", text);
   if (history.retention) text += fmt::format("pruned by {}\n", policy_as_flags(*history.retention));
   return text;
@@ -91,7 +97,7 @@ Json history_json(const History& history) {
                {"generation", history.generation},
                {"keys", Json::array()},
                {"head", number_of(history.steps.back().step)},
-               {"settings", settings_json(history.settings)},
+               {"settings", settings_json(history)},
                {"retention", retention_json(history.retention)},
                {"steps", Json::array()}};
   for (const PublicKey& key : history.keys) json["keys"].push_back(key.hex());

@@ -53,6 +53,9 @@ class Life:
         self.stalled: Save | None = None
         self.rewound_at = 0
         self.has_excluded = False
+        # A generator of its own, so that these choices do not shift a seed's events.
+        self.coding = random.Random(-seed)
+        self.digest = self.coding.choice(["sha256", "xxh3"])
 
     def live(self, events: int) -> None:
         trainer = {self.save: 30, self.stall: 6, self.restart: 5, self.rotate: 4, self.end_run: 2}
@@ -161,6 +164,11 @@ class Life:
         self.rules.append(rule)
         return rule
 
+    def coding_flags(self) -> list[object]:
+        """Only the command that makes the store has to give the digest."""
+        digest = [] if self.kept and self.coding.random() < 0.5 else ["--digest", self.digest]
+        return [*digest, "--encoding", self.coding.choice(["auto", "fast"])]
+
     def draw_publish(self) -> tuple[Permission, list[object]]:
         allowed = Permission(keep_sources=self.chance.choice([None, None, None, 0, 1, 2]), publishes=True)
         flags: list[object] = [] if allowed.keep_sources is None else ["--keep-sources", allowed.keep_sources]
@@ -170,6 +178,7 @@ class Life:
         elif draw < 0.3:
             allowed.rules = list(self.rules)
             flags += ["--prune"]
+        flags += self.coding_flags()
         return allowed, flags + self.chance.choice([[], [], [], ["--anchor-every", 3], ["--rewind"]])
 
     def require_progress(self, allowed: Permission) -> None:
@@ -207,7 +216,13 @@ class Life:
         prune = retention_of(allowed.rules[0]) if len(allowed.rules) == 1 else prunes
         self.diary.append(f"archive(keep_sources={allowed.keep_sources}, prune={prune})")
         try:
-            pulsepack.archive(self.store, self.trainer.folder, keep_sources=allowed.keep_sources, prune=prune)
+            pulsepack.archive(
+                self.store,
+                self.trainer.folder,
+                keep_sources=allowed.keep_sources,
+                prune=prune,
+                digest=self.digest,
+            )
         except (pulsepack.BadCheckpointError, pulsepack.ConflictError, pulsepack.UsageError) as error:
             self.diary.append(str(error))
 
@@ -216,7 +231,9 @@ class Life:
         if saves := [it for it in self.whole_on_disk()[-2:] if it.saved_at > self.rewound_at]:
             path = self.trainer.path_of(self.chance.choice(saves))
             with self.checked(Permission(publishes=True)):
-                self.command("publish", self.store, path, may_fail=("conflict", "bad_checkpoint"))
+                self.command(
+                    "publish", self.store, path, *self.coding_flags(), may_fail=("conflict", "bad_checkpoint")
+                )
 
     def watch(self) -> None:
         """The trainer saves beside a watcher, which a job script stops as soon as it has."""

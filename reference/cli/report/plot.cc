@@ -66,8 +66,8 @@ Axis log_axis(std::string title, double low, double high, const std::function<st
 
 std::string_view series_colour(std::size_t series) {
   // These stay apart for colour-blind readers.
-  constexpr auto kColours =
-      std::to_array<std::string_view>({"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555"});
+  constexpr auto kColours = std::to_array<std::string_view>(
+      {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"});
   return kColours[series % kColours.size()];
 }
 

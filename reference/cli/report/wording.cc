@@ -50,6 +50,7 @@ std::string flags_text(const EncodingEstimate& encoding) {
   if (!encoding.options) return {};
   const EncodingOptions& options = *encoding.options;
   if (options.encoding == Encoding::automatic) return "--encoding auto";
+  if (options.encoding == Encoding::fast) return "--encoding fast";
   return fmt::format("--encoding {} --compress {}",
                      options.encoding == Encoding::dense ? "dense" : "overwrite",
                      std::array{"zstd", "lz4", "none"}.at(static_cast<std::size_t>(options.compressor)));

@@ -208,7 +208,7 @@ class Follower:
     in_memory: the ranks of `dir` keep their copy in shared memory, which ends with the last of them.
     start_over: `dir` forgets the run, the key and the chain that it has followed.
     partial: follow just the names that both the step and the weights have. A notice says what stays stale.
-    verify: "checksum" skips the SHA-256 digests, as `--verify checksum` does.
+    verify: "checksum" skips the digests, as `--verify checksum` does.
     """
 
     def __init__(

@@ -54,17 +54,22 @@ def save_run(folder, save, dtype=torch.bfloat16, steps=3):
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize(
-    ("save", "dtype"), [(save_torch, torch.bfloat16), (save_dcp, torch.float32), (save_gguf, torch.float16)]
+    ("save", "dtype", "digest"),
+    [
+        (save_torch, torch.bfloat16, "sha256"),
+        (save_dcp, torch.float32, "xxh3"),
+        (save_gguf, torch.float16, "sha256"),
+    ],
 )
-def test_a_step_costs_about_what_it_does_in_safetensors(tmp_path, cli, save, dtype):
+def test_a_step_costs_about_what_it_does_in_safetensors(tmp_path, cli, save, dtype, digest):
     # Covers FEA-6.
     plain = save_run(tmp_path / "plain", lambda it, to, _: save_file(it, to / "model.safetensors"), dtype)
     run = save_run(tmp_path / "run", save, dtype)
     expected = pulsepack.archive(tmp_path / "plain-store", *plain)
     for step, folder in enumerate(run, 1):
-        (published,) = pulsepack.archive(tmp_path / "store", folder)
+        (published,) = pulsepack.archive(tmp_path / "store", folder, digest=digest)
         assert step == 1 or published.delta_size < 1.3 * expected[step - 1].delta_size
-        assert published.checkpoint_digest in cli("digest", folder).stdout
+        assert published.checkpoint_digest in cli("digest", folder, "--digest", digest).stdout
         cli("pull", "store", "copy")
         assert tree(tmp_path / "copy") == tree(folder)
     assert all(step.was_there for step in pulsepack.archive(tmp_path / "store", *run))

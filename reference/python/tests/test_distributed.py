@@ -64,18 +64,20 @@ def outcome(action):
         return error
 
 
-def publish_three_steps(rank, store, key):
-    with ShardedPublisher(store, key=key, dtype="bfloat16", files=FILES, anchor_every=2) as publisher:
+def publish_three_steps(rank, store, key, digest=None):
+    with ShardedPublisher(
+        store, key=key, dtype="bfloat16", files=FILES, anchor_every=2, digest=digest
+    ) as publisher:
         return [publisher.publish(sharded(master(step)), metadata={"rank": rank}) for step in range(3)]
 
 
-@pytest.mark.parametrize("count", [1, 2, 4])
-def test_digests_are_the_same_from_any_number_of_ranks(cli, tmp_path, bucket, count):
+@pytest.mark.parametrize(("count", "digest"), [(1, "sha256"), (2, "xxh3"), (4, "sha256")])
+def test_digests_are_the_same_from_any_number_of_ranks(cli, tmp_path, bucket, count, digest):
     pulsepack.keygen(tmp_path / "trainer")
-    results = on_ranks(count, publish_three_steps, bucket, tmp_path / "trainer.key")
+    results = on_ranks(count, publish_three_steps, bucket, tmp_path / "trainer.key", digest)
     assert results == [results[0]] * count
 
-    with pulsepack.Publisher(tmp_path / "alone", dtype="bfloat16", files=FILES) as alone:
+    with pulsepack.Publisher(tmp_path / "alone", dtype="bfloat16", files=FILES, digest=digest) as alone:
         for step, published in enumerate(results[0]):
             expected = alone.publish(master(step))
             assert published.checkpoint_digest == expected.checkpoint_digest
@@ -84,7 +86,7 @@ def test_digests_are_the_same_from_any_number_of_ranks(cli, tmp_path, bucket, co
             if step:
                 assert published.delta_size < expected.delta_size + 1000 * count
     safetensors.save_file(served(2), tmp_path / "whole.safetensors")
-    assert results[0][2].weights_digest in cli("digest", "whole.safetensors").stdout
+    assert results[0][2].weights_digest in cli("digest", "whole.safetensors", "--digest", digest).stdout
     assert pulsepack.log(bucket, trust=tmp_path / "trainer.pub")[-1].metadata == {"rank": "0"}
     cli("verify", bucket, "--deep")
 

@@ -22,6 +22,7 @@ struct Candidate {
 // The first is the default.
 inline constexpr auto kCandidates = std::to_array<Candidate>({
     {"auto", {}},
+    {"fast", {Encoding::fast}},
     {"overwrite+zstd", {Encoding::overwrite, Compressor::zstd}},
     {"overwrite+lz4", {Encoding::overwrite, Compressor::lz4}},
     {"overwrite", {Encoding::overwrite, Compressor::none}},

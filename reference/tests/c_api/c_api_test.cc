@@ -89,6 +89,9 @@ TEST_F(CApi, DigestsAreThoseOfTheCppApi) {
     EXPECT_EQ(to_hex(digests.weights), expected.weights.hex());
     EXPECT_EQ(to_hex(digests.checkpoint), expected.checkpoint.hex());
   }
+  options.flags = PULSEPACK_XXH3;
+  ASSERT_OK(pulsepack_digest(trainer.tensors, &options, &digests));
+  EXPECT_EQ(to_hex(digests.weights), to_hex(digest_tensors(views, {}, {}, DigestScheme::xxh3).weights.bytes));
 }
 
 TEST_F(CApi, ARefusedPatchWritesNothing) {

@@ -29,6 +29,12 @@ Coded round_trip(ByteView base, ByteView block, std::string_view dtype, const En
   if (coded.encoding) {
     if (!needs_base(*coded.encoding)) result.assign(block.size(), 0xA5);
     result = decoded(*coded.encoding, coded.payload, result);
+    BlockDecoder decoder;
+    if (const auto change = decoder.read_change(*coded.encoding, coded.payload, base)) {
+      Bytes changed(base.begin(), base.end());
+      change->apply_to(changed);
+      EXPECT_TRUE(changed == result && std::ranges::is_sorted(change->positions)) << dtype;
+    }
   }
   EXPECT_TRUE(result == Bytes(block.begin(), block.end())) << dtype;
   return coded;

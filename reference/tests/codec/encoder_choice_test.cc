@@ -92,8 +92,27 @@ TEST_F(EncoderChoice, EveryZstdLevelMakesFramesThatReadersAccept) {
 TEST(Bandwidth, SlowLinksGetTheSmallestEncodingAndFastOnesTheQuickest) {
   EXPECT_EQ(encoding_for_bandwidth(10e6).encoding, Encoding::automatic);
   EXPECT_EQ(encoding_for_bandwidth(400e6).encoding, Encoding::automatic);
+  EXPECT_EQ(encoding_for_bandwidth(10e9).encoding, Encoding::fast);
   EXPECT_EQ(encoding_for_bandwidth(100e9).encoding, Encoding::overwrite);
   EXPECT_EQ(encoding_for_bandwidth(100e9).compressor, Compressor::none);
+}
+
+// With one class, a payload has positions, and so fits a base whose other weights have other exponents.
+TEST(FastEncoding, DoesNotRankTheBase) {
+  const std::vector<float> weights = simulated_weights(100'000, 1);
+  const Bytes base = as_bf16(weights);
+  const Bytes block = as_bf16(nudged(weights, 1e-6F, 2));
+  const Coded fast = round_trip(base, block, "BF16", {Encoding::fast});
+  EXPECT_EQ(fast.encoding, BlockEncoding::residual);
+  EXPECT_GT(fast.payload.size(), round_trip(base, block, "BF16").payload.size());
+  EXPECT_LT(fast.payload.size(), round_trip(base, block, "BF16", {Encoding::overwrite}).payload.size());
+
+  Bytes other_base = base;
+  Bytes other_block = block;
+  for (std::size_t at = 0; at < base.size(); at += 2) {
+    if (base[at] == block[at]) other_base[at + 1] = other_block[at + 1] = 0x40;
+  }
+  EXPECT_TRUE(decoded(BlockEncoding::residual, fast.payload, other_base) == other_block);
 }
 
 }  // namespace

@@ -10,8 +10,8 @@
 namespace pulsepack::test {
 namespace {
 
-constexpr std::array kEncodings{Encoding::automatic, Encoding::residual, Encoding::overwrite,
-                                Encoding::dense};
+constexpr std::array kEncodings{Encoding::automatic, Encoding::residual, Encoding::overwrite, Encoding::dense,
+                                Encoding::fast};
 constexpr std::array kCompressors{Compressor::zstd, Compressor::lz4, Compressor::none};
 
 int pick(int end) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, end)); }

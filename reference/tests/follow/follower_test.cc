@@ -37,7 +37,7 @@ TEST(Follower, ACommitThatFailsHalfWayIsTornAndCanBeRepeated) {
 // The decoder lists changes class by class, and may read bytes as wider elements than their dtype has.
 TEST(Follower, PatchesAscendInElementsOfTheDtype) {
   for (const auto& [dtype, width] : {std::pair("BF16", 2), std::pair("F8_E5M2", 1), std::pair("U8", 1)}) {
-    for (const Encoding encoding : {Encoding::automatic, Encoding::overwrite}) {
+    for (const Encoding encoding : {Encoding::automatic, Encoding::fast, Encoding::overwrite}) {
       Bytes before = random_bytes(kBlockSize + 5000, 1);
       for (std::size_t at = 1; at < before.size(); at += 2) before[at] = 0x3A + before[at] % 4;
       for (std::size_t at = 0; at < before.size(); at += 2) before[at] &= 0xBF;
@@ -70,9 +70,9 @@ TEST(Follower, PatchesAscendInElementsOfTheDtype) {
   }
 }
 
-// Covers EDG-11, EDG-12. Without the digest, a sparse overwrite is checked without ever being applied.
+// Covers EDG-11, EDG-12. Without the digest, a sparse change is checked without ever being applied.
 TEST(Follower, ChecksumsAloneNoticeAWeightThatWasTouched) {
-  for (const Encoding encoding : {Encoding::automatic, Encoding::overwrite}) {
+  for (const Encoding encoding : {Encoding::automatic, Encoding::fast, Encoding::overwrite}) {
     const auto store = std::make_shared<MemoryStore>();
     auto [before, after] = two_steps();
     TensorPublisher publisher(store, {.encoding = {encoding}});

@@ -132,12 +132,14 @@ RC_GTEST_PROP(RoundTrip, EveryStepComesBackExactly, ()) {
   WanderingModel model(*rc::gen::noShrink(rc::gen::resize(100, rc::gen::arbitrary<std::uint64_t>())));
   TestRun run;
   run.options.anchor_every = *rc::gen::inRange(0, 4);
+  const DigestScheme scheme = *rc::gen::element(DigestScheme::sha256, DigestScheme::xxh3);
   std::vector<Tree> trees;
   std::vector<fs::path> paths;
   for (std::uint64_t step = 0, count = *rc::gen::resize(100, rc::gen::inRange(2, 6)); step < count; ++step) {
-    run.options.encoding = {
-        *rc::gen::element(Encoding::automatic, Encoding::residual, Encoding::overwrite, Encoding::dense),
-        *rc::gen::element(Compressor::zstd, Compressor::lz4, Compressor::none)};
+    run.options.encoding = {*rc::gen::element(Encoding::automatic, Encoding::residual, Encoding::overwrite,
+                                              Encoding::dense, Encoding::fast),
+                            *rc::gen::element(Compressor::zstd, Compressor::lz4, Compressor::none)};
+    run.options.digest = step == 0 ? std::optional(scheme) : std::nullopt;
     run.runtime.threads = *rc::gen::element(1, 2, 5);
     trees.push_back(model.next());
     paths.push_back(run.save(trees.back()));
@@ -145,7 +147,7 @@ RC_GTEST_PROP(RoundTrip, EveryStepComesBackExactly, ()) {
     if (step > 0 && *rc::gen::arbitrary<bool>()) options.base = paths[step - 1];
     const Published published = Publisher(run.store, run.options, run.runtime).publish(paths.back(), options);
     RC_ASSERT(published.delta_size.has_value() == (step > 0));
-    RC_ASSERT(published.digests == digest_checkpoint(paths.back()));
+    RC_ASSERT(published.digests == digest_checkpoint(paths.back(), {}, {}, scheme));
     if (step > 0) RC_ASSERT(through_delta_file(run, paths[step - 1], paths[step]) == trees[step]);
   }
   for (std::size_t step = 0; step < trees.size(); ++step) {

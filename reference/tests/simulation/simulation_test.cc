@@ -74,6 +74,7 @@ class Simulation {
  public:
   Simulation(const Contents& contents, std::uint64_t seed) : contents_(contents), random_(seed) {
     if (seed % 8 == 0) writer_.key = contents.key;
+    if (seed % 3 == 0) digest_ = DigestScheme::xxh3;
     for (Actor& actor : actors_) {
       actor.link = std::make_shared<Link>(&store_);
       actor.link->before = [this, &actor](std::string_view, const std::string&) { before_call(actor); };
@@ -312,7 +313,7 @@ class Simulation {
   void publish(Actor& actor, const Intent& intent) {
     if (!actor.publisher)
       actor.publisher = std::make_unique<StepPublisher>(
-          actor.link, PublisherOptions{.writer = writer_, .anchor_every = 3}, runtime_);
+          actor.link, PublisherOptions{.writer = writer_, .anchor_every = 3, .digest = digest_}, runtime_);
     actor.intent = intent;
     const StepOptions options{
         .step = Step{intent.step}, .rewind = intent.aim == Aim::rewind, .insert = intent.aim == Aim::insert};
@@ -447,6 +448,7 @@ class Simulation {
       .sleep = [](auto) {},
       .unix_time = [this] { return ++clock_; }};
   WriterOptions writer_;
+  DigestScheme digest_ = DigestScheme::sha256;
   // In memory if possible: the followers sync thousands of files, and crashes have tests of their own.
   TempDir folder_{fs::is_directory("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()};
   HookedStore store_;

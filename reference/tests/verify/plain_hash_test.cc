@@ -18,6 +18,33 @@ Tree model(unsigned seed, std::size_t size = kBlockSize + 80'000) {
   return {{"model.pt", random_bytes(size, seed)}, {"notes.txt", {'a'}}};
 }
 
+// A faulty publisher's source, which gives its first file another plain hash.
+class MisstatingSource final : public StepSource {
+ public:
+  MisstatingSource(Checkpoint& checkpoint, const Digest& stated, Workers& workers)
+      : honest_(checkpoint, {checkpoint.layout(), all_items(checkpoint.layout())}, encoding_, workers),
+        stated_(stated) {}
+
+  const Layout& layout() const override { return honest_.layout(); }
+  void check_unchanged() const override {}
+  DigestTable hash_blocks(DigestScheme scheme) override { return misstated(honest_.hash_blocks(scheme)); }
+  PackedBlocks pack_blocks(const PackJob& job, Attempt& attempt) override {
+    PackedBlocks packed = honest_.pack_blocks(job, attempt);
+    packed.encoded.digests = misstated(std::move(packed.encoded.digests));
+    return packed;
+  }
+
+ private:
+  DigestTable misstated(DigestTable found) const {
+    if (found.plain_hashes().contains(0)) found.set_plain_hash(0, stated_);
+    return found;
+  }
+
+  EncodingOptions encoding_;
+  LocalStepSource honest_;
+  Digest stated_;
+};
+
 class PlainHash : public testing::Test {
  protected:
   // Publishes `tree` with the plain hash of `stated`. Without segments the file is plain.
@@ -28,10 +55,10 @@ class PlainHash : public testing::Test {
     LocalCheckpoint checkpoint(run.save(tree));
     std::vector<FileEntry> files = checkpoint.layout().files();
     files[0].segments = segments;
-    files[0].plain_hash = hash_items(other, DigestScheme::sha256, workers)[0].hash;
     checkpoint.cut_as(files);
+    MisstatingSource source(checkpoint, hash_items(other, DigestScheme::sha256, workers)[0].hash, workers);
     return StepPublisher(run.store, run.options, run.runtime)
-        .publish(checkpoint, {.step = Step{step}, .rewind = rewinds}, {}, {});
+        .publish(source, {.step = Step{step}, .rewind = rewinds}, {}, {});
   }
 
   // As a trainer's folder, which is compared with the store in another way than one checkpoint.
