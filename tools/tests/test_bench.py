@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -74,3 +75,16 @@ def test_refuses_a_folder_without_two_checkpoints(tmp_path):
     result = subprocess.run([BENCH, tmp_path], capture_output=True, text=True, check=False)
     assert result.returncode == 2
     assert "fewer than two checkpoints" in result.stderr
+
+
+@pytest.mark.usefixtures("weights")
+def test_the_race_from_python_checks_every_method(tmp_path):
+    pytest.importorskip("safetensors")
+    script = Path(__file__).resolve().parents[1] / "benchmark" / "end_to_end.py"
+    rows = subprocess.check_output([sys.executable, script, tmp_path], text=True).splitlines()[2:]
+    assert [row.split("|")[1].strip() for row in rows[1:]] == [
+        "pulsepack",
+        "pulsepack xxh3",
+        "pulsepack xxh3, fast",
+    ]
+    assert rows[0].endswith("| 1.00 |")

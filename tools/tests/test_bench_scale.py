@@ -27,8 +27,10 @@ def test_every_case_runs(tmp_path):
     anchor, _, streamed, delta, _ = (row["stored_bytes"] for row in files["on_disk"])
     # The second is a rewind, whose manifest also has the time of that.
     assert 0 < streamed == delta - 8 < anchor < files["size"]
-    ours, _, *baselines, full_copy = link["in_memory"]
-    assert ours["send"]["bytes"] < min(row["send"]["bytes"] for row in baselines)
+    ours, xxh3, fast, *baselines, full_copy = link["in_memory"]
+    assert max(row["send"]["bytes"] for row in (ours, xxh3, fast)) < min(
+        row["send"]["bytes"] for row in baselines
+    )
     assert full_copy["receive"]["bytes"] == link["size"]
     assert "400 Mbit/s" in tables(link, 400)[0]
     assert huge["size"] / 4 < huge["in_memory"][1]["highest_index"] < huge["size"] / 2

@@ -191,7 +191,8 @@ def test_estimates_follow_the_documented_formulas(cli, run):
             row["encode_seconds"] + 2 * row["size"] / 1000 + row["decode_seconds"]
         )
         assert row["utilisation"] == pytest.approx(1.5 / (1.5 + row["sync_seconds"]))
-    assert result["estimates"]["best_encoding"] == "auto"
+    # These simulated changes do not depend on the exponent, so classes only add their headers.
+    assert result["estimates"]["best_encoding"] == "fast"
     assert encodings.pop("whole checkpoint")["size"] == sum(path.stat().st_size for path in run[1].iterdir())
     for index, row in enumerate(encodings.values()):
         cli("publish", f"store{index}", run[0], run[1], *row["flags"].split())
