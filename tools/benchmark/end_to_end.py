@@ -143,9 +143,8 @@ def main() -> None:
     recipe = next(iter(totals.values()))
     for name, total in totals.items():
         send, receive = (size / sum(seconds) / 1e9 for seconds in (total.send_seconds, total.receive_seconds))
-        print(
-            f"| {name} | {8 * total.size / changes:.1f} | {send:.1f} | {receive:.1f} | {recipe.seconds() / total.seconds():.2f} |"
-        )
+        bits, lead = 8 * total.size / changes, recipe.seconds() / total.seconds()
+        print(f"| {name} | {bits:.1f} | {send:.1f} | {receive:.1f} | {lead:.2f} |")
 
 
 if __name__ == "__main__":
