@@ -29,7 +29,7 @@ class CountingStore:
         with self.lock:
             self.requests[kind] += 1
             self.bytes_read += len(data or b"")
-            if kind != self.watched:
+            if kind != self.watched or self.requests[kind] > 100:
                 return data
             self.waiting += 1
             if self.waiting > 1:

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include "chain/read_ahead.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 #include "repository/repository.h"
@@ -94,11 +94,7 @@ void ChainView::prefetch(std::span<const ChainPageRef> refs) const {
   }
   if (absent.size() < 2 || repository_.parallelism() == 1) return;
   ThreadPool(repository_.parallelism()).for_each(absent.size(), [&](unsigned, std::uint64_t i) {
-    try {
-      page(*absent[i]);
-    } catch (const Error& error) {
-      if (!can_replace(Supplier::store, error)) throw;
-    }
+    try_ahead([&] { page(*absent[i]); });
   });
 }
 

@@ -9,6 +9,16 @@
 
 namespace pulsepack {
 
+// For a read that only gets ahead of the ordinary one, which meets any fault again and knows what it means.
+// Throws only what would stop every read.
+inline void try_ahead(const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (error.error_class() == ErrorClass::unavailable || error.error_class() == ErrorClass::cancelled) throw;
+  }
+}
+
 // Batches grow with the steps seen, so a search that ends soon fetches nothing in vain. An error of `fetch`
 // is thrown only if the search gets to its step.
 template <typename Fetched>

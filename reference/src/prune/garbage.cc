@@ -96,7 +96,11 @@ void keep_shared_pages(const Repository& repository, const PrunePlan& plan, Prun
   for (auto kept = plan.kept.begin(); kept != plan.kept.end() && !pages.empty(); ++kept) {
     const StepRecord& record = kept->second.record;
     const auto known = memory.manifest_pages.find(record.manifest.sha256);
-    known != memory.manifest_pages.end() ? keep(known->second) : unknown.add(record);
+    if (known != memory.manifest_pages.end()) {
+      keep(known->second);
+    } else {
+      unknown.add(record);
+    }
   }
   if (!pages.empty()) unknown.finish();
 }

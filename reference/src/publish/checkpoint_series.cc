@@ -260,9 +260,9 @@ void CheckpointSeries::publish_pass(const WatchOptions* watch, bool is_last) {
     }
     if (tracked.state != TrackedSave::State::stored) continue;
     tracked.holds_back_for = {};
-    // Delete checkpoints before pruning, because a pruned step can no longer be read back.
     stored_.push_back(&tracked);
     const auto next = std::next(at);
+    // Delete checkpoints before pruning, because a pruned step can no longer be read back.
     remove_old_sources(watch, next != saves_.end() && is_unpublished(*next) && next->is_checkpoint() &&
                                   (is_last || has_settled(*next, *watch)));
     publisher_.steps().prune_if_due();

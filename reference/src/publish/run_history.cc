@@ -156,19 +156,16 @@ RunHistory::FetchedAhead RunHistory::fetch_ahead(const StepRecord& record, bool 
   const RunId& run = view_->identity().run;
   FetchedAhead fetched;
   if (contents_if_fetched(record) != nullptr) return fetched;
-  try {
+  try_ahead([&] {
     if (!of_checkpoints) {
       const auto known = summaries_.find(record.manifest.sha256);
       fetched.summary =
           known != summaries_.end() ? known->second : summarize(fetch_manifest(repository, run, record));
-      if (fetched.summary->note.series != 0) return fetched;
+      if (fetched.summary->note.series != 0) return;
     }
     fetched.contents =
         fetch_contents(repository, run, record, contents_.empty() ? nullptr : &contents_.back());
-  } catch (const Error& error) {
-    // The ordinary read meets the damage again, and knows what it means.
-    if (!can_replace(Supplier::store, error)) throw;
-  }
+  });
   return fetched;
 }
 
@@ -176,7 +173,7 @@ void RunHistory::read_ahead(std::span<const Step> steps) {
   std::vector<StepRecord> records;
   for (const Step step : steps) {
     std::optional<StepRecord> record;
-    is_readable([&] { record = find_live(step); });
+    try_ahead([&] { record = find_live(step); });
     if (!record || contents_if_fetched(*record) != nullptr) break;
     records.push_back(std::move(*record));
   }

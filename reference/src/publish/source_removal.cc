@@ -62,10 +62,10 @@ bool starts_with(std::span<const Hop> path, std::span<const Hop> start) {
 }
 
 // A checkpoint on the disk beside its step in the store.
-class Comparison {
+class SourceCheck {
  public:
-  Comparison(const StoredSource& source, const std::map<std::string, FileStatus>& on_disk,
-             const ChainView& view, Workers& workers, const Comparison* earlier = nullptr)
+  SourceCheck(const StoredSource& source, const std::map<std::string, FileStatus>& on_disk,
+              const ChainView& view, Workers& workers, const SourceCheck* earlier = nullptr)
       : view_(view),
         workers_(workers),
         record_(live_record(view, source)),
@@ -84,7 +84,7 @@ class Comparison {
   std::vector<Hop> cheapest_path() const { return plan_path(view_, {record_.serial}).value_or(Path{}).hops; }
 
   // Compares the files with the manifest alone: all of them, or those that the step has lost.
-  void check_hashes(bool of_all) {
+  void compare_hashes(bool of_all) {
     if (!of_all && record_.dropped_files.empty()) return;
     const ItemSet kept = kept_items(layout_, record_);
     const std::vector<ItemDigest> hashes = hash_items(local_, contents_.scheme(), workers_);
@@ -96,7 +96,7 @@ class Comparison {
   }
 
   // Compares the files that the step still has with the store's. The path may start at `base`.
-  Path check_bytes(Comparison* base = nullptr) {
+  Path compare_bytes(SourceCheck* base = nullptr) {
     ItemSet wanted = kept_items(layout_, record_);
     std::vector<std::uint8_t> differs(layout_.block_count());
     for (std::size_t item = 0; item < wanted.size(); ++item) {
@@ -157,14 +157,14 @@ class Comparison {
 // `base` has just been found to be what `base_path` gives. So only the rest of a path that starts so needs to
 // be fetched. Empty if the path is another, or if anything is wrong, which the checkpoint's own turn will
 // report.
-std::optional<SourceRemover::ReadBack> read_back_ahead(const StoredSource& source, Comparison& base,
+std::optional<SourceRemover::ReadBack> read_back_ahead(const StoredSource& source, SourceCheck& base,
                                                        std::vector<Hop> base_path, const ChainView& view,
                                                        Workers& workers) {
   try {
     std::map<std::string, FileStatus> on_disk = files_to_remove(source.place);
-    Comparison comparison(source, on_disk, view, workers, &base);
-    if (!comparison.is_complete() || !starts_with(comparison.cheapest_path(), base_path)) return std::nullopt;
-    const Path rest = comparison.check_bytes(&base);
+    SourceCheck check(source, on_disk, view, workers, &base);
+    if (!check.is_complete() || !starts_with(check.cheapest_path(), base_path)) return std::nullopt;
+    const Path rest = check.compare_bytes(&base);
     if (rest.starts_with_anchor()) base_path.clear();
     base_path.insert(base_path.end(), rest.hops.begin(), rest.hops.end());
     return SourceRemover::ReadBack{source, std::move(on_disk), std::move(base_path)};
@@ -199,15 +199,14 @@ void SourceRemover::remove(const StoredSource& source, const std::optional<Store
   if (std::ranges::any_of(parts, is_link, normal_path)) fail(ErrorClass::usage, "it is a symbolic link");
   const std::map<std::string, FileStatus> on_disk = files_to_remove(place);
   chain_.with_chain([&](const ChainView& view) {
-    Comparison comparison(source, on_disk, view, workers_);
+    SourceCheck check(source, on_disk, view, workers_);
     const bool was_read_back =
         earlier && earlier->source == source && earlier->files == on_disk &&
-        std::ranges::equal(comparison.cheapest_path(), earlier->path, {}, &Hop::root, &Hop::root);
+        std::ranges::equal(check.cheapest_path(), earlier->path, {}, &Hop::root, &Hop::root);
     // A file can change and keep its size and time.
-    comparison.check_hashes(was_read_back);
-    std::vector<Hop> path = was_read_back ? earlier->path : comparison.check_bytes().hops;
-    if (next && comparison.is_complete())
-      ahead_ = read_back_ahead(*next, comparison, std::move(path), view, workers_);
+    check.compare_hashes(was_read_back);
+    std::vector<Hop> path = was_read_back ? earlier->path : check.compare_bytes().hops;
+    if (next && check.is_complete()) ahead_ = read_back_ahead(*next, check, std::move(path), view, workers_);
   });
   if (const std::optional<Doubt> open = find_open_file(TrainerSave::scan(place, {.follow_links = true})))
     fail(ErrorClass::busy, "{}", open->reason);

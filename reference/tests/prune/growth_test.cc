@@ -6,7 +6,7 @@
 namespace pulsepack::test {
 namespace {
 
-std::uint64_t requests_for(std::uint64_t steps, const std::function<void(Store&)>& work) {
+std::uint64_t requests_with(std::uint64_t steps, const std::function<void(Store&)>& work) {
   TestRun run(4 * kKiB);
   run.optimizer_size = 16;
   run.offers_base = true;
@@ -18,12 +18,12 @@ std::uint64_t requests_for(std::uint64_t steps, const std::function<void(Store&)
 
 TEST(Growth, CompactingTakesAFewRequestsAStep) {
   const auto work = [](Store& store) { EXPECT_FALSE(compact(store, {}, quick_runtime()).empty()); };
-  EXPECT_LT(requests_for(300, work), 6 * 300);
+  EXPECT_LT(requests_with(300, work), 6 * 300);
 }
 
 TEST(Growth, BridgingAndTrimmingTakeAFewRequestsAStep) {
   const auto pruned_by = [](const Retention& retention) {
-    return requests_for(300, [&](Store& store) { prune(store, {.retention = retention}, quick_runtime()); });
+    return requests_with(300, [&](Store& store) { prune(store, {.retention = retention}, quick_runtime()); });
   };
   EXPECT_LT(pruned_by({.keep_every = 3}), 10 * 300);
   EXPECT_LT(pruned_by({.files = {{"optimizer.pt", 2, 5}}}), 12 * 300);
