@@ -16,7 +16,7 @@ class Mirror {
   enum class Keeping {
     files,  // in the directory, durably, as a Puller would
     // The tensors alone, in memory that is freed when the last rank ends. The directory only remembers the
-    // chain. Ranks never hold each other up, so the ranks of several engines can share it.
+    // chain. No rank waits for another's commit, so the ranks of several engines can share it.
     memory,
   };
 

@@ -1,150 +1,18 @@
 // The ranks' copy as tensors in shared memory. It is a cache: whatever it lacks comes from the store.
+#include <algorithm>
 #include <utility>
 
-#include "base/error_policy.h"
 #include "base/fail.h"
 #include "base/runtime.h"
 #include "base/text.h"
-#include "chain/candidate_base.h"
 #include "chain/rebuild.h"
 #include "follow/chain_memory.h"
+#include "follow/move_tensors.h"
 #include "follow/shared_copy.h"
-#include "follow/shared_update.h"
 #include "pull/pull_folder.h"
 
 namespace pulsepack {
 namespace {
-
-// One step of the shared tensors, by default their bytes as they are.
-class StepInMemory final : public Checkpoint {
- public:
-  StepInMemory(const SharedTensors& tensors, std::shared_ptr<const Layout> layout,
-               const StepHistory& history = {}, std::size_t step = 0)
-      : tensors_(tensors), layout_(std::move(layout)), history_(history), step_(step) {}
-
-  const Layout& layout() const override { return *layout_; }
-  ByteView read(std::uint64_t block, MutableByteView scratch) override {
-    return tensors_.read_block(history_, step_, block, scratch);
-  }
-
- private:
-  const SharedTensors& tensors_;
-  std::shared_ptr<const Layout> layout_;
-  StepHistory history_;
-  std::size_t step_;
-};
-
-// Takes the shared tensors to a step that they have not held lately. The caller has the turn.
-class TensorMover {
- public:
-  TensorMover(const SharedTensors& tensors, const ChainView& view, const StepContents& target, Serial serial,
-              Workers& workers)
-      : tensors_(tensors),
-        view_(view),
-        target_(target),
-        workers_(workers),
-        history_(tensors.history()),
-        present_(tensors, target.layout),
-        request_{serial, &target, items_for_ranks(*target.layout)} {}
-
-  // Starts from the step of `source` that has the cheapest path. False if the chain has none of them.
-  bool start_from(const SharedTensors& source, const Rank& rank) {
-    const StepHistory history = source.history();
-    std::optional<std::pair<std::size_t, StepRecord>> best;
-    std::uint64_t best_cost = UINT64_MAX;
-    for (std::size_t i = history.count; i-- > 0;) {
-      const std::optional<StepRecord> record =
-          view_.find_again(history.steps[i].serial, history.steps[i].manifest);
-      const std::optional<Path> path =
-          record ? plan_path(view_, {request_.target, record->serial}) : std::nullopt;
-      if (!path || path->total_size() >= best_cost) continue;
-      best.emplace(i, *record);
-      best_cost = path->total_size();
-      if (!path->starts_with_anchor()) break;
-    }
-    if (!best) return false;
-    const auto& [step, record] = *best;
-    const StepContents* known =
-        rank.current && rank.current->ref == record.manifest ? &*rank.current : &target_;
-    start_.emplace(source, fetch_contents(view_.repository(), view_.identity().run, record, known).layout,
-                   history, step);
-    request_.current = {record.serial, &*start_};
-    starts_from_present_ = &source == &tensors_ && step + 1 == history.count;
-    return true;
-  }
-
-  // `bases` are checkpoints on disk that may save a download.
-  void move(const std::vector<fs::path>& bases, Verification verification) {
-    std::optional<SharedUpdate> update;
-    const auto take = [&](Block block) {
-      if (!starts_from_present_) block.from_current.reset();
-      update->take(block);
-    };
-    request_.pass = {"pulling", verification, take};
-    request_.before_try = [&] {
-      // What an earlier try has written need not be fetched again.
-      if (update) history_.has_bytes = 1;
-      update.emplace(tensors_, *target_.layout, present_);
-    };
-    request_.find_local_blocks = [&](bool from_current) {
-      return from_current ? std::vector<const LocalBlocks*>() : find_local_blocks(bases);
-    };
-    if (!request_.current) request_.waypoint = choose_waypoint(bases);
-    rebuild_step(view_, request_, workers_);
-    update.value().commit({target_.ref.sha256, request_.target, verification == Verification::digest},
-                          workers_);
-  }
-
- private:
-  const std::vector<std::unique_ptr<CandidateBase>>& open_bases(const std::vector<fs::path>& paths) {
-    if (bases_) return *bases_;
-    bases_.emplace();
-    for (const fs::path& path : paths) {
-      try {
-        bases_->push_back(std::make_unique<CandidateBase>(path, target_, workers_));
-      } catch (const Error& error) {
-        fall_back(Supplier::local_base, error, workers_.runtime(), "those weights are not used");
-      }
-    }
-    return *bases_;
-  }
-
-  std::optional<Serial> choose_waypoint(const std::vector<fs::path>& bases) {
-    // After a kill, most blocks may still be those of the last step.
-    const SharedStep& last = history_.steps[0];
-    if (history_.count == 0 && last.manifest != Digest{}) {
-      if (const std::optional<StepRecord> record = view_.find_again(last.serial, last.manifest))
-        return record->serial;
-    }
-    for (const auto& base : open_bases(bases)) {
-      if (const std::optional<Serial> best = base->choose_waypoint(view_, request_.target)) return best;
-    }
-    return std::nullopt;
-  }
-
-  std::vector<const LocalBlocks*> find_local_blocks(const std::vector<fs::path>& bases) {
-    std::vector<const LocalBlocks*> local;
-    if (history_.has_bytes != 0) {
-      const Layout& layout = *target_.layout;
-      present_blocks_ = scan_blocks(layout, identity_spans(layout, request_.items), present_, workers_);
-      local.push_back(&present_blocks_);
-    }
-    for (const auto& base : open_bases(bases)) local.push_back(&base->blocks());
-    return local;
-  }
-
-  const SharedTensors& tensors_;
-  const ChainView& view_;
-  const StepContents& target_;
-  Workers& workers_;
-  StepHistory history_;
-  StepInMemory present_;
-  RebuildRequest request_;
-  std::optional<StepInMemory> start_;
-  bool starts_from_present_ = false;
-  LocalBlocks present_blocks_;
-  std::optional<std::vector<std::unique_ptr<CandidateBase>>> bases_;
-};
 
 // False if `read` finds that a patch is gone.
 bool has_patches_for(const std::function<bool()>& read) {
@@ -235,9 +103,8 @@ class CopyInMemory final : public SharedCopy {
       Workers workers(rank.reader->runtime);
       const FileLock turn = tensors_->take_turn(workers);
       if (!holds(target)) {
-        TensorMover mover(*tensors_, view, target, record.serial, workers);
-        choose_start(mover, before.get(), rank);
-        mover.move(bases(), options_.verification);
+        move_tensors(*tensors_, view,
+                     {target, record.serial, rank, before.get(), bases(), options_.verification}, workers);
       }
       patches = patches_for(rank, target);
     });
@@ -262,16 +129,6 @@ class CopyInMemory final : public SharedCopy {
     const StepHistory history = tensors_->history();
     const std::optional<std::size_t> place = history.find(step.ref.sha256);
     return place && (history.steps[*place].is_hashed != 0 || options_.verification != Verification::digest);
-  }
-
-  // `before` differs from `tensors_` after a step that adds, drops or reshapes a tensor.
-  void choose_start(TensorMover& mover, const SharedTensors* before, const Rank& rank) const {
-    try {
-      if (!mover.start_from(*tensors_, rank) && before != nullptr && before != tensors_.get())
-        mover.start_from(*before, rank);
-    } catch (const Error& error) {
-      fall_back(Supplier::store, error, rank.reader->runtime, "only the blocks that match are kept");
-    }
   }
 
   // The directory has weights itself if its ranks once kept files.

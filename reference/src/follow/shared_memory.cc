@@ -77,6 +77,8 @@ File create_shared(const fs::path& folder, const SharedMemory::Request& request,
            divide_up(request.size + request.size / 4, kMiB), room / kMiB);
     }
     File file = File::in_memory();
+    // Before the slow part, or the child of a fork() during it would keep the memory for as long as it lives.
+    file.make_private();
     file.resize(request.size);
     file.allocate(request.dense_size);
     return file;

@@ -1,5 +1,5 @@
 // A model's tensors in shared memory, with the patches that led to them. A patch has the old values as well
-// as the new, so each of the last few steps can still be read, and no rank has to wait for another.
+// as the new, so each of the last few steps can still be read, and no rank waits for another's commit.
 #pragma once
 
 #include <map>
