@@ -159,3 +159,20 @@ def test_a_restore_has_only_the_digests_that_it_checked(tmp_path, run):
     ]:
         restored = pulsepack.restore(tmp_path / "store", tmp_path / out, **options)
         assert (restored.weights_digest, restored.checkpoint_digest) == expected
+
+
+def test_half_a_second_save_of_the_first_step_abandons_nothing(tmp_path):
+    store, out = tmp_path / "store", tmp_path / "out"
+    for step in 10, 20:
+        (out / f"step_{step}").mkdir(parents=True)
+        (out / f"step_{step}/model.bin").write_bytes(bytes([step]) * 3000)
+        (out / f"step_{step}/optimizer.bin").write_bytes(bytes([step]) * 1500)
+    pulsepack.archive(store, out, keep_sources=0)
+    (out / "step_10").mkdir()
+    (out / "step_10/model.bin").write_bytes(b"n" * 3000)
+    with pytest.raises(pulsepack.BadCheckpointError, match="not completely saved"):
+        pulsepack.archive(store, out, rewind=True)
+    assert pulsepack.log(store)[-1].step == 20
+    (out / "step_10/optimizer.bin").write_bytes(b"n" * 1500)
+    pulsepack.archive(store, out, rewind=True)
+    assert pulsepack.log(store)[-1].step == 10

@@ -113,7 +113,10 @@ std::optional<Doubt> SaveChecks::doubt_about(const TrackedSave& tracked, const L
     }
   }
   std::vector<StepRecord> examples = history_.checkpoints_before(step);
-  if (stored && !examples.empty() && history_.note_of(*stored).counts_as_checkpoint())
+  // A run's first step has only its own earlier save as an example, unless the user asks to replace that.
+  const bool is_asked_to_rewind = tracked.is_named && options_.rewind;
+  if (stored && (!examples.empty() || !is_asked_to_rewind) &&
+      history_.note_of(*stored).counts_as_checkpoint())
     examples.push_back(*stored);
   std::vector<std::shared_ptr<const Layout>> earlier;
   for (const StepRecord& record : examples) {
