@@ -83,11 +83,6 @@ ResidualDecoder::Classes ResidualDecoder::take_classes(StreamReader& from, Class
   return classes;
 }
 
-void ResidualDecoder::select(const Classes& classes, ByteView base, std::uint8_t* copy) {
-  if (!kernels().select_in_classes(base, classes.window, classes.ranks.data(), copy))
-    fail(ErrorClass::malformed, "a rank is past the last member of its class");
-}
-
 BlockChange ResidualDecoder::advance(const Classes& classes, ByteView base, MutableByteView block) {
   const ClassWindow& window = classes.window;
   const MutableByteView values = values_.take(classes.all_ranks.size() * window.width);
@@ -107,11 +102,11 @@ BlockChange ResidualDecoder::apply(ByteView payload, ByteView base, MutableByteV
   take_window(streams, window);
   const Classes classes = take_classes(streams, window, block.size());
   std::uint8_t* const copy = base.data() != block.data() ? block.data() : nullptr;
-  // With one class, ranks are positions already.
-  if (window.classes != 1) {
-    select(classes, base, copy);
-  } else if (copy != nullptr) {
-    kernels().copy_bytes(base, copy);
+  if (window.classes == 1) {
+    // Ranks are positions already.
+    if (copy != nullptr) kernels().copy_bytes(base, copy);
+  } else if (!kernels().select_in_classes(base, window, classes.ranks.data(), copy)) {
+    fail(ErrorClass::malformed, "a rank is past the last member of its class");
   }
   return advance(classes, block, block);
 }
@@ -121,13 +116,8 @@ std::optional<BlockChange> ResidualDecoder::read_change(ByteView payload, ByteVi
   ClassWindow window = take_residual_format(header);
   StreamReader streams(header.rest());
   take_window(streams, window);
-  // Sorting many changes takes longer than the copy that apply() makes while it ranks the base.
-  if (window.classes != 1 && payload.size() > base.size() / 256) return std::nullopt;
-  const Classes classes = take_classes(streams, window, base.size());
-  if (window.classes == 1) return advance(classes, base, {});
-  select(classes, base, nullptr);
-  const MutableByteView changed = changed_.take(base.size());
-  return ascending(advance(classes, base, changed), changed);
+  if (window.classes != 1) return std::nullopt;
+  return advance(take_classes(streams, window, base.size()), base, {});
 }
 
 void ResidualDecoder::take_steps(StreamReader& from, unsigned width, ClassContext& context,

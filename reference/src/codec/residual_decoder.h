@@ -20,8 +20,6 @@ class ResidualDecoder {
   struct Classes;
 
   Classes take_classes(StreamReader& from, ClassWindow window, std::size_t block_size);
-  // Turns the ranks into positions. Also copies the base to `copy`, unless that is null.
-  static void select(const Classes& classes, ByteView base, std::uint8_t* copy);
   // The ranks are positions by now. Also writes the new values to `block`, unless that is empty.
   BlockChange advance(const Classes& classes, ByteView base, MutableByteView block);
   void take_steps(StreamReader& from, unsigned width, ClassContext& context, std::span<std::uint64_t> steps);
@@ -30,7 +28,6 @@ class ResidualDecoder {
   Scratch<std::uint32_t> large_steps_;
   Scratch<std::uint64_t> steps_;
   Scratch<std::uint8_t> values_;
-  Scratch<std::uint8_t> changed_;  // a block of which only the changed elements are written
 };
 
 }  // namespace pulsepack

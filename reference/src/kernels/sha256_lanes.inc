@@ -50,7 +50,7 @@ HWY_INLINE WordVector small_sigma(WordVector x) {
   return hn::Xor(hn::Xor(hn::RotateRight<A>(x), hn::RotateRight<B>(x)), hn::ShiftRight<C>(x));
 }
 
-void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, std::size_t stride) {
+HWY_INLINE void compress_lanes(std::array<WordVector, 8>& state, const std::uint8_t* from, std::size_t stride) {
   std::array<WordVector, 16> w;
   for (std::size_t i = 0; i < 16; i += 4) load_four_words(from + 4 * i, stride, &w[i]);
   std::array<WordVector, 8> v = state;
@@ -83,7 +83,7 @@ using LaneState = std::array<WordVector, 8>;
 using LaneInputs = std::array<const std::uint8_t*, kLanes>;
 
 // Hashes `size` bytes, which are whole blocks, of each of the first `count` inputs. The other lanes do idle work.
-void advance_lanes(LaneState& state, const LaneInputs& inputs, std::size_t count, std::size_t size,
+HWY_INLINE void advance_lanes(LaneState& state, const LaneInputs& inputs, std::size_t count, std::size_t size,
                    const std::uint8_t* upcoming) {
   // The blocks of leaves all fall in one set of the cache, and evict each other. So each is copied here first.
   alignas(64) std::array<std::array<std::uint8_t, kLanes * kShaBlockSize>, 2> gathered{};
