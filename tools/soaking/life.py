@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import pulsepack
 
@@ -55,7 +56,7 @@ class Life:
         self.has_excluded = False
         # A generator of its own, so that these choices do not shift a seed's events.
         self.coding = random.Random(-seed)
-        self.digest = self.coding.choice(["sha256", "xxh3"])
+        self.digest: Literal["sha256", "xxh3"] = self.coding.choice(["sha256", "xxh3"])
 
     def live(self, events: int) -> None:
         trainer = {self.save: 30, self.stall: 6, self.restart: 5, self.rotate: 4, self.end_run: 2}

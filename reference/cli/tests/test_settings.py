@@ -6,7 +6,7 @@ import pytest
 from cli_support import tree
 from cloud_support import Bucket, Mock
 
-DEFAULTS = {"bucket": {}, "exclude": [], "anchor_every": "auto", "containers": True}
+DEFAULTS = {"bucket": {}, "exclude": [], "anchor_every": "auto", "containers": True, "digest": "sha256"}
 
 
 def settings(cli):

@@ -12,6 +12,7 @@
 
 #include <mutex>
 
+#include "base/fail.h"
 #include "base/process.h"
 #include "gil.h"
 #include "pulsepack/publish.h"
@@ -28,7 +29,13 @@ struct Bindings {
 
 template <typename T>
 T field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
+  const nb::object value = object.attr(name);
+  try {
+    return nb::cast<T>(value);
+  } catch (const nb::cast_error&) {
+    fail(ErrorClass::usage, "{} cannot be this value of the type {}", name,
+         nb::type_name(value.type()).c_str());
+  }
 }
 
 // The runtime and the network options for one object's calls, from a pulsepack.Options. Use it only while

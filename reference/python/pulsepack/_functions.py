@@ -30,7 +30,7 @@ def digest(
     base: StrPath | None = None,
     dtype: object = None,
     adapter: bool = False,
-    digest: DigestScheme = "sha256",
+    digest: DigestScheme | None = None,
     options: Options = DEFAULT_OPTIONS,
 ) -> str:
     """The weights digest of a model, of tensors, or of a checkpoint on disk, as `pulsepack digest` prints it.
@@ -38,6 +38,7 @@ def digest(
     It is that of the step which a Publisher with the same `base`, `dtype`, `adapter` and `digest` would make.
     On disk it covers only safetensors files, so a checkpoint without any is a UsageError.
     """
+    digest = "sha256" if digest is None else digest
     if isinstance(weights, str | os.PathLike):
         return _core.digest_path(weights, digest, options)
     export = Exporter(base, dtype, adapter=adapter).export(weights)

@@ -176,3 +176,13 @@ def test_half_a_second_save_of_the_first_step_abandons_nothing(tmp_path):
     (out / "step_10/optimizer.bin").write_bytes(b"n" * 1500)
     pulsepack.archive(store, out, rewind=True)
     assert pulsepack.log(store)[-1].step == 10
+
+
+def test_an_open_step_that_is_pruned_says_so(tmp_path):
+    with pulsepack.Publisher(tmp_path, anchor_every=1) as publisher:
+        for step in range(3):
+            publisher.publish({"w": np.full(9, step)})
+    opened = pulsepack.open(tmp_path, 1)
+    pulsepack.prune(tmp_path, pulsepack.Retention(keep_steps=1))
+    with pytest.raises(pulsepack.PrunedError, match="step 1 was pruned"):
+        opened.get_tensor("w")

@@ -239,3 +239,22 @@ def test_a_disk_without_room_for_it_either_is_an_error_and_no_signal(tmp_path, s
     small_disk = f"mkdir mirror && mount -t tmpfs -o size={size} tmpfs mirror"
     done = run_ranks(tmp_path, after_each_step, f"{LITTLE_MEMORY} && {small_disk}")
     assert done.returncode == 1 and "IoError" in done.stderr and "free some space" in done.stderr
+
+
+def test_a_later_rank_finds_the_copy_after_the_directory_was_emptied(tmp_path, trainer, ranks, own_copies):
+    shutil.rmtree(tmp_path / "mirror")
+    model = trainer.publish()
+    ranks[0].advance()
+    remove_packs(tmp_path)
+    late = Engine(tmp_path, 1, in_memory=True)
+    late.advance()
+    assert late.holds(model) and len(own_copies()) == 1
+
+
+def test_a_rank_that_takes_the_copy_back_says_so(trainer, ranks, caplog):
+    for _ in range(12):
+        trainer.publish()
+        ranks[0].advance()
+    assert "goes back" not in caplog.text
+    ranks[1].advance(1)
+    assert ranks[1].holds(trainer.steps[1]) and "too far past step 1" in caplog.text

@@ -88,6 +88,8 @@ def test_a_store_cannot_change_its_digest(tmp_path, cli, made_with, asked):
 def test_an_unknown_digest_is_refused_by_name(tmp_path):
     with pytest.raises(pulsepack.UsageError, match="'md5' is not sha256 or xxh3"):
         pulsepack.Publisher(tmp_path, digest="md5")
+    with pytest.raises(pulsepack.UsageError, match="digest cannot be this value of the type bool"):
+        pulsepack.Publisher(tmp_path, digest=True)
 
 
 def test_local_files_are_recognised(saves, cli, tmp_path):

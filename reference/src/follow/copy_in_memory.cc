@@ -65,7 +65,7 @@ class WholeTensors {
       std::ranges::copy(block.bytes, &values[block.place.item_offset]);
     };
     Workers workers(reader_->runtime);
-    reader_->with_step({.manifest = step_.ref.sha256}, [&](const ChainView& view, const StepRecord& record) {
+    reader_->read_step(step_, [&](const ChainView& view, const StepRecord& record) {
       rebuild_step(view, {record.serial, &step_, items, {"reading", verification_, take}}, workers);
     });
   }
@@ -103,6 +103,7 @@ class CopyInMemory final : public SharedCopy {
       Workers workers(rank.reader->runtime);
       const FileLock turn = tensors_->take_turn(workers);
       if (!holds(target)) {
+        report_going_back(record, rank);
         move_tensors(*tensors_, view,
                      {target, record.serial, rank, before.get(), bases(), options_.verification}, workers);
       }
@@ -122,6 +123,20 @@ class CopyInMemory final : public SharedCopy {
     memory.advance_to(view);
     if (!tensors_ || !tensors_->can_hold(*target.layout))
       tensors_ = std::make_shared<SharedTensors>(folder, target.layout, runtime);
+    tensors_->leave_note();
+  }
+
+  // A rank that goes back on its own knows what it does, but one that is behind the others does not.
+  void report_going_back(const StepRecord& target, const Rank& rank) const {
+    const StepHistory history = tensors_->history();
+    if (history.count == 0 || history.find(target.manifest.sha256)) return;
+    const SharedStep& newest = history.steps[history.count - 1];
+    if (newest.serial <= target.serial || !rank.current || rank.current->ref.sha256 == newest.manifest)
+      return;
+    notify(rank.reader->runtime, NoticeKind::fallback,
+           fmt::format("the shared copy is too far past step {}, so it goes back, which slows all that share "
+                       "it; engines that stay apart need a directory each",
+                       number_of(target.step)));
   }
 
   // Another engine may have verified the step less strictly than this one must.

@@ -45,7 +45,15 @@ ItemSet items_for_ranks(const Layout& layout) {
 
 FileLock wait_for_lock(File file, const Runtime& runtime) {
   FileLock lock(std::move(file));
-  while (!lock.try_lock(FileLock::Kind::exclusive)) sleep_for(runtime, std::chrono::milliseconds(5));
+  constexpr std::chrono::milliseconds kPause(5);
+  constexpr std::chrono::seconds kPatience(10);
+  for (auto waited = kPause; !lock.try_lock(FileLock::Kind::exclusive); waited += kPause) {
+    if (waited == kPatience)
+      notify(runtime, NoticeKind::waiting,
+             "waiting for another process that shares this copy; it is still fetching a step, or it is "
+             "stopped or frozen");
+    sleep_for(runtime, kPause);
+  }
   return lock;
 }
 

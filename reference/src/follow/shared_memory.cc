@@ -61,10 +61,9 @@ std::optional<File> find_shared(const fs::path& folder, const std::string& name,
     has_holder = true;
   }
   if (has_holder) {
-    notify(
-        runtime, NoticeKind::fallback,
-        "another process has this model in memory, but is out of reach, as in another container; keeping a "
-        "second copy");
+    notify(runtime, NoticeKind::fallback,
+           "another process has this model in memory, but /proc does not show its files, as happens across "
+           "containers and after a change of user; keeping a second copy");
   }
   return std::nullopt;
 }
@@ -107,17 +106,22 @@ SharedMemory::SharedMemory(const fs::path& folder, const Request& request, const
   file_ = find_shared(folder, name, request.size, runtime);
   if (!file_) file_ = create_shared(folder, request, runtime);
   file_->make_private();
-  note_.emplace(
-      File::open_for_update(folder / fmt::format("{}.{}.{}.{}.holder", name, own_process(),
-                                                 file_->descriptor(), identity_of(file_->status()))));
-  if (!note_->try_lock(FileLock::Kind::shared))
-    fail(ErrorClass::busy, "another process has locked {}", quote(note_->file().path().native()));
+  note_path_ = folder / fmt::format("{}.{}.{}.{}.holder", name, own_process(), file_->descriptor(),
+                                    identity_of(file_->status()));
+  leave_note();
   map_if_in_memory(request.dense_size);
+}
+
+void SharedMemory::leave_note() {
+  if (note_ && status_of(note_path_)) return;
+  note_.emplace(File::open_for_update(note_path_));
+  if (!note_->try_lock(FileLock::Kind::shared))
+    fail(ErrorClass::busy, "another process has locked {}", quote(note_path_.native()));
 }
 
 SharedMemory::~SharedMemory() {
   if (!is_joined()) return;
-  discard(note_->file().path());
+  discard(note_path_);
   if (!mapping_.empty()) ::munmap(mapping_.data(), mapping_.size());
 }
 

@@ -26,6 +26,8 @@ class SharedMemory {
 
   // False in the child of a fork(), which has to join for itself.
   bool is_joined() const { return note_->is_held(); }
+  // Again, if the folder has been emptied. The caller keeps other processes out of it meanwhile.
+  void leave_note();
   const File& file() const { return *file_; }
   // The file anew, for a FileLock.
   File reopen() const { return File::open_descriptor_of("self", file_->descriptor()); }
@@ -38,6 +40,7 @@ class SharedMemory {
   void map_if_in_memory(std::uint64_t size);
 
   std::optional<File> file_;
+  fs::path note_path_;
   std::optional<FileLock> note_;
   MutableByteView mapping_;
 };

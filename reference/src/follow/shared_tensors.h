@@ -52,6 +52,7 @@ class SharedTensors {
   SharedTensors(const fs::path& folder, std::shared_ptr<const Layout> layout, const Runtime& runtime);
 
   bool is_joined() const { return memory_.is_joined(); }
+  void leave_note() { memory_.leave_note(); }
   bool can_hold(const Layout& layout) const { return name_ == name_for(layout); }
   // Waits for it, and then finishes what a killed rank has left.
   FileLock take_turn(Workers& workers);

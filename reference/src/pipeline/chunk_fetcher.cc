@@ -162,6 +162,11 @@ void ChunkFetcher::download(Request& request) {
   const std::span chunks = std::span(chunks_).subspan(request.first_chunk, request.chunk_count);
   std::uint64_t received = 0;
   std::size_t whole_chunks = 0;
+  const auto verify_waiting = [&](std::size_t fewest) {
+    constexpr std::size_t kMostAtOnce = 64;
+    for (std::size_t waiting = 0; (waiting = whole_chunks - request.verified_chunks) >= fewest;)
+      verify_chunks(request, chunks.subspan(request.verified_chunks, std::min(waiting, kMostAtOnce)));
+  };
   const auto receive = [&](ByteView bytes) {
     throw_if_cancelled(runtime_);
     if (request.spill_offset) {
@@ -175,14 +180,13 @@ void ChunkFetcher::download(Request& request) {
       ++whole_chunks;
     // Sixteen chunks hash side by side, so a chunk waits for others.
     constexpr std::size_t kLanes = 16;
-    constexpr std::size_t kMostAtOnce = 4 * kLanes;
-    for (std::size_t waiting = 0; (waiting = whole_chunks - request.verified_chunks) >
-                                  (whole_chunks < chunks.size() ? kLanes - 1 : 0);)
-      verify_chunks(request, chunks.subspan(request.verified_chunks, std::min(waiting, kMostAtOnce)));
+    verify_waiting(whole_chunks < chunks.size() ? kLanes : 1);
   };
   try {
     repository_.get_range(request.key, request.range, receive);
   } catch (const Error&) {
+    // A reader that resumes need not fetch again what came before the link broke.
+    if (!request.has_wrong_hash) verify_waiting(1);
     if (!request.has_wrong_hash || repository_.capabilities().directory) throw;
     // A server or proxy may have sent the wrong range. Download the whole object before blaming the store.
     const Bytes whole = repository_.get(request.key, limits::kPackSize).bytes;

@@ -11,6 +11,7 @@
 #include "pipeline/step_contents.h"
 #include "pipeline/step_info.h"
 #include "pipeline/step_part.h"
+#include "pulsepack/advice.h"
 #include "restore/store_reader.h"
 #include "tensors/names.h"
 #include "tensors/tensor_checkpoint.h"
@@ -68,7 +69,8 @@ void StoreReader::open_step(const StepSelector& step, const StepWork& work) {
   });
 }
 
-void StoreReader::read_step(const Digest& manifest, const StepWork& work) {
+void StoreReader::read_step(const StepContents& step, const StepWork& work) {
+  const Digest& manifest = step.ref.sha256;
   if (last_opened && last_opened->second.manifest.sha256 == manifest) {
     try {
       return work(last_opened->first, last_opened->second);
@@ -76,7 +78,14 @@ void StoreReader::read_step(const Digest& manifest, const StepWork& work) {
       if (!can_replace(Supplier::store, error)) throw;
     }
   }
-  open_step({.manifest = manifest}, work);
+  try {
+    open_step({.manifest = manifest}, work);
+  } catch (const Error& error) {
+    // Only a chain that lacks the step gives this hint, and an absent chain does not.
+    if (error.error_class() != ErrorClass::not_found || error.hints() != Hints{Advice::list_steps}) throw;
+    fail(ErrorClass::pruned, {Advice::list_steps}, "step {} was pruned while it was being read",
+         number_of(step.manifest.step));
+  }
 }
 
 void StoreReader::resume(std::shared_ptr<Store> opened, Runtime given) {
@@ -100,7 +109,7 @@ struct StepReader::State {
 
   void read(const StepPart& part, const std::function<void(const Block&)>& take) {
     Workers workers(reader->runtime);
-    reader->read_step(contents.ref.sha256, [&](const ChainView& view, const StepRecord& record) {
+    reader->read_step(contents, [&](const ChainView& view, const StepRecord& record) {
       note_record(record);
       if (const std::size_t item = layout().item_of_file(part.file); !kept[item]) {
         ItemSet wanted(kept.size());

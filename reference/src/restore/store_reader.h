@@ -22,7 +22,7 @@ struct StoreReader {
   void open_step(const StepSelector& step, const StepWork& work);
   // For a step that was opened. What a chain names never changes, so this asks for a newer chain only if
   // `work` fails on the one that it had.
-  void read_step(const Digest& manifest, const StepWork& work);
+  void read_step(const StepContents& step, const StepWork& work);
   // Keeps the last-seen chain.
   void resume(std::shared_ptr<Store> opened, Runtime given);
 

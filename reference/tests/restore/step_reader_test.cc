@@ -36,7 +36,7 @@ TEST(StepReader, GoesOnWithANewerChainWhenItsObjectsAreGone) {
   StepReader first(run.store, {.step = Step{1}}, {}, run.runtime);
   prune(*run.store, {.retention = Retention{.keep_steps = 1}});
   EXPECT_EQ(head.read_file("a.safetensors"), small_checkpoint(3).at("a.safetensors"));
-  EXPECT_ERROR(not_found, "keeps no such step", first.read_file("a.safetensors"));
+  EXPECT_ERROR(pruned, "step 1 was pruned", first.read_file("a.safetensors"));
   EXPECT_THAT(run.notices, testing::IsEmpty());
 }
 
