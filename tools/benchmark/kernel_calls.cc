@@ -62,7 +62,8 @@ void call_each(const KernelSet& set, const Sample& sample) {
   const std::array planes{out.data(), out.data() + kSize / 2};
 
   call("find_changes", [&] { set.find_changes(base, sample.block, 2, indexes.data()); });
-  call("find_and_checksum", [&] { set.find_and_checksum(base, sample.block, 2, indexes.data(), sums); });
+  call("find_and_checksum",
+       [&] { set.find_and_checksum(base, sample.block, 2, indexes.data(), sums, nullptr); });
   call("sort_into_classes",
        [&] { set.sort_into_classes(base, kWindow, sample.positions, sample.olds, sample.olds, sorted); });
   call("select_in_classes", [&] { set.select_in_classes(base, kWindow, ranks.data(), nullptr); });

@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import threading
 
+import numpy as np
 import pulsepack
 import pytest
 from cli_support import tree, write_run
@@ -118,3 +120,25 @@ def test_every_edit_keeps_the_digest(saves, cli, tmp_path):
         cli("verify", store, "--deep")
         cli("restore", store, f"{store}-4", "--step", 4)
         assert tree(tmp_path / f"{store}-4") == tree(saves[3])
+
+
+@pytest.mark.parametrize("digest", ["sha256", "xxh3"])
+def test_weights_that_are_written_during_a_publish_still_make_a_sound_step(tmp_path, cli, digest):
+    (weights,) = make_steps(1)
+    bits = weights["embed"].view("u2").reshape(-1)
+    is_done = threading.Event()
+
+    def train():
+        while not is_done.is_set():
+            np.bitwise_xor(bits[::97], 1, out=bits[::97])
+
+    trainer = threading.Thread(target=train)
+    with pulsepack.Publisher(tmp_path / "store", digest=digest, anchor_every=0) as publisher:
+        trainer.start()
+        try:
+            published = [publisher.publish(weights) for _ in range(60)]
+        finally:
+            is_done.set()
+            trainer.join()
+    assert all(step.anchor_size is None for step in published[1:])
+    cli("verify", "store", "--deep")

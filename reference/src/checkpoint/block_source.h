@@ -35,6 +35,8 @@ class BlockSource {
 
   // The memory that reading this block would start from, if it is at hand. It is only for prefetching.
   virtual ByteView peek(std::uint64_t /*block*/) { return {}; }
+  // The block's own memory, if read() would have to copy it because its owner may write to it.
+  virtual ByteView unsettled(std::uint64_t /*block*/) { return {}; }
   // Only a private copy answers this, since no other source is sure to be unchanged since it was hashed.
   // Only SHA-256 is worth keeping, and no other pass asks.
   virtual const BlockDigest* known_digest(std::uint64_t /*block*/) const { return nullptr; }

@@ -30,7 +30,7 @@ void sort_positions(IndexList positions, std::size_t limit) {
 
 void BlockChange::apply_to(MutableByteView block) const {
   if (positions.empty()) {
-    std::ranges::copy(values, block.begin());
+    std::copy_n(values.data(), values.size(), block.data());
     return;
   }
   with_element_type(values.size() / positions.size(), [block, at = positions, from = values]<typename T>(T) {

@@ -141,7 +141,8 @@ BlockEncoder::~BlockEncoder() = default;
 const Changes& BlockEncoder::changes() const { return state_->found; }
 
 std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block, ElementFormat format,
-                                                  Bytes& payload, ChecksumPair* checksums) {
+                                                  Bytes& payload, ChecksumPair* checksums,
+                                                  MutableByteView copy) {
   State& state = *state_;
   format = usable_format(block, format);
   if (base.empty()) {
@@ -150,7 +151,7 @@ std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block,
     return BlockEncoding::dense;
   }
 
-  const Changes& changes = state.found = state.finder.find(base, block, format, checksums);
+  const Changes& changes = state.found = state.finder.find(base, block, format, checksums, copy);
   if (changes.positions.empty()) return std::nullopt;
   if (!state.base_is_useless(changes)) {
     const BlockEncoding encoding = state.put_delta(changes, payload);

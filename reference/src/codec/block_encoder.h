@@ -20,9 +20,10 @@ class BlockEncoder {
 
   // `block` has 1 to kBlockSize bytes, at any alignment. `base` is as long, or empty if there is none.
   // Returns nothing if the two are equal, and otherwise replaces the contents of `payload`.
-  // Also sets `checksums`, if it is given; that of an empty base is 0.
+  // Also sets `checksums`, if it is given; that of an empty base is 0. `copy` needs a base, and is as for
+  // ChangeFinder.
   std::optional<BlockEncoding> encode(ByteView base, ByteView block, ElementFormat format, Bytes& payload,
-                                      ChecksumPair* checksums = nullptr);
+                                      ChecksumPair* checksums = nullptr, MutableByteView copy = {});
   // What the last encode() with a base found.
   const Changes& changes() const;
 

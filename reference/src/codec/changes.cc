@@ -21,7 +21,9 @@ void gather_changes(ByteView base, ByteView block, std::uint32_t first, IndexLis
 
 }  // namespace
 
-Changes ChangeFinder::find(ByteView base, ByteView block, ElementFormat format, ChecksumPair* checksums) {
+Changes ChangeFinder::find(ByteView base, ByteView source, ElementFormat format, ChecksumPair* checksums,
+                           MutableByteView copy) {
+  const ByteView block = copy.empty() ? source : copy;
   const unsigned width = format.width;
   const IndexList positions = positions_.take(block.size() / width);
   const MutableByteView olds = olds_.take(block.size());
@@ -29,13 +31,14 @@ Changes ChangeFinder::find(ByteView base, ByteView block, ElementFormat format, 
   std::size_t count = 0;
   RunningChecksums sums;
   const std::size_t summed = checksums != nullptr ? RunningChecksum::size_in_rounds(block.size()) : 0;
+  if (!copy.empty()) kernels().copy_bytes(source.subspan(summed), &copy[summed]);
   for (std::size_t at = 0, size = 0; at < block.size(); at += size) {
     size = std::min(kCompareChunk, (at < summed ? summed : block.size()) - at);
     const ByteView before = base.subspan(at, size);
-    const ByteView after = block.subspan(at, size);
-    const std::size_t found = at < summed
-                                  ? kernels().find_and_checksum(before, after, width, &positions[count], sums)
-                                  : kernels().find_changes(before, after, width, &positions[count]);
+    const std::size_t found =
+        at < summed ? kernels().find_and_checksum(before, source.subspan(at, size), width, &positions[count],
+                                                  sums, copy.empty() ? nullptr : &copy[at])
+                    : kernels().find_changes(before, block.subspan(at, size), width, &positions[count]);
     with_element_type(width, [&]<typename T>(T) {
       gather_changes<T>(base, block, static_cast<std::uint32_t>(at / sizeof(T)),
                         positions.subspan(count, found), olds.subspan(count * sizeof(T)),

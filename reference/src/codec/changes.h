@@ -19,8 +19,10 @@ struct Changes {
 
 class ChangeFinder {
  public:
-  // The result is valid until the next call. Computing the checksums here saves a second pass.
-  Changes find(ByteView base, ByteView block, ElementFormat format, ChecksumPair* checksums = nullptr);
+  // The result is valid until the next call. Computing the checksums here saves a second pass. So does making
+  // the copy, for a source that its owner may write to meanwhile: the result is then that of `copy`.
+  Changes find(ByteView base, ByteView source, ElementFormat format, ChecksumPair* checksums = nullptr,
+               MutableByteView copy = {});
 
  private:
   Scratch<std::uint32_t> positions_;

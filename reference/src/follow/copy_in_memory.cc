@@ -62,7 +62,7 @@ class WholeTensors {
     items[tensor] = true;
     values.resize(step_.layout->items()[tensor].size);
     const auto take = [&](const Block& block) {
-      std::ranges::copy(block.bytes, &values[block.place.item_offset]);
+      kernels().copy_bytes(block.bytes, &values[block.place.item_offset]);
     };
     Workers workers(reader_->runtime);
     reader_->read_step(step_, [&](const ChainView& view, const StepRecord& record) {

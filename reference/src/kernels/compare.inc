@@ -55,7 +55,8 @@ constexpr std::size_t kLines = 64;
 using LineMarks = std::array<std::uint64_t, kLines>;
 
 // Marks the lines of one round of both checksums.
-HWY_INLINE void mark_round(const std::uint8_t* base, const std::uint8_t* block, std::uint64_t* marks,
+template <bool Copies>
+HWY_INLINE void mark_round(const std::uint8_t* base, const std::uint8_t* block, std::uint8_t* copy, std::uint64_t* marks,
                            RunningChecksums& sums, const std::uint8_t* secret) {
 #pragma GCC unroll 4
   for (std::size_t column = 0; column < 64; column += kVectorSize) {
@@ -67,10 +68,14 @@ HWY_INLINE void mark_round(const std::uint8_t* base, const std::uint8_t* block, 
     for (std::size_t line = 0; line < RunningChecksum::kRoundSize / 64; ++line) {
       const std::size_t at = 64 * line;
       if (column == 0) prefetch(base, at + kLookAhead);
-      if (column == 64 - kVectorSize) prefetch(block, at + kLookAhead);
+      // A block that is copied is not needed again, and would push its copy and the base out of the cache.
+      if (column == 64 - kVectorSize && Copies) prefetch_once(block, at + kLookAhead);
+      if (column == 64 - kVectorSize && !Copies) prefetch(block, at + kLookAhead);
       const LongVector key = load_longs(secret + 8 * line + column);
       const LongVector old_value = load_longs(base + at + column);
       const LongVector new_value = load_longs(block + at + column);
+      // This store may alias the block, so the compiler cannot load the value a second time below.
+      if constexpr (Copies) hn::StoreU(hn::BitCast(kBytes, new_value), kBytes, copy + at + column);
       store_le(reinterpret_cast<std::uint8_t*>(&marks[line]) + column / 8, equal_bytes(old_value, new_value));
       old_values = old_values + old_value;
       new_values = new_values + new_value;
@@ -97,14 +102,19 @@ HWY_INLINE std::uint64_t lines_with_zeros(const LineMarks& marks) {
 // The checksum has just loaded these bytes, so it is faster to find the few cache lines that differ first.
 template <typename T>
 std::size_t find_and_checksum_as(ByteView base, ByteView block, std::uint32_t* positions,
-                                 RunningChecksums& sums) {
+                                 RunningChecksums& sums, std::uint8_t* copy) {
   const std::uint8_t* const secret = RunningChecksum::secret();
   std::uint32_t* out = positions;
   for (std::size_t at = 0; at < block.size(); at += 64 * kLines) {
     const std::size_t size = std::min(64 * kLines, block.size() - at);
     LineMarks marks;
-    for (std::size_t i = 0; i < size; i += RunningChecksum::kRoundSize)
-      mark_round(&base[at + i], &block[at + i], &marks[i / 64], sums, secret);
+    for (std::size_t i = 0; i < size; i += RunningChecksum::kRoundSize) {
+      if (copy != nullptr) {
+        mark_round<true>(&base[at + i], &block[at + i], copy + at + i, &marks[i / 64], sums, secret);
+      } else {
+        mark_round<false>(&base[at + i], &block[at + i], nullptr, &marks[i / 64], sums, secret);
+      }
+    }
     std::fill(marks.begin() + size / 64, marks.end(), ~std::uint64_t{0});
     for (std::uint64_t left = lines_with_zeros(marks); left != 0; left &= left - 1) {
       const std::size_t line = hwy::Num0BitsBelowLS1Bit_Nonzero64(left);
@@ -115,9 +125,9 @@ std::size_t find_and_checksum_as(ByteView base, ByteView block, std::uint32_t* p
 }
 
 std::size_t find_and_checksum(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
-                              RunningChecksums& sums) {
+RunningChecksums& sums, std::uint8_t* copy) {
   return with_element_type(
-      width, [&]<typename T>(T) { return find_and_checksum_as<T>(base, block, positions, sums); });
+      width, [&]<typename T>(T) { return find_and_checksum_as<T>(base, block, positions, sums, copy); });
 }
 
 void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {

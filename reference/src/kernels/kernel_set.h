@@ -57,14 +57,15 @@ struct KernelSet {
 
   // Lists the elements that differ, and returns how many do. `positions` has room for all elements.
   std::size_t (*find_changes)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions);
-  // The same for whole rounds of XXH3, which it also adds to `sums`.
+  // The same for whole rounds of XXH3, which it also adds to `sums`. If `copy` is not null, each byte of
+  // `block` is read once and stored there, so the results fit the copy even if `block` is being written.
   std::size_t (*find_and_checksum)(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
-                                   RunningChecksums& sums);
+                                   RunningChecksums& sums, std::uint8_t* copy);
 
   // `out` may be `a`.
   void (*xor_bytes)(ByteView a, ByteView b, std::uint8_t* out);
 
-  // For bytes that are probably not in a cache.
+  // For bytes that are probably not in a cache. GCC 12 makes a slow loop of std::ranges::copy for a span.
   void (*copy_bytes)(ByteView from, std::uint8_t* to);
 
   // Adds each change to its class in `out`. The positions ascend, and `olds` and `news` have an element for

@@ -27,7 +27,9 @@ std::size_t find_changes(ByteView base, ByteView block, unsigned width, std::uin
 }
 
 std::size_t find_and_checksum(ByteView base, ByteView block, unsigned width, std::uint32_t* positions,
-                              RunningChecksums& sums) {
+                              RunningChecksums& sums, std::uint8_t* copy) {
+  if (copy != nullptr)
+    block = {static_cast<std::uint8_t*>(std::memcpy(copy, block.data(), block.size())), block.size()};
   sums.base.add_rounds(base);
   sums.block.add_rounds(block);
   return find_changes(base, block, width, positions);
@@ -37,7 +39,7 @@ void xor_bytes(ByteView a, ByteView b, std::uint8_t* out) {
   for (std::size_t i = 0; i < a.size(); ++i) out[i] = a[i] ^ b[i];
 }
 
-void copy_bytes(ByteView from, std::uint8_t* to) { std::ranges::copy(from, to); }
+void copy_bytes(ByteView from, std::uint8_t* to) { std::copy_n(from.data(), from.size(), to); }
 
 void split_planes(ByteView elements, PlaneFormat format, std::uint8_t* const* planes) {
   with_element_type(format.width, [=]<typename T>(T) {

@@ -39,8 +39,9 @@ inline constexpr auto kLeafTrailer = [] {
 }();
 
 // Prefetches the share of `upcoming` for offset `at` of `leaves` leaves. Calls for all offsets cover it
-// whole.
-inline void fetch_upcoming(const std::uint8_t* upcoming, std::size_t at, std::size_t leaves) {
+// whole. Unless it is inlined early, GCC takes it for a function without effect, and drops the call.
+__attribute__((always_inline)) inline void fetch_upcoming(const std::uint8_t* upcoming, std::size_t at,
+                                                          std::size_t leaves) {
   for (std::size_t i = 0; i < leaves; ++i)
     __builtin_prefetch(upcoming + at * leaves + i * kShaBlockSize, 0, 2);
 }

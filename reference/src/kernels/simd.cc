@@ -45,6 +45,11 @@ HWY_INLINE void prefetch_far(const std::uint8_t* data, std::size_t offset) {
   __builtin_prefetch(any_address(data, offset), 0, 2);
 }
 
+// Prefetches what need not stay in a cache.
+HWY_INLINE void prefetch_once(const std::uint8_t* data, std::size_t offset) {
+  __builtin_prefetch(any_address(data, offset), 0, 0);
+}
+
 HWY_INLINE VectorBits bits_of(hn::Mask<ByteTag> mask) {
   std::array<std::uint8_t, 8> bits{};
   hn::StoreMaskBits(kBytes, mask, bits.data());

@@ -1,6 +1,7 @@
 #include "pipeline/block_pass.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/error_policy.h"
 #include "pipeline/plain_hasher.h"
@@ -20,6 +21,14 @@ Digest sha256_of(const Block& block, const BlockSource& source, const BlockSourc
 }
 
 }  // namespace
+
+MutableByteView Workers::grown(Bytes& buffer, std::size_t size) {
+  constexpr std::size_t kCacheLine = 64;
+  if (buffer.size() < size + kCacheLine) buffer.resize(size + kCacheLine);
+  void* start = buffer.data();
+  std::size_t room = buffer.size();
+  return {static_cast<std::uint8_t*>(std::align(kCacheLine, size, start, room)), size};
+}
 
 BlockSet::BlockSet(const Layout& layout, const ItemSet& items) : layout_(&layout) {
   for (std::size_t i = 0; i < items.size(); ++i) {
@@ -60,16 +69,23 @@ DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& worke
     const std::uint64_t number = blocks[position];
     done = {worker, position % slots.size(), number, blocks.layout().place_of(number)};
     digest.reset();
-    TracedBlock traced;
+    const bool has_base = pass.base != nullptr && base_block_of(*pass.base_spans, number);
+    // Copying a block while it is compared saves a pass, unless something else needs its bytes first.
+    const bool settles =
+        has_base && pass.settles_blocks && !pass.hashes_bytes() && !blocks.layout().has_segments();
+    TracedBlock traced{settles ? source.unsettled(number) : ByteView()};
+    const MutableByteView copy = workers.scratch(worker, traced.bytes.size());
     try {
-      traced = source.read_traced(
-          number, pass.destination ? pass.destination(done) : workers.scratch(worker, done.place.size));
+      if (copy.empty())
+        traced = source.read_traced(
+            number, pass.destination ? pass.destination(done) : workers.scratch(worker, done.place.size));
     } catch (const Error& error) {
       if (!pass.skips_unreadable || !can_replace(Supplier::local_base, error)) throw;
       return;
     }
-    Block block{worker, done.slot, number, done.place, traced.bytes, {}, traced.from_current, traced.sums};
-    if (pass.base != nullptr && base_block_of(*pass.base_spans, number))
+    Block block{worker, done.slot,           number,      done.place, traced.bytes,
+                {},     traced.from_current, traced.sums, copy};
+    if (has_base)
       block.base = pass.base->read(number, Workers::grown(base_scratch[worker], block.place.size));
     std::optional<Digest> hash;
     if (pass.hashing == Verification::digest) {

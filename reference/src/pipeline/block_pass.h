@@ -18,10 +18,8 @@ class Workers {
   ThreadPool& pool() { return pool_; }
   MutableByteView scratch(unsigned worker, std::size_t size) { return grown(scratch_[worker], size); }
 
-  static MutableByteView grown(Bytes& buffer, std::size_t size) {
-    if (buffer.size() < size) buffer.resize(size);
-    return {buffer.data(), size};
-  }
+  // Starts at a cache line, since vectors that straddle two are slower to store and to load.
+  static MutableByteView grown(Bytes& buffer, std::size_t size);
 
  private:
   const Runtime& runtime_;
@@ -65,6 +63,9 @@ struct Block {
   std::optional<KnownChange> from_current;
   // process() may set it, if it gets them as a by-product.
   mutable std::optional<Xxh3> known_sums;
+  // If this is not empty, `bytes` may change at any moment. process() has to read them once, into this, and
+  // set `known_sums`.
+  MutableByteView copy;
 
   const Xxh3& sums() const;
   std::uint64_t checksum() const { return sums().checksum; }
@@ -85,6 +86,7 @@ struct BlockPass {
   // With `digest`, a file with segments is also hashed as a whole, unless the caller has no use for that.
   bool skips_plain_hashes = false;
   DigestScheme scheme = DigestScheme::sha256;  // that of the manifest which the result is for
+  bool settles_blocks = false;  // process() can deal with Block::copy, for a block that has a base
 
   // Whether hashing needs more of a block than its XXH3.
   bool hashes_bytes() const { return hashing == Verification::digest && scheme == DigestScheme::sha256; }

@@ -104,7 +104,7 @@ void ChangeSet::read_dense(std::size_t item, BlockSource& current, MutableByteVi
     const BlockChange change = get(extent.first_block + i, buffer);
     if (change.values.size() != block.size()) {
       const ByteView old = current.read(extent.first_block + i, block);
-      if (old.data() != block.data()) std::ranges::copy(old, block.begin());
+      if (old.data() != block.data()) kernels().copy_bytes(old, block.data());
     }
     change.apply_to(block);
   }

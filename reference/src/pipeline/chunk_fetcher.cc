@@ -172,7 +172,7 @@ void ChunkFetcher::download(Request& request) {
     if (request.spill_offset) {
       spill_->write_at(*request.spill_offset + received, bytes);
     } else {
-      std::ranges::copy(bytes, request.memory.bytes.get() + received);
+      std::copy_n(bytes.data(), bytes.size(), request.memory.bytes.get() + received);
     }
     received += bytes.size();
     while (whole_chunks < chunks.size() &&

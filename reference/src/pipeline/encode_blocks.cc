@@ -25,7 +25,7 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
     if (!encoder) encoder.emplace(options);
     const ElementFormat format = input.blocks.layout().items()[block.place.item].format;
     ChecksumPair checksums;
-    slot.encoding = encoder->encode(block.base, block.bytes, format, slot.payload, &checksums);
+    slot.encoding = encoder->encode(block.base, block.bytes, format, slot.payload, &checksums, block.copy);
     block.known_sums = checksums.block;
     slot.base_checksum = block.base.empty() ? std::nullopt : std::optional(checksums.base);
     if (slot.base_checksum) input.base->note_changes(block.number, encoder->changes());
@@ -53,7 +53,8 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
                              .base = input.base,
                              .base_spans = &input.spans,
                              .skips_plain_hashes = !input.takes_plain_hashes,
-                             .scheme = input.scheme});
+                             .scheme = input.scheme,
+                             .settles_blocks = true});
   result.kept_checksum = checksum_of_list(kept);
   return result;
 }

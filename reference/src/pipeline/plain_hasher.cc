@@ -26,7 +26,7 @@ void PlainHasher::fill(const Key& key, std::size_t offset, ByteView bytes) {
   }
   if (block.bytes.size() < size) block.bytes.resize(size);
   lock.unlock();
-  std::ranges::copy(bytes, block.bytes.data() + offset);
+  std::copy_n(bytes.data(), bytes.size(), block.bytes.data() + offset);
   lock.lock();
   block.filled += bytes.size();
   if (block.filled < size) return;

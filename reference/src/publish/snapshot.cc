@@ -73,7 +73,7 @@ class TensorSnapshot::Previous final : public Checkpoint {
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
     if (!undo_log.has(block)) return copy->memory_of(block);
     thread_local ChangeLog::Buffer buffer;
-    std::ranges::copy(copy->memory_of(block), scratch.begin());
+    kernels().copy_bytes(copy->memory_of(block), scratch.data());
     undo_log.get(block, buffer).apply_to(scratch);
     return scratch;
   }
@@ -102,6 +102,10 @@ class TensorSnapshot::Incoming final : public Checkpoint {
 
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
     return snapshot_.is_pending(block) ? source_.read(block, scratch) : snapshot_.current_->memory_of(block);
+  }
+
+  ByteView unsettled(std::uint64_t block) override {
+    return snapshot_.is_pending(block) ? source_.unsettled(block) : ByteView();
   }
 
   // Drops the digests of pending blocks, because the caller's bytes may change before they are copied.
@@ -150,7 +154,7 @@ void TensorSnapshot::copy_blocks(TensorCheckpoint& source, const BlockSet& block
       const ElementFormat format = source.layout().items()[block.place.item].format;
       previous_->note_changes(block.number, find_changes(memory, block.bytes, format));
     } else {
-      std::ranges::copy(block.bytes, memory.begin());
+      kernels().copy_bytes(block.bytes, memory.data());
     }
   };
   try {

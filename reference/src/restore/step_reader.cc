@@ -194,8 +194,9 @@ TensorView StepReader::read_tensor(const std::string& name) {
   if (found == state_->tensor_numbers.end()) state_->fail_absent("tensor", name);
   TensorView view = allocate_tensor(layout, found->second);
   auto* memory = static_cast<std::uint8_t*>(const_cast<void*>(view.data));
-  state_->read(part_for_tensor(state_->contents, found->second),
-               [&](const Block& block) { std::ranges::copy(block.bytes, memory + block.place.item_offset); });
+  state_->read(part_for_tensor(state_->contents, found->second), [&](const Block& block) {
+    kernels().copy_bytes(block.bytes, memory + block.place.item_offset);
+  });
   return view;
 }
 
@@ -213,7 +214,7 @@ Bytes StepReader::read_file(const std::string& path) {
     return last->second.second;
   Bytes bytes(layout.file_size(file));
   state_->read_file(
-      file, [&](const Block& block) { std::ranges::copy(block.bytes, &bytes[block.place.file_offset]); });
+      file, [&](const Block& block) { kernels().copy_bytes(block.bytes, &bytes[block.place.file_offset]); });
   constexpr std::size_t kMostSmallFiles = 16;
   if (is_small && (known.size() < kMostSmallFiles || known.contains(path))) known[path] = {hash, bytes};
   return bytes;

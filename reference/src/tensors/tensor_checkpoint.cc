@@ -26,7 +26,7 @@ ByteView TensorCheckpoint::read(std::uint64_t block, MutableByteView scratch) {
   const BlockPlace place = layout_->place_of(block);
   if (const ByteView memory = memory_of(place); !memory.empty()) {
     if (!may_change_) return memory;
-    std::ranges::copy(memory, scratch.begin());
+    kernels().copy_bytes(memory, scratch.data());
     return scratch;
   }
   const std::shared_ptr<TensorAccess>& access = items_[place.item].access;

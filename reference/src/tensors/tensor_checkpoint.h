@@ -25,6 +25,7 @@ class TensorCheckpoint final : public Checkpoint {
   // Throws `wrong_base` for an item that is not in memory.
   ByteView read(std::uint64_t block, MutableByteView scratch) override;
   ByteView peek(std::uint64_t block) override { return memory_of(layout_->place_of(block)); }
+  ByteView unsettled(std::uint64_t block) override { return may_change_ ? peek(block) : ByteView(); }
   // Empty unless the block lies in host memory.
   MutableByteView memory_of(const BlockPlace& place) const;
 

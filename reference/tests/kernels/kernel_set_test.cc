@@ -177,8 +177,10 @@ TEST_P(Kernels, ChecksumsTakenWhileComparingAreXxh3) {
     for (const std::size_t i : expected) ++block[i];
     RunningChecksums sums;
     Indexes found(size);
-    found.resize(
-        set.find_and_checksum(base.first(summed), ByteView(block).first(summed), 1, found.data(), sums));
+    Bytes copy(size % 2 == 0 ? summed : 0);
+    found.resize(set.find_and_checksum(base.first(summed), ByteView(block).first(summed), 1, found.data(),
+                                       sums, copy.data()));
+    EXPECT_TRUE(std::ranges::equal(copy, ByteView(block).first(copy.size()))) << size;
     EXPECT_EQ(found, expected) << size;
     EXPECT_EQ(sums.base.finish(base, size), portable_kernels().checksum(base)) << size;
     EXPECT_EQ(sums.block.finish(block, size), portable_kernels().checksum(block)) << size;
