@@ -32,7 +32,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """The recipe makes a temporary of each tensor, and fresh pages for them would cost it a quarter of its time."""
+    """Fresh pages for the temporary of each tensor would cost the recipe a quarter of its time."""
     libc = ctypes.CDLL(None)
     if not (libc.mallopt(M_TRIM_THRESHOLD, -1) and libc.mallopt(M_MMAP_MAX, 0)):
         raise SystemExit("the allocator cannot be told to keep freed memory")
