@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-FEATURES = ("segments", "tags", "file-milestones", "settings", "xxh3", "delta-segments")
+FEATURES = ("segments", "tags", "file-milestones", "settings", "xxh3", "delta-segments", "origin")
 
 
 class IfLacking(Enum):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
@@ -26,6 +26,9 @@ class Edge:
     spans: list[Table]
     # By block number: the coded block, and a function that reads its run.
     coded: dict[int, tuple[Table, Callable[[], Payloads]]]
+    root: Table | None = None
+    # With `origin`, by block number: a function that takes the block's length, and gets its base block.
+    borrowed: dict[int, Callable[[int], bytes]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         end = 0
@@ -65,6 +68,9 @@ def build_block(path: list[Edge], number: int, length: int, held: dict[int, byte
             if coded.encoding == DENSE:
                 block, blame = b"", "mismatch"
                 break
+        if number in edge.borrowed:
+            block, blame = edge.borrowed[number](length), "mismatch"
+            break
         number = edge.base_of(number)
     else:
         require(number in held, f"EDG-13: block {number} of the base is absent")
@@ -117,13 +123,18 @@ def add_pack(store: Path, pack: Table, edge: Edge) -> None:
     require(offset == pack.size, "EDG-16: the runs do not have the pack's size")
 
 
-def read_edge(store: Path, ref: Table, target: bytes, base: bytes | None) -> Edge:
-    """`target` and `base` are the manifest hashes at the two ends, as the chain has them."""
-    root = fetch(store, DELTA if base else ANCHOR, ref)
-    limit(max(root.block_count, root.base_block_count), 2**27, "the number of blocks")
-    require((root.target, root.base) == (target, base), f"EDG-1, EDG-2: {ref.key} joins other steps")
-    require(base or root.base_block_count == 0, "EDG-1: an anchor has base blocks")
-    edge = Edge(root.block_count, root.base_block_count, root.spans, {})
+def edge_of(store: Path, root: Table) -> Edge:
+    edge = Edge(root.block_count, root.base_block_count, root.spans, {}, root)
     for pack in root.packs:
         add_pack(store, pack, edge)
     return edge
+
+
+def read_edge(store: Path, ref: Table, target: bytes, base: bytes | None) -> Edge:
+    """`target` and `base` are the manifest hashes at the two ends, as the chain has them."""
+    root = fetch(store, DELTA if base else ANCHOR, ref)
+    require(not (base and root.read_features), "FEA-11: a delta names an anchor's feature", "unsupported")
+    limit(max(root.block_count, root.base_block_count), 2**27, "the number of blocks")
+    require((root.target, root.base) == (target, base), f"EDG-1, EDG-2: {ref.key} joins other steps")
+    require(base or root.base_block_count == 0, "EDG-1: an anchor has base blocks")
+    return edge_of(store, root)

@@ -27,6 +27,8 @@ class Field(NamedTuple):
 
 NUMBERS = {"bool": 1, "ubyte": 1, "ushort": 2, "uint": 4, "ulong": 8, "long": 8}
 BYTE_STRUCTS = ("Hash", "Id")
+# Each comes before the fields that it decides on.
+NAMING_FIELDS = (("Chain", "write_features"), ("Edge", "read_features"))
 STRUCTS: dict[str, list[Field]] = {}
 TABLES: dict[str, list[Field]] = {}
 
@@ -122,10 +124,11 @@ class Reader:
             entry = int.from_bytes(entries[2 * id : 2 * id + 2], "little")
             if entry and (not field.of_feature or names.counts(f"{type}.{field.name}", self.features)):
                 fields[field.name] = self.value(field.type, position + entry)
-                if field.name == "write_features":  # It comes before the fields that it decides on.
+                if (type, field.name) in NAMING_FIELDS:
                     self.features = fields[field.name]
             else:
-                require(not field.required, f"FLT-7: {type}.{field.name} is absent")
+                is_optional = not field.required or type == "Origin"  # ORG-5 says which it needs.
+                require(is_optional, f"FLT-7: {type}.{field.name} is absent")
                 is_list = field.type.startswith("[") and field.type != "[ubyte]"
                 fields[field.name] = 0 if field.type in NUMBERS else [] if is_list else None
         return Table(**fields)

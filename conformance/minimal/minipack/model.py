@@ -25,18 +25,24 @@ DTYPES_OF_BITS = {
 BITS = {dtype: bits for bits, dtypes in DTYPES_OF_BITS.items() for dtype in dtypes.split()}
 
 
+def check_path(path: str) -> None:
+    components = path.encode().split(b"/")
+    limit(len(path.encode()), 1024, "the size of a path")
+    limit(len(components), 32, "the depth of a path")
+    for component in components:
+        limit(len(component), 255, "the size of a path's component")
+        forbidden = component.lower() in (b"", b".", b"..", b".pulsepack") or b"\0" in component
+        require(not forbidden, f"MOD-1: {path!r} is no valid path")
+
+
 def check_files(files: list[Table]) -> None:
     limit(len(files), 2**20, "the number of files")
     require(ascends(file.path for file in files), "MOD-2: paths do not ascend")
     paths = {file.path.encode() for file in files}
     for file in files:
         components = file.path.encode().split(b"/")
-        limit(len(file.path.encode()), 1024, "the size of a path")
-        limit(len(components), 32, "the depth of a path")
-        for depth, component in enumerate(components):
-            limit(len(component), 255, "the size of a path's component")
-            forbidden = component.lower() in (b"", b".", b"..", b".pulsepack") or b"\0" in component
-            require(not forbidden, f"MOD-1: {file.path!r} is no valid path")
+        check_path(file.path)
+        for depth in range(len(components)):
             require(b"/".join(components[:depth]) not in paths, f"MOD-3: {file.path!r} is inside a file")
         require(file.kind != 0, f"MOD-4: {file.path!r} has no kind")
         require(file.kind <= EMPTY_DIRECTORY, f"MOD-4: {file.path!r} has an unknown kind", "unsupported")

@@ -1,15 +1,14 @@
 """spec/reading.md. This reader holds no step, so each of its paths starts with an anchor."""
 
-import heapq
-from itertools import count
-
 from .chain import Chain
 from .digests import check_plain_hashes, item_digest
-from .edges import Edge, build_block, read_edge
+from .edges import build_block
 from .errors import Refusal, require
+from .features.origin import NO_PLACES, Places, lend_to
 from .flatbuffers import Table
 from .manifest import read_manifest
 from .model import Checkpoint
+from .paths import cheapest_path
 
 
 def select(chain: Chain, step: int | None = None, manifest: bytes | None = None) -> Table:
@@ -26,32 +25,7 @@ def select(chain: Chain, step: int | None = None, manifest: bytes | None = None)
     return record
 
 
-def cheapest_path(chain: Chain, target: Table) -> list[Edge]:
-    """Dijkstra's search, backwards from the target. An edge that then fails fails the read (RED-6)."""
-    # The cost so far, a tie-breaker, a serial, and the edge that leads on from it, with its record.
-    queue: list[tuple[int, int, int, tuple[Table, Table] | None]] = [(0, 0, target.serial, None)]
-    tie_breaker = count(1)
-    onward: dict[int, tuple[Table, Table] | None] = {}
-    while 0 not in onward:  # By CHN-4 there is always an edge further back.
-        cost, _, serial, way = heapq.heappop(queue)
-        if serial in onward:
-            continue
-        onward[serial] = way
-        if record := chain.with_serial(serial):
-            for edge in record.edges:
-                entry = cost + edge.total_size, next(tie_breaker), edge.base_serial, (edge, record)
-                heapq.heappush(queue, entry)
-        require(record or serial == 0, f"CHN-5: there is no record with the serial {serial}")
-
-    path, serial, base = [], 0, None
-    while way := onward[serial]:
-        edge, record = way
-        path.append(read_edge(chain.store, edge.root, record.manifest.sha256, base))
-        serial, base = record.serial, record.manifest.sha256
-    return path
-
-
-def read_step(chain: Chain, record: Table) -> Checkpoint:
+def read_step(chain: Chain, record: Table, places: Places = NO_PLACES) -> Checkpoint:
     layout, digests, scheme = read_manifest(chain.store, chain.run, record)
     dropped: set[int] = set()
     for files in record.dropped_files:
@@ -61,6 +35,7 @@ def read_step(chain: Chain, record: Table) -> Checkpoint:
     path = cheapest_path(chain, record)
     expected_counts = [edge.base_block_count for edge in path[1:]] + [layout.block_count]
     require([edge.block_count for edge in path] == expected_counts, "EDG-3: the numbers of blocks disagree")
+    lend_to(path[0], chain.store, places)
 
     items = []
     for item, file in enumerate(layout.item_files):

@@ -11,7 +11,7 @@ from .digests import digests_of, item_digest, sha256, two_digests
 from .encoding import Changes
 from .envelope import build_envelope
 from .errors import Refusal, limit, require
-from .features import names, settings, tags, xxh3
+from .features import names, origin, settings, tags, xxh3
 from .flatbuffers import Table
 from .manifest import build_pages
 from .model import Checkpoint
@@ -115,7 +115,13 @@ class Attempt:
 
 
 def publish(
-    store: Path, step: int, source: Path, signer: Signer | None, rewind: bool, kind: str | None
+    store: Path,
+    step: int,
+    source: Path,
+    signer: Signer | None,
+    rewind: bool,
+    kind: str | None,
+    places: origin.Places,
 ) -> None:
     """Holds the store's lock for the whole attempt, where STO-7 asks for it only around the commit.
 
@@ -126,7 +132,7 @@ def publish(
     with (store / ".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (store / "chain").exists():
-            add_step(Chain(store, None), step, source, signer, rewind, kind)
+            add_step(Chain(store, None), step, source, signer, rewind, kind, places)
         else:
             create_store(store, step, files.scan(source), signer, kind)
 
@@ -162,12 +168,20 @@ def needs_anchor(chain: Chain, parent: Table, serial: int) -> bool:
 
 
 def add_step(
-    chain: Chain, step: int, source: Path, signer: Signer | None, rewind: bool, kind: str | None
+    chain: Chain,
+    step: int,
+    source: Path,
+    signer: Signer | None,
+    rewind: bool,
+    kind: str | None,
+    places: origin.Places,
 ) -> None:
     body, serial = chain.body, chain.head.serial + 1
     require(chain.keys[-1:] == ([signer.key] if signer else []), "WRI-3: not the current key", "untrusted")
     names.check_write_features(body.write_features)
     tags.check_for_writing(chain)
+    if body.origin:  # It is carried over with the rest of the chain (ORG-11).
+        origin.check_origin(body.origin)
     features = xxh3.names_for_new_step(body.write_features, kind)
     checkpoint = files.scan(source, settings.exclusion(body.settings))
     limit(max(serial, body.generation + 1), 2**63 - 1, "the next serial or generation")
@@ -183,7 +197,7 @@ def add_step(
     parent = next((record for record in reversed(body.steps) if not record.abandoned), None)
     base = None
     with suppress(Refusal):  # A parent that cannot be read leaves an anchor as the only edge.
-        base = read_step(chain, parent) if parent else None  # WRI-8
+        base = read_step(chain, parent, places) if parent else None  # WRI-8
 
     attempt = Attempt(chain.store, body.generation)
     manifest = attempt.put_manifest(chain.run, step, parent, checkpoint, features)

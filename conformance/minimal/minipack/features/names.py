@@ -4,14 +4,18 @@ from collections.abc import Collection
 
 from ..errors import require
 
-READ_FEATURES = {"Manifest": ["segments", "xxh3"], "DeltaBegin": ["delta-segments"]}
-WRITE_FEATURES = ["tags", "file-milestones", "settings", "xxh3"]
+READ_FEATURES = {"Manifest": ["segments", "xxh3"], "DeltaBegin": ["delta-segments"], "Edge": ["origin"]}
+WRITE_FEATURES = ["tags", "file-milestones", "settings", "xxh3", "origin"]
 FEATURES_OF_FIELD = {
     "File.segments": ["segments", "delta-segments"],
     "File.plain_hash": ["segments", "delta-segments"],
     "Chain.tags": ["tags"],
     "FileRetention.keep_every": ["file-milestones"],
     "Chain.settings": ["settings"],
+    "Edge.origin": ["origin"],
+    "Edge.borrowed": ["origin"],
+    "Edge.origin_files": ["origin"],
+    "Chain.origin": ["origin"],
 }
 
 
