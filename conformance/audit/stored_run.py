@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from minipack.chain import Chain
-from minipack.digests import check_plain_hashes, item_digest
+from minipack.digests import check_plain_hashes, checksum, item_digest
 from minipack.edges import Edge, build_block, read_edge
 from minipack.errors import Refusal
+from minipack.features.origin import NO_PLACES, Places, lend_to
 from minipack.flatbuffers import Table
 from minipack.manifest import read_manifest
 from minipack.model import Checkpoint, Layout
@@ -39,13 +40,18 @@ def check_spans(edge: Edge, base: Layout, target: Layout, name: str) -> None:
         demand(are_equal, f"EDG-6: {name} pairs blocks of different sizes")
 
 
+def meaning_of_origin(origin: Table | None) -> Table | None:
+    """The other fields of an origin on the hub are ignored."""
+    return Table(location=origin.location, commit=origin.commit) if origin and origin.commit else origin
+
+
 def stored_keys(pages: list[Table]) -> set[str]:
     return {page.stored.key for page in pages if page.stored}
 
 
 class StoredRun:
-    def __init__(self, store: Path) -> None:
-        self.store = store
+    def __init__(self, store: Path, places: Places = NO_PLACES) -> None:
+        self.store, self.places = store, places
         with must_be_valid("the chain"):
             self.chain = Chain(store, None)
             self.records = {record.serial: record for record in reversed(list(self.chain.records()))}
@@ -66,7 +72,7 @@ class StoredRun:
     def checkpoint(self, record: Table) -> Checkpoint:
         if not self.last_read or self.last_read[0] != record.serial:
             with must_be_valid(f"step {record.step}"):
-                self.last_read = record.serial, read_step(self.chain, record)
+                self.last_read = record.serial, read_step(self.chain, record, self.places)
         return self.last_read[1]
 
     def keys_of_manifest(self, record: Table) -> set[str]:
@@ -101,6 +107,8 @@ class StoredRun:
             counts = layout.block_count, base.layout.block_count
             demand((edge.block_count, edge.base_block_count) == counts, f"EDG-3: {name} miscounts the blocks")
             check_spans(edge, base.layout, layout, name)
+            lend_to(edge, self.store, self.places)
+            self.check_borrowing(entry, edge)
             for item, file in enumerate(layout.item_files):
                 wanted = () if file in dropped else layout.blocks_of(item)
                 items.append([build_block([edge], number, size, held) for number, size in wanted])
@@ -110,6 +118,19 @@ class StoredRun:
             check_plain_hashes(built, scheme)
         self.check_sizes(entry)
         return built
+
+    def check_borrowing(self, entry: Table, edge: Edge) -> None:
+        name, root = entry.root.key, self.root(entry)
+        size = sum(block.size for block in root.borrowed)
+        demand(entry.borrowed_size == size, f"ORG-11: {name} borrows {size} bytes, not {entry.borrowed_size}")
+        is_the_chains = meaning_of_origin(root.origin) == meaning_of_origin(self.body.origin)
+        demand(is_the_chains or not size, f"ORG-11: the chain lacks the origin that {name} borrows from")
+        for block in root.borrowed:
+            is_right = checksum(edge.borrowed[block.block](block.size)) == block.checksum
+            demand(is_right, f"ORG-3: {name} has a wrong checksum for the borrowed block {block.block}")
+
+    def borrows(self) -> bool:
+        return any(edge.borrowed_size for record in self.records.values() for edge in record.edges)
 
     def check_sizes(self, entry: Table) -> None:
         total = entry.root.size

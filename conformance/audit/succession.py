@@ -8,7 +8,7 @@ from minipack.model import Checkpoint
 from runner.files import leaves
 from runner.trial import FailureError, demand, shortened
 
-from .stored_run import StoredRun, dropped_files
+from .stored_run import StoredRun, dropped_files, meaning_of_origin
 
 # Each of these has a check of its own.
 ALWAYS_CHANGING = {"generation", "commits", "pages", "steps", "last_anchor_serial", "write_features"}
@@ -51,6 +51,8 @@ def same(what: str, old: object, new: object, rule: str = "WRI-11", remark: str 
 
 def meaning_of(body: Table, field: str) -> object:
     """Equal for all the ways to write one value. The fields of a feature that is not named are absent."""
+    if field == "origin":
+        return meaning_of_origin(body.origin)
     if field == "settings":
         it = body.settings or NO_SETTINGS
         anchor_every = it.anchor_every if it.has_anchor_every else None
@@ -73,6 +75,8 @@ def check_fields(old: StoredRun, new: StoredRun, changing: Collection[str]) -> N
     same("the list of key grants", old.chain.grants, new.chain.grants)
     before, after = old.body.write_features, new.body.write_features
     remark = f"; the write features were {before}, and are {after}" if before != after else ""
+    if not new.body.origin and not new.borrows():  # ORG-11 lets it go then.
+        changing = [*changing, "origin"]
     for name in (field.name for field in TABLES["Chain"] if field.name not in {*ALWAYS_CHANGING, *changing}):
         same(f"the chain's {name}", meaning_of(old.body, name), meaning_of(new.body, name), remark=remark)
     same("whether the chain names `xxh3`", "xxh3" in before, "xxh3" in after, "FEA-20")

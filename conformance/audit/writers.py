@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from minipack import delta_file, files
 from minipack.edges import Edge
+from minipack.features.origin import Places
 from minipack.features.settings import exclusion, is_anchor_due
 from minipack.flatbuffers import Table, parse
 from minipack.model import Checkpoint, Layout
@@ -35,6 +36,10 @@ def store_as_given(trial: Trial, folder: str) -> Iterator[StoredRun | None]:
     with tempfile.TemporaryDirectory() as scratch:
         write_tree(given, Path(scratch))
         yield StoredRun(Path(scratch, folder)) if f"{folder}/chain" in given else None
+
+
+def places_of(request: Json, directory: Path) -> Places:
+    return Places(tuple(directory / path for path in request.get("origins", [])), request.get("hub"))
 
 
 def read_as(path: Path, layout: Layout) -> Checkpoint:
@@ -83,6 +88,7 @@ def check_kind(run: StoredRun, record: Table) -> None:
 
 def check_first_chain(new: StoredRun, request: Json) -> None:
     seed, features = request["key"], ["xxh3"] if request.get("digest") == "xxh3" else []
+    features = ["origin"] * ("origin" in request) + features
     grants = [Grant(Signer(bytes.fromhex(seed)).key, 0, bytes(64))] if seed else []
     same("the list of key grants", grants, new.chain.grants, "SIG-2")
     same("the epoch", 0, new.body.epoch, "WRI-12")
@@ -94,7 +100,7 @@ def audit_publish(
     old: StoredRun | None, directory: Path, request: Json, since: int | None = None
 ) -> FreshValues:
     """For a request that has added a record for each of its checkpoints."""
-    new = StoredRun(directory / request["store"])
+    new = StoredRun(directory / request["store"], places_of(request, directory))
     check_fields(old, new, ()) if old else check_first_chain(new, request)
     attempts, keys = check_commits(old, new), check_objects(old, new, since)
     steps = [int(entry["step"]) for entry in request["checkpoints"]]

@@ -118,7 +118,7 @@ def restore_case(
 ) -> Case:
     """Commits `store`. `select` (a step, manifest hash or tag) should lead to `serial`, or to the head."""
     serial = serial or store.head
-    inputs = under("store", store.commit())
+    inputs = under("store", store.commit()) | store.beside()
     layout = store.layouts[serial]
     ranges = store.records[serial]["dropped_files"]
     dropped = [file["path"] for first, count in ranges for file in layout["files"][first : first + count]]

@@ -53,6 +53,7 @@ FEATURES = [
     "settings",
     "xxh3",
     "delta_segments",
+    "origin",
     "commits",
 ]
 BEHAVIOUR = [

@@ -13,6 +13,7 @@ from .coder import Coder, chunks, with_sizes
 from .edits import Editor, Edits
 from .flat import flatten, little
 from .keys import Signer
+from .lending import Lender
 from .model import (
     block_count,
     digests_of,
@@ -58,6 +59,15 @@ class Store:
         self.layouts: dict[int, Json] = {}
         self.head = 0
         self.page_count = 0
+
+    def lender(self) -> Lender | None:
+        """Stage: lender."""
+        lender: Lender | None = self.edit("lender", None)
+        return lender
+
+    def beside(self) -> Tree:
+        """What a case needs besides this store."""
+        return lender.files if (lender := self.lender()) else {}
 
     def put(self, folder: str, name: str, content: bytes) -> Json:
         """Equal objects are stored once."""
@@ -112,12 +122,12 @@ class Store:
         """Stages: EDGE_plan, and EDGE_packs for the coded blocks of each pack."""
         kind = "delta" if base else "anchor"
         name = f"{kind}{serial}" if base in (0, serial - 1) else f"delta{base}to{serial}"
-        plan = self.edit(
-            f"{name}_plan", self.coder.plan(self.layouts.get(base), self.layouts[serial], dropped)
-        )
+        lender = None if base else self.lender()
+        old = lender.layout if lender else self.layouts.get(base)
+        plan = self.edit(f"{name}_plan", self.coder.plan(old, self.layouts[serial], dropped))
         shares = [plan["blocks"][i :: self.coder.packs] for i in reversed(range(self.coder.packs))]
         packs = [self.put_pack(f"{kind}s", name, part) for part in self.edit(f"{name}_packs", shares) if part]
-        edge = {"spans": plan["spans"], "packs": packs}
+        edge = {"spans": plan["spans"], "packs": packs} | (lender.fields_for(plan["spans"]) if lender else {})
         for end, field, count in (serial, "target", "block_count"), (base, "base", "base_block_count"):
             if end:
                 edge[field] = self.records[end]["manifest"]["sha256"]
@@ -125,7 +135,11 @@ class Store:
         root = self.put(f"{kind}s", name, flat_object(kind.title(), name, edge, self.coder, self.edit))
         indexes = [pack["index"]["stored"] for pack in packs if "stored" in pack["index"]]
         total_size = sum(part["size"] for part in [root, *packs, *indexes])
-        return {"base_serial": self.serials.get(base, base), "root": root, "total_size": total_size}
+        sizes = {
+            "total_size": total_size,
+            "borrowed_size": sum(it["size"] for it in edge.get("borrowed", [])),
+        }
+        return {"base_serial": self.serials.get(base, base), "root": root, **sizes}
 
     def add(
         self, step: int, checkpoint: Tree, bases: Sequence[int] = (), dropped: Collection[int] = ()
@@ -198,7 +212,11 @@ class Store:
 
     def seal(self, edit: Editor) -> bytes:
         """Stages: chain, body, envelope, signature and chain_bytes."""
-        body = edit("body", flatten("Chain", edit("chain", self.chain), self.coder.style))
+        chain = self.chain
+        if lender := self.lender():
+            names = [*chain.get("write_features", []), "origin"]
+            chain = chain | {"origin": lender.origin, "write_features": names}
+        body = edit("body", flatten("Chain", edit("chain", chain), self.coder.style))
         parts = {"run": self.run, "grants": self.grants, "size": len(body), "label": b"pulsepack 1 chain\0"}
         parts = edit("envelope", {**parts, "header": header("Chain"), "signer": self.key})
         out = parts["header"] + parts["run"] + little(parts.get("count", len(parts["grants"])), 4)

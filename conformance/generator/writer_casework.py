@@ -61,7 +61,7 @@ def publish_case(
     then = []
     if store:
         objects, head = state_of(store)
-        inputs |= under("store", objects) | ({} if audit_only else under("before", objects))
+        inputs |= under("store", objects) | store.beside() | ({} if audit_only else under("before", objects))
         live = {serial: record for serial, record in store.records.items() if not record.get("abandoned")}
         older = {record["step"]: checkpoint_of(store.layouts[serial]) for serial, record in live.items()}
         abandoned = [step for step in older if rewind and step >= min(steps)]

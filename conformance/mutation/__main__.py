@@ -17,6 +17,8 @@ from .probes import Fault
 from .trials import catalog, finder_of, survey
 
 PROFILES = [*rungs_up_to("writer"), "loco"]
+# minipack has no stores on servers, but it does read from the hub.
+OF_THE_HUB = ("origin/http-hub-", "origin/races-hub-")
 
 
 def spelled(fault: Fault) -> str:
@@ -62,14 +64,16 @@ def main() -> int:
     parser.add_argument(
         "--large", action="store_true", help="add the large cases, which take minutes for each fault"
     )
+    parser.add_argument("--jobs", type=int, metavar="N", help="the default is the number of cores")
     options = parser.parse_args()
     names = [
         name
         for name in catalog()
-        if catalog()[name].profile in PROFILES and fnmatchcase(name, options.filter)
+        if (catalog()[name].profile in PROFILES or name.startswith(OF_THE_HUB))
+        and fnmatchcase(name, options.filter)
     ]
     found: dict[Fault, str] = {}
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         faults = hunt(pool, [name for name in names if not is_large(name)], options.faults, found)
         if options.large:
             faults |= hunt(pool, list(filter(is_large, names)), options.faults, found)

@@ -64,6 +64,18 @@ def storing_the_policy_unnamed(request):
     return writing_wrongly(lambda *_: {"retention": Table(files=rules)})(request)
 
 
+def without_borrowed_sizes(_, new):
+    for edge in (edge for record in new.steps for edge in record.edges):
+        edge.borrowed_size = 0
+    return {}
+
+
+def without_stand_in(request):
+    reply = real(request)
+    Path("store/origin-blocks").unlink(missing_ok=True)
+    return reply
+
+
 def restoring_the_head(request):
     return real(request | {"operation": "restore", "step": None, "manifest": None, "out": "head"})
 
@@ -72,6 +84,9 @@ FAULTS = {
     "loses-tags": writing_wrongly(lambda *_: {"tags": []}),
     "loses-settings": writing_wrongly(lambda *_: {"settings": None}),
     "loses-xxh3": writing_wrongly(lambda *_: {"write_features": []}),
+    "loses-origin": writing_wrongly(lambda *_: {"origin": None}),
+    "loses-borrowed-sizes": writing_wrongly(without_borrowed_sizes),
+    "loses-stand-in": without_stand_in,
     "leaves-milestones-unnamed": storing_the_policy_unnamed,
     "keeps-old-tags": writing_wrongly(
         lambda old, _: {"tags": old.tags, "write_features": old.write_features}

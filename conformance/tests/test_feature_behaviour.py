@@ -19,6 +19,9 @@ FAULTS = {
     },
     "loses-settings": {"settings/editing-rotate": "the chain's settings"},
     "loses-xxh3": {"xxh3/editing-rotate": "FEA-20", "xxh3/pruning-keep-head": "FEA-20"},
+    "loses-origin": {"origin/editing-rotate": "the chain's origin", "origin/pruning-merge": "ORG-11"},
+    "loses-borrowed-sizes": {"origin/pruning-keep-anchors": "ORG-11"},
+    "loses-stand-in": {"origin/mirrors-copy-fork": "ORG-4", "origin/pruning-mirror-keep-every": "ORG-"},
     "leaves-milestones-unnamed": {"file-milestones/pruning-example-1-requested": "FEA-15"},
     "keeps-old-tags": {
         "tags/editing-insert": "the chain's tags",
@@ -32,6 +35,7 @@ FAULTS = {
     "checks-only-the-head": {
         "tags/mirrors-verify-dangling-gap": "got ok",
         "segments/mirrors-verify-false-plain-hash-abandoned": "got ok",
+        "origin/mirrors-verify-lost-origin": "got ok",
     },
 }
 

@@ -5,12 +5,15 @@ import json
 import re
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from audit.stored_run import StoredRun, dropped_files
 from conformance_support import MINIMAL, PROGRAMS, REFERENCE, ROOT
+from generator.behaviour.web_server import honest_reply, serving
 from generator.casework import patch_case, restore_request, small_store, under
 from generator.catalog import generated_cases
+from generator.features.forking import lender_of, parent_store
 from generator.features.segmenting import cut_files
 from generator.features.settings import setting
 from generator.features.tags import tagging
@@ -21,7 +24,9 @@ from generator.samples import small
 from generator.store import Store
 from generator.writer_casework import publish_request
 from minipack import delta_file
+from minipack.edges import read_edge
 from minipack.features.names import FEATURES_OF_FIELD, READ_FEATURES
+from minipack.features.origin import places_at
 from runner.adapter import Adapter
 from runner.features import FEATURES, IfLacking
 from runner.files import read_tree, write_tree
@@ -187,3 +192,45 @@ def test_the_example_of_delta_segments(tmp_path, command):
     write_tree(case.inputs, tmp_path)
     assert ask(command, tmp_path, case.request)["outcome"] == "ok"
     assert read_tree(tmp_path / "out") == target
+
+
+def example_of_origin():
+    lender = lender_of(parent_store(checkpoint={"w": b"base"}), 1, "lab/sft", "../../sft")
+    store = Store({"lender": lender})
+    store.add(1, {"w": b"base", "x": b"new"})
+    return store
+
+
+@BOTH
+def test_the_example_of_origin(tmp_path, command):
+    dumps, results = read_dumps(section_on("origin"))
+    store = example_of_origin()
+    write_tree(under("lab/sweep/7", store.commit()) | store.beside(), tmp_path)
+    run = StoredRun(tmp_path / "lab/sweep/7")
+    anchor = read_edge(run.store, run.chain.head.edges[0].root, run.chain.head.manifest.sha256, None)
+    (entry,) = anchor.root.borrowed
+    assert [hashlib.sha256(it).digest() for it in dumps.values()] == [entry.sha256]
+    assert [result for _, result in results.values()] == [entry.sha256.hex()]
+    kept, coded = rows_after("### Example of origin")
+    assert kept[:2] == [str(entry.block), f"a borrowed block, with the `position` {entry.position}"]
+    assert list(anchor.coded) == [int(coded[0])]
+    assert ask(command, tmp_path, restore_request(1, None) | {"store": "lab/sweep/7"})["outcome"] == "ok"
+    assert read_tree(tmp_path / "out") == {"w": kept[2].encode(), "x": coded[2].encode()}
+
+
+@pytest.mark.parametrize(("fork", "origin"), rows_after("| The fork is at |"))
+def test_where_the_example_of_origin_leads(tmp_path, fork, origin):
+    wanted = [] if origin.startswith("no place") else [origin]
+    if not fork.startswith("s3://"):
+        assert list(map(str, places_at(Path(fork), "../../sft"))) == wanted
+        return
+    objects, asked = under(fork.removeprefix("s3://"), example_of_origin().commit()), set()
+
+    def respond(request):
+        asked.add(f"s3://{request.path}")
+        return honest_reply(request, objects.get(request.path))
+
+    with serving(respond) as url:
+        reply = ask(REFERENCE, tmp_path, restore_request(1, None) | {"store": fork, "endpoint": url})
+    assert reply["class"] == "missing"
+    assert {it.removesuffix("/chain") for it in asked if it.endswith("/chain")} == {fork, *wanted}

@@ -15,7 +15,7 @@ from runner.trial import demand
 from ..objects import header
 from .web_server import Reply, Request, honest_reply, serving
 
-BUCKET, PREFIX = "bucket", "run/"
+BUCKET = "bucket"
 LOCATION = f"s3://{BUCKET}/run"
 
 
@@ -33,11 +33,17 @@ class Bucket:
     has_preconditions: bool = True
     refused_probes: int = 0
     commits: int = 0
+    prefix: str = "run/"
+    # Sees each request, once it has had its effect.
+    watch: Callable[[Request, Reply], None] = lambda request, reply: None
 
     def __post_init__(self) -> None:
         settings = StoredRun(self.folder).body.settings if self.content("chain") else None
         self.options = {option.name: option.value for option in settings.bucket} if settings else {}
         self.lapses: list[str] = []
+        # A fork's parent is beside it, in the bucket as on the disk.
+        beside = self.folder.with_name("parent")
+        self.parent = Bucket(beside, prefix="parent/") if beside != self.folder and beside.is_dir() else None
 
     @contextmanager
     def serving(self) -> Iterator[Json]:
@@ -55,9 +61,18 @@ class Bucket:
         return None if content is None else f'"{hashlib.sha256(content).hexdigest()[:32]}"'
 
     def respond(self, request: Request) -> Reply:
+        name = request.query.get("prefix") or request.path.removeprefix(f"{BUCKET}/")
+        store = self.parent if self.parent and name.startswith(self.parent.prefix) else self
+        store.refused_probes = self.refused_probes  # They test the bucket, and not one store.
+        reply = store.reply_to(request)
+        self.refused_probes = store.refused_probes
+        self.watch(request, reply)
+        return reply
+
+    def reply_to(self, request: Request) -> Reply:
         if request.path.rstrip("/") == BUCKET and request.method == "GET":
             return self.listing(request.query.get("prefix", ""))
-        key = request.path.removeprefix(f"{BUCKET}/{PREFIX}")
+        key = request.path.removeprefix(f"{BUCKET}/{self.prefix}")
         demand(key != request.path and ".." not in key, f"STO-1: {request.path!r} is outside the store")
         if request.method == "DELETE":
             return self.delete(key)
@@ -83,7 +98,9 @@ class Bucket:
                 self.lapses.append(f"{option} for {key}")
 
     def listing(self, prefix: str) -> Reply:
-        objects = {PREFIX + key: data for key, data in read_tree(self.folder).items() if data is not None}
+        objects = {
+            self.prefix + key: data for key, data in read_tree(self.folder).items() if data is not None
+        }
         entries = "".join(
             f"<Contents><Key>{escape(name)}</Key><Size>{len(data)}</Size></Contents>"
             for name, data in objects.items()

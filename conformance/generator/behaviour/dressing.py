@@ -12,14 +12,16 @@ from typing import NamedTuple
 
 from runner.cases import Json, Scenario
 from runner.features import IfLacking
-from runner.files import Tree
+from runner.files import Tree, write_tree
 from runner.trial import Trial
 
 from ..coder import Coder
 from ..edits import Editor, Edits
 from ..features.commits import CHAIN_FEATURES, WITH_FIELDS_IN_CHAIN
+from ..features.forking import parent
 from ..features.segmenting import cut_file
 from ..keys import Signer
+from ..lending import Lender
 from ..model import MIB, OPAQUE
 from ..planning import Planned, needing
 from ..store import Store
@@ -49,17 +51,23 @@ SETTINGS = Dress(("settings",), "FEA-10 FEA-12", "The chain has settings.")
 XXH3 = Dress(("xxh3",), "FEA-18 FEA-20", "The store is of the kind xxh3.")
 # A store with `xxh3` is another kind of store, so the other features are also crossed without it.
 WITH_FIELDS = ("segments", *WITH_FIELDS_IN_CHAIN)
-EVERYTHING = Dress(WITH_FIELDS, "FEA-12", "The store uses all features that have fields.", "-with-all")
+EVERYTHING = Dress(
+    WITH_FIELDS, "FEA-12", "The store uses all features that have fields, and is no fork.", "-with-all"
+)
 BOTH_KINDS = Dress(
     ("xxh3", *WITH_FIELDS),
     "FEA-19 FEA-20",
-    "The store uses all features, and has steps of both kinds.",
+    "The store uses all features but `origin`, and has steps of both kinds.",
     "-with-all",
     True,
 )
+FORK = Dress(("origin",), "ORG-11 FEA-12", "The store is a fork, and its anchors borrow.")
+FULL_FORK = Dress(
+    ("origin", *BOTH_KINDS.named), "ORG-11", "The store is a fork, and uses all features.", "-with-all", True
+)
 NOTHING = Dress((), "FEA-1 FEA-12", "The store has the fields of all features, and names none.", "-unnamed")
 OF_THE_CHAIN = [TAGS, MILESTONES, SETTINGS]
-DRESSES = [SEGMENTS, *OF_THE_CHAIN, XXH3, EVERYTHING, BOTH_KINDS, NOTHING]
+DRESSES = [SEGMENTS, *OF_THE_CHAIN, XXH3, EVERYTHING, BOTH_KINDS, FORK, FULL_FORK, NOTHING]
 
 
 def with_segments(file: Json, number: int) -> Json:
@@ -83,6 +91,9 @@ class DressedStore(Store):
         }
         self.edit.edits = dressing | self.edit.edits
         super().add(step, checkpoint, bases, dropped)
+
+    def lender(self) -> Lender | None:
+        return parent() if "origin" in self.named else None
 
     def dress_files(self, number: int, files: list[Json]) -> list[Json]:
         if "segments" not in self.named or number % 4 == 3:
@@ -109,6 +120,7 @@ class DressedStore(Store):
         return {
             "write_features": names + names[1:2],
             "tags": tags if "tags" in self.named else [*tags, {"name": "latest", "serial": 2**62}],
+            "origin": {"location": "", "pin": "!"},  # A fork's takes its place.
             "retention": policy | {"files": policy.get("files", []) + FILE_RULES},
             "settings": {
                 "bucket": options if "settings" in self.named else options[::-1],
@@ -148,6 +160,9 @@ def new_store(
 def play_in(dress: Dress, play: Callable[[Trial], None], trial: Trial) -> None:
     stores: list[Store] = []
     WORN.set((dress, stores))
+    if "origin" in dress.named:
+        trial.put(parent().files)
+        write_tree(parent().files, trial.directory.parent)  # for the states that are kept aside
     play(trial)
     assert stores, "the scenario makes no store with new_store, so the dress tests nothing"
 

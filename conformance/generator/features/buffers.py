@@ -13,9 +13,10 @@ from ..flat import Buffer, Style
 from ..planning import Planned, Plans, Setting, in_store, needing, plan
 from ..sweeps.buffers import at_expansion_limit, defects, raised, sample_buffer
 from .commits import WITH_FIELDS_IN_CHAIN, fields_of, onto_small_store
+from .forking import in_fork
 from .segmenting import cut_files
 from .segments import claimed, with_claimed
-from .unnamed import CHAIN_USERS, FILE_PAGES, in_file
+from .unnamed import CHAIN_USERS, FILE_PAGES, in_edge, in_file
 
 # What the names of a feature's parts of a buffer have in them.
 PARTS = {
@@ -24,6 +25,7 @@ PARTS = {
     "tags": "^root-tags",
     "file-milestones": "files-0-keep_every",
     "settings": "^root-settings",
+    "origin": "^root-(origin|borrowed)",
 }
 REQUIRED = {"tags": ["tags.0.name"], "settings": ["settings.bucket.0.name", "settings.bucket.0.value"]}
 
@@ -123,7 +125,13 @@ def cases() -> Plans:
     for label, profile, setting, stage in FILE_PAGES[:2]:
         in_delta: Edits = {f"{stage.removesuffix('files')}layout": cut_files({"config.json": [(2, 5)]})}
         yield from refused("delta-segments", f"{profile}/buffer-{label}", setting, stage, in_delta)
-    for feature, (profile, setting) in product(WITH_FIELDS_IN_CHAIN, CHAIN_USERS):
+    with_files: Edits = {"anchor1.origin_files": [{"path": "a", "size": 1}]}
+    yield from refused("origin", "chain/buffer", in_fork, "anchor1", with_files)
+    about, edits = "A file of the origin has no path.", with_files | {"anchor1.origin_files.0.path": None}
+    yield needing("origin", plan("chain/buffer-path-absent", about, in_fork, "FLT-7", "malformed", edits))
+    for stage in "anchor1", "delta2":
+        yield from ignored("origin", f"chain/unnamed-{stage}", in_store, stage, in_edge(stage, "valid"))
+    for feature, (profile, setting) in product([*WITH_FIELDS_IN_CHAIN, "origin"], CHAIN_USERS):
         fields = fields_of([feature], [("a", 1)], [{"glob": "*.none", "keep_every": 5}])
         yield from ignored(feature, f"{profile}/unnamed", setting, "chain", fields)
         if profile == "writer":  # A reader by number need not look at them.

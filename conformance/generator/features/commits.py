@@ -15,11 +15,12 @@ from ..samples import small
 from ..store import Store
 from ..sweeps.writers import ACTIONS, KEYS, full_store
 from ..writer_casework import publish_case
+from .forking import parent
 from .segmenting import cut_files
 from .tags import Tags, tagging, tags_of_full_store
 
 WITH_FIELDS_IN_CHAIN = ("tags", "file-milestones", "settings")
-CHAIN_FEATURES = (*WITH_FIELDS_IN_CHAIN, "xxh3")
+CHAIN_FEATURES = (*WITH_FIELDS_IN_CHAIN, "xxh3", "origin")
 STORE_FEATURES = ("segments", *CHAIN_FEATURES)
 RULES = {
     "segments": "FEA-4",
@@ -27,6 +28,7 @@ RULES = {
     "file-milestones": "FEA-15",
     "settings": "FEA-10",
     "xxh3": "FEA-20",
+    "origin": "ORG-11",
 }
 SETTINGS: Json = {
     "bucket": [{"name": "sse", "value": "aws:kms"}, {"name": "sse_kms_key_id", "value": "a/b"}],
@@ -58,6 +60,7 @@ def fields_of(features: Collection[str], tags: Tags, rules: list[Json] = MILESTO
         "tags": {"chain.tags": tagging(tags)["chain.tags"]},
         "file-milestones": {"chain.retention": lambda old: (old or {}) | {"files": rules}},
         "settings": {"chain.settings": SETTINGS},
+        "origin": {"chain.origin": parent().origin},
     }
     return {path: value for name in features for path, value in fields.get(name, {}).items()}
 
@@ -68,7 +71,8 @@ def using(features: Collection[str], tags: Tags, steps: Collection[int]) -> Edit
     cutting = {f"layout{number}": cut_files(places) for number in steps if "segments" in features}
     hashing = {f"layout{number}.xxh3": True for number in steps if "xxh3" in features}
     names = [name for name in features if name in CHAIN_FEATURES]
-    return cutting | hashing | fields_of(features, tags) | {"chain.write_features": names}
+    lending = {"lender": parent()} if "origin" in features else {}
+    return cutting | hashing | lending | fields_of(features, tags) | {"chain.write_features": names}
 
 
 def ids_of(features: Collection[str]) -> str:
@@ -106,7 +110,7 @@ def onto_small_store(ids: str, outcomes: str, edits: Edits) -> Case:
 def carried_over() -> Plans:
     """Implementations differ in what they have, so each set is one that some have and no more."""
     sets = [[name] for name in STORE_FEATURES] + [["tags", "segments", "file-milestones"]]
-    sets += [[*reversed(STORE_FEATURES[:-1])], [*reversed(STORE_FEATURES)]]
+    sets += [[*reversed(STORE_FEATURES[:count])] for count in (4, 5, 6)]
     for features in sets:
         label, names = f"-with-{len(features)}" * (len(features) > 1), " ".join(features)
         for (action, steps), start in product(ACTIONS.items(), (0, 2**53)):
@@ -137,7 +141,7 @@ def carried_over() -> Plans:
 
 def partly_named() -> Plans:
     """The fields of all features are there, and only those of the named ones may count afterwards."""
-    fields = fields_of(WITH_FIELDS_IN_CHAIN, [("a", 1)])
+    fields = fields_of([*WITH_FIELDS_IN_CHAIN, "origin"], [("a", 1)])
     for count in range(len(WITH_FIELDS_IN_CHAIN)):
         for named in combinations(WITH_FIELDS_IN_CHAIN, count):
             about = f"The chain has the fields of all features, and names only {list(named)}."

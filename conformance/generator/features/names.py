@@ -12,7 +12,7 @@ READ_LISTS: list[tuple[str, Setting, str]] = [
     *(("loco", from_snapshot, stage) for stage in ("round2", "r2c2", "snapshot")),
 ]
 # The one of those stages in which a feature may be named.
-PLACES = {"segments": "manifest3", "xxh3": "manifest3", "delta-segments": "begin"}
+PLACES = {"segments": "manifest3", "xxh3": "manifest3", "delta-segments": "begin", "origin": "anchor1"}
 
 
 def near(name: str) -> list[list[str]]:

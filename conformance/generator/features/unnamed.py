@@ -8,6 +8,7 @@ from ..edits import Edits
 from ..model import sha256
 from ..planning import Plans, Setting, in_delta_file, in_inlining_store, in_store, needing, plan
 from .commits import onto_small_store
+from .forking import in_fork, parent
 from .segmenting import cut_files
 
 # A label, the profile, the setting, and the stage of the page. File 0 is config.json, of 14 bytes.
@@ -42,6 +43,14 @@ IN_CHAIN: dict[str, dict[str, object]] = {
         "repeated": {"bucket": [{"name": "a", "value": ""}] * 2},
         "too-many": {"exclude": ["x"] * 4097},
     },
+    "origin": {"valid": parent().origin, "empty": {}, "bad-pin": parent().origin | {"pin": "!"}},
+}
+ENTRY = {"block": 0, "size": 16, "sha256": OTHER_HASH}
+# The fields of `origin`, for an edge that borrows nothing.
+IN_EDGE: dict[str, dict[str, object]] = {
+    "valid": {"origin": parent().origin, "borrowed": [ENTRY], "origin_files": [{"path": "a", "size": 1}]},
+    "without-origin": {"borrowed": [ENTRY]},
+    "invalid": {"origin": {}, "borrowed": [ENTRY | {"block": 99, "size": 0}, ENTRY], "origin_files": [{}]},
 }
 
 
@@ -64,6 +73,23 @@ def in_chain(feature: str) -> Plans:
         yield plan(f"{profile}/unnamed-{kind}", about, setting, "FEA-1 FEA-12", "ok", edits)
 
 
+def in_edge(stage: str, kind: str) -> Edits:
+    return {f"{stage}.{field}": value for field, value in IN_EDGE[kind].items()}
+
+
+def in_edges() -> Plans:
+    for kind, stage, (profile, setting) in product(IN_EDGE, ("anchor1", "delta2"), CHAIN_USERS):
+        about = f"Only the chain names the feature, and {stage} has its fields ({kind.replace('-', ' ')})."
+        edits = in_edge(stage, kind)
+        if profile == "chain":
+            edits |= {"chain.write_features": ["origin"]}
+        else:
+            about = about.replace("Only the chain", "Nothing")
+        yield plan(f"{profile}/unnamed-{kind}-{stage}", about, setting, "FEA-1", "ok", edits)
+    about, edits = "An anchor would borrow, but does not name the feature.", {"anchor1.read_features": []}
+    yield plan("chain/unnamed-borrowing", about, in_fork, "FEA-1 EDG-13", "malformed", edits)
+
+
 def unnamed_xxh3() -> Plans:
     """It has no fields, so what can occur without its name is its hashes."""
     for names in [], ["xxh3"]:
@@ -75,6 +101,7 @@ def unnamed_xxh3() -> Plans:
 
 
 def cases() -> Plans:
+    yield from (needing("origin", planned, IfLacking.SAME) for planned in in_edges())
     yield from (needing("xxh3", planned, IfLacking.SAME) for planned in unnamed_xxh3())
     edits = in_file("files3", "valid") | {"layout2": cut_files({"config.json": [(2, 5)]})}
     about = "Only the step before names the feature, and both have its fields."

@@ -25,5 +25,10 @@ def test_every_case_passes(profile):
     run_suite("--adapter", MINIMAL, "--judge", REFERENCE, "--profile", profile)
 
 
+def test_it_reads_from_the_hub():
+    filters = [f"--filter=origin/{profile}-hub-*" for profile in ("http", "races")]
+    run_suite("--adapter", MINIMAL, "--profile", "http,races", *filters)
+
+
 def test_it_reads_the_references_bundles():
     run_suite("--adapter", REFERENCE, "--judge", MINIMAL, "--profile", "loco", "--filter", "loco/loco-3-*")

@@ -24,6 +24,7 @@ from ..dressing import (
     BOTH_KINDS,
     DRESSES,
     EVERYTHING,
+    FORK,
     OF_THE_CHAIN,
     SEGMENTS,
     SETTINGS,
@@ -61,19 +62,27 @@ FAULTS: list[tuple[str, Dress, str, str, Edits, list[Commit]]] = [
         {"chain.settings.bucket": pick(1, 1)},
         [PRUNE, MERGE, *OPERATIONS],
     ),
+    (
+        "origin-without-run",
+        FORK,
+        "ORG-5",
+        "its origin has no run",
+        {"chain.origin.run": None},
+        [PRUNE, MERGE, *OPERATIONS],
+    ),
 ]
 
 
 def cases() -> Plans:
     for dress in DRESSES:
         for commit in [*COMMITS, PRUNE_HARD]:
-            must_refuse = commit in OPERATIONS and dress in [*OF_THE_CHAIN, XXH3]
+            must_refuse = commit in OPERATIONS and dress in [*OF_THE_CHAIN, XXH3, FORK]
             yield dressed(dress, alone(commit), IfLacking.REFUSED if must_refuse else IfLacking.SKIPPED)
-    for dress in SEGMENTS, TAGS, SETTINGS, BOTH_KINDS:
+    for dress in SEGMENTS, TAGS, SETTINGS, BOTH_KINDS, FORK:
         yield from (dressed(dress, alone(commit)) for commit in VARIANTS)
     for commit in COMMITS:
         yield from (dressed(dress, against(NAMES_FEATURES, commit)) for dress in OF_THE_CHAIN)
-        yield dressed(TAGS, against(INSERTS, commit))
+        yield from (dressed(dress, against(INSERTS, commit)) for dress in (TAGS, FORK))
     yield dressed(EVERYTHING, against(NAMES_FEATURES, SET_TAG))
     for name, dress, rule, fault, edits, commits in FAULTS:
         for commit in commits:

@@ -14,7 +14,7 @@ from ...features.xxh3 import NAMED
 from ...planning import Planned, Plans, needing
 from ...store import Store
 from ...writer_casework import seed_of
-from ..dressing import BOTH_KINDS, DRESSES, EVERYTHING, SEGMENTS, TAGS, XXH3, dressed
+from ..dressing import BOTH_KINDS, DRESSES, EVERYTHING, FORK, SEGMENTS, TAGS, XXH3, dressed
 from ..eventful_run import KEY, eventful_run
 from ..mirrors import without_chain
 from ..scenarios import kept_aside, outcomes, scenario
@@ -78,7 +78,7 @@ def recovering(trial: Trial, source: str, may_lack: bool = False) -> None:
     if old is None:
         return
     demand(new.body.epoch > old.body.epoch, "MIR-16: the epoch is not above the earlier chain's")
-    for field in "pruned", "retention", "settings":
+    for field in "pruned", "retention", "settings", "origin":
         same(f"the chain's {field}", meaning_of(old.body, field), meaning_of(new.body, field), "FEA-12")
     wanted, found = tags_by_step(old), tags_by_step(new)
     # Only a lost page said which manifests its serials have.
@@ -117,11 +117,11 @@ def recovery_from(source: str) -> Planned:
 def cases() -> Plans:
     about = f"{SOURCES['listing']} A writer that cannot recover says so."
     yield scenario("editing/recover-after-insert", "MIR-19 CHN-7", about, recovering, "listing", True)
-    yield from (dressed(dress, recovery_from("listing")) for dress in (SEGMENTS, XXH3, BOTH_KINDS))
+    yield from (dressed(dress, recovery_from("listing")) for dress in (SEGMENTS, XXH3, BOTH_KINDS, FORK))
     yield from (dressed(dress, recovery_from("older-spare")) for dress in DRESSES if dress.named)
     for pattern, has_spare in ("px", False), ("xp", False), ("xp", True):
         about = f"The chain is lost. Its steps are plain (p) or of the kind xxh3 (x): {pattern}."
         name = f"mirrors/recover-{pattern}{'-spare' * has_spare}"
         yield needing("xxh3", scenario(name, "FEA-21", about, recovering_kind, pattern, has_spare))
     for source in "spare", "draft", "mirror", *LOST_PAGES:
-        yield from (dressed(dress, recovery_from(source)) for dress in (TAGS, EVERYTHING))
+        yield from (dressed(dress, recovery_from(source)) for dress in (TAGS, EVERYTHING, FORK))

@@ -6,7 +6,7 @@ from runner.features import IfLacking
 
 from ...planning import Plans
 from .. import held_tensors, local_copies, mirrors, pruning, races, web_reading
-from ..dressing import BOTH_KINDS, EVERYTHING, NOTHING, OF_THE_CHAIN, SEGMENTS, XXH3, Dress, dressed
+from ..dressing import BOTH_KINDS, EVERYTHING, FORK, NOTHING, OF_THE_CHAIN, SEGMENTS, XXH3, Dress, dressed
 
 SKIPPED, REFUSED, SAME = IfLacking.SKIPPED, IfLacking.REFUSED, IfLacking.SAME
 # The dresses, what an adapter without their features does, and globs of the scenarios.
@@ -31,6 +31,12 @@ RERUNS: list[tuple[list[Dress], IfLacking, str]] = [
         "races/rival-policy races/rival-earlier-step races/rival-rewind races/overtaken-500",
     ),
     ([EVERYTHING], SKIPPED, "held/apply-store held/pull-there-and-back http/plain"),
+    ([FORK], REFUSED, "pruning/keep-head pruning/merge races/next-step"),
+    ([FORK], REFUSED, "held/pull-there-and-back mirrors/verify-intact"),
+    ([FORK], SKIPPED, "held/apply-*store held/apply-rewind held/pull-damaged-* held/pull-mends"),
+    ([FORK], SKIPPED, "pruning/glob-0* pruning/keep-anchors* pruning/keep-every* pruning/keep-after-rewind"),
+    ([FORK], SKIPPED, "pruning/sweep pruning/in-bucket pruning/*rival* mirrors/verify-*-pack"),
+    ([FORK], SKIPPED, "races/rival-policy races/rival-earlier-step races/rival-rewind"),
     ([NOTHING], SAME, "held/apply-store held/pull-there-and-back http/plain races/next-step"),
 ]
 
