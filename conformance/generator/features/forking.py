@@ -116,7 +116,7 @@ def stand_in(lender: Lender | None = None, edits: Edits | None = None, coder: Co
     """The objects of one that has all of the lender's blocks, in another order. Its stage is stand_in."""
     lender, store = lender or parent(), Store(edits, coder)
     blocks = [block.data for block in blocks_of(lender.layout)][::-1]
-    numbered = {2 * i + 1: data for i, data in enumerate(store.edit("blocks", blocks))}
+    numbered = {i * (2**16 + 1): data for i, data in enumerate(store.edit("blocks", blocks), 1)}
     coded = [
         coded_block(number, DENSE, store.coder.payload(DENSE, b"", data), None, data)
         for number, data in numbered.items()
@@ -125,7 +125,7 @@ def stand_in(lender: Lender | None = None, edits: Edits | None = None, coder: Co
     root = {
         "read_features": ["origin"],
         "target": sha256(b"of nothing"),
-        "block_count": 2 * len(blocks),
+        "block_count": max(numbered) + 1,
         "packs": [store.put_pack("anchors", "stand_in", part) for part in packs],
         "origin": lender.origin,
         "borrowed": [{"block": n, "position": 2**64 - 1, **entry_for(data)} for n, data in numbered.items()],

@@ -477,9 +477,18 @@ def from_other(outcomes: str, edits: Edits, checkpoint: Tree = BASE, origin: Jso
 
 
 RESTATED: Edits = {"manifest1.published_at": 1}
+AMONG_TAGS: Edits = {"chain.tags": [{"name": name, "serial": 1} for name in ("best", PIN, "last")]}
 # A name, the outcomes, what is special about the parent, and the arguments of from_other.
 PARENTS: list[tuple[str, str, str, Edits, Tree, Json]] = [
     ("restated", "ok", "has the step under another manifest, with the pin", RESTATED, BASE, {}),
+    (
+        "restated-among-tags",
+        "ok",
+        "has the restated step, with the pin between two other tags",
+        RESTATED | AMONG_TAGS,
+        BASE,
+        {},
+    ),
     ("restated-with-other-bytes", "corrupt", "has the pin on a step with other bytes", {}, OTHER, {}),
     (
         "restated-with-fewer-blocks",
@@ -640,6 +649,14 @@ def in_mirror(outcomes: str, edits: Edits, origin: str = "lost", coder: Coder | 
     )
 
 
+def with_full_blocks() -> Case:
+    files: Tree = {"a": patterned(2 * MIB)}
+    lender = lost(lender_of(parent_store(checkpoint=files)))
+    store = Store({"lender": lender})
+    store.add(1, files)
+    return with_inputs(restore_case("ORG-14", "ok", store), under("store", stand_in(lender)))
+
+
 def from_mirror(count: int) -> Case:
     """The last of that many stores is a mirror, and its origin is lost."""
     folder = "/".join(["parent", *["next"] * (count - 1)])
@@ -707,6 +724,7 @@ def stand_ins() -> Plans:
         Coder(stored_pages=True, packs=3, run_blocks=1),
     )
     yield plan("chain/stand-in-with-three-packs", about, in_mirror, "ok", {}, "lost", coder)
+    yield plan("chain/stand-in-with-full-blocks", "A stand-in has blocks of 1 MiB.", with_full_blocks)
     for count in 1, 8:
         yield plan(
             f"chain/stand-in-of-origin-{count}",
@@ -743,7 +761,14 @@ def published(outcomes: str, lender: Lender, origins: list[str] | None = None) -
     return with_inputs(case, {}, origins=origins) if origins else case
 
 
+def with_wide_size() -> Case:
+    store = fork_store()
+    store.records[1]["edges"][0]["borrowed_size"] = 2**40 + 2**16 + 2**8 + 1
+    return publish_case("ORG-11", "ok", {30: small(3)}, store, audit_only=True)
+
+
 def other_uses() -> Plans:
+    yield plan("writer/wide-borrowed-size", "A record's `borrowed_size` is above 2^40.", with_wide_size)
     for name, key, checkpoint, outcomes in [
         ("unsigned", None, BASE, "ok"),
         ("of-other-key", "second", BASE, "ok"),

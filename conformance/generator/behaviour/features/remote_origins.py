@@ -43,7 +43,18 @@ from ...sweeps.buffers import defects, sample_buffer
 from ...writer_casework import publish_case
 from ..bucket import LOCATION, Bucket
 from ..scenarios import scenario
-from ..web_reading import PASSWORD, TOKEN, Fault, cut_short, honest, ignoring_ranges, in_chunks, moved, status
+from ..web_reading import (
+    PASSWORD,
+    TOKEN,
+    Fault,
+    cut_short,
+    honest,
+    ignoring_ranges,
+    in_chunks,
+    moved,
+    stating,
+    status,
+)
 from ..web_server import Reply, Request, honest_reply, serving, wanted_range
 
 
@@ -140,10 +151,10 @@ def listing(*files: Json) -> Edits:
 
 
 TOTAL = sum(len(data or b"") for data in BASE.values())
-SIGNS = [it for it in string.punctuation + " \n\0\u00e9\u212a" if it not in "./-_"]
+SIGNS = string.punctuation + string.whitespace + "\0\u00e9\u212a"
 BAD_ORIGINS: dict[str, Json] = {
     **{f"commit-of-{n}": {"commit": (COMMIT * 2)[:n]} for n in (0, 39, 41, 64)},
-    **{f"commit-with-{ord(it):x}": {"commit": COMMIT[:-1] + it} for it in "/:`gAF\n"},
+    **{f"commit-with-{ord(it):x}": {"commit": COMMIT[:-1] + it} for it in f"{SIGNS}gAF"},
     "commit-with-line-feed": {"commit": f"{COMMIT}\n"},
     "commit-is-branch": {"commit": "main"},
     **{
@@ -164,7 +175,7 @@ BAD_ORIGINS: dict[str, Json] = {
             "with-dots": "hf://lab/..",
             "a-path": "../parent",
             "of-1025-bytes": "hf://lab/".ljust(1025, "m"),
-            **{f"with-{ord(it):x}": f"hf://lab/a{it}" for it in SIGNS},
+            **{f"with-{ord(it):x}": f"hf://lab/a{it}" for it in SIGNS if it not in ".-_"},
         }.items()
     },
 }
@@ -185,6 +196,7 @@ FILE_LISTS: dict[str, tuple[str, Edits]] = {
         f"block-off-by-2-{bit}": ("malformed limit", {"anchor1.borrowed.3.position": plus(2**bit)})
         for bit in (8, 16, 32, 63)
     },
+    "long-block-past-the-end": ("malformed", {"anchor1.borrowed.3.size": 2**16 + 14}),
     "block-wrapping": ("malformed limit", {"anchor1.borrowed.3.position": 2**64 - 1}),
     "at-size-limit": ("ok", listing({"path": "z", "size": 2**46 - TOTAL})),
     "past-size-limit": ("limit", listing({"path": "z", "size": 2**46 - TOTAL + 1})),
@@ -268,6 +280,14 @@ def hub_reading() -> Iterator[Row]:
             "The hub's ranges start too late.",
             "unavailable",
             moved(1, 0),
+            None,
+        ),
+        (
+            "invalid-range",
+            "ORG-10 STO-10",
+            "The hub states no valid range.",
+            "unavailable",
+            stating("bytes x"),
             None,
         ),
         ("gone", "ORG-4 STO-8", "The hub no longer has the commit.", "missing", honest, {}),
