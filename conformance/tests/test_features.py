@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from audit.stored_run import StoredRun, dropped_files
 from conformance_support import MINIMAL, PROGRAMS, REFERENCE, ROOT
+from generator.behaviour.bucket import error
 from generator.behaviour.web_server import honest_reply, serving
 from generator.casework import patch_case, restore_request, small_store, under
 from generator.catalog import generated_cases
@@ -228,7 +229,11 @@ def test_where_the_example_of_origin_leads(tmp_path, fork, origin):
 
     def respond(request):
         asked.add(f"s3://{request.path}")
-        return honest_reply(request, objects.get(request.path))
+        if request.path not in objects:
+            return error(404, "NoSuchKey")
+        reply = honest_reply(request, objects[request.path])
+        reply.headers["ETag"] = '"1"'
+        return reply
 
     with serving(respond) as url:
         reply = ask(REFERENCE, tmp_path, restore_request(1, None) | {"store": fork, "endpoint": url})
