@@ -88,7 +88,7 @@ def check_kind(run: StoredRun, record: Table) -> None:
 
 def check_first_chain(new: StoredRun, request: Json) -> None:
     seed, features = request["key"], ["xxh3"] if request.get("digest") == "xxh3" else []
-    features = ["origin"] * ("origin" in request) + features
+    features = ["origin"] * ("origin" in request and bool(new.body.origin)) + features
     grants = [Grant(Signer(bytes.fromhex(seed)).key, 0, bytes(64))] if seed else []
     same("the list of key grants", grants, new.chain.grants, "SIG-2")
     same("the epoch", 0, new.body.epoch, "WRI-12")

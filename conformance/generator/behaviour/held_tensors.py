@@ -61,7 +61,7 @@ def delta(
 
 def from_store(store: Store, words: str, result: int, step: int | None = None) -> Update:
     update = {"delta": None, "store": "store", "step": None if step is None else str(step)}
-    return update, {**under("store", store.commit())}, words, tensors_at(result)
+    return update, {**under("store", store.commit()), **store.beside()}, words, tensors_at(result)
 
 
 def applying(trial: Trial, start: Tensors, updates: Sequence[Update], trust: Signer | None = None) -> None:

@@ -93,6 +93,15 @@ def fork_store(
     return store
 
 
+def dense_fork(lender: Lender | None = None, edits: Edits | None = None) -> Store:
+    """One step, whose anchor codes each block as Dense, and borrows it too. So no reader needs the origin."""
+    return small_store(1, {"lender": lender or parent()} | (edits or {}), all_dense())
+
+
+def all_dense() -> Coder:
+    return Coder(encodings=(DENSE,), wayward=1)
+
+
 def in_fork(ids: str, outcomes: str, edits: Edits) -> Case:
     return restore_case(ids, outcomes, fork_store(edits=edits))
 

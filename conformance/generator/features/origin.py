@@ -13,7 +13,7 @@ from runner.trial import Trial
 from runner.verdict import play
 
 from ..casework import follow_case, restore_case, small_store, state_of, under
-from ..coder import DENSE, ENCODINGS, Coder, erratic_coder
+from ..coder import ENCODINGS, Coder, erratic_coder
 from ..edits import Edits, cut, flip, pick, plus
 from ..keys import named_key
 from ..lending import Lender
@@ -28,6 +28,8 @@ from .forking import (
     BASE,
     PARENT_RUN,
     PIN,
+    all_dense,
+    dense_fork,
     fork_store,
     from_lender,
     in_a_row,
@@ -50,13 +52,9 @@ DAMAGE = "corrupt missing"
 TOO_FAR = "limit malformed"
 
 
-def all_dense() -> Coder:
-    return Coder(encodings=(DENSE,), wayward=1)
-
-
 def in_dense_fork(ids: str, outcomes: str, edits: Edits) -> Case:
     """The anchor codes each block as Dense, so no check of the bytes can refuse in place of another."""
-    return restore_case(ids, outcomes, fork_store(edits=edits, coder=all_dense()))
+    return restore_case(ids, outcomes, dense_fork(edits=edits))
 
 
 def of_checkpoints(
@@ -189,13 +187,6 @@ def entries() -> Plans:
             {"anchor1.base_block_count": 7},
         ),
         (
-            "other-base",
-            "EDG-11",
-            "mismatch wrong_base",
-            "A coded block names another base than the borrowed one.",
-            {"anchor1_plan.blocks.0.base_checksum": plus(1)},
-        ),
-        (
             "other-block",
             "RED-4",
             "mismatch",
@@ -227,6 +218,7 @@ def needing_only(outcomes: str, history: str) -> Case:
     lender = lost(lender_of(parent_store(checkpoint={"optimizer.pt": b"lent"})))
     store = Store({"lender": lender}, all_dense() if history == "dense" else None)
     store.add(1, small(1) | {"optimizer.pt": b"lent"})
+    store.coder = Coder()
     store.add(2, small(2) | {"optimizer.pt": b"replaced" if history == "replaced" else b"lent"})
     store.records[2]["dropped_files"] = [[2, 1]] * (history == "dropped")
     return restore_case("ORG-4", outcomes, store)

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from random import Random
 
 from audit.editing import audit_tagging
 from audit.stored_run import StoredRun, must_be_valid
@@ -36,11 +37,13 @@ from ...features.forking import (
 from ...features.origin import FALSE_BLOCK, OTHER
 from ...keys import Signer, named_key
 from ...lending import Lender
+from ...model import safetensors
+from ...objects import header
 from ...planning import Plans, needing
 from ...samples import small
 from ...store import Store
 from ...writer_casework import publish_request, seed_of
-from ..bucket import BUCKET, LOCATION, Bucket, error
+from ..bucket import LOCATION, Bucket, error
 from ..mirrors import COPY, VERIFY, without_chain
 from ..pruning import audit_pruning, prune_request
 from ..scenarios import check_unchanged, kept_aside, outcomes, scenario, succeeds
@@ -370,27 +373,26 @@ def changing_the_parent(trial: Trial, request: Json, words: str = "ok") -> None:
     check_every_edge(trial)
 
 
+def put_parent(trial: Trial, edits: Edits | None = None, key: Signer | None = None) -> Tree:
+    """With the fork's two checkpoints. All share a tensor that is worth borrowing."""
+    weights: Tree = {"w.safetensors": safetensors({"w": ("U8", [2**16], Random(0).randbytes(2**16))})}
+    objects = parent_store({"chain.tags.0.name": "best"} | (edits or {}), BASE | weights, key).commit()
+    trial.put(under("parent", objects) | under("step-10", small(1) | weights))
+    trial.put(under("step-20", small(2) | weights))
+    return objects
+
+
 def forking(trial: Trial, key: Signer | None) -> bool:
-    before = parent_store({"chain.tags.0.name": "best"}, key=key).commit()
-    trial.put(under("parent", before) | under("step-10", small(1)) | under("step-20", small(2)))
-    request = FORK | {"key": seed_of(key)}
+    before, request = put_parent(trial, key=key), FORK | {"key": seed_of(key)}
     if not does(trial, request):
         return False
     audit_publish(None, trial.directory, request)
-    fork, old, new = (
-        StoredRun(trial.directory / "store"),
-        kept_aside(trial, before),
-        StoredRun(trial.directory / "parent"),
-    )
+    fork, new = StoredRun(trial.directory / "store"), StoredRun(trial.directory / "parent")
     demand(fork.borrows(), "the fork borrows nothing, so nothing could be tested")
-    origin = fork.body.origin
+    origin, old = fork.body.origin, kept_aside(trial, before)
     same("the list of the parent's pins", [origin.pin], pins_in(new), "ORG-12")
-    same(
-        "the origin's step",
-        (old.chain.run, old.chain.head.manifest.sha256),
-        (origin.run, origin.manifest),
-        "ORG-7",
-    )
+    step = old.chain.run, old.chain.head.manifest.sha256
+    same("the origin's step", step, (origin.run, origin.manifest), "ORG-7")
     audit_tagging(old, new, origin.pin, old.chain.head, None)
     return True
 
@@ -413,32 +415,37 @@ def forking_twice(trial: Trial) -> None:
 
 
 def forking_without_pin(trial: Trial, words: str, edits: Edits, key: Signer | None) -> None:
-    trial.put(
-        under("parent", parent_store(edits, key=key).commit())
-        | under("step-10", small(1))
-        | under("step-20", small(2))
-    )
+    put_parent(trial, edits, key)
     does(trial, FORK, words)
     trial.check_inputs()
     demand(not (trial.directory / "store/chain").exists(), "ORG-12: a fork was made without a pin")
 
 
-def forking_in_bucket(trial: Trial) -> None:
-    objects = parent_store({"chain.tags": []}).commit()
-    trial.put(under("parent", objects) | under("step-10", small(1)) | under("step-20", small(2)))
+def forking_in_bucket(trial: Trial, is_detached: bool, commits_fail: bool = False) -> None:
+    """The parent stays a directory. Each request to the fork's bucket is a chance to look at its pin."""
+    put_parent(trial)
     bucket = Bucket(trial.directory / "store")
 
     def watch(request: Request, _: Reply) -> None:
-        if request.method == "GET" and request.path.endswith("_pack"):
-            demand(
-                pins_in(StoredRun(trial.directory / "parent")),
-                "ORG-12: the step was read before it was pinned",
-            )
+        if pins_in(StoredRun(trial.directory / "parent")):
+            return
+        if bucket.content("chain"):
+            demand(not StoredRun(bucket.folder).borrows(), "ORG-13: the fork borrows, and has no pin")
+        elif request.body.startswith(header("Anchor")):
+            demand(not parse_object(ANCHOR, request.body).borrowed, "ORG-12: the anchor came before the pin")
 
     bucket.watch = watch
-    with bucket.serving() as fields:
-        if does(trial, FORK | {"store": LOCATION, "origin": f"s3://{BUCKET}/parent"} | fields):
-            check_every_edge(trial)
+    with bucket.serving() as endpoint:
+        fields = endpoint | {"store": LOCATION, "origins": ["parent"]}
+        if not does(trial, FORK | fields) or not is_detached:
+            return
+        before = read_tree(bucket.folder)
+        if commits_fail:
+            bucket.on_commit = lambda _: error(503, "SlowDown")
+        if does(trial, DETACH | fields, "unavailable" if commits_fail else "ok"):
+            check_detached(trial, before)
+        else:
+            demand(pins_in(StoredRun(trial.directory / "parent")), "ORG-13: the fork has lost its pin")
 
 
 def check_detached(trial: Trial, before: Tree) -> None:
@@ -484,28 +491,6 @@ def detaching_without_origin(trial: Trial) -> None:
     does(trial, DETACH, "corrupt")
     check_unchanged(trial, "store", before, "ORG-11")
     trial.check_inputs()
-
-
-def detaching_in_bucket(trial: Trial, commits_fail: bool) -> None:
-    """The adapter makes the fork, since a writer may leave a pin that it does not know for the fork's."""
-    trial.put(
-        under("parent", parent_store({"chain.tags": []}).commit())
-        | under("step-10", small(1))
-        | under("step-20", small(2))
-    )
-    bucket = Bucket(trial.directory / "store")
-
-    def watch(*_: object) -> None:
-        is_safe = pins_in(StoredRun(trial.directory / "parent")) or not StoredRun(bucket.folder).borrows()
-        demand(is_safe, "ORG-13: the pin was deleted while the fork borrowed")
-
-    with bucket.serving() as fields:
-        if does(trial, FORK | {"store": LOCATION, "origin": f"s3://{BUCKET}/parent"} | fields):
-            before, bucket.watch = read_tree(bucket.folder), watch
-            if commits_fail:
-                bucket.on_commit = lambda _: error(503, "SlowDown")
-            if does(trial, DETACH | {"store": LOCATION} | fields, "unavailable" if commits_fail else "ok"):
-                check_detached(trial, before)
 
 
 def upkeep() -> Plans:
@@ -588,7 +573,11 @@ def new_forks() -> Plans:
             key,
         )
     yield scenario(
-        "editing/fork-in-bucket", "ORG-12", "The pin lands before the step is read.", forking_in_bucket
+        "editing/fork-in-bucket",
+        "ORG-12",
+        "The pin lands before the fork's anchor.",
+        forking_in_bucket,
+        False,
     )
     for name, about, fails in (
         ("in-bucket", "The pin goes last.", False),
@@ -598,7 +587,8 @@ def new_forks() -> Plans:
             f"editing/detach-{name}",
             "ORG-13",
             f"A fork in a bucket is detached. {about}",
-            detaching_in_bucket,
+            forking_in_bucket,
+            True,
             fails,
         )
 

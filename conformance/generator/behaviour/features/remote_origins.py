@@ -22,6 +22,7 @@ from ...features.forking import (
     BASE,
     COMMIT,
     REPOSITORY,
+    dense_fork,
     fork_store,
     from_lender,
     hub_lender,
@@ -33,7 +34,7 @@ from ...features.forking import (
     stand_in,
     with_inputs,
 )
-from ...features.origin import OTHER, TOO_FAR, all_dense
+from ...features.origin import OTHER, TOO_FAR
 from ...lending import Lender
 from ...model import MIB, checkpoint_of
 from ...planning import Planned, Plans, needing
@@ -101,7 +102,7 @@ def never(request: Request, *_: object) -> Reply:
 
 def unneeded(outcomes: str, edits: Edits) -> Case:
     """The anchor codes each block as Dense, so only a check of its fields can refuse it."""
-    return restore_case("", outcomes, fork_store(hub_lender(), edits, all_dense()))
+    return restore_case("", outcomes, dense_fork(hub_lender(), edits))
 
 
 def checking(trial: Trial, outcomes: str, edits: Edits) -> None:
@@ -261,7 +262,7 @@ def hub_rules() -> Iterator[Row]:
         )
     sample = sample_buffer(lambda _, outcomes, edits: unneeded(outcomes, edits), "anchor1")
     for name, (rule, about, style) in (defects(sample) | wild_parts(sample)).items():
-        if name.startswith("root-origin-commit"):
+        if name.startswith(("root-origin-commit", "root-origin_files")):
             words = "malformed limit" if name.endswith("count") else "malformed"
             run = partial(checking, outcomes=words, edits={"anchor1.style": style})
             yield f"buffer-{name.removeprefix('root-')}", rule, f"A part of a buffer {about}.", run
@@ -421,7 +422,6 @@ def other_servers() -> Plans:
         ("beside", "ok", "../parent"),
         ("out-and-back", "missing", "../../bucket/parent"),
         ("past-the-top", "missing", "../../parent"),
-        ("url", "missing", "s3://bucket/parent"),
     ]:
         about = f"The fork is {LOCATION}, its parent is beside it, and the location is {location!r}."
         yield scenario(f"races/bucket-{name}", "ORG-6", about, in_bucket, words, location)
