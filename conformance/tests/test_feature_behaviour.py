@@ -19,9 +19,12 @@ FAULTS = {
     },
     "loses-settings": {"settings/editing-rotate": "the chain's settings"},
     "loses-xxh3": {"xxh3/editing-rotate": "FEA-20", "xxh3/pruning-keep-head": "FEA-20"},
-    "loses-origin": {"origin/editing-rotate": "the chain's origin", "origin/pruning-merge": "ORG-11"},
+    "loses-origin": {
+        "origin/editing-rotate": "the chain's origin",
+        "origin/pruning-merge": "the chain's origin",
+    },
     "loses-borrowed-sizes": {"origin/pruning-keep-anchors": "ORG-11"},
-    "loses-stand-in": {"origin/mirrors-copy-fork": "ORG-4", "origin/pruning-mirror-keep-every": "ORG-"},
+    "loses-stand-in": {"origin/mirrors-copy-fork": "ORG-4", "origin/pruning-mirror-keep-anchor": "ORG-4"},
     "leaves-milestones-unnamed": {"file-milestones/pruning-example-1-requested": "FEA-15"},
     "keeps-old-tags": {
         "tags/editing-insert": "the chain's tags",
