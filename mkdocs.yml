@@ -82,7 +82,7 @@ nav:
       - spec/pruning.md
       - spec/mirrors.md
       - spec/features.md
-      - Origins: spec/origins.md
+      - spec/origins.md
       - spec/loco.md
       - spec/examples.md
       - spec/pulse.md

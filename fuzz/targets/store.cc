@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "harness.h"
 #include "in_memory.h"
 #include "pulsepack/history.h"

@@ -64,6 +64,13 @@ std::string with_hints(std::string_view text, const Hints& hints) {
        "say what to keep with --keep-steps, --keep-anchors, --keep-every or --keep-files"},
       {Advice::drop_milestones, "--drop-milestones gives them up"},
       {Advice::sweep_orphans, "`pulsepack prune --orphans` sweeps what is left"},
+      {Advice::give_origin, "say where the origin is with --origin"},
+      {Advice::give_origin_copy, "give a local copy of its weights as --base or --origin"},
+      {Advice::give_origin_key, "pass that store's key with --origin-key"},
+      {Advice::origin_unprotected, "pass --origin-unprotected if nobody will prune that step"},
+      {Advice::omit_origin, "leave out --origin"},
+      {Advice::detach, "`pulsepack detach` makes a fork stand alone"},
+      {Advice::pin_again, "`pulsepack tag` sets {} on that step again"},
   };
   std::string line(text);
   for (const Hint& hint : hints) {

@@ -63,6 +63,14 @@ enum class Advice {
   give_retention,
   drop_milestones,
   sweep_orphans,
+  // Origins
+  give_origin,
+  give_origin_copy,
+  give_origin_key,
+  origin_unprotected,
+  omit_origin,
+  detach,
+  pin_again,  // subject: the tag
 };
 
 // The enumerator's name.

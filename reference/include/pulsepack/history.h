@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "pulsepack/options.h"
+#include "pulsepack/origin.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
@@ -28,6 +28,7 @@ struct KeptStep {
   bool only_in_mirror = false;  // the source has pruned it, and this mirror keeps it
   bool in_doubt = false;        // the trainer may not have finished the save
   bool is_final = false;        // a run's final model, whose number the publisher chose
+  std::uint64_t borrowed_size = 0;  // what its anchor takes from the run's origin
 };
 
 struct History {
@@ -39,6 +40,7 @@ struct History {
   std::vector<KeptStep> steps;  // in the order of publishing; the last is the head
   StoreSettings settings;
   std::optional<std::pair<Step, Step>> pruned;  // the lowest and the highest number that was pruned
+  std::optional<Origin> origin;
 };
 
 struct HistoryOptions {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "pulsepack/options.h"
+#include "pulsepack/origin.h"
 #include "pulsepack/prune.h"
 #include "pulsepack/store.h"
 
@@ -43,6 +43,7 @@ struct PublisherOptions {
   std::function<void(const Pruned&)> on_pruned;
   // For a new store, which keeps it for good. Empty: the store's, or else SHA-256. Another is `usage`.
   std::optional<DigestScheme> digest;
+  std::optional<OriginOptions> origin;
 };
 
 struct StepOptions {
@@ -71,6 +72,7 @@ struct Published {
   // Of the tensors that a delta was made for: the elements compared with its base, and those that differ.
   std::uint64_t compared_elements = 0;
   std::uint64_t changed_elements = 0;
+  std::uint64_t borrowed_size = 0;  // what its anchor takes from the run's origin
 };
 
 // For one thread at a time. After an error the store is unchanged or has the whole step, and the publisher

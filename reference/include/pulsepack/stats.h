@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "pulsepack/options.h"
+#include "pulsepack/origin.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
@@ -147,6 +147,8 @@ struct Usage {
   Part total;
   double raw_monthly_cost = 0;
   double stored_monthly_cost = 0;
+  std::optional<Origin> origin;
+  std::uint64_t borrowed_size = 0;  // the most that one anchor takes from there
 };
 
 struct Stats {

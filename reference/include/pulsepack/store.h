@@ -41,6 +41,18 @@ struct ListedObject {
 // `storage_class`, with `gs_` in front for gs://. An empty value turns a remembered one off.
 using WriteSettings = std::map<std::string, std::string>;
 
+struct NetworkOptions {
+  unsigned connections = 8;
+  unsigned retries = 10;
+  std::chrono::milliseconds stall_timeout{30'000};
+  std::uint64_t max_bytes_per_second = 0;  // 0: no limit
+  std::string proxy;                       // empty: the usual environment variables
+  std::string ca_bundle;
+  std::string bearer_token;  // for http(s) stores
+  // Other places to look for a fork's origin: stores, repositories of the hub, or local checkpoints.
+  std::vector<std::string> origins;
+};
+
 // Facts about a store that never change. The defaults are safe for any store. One that wraps another should
 // pass them on.
 struct StoreCapabilities {
@@ -50,6 +62,9 @@ struct StoreCapabilities {
   bool needs_probe = true;
   // The server may accept a conditional replace of an absent object, as some releases of MinIO do.
   bool may_replace_absent = true;
+  // For a store in a bucket or on a web server: what all stores there share, and this one's path within it.
+  std::string server;
+  std::string prefix;
 };
 
 // Back ends retry passing faults themselves, then throw `unavailable`, `denied` or `io`.
@@ -104,16 +119,16 @@ class PULSEPACK_API Store {
   // store. Each call replaces the last. Call it before any write. If the store should honour a setting and
   // cannot, its writes throw `usage`.
   virtual void adopt_write_settings(const WriteSettings& /*remembered*/) {}
-};
 
-struct NetworkOptions {
-  unsigned connections = 8;
-  unsigned retries = 10;
-  std::chrono::milliseconds stall_timeout{30'000};
-  std::uint64_t max_bytes_per_second = 0;  // 0: no limit
-  std::string proxy;                       // empty: the usual environment variables
-  std::string ca_bundle;
-  std::string bearer_token;  // for http(s) stores
+  // What it was opened with. The origin of its run is reached in the same way.
+  virtual NetworkOptions network() const { return {}; }
+
+  // The store at a path such as "../sft" from this one, with the same server and credentials. Null if the
+  // path leaves the bucket, the server or the directory tree, or if this kind of store has no neighbours.
+  virtual std::shared_ptr<Store> open_relative(const std::string& /*path*/) const { return nullptr; }
+
+  // The names of the folders directly in it, which may hold other stores.
+  virtual std::vector<std::string> list_folders() { return {}; }
 };
 
 // `location` is a directory, s3://bucket/prefix, gs://bucket/prefix or an http(s) URL.

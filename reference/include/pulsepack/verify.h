@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pulsepack/error.h"
-#include "pulsepack/options.h"
+#include "pulsepack/origin.h"
 #include "pulsepack/store.h"
 
 namespace pulsepack {
@@ -50,6 +50,7 @@ struct Verified {
   std::uint64_t objects = 0;
   std::uint64_t size = 0;  // of those objects
   Damage damage;
+  std::optional<Origin> origin;  // which was checked too, or else the mirror's copy of it
 };
 
 // Returns the damage that it finds. Throws if it cannot judge: the chain itself is absent, damaged or

@@ -67,6 +67,13 @@ WORDS = {
     "give_retention": "say what to keep with a Retention, such as Retention(keep_steps=100)",
     "drop_milestones": "Retention(drop_milestones=True) gives them up",
     "sweep_orphans": "the command `pulsepack prune` can sweep the orphans",
+    "give_origin": "say where the origin is with Options(origin=...)",
+    "give_origin_copy": "give a local copy of its weights there",
+    "give_origin_key": "pass that store's key as origin=Origin(..., key=...)",
+    "origin_unprotected": "pass origin=Origin(..., unprotected=True) if nobody will prune that step",
+    "omit_origin": "leave out origin=",
+    "detach": "pulsepack.detach() makes a fork stand alone",
+    "pin_again": "pulsepack.tag() sets {} on that step again",
     # Only this package gives these.
     "give_dir": "give one that it can read as dir=",
     "allow_plain_http": "give api_key= to send it unencrypted",

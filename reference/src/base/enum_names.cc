@@ -49,7 +49,8 @@ std::string_view name_of(Advice advice) {
       "skip_pruned move_away exclude_from_pull restore_files patch_files pull_in_place pull_again "
       "other_directory overwrite start_over verify_and_repair repair_lost_store repair_from_mirror "
       "recover_chain omit_recover_chain accept_older_chain verify_against give_encoding copy_store "
-      "drop_kept_steps delete_tag mend_tag give_retention drop_milestones sweep_orphans ");
+      "drop_kept_steps delete_tag mend_tag give_retention drop_milestones sweep_orphans "
+      "give_origin give_origin_copy give_origin_key origin_unprotected omit_origin detach pin_again ");
 }
 
 }  // namespace pulsepack

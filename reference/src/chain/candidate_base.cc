@@ -4,7 +4,7 @@
 
 #include "base/error_policy.h"
 #include "base/runtime.h"
-#include "chain/planner.h"
+#include "repository/planner.h"
 
 namespace pulsepack {
 namespace {
@@ -67,18 +67,46 @@ void search_likely_bases(const ChainView& view, const BaseSearch& search, const 
   }
 }
 
+std::optional<Waypoint> origin_waypoint(const ChainView& view, Serial target,
+                                        std::span<const LocalBlocks* const> local) {
+  const std::optional<Path> path =
+      view.chain().origin ? plan_path(view, {.target = target, .holds_origin = true}) : std::nullopt;
+  Loan loan;
+  const auto fetch = [&] { loan = view.repository().shared_edge(path->hops.front())->loan.value_or(Loan{}); };
+  if (!path || !path->borrows() || !is_readable(fetch)) return std::nullopt;
+  std::set<std::uint64_t> held;
+  for (const LocalBlocks* blocks : local) {
+    for (const auto& [block, digest] : blocks->checksums.blocks()) held.insert(digest.checksum);
+  }
+  auto cost = static_cast<double>(path->total_size());
+  for (const BorrowedBlock& block : loan.blocks) cost -= held.contains(block.checksum) ? block.size : 0;
+  return Waypoint{view.select({.manifest = path->hops.front().target}).serial, cost};
+}
+
 CandidateBase::CandidateBase(const fs::path& path, const StepContents& target, Workers& workers)
     : target_(target),
       runtime_(workers.runtime()),
       checkpoint_(path, LocalCheckpoint::Purpose::base),
       spans_(cut_and_match(checkpoint_, *target.layout)),
       source_(checkpoint_, spans_),
-      blocks_(scan_blocks(*target.layout, spans_, source_, workers)) {}
+      blocks_(scan_blocks(*target.layout, spans_, source_, workers)),
+      way_back_(path, blocks_) {}
+
+void CandidateBase::add_blocks_to(std::vector<const LocalBlocks*>& local) const {
+  local.push_back(&blocks_);
+  local.push_back(&way_back_.blocks());
+}
 
 std::optional<Serial> CandidateBase::choose_waypoint(const ChainView& view, Serial target) const {
   const std::set<std::uint64_t> offered = item_checksums(*target_.layout, blocks_);
   std::optional<Serial> best;
   double best_cost = static_cast<double>(plan_path(view, {target}).value().total_size());
+  std::vector<const LocalBlocks*> local;
+  add_blocks_to(local);
+  if (const std::optional<Waypoint> origin = origin_waypoint(view, target, local); origin && origin->cost < best_cost) {
+    best = origin->serial;
+    best_cost = origin->cost;
+  }
   std::map<Serial, double> onward_costs;
   const auto may_be_cheaper = [&](const StepRecord& record) {
     const std::optional<Path> onward = plan_path(view, {target, record.serial, false});

@@ -1,11 +1,12 @@
 // Local weights, such as a hub snapshot, that may match a stored step and so save part of a download.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/encode_blocks.h"
 #include "pipeline/local_blocks.h"
 #include "pipeline/step_contents.h"
+#include "pipeline/way_back.h"
 
 namespace pulsepack {
 
@@ -22,6 +23,15 @@ struct BaseSearch {
 // notice.
 void search_likely_bases(const ChainView& view, const BaseSearch& search, const Runtime& runtime);
 
+struct Waypoint {
+  Serial serial = 0;
+  double cost = 0;  // what the path through it would fetch
+};
+
+// For local blocks that may be the origin's: the step whose anchor borrows them, if a path from it leads to `target`.
+std::optional<Waypoint> origin_waypoint(const ChainView& view, Serial target,
+                                        std::span<const LocalBlocks* const> local);
+
 class CandidateBase {
  public:
   // Checksums the blocks of the checkpoint that have a counterpart in `target`.
@@ -29,7 +39,8 @@ class CandidateBase {
   CandidateBase(const CandidateBase&) = delete;
 
   const Layout& layout() const { return checkpoint_.layout(); }
-  const LocalBlocks& blocks() const { return blocks_; }
+  // Its own blocks, and those of the origin that a pulled directory can go back to.
+  void add_blocks_to(std::vector<const LocalBlocks*>& local) const;
 
   // The stored step that these weights match best, if the path through it is the cheapest path to `target`.
   std::optional<Serial> choose_waypoint(const ChainView& view, Serial target) const;
@@ -41,6 +52,7 @@ class CandidateBase {
   Spans spans_;
   MappedSource source_;
   LocalBlocks blocks_;
+  WayBack way_back_;
 };
 
 }  // namespace pulsepack

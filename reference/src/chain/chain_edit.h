@@ -1,7 +1,7 @@
 // The difference between a chain and its successor.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "repository/attempt.h"
 
 namespace pulsepack {

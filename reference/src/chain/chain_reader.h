@@ -1,7 +1,7 @@
 // The one way to read a store's chain: conditional polling, rollback protection, and retries after a prune.
 #pragma once
 
-#include "chain/kept_chains.h"
+#include "repository/kept_chains.h"
 #include "chain/succession.h"
 
 namespace pulsepack {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "chain/stored_edges.h"
 #include "pipeline/edge_writer.h"
 #include "repository/parallel.h"
@@ -127,6 +127,10 @@ std::optional<BuiltEdge> StoredEdges::finish(const Trim& trim) {
     return trim.stays(block) && trim.base_stays(base_block);
   }));
   bool has_changed = trim.recodes();
+  if (std::optional<Loan> loan = trim.edge.loan) {
+    has_changed = std::erase_if(loan->blocks, [&](const BorrowedBlock& it) { return !trim.stays(it.block); }) != 0;
+    builder.set_loan(std::move(*loan));
+  }
   for (std::size_t i = 0; i < trim.indexes.size(); ++i) {
     const Pack& pack = trim.edge.packs[i];
     if (trim.stays_whole(trim.indexes[i])) {

@@ -6,7 +6,7 @@
 #include "base/runtime.h"
 #include "base/thread_pool.h"
 #include "chain/chain_reader.h"
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "pipeline/step_contents.h"
 
 namespace pulsepack {
@@ -18,6 +18,7 @@ KeptStep describe_record(const ChainView& view, const StepRecord& record) {
   for (const EdgeRecord& edge : record.edges) {
     if (edge.is_anchor()) {
       step.anchor_size = edge.total_size;
+      step.borrowed_size = edge.borrowed_size;
     } else {
       step.deltas.push_back({view.base_of(edge).step, edge.total_size});
     }
@@ -80,7 +81,8 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
                .epoch = view.chain().epoch,
                .generation = view.chain().generation,
                .retention = view.chain().retention,
-               .settings = view.chain().settings};
+               .settings = view.chain().settings,
+ .origin = view.chain().origin};
     if (const auto& pruned = view.chain().pruned) history.pruned.emplace(pruned->lowest, pruned->highest);
     for (const KeyGrant& grant : view.identity().keys) history.keys.push_back(grant.key);
     std::vector<ListedRecord> listed;

@@ -1,7 +1,7 @@
 // Plans paths for work that replays them, and plans around each edge that turns out to be damaged.
 #pragma once
 
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "pipeline/replay_plan.h"
 
 namespace pulsepack {

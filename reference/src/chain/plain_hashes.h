@@ -1,7 +1,7 @@
 // A manifest's plain hashes are its publisher's word. This tests them before they count as facts (DIG-3).
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "pipeline/block_pass.h"
 #include "pipeline/step_contents.h"
 

@@ -1,8 +1,8 @@
 #include "chain/prefetch.h"
 
 #include "base/error_policy.h"
-#include "chain/reachable.h"
-#include "chain/read_ahead.h"
+#include "repository/reachable.h"
+#include "repository/read_ahead.h"
 
 namespace pulsepack {
 namespace {

@@ -1,7 +1,7 @@
 // Goes through steps in order, with the small objects of the next ones already on their way.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

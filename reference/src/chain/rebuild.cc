@@ -33,6 +33,7 @@ void replay_and_verify(const Repository& repository, const Path& path, const Reb
   input.start = path.starts_with_anchor() ? nullptr : request.current.value().checkpoint;
   input.local = local;
   input.needs_only_changes = request.pass.needs_only_changes();
+  if (request.prepare_replay) request.prepare_replay(path, input);
   Replay replay(repository, input, workers.runtime());
   const DigestTable found = run_pass({layout, request.items}, replay, workers, request.pass);
   const std::optional<std::size_t> wrong = first_wrong_item(contents, found, request.pass.hashing.value());

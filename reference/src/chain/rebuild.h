@@ -1,8 +1,9 @@
 // Produces a step's verified blocks by the cheapest path that works.
 #pragma once
 
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "pipeline/local_blocks.h"
+#include "pipeline/replay_plan.h"
 #include "pipeline/step_part.h"
 
 namespace pulsepack {
@@ -30,6 +31,8 @@ struct RebuildRequest {
   std::optional<Serial> waypoint;
   // If `contents` is only a part of the step.
   const PartPlacement* placement = nullptr;
+  // Called before each try, to add to what its replay is given.
+  std::function<void(const Path&, ReplayInput&)> prepare_replay;
 };
 
 // If an edge or the local bytes turn out bad, gives a notice and tries without them. If nothing is left to

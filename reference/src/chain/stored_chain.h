@@ -1,7 +1,7 @@
 // The chain as raw bytes, for `copy` and `repair`, which put one in place without editing it.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

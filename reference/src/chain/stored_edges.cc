@@ -52,9 +52,38 @@ void StoredEdges::read_back(const std::vector<Hop>& path, const StoredStep& targ
 
 BuiltEdge StoredEdges::build(const StepRecord* base, const StepRecord& target) {
   const std::optional<StoredStep> before = open(base);
+  return build_edge(before, open(&target).value(), std::nullopt);
+}
+
+BuiltEdge StoredEdges::build_borrowing(const StepRecord& earlier, const EdgeRecord& lender,
+                                       const StepRecord& target) {
+  const StoredStep before = open(&earlier).value();
   const StoredStep after = open(&target).value();
+  const Layout& layout = *after.contents.layout;
+  const ItemSet kept = after.kept();
+  const Loan lent = fetch_edge_root(view_.repository(), lender).loan.value_or(Loan{});
+  Loan offered = lent.of({});
+  for (const Span& span : match_blocks(*before.contents.layout, before.kept(), layout)) {
+    for (std::uint64_t i = 0; i < span.count; ++i) {
+      const BorrowedBlock* borrowed = lent.find(span.base_first + i);
+      if (borrowed != nullptr && kept[layout.place_of(span.first + i).item])
+        offered.blocks.emplace_back(*borrowed).block = static_cast<std::uint32_t>(span.first + i);
+    }
+  }
+  const std::size_t savepoint = attempt_.savepoint();
+  BuiltEdge built = build_edge(std::nullopt, after, std::move(offered));
+  if (!built.record.borrows() || is_worth_borrowing(built.record)) return built;
+  shortcut_.reset();
+  attempt_.roll_back_to(savepoint);
+  return build_edge(std::nullopt, after, std::nullopt);
+}
+
+BuiltEdge StoredEdges::build_edge(const std::optional<StoredStep>& before, const StoredStep& after,
+                             std::optional<Loan> offered) {
+  const StepRecord& target = after.record;
   EdgeBuilder builder(attempt_, after.contents.manifest, *after.contents.layout, after.kept(),
                       before ? &*before : nullptr);
+  if (offered) builder.borrow(std::move(*offered));
   std::vector<Hop> path = encode(builder, before, after, after.kept());
   BuiltEdge built = builder.finish(after.contents);
   path.push_back(built.hop());

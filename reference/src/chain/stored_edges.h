@@ -18,6 +18,10 @@ class StoredEdges {
   // An anchor if `base` is null.
   BuiltEdge build(const StepRecord* base, const StepRecord& target);
 
+  // An anchor that borrows what `lender`, an anchor of the step `earlier`, borrows of the same tensors. It is a
+  // plain one if that saves too little.
+  BuiltEdge build_borrowing(const StepRecord& earlier, const EdgeRecord& lender, const StepRecord& target);
+
   struct EdgeToTrim {
     const EdgeRecord* edge = nullptr;
     const StepRecord* base = nullptr;
@@ -37,6 +41,7 @@ class StoredEdges {
   class Trim;
 
   std::optional<BuiltEdge> finish(const Trim& trim);
+  BuiltEdge build_edge(const std::optional<StoredStep>& before, const StoredStep& after, std::optional<Loan> offered);
   std::optional<StoredStep> open(const StepRecord* record);
   std::vector<Hop> path_to(const std::optional<StoredStep>& step);
   // Encodes these items of the target, checks them, and returns the path to the base.

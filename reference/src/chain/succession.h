@@ -1,7 +1,7 @@
 // Telling whether a chain continues one that was seen before (spec/reading.md).
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/runtime.h"
 #include "base/text.h"
 #include "chain/chain_writer.h"
 #include "format/limits.h"
@@ -57,6 +58,10 @@ SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, 
       .commit([&](const ChainView* current, ChainEdit& edit) {
         const StepRecord record = current->select(step);
         tag = {tag_of(name, record), std::nullopt};
+        if (const auto pin = current->chain().tags.find(name);
+            is_pin_name(name) && pin != current->chain().tags.end() && pin->second != record.serial) {
+          fail(ErrorClass::usage, {Advice::detach}, "{} keeps a step that a fork needs, so it cannot move", name);
+        }
         if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
             current->chain().tags.contains(name))
           tag.previous = find_tag(*current, name);
@@ -72,6 +77,12 @@ Tag delete_tag(Store& store, const std::string& name, const WriterOptions& write
         tag = find_tag(*current, name);
         edit.chain.tags.erase(name);
       });
+  if (is_pin_name(name) && !tag.is_dangling) {
+    notify(runtime, NoticeKind::changed,
+           fmt::format("{} kept step {} for a fork; if that fork still exists, the next prune can break it", name,
+                       number_of(tag.step)),
+           {Advice::detach, {Advice::pin_again, name}});
+  }
   return tag;
 }
 

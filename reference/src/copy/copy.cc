@@ -12,8 +12,9 @@
 #include "chain/chain_writer.h"
 #include "chain/lost_chain.h"
 #include "chain/mirror_settings.h"
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "chain/spare_chain.h"
+#include "chain/stand_in.h"
 #include "chain/stored_chain.h"
 #include "copy/fast_forward.h"
 #include "format/limits.h"
@@ -128,6 +129,7 @@ class StoreCopier {
       if (old == nullptr) start_mirror(current, records);
       keep_mirror_settings(destination_);
       copy_objects(records, old_records);
+      hold_borrowed(current, records, StandInCheck::size);
       if (options_.delete_dropped) verify_what_stays(current, records, old_records);
     });
     const std::optional<std::string> spare = copy_spare(*view);
@@ -198,6 +200,12 @@ class StoreCopier {
     copy_roots(new_roots, &meter);
   }
 
+  void hold_borrowed(const ChainView& current, const ReadableRecords& records, StandInCheck check) {
+    const StandInWork work = update_stand_in(current, records.records, destination_, check, runtime_);
+    written_objects_ += work.objects;
+    written_size_ += work.size;
+  }
+
   // As in a prune, nothing is deleted until every byte that the remaining steps now depend on is verified.
   void verify_what_stays(const ChainView& current, const ReadableRecords& records,
                          const ReadableRecords& old_records) {
@@ -215,6 +223,7 @@ class StoreCopier {
     note_losses(old_records);
     if (!visit_kept_records({destination_, current.object(), std::nullopt}, note_losses)) lowest = Step{0};
     if (!lowest) return;
+    hold_borrowed(current, records, StandInCheck::bytes);
     try {
       copy_roots(roots_of(records_needed_from(*lowest, records)), nullptr, Check::bytes);
     } catch (const Error& error) {
@@ -240,6 +249,7 @@ class StoreCopier {
         std::vector<CopyRoot> roots = roots_of(found);
         std::erase_if(roots, [&](const CopyRoot& root) { return done_.contains(root.ref.key); });
         copy_roots(roots, nullptr);
+        hold_borrowed(kept, found, StandInCheck::size);
       } catch (const Error& error) {
         if (!error.allows(Recovery::rewrite)) throw;
         fail_lost(error);
@@ -381,7 +391,10 @@ class StoreCopier {
   // no longer has it either.
   void delete_dropped(const ChainView& current, const ReadableRecords& records,
                       const ReadableRecords& old_records, Copied& copied) {
-    const CopiedKeys named = keys_under(roots_of(records), false);
+    CopiedKeys named = keys_under(roots_of(records), false);
+    if (const std::optional<StandIn> stand_in = current.chain().origin ? fetch_stand_in(destination_) : std::nullopt) {
+      for (const NamedObject& object : stand_in->objects()) named.insert(object.key);
+    }
     std::map<std::string, CopyRoot> dropped_roots;
     std::map<Digest, Step> dropped_steps;
     const auto note_dropped = [&](const ReadableRecords& earlier) {
@@ -406,6 +419,8 @@ class StoreCopier {
     for (auto key = kept_chains.rbegin(); key != kept_chains.rend(); ++key) destination_.remove(*key);
     std::vector<ListedObject> unnamed;
     for (const ListedObject& object : destination_.list("")) {
+      // Its packs are among the unnamed objects.
+      if (object.key == kStandInKey && !current.chain().origin) destination_.remove(kStandInKey);
       const std::optional<std::uint64_t> generation = generation_of_key(object.key);
       if (generation && *generation < current.chain().generation && !named.contains(object.key) &&
           !is_spare_key(object.key))

@@ -1,7 +1,7 @@
 // Whether a copy may replace the destination's chain (spec/mirrors.md).
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

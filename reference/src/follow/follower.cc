@@ -220,6 +220,16 @@ struct Follower::State {
           view.find_again(position.current->serial, position.current->contents.ref.sha256);
       if (kept) request.current = CurrentStep{kept->serial, &*start};
     }
+    // Tensors that hold no step of a fork may hold its origin.
+    TensorCheckpoint held = now;
+    LocalBlocks held_blocks;
+    if (!request.current && view.chain().origin) {
+      held_blocks = scan_blocks(held.layout(), identity_spans(held.layout(), request.items), held, workers);
+      request.find_local_blocks = [&](bool) { return std::vector<const LocalBlocks*>{&held_blocks}; };
+      const std::optional<Waypoint> origin = origin_waypoint(view, target.serial, request.find_local_blocks(false));
+      if (origin && origin->cost < static_cast<double>(plan_path(view, {target.serial}).value().total_size()))
+        request.waypoint = origin->serial;
+    }
     // Hash the local tensors before a fallback: they may be what is wrong, and an anchor costs more.
     bool is_fallback = false;
     request.before_try = [&] {

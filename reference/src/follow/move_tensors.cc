@@ -122,7 +122,7 @@ class TensorMover {
       present_blocks_ = scan_blocks(layout, identity_spans(layout, request_.items), present_, workers_);
       local.push_back(&present_blocks_);
     }
-    for (const auto& base : open_bases(bases)) local.push_back(&base->blocks());
+    for (const auto& base : open_bases(bases)) base->add_blocks_to(local);
     return local;
   }
 

@@ -11,7 +11,7 @@ namespace pulsepack {
 namespace {
 
 FlatOffset<fb::EdgeRecord> write_edge_record(FlatBuilder& builder, const EdgeRecord& edge) {
-  return fb::CreateEdgeRecord(builder, edge.base, write_ref(builder, edge.root), edge.total_size);
+  return fb::CreateEdgeRecord(builder, edge.base, write_ref(builder, edge.root), edge.total_size, edge.borrowed_size);
 }
 
 FlatOffset<fb::StepRecord> write_step_record(FlatBuilder& builder, const StepRecord& record) {
@@ -75,7 +75,7 @@ StepRecord read_step_record(FlatReader& reader, const fb::StepRecord& flat) {
     if (edge.base_serial() >= flat.serial()) {
       fail(ErrorClass::malformed, "step {} builds on a step that is not older", flat.step());
     }
-    return EdgeRecord{edge.base_serial(), reader.ref(edge.root(), limits::kRootSize), edge.total_size()};
+    return EdgeRecord{edge.base_serial(), reader.ref(edge.root(), limits::kRootSize), edge.total_size(), edge.borrowed_size()};
   };
   StepRecord record{FlatReader::number(flat.serial(), "serial"),
                     Step{FlatReader::number(flat.step(), "step")},
@@ -154,6 +154,7 @@ std::vector<std::string> write_features_of(const Chain& chain) {
   if (chain.settings != StoreSettings{}) names.emplace_back(features::kSettings);
   if (!chain.tags.empty()) names.emplace_back(features::kTags);
   if (chain.digest_scheme == DigestScheme::xxh3) names.emplace_back(features::kXxh3);
+  if (chain.origin) names.emplace_back(features::kOrigin);
   return names;
 }
 
@@ -191,6 +192,11 @@ std::uint64_t StepRecord::dropped_file_count() const {
 }
 
 bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_anchor); }
+bool StepRecord::borrows() const { return std::ranges::any_of(edges, &EdgeRecord::borrows); }
+
+bool StepRecord::has_own_anchor() const {
+  return std::ranges::any_of(edges, [](const EdgeRecord& edge) { return edge.is_anchor() && !edge.borrows(); });
+}
 
 RecordBounds RecordList::bounds() const {
   std::optional<RecordBounds> all;
@@ -218,11 +224,12 @@ Bytes encode_chain(const Chain& chain) {
   const auto retention =
       chain.retention ? write_retention(builder, *chain.retention) : FlatOffset<fb::Retention>();
   const auto settings = chain.settings == StoreSettings{} ? 0 : write_settings(builder, chain.settings);
+  const auto origin = chain.origin ? write_origin(builder, *chain.origin) : 0;
   return finish_flat(
       {}, builder,
       fb::CreateChain(builder, {}, features, chain.epoch, chain.generation, commits, pages, steps,
                       chain.sweep_floor, chain.last_anchor_serial,
-                      FlatStruct<fb::StepRange>(chain.pruned).get(), retention, tags, settings));
+                      FlatStruct<fb::StepRange>(chain.pruned).get(), retention, tags, settings, origin));
 }
 
 Chain decode_chain(ByteView body) {
@@ -241,6 +248,7 @@ Chain decode_chain(ByteView body) {
   if (names(features::kTags)) chain.tags = read_tags(reader, flat);
   if (names(features::kSettings) && flat.settings() != nullptr)
     chain.settings = read_settings(reader, reader.table(flat.settings(), "settings"));
+  if (names(features::kOrigin) && flat.origin() != nullptr) chain.origin = reader.origin(flat.origin());
   if (flat.pruned() != nullptr) chain.pruned = std::bit_cast<StepRange>(*flat.pruned());
   if (flat.retention() != nullptr)
     chain.retention =

@@ -1,11 +1,12 @@
 // The body of the chain, and its pages (spec/chain.md).
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
 #include "format/object.h"
-#include "pulsepack/options.h"
+#include "pulsepack/origin.h"
 
 namespace pulsepack {
 
@@ -19,8 +20,14 @@ struct EdgeRecord {
   Serial base = kNoBase;
   ObjectRef root;
   std::uint64_t total_size = 0;
+  std::uint64_t borrowed_size = 0;  // what an anchor takes from the run's origin
 
   bool is_anchor() const { return base == kNoBase; }
+  bool borrows() const { return is_anchor() && borrowed_size != 0; }
+  // What a reader that holds nothing fetches for it.
+  std::uint64_t fetch_size() const {
+    return total_size + (borrows() ? std::min(borrowed_size, UINT64_MAX - total_size) : 0);
+  }
   bool operator==(const EdgeRecord&) const = default;
 };
 
@@ -39,6 +46,8 @@ struct StepRecord {
   std::vector<FileRange> dropped_files;
 
   bool has_anchor() const;
+  bool has_own_anchor() const;  // one that borrows nothing
+  bool borrows() const;
   std::uint64_t dropped_file_count() const;
   bool operator==(const StepRecord&) const = default;
 };
@@ -93,6 +102,7 @@ struct Chain {
   std::map<std::string, Serial> tags;
   StoreSettings settings;
   DigestScheme digest_scheme = DigestScheme::sha256;  // of each new step
+  std::optional<Origin> origin;
 
   bool is_tagged(Serial serial) const;
   bool operator==(const Chain&) const = default;

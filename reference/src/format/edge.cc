@@ -40,21 +40,44 @@ void check_coded_block(const CodedBlock& coded) {
   }
 }
 
+std::optional<Loan> read_loan(FlatReader& reader, const fb::Edge& flat) {
+  Loan loan{.blocks = reader.values<BorrowedBlock>(flat.borrowed())};
+  if (loan.blocks.empty() && flat.origin() == nullptr) return std::nullopt;
+  loan.origin = reader.origin(flat.origin());
+  if (loan.origin.is_on_hub()) {
+    loan.files = reader.tables(flat.origin_files(), [&](const fb::OriginFile& file) {
+      return OriginFile{reader.text(file.path(), "path"), file.size()};
+    });
+  }
+  check_loan(loan, flat.block_count());
+  return loan.blocks.empty() ? std::nullopt : std::optional(std::move(loan));
+}
+
 }  // namespace
 
 Bytes encode_edge(const Edge& edge) {
   FlatBuilder builder;
   const auto spans = write_structs<fb::Span>(builder, edge.spans);
   const auto packs = write_tables(builder, edge.packs, write_pack);
+  const Loan none;
+  const Loan& loan = edge.loan ? *edge.loan : none;
+  const auto named = edge.loan ? write_features(builder, {features::kOrigin}) : 0;
+  const auto origin = edge.loan ? write_origin(builder, loan.origin) : 0;
+  const auto borrowed = write_structs<fb::BorrowedBlock>(builder, loan.blocks);
+  const auto files = write_tables(builder, loan.files, [](FlatBuilder& to, const OriginFile& file) {
+    return fb::CreateOriginFile(to, to.CreateString(file.path), file.size);
+  });
   return finish_flat(object_header(edge.base ? ObjectKind::delta : ObjectKind::anchor), builder,
-                     fb::CreateEdge(builder, {}, FlatHash(edge.target).get(), FlatHash(edge.base).get(),
-                                    edge.block_count, edge.base_block_count, spans, packs));
+                     fb::CreateEdge(builder, named, FlatHash(edge.target).get(), FlatHash(edge.base).get(),
+                                    edge.block_count, edge.base_block_count, spans, packs, origin, borrowed, files));
 }
 
 Edge decode_edge(ByteView object, ObjectKind kind) {
   FlatReader reader(body_of(object, kind));
   const auto& flat = reader.root<fb::Edge>();
-  reader.refuse_features(flat.read_features());
+  const features::Names named = reader.refuse_features(
+      flat.read_features(), kind == ObjectKind::anchor ? features::List::anchor_read : features::List::other);
+  if (!named.empty()) reader.verify<fb::Edge>(named);
   Edge edge{.target = FlatReader::digest(flat.target(), "target"),
             .block_count = flat.block_count(),
             .base_block_count = flat.base_block_count(),
@@ -70,6 +93,7 @@ Edge decode_edge(ByteView object, ObjectKind kind) {
   check_spans(edge.spans, edge.block_count, edge.base_block_count);
   edge.packs = reader.tables(flat.packs(),
                              [&](const fb::Pack& pack) { return read_pack(reader, pack, edge.block_count); });
+  if (features::has(named, features::kOrigin)) edge.loan = read_loan(reader, flat);
   return edge;
 }
 

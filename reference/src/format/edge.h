@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "format/object.h"
-#include "format/spans.h"
+#include "format/origin.h"
 
 namespace pulsepack {
 
@@ -60,6 +60,7 @@ struct Edge {
   std::uint64_t base_block_count = 0;
   Spans spans;
   std::vector<Pack> packs;
+  std::optional<Loan> loan;  // in an anchor that borrows at least one block
   bool operator==(const Edge&) const = default;
 };
 

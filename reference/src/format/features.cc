@@ -8,14 +8,16 @@ namespace {
 
 bool belongs_in(List list, std::string_view name) {
   if (list == List::manifest_read) return name == kSegments || name == kXxh3;
+  if (list == List::anchor_read) return name == kOrigin;
   if (list == List::delta_read) return name == kDeltaSegments;
   return list == List::chain_write &&
-         (name == kTags || name == kFileMilestones || name == kSettings || name == kXxh3);
+         (name == kTags || name == kFileMilestones || name == kSettings || name == kXxh3 || name == kOrigin);
 }
 
 std::string places_of(std::string_view name) {
   if (belongs_in(List::delta_read, name)) return "a delta file's read_features";
   std::string places = belongs_in(List::manifest_read, name) ? "a manifest's read_features" : "";
+  if (belongs_in(List::anchor_read, name)) places = "an anchor's read_features";
   if (belongs_in(List::chain_write, name))
     places.append(places.empty() ? "" : " and ").append("a chain's write_features");
   return places;

@@ -16,12 +16,13 @@ inline constexpr const char* kFileMilestones = "file-milestones";
 inline constexpr const char* kSettings = "settings";
 inline constexpr const char* kXxh3 = "xxh3";
 inline constexpr const char* kDeltaSegments = "delta-segments";
-inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings, kXxh3, kDeltaSegments};
+inline constexpr const char* kOrigin = "origin";
+inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings, kXxh3, kDeltaSegments, kOrigin};
 
 using Names = std::vector<std::string>;
 
 // The lists that name features.
-enum class List { manifest_read, chain_write, delta_read, other };
+enum class List { manifest_read, anchor_read, chain_write, delta_read, other };
 
 // Throws `unsupported` unless each name is that of a feature which belongs in `list`.
 void check_supported(const Names& names, List list);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "format/keys.h"
 #include "format/limits.h"
+#include "format/origin.h"
 
 namespace pulsepack {
 
@@ -71,6 +72,23 @@ Page FlatReader::page(const fb::Page& field) {
   return {.inlined = values<std::uint8_t>(field.inlined())};
 }
 
+Origin FlatReader::origin(const fb::Origin* field) {
+  const fb::Origin& flat = table(field, "origin");
+  Origin out{text(flat.location(), "location")};
+  if (flat.commit() != nullptr) {
+    out.commit = text(flat.commit(), "commit");
+    if (out.commit.empty()) fail(ErrorClass::malformed, "its origin's commit is empty");
+  } else {
+    out.run = std::bit_cast<RunId>(required(flat.run(), "run"));
+    out.manifest = digest(flat.manifest(), "manifest");
+    out.step = Step{flat.step()};
+    if (flat.pin() != nullptr && !is_tag_name(out.pin = text(flat.pin(), "pin")))
+      fail(ErrorClass::malformed, "its origin's pin {} is no tag", quote(out.pin));
+  }
+  check_origin(out);
+  return out;
+}
+
 std::uint64_t FlatReader::number(std::uint64_t value, std::string_view name) {
   if (value > limits::kNumber) fail(ErrorClass::limit, "the {} {} is not below 2^63", name, value);
   return value;
@@ -89,6 +107,14 @@ FlatOffset<fb::Ref> write_ref(FlatBuilder& builder, const ObjectRef& ref) {
 FlatOffset<fb::Page> write_page(FlatBuilder& builder, const Page& page) {
   if (page.stored) return fb::CreatePage(builder, write_ref(builder, *page.stored));
   return fb::CreatePage(builder, {}, builder.CreateVector(page.inlined));
+}
+
+FlatOffset<fb::Origin> write_origin(FlatBuilder& builder, const Origin& origin) {
+  const auto location = builder.CreateString(origin.location);
+  if (origin.is_on_hub()) return fb::CreateOrigin(builder, location, builder.CreateString(origin.commit));
+  const auto pin = origin.pin.empty() ? 0 : builder.CreateString(origin.pin);
+  return fb::CreateOrigin(builder, location, {}, FlatStruct<fb::Id>(origin.run).get(),
+                          FlatHash(origin.manifest).get(), number_of(origin.step), pin);
 }
 
 }  // namespace pulsepack

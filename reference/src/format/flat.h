@@ -11,6 +11,7 @@
 #include "common_generated.h"
 #include "format/flat_schema.h"
 #include "format/object.h"
+#include "pulsepack/origin.h"
 
 namespace pulsepack {
 
@@ -94,6 +95,7 @@ class FlatReader {
                                   features::List list = features::List::other);
   ObjectRef ref(const fb::Ref* field, std::uint64_t max_size);
   Page page(const fb::Page& field);
+  Origin origin(const fb::Origin* field);
 
   static Digest digest(const fb::Hash* field, std::string_view name) {
     return std::bit_cast<Digest>(required(field, name));
@@ -154,6 +156,7 @@ FlatOffset<FlatTables<flatbuffers::String>> write_features(FlatBuilder& builder,
                                                            const std::vector<std::string>& names);
 FlatOffset<fb::Ref> write_ref(FlatBuilder& builder, const ObjectRef& ref);
 FlatOffset<fb::Page> write_page(FlatBuilder& builder, const Page& page);
+FlatOffset<fb::Origin> write_origin(FlatBuilder& builder, const Origin& origin);
 
 // `prefix`, followed by the finished buffer.
 template <typename Root>

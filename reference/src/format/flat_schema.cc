@@ -3,6 +3,7 @@
 #include <flatbuffers/minireflect.h>
 
 #include "chain_generated.h"
+#include "edge_generated.h"
 #include "manifest_generated.h"
 
 namespace pulsepack {
@@ -22,6 +23,10 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {fb::ChainTypeTable, fb::Chain::VT_TAGS, features::kTags},
     {fb::ChainTypeTable, fb::Chain::VT_SETTINGS, features::kSettings},
     {fb::FileRetentionTypeTable, fb::FileRetention::VT_KEEP_EVERY, features::kFileMilestones},
+    {fb::ChainTypeTable, fb::Chain::VT_ORIGIN, features::kOrigin},
+    {fb::EdgeTypeTable, fb::Edge::VT_ORIGIN, features::kOrigin},
+    {fb::EdgeTypeTable, fb::Edge::VT_BORROWED, features::kOrigin},
+    {fb::EdgeTypeTable, fb::Edge::VT_ORIGIN_FILES, features::kOrigin},
 });
 
 // NOLINTBEGIN(misc-no-recursion): no type of the schema contains itself

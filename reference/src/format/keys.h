@@ -8,6 +8,7 @@ namespace pulsepack {
 
 inline const std::string kChainKey = "chain";
 inline const std::string kMirrorSettingsKey = "mirror-settings";
+inline const std::string kStandInKey = "origin-blocks";
 
 inline const std::string kAnchorFolder = "anchors/";
 inline const std::string kDeltaFolder = "deltas/";

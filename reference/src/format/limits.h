@@ -35,6 +35,9 @@ inline constexpr std::uint64_t kSigningKeys = 256;
 inline constexpr std::uint64_t kFeatures = 64;
 inline constexpr std::uint64_t kTags = 4096;
 inline constexpr std::uint64_t kExclusions = 4096;
+inline constexpr std::uint64_t kBorrowedBlocks = 1 << 20;  // of one anchor
+inline constexpr std::uint64_t kOriginFiles = 1 << 16;
+inline constexpr std::uint64_t kOriginDepth = 8;
 inline constexpr std::uint64_t kTagSize = 128;
 inline constexpr std::uint64_t kNumber = (std::uint64_t{1} << 63) - 1;  // steps, serials, generations
 

@@ -21,11 +21,11 @@ ChunkFetcher::~ChunkFetcher() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-std::uint32_t ChunkFetcher::add_chunk(const std::string& pack_key, ByteRange range, const Digest& sha256,
+std::uint32_t ChunkFetcher::add_chunk(const std::string& pack_key, ByteRange range, const std::optional<Digest>& sha256,
                                       std::uint64_t largest_request) {
   const auto number = static_cast<std::uint32_t>(chunks_.size());
   const Request* last = requests_.empty() ? nullptr : &requests_.back();
-  const std::shared_ptr<const Bytes> cached = repository_.cached_chunk(pack_key, range, sha256);
+  const std::shared_ptr<const Bytes> cached = sha256 ? repository_.cached_chunk(pack_key, range, *sha256) : nullptr;
   if (cached || last == nullptr || last->verified > 0 || last->key != pack_key ||
       last->range.offset + last->range.size != range.offset ||
       last->range.size + range.size > largest_request) {
@@ -138,14 +138,16 @@ void ChunkFetcher::verify_chunks(Request& request, std::span<const WantedChunk> 
   const ByteView bytes = bytes_at(request, range, spilled);
   std::vector<ByteView> contents;
   for (const WantedChunk& chunk : chunks)
-    contents.push_back(bytes.subspan(chunk.offset - range.offset, chunk.size));
+    contents.push_back(bytes.subspan(chunk.offset - range.offset, chunk.sha256 ? chunk.size : 0));
   const std::vector<Digest> hashes = sha256_of_each(contents);
   with_error_context(request.key, [&] {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
-      request.has_wrong_hash = hashes[i] != chunks[i].sha256;
-      check_chunk(contents[i], request.range.offset + chunks[i].offset, hashes[i], chunks[i].sha256);
-      if (repository_.caches(request.range.size))
-        repository_.cache_chunk(request.key, request.range.offset + chunks[i].offset, hashes[i], contents[i]);
+      if (const std::optional<Digest>& expected = chunks[i].sha256) {
+        const std::uint64_t offset = request.range.offset + chunks[i].offset;
+        request.has_wrong_hash = hashes[i] != *expected;
+        check_chunk(contents[i], offset, hashes[i], *expected);
+        if (repository_.caches(request.range.size)) repository_.cache_chunk(request.key, offset, hashes[i], contents[i]);
+      }
       const std::scoped_lock lock(mutex_);
       request.verified += chunks[i].size;
       ++request.verified_chunks;

@@ -28,7 +28,8 @@ class ChunkFetcher {
   ~ChunkFetcher();
 
   // Returns the chunk's number. Neighbours in a pack share a request, up to `largest_request` bytes.
-  std::uint32_t add_chunk(const std::string& pack_key, ByteRange range, const Digest& sha256,
+  // Without a hash it is a range of any object, which the caller has to check.
+  std::uint32_t add_chunk(const std::string& pack_key, ByteRange range, const std::optional<Digest>& sha256,
                           std::uint64_t largest_request);
   void add_use(std::uint32_t chunk, std::uint64_t slot);
   void start();
@@ -64,7 +65,7 @@ class ChunkFetcher {
     Request* request = nullptr;
     std::uint64_t offset = 0;  // in the request
     std::uint64_t size = 0;
-    Digest sha256;
+    std::optional<Digest> sha256;
   };
 
   void choose_spills();

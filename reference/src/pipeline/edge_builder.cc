@@ -25,6 +25,18 @@ EdgeBuilder::EdgeBuilder(Attempt& attempt, const Manifest& target, const Layout&
   });
 }
 
+void EdgeBuilder::borrow(Loan offered) {
+  edge_.base.reset();
+  edge_.spans.clear();
+  for (const BorrowedBlock& block : offered.blocks)
+    append_span(edge_.spans, {block.block, 1, base_ != nullptr ? block.position : block.block});
+  job_.loan = std::move(offered);
+}
+
+void EdgeBuilder::set_loan(Loan loan) {
+  edge_.loan = loan.blocks.empty() ? std::nullopt : std::optional(std::move(loan));
+}
+
 void EdgeBuilder::add_packs(std::vector<Pack> packs) {
   std::ranges::move(packs, std::back_inserter(edge_.packs));
 }
@@ -32,14 +44,18 @@ void EdgeBuilder::add_packs(std::vector<Pack> packs) {
 const DigestTable& EdgeBuilder::encode(StepSource& target, const BaseBlocks& base, Workers& workers) {
   PackJob job = job_;
   job.local_base = base.local;
-  if (base_ != nullptr)
+  if (base_ != nullptr) {
     job.base = {base_->contents.ref.sha256, edge_.base_block_count, edge_.spans, base.path};
+  } else if (job.loan) {
+    job.base = {{}, edge_.block_count, edge_.spans};
+  }
   if (base.local != nullptr && base.local->layout().tensors() != base_->contents.layout->tensors())
     fail(ErrorClass::wrong_base, "the base has other tensors than step {}", number_of(base_->record.step));
   try {
     PackedBlocks packed = target.pack_blocks(job, attempt_);
     if (base_ != nullptr) check_base(packed.encoded.base_checksums, base, workers);
     add_packs(std::move(packed.packs));
+    if (job.loan) set_loan(job.loan->of(std::move(packed.borrowed)));
     digests_ = std::move(packed.encoded.digests);
     elements_ = packed.encoded.elements;
   } catch (const Error&) {
@@ -52,6 +68,8 @@ const DigestTable& EdgeBuilder::encode(StepSource& target, const BaseBlocks& bas
 void EdgeBuilder::check_base(const DigestTable& read, const BaseBlocks& base, Workers& workers) const {
   const Layout& layout = *base_->contents.layout;
   const auto refuse = [&](std::size_t item) {
+    if (base.local == nullptr && job_.loan)
+      fail(ErrorClass::mismatch, "the origin is damaged: {}", describe_mismatch(base_->contents, item));
     if (base.local == nullptr) fail_wrong_path(base.path, base_->contents, item);
     fail(ErrorClass::wrong_base, "{} of the base is not as step {} has it", layout.describe(item),
          number_of(base_->record.step));
@@ -79,8 +97,12 @@ BuiltEdge EdgeBuilder::finish(const StepContents& target) {
   if (const auto wrong = first_wrong_item(target, digests_, Verification::digest))
     fail(ErrorClass::mismatch, "{}", describe_mismatch(target, *wrong));
   edge_.target = target.ref.sha256;
-  EdgeWriter writer(attempt_, base_ != nullptr ? ObjectKind::delta : ObjectKind::anchor, job_.step);
-  EdgeRecord record = writer.write_root(edge_, base_ != nullptr ? base_->record.serial : kNoBase);
+  if (!edge_.base) {
+    edge_.spans.clear();
+    edge_.base_block_count = 0;
+  }
+  EdgeWriter writer(attempt_, edge_.base ? ObjectKind::delta : ObjectKind::anchor, job_.step);
+  EdgeRecord record = writer.write_root(edge_, edge_.base ? base_->record.serial : kNoBase);
   return {std::move(record), std::move(edge_)};
 }
 

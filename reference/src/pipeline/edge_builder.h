@@ -24,8 +24,11 @@ struct BuiltEdge {
   EdgeRecord record;
   Edge edge;
 
-  Hop hop() const { return {record.root, edge.target, edge.base, record.total_size}; }
+  Hop hop() const { return {record.root, edge.target, edge.base, record.fetch_size(), record.borrows()}; }
 };
+
+// A run should not depend on an origin for a small part of its bytes.
+inline bool is_worth_borrowing(const EdgeRecord& anchor) { return anchor.borrowed_size > anchor.total_size / 10; }
 
 // The same input gives the same bytes, which `repair` relies on to make a lost object again.
 class EdgeBuilder {
@@ -37,6 +40,11 @@ class EdgeBuilder {
 
   // Replaces the spans, which by default pair tensors by name and files by path.
   void set_spans(Spans spans) { edge_.spans = std::move(spans); }
+  // Makes the edge an anchor that borrows what helps of `offered`. A `base` is then the origin's step, against
+  // whose manifest the borrowed blocks are checked.
+  void borrow(Loan offered);
+  // For an anchor whose packs build on this loan already.
+  void set_loan(Loan loan);
   void add_packs(std::vector<Pack> packs);
   // For a new step: encode() also finds the plain hashes.
   void take_plain_hashes() { job_.takes_plain_hashes = true; }

@@ -44,7 +44,7 @@ void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
   // Past the first MiB, take all the room at once: doubling would copy, and overshoot by far.
   if (draft_.bytes.size() >= kMiB) reserve_huge_pages(draft_.bytes, pack_size() + kMaxPayloadSize);
   if (draft_.index.chunks.empty() ||
-      chunk_size_ >= (is_delta_ ? std::min(sizes_.chunk, kDeltaChunkSize) : sizes_.chunk) ||
+      chunk_size_ >= (is_delta_ || sizes_.is_sparse ? std::min(sizes_.chunk, kDeltaChunkSize) : sizes_.chunk) ||
       is_worth_parting(draft_.index.blocks.back(), chunk_size_, coded)) {
     draft_.index.chunks.emplace_back();
     chunk_size_ = 0;
@@ -117,7 +117,7 @@ EdgeRecord EdgeWriter::write_root(const Edge& edge, Serial base) {
     fail(ErrorClass::limit, "the list of packs and spans is larger than {} bytes", limits::kRootSize);
   }
   EdgeRecord record{base, attempt_.put_new({edge.base ? ObjectKind::delta : ObjectKind::anchor, step_}, root),
-                    root.size()};
+                    root.size(), edge.loan ? edge.loan->size() : 0};
   for (const Pack& pack : edge.packs)
     record.total_size += pack.size + (pack.index.stored ? pack.index.size() : 0);
   return record;

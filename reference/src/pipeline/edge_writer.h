@@ -13,6 +13,7 @@ struct PackSizes {
   // A chunk ends once it has this much. A reader needs sixteen in a request to hash them in lanes.
   std::uint64_t chunk = 256 * kKiB;
   std::uint64_t pack = 32 * kMiB;
+  bool is_sparse = false;  // the payloads are mostly changes, as they always are in a delta
 };
 
 class EdgeWriter {

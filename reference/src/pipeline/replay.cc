@@ -21,7 +21,7 @@ Replay::Replay(const Repository& repository, ReplayInput input, const Runtime& r
       window_size_(replay_window_size(input_.path.size())),
       keeps_layout_(input_.start != nullptr &&
                     (&input_.start->layout() == input_.layout || input_.start->layout() == *input_.layout)),
-      planner_(repository, input_) {}
+      planner_(repository, input_, runtime) {}
 
 std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
   const std::scoped_lock lock(mutex_);
@@ -69,13 +69,22 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
   const BlockRecipe& recipe = window->recipes[block % window_size_];
   const bool from_current = keeps_layout_ && recipe.source == input_.start && recipe.source_block == block;
   const auto read_start = [&] { return recipe.source->read(recipe.source_block, scratch); };
-  const ByteView start = recipe.source != nullptr ? read_start() : ByteView();
+  ByteView start;
+  if (recipe.origin) {
+    with_edge_context(input_.path.front(), [&] { start = read_start(); });
+  } else if (recipe.source != nullptr) {
+    start = read_start();
+  }
   if (recipe.changes.empty()) {
     TracedBlock kept{start, std::nullopt, from_current ? std::optional(KnownChange{}) : std::nullopt};
     if (recipe.source_checksum) kept.sums = check_start(start, *recipe.source_checksum, block);
     return kept;
   }
 
+  // The changes are applied in place.
+  thread_local Bytes before;
+  const bool tells_change = input_.on_changed && recipe.source != nullptr;
+  if (tells_change) before.assign(start.begin(), start.end());
   const CodedBlock& oldest = recipe.changes.back().coded;
   const bool is_one_step = from_current && recipe.changes.size() == 1;
   const unsigned width = input_.layout->items()[input_.layout->place_of(block).item].format.width;
@@ -95,7 +104,7 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
     });
   } catch (const EdgeError&) {
     // The base is checksummed only after a failure, to tell a wrong local base from a damaged edge.
-    if (recipe.source != nullptr) check_start(read_start(), oldest.base_checksum, block);
+    if (recipe.source != nullptr && !recipe.origin) check_start(read_start(), oldest.base_checksum, block);
     throw;
   }
   for (auto change = recipe.changes.rbegin() + 1; change != recipe.changes.rend(); ++change) {
@@ -109,6 +118,7 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
       traced.sums = apply_coded_block(change->coded, payload, scratch, scratch).sums;
     });
   }
+  if (tells_change) input_.on_changed(block, before, scratch);
   return traced;
 }
 

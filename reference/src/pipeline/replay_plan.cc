@@ -4,6 +4,7 @@
 
 #include "base/error_policy.h"
 #include "base/fail.h"
+#include "pipeline/origin_blocks.h"
 
 namespace pulsepack {
 namespace {
@@ -48,9 +49,10 @@ struct ReplayPlanner::Walk {
   std::vector<OpenBlock> open;
 };
 
-ReplayPlanner::ReplayPlanner(const Repository& repository, const ReplayInput& input)
+ReplayPlanner::ReplayPlanner(const Repository& repository, const ReplayInput& input, const Runtime& runtime)
     : repository_(repository),
       input_(input),
+      runtime_(runtime),
       downloads_(repository.parallelism()),
       edges_(input.path.size()) {}
 
@@ -77,6 +79,7 @@ std::vector<BlockRecipe> ReplayPlanner::plan(std::uint64_t first, std::uint64_t 
 }
 
 std::shared_ptr<const Edge> ReplayPlanner::edge_at(std::size_t hop) {
+  if (hop + 1 == edges_.size() && input_.last_edge) edges_[hop].edge = input_.last_edge;
   if (!edges_[hop].edge) edges_[hop].edge = repository_.cached_edge(input_.path[hop]);
   if (!edges_[hop].edge && !edges_[hop].error) {
     // Prefetch the roots of earlier hops. An error in one is thrown only if that hop turns out to be needed.
@@ -117,6 +120,7 @@ void ReplayPlanner::walk_back(Walk& walk, std::uint32_t hop, const Edge& edge) {
         take_from_pack(walk, hop, edge.packs[packs[i]], *indexes[i % indexes.size()], largest_request);
       });
 
+  if (edge.loan) start_from_origin(walk, *edge.loan);
   std::erase_if(walk.open, [](const OpenBlock& block) { return block.finished; });
   for (OpenBlock& block : walk.open) {
     const std::optional<std::uint64_t> base = base_block_of(edge.spans, block.position);
@@ -147,6 +151,28 @@ void ReplayPlanner::take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pa
       block.finished =
           !needs_base(coded->encoding) || start_locally(walk, block.recipe, coded->base_checksum);
     }
+  }
+}
+
+void ReplayPlanner::start_from_origin(Walk& walk, const Loan& loan) const {
+  std::vector<BorrowedBlock> wanted;
+  for (OpenBlock& block : walk.open) {
+    const BorrowedBlock* borrowed = block.finished ? nullptr : loan.find(block.position);
+    if (borrowed == nullptr) continue;
+    const std::uint64_t number = walk.first + block.recipe;
+    if (borrowed->size != input_.layout->place_of(number).size)
+      fail(ErrorClass::malformed, "block {} borrows one of another size", block.position);
+    block.finished = true;
+    if (start_locally(walk, block.recipe, borrowed->checksum)) continue;
+    wanted.emplace_back(*borrowed).block = static_cast<std::uint32_t>(number);
+  }
+  std::ranges::sort(wanted, {}, &BorrowedBlock::block);
+  const auto origin = std::make_shared<OriginBlocks>(repository_, loan.of(wanted), *input_.layout, runtime_);
+  for (const BorrowedBlock& borrowed : wanted) {
+    BlockRecipe& recipe = walk.recipes[borrowed.block - walk.first];
+    recipe.origin = origin;
+    recipe.source = origin.get();
+    recipe.source_block = borrowed.block;
   }
 }
 

@@ -38,6 +38,9 @@ struct ReplayInput {
   std::vector<const LocalBlocks*> local;
   FetchBudget budget;
   bool needs_only_changes = false;  // a block that has `from_current` may then come without its bytes
+  std::shared_ptr<const Edge> last_edge;  // the root of the path's last hop, if the caller has it
+  // Gets each block that was changed from a local or a borrowed one, before and after. Needs all the bytes.
+  std::function<void(std::uint64_t block, ByteView before, ByteView after)> on_changed;
 };
 
 // For the chosen items of the step that the path ends at.
@@ -57,13 +60,14 @@ struct BlockRecipe {
   BlockSource* source = nullptr;
   std::uint64_t source_block = 0;
   std::optional<std::uint64_t> source_checksum;  // known for local blocks
+  std::shared_ptr<BlockSource> origin;  // owns `source` for a borrowed block, which it checks itself
   std::vector<Change> changes;                   // newest first
 };
 
 // Not thread-safe.
 class ReplayPlanner {
  public:
-  ReplayPlanner(const Repository& repository, const ReplayInput& input);
+  ReplayPlanner(const Repository& repository, const ReplayInput& input, const Runtime& runtime);
 
   // A recipe for each of `count` blocks from `first`, empty for those not wanted. Declares what they need
   // to `fetcher`, in which the slot of a block is its number.
@@ -80,11 +84,13 @@ class ReplayPlanner {
   void walk_back(Walk& walk, std::uint32_t hop, const Edge& edge);
   void take_from_pack(Walk& walk, std::uint32_t hop, const Pack& pack, const PlacedIndex& placed,
                       std::uint64_t largest_request);
+  void start_from_origin(Walk& walk, const Loan& loan) const;
   bool start_locally(Walk& walk, std::size_t recipe, std::uint64_t checksum) const;
   void start_from_current_step(Walk& walk, std::uint64_t base_block_count) const;
 
   Repository repository_;
   const ReplayInput& input_;
+  const Runtime& runtime_;
   ThreadPool downloads_;
   std::vector<LoadedEdge> edges_;
   std::uint64_t cached_size_ = 0;

@@ -17,17 +17,19 @@ struct DeltaBase {
 
 struct PackJob {
   Step step{};
-  std::optional<DeltaBase> base;  // empty for an anchor
+  std::optional<DeltaBase> base;  // empty for an anchor that borrows nothing
   Checkpoint* local_base = nullptr;
   DigestScheme scheme = DigestScheme::sha256;
   bool takes_plain_hashes = false;
+  std::optional<Loan> loan;  // for an anchor: the blocks that it may borrow, which `base` then maps
 
-  ObjectKind kind() const { return base ? ObjectKind::delta : ObjectKind::anchor; }
+  ObjectKind kind() const { return base && !loan ? ObjectKind::delta : ObjectKind::anchor; }
 };
 
 struct PackedBlocks {
   EncodeResult encoded;
   std::vector<Pack> packs;
+  std::vector<BorrowedBlock> borrowed;  // those of the loan that turned out to be of use, with their hashes
 };
 
 class StepSource {

@@ -4,7 +4,8 @@
 #include <set>
 
 #include "base/fail.h"
-#include "chain/read_ahead.h"
+#include "repository/read_ahead.h"
+#include "repository/origin_stores.h"
 #include "repository/parallel.h"
 
 namespace pulsepack {
@@ -51,8 +52,11 @@ class OrphanFinder {
     return below;
   }
 
-  void exclude_kept_chains(const ChainView& view) {
+  void exclude_what_a_mirror_keeps(const ChainView& view) {
     for (const std::string& key : keys_in_kept_chains(view, runtime_)) orphans_.erase(key);
+    if (const std::optional<StandIn> stand_in = fetch_stand_in(repository_)) {
+      for (const NamedObject& object : stand_in->objects()) orphans_.erase(object.key);
+    }
   }
 
   const Garbage& orphans() const { return orphans_; }
@@ -184,7 +188,7 @@ void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const R
   const auto exclude_named = [&](const ChainView& current) { finder.exclude_named(view = current); };
   chain.with_chain(exclude_named);
   // Do this before deciding to commit, because even a commit that frees nothing forks a mirror.
-  finder.exclude_kept_chains(view);
+  finder.exclude_what_a_mirror_keeps(view);
   if (writer != nullptr && view.chain().sweep_floor < floor && !finder.orphans_below(floor).empty()) {
     Attempt attempt(repository, view.chain().generation, runtime);
     writer->commit(view, attempt, [&](const ChainView*, ChainEdit& edit) {
@@ -193,7 +197,7 @@ void sweep_orphans(ChainReader& chain, ChainWriter* writer, Sweep sweep, const R
     // Reload, because only a chain with the new floor guarantees that no later commit names a key below it.
     chain.with_chain(exclude_named);
     // A copy stores the old chain as a kept chain before it replaces it, so reading these last misses none.
-    finder.exclude_kept_chains(view);
+    finder.exclude_what_a_mirror_keeps(view);
   }
   const Garbage doomed = finder.orphans_below(floor);
   if (writer != nullptr) remove_garbage(repository, doomed, runtime);

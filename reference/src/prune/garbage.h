@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chain/chain_writer.h"
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "prune/prune_plan.h"
 #include "pulsepack/prune.h"
 

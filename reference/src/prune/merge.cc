@@ -24,7 +24,7 @@ std::vector<std::uint64_t> needed_sizes(const ChainView& view, const Path& to_ba
     input.path.push_back(hop);
     sizes.push_back(hop.root.size);
   }
-  ReplayPlanner planner(view.repository(), input);
+  ReplayPlanner planner(view.repository(), input, runtime);
   const std::uint64_t window = replay_window_size(input.path.size());
   for (std::uint64_t first = 0; first < layout.block_count(); first += window) {
     ChunkFetcher never_started(view.repository(), runtime, {});

@@ -1,7 +1,7 @@
 // Which retention policy applies, given the user's rules and the store's.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "pulsepack/prune.h"
 
 namespace pulsepack {

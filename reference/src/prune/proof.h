@@ -1,7 +1,7 @@
 // Verifies the data that a prune keeps, before the prune deletes anything.
 #pragma once
 
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "pipeline/block_pass.h"
 #include "prune/prune_plan.h"
 

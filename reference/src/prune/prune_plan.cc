@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "chain/read_ahead.h"
+#include "repository/read_ahead.h"
 #include "pipeline/step_contents.h"
 #include "prune/policy.h"
 
@@ -85,7 +85,7 @@ void keep_short_paths(const std::vector<StepRecord>& records, const PruneRules& 
   std::uint64_t anchor_size = 0;
   for (const StepRecord& record : records) {
     for (const EdgeRecord& edge : record.edges) {
-      if (edge.is_anchor()) anchor_size = std::max(anchor_size, edge.total_size);
+      if (edge.is_anchor()) anchor_size = std::max(anchor_size, edge.fetch_size());
     }
   }
   const auto is_stranded = [&](const StepRecord& record) {
@@ -188,7 +188,7 @@ class EdgeChooser {
 
   // Uses the anchor's size as an estimate for the step and for a bridging delta, so that no manifest is read.
   bool costs_too_much_without_anchor(const PrunePlan::Kept& kept) const {
-    const std::uint64_t anchor = std::ranges::find_if(kept.record.edges, &EdgeRecord::is_anchor)->total_size;
+    const std::uint64_t anchor = std::ranges::find_if(kept.record.edges, &EdgeRecord::is_anchor)->fetch_size();
     const std::uint64_t size =
         kept.new_edge_base ? sizes_.at(*kept.new_edge_base) + anchor : sizes_.by_deltas(kept.record);
     return anchors_by_cost_ && size + kept.onward_size > most_path_size(anchor);
@@ -281,7 +281,7 @@ std::uint64_t PathSizes::by_deltas(const StepRecord& record) const {
 
 std::uint64_t PathSizes::of(const StepRecord& record) const {
   const auto anchor = std::ranges::find_if(record.edges, &EdgeRecord::is_anchor);
-  return std::min(by_deltas(record), anchor == record.edges.end() ? UINT64_MAX : anchor->total_size);
+  return std::min(by_deltas(record), anchor == record.edges.end() ? UINT64_MAX : anchor->fetch_size());
 }
 
 bool PrunePlan::changes_nothing() const {

@@ -4,10 +4,11 @@
 
 #include "base/fail.h"
 #include "base/glob_use.h"
-#include "chain/read_ahead.h"
+#include "repository/read_ahead.h"
 #include "chain/stored_edges.h"
 #include "prune/garbage.h"
 #include "prune/proof.h"
+#include "repository/origin_stores.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {
@@ -46,7 +47,7 @@ class Pruning {
       StepRecord record = kept.record;
       trim_edges(builder, kept, record, attempt);
       if (const std::optional<Serial> base = base_of_new_edge(kept, record)) {
-        const BuiltEdge built = builder.build(kept_record(*base), kept.record);
+        const BuiltEdge built = build_edge(builder, *base, kept.record);
         count_written(built);
         record.edges.push_back(built.record);
         ++(*base == kNoBase ? report_.new_anchors : report_.new_deltas);
@@ -103,6 +104,15 @@ class Pruning {
  private:
   const StepRecord* kept_record(Serial serial) const {
     return serial == kNoBase ? nullptr : &plan_.kept.at(serial).record;
+  }
+
+  // A fork that has no anchor of its own yet goes on borrowing.
+  BuiltEdge build_edge(StoredEdges& builder, Serial base, const StepRecord& target) const {
+    if (base != kNoBase) return builder.build(kept_record(base), target);
+    const auto lenders = borrowing_anchors(records_);
+    const bool has_own_anchor = std::ranges::any_of(records_, &StepRecord::has_own_anchor);
+    if (lenders.empty() || has_own_anchor) return builder.build(nullptr, target);
+    return builder.build_borrowing(lenders.back().first, lenders.back().second, target);
   }
 
   // With anchors by cost, an anchor takes the place of a path that pruning would make too large.

@@ -1,7 +1,7 @@
 // How old each step is, counted in the full checkpoints that were published after it.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "format/manifest.h"
 
 namespace pulsepack {

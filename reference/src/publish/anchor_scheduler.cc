@@ -50,6 +50,7 @@ PathCost cost_in(const ChainView& view, StepRecord record, const PathCostTracker
   const Path path = plan_path(view, {.target = record.serial, .pending = request.pending}).value();
   cost.size = path.total_size();
   cost.anchor_size = path.hops.front().total_size;
+  cost.borrows = path.borrows();
   cost.chain_size = view.object().bytes.size();
   for (; record.edges.size() == 1 && !record.has_anchor(); ++cost.tail_deltas)
     record = view.base_of(record.edges.front());
@@ -97,7 +98,8 @@ bool AnchorScheduler::is_due(const StoredStep& step, std::uint64_t most_steps, C
 bool AnchorScheduler::is_due_by_cost(const StoredStep& step, std::uint64_t most_steps, ChainWriter& writer,
                                      Workers& workers) {
   const Manifest& manifest = step.contents.manifest;
-  if (!may_merge_) most_steps = std::min(most_steps, kMostDeltasWithoutMerges);
+  const std::uint64_t longest_path = may_merge_ ? UINT64_MAX : kMostDeltasWithoutMerges;
+  most_steps = std::min(most_steps, longest_path);
   const PathCostTracker::Request request{true, most_steps == UINT64_MAX ? kFewestDeltasPerAnchor : most_steps,
                                          &background_->anchor};
   const PathCost cost = costs_.measure(step.record, writer.reader(), request);
@@ -107,7 +109,8 @@ bool AnchorScheduler::is_due_by_cost(const StoredStep& step, std::uint64_t most_
     wait_for_anchor();
     return true;
   }
-  if (cost.steps >= most_steps) return true;
+  // A fork needs no anchors for pruning's sake, since pruning gives it small ones that borrow.
+  if (cost.steps >= (cost.borrows ? longest_path : most_steps)) return true;
   const bool is_too_much = fetches_too_much(cost, manifest);
   if (!may_merge_ || cost.tail_deltas < kFewestDeltasPerMerge) return is_too_much;
   const Merge tail{cost.tail_start, step.record.serial};

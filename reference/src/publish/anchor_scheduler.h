@@ -5,7 +5,7 @@
 
 #include "base/process.h"
 #include "chain/chain_writer.h"
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "pipeline/edge_builder.h"
 #include "prune/merge.h"
 #include "pulsepack/publish.h"
@@ -19,6 +19,7 @@ struct PathCost {
   std::uint64_t size = 0;  // of the edges on the cheapest path
   std::uint64_t anchor_size = 0;
   std::uint64_t chain_size = 0;
+  bool borrows = false;
   Serial tail_start = kNoBase;    // the latest step that has an anchor or a merged delta
   std::uint64_t tail_deltas = 0;  // the plain deltas since that step
 };

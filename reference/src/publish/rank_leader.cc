@@ -40,7 +40,8 @@ class RanksAsSource final : public StepSource {
                                job.base,
                                {},
                                steps_.bucket_settings(),
-                               job.scheme});
+                               job.scheme, job.loan});
+    std::ranges::sort(all.borrowed, {}, &BorrowedBlock::block);
     std::ranges::sort(all.packs, {}, &Pack::first_block);
     store_excess_indexes(all.packs, job, attempt);
     return all;
@@ -70,6 +71,7 @@ class RanksAsSource final : public StepSource {
       }
       all.encoded.elements.add(report.elements);
       all.packs.insert(all.packs.end(), report.packs.begin(), report.packs.end());
+      all.borrowed.insert(all.borrowed.end(), report.borrowed.begin(), report.borrowed.end());
     }
     if (count != layout_.block_count() || count != all.encoded.digests.blocks().size())
       fail(ErrorClass::usage, "the ranks do not hold each block once; give all ranks the same base");

@@ -61,10 +61,12 @@ Bytes encode_rank_order(const RankOrder& order) {
   FlatBuilder builder;
   const auto base = order.base ? write_base(builder, *order.base) : 0;
   const auto settings = builder.CreateVector(encode_settings({.bucket = order.bucket}));
+  const auto loan =
+      order.loan ? builder.CreateVector(encode_edge({.block_count = limits::kBlocks, .loan = order.loan})) : 0;
   return finish_flat({}, builder,
                      fb::CreateRankOrder(builder, static_cast<std::uint8_t>(order.kind), order.generation,
                                          number_of(order.step), base, FlatHash(order.manifest).get(),
-                                         settings, static_cast<std::uint8_t>(order.scheme)));
+                                         settings, static_cast<std::uint8_t>(order.scheme), loan));
 }
 
 RankOrder decode_rank_order(ByteView bytes) {
@@ -78,6 +80,8 @@ RankOrder decode_rank_order(ByteView bytes) {
                   .scheme = named_enum<DigestScheme>(flat.digest_scheme())};
   if (order.kind > RankOrder::Kind::keep) fail_unknown_value();
   if (flat.base() != nullptr) order.base = read_base(reader, *flat.base());
+  if (flat.loan() != nullptr)
+    order.loan = decode_edge(reader.values<std::uint8_t>(flat.loan()), ObjectKind::anchor).loan;
   return order;
 }
 
@@ -86,9 +90,10 @@ Bytes encode_rank_report(const RankReport& report) {
   const auto blocks = write_structs<fb::RankBlock>(builder, report.blocks);
   const auto packs =
       builder.CreateVector(encode_edge({.block_count = limits::kBlocks, .packs = report.packs}));
+  const auto borrowed = write_structs<fb::BorrowedBlock>(builder, report.borrowed);
   return finish_flat({}, builder,
                      fb::CreateRankReport(builder, {}, FlatHash(report.tensors).get(), blocks,
-                                          report.elements.compared, report.elements.changed, packs));
+                                          report.elements.compared, report.elements.changed, packs, borrowed));
 }
 
 Bytes encode_rank_failure(const Error& error) {
@@ -113,7 +118,7 @@ RankReport decode_rank_report(ByteView bytes, std::size_t rank) {
   return {FlatReader::digest(flat.tensors(), "tensors"),
           reader.values<RankReport::Block>(flat.blocks()),
           {flat.compared_elements(), flat.changed_elements()},
-          decode_edge(reader.values<std::uint8_t>(flat.packs()), ObjectKind::anchor).packs};
+          decode_edge(reader.values<std::uint8_t>(flat.packs()), ObjectKind::anchor).packs, reader.values<BorrowedBlock>(flat.borrowed())};
 }
 
 Digest digest_of_shapes(const Layout& layout) {

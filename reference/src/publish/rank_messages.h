@@ -22,6 +22,7 @@ struct RankOrder {
   Digest manifest;
   WriteSettings bucket;  // only the leader reads the chain, which remembers them
   DigestScheme scheme = DigestScheme::sha256;
+  std::optional<Loan> loan;
 };
 
 struct RankReport {
@@ -35,6 +36,7 @@ struct RankReport {
   std::vector<Block> blocks;
   ElementCounts elements;
   std::vector<Pack> packs;
+  std::vector<BorrowedBlock> borrowed;
 };
 
 Bytes encode_rank_order(const RankOrder& order);

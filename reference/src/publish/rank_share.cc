@@ -68,6 +68,7 @@ RankReport RankShare::execute(const RankOrder& order) {
   if (order.kind == RankOrder::Kind::keep) snapshot_.keep(order.manifest);
   report.elements = packed.encoded.elements;
   report.packs = std::move(packed.packs);
+  report.borrowed = std::move(packed.borrowed);
   for (const auto& [block, digest] : packed.encoded.digests.blocks()) {
     const BlockDigest* base = packed.encoded.base_checksums.find(block);
     report.blocks.push_back({block, digest, base != nullptr ? base->checksum : 0});
@@ -76,7 +77,7 @@ RankReport RankShare::execute(const RankOrder& order) {
 }
 
 PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& order) {
-  std::shared_ptr<Checkpoint> previous = order.base ? snapshot_.previous(order.base->manifest) : nullptr;
+  std::shared_ptr<Checkpoint> previous = order.base && !order.loan ? snapshot_.previous(order.base->manifest) : nullptr;
   const BlockSet& blocks = blocks_.value();
   // A block that builds on one with another number may need what another rank holds.
   for (std::uint64_t i = 0; previous && i < blocks.size(); ++i) {
@@ -84,7 +85,7 @@ PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& or
   }
   repository_.adopt_write_settings(order.bucket);
   attempt_ = std::make_unique<Attempt>(repository_, order.generation, workers_.runtime());
-  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get(), order.scheme}, *attempt_);
+  PackedBlocks packed = source.pack_blocks({order.step, order.base, previous.get(), order.scheme, false, order.loan}, *attempt_);
   // From here on the leader may commit, whether or not this rank hears of it.
   attempt_->set_may_be_referenced(true);
   return packed;

@@ -7,7 +7,7 @@
 #include "base/error_policy.h"
 #include "base/sha256.h"
 #include "chain/plain_hashes.h"
-#include "chain/read_ahead.h"
+#include "repository/read_ahead.h"
 #include "chain/rebuild.h"
 #include "pipeline/item_differences.h"
 

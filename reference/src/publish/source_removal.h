@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chain/chain_reader.h"
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "pipeline/block_pass.h"
 #include "trainers/trainer_save.h"
 

@@ -81,7 +81,8 @@ class StepPlacer {
   void move_tags(Serial from, Serial to) {
     for (auto& [name, serial] : edit_.chain.tags) {
       // The recovery hold protects all steps up to its own, so it never moves to an earlier serial.
-      if (serial == from && (to > from || name != kHoldTag)) serial = to;
+      // A pin stays with the bytes that its fork needs.
+      if (serial == from && (to > from || name != kHoldTag) && !is_pin_name(name)) serial = to;
     }
   }
 
@@ -188,6 +189,7 @@ PlacedStep commit_step(ChainWriter& writer, const std::optional<ChainView>& view
     edit.appended.push_back(placed.record);
     edit.chain.last_anchor_serial = placed.record.serial;
     edit.chain.digest_scheme = contents.scheme();
+    edit.chain.origin = step.uploaded.origin;
   };
   writer.commit(view, attempt, change, contents.manifest.run);
   report_abandoned(placed, step.placement, runtime);

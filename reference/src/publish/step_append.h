@@ -10,6 +10,7 @@ namespace pulsepack {
 struct UploadedStep {
   StepContents contents;
   EdgeRecord edge;
+  std::optional<Origin> origin;  // if the edge borrows
 };
 
 enum class Placement {

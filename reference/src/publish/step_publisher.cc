@@ -10,6 +10,7 @@
 #include "chain/path_search.h"
 #include "chain/plain_hashes.h"
 #include "format/limits.h"
+#include "pipeline/origin_blocks.h"
 #include "pulsepack/advice.h"
 
 namespace pulsepack {
@@ -59,7 +60,7 @@ Placement choose_placement(Step head, Step step, bool is_taken, const StepOption
 }  // namespace
 
 StepPublisher::StepPublisher(std::shared_ptr<Store> store, PublisherOptions options, Runtime runtime)
-    : repository_(std::move(store), runtime),
+    : repository_(with_given_origin(Repository(std::move(store), runtime), options)),
       given_(std::move(options)),
       options_(given_),
       runtime_(std::move(runtime)),
@@ -78,9 +79,16 @@ void StepPublisher::treat_as_waiver(const std::string& glob) {
   waivers_.insert(glob);
 }
 
+void StepPublisher::check_options_fit(const std::optional<ChainView>& view) {
+  check_digest_scheme(given_, view);
+  if (!view || !given_.origin || has_checked_origin_) return;
+  check_given_origin(*view, *given_.origin, runtime_);
+  has_checked_origin_ = true;
+}
+
 void StepPublisher::adopt_store_settings() {
   const std::optional<ChainView> view = writer_.load_if_exists();
-  check_digest_scheme(given_, view);
+  check_options_fit(view);
   const StoreSettings settings = writer_.settings_after(view ? view->chain().settings : StoreSettings{});
   has_new_settings_ = view && settings != view->chain().settings;
   options_.input.exclude = given_.input.exclude;
@@ -144,7 +152,7 @@ bool StepPublisher::is_overtaken(const std::optional<ChainView>& view, const Err
 Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
                                     const StepOptions& options, const LocalBase& base) {
   const StoreSettings settings = writer_.settings_after(view ? view->chain().settings : StoreSettings{});
-  check_digest_scheme(given_, view);
+  check_options_fit(view);
   options_.anchor_every = settings.anchor_every;
   bucket_settings_ = settings.bucket;
   pruner_.choose_policy(view ? &*view : nullptr);
@@ -274,6 +282,7 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
 
   const bool is_new_layout = parent == nullptr || *parent->contents.layout != target.layout();
   if (is_new_layout) check_layout_size(target.layout());
+  if (!view && given_.origin) return publish_fork(target, manifest, base);
   const Upload uploaded = upload(view, target, manifest, parent, base);
   const StepRecord* built_on = uploaded.step.edge.is_anchor() ? nullptr : &parent_record.value();
   return commit(view, target, uploaded, {uploaded.step, placement, built_on, predecessor});
@@ -294,6 +303,7 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   Published published{step, contents.ref.sha256, contents.manifest.digests, contents.manifest.size};
   (edge.is_anchor() ? published.anchor_size : published.delta_size) =
       edge.total_size + size_added_by(contents, *uploaded.attempt);
+  published.borrowed_size = edge.borrowed_size;
   published.compared_elements = uploaded.elements.compared;
   published.changed_elements = uploaded.elements.changed;
   if (new_step.placement == Placement::insert) {
@@ -320,34 +330,72 @@ Published StepPublisher::commit(const std::optional<ChainView>& view, StepSource
   return published;
 }
 
+StepPublisher::Upload StepPublisher::upload_edge(const std::optional<ChainView>& view, StepSource& target,
+                                                 const Manifest& manifest, const StoredStep* parent,
+                                                 const StoredStep* from, const BaseBlocks& blocks,
+                                                 const std::optional<Loan>& offered) {
+  const Layout& layout = target.layout();
+  auto attempt = std::make_unique<Attempt>(repository_, view ? view->chain().generation : 0, runtime_);
+  EdgeBuilder builder(*attempt, manifest, layout, all_items(layout), from);
+  if (offered) builder.borrow(*offered);
+  builder.take_plain_hashes();
+  const DigestTable& found = builder.encode(target, blocks, workers_);
+  const StepContents* known = parent != nullptr ? &parent->contents : nullptr;
+  const auto shared_layout = known != nullptr && !layout.has_segments() && *known->layout == layout
+                                 ? known->layout
+                                 : std::make_shared<const Layout>(found.with_plain_hashes(layout));
+  StepContents contents = write_contents(*attempt, manifest, shared_layout, found.item_digests(layout), known);
+  std::string mark = view ? "" : attempt->put_pending_mark();
+  auto [record, edge] = builder.finish(contents);
+  return {std::move(attempt),
+          {std::move(contents), std::move(record), edge.loan ? std::optional(edge.loan->origin) : std::nullopt},
+          builder.elements(),
+          std::move(mark)};
+}
+
+// An origin that cannot be read is an error, and no reason for a plain anchor: that choice would be for good.
+Published StepPublisher::publish_fork(StepSource& target, const Manifest& manifest, const LocalBase& base) {
+  std::optional<NewFork> fork(std::in_place, repository_, given_, manifest.run, workers_);
+  const Loan offered = fork->open(target.layout());
+  std::optional<Upload> uploaded;
+  if (!offered.blocks.empty()) {
+    const StoredStep* from = fork->step();
+    const std::shared_ptr<Checkpoint> local = from != nullptr && base.open ? base.open(from->contents) : nullptr;
+    // A local copy says nothing of what readers will find.
+    if (local) OriginBlocks(repository_, offered, target.layout(), runtime_).check_present();
+    uploaded = upload_edge(std::nullopt, target, manifest, nullptr, from, {local.get()}, offered);
+  }
+  if (uploaded && is_worth_borrowing(uploaded->step.edge)) {
+    fork->set_may_exist();
+  } else {
+    fork.reset();
+    notify(runtime_, NoticeKind::unused,
+           fmt::format("step {} has too little in common with {}, so the run stands alone", number_of(manifest.step),
+                       describe_origin(offered.origin)));
+    if (!uploaded || uploaded->step.edge.borrows()) {
+      if (uploaded) target.discard_packs();
+      uploaded.reset();
+      uploaded = upload_edge(std::nullopt, target, manifest, nullptr, nullptr, {});
+    }
+  }
+  has_checked_origin_ = true;
+  return commit(std::nullopt, target, *uploaded, {uploaded->step});
+}
+
 // Tries a delta from the local base, then a delta from the store, and then an anchor. Each try is an
 // attempt of its own, which removes its objects if it fails.
 StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view, StepSource& target,
                                             const Manifest& manifest, const StoredStep* parent,
                                             const LocalBase& base) {
-  const Layout& layout = target.layout();
-  const auto upload_edge = [&](const StoredStep* from, const BaseBlocks& blocks) {
-    auto attempt = std::make_unique<Attempt>(repository_, view ? view->chain().generation : 0, runtime_);
-    EdgeBuilder builder(*attempt, manifest, layout, all_items(layout), from);
-    builder.take_plain_hashes();
-    const DigestTable& found = builder.encode(target, blocks, workers_);
-    const StepContents* known = parent != nullptr ? &parent->contents : nullptr;
-    const auto shared_layout = known != nullptr && !layout.has_segments() && *known->layout == layout
-                                   ? known->layout
-                                   : std::make_shared<const Layout>(found.with_plain_hashes(layout));
-    StepContents contents =
-        write_contents(*attempt, manifest, shared_layout, found.item_digests(layout), known);
-    std::string mark = view ? "" : attempt->put_pending_mark();
-    EdgeRecord edge = builder.finish(contents).record;
-    return Upload{
-        std::move(attempt), {std::move(contents), std::move(edge)}, builder.elements(), std::move(mark)};
-  };
-  if (parent == nullptr) return upload_edge(nullptr, {});
+  const auto upload_from = [&](const StoredStep* from, const BaseBlocks& blocks) {
+ return upload_edge(view, target, manifest, parent, from, blocks);
+};
+  if (parent == nullptr) return upload_from(nullptr, {});
   bool base_is_refused = false;
   try {
     try {
       if (const std::shared_ptr<Checkpoint> local = base.open ? base.open(parent->contents) : nullptr)
-        return upload_edge(parent, {local.get()});
+        return upload_from(parent, {local.get()});
     } catch (const Error& error) {
       base_is_refused = base.must_fit && can_replace(Supplier::local_base, error);
       target.check_unchanged();
@@ -358,7 +406,7 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
     }
     PathSearch paths(view.value(), runtime_);
     return paths.retry(
-        [&] { return upload_edge(parent, {.path = paths.plan({parent->record.serial}).hops}); });
+        [&] { return upload_from(parent, {.path = paths.plan({parent->record.serial}).hops}); });
   } catch (const Error& error) {
     if (base_is_refused || is_overtaken(view, error)) throw;
     throw_if_cancelled(runtime_);
@@ -367,7 +415,7 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
            fmt::format("no delta could be stored for step {} ({}); trying an anchor",
                        number_of(manifest.step), error.what()));
   }
-  return upload_edge(nullptr, {});
+  return upload_from(nullptr, {});
 }
 
 }  // namespace pulsepack

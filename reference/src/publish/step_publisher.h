@@ -5,6 +5,7 @@
 
 #include "checkpoint/local_checkpoint.h"
 #include "publish/anchor_scheduler.h"
+#include "publish/fork.h"
 #include "publish/running_pruner.h"
 #include "publish/step_append.h"
 #include "pulsepack/tensors.h"
@@ -92,6 +93,7 @@ class StepPublisher {
     Manifest manifest;
   };
 
+  void check_options_fit(const std::optional<ChainView>& view);
   Published publish_on(const std::optional<ChainView>& view, StepSource& target, Step step,
                        const StepOptions& options, const LocalBase& base);
   // Whether another commit may explain the error, so that the publish should start again from the newer
@@ -104,6 +106,11 @@ class StepPublisher {
   Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                           const StepOptions& options, const LocalBase& base, Placement placement,
                           const StepRecord* predecessor);
+  Published publish_fork(StepSource& target, const Manifest& manifest, const LocalBase& base);
+  // With `offered`, the edge is an anchor that borrows, and `from` is the origin's step, if that is in a store.
+  Upload upload_edge(const std::optional<ChainView>& view, StepSource& target, const Manifest& manifest,
+                     const StoredStep* parent, const StoredStep* from, const BaseBlocks& blocks,
+                     const std::optional<Loan>& offered = std::nullopt);
   Upload upload(const std::optional<ChainView>& view, StepSource& target, const Manifest& manifest,
                 const StoredStep* parent, const LocalBase& base);
   Published commit(const std::optional<ChainView>& view, StepSource& target, const Upload& uploaded,
@@ -119,6 +126,7 @@ class StepPublisher {
   unsigned restarts_ = 0;  // how often that publish has started again
   WriteSettings bucket_settings_;
   bool has_adopted_ = false;
+  bool has_checked_origin_ = false;
   bool has_new_settings_ = false;  // the options have settings that no commit has stored yet
   std::set<std::string> waivers_;
   std::optional<StepContents> last_published_;

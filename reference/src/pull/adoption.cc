@@ -11,6 +11,8 @@
 #include "pull/files_on_disk.h"
 #include "pull/obstacles.h"
 #include "pulsepack/advice.h"
+#include "repository/origin_stores.h"
+#include "store/hub.h"
 
 namespace pulsepack {
 namespace {
@@ -154,6 +156,31 @@ const std::string* foreign_weights(const WeightsByPath& weights) {
   return unmatched > kMostUnmatchedPerMatched * matched ? &largest->first : nullptr;
 }
 
+// The origin's weights may be overwritten too, for as long as its store or the hub still has them.
+void mark_matched_by_origin(const fs::path& directory, const Repository& fork, const Origin& origin,
+                            WeightsByPath& weights, Workers& workers) {
+  if (origin.is_on_hub()) {
+    HubName name = HubName::parse(origin.location).value();
+    name.revision = origin.commit;
+    for (const HubFile& listed : list_hub_folder(name, fork.origin_route().network, workers.runtime()).files) {
+      const auto local = weights.find(listed.path);
+      if (local != weights.end() && is_copy_of(listed, File::open(directory / listed.path), workers.runtime()))
+        local->second.unmatched.clear();
+    }
+    return;
+  }
+  const auto [parent, record] = find_origin_step(fork, origin);
+  const StepContents contents = fetch_contents(parent.repository(), origin.run, record);
+  // The two runs may hash in different ways.
+  WeightsByPath again = weights;
+  for (auto& [path, file] : again) file.unmatched.clear();
+  hash_local_weights(directory, contents, again, workers);
+  mark_matched(directory, again, contents, kept_items(*contents.layout, record), workers);
+  for (const auto& [path, file] : again) {
+    if (file.unmatched.empty() && file.hashes != 0) weights.at(path).unmatched.clear();
+  }
+}
+
 }  // namespace
 
 void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, const StepRecord& target,
@@ -171,6 +198,15 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
     return foreign_weights(weights) == nullptr;
   };
   if (match(target, step)) return;
+  if (const std::optional<Origin>& origin = view.chain().origin) {
+    try {
+      mark_matched_by_origin(directory, view.repository(), *origin, weights, workers);
+    } catch (const Error& error) {
+      // These weights may then be the origin's last copy.
+      if (error.error_class() == ErrorClass::cancelled) throw;
+    }
+    if (foreign_weights(weights) == nullptr) return;
+  }
   search_likely_bases(view, {view.head().serial, &step, nullptr, match, SIZE_MAX}, workers.runtime());
   if (const std::string* path = foreign_weights(weights)) fail_other_checkpoint(directory, *path);
 }

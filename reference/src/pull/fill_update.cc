@@ -52,9 +52,9 @@ class LocalCandidates {
       local.push_back(&staged_blocks_);
     }
     if (from_current) return local;
-    if (adopted_) local.push_back(&adopted_->blocks());
+    if (adopted_) adopted_->add_blocks_to(local);
     if (!adopted_ || has_broken_shard(adopted_->layout())) local.push_back(&present_blocks());
-    if (context_.options.base) local.push_back(&base().blocks());
+    if (context_.options.base) base().add_blocks_to(local);
     return local;
   }
 
@@ -230,7 +230,19 @@ void fill_update(const UpdateContext& context, const ChainView& view, Update& up
   request.find_local_blocks = [&](bool from_current) {
     return candidates.scan(from_current, writer.staged_items());
   };
+  std::optional<WayBackWriter> way_back;
+  request.prepare_replay = [&](const Path& path, ReplayInput& input) {
+    way_back.reset();
+    if (!view.chain().origin || (path.starts_with_anchor() && !path.borrows())) return;
+    if (way_back.emplace(context.folder.directory(), update.layout(), path.borrows()).is_writing())
+      input.on_changed = std::bind_front(&WayBackWriter::add, &*way_back);
+  };
   const Path path = rebuild_step(view, std::move(request), context.workers);
+  if (way_back) {
+    way_back->finish();
+  } else {
+    forget_way_back(context.folder.directory());
+  }
   update.journal->add_patches_to(update.plan);
   update.summary.from_anchor = path.starts_with_anchor();
   update.summary.deltas = path.hops.size() - (path.starts_with_anchor() ? 1 : 0);

@@ -1,7 +1,7 @@
 // Finds the user's files, links and weights that a commit would have to destroy or write through.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "pipeline/block_pass.h"
 #include "pull/pull_folder.h"
 

@@ -1,7 +1,7 @@
 // What a listing shows of a store whose chain is lost.
 #pragma once
 
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 
@@ -40,6 +40,7 @@ struct ListedSteps {
   std::uint64_t highest_generation = 0;
   std::vector<std::string> left_out;
   std::vector<std::string> doubts;  // why the lost chain may have had other tags or live steps
+  std::optional<Origin> origin;  // of the anchors that borrow
 };
 
 // `own` is the store's chain if only pages of it are lost, and `mirror` a mirror's. Without either, takes the

@@ -28,6 +28,7 @@ struct ListedManifest {
 struct ListedEdge {
   EdgeRecord record;
   std::optional<Digest> base;
+  std::optional<Origin> origin;
   bool is_whole = true;
 };
 
@@ -115,6 +116,10 @@ class StepLister {
     }
     const Edge edge = decode_edge(bytes, kind);
     ListedEdge listed{{.root = ref}, edge.base};
+    if (edge.loan) {
+      listed.origin = edge.loan->origin;
+      listed.record.borrowed_size = edge.loan->size();
+    }
     for (const NamedObject& object : objects_of_edge(listed.record, edge)) {
       listed.record.total_size += object.size;
       const auto found = sizes_.find(object.key);
@@ -260,6 +265,7 @@ class StepLister {
         continue;
       }
       listed.record.base = listed.base ? placed_.at(*listed.base) : kNoBase;
+      if (listed.origin) result_.origin = listed.origin;
       (listed.is_whole ? whole : broken).push_back(listed.record);
       edge = edges_.erase(edge);
     }
@@ -332,6 +338,9 @@ class StepLister {
     for (const Span& span : edge.spans) {
       for (std::uint64_t i = 0; i < span.count; ++i)
         given[span.first + i] = base == lacking_.end() || !base->second[span.base_first + i];
+    }
+    if (edge.loan) {
+      for (const BorrowedBlock& borrowed : edge.loan->blocks) given[borrowed.block] = true;
     }
     for (const Pack& pack : edge.packs) {
       for (const CodedBlock& coded : repository_.fetch_pack_index(pack, record.root.key).blocks) {

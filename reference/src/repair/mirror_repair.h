@@ -1,7 +1,7 @@
 // Gets a store's lost objects and its lost chain back from its mirrors (spec/mirrors.md).
 #pragma once
 
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "pulsepack/repair.h"
 
 namespace pulsepack {

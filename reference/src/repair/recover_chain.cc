@@ -53,6 +53,7 @@ ChainEdit start_epoch(ListedSteps& listed, const std::optional<ChainView>& signe
     carry_tags(listed, chain);
     if (earlier.identity().current_key() == edit.identity.current_key()) edit.identity = earlier.identity();
   }
+  if (std::ranges::any_of(listed.records, &StepRecord::borrows)) chain.origin = listed.origin;
   if (!listed.doubts.empty()) chain.tags[std::string(kHoldTag)] = listed.records.back().serial;
   // The lost chain's epoch is not known, and the time is above that of any earlier recovery.
   chain.epoch = std::max<std::uint64_t>(chain.epoch + 1, std::max<std::int64_t>(unix_time(runtime), 0));

@@ -9,6 +9,7 @@
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "chain/chain_writer.h"
+#include "chain/stand_in.h"
 #include "pulsepack/advice.h"
 #include "pulsepack/restore.h"
 #include "repair/mirror_repair.h"
@@ -51,6 +52,7 @@ class Repairer {
   Repaired run() {
     if (mirrors_.put_back_chain()) remedies_[kChainKey] = Remedy::mirror;
     audit_.run();
+    if (!faults().empty() && audit_.has_stand_in()) mend_stand_in();
     if (!faults().empty()) rebuild_with(options_);
     while (!faults().empty() && borrow_lost_step()) {
     }
@@ -64,6 +66,24 @@ class Repairer {
 
  private:
   const std::map<std::string, FaultLog::Entry>& faults() const { return audit_.faults().entries(); }
+
+  // Takes its blocks again from the origin, or from the stand-in of another mirror.
+  void mend_stand_in() {
+    OriginRoute route = repository_.origin_route();
+    route.stores = options_.mirrors;
+    const ChainView view(repository_.with_origin_route(std::move(route)), audit_.view().object(), std::nullopt);
+    try {
+      if (update_stand_in(view, readable_records(view).records, repository_, StandInCheck::bytes, runtime_).objects == 0)
+        return;
+    } catch (const Error& error) {
+      return fall_back(Supplier::store, error, runtime_, "the mirror's copy of the origin stays as it is");
+    }
+    const std::map<std::string, FaultLog::Entry> before = faults();
+    audit_.run();
+    for (const auto& [key, entry] : before) {
+      if (!faults().contains(key)) remedies_[key] = Remedy::recoded;
+    }
+  }
 
   void rebuild_with(const RepairOptions& options) {
     Recoder recoder(audit_, options, runtime_);

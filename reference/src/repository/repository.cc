@@ -10,6 +10,7 @@
 #include "base/thread_pool.h"
 #include "format/limits.h"
 #include "repository/range_cache.h"
+#include "store/hub.h"
 #include "store/object_rules.h"
 
 namespace pulsepack {
@@ -18,7 +19,7 @@ namespace {
 // Includes what a first writer leaves while it runs, or when it is killed.
 bool may_be_in_new_store(const std::string& name) {
   const std::string folder = name + "/";
-  return name.starts_with('.') || name == "lost+found" ||
+  return name.starts_with('.') || name == "lost+found" || name.starts_with(kStandInKey) ||
          name == kChainKey + std::string(kTemporaryKeySuffix) ||
          std::ranges::count(kRunFolders, folder) > 0 || folder == kProbeFolder ||
          folder == kContributionFolder || folder == kSnapshotFolder;
@@ -43,10 +44,13 @@ struct Repository::State {
   StoreCapabilities capabilities = store->capabilities();
   PerProcess<std::mutex> probe_mutex;
   std::optional<bool> probe_result;
+  PerProcess<std::mutex> others_mutex;
+  std::map<std::string, std::shared_ptr<Store>> others;
 };
 
 Repository::Repository(std::shared_ptr<Store> store, const Runtime& runtime)
-    : state_(new State{std::move(store), runtime}) {}
+    : state_(new State{std::move(store), runtime}),
+      route_(new OriginRoute{state_->store->network()}) {}
 
 Repository::Repository(Store& store, const Runtime& runtime)
     : Repository(std::shared_ptr<Store>(std::shared_ptr<void>(), &store), runtime) {}
@@ -55,6 +59,45 @@ Repository Repository::with_cache() const {
   Repository copy = *this;
   copy.own_cache_ = std::make_shared<RangeCache>(32 * kMiB, kMiB);
   return copy;
+}
+
+Repository Repository::with_origin_route(OriginRoute route) const {
+  Repository copy = *this;
+  copy.route_ = std::make_shared<const OriginRoute>(std::move(route));
+  return copy;
+}
+
+Repository Repository::without_local_copies() const {
+  OriginRoute route = *route_;
+  route.uses_local_copies = false;
+  return with_origin_route(std::move(route));
+}
+
+std::optional<Repository> Repository::open_once(const std::string& name,
+                                                const std::function<std::shared_ptr<Store>()>& open) const {
+  const std::scoped_lock lock(*state_->others_mutex);
+  std::shared_ptr<Store>& store = state_->others[name];
+  if (!store) store = open();
+  if (!store) return std::nullopt;
+  Repository other(store, state_->runtime);
+  other.own_cache_ = own_cache_;
+  other.route_ = route_;
+  return other;
+}
+
+std::optional<Repository> Repository::open_relative(const std::string& path) const {
+  return open_once("relative " + path, [&] { return state_->store->open_relative(path); });
+}
+
+Repository Repository::open_given(const std::string& location) const {
+  NetworkOptions network = route_->network;
+  network.bearer_token.clear();
+  return open_once("given " + location, [&] { return open_store(location, network, state_->runtime); }).value();
+}
+
+Repository Repository::open_on_hub(const std::string& name, const std::string& commit) const {
+  const auto open = [&] { return open_hub_commit(name, commit, route_->network, state_->runtime); };
+  return open_once(fmt::format("hub {}@{}", name, commit), open).value();
 }
 
 RangeCache* Repository::cache() const { return own_cache_ ? own_cache_.get() : state_->runtime.range_cache; }
@@ -161,6 +204,8 @@ std::vector<ListedObject> Repository::list(const std::string& prefix) const {
   }
   return objects;
 }
+
+std::vector<std::string> Repository::list_folders() const { return state_->store->list_folders(); }
 
 std::optional<std::vector<ListedObject>> Repository::list_if_allowed(
     const std::vector<std::string>& folders) const {

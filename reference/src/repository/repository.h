@@ -14,7 +14,8 @@ struct Hop {
   ObjectRef root;
   Digest target;
   std::optional<Digest> base;
-  std::uint64_t total_size = 0;
+  std::uint64_t total_size = 0;  // with what it borrows
+  bool borrows = false;
 };
 
 // An index, and where its chunks lie.
@@ -24,6 +25,14 @@ struct PlacedIndex {
 
   PackIndex index;
   std::vector<ChunkPlace> places;
+};
+
+// How the origin of a run may be reached. A repository that is opened as an origin inherits it.
+struct OriginRoute {
+  NetworkOptions network;        // with the places that the user gave
+  std::vector<Digest> followed;  // the steps that are being read as origins, outermost first
+  bool uses_local_copies = true;  // false for a check of what other readers would get
+  std::vector<std::shared_ptr<Store>> stores;  // more places, which the user gave as objects
 };
 
 // Thread-safe. Copies are cheap, and share the probe's result.
@@ -36,6 +45,16 @@ class Repository {
   // A copy that fetches each small immutable object once, for one job that replays the same edges many times.
   // It does not notice later damage, so it must not outlive that job.
   Repository with_cache() const;
+
+  const OriginRoute& origin_route() const { return *route_; }
+  Repository with_origin_route(OriginRoute route) const;
+  Repository without_local_copies() const;
+  // These open another store with this one's runtime, cache and route, and keep it open for the next call.
+  // Empty where Store::open_relative() gives null.
+  std::optional<Repository> open_relative(const std::string& path) const;
+  // For a location that the user gave. It gets none of this store's credentials.
+  Repository open_given(const std::string& location) const;
+  Repository open_on_hub(const std::string& name, const std::string& commit) const;
 
   std::string location() const;
   const StoreCapabilities& capabilities() const;
@@ -95,6 +114,7 @@ class Repository {
                         const std::optional<ObjectVersion>& expected) const;
   void remove(const std::string& key) const;
   std::vector<ListedObject> list(const std::string& prefix) const;
+  std::vector<std::string> list_folders() const;
   // The objects of runs in these folders. Empty if the store cannot be listed.
   std::optional<std::vector<ListedObject>> list_if_allowed(
       const std::vector<std::string>& folders = kRunFolders) const;
@@ -108,9 +128,11 @@ class Repository {
   bool send_swap(const std::string& key, ByteView bytes, const std::optional<ObjectVersion>& expected) const;
   bool passes_probe(const std::string& key) const;
   RangeCache* cache() const;
+  std::optional<Repository> open_once(const std::string& name, const std::function<std::shared_ptr<Store>()>& open) const;
 
   std::shared_ptr<State> state_;
   std::shared_ptr<RangeCache> own_cache_;
+  std::shared_ptr<const OriginRoute> route_;
 };
 
 // A key that no other writer's test uses.

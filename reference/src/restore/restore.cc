@@ -114,7 +114,7 @@ Path fill_staging(const ChainView& view, Serial target, const StepContents& cont
   LocalBlocks written_blocks;
   request.find_local_blocks = [&](bool) {
     std::vector<const LocalBlocks*> local;
-    if (base) local.push_back(&base->blocks());
+    if (base) base->add_blocks_to(local);
     if (staged.has_content()) {
       written_blocks = scan_blocks(*contents.layout, selection.spans, written, workers);
       local.push_back(&written_blocks);

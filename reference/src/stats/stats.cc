@@ -11,6 +11,7 @@
 #include "checkpoint/input_use.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pulsepack/advice.h"
+#include "repository/origin_stores.h"
 #include "repository/parallel.h"
 #include "stats/estimates.h"
 #include "stats/spilled_step.h"
@@ -35,6 +36,7 @@ void add_edge_usage(const ChainView& view, const StepRecord& record, const EdgeR
                     Usage& usage) {
   Hop hop{edge.root, record.manifest.sha256};
   if (!edge.is_anchor()) hop.base = view.base_of(edge).manifest.sha256;
+  if (edge.borrows()) usage.borrowed_size = std::max(usage.borrowed_size, edge.borrowed_size);
   std::uint64_t payloads = 0;
   std::mutex mutex;
   const std::vector<Pack> packs = view.repository().fetch_edge(hop).packs;
@@ -61,7 +63,7 @@ std::vector<StepRecord> records_in_range(const ChainView& view, const StatsOptio
 
 // What the store saves against the raw checkpoints, by kind of file.
 Usage measure_usage(const ChainView& view, const StatsOptions& options, const Runtime& runtime) {
-  Usage usage{.total = {"total"}};
+  Usage usage{.total = {"total"}, .origin = view.chain().origin};
   for (const char* kind : kUsageKinds) usage.parts.push_back({kind});
   usage.parts[kRecords].stored_size = view.object().bytes.size();
   for (const ListedObject& page :
@@ -93,6 +95,10 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
     for (const EdgeRecord& edge : record.edges)
       add_edge_usage(view, record, edge, layout, kinds, runtime, usage);
   });
+  if (const std::optional<StandIn> stand_in = usage.origin ? fetch_stand_in(view.repository()) : std::nullopt) {
+    Usage::Part& part = usage.parts.emplace_back(Usage::Part{"copy of the origin", 0, stand_in->root.size});
+    for (const NamedObject& object : stand_in->objects()) part.stored_size += object.size;
+  }
   std::erase_if(usage.parts, [](const Usage::Part& part) { return part.raw_size + part.stored_size == 0; });
   for (const Usage::Part& part : usage.parts) {
     usage.total.raw_size += part.raw_size;

@@ -10,6 +10,7 @@
 #include "store/back_ends.h"
 #include "store/bucket_client.h"
 #include "store/object_rules.h"
+#include "store/relative_paths.h"
 #include "store/settings.h"
 #include "store/xml_reply.h"
 
@@ -117,11 +118,66 @@ class BucketStore final : public RemoteStore {
   void list(const std::string& prefix, const std::function<void(const ListedObject&)>& visit) override {
     check_key_prefix(prefix);
     const std::string& root = client_.address().prefix;
+    list_pages({{"prefix", root + prefix}}, [&](const ListingPage& page) {
+      for (const ListedObject& object : page.objects) {
+        if (!object.key.starts_with(root + prefix)) continue;
+        const std::string key = object.key.substr(root.size());
+        if (is_valid_key(key)) visit({key, object.size});
+      }
+    });
+  }
+
+  std::vector<std::string> list_folders() override {
+    const std::string& root = client_.address().prefix;
+    std::vector<std::string> names;
+    list_pages({{"prefix", root}, {"delimiter", "/"}}, [&](const ListingPage& page) {
+      for (const std::string& folder : page.folders) {
+        if (folder.starts_with(root) && folder.size() > root.size())
+          names.push_back(folder.substr(root.size(), folder.size() - root.size() - 1));
+      }
+    });
+    return names;
+  }
+
+  StoreCapabilities capabilities() const override {
+    BucketAddress bucket = client_.address();
+    bucket.prefix.clear();
+    return {.may_replace_absent = !is_gcs_, .server = bucket.location(), .prefix = prefix()};
+  }
+
+  std::shared_ptr<Store> open_relative(const std::string& path) const override {
+    const std::optional<std::string> other = follow_path(prefix(), path, 0);
+    if (!other) return nullptr;
+    BucketAddress address = client_.address();
+    address.prefix = other->empty() ? "" : *other + "/";
+    // The other run remembers its own.
+    address.write_settings.clear();
+    return std::make_shared<BucketStore>(std::move(address), network(), runtime());
+  }
+
+  WriteSettings write_settings() const override { return client_.address().write_settings; }
+
+  void adopt_write_settings(const WriteSettings& remembered) override {
+    const std::scoped_lock lock(*settings_mutex_);
+    remembered_ = remembered;
+  }
+
+ private:
+  // Ceph takes an ETag only without its quotes. The first replace that lands settles the form.
+  enum class EtagForm { unknown, quoted, bare };
+
+  std::string prefix() const {
+    const std::string& root = client_.address().prefix;
+    return root.empty() ? root : root.substr(0, root.size() - 1);
+  }
+
+  void list_pages(const QueryParameters& query, const std::function<void(const ListingPage&)>& visit) {
     std::set<std::string> tokens_seen;
     std::string token;
     do {
       StoreCall call{.request = {.max_body = kMaxListingPage},
-                     .query = {{"list-type", "2"}, {"prefix", root + prefix}}};
+                     .query = query};
+      call.query.emplace_back("list-type", "2");
       if (!token.empty()) call.query.emplace_back("continuation-token", token);
       const HttpResponse response = send_until_answered(call);
       if (token.empty() && (response.status == 404 || response.status == 405 || response.status == 501)) {
@@ -139,27 +195,10 @@ class BucketStore final : public RemoteStore {
         fail(ErrorClass::unavailable, "{} sent a listing that is not valid; check the endpoint",
              quote(location()));
       }
-      for (const ListedObject& object : page->objects) {
-        if (!object.key.starts_with(root + prefix)) continue;
-        const std::string key = object.key.substr(root.size());
-        if (is_valid_key(key)) visit({key, object.size});
-      }
+      visit(*page);
       token = page->next_token;
     } while (!token.empty());
   }
-
-  StoreCapabilities capabilities() const override { return {.may_replace_absent = !is_gcs_}; }
-
-  WriteSettings write_settings() const override { return client_.address().write_settings; }
-
-  void adopt_write_settings(const WriteSettings& remembered) override {
-    const std::scoped_lock lock(*settings_mutex_);
-    remembered_ = remembered;
-  }
-
- private:
-  // Ceph takes an ETag only without its quotes. The first replace that lands settles the form.
-  enum class EtagForm { unknown, quoted, bare };
 
   WriteHeaders write_headers() const {
     WriteSettings settings = write_settings();

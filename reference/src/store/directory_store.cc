@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "store/back_ends.h"
 #include "store/object_rules.h"
+#include "store/relative_paths.h"
 
 namespace pulsepack {
 namespace {
@@ -39,7 +40,7 @@ std::vector<std::string> names_in(const fs::path& folder, std::string_view prefi
 
 class DirectoryStore final : public Store {
  public:
-  DirectoryStore(fs::path root, Runtime runtime) : root_(std::move(root)), runtime_(std::move(runtime)) {}
+  DirectoryStore(fs::path root, Runtime runtime, NetworkOptions network) : root_(std::move(root)), runtime_(std::move(runtime)), network_(std::move(network)) {}
 
   std::string location() const override { return escape(root_.native()); }
 
@@ -141,6 +142,18 @@ class DirectoryStore final : public Store {
   }
   bool honours_preconditions() override { return FileLock::is_supported_in(root_, root_ / kLockName); }
   unsigned parallelism() const override { return std::clamp(thread_count(runtime_), 2U, 8U); }
+  NetworkOptions network() const override { return network_; }
+
+  std::shared_ptr<Store> open_relative(const std::string& path) const override {
+    const std::optional<fs::path> other = follow_directory_path(root_, path);
+    return other ? std::make_shared<DirectoryStore>(*other, runtime_, network_) : nullptr;
+  }
+
+  std::vector<std::string> list_folders() override {
+    std::vector<std::string> names = names_in(root_, "");
+    std::erase_if(names, [&](const std::string& name) { return !is_folder(root_ / name); });
+    return names;
+  }
 
  private:
   struct OpenObject {
@@ -201,16 +214,17 @@ class DirectoryStore final : public Store {
 
   fs::path root_;
   Runtime runtime_;
+  NetworkOptions network_;
 };
 
 }  // namespace
 
-std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime& runtime) {
+std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime& runtime, const NetworkOptions& network) {
   std::error_code error;
   fs::path absolute = fs::absolute(root, error);
   if (error) fail(ErrorClass::io, "cannot locate {}: {}", quote(root.string()), error.message());
   if (!absolute.has_filename()) absolute = absolute.parent_path();
-  return std::make_shared<DirectoryStore>(std::move(absolute), runtime);
+  return std::make_shared<DirectoryStore>(std::move(absolute), runtime, network);
 }
 
 }  // namespace pulsepack

@@ -9,6 +9,7 @@
 #include "store/bearer_token.h"
 #include "store/object_rules.h"
 #include "store/redirects.h"
+#include "store/relative_paths.h"
 #include "store/remote_store.h"
 #include "store/settings.h"
 
@@ -100,11 +101,22 @@ class HttpStore final : public RemoteStore {
     fail_read_only("written");
   }
   void remove(const std::string& /*key*/) override { fail_read_only("written"); }
-  StoreCapabilities capabilities() const override { return {.is_read_only = true}; }
+  StoreCapabilities capabilities() const override {
+    return {.is_read_only = true, .server = base_.scheme + "://" + base_.host(), .prefix = prefix()};
+  }
   bool honours_preconditions() override { fail_read_only("written"); }
   void list(const std::string& /*prefix*/,
             const std::function<void(const ListedObject&)>& /*visit*/) override {
     fail_read_only("listed");
+  }
+  std::vector<std::string> list_folders() override { fail_read_only("listed"); }
+
+  std::shared_ptr<Store> open_relative(const std::string& path) const override {
+    const std::optional<std::string> other = follow_path(prefix(), path, 0);
+    if (!other) return nullptr;
+    Url url = base_;
+    url.path = other->empty() ? "" : "/" + percent_encode(*other, "/");
+    return std::make_shared<HttpStore>(std::move(url), network(), runtime());
   }
 
  private:
@@ -114,6 +126,8 @@ class HttpStore final : public RemoteStore {
     std::string etag;
     std::uint64_t polls_left = 0;
   };
+
+  std::string prefix() const { return percent_decode(base_.path.empty() ? "" : base_.path.substr(1)); }
 
   std::string trusted_etag(const std::string& key, const ObjectVersion& known) {
     const std::scoped_lock lock(*mutex_);

@@ -20,7 +20,7 @@ std::string path_in_file_url(const Url& url) {
 // Path libraries turn "s3://bucket" into "s3:/bucket", which must not become a local directory.
 void refuse_damaged_url(const std::string& location) {
   const std::string start = lower_case(trimmed(location));
-  for (const std::string_view scheme : {"s3:/", "gs:/", "http:/", "https:/", "file:/"}) {
+  for (const std::string_view scheme : {"s3:/", "gs:/", "hf:/", "http:/", "https:/", "file:/"}) {
     if (start.starts_with(scheme)) {
       fail(ErrorClass::usage, "the store's location looks like a damaged URL: it must start with {}/",
            scheme);
@@ -38,12 +38,12 @@ std::shared_ptr<Store> open_store(const std::string& location, const NetworkOpti
   const std::optional<Url> url = Url::parse(location);
   if (!url) {
     refuse_damaged_url(location);
-    return open_directory_store(location, runtime);
+    return open_directory_store(location, runtime, network);
   }
   if (location.find('#') != std::string::npos) {
     fail(ErrorClass::usage, "a store's URL cannot hold a '#'; in a password or a file's path, write %23");
   }
-  if (url->scheme == "file") return open_directory_store(path_in_file_url(*url), runtime);
+  if (url->scheme == "file") return open_directory_store(path_in_file_url(*url), runtime, network);
   if (network.connections == 0 || network.stall_timeout.count() <= 0) {
     fail(ErrorClass::usage, "the number of connections and the stall time-out must be above zero");
   }

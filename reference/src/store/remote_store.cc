@@ -118,6 +118,10 @@ HttpResponse RemoteStore::fetch_whole(const std::string& key, std::uint64_t max_
 
 std::optional<std::uint64_t> RemoteStore::size_of(const std::string& key) {
   check_key(key);
+  return measure(key);
+}
+
+std::optional<std::uint64_t> RemoteStore::measure(const std::string& key) {
   return with_error_context(key, [&]() -> std::optional<std::uint64_t> {
     const HttpResponse response = send_until_answered(read_call("HEAD", key));
     if (says_absent(response)) return std::nullopt;

@@ -18,9 +18,10 @@ class RemoteStore : public Store {
  public:
   RemoteStore(const NetworkOptions& network, const Runtime& runtime) : fetcher_(network, runtime) {}
 
-  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) final;
-  std::optional<std::uint64_t> size_of(const std::string& key) final;
+  void get_range(const std::string& key, ByteRange range, const ByteSink& sink) override;
+  std::optional<std::uint64_t> size_of(const std::string& key) override;
   unsigned parallelism() const final;
+  NetworkOptions network() const override { return fetcher_.network(); }
 
  protected:
   // One try, with the redirects that the back end follows.
@@ -32,10 +33,14 @@ class RemoteStore : public Store {
   // The status is 200, with the whole object as the body, or 304 if `etag` still holds, or 404.
   HttpResponse fetch_whole(const std::string& key, std::uint64_t max_size, const std::string& etag);
 
+  // As get_range() and size_of(), for any key.
+  void download_range(const std::string& key, ByteRange range, const ByteSink& sink);
+  std::optional<std::uint64_t> measure(const std::string& key);
+
   Fetcher& fetcher() { return fetcher_; }
+  const Runtime& runtime() const { return fetcher_.runtime(); }
 
  private:
-  void download_range(const std::string& key, ByteRange range, const ByteSink& sink);
   std::optional<std::uint64_t> measure_by_get(const std::string& key);
 
   Fetcher fetcher_;

@@ -58,6 +58,8 @@ std::optional<ListingPage> parse_listing(ByteView document) {
     if (!size) return std::nullopt;
     page.objects.push_back({entry.child_value("Key"), *size});
   }
+  for (const pugi::xml_node entry : result.children("CommonPrefixes"))
+    page.folders.emplace_back(entry.child_value("Prefix"));
   if (trimmed(result.child_value("IsTruncated")) == "true") {
     page.next_token = result.child_value("NextContinuationToken");
     if (page.next_token.empty()) return std::nullopt;

@@ -20,6 +20,7 @@ std::string describe_answer(const HttpResponse& response, std::span<const std::s
 
 struct ListingPage {
   std::vector<ListedObject> objects;  // under their full keys
+  std::vector<std::string> folders;  // likewise, each with a slash at its end
   std::string next_token;             // empty on the last page
 };
 

@@ -7,17 +7,14 @@
 #include "base/runtime.h"
 #include "base/thread_pool.h"
 #include "chain/chain_reader.h"
-#include "chain/kept_chains.h"
+#include "pipeline/origin_blocks.h"
+#include "pulsepack/advice.h"
+#include "repository/kept_chains.h"
+#include "repository/origin_stores.h"
+#include "repository/parallel.h"
 
 namespace pulsepack {
 namespace {
-
-void check_stored_size(const Repository& repository, const NamedObject& object) {
-  const std::optional<std::uint64_t> size = repository.size_of(object.key);
-  if (!size) fail(ErrorClass::missing, "it is missing from {}", repository.location());
-  if (*size != object.size)
-    fail(ErrorClass::corrupt, "it is damaged: it has {} bytes and should have {}", *size, object.size);
-}
 
 // The objects that a writer may have deleted after it dropped them from the chain.
 std::set<std::string> absent_objects(const FaultLog& faults) {
@@ -32,7 +29,7 @@ std::set<std::string> absent_objects(const FaultLog& faults) {
 
 Audit::Audit(const Repository& repository, VerifyOptions options, const Runtime& runtime,
              ObjectRepairer repairer)
-    : repository_(repository), options_(options), runtime_(runtime), faults_(std::move(repairer)) {}
+    : repository_(repository.without_local_copies()), options_(options), runtime_(runtime), faults_(std::move(repairer)) {}
 
 // A missing object may just have been pruned. It counts as a fault only if a chain that is read afterwards
 // still names it.
@@ -41,6 +38,7 @@ void Audit::run() {
   ChainReader(repository_, {options_.trust}).repeat_while_overtaken([&](const ChainView& current) {
     examine(current);
     check_tags();
+    if (current.chain().origin) check_stand_in();
     const std::set<std::string> absent = absent_objects(faults_);
     return std::ranges::includes(std::exchange(absent_before, absent), absent);
   });
@@ -108,6 +106,41 @@ void Audit::check_tags() {
   }
 }
 
+// The origin may still make up for damage here, but a mirror is there for the day when it does not.
+void Audit::check_stand_in() {
+  std::optional<StandIn> stand_in;
+  faults_.passes(kStandInKey, [&] { stand_in = fetch_stand_in(repository_); });
+  has_stand_in_ = stand_in || faults_.entries().contains(kStandInKey);
+  if (!stand_in) return;
+  count(kStandInKey, stand_in->root.size);
+  const std::vector<NamedObject> objects = stand_in->objects();
+  for_each_in_parallel(repository_, objects, runtime_, [&](const NamedObject& object) {
+    count(object.key, object.size);
+    faults_.passes(object.key, [&] {
+      if (options_.deep) fetch_checked(repository_, object);
+      check_stored_size(repository_, object);
+    });
+  });
+}
+
+void Audit::report_unpinned_origin() const {
+  const std::optional<Origin>& origin = view().chain().origin;
+  const auto borrows = [](const AuditedStep& step) { return step.record.borrows(); };
+  if (!origin || origin->is_on_hub() || has_stand_in_ || std::ranges::none_of(graph_.steps, borrows)) return;
+  // A lost origin is a fault of the anchor already.
+  FaultLog().passes(kChainKey, [&] {
+    const auto [parent, record] = find_origin_step(repository_, *origin);
+    const auto pin = parent.chain().tags.find(origin->pin);
+    if (pin != parent.chain().tags.end() && pin->second == record.serial) return;
+    Hints hints{Advice::detach};
+    if (!origin->pin.empty()) hints.emplace_back(Advice::pin_again, origin->pin);
+    notify(runtime_, NoticeKind::assumed,
+           fmt::format("no pin keeps step {} of {}, so pruning that store can break this run", number_of(record.step),
+                       parent.repository().location()),
+           hints);
+  });
+}
+
 bool Audit::may_keep(Serial serial) const {
   return graph_.find(serial) != nullptr || std::ranges::any_of(lost_pages_, [&](const RecordBounds& page) {
            return page.first_serial <= serial && serial <= page.last_serial;
@@ -161,6 +194,9 @@ EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) 
   });
   if (!is_usable) return EdgeHealth::unusable;
   EdgeHealth health = EdgeHealth::intact;
+  // This reads no block, so it needs no layout.
+  const auto check_origin = [&] { OriginBlocks(repository_, edge.loan.value(), Layout(), runtime_).check_present(); };
+  if (edge.loan && !faults_.passes(record.root.key, check_origin)) health = EdgeHealth::damaged;
   for (const NamedObject& object : objects_of_edge(record, edge)) {
     count(object.key, object.size);
     // A deep check is about to read all of it.
@@ -216,6 +252,7 @@ Verified Audit::report() const {
                     .steps = graph_.steps.size(),
                     .objects = counted_.size(),
                     .size = counted_size_};
+  verified.origin = view().chain().origin;
   Damage& damage = verified.damage;
   for (const auto& [key, entry] : faults_.entries())
     damage.faults.push_back({key, entry.error.error_class(), entry.error.what()});
@@ -229,6 +266,7 @@ Verified Audit::report() const {
 }
 
 Verified Audit::report_with_kept_chains() {
+  report_unpinned_origin();
   Verified all = report();
   const ChainView current = view();
   std::map<std::string, Fault> faults;

@@ -21,6 +21,7 @@ class Audit {
   const ChainView& view() const { return view_.value(); }
   const StepGraph& graph() const { return graph_; }
   const FaultLog& faults() const { return faults_; }
+  bool has_stand_in() const { return has_stand_in_; }
   bool is_lost(const AuditedStep& step) const;
   // Also examines the earlier chains that a mirror keeps. Call it last, after run().
   Verified report_with_kept_chains();
@@ -31,6 +32,8 @@ class Audit {
   void read_records(const RecordList& records);
   void check_step_order();
   void check_tags();
+  void check_stand_in();
+  void report_unpinned_origin() const;
   // True too if the record would be in a page that is lost.
   bool may_keep(Serial serial) const;
   std::optional<ManifestFacts> check_manifest(const StepRecord& record, std::optional<StepContents>& known);
@@ -46,6 +49,7 @@ class Audit {
   FaultLog faults_;
   std::optional<ChainView> view_;
   StepGraph graph_;
+  bool has_stand_in_ = false;
   std::vector<RecordBounds> lost_pages_;
   std::map<std::string, ManifestFacts> good_manifests_;
   std::unordered_set<std::string> good_edges_;

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/error_policy.h"
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 

@@ -24,7 +24,7 @@ void StepGraph::settle(Serial serial) {
       const AuditedStep* base = find(edge.base);
       if (edge.is_anchor() || (base != nullptr && base->is_connected)) step.is_connected = true;
       if (step.edges[i] < EdgeHealth::intact || !has_path(edge.base)) continue;
-      const std::uint64_t cost = edge.total_size + (base != nullptr ? base->cost : 0);
+      const std::uint64_t cost = edge.fetch_size() + (base != nullptr ? base->cost : 0);
       if (step.incoming_edge && step.cost <= cost) continue;
       step.incoming_edge = i;
       step.cost = cost;

@@ -38,7 +38,7 @@ Verified verify(Store& store, const VerifyOptions& options, const Runtime& runti
 }
 
 VerifiedStep verify_step(Store& store, const VerifyStepOptions& options, const Runtime& runtime) {
-  const Repository repository(store, runtime);
+  const Repository repository = Repository(store, runtime).without_local_copies();
   std::optional<LocalCheckpoint> local;
   Workers workers(runtime);
   VerifiedStep verified;

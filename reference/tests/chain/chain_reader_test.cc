@@ -1,5 +1,5 @@
 // Every reader and writer has the same rules for polling and for older chains.
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "pulsepack/prune.h"
 #include "pulsepack/repair.h"
 #include "pulsepack/tensor_publisher.h"

@@ -1,6 +1,6 @@
 // What inserts, `compact` and `prune` ask of a store, counted. The weights are simulated.
 #include "chain/path_search.h"
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "prune/test_run.h"
 
 namespace pulsepack::test {

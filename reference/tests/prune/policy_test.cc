@@ -1,4 +1,4 @@
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "prune/test_run.h"
 
 namespace pulsepack::test {

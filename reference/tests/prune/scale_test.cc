@@ -1,7 +1,7 @@
 // The costs that must not follow the length of a run, counted in requests and bytes.
 #include <fmt/core.h>
 
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "prune/test_run.h"
 
 namespace pulsepack::test {

@@ -1,7 +1,7 @@
 // The central property: whatever is published comes back exactly, by every path and encoding.
 #include <random>
 
-#include "chain/planner.h"
+#include "repository/planner.h"
 
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/replay.h"

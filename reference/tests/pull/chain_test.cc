@@ -1,6 +1,6 @@
 // Which chains a pulled directory accepts, and how it copes with a faulty store.
 #include "base/sha256.h"
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "checkpoint/state_folder.h"
 #include "format/layout_pages.h"
 #include "pipeline/step_contents.h"

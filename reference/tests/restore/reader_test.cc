@@ -1,5 +1,5 @@
 // Restoring: damage, detours, parts of a step, and local bytes that save a download.
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/edge_writer.h"
 #include "pipeline/encode_blocks.h"

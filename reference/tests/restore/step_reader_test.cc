@@ -1,7 +1,7 @@
 // Reading a step part by part: what each read asks of the store.
 #include "pulsepack/step_reader.h"
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "pipeline/step_part.h"
 #include "pulsepack/prune.h"
 #include "repository/range_cache.h"

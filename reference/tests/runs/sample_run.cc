@@ -1,6 +1,6 @@
 #include "runs/sample_run.h"
 
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/encode_blocks.h"
 #include "pipeline/step_contents.h"

@@ -1,4 +1,4 @@
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "runs/sample_run.h"
 
 namespace pulsepack::test {

@@ -1,7 +1,7 @@
 // Which objects a chain names, directly or through others, and how to check their bytes.
 #pragma once
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "format/edge.h"
 #include "format/manifest.h"
 
@@ -47,6 +47,9 @@ struct ReadableRecords {
 
 // Goes on past a page that is lost, unless the store of `other` has it.
 ReadableRecords readable_records(const ChainView& view, const ChainView* other = nullptr);
+
+// Throws `missing` or `corrupt` unless the object is there with its size.
+void check_stored_size(const Repository& repository, const NamedObject& object);
 
 // The whole object. Throws `missing` or `corrupt` unless each byte is right. A pack's stored index is read
 // from the same store, and its faults name the index.

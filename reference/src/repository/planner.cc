@@ -1,4 +1,4 @@
-#include "chain/planner.h"
+#include "repository/planner.h"
 #include "base/error_policy.h"
 
 #include <algorithm>
@@ -8,9 +8,9 @@ namespace pulsepack {
 namespace {
 
 // Requests have a cost too. An anchor's is higher, so that a delta wins where the two are about equal.
-std::uint64_t cost_of(const EdgeRecord& edge) {
+std::uint64_t cost_of(const EdgeRecord& edge, bool holds_origin) {
   constexpr std::uint64_t kLargest = std::uint64_t{1} << 48;
-  return std::min(edge.total_size, kLargest) + (edge.is_anchor() ? 8 * kKiB : kKiB);
+  return std::min(holds_origin ? edge.total_size : edge.fetch_size(), kLargest) + (edge.is_anchor() ? 8 * kKiB : kKiB);
 }
 
 // The cheapest known path from a serial to the target: its first edge, and its total cost.
@@ -31,7 +31,7 @@ Path follow_links(const std::map<Serial, Link>& links, Serial start, Serial targ
     const Link& link = links.at(serial);
     path.hops.push_back({link.edge.root, links.at(link.next).manifest,
                          serial == kNoBase ? std::nullopt : std::optional(link.manifest),
-                         link.edge.total_size});
+                         link.edge.fetch_size(), link.edge.borrows()});
   }
   return path;
 }
@@ -92,7 +92,7 @@ std::optional<Path> plan_path(const ChainView& view, const PathRequest& request)
     for (const EdgeRecord& edge : record.edges) {
       if (request.avoided.contains(edge.root.key)) continue;
       if (!request.may_use_anchor && (edge.is_anchor() || edge.base < request.current)) continue;
-      const std::uint64_t total = cost + std::min(cost_of(edge), UINT64_MAX - cost);
+      const std::uint64_t total = cost + std::min(cost_of(edge, request.holds_origin), UINT64_MAX - cost);
       const auto known = links.find(edge.base);
       if (known != links.end() && known->second.cost <= total) continue;
       links[edge.base] = {total, edge, serial};

@@ -1,4 +1,4 @@
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 
 #include "base/error_policy.h"
 #include "base/fail.h"
@@ -98,6 +98,13 @@ ReadableRecords readable_records(const ChainView& view, const ChainView* other) 
   ReadableRecords found;
   add_readable(view, other, view.chain().records, found);
   return found;
+}
+
+void check_stored_size(const Repository& repository, const NamedObject& object) {
+  const std::optional<std::uint64_t> size = repository.size_of(object.key);
+  if (!size) fail(ErrorClass::missing, "it is missing from {}", repository.location());
+  if (*size != object.size)
+    fail(ErrorClass::corrupt, "it is damaged: it has {} bytes and should have {}", *size, object.size);
 }
 
 Bytes fetch_checked(const Repository& repository, const NamedObject& object) {

@@ -1,4 +1,4 @@
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 
 #include <algorithm>
 #include <mutex>
@@ -7,7 +7,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "chain/read_ahead.h"
+#include "repository/read_ahead.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 #include "repository/repository.h"

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

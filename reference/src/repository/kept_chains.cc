@@ -1,10 +1,10 @@
-#include "chain/kept_chains.h"
+#include "repository/kept_chains.h"
 
 #include <algorithm>
 
 #include "base/error_policy.h"
 #include "base/fail.h"
-#include "chain/reachable.h"
+#include "repository/reachable.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 #include "repository/parallel.h"

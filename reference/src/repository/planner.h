@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "chain/chain_view.h"
+#include "repository/chain_view.h"
 #include "repository/repository.h"
 
 namespace pulsepack {
@@ -27,6 +27,7 @@ struct PathRequest {
   // Spares many searches in one chain from each going through all the steps. It must be emptied when
   // `avoided` changes.
   KnownEdges* known = nullptr;
+  bool holds_origin = false;  // so that what an anchor borrows costs nothing
 };
 
 struct Path {
@@ -35,6 +36,7 @@ struct Path {
   std::optional<std::string> bad_page;  // the error of a chain page that a cheaper path might have needed
 
   bool starts_with_anchor() const { return !hops.empty() && !hops.front().base; }
+  bool borrows() const { return !hops.empty() && hops.front().borrows; }
   std::uint64_t total_size() const;
 };
 

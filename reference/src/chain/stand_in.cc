@@ -1,0 +1,143 @@
+#include "chain/stand_in.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error_policy.h"
+#include "base/fail.h"
+#include "format/limits.h"
+#include "pipeline/edge_writer.h"
+#include "pipeline/encode_blocks.h"
+#include "pipeline/origin_blocks.h"
+#include "pipeline/step_contents.h"
+#include "repository/parallel.h"
+
+namespace pulsepack {
+namespace {
+
+// Empty for one that is damaged, since nothing in it can then be relied on.
+std::optional<StandIn> decode_if_intact(const VersionedObject& object) {
+  try {
+    if (object.state == VersionedObject::State::fetched) return decode_stand_in(object.bytes);
+  } catch (const Error& error) {
+    if (!can_replace(Supplier::store, error)) throw;
+  }
+  return std::nullopt;
+}
+
+bool is_intact(const Repository& mirror, const Pack& pack, StandInCheck check) {
+  try {
+    const NamedObject object = named_object(pack, kStandInKey);
+    with_error_context(pack.key, [&] { check_stored_size(mirror, object); });
+    if (pack.index.stored) {
+      with_error_context(pack.key, [&] { check_stored_size(mirror, named_object(*pack.index.stored, {})); });
+    }
+    if (check == StandInCheck::bytes) fetch_checked(mirror, object);
+    return true;
+  } catch (const Error& error) {
+    if (!can_replace(Supplier::store, error)) throw;
+    return false;
+  }
+}
+
+// Takes the bad packs and their blocks out of the edge, and returns their keys.
+std::vector<std::string> drop_bad_packs(const Repository& mirror, Edge& edge, StandInCheck check,
+                                        const Runtime& runtime) {
+  std::vector<Pack> bad;
+  std::mutex mutex;
+  for_each_in_parallel(mirror, edge.packs, runtime, [&](const Pack& pack) {
+    if (is_intact(mirror, pack, check)) return;
+    const std::scoped_lock lock(mutex);
+    bad.push_back(pack);
+  });
+  std::vector<std::string> keys;
+  for (const Pack& pack : bad) {
+    std::erase(edge.packs, pack);
+    std::erase_if(edge.loan.value().blocks, [&](const BorrowedBlock& held) {
+      return pack.first_block <= held.block && held.block <= pack.last_block;
+    });
+    keys.push_back(pack.key);
+    if (pack.index.stored) keys.push_back(pack.index.stored->key);
+  }
+  return keys;
+}
+
+void add_blocks(const ChainView& source, const StepRecord& record, const Loan& lacking, Attempt& attempt, Edge& edge,
+                const Runtime& runtime) {
+  const StepContents contents = fetch_contents(source.repository(), source.identity().run, record);
+  const Layout& layout = *contents.layout;
+  for (const BorrowedBlock& block : lacking.blocks) {
+    if (block.block >= layout.block_count() || block.size != layout.place_of(block.block).size)
+      fail(ErrorClass::malformed, "step {} borrows a block that it does not have", number_of(record.step));
+  }
+  OriginBlocks origin(source.repository(), lacking, layout, runtime);
+  EdgeWriter writer(attempt, ObjectKind::anchor, record.step);
+  Workers workers(runtime);
+  const auto add = [&](CodedBlock coded, ByteView payload) {
+    BorrowedBlock& held = edge.loan.value().blocks.emplace_back(*lacking.find(coded.block));
+    coded.block = held.block = static_cast<std::uint32_t>(edge.block_count++);
+    writer.add(coded, payload);
+  };
+  // The blocks are checked by SHA-256 as they arrive, so the cheaper scheme will do.
+  encode_blocks({{layout, lacking.spans()}, origin, {}, nullptr, DigestScheme::xxh3}, {}, workers, add);
+  std::ranges::move(writer.finish_packs(), std::back_inserter(edge.packs));
+}
+
+// Empty if another copy replaced the stand-in meanwhile.
+std::optional<StandInWork> try_update(const ChainView& source, std::span<const StepRecord> records,
+                                      const Repository& mirror, StandInCheck check, const Runtime& runtime) {
+  const VersionedObject before = mirror.get(kStandInKey, limits::kRootSize);
+  Edge edge = decode_if_intact(before).value_or(StandIn{}).edge;
+  if (!edge.loan) edge = {.loan = Loan{{.location = kStandInKey}}};
+  const std::vector<std::string> bad_keys = drop_bad_packs(mirror, edge, check, runtime);
+  const std::ptrdiff_t old_packs = std::ssize(edge.packs);
+  std::set<Digest> held;
+  for (const BorrowedBlock& block : edge.loan->blocks) held.insert(block.sha256);
+  Attempt attempt(mirror, source.chain().generation, runtime);
+  for (const auto& [record, anchor] : borrowing_anchors(records)) {
+    Loan lacking = fetch_edge_root(source.repository(), anchor).loan.value_or(Loan{});
+    std::erase_if(lacking.blocks, [&](const BorrowedBlock& block) { return !held.insert(block.sha256).second; });
+    if (!lacking.blocks.empty()) add_blocks(source, record, lacking, attempt, edge, runtime);
+  }
+  if (bad_keys.empty() && std::ssize(edge.packs) == old_packs) return StandInWork{};
+
+  const Bytes root = encode_edge(edge);
+  if (root.size() > limits::kRootSize || edge.loan->blocks.size() > limits::kBorrowedBlocks)
+    fail(ErrorClass::limit, "the run borrows more blocks than a mirror can hold");
+  attempt.set_may_be_referenced(true);
+  const bool was_absent = before.state == VersionedObject::State::absent;
+  // A refusal may answer the retry of a write that landed, so the packs stay either way.
+  if (!mirror.compare_and_swap(kStandInKey, root, was_absent ? std::nullopt : std::optional(before.version)))
+    return std::nullopt;
+  // A copier need not have the right to delete.
+  for (const std::string& key : bad_keys) is_readable([&] { mirror.remove(key); });
+  edge.packs.erase(edge.packs.begin(), edge.packs.begin() + old_packs);
+  StandInWork work;
+  for (const NamedObject& object : objects_of_edge({.root = {kStandInKey, root.size()}}, edge))
+    work = {work.objects + 1, work.size + object.size};
+  return work;
+}
+
+}  // namespace
+
+StandInWork update_stand_in(const ChainView& source, std::span<const StepRecord> records, const Repository& mirror,
+                            StandInCheck check, const Runtime& runtime) {
+  constexpr int kMostTries = 16;
+  if (std::ranges::none_of(records, &StepRecord::borrows)) return {};
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    if (const std::optional<StandInWork> work = try_update(source, records, mirror, check, runtime)) return *work;
+  }
+  fail(ErrorClass::conflict, "others changed {} at {} {} times in a row; try again", kStandInKey, mirror.location(),
+       kMostTries);
+}
+
+void remove_stand_in(const Repository& repository) {
+  const VersionedObject object = repository.get(kStandInKey, limits::kRootSize);
+  if (object.state == VersionedObject::State::absent) return;
+  repository.remove(kStandInKey);
+  if (const std::optional<StandIn> stand_in = decode_if_intact(object)) {
+    for (const NamedObject& named : stand_in->objects()) repository.remove(named.key);
+  }
+}
+
+}  // namespace pulsepack
