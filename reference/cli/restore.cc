@@ -23,6 +23,8 @@ class RestoreVerb final : public Verb {
                         options_.base);
     command.glob_option("--tensors", "Write only the tensors that match, and no other files",
                         options_.tensors);
+    command.glob_option("--include", "Write only the files that match, unless they are excluded",
+                        options_.include);
     add_file_choice_options(command, options_.exclude, options_.skip_pruned);
     add_verify_option(command, options_.verification);
     add_trust_option(command, options_.trust);

@@ -14,6 +14,8 @@ struct RestoreOptions {
   std::vector<std::string> tensors;           // if any: only these tensors, and no other files
   std::vector<std::string> exclude;           // files to leave out
   bool skip_pruned = false;  // also leave out those that were pruned, instead of throwing `pruned`
+  // If any: only the files that match. `exclude` and `tensors` choose among those.
+  std::vector<std::string> include;
 };
 
 struct Restored {

@@ -75,10 +75,10 @@ std::string patch_views(nb::handle views,
 nb::dict restore_step(const std::string& store, const Path& out, const std::optional<std::string>& step,
                       const std::optional<Path>& trust, const std::optional<Path>& base,
                       const std::vector<std::string>& tensors, const std::vector<std::string>& exclude,
-                      nb::handle options) {
+                      const std::vector<std::string>& include, nb::handle options) {
   Session session(options);
   const RestoreOptions wanted{
-      selector_from(step), trust_from(trust), Verification::digest, base, tensors, exclude};
+      selector_from(step), trust_from(trust), Verification::digest, base, tensors, exclude, false, include};
   const Restored restored =
       session.result_of([&] { return restore(*session.open(store), out, wanted, session.runtime()); });
   return step_fields(restored.step, restored.manifest, restored.digests);

@@ -38,6 +38,7 @@ def restore(
     base: StrPath | None,
     tensors: Sequence[str],
     exclude: Sequence[str],
+    include: Sequence[str],
     options: Options,
     /,
 ) -> dict[str, Any]: ...

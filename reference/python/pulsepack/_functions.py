@@ -86,17 +86,17 @@ def restore(
     trust: StrPath | None = None,
     base: StrPath | None = None,
     tensors: str | Sequence[str] = (),
+    include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     options: Options = DEFAULT_OPTIONS,
 ) -> Restored:
     """Builds a step in the new directory `out`, as `pulsepack restore` does.
 
-    A file that was pruned from the step is a PrunedError, unless `exclude` or `tensors` leaves it out.
+    With `include` it writes only the files that match, and `exclude` and `tensors` choose among those. A file
+    that was pruned from the step is a PrunedError, unless one of the three leaves it out.
     """
-    fields = _core.restore(
-        location_of(store), out, step_name(step), trust, base, _globs(tensors), _globs(exclude), options
-    )
-    return Restored(**fields)
+    globs = _globs(tensors), _globs(exclude), _globs(include)
+    return Restored(**_core.restore(location_of(store), out, step_name(step), trust, base, *globs, options))
 
 
 def rewind(

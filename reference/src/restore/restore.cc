@@ -25,10 +25,27 @@ struct Selection {
   std::map<std::uint32_t, Bytes> new_headers;
 };
 
-ItemSet choose_items(const Layout& layout, ItemSet items, std::span<const std::string> globs,
-                     std::span<const std::string> exclude) {
+// By file number. Throws `not_found` for a glob that matches none.
+std::vector<bool> included_files(const Layout& layout, std::span<const std::string> globs) {
+  for (const std::string& glob : globs) {
+    if (std::ranges::none_of(layout.files(), [&](const FileEntry& file) {
+          return path_matches({&glob, 1}, file.path);
+        })) {
+      fail(ErrorClass::not_found, "no file of the step matches {}", quote(glob));
+    }
+  }
+  std::vector<bool> included;
+  for (const FileEntry& file : layout.files())
+    included.push_back(globs.empty() || path_matches(globs, file.path));
+  return included;
+}
+
+ItemSet choose_items(const Layout& layout, ItemSet items, const RestoreOptions& options) {
+  const std::vector<std::string>& globs = options.tensors;
+  const std::vector<bool> included = included_files(layout, options.include);
   for (std::size_t file = 0; file < layout.files().size(); ++file) {
-    if (path_matches(exclude, layout.files()[file].path)) items[layout.item_of_file(file)] = false;
+    if (!included[file] || path_matches(options.exclude, layout.files()[file].path))
+      items[layout.item_of_file(file)] = false;
   }
   for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
     const TensorEntry& tensor = layout.tensors()[i];
@@ -36,21 +53,22 @@ ItemSet choose_items(const Layout& layout, ItemSet items, std::span<const std::s
   }
   for (const std::string& glob : globs) {
     if (std::ranges::none_of(layout.tensors(), [&](const TensorEntry& tensor) {
-          return name_matches({&glob, 1}, tensor.name);
+          return included[tensor.file] && name_matches({&glob, 1}, tensor.name);
         })) {
-      fail(ErrorClass::not_found, "no tensor of the step matches {}; a glob must match the whole name",
-           quote(glob));
+      fail(ErrorClass::not_found, "no tensor of the {} matches {}; a glob must match the whole name",
+           options.include.empty() ? "step" : "included files", quote(glob));
     }
   }
   if (!globs.empty()) std::fill(items.begin() + std::ssize(layout.tensors()), items.end(), false);
   return items;
 }
 
-// Leaves out the files that match `exclude`. If `tensors` has globs, takes only the tensors that match one,
-// and throws `not_found` for a glob that matches none. Throws `pruned` if the step has lost any of the rest.
+// Takes the files that match `include` and not `exclude`. If `tensors` has globs, takes only the tensors that
+// match one, and throws `not_found` for a glob that matches none. Throws `pruned` if the step has lost any of
+// the rest.
 Selection select_part(const Layout& layout, const StepRecord& record, const RestoreOptions& options) {
   ItemSet offered = options.skip_pruned ? kept_items(layout, record) : all_items(layout);
-  Selection selection{choose_items(layout, std::move(offered), options.tensors, options.exclude)};
+  Selection selection{choose_items(layout, std::move(offered), options)};
   require_kept(layout, record, selection.items, {Advice::skip_pruned});
   std::vector<std::vector<TensorEntry>> by_file(layout.files().size());
   for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
