@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "base/fail.h"
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/compare.h"
@@ -19,12 +20,21 @@ class CompareVerb final : public Verb {
     command.argument("OLD", "A step's number, a tag, or latest", old_);
     command.argument("NEW", "Another", new_);
     command.flag("--no-count", "Do not count elements, which needs the tensors that differ", skips_counting_);
+    command.option("--with", "STORE", "Take NEW from this other store",
+                   [&](const std::string& value) { other_ = value; });
     add_trust_option(command, options_.trust);
+    command.option("--with-trust", "FILE",
+                   "The public key to trust in the other store (default: that of --trust)",
+                   [&](const std::string& value) { options_.new_trust = load_public_key(value); });
   }
 
   void run(Console& console) override {
     options_.counts_elements = !skips_counting_;
-    const StepComparison found = compare_steps(*store_.open(console.runtime()), parse_step_selector(old_),
+    if (options_.new_trust && !other_) fail(ErrorClass::usage, "--with-trust needs --with");
+    const std::shared_ptr<Store> store = store_.open(console.runtime());
+    const std::shared_ptr<Store> other =
+        other_ ? open_store(*other_, store_.network, console.runtime()) : store;
+    const StepComparison found = compare_steps(*store, parse_step_selector(old_), *other,
                                                parse_step_selector(new_), options_, console.runtime());
     Json json = {{"old_step", number_of(found.old_step)},
                  {"new_step", number_of(found.new_step)},
@@ -57,6 +67,7 @@ class CompareVerb final : public Verb {
 
  private:
   StoreArgument store_;
+  std::optional<std::string> other_;
   std::string old_;
   std::string new_;
   bool skips_counting_ = false;

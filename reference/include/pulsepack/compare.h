@@ -1,4 +1,4 @@
-// Which files and tensors differ between two steps of a store.
+// Which files and tensors differ between two steps, of one store or of two.
 #pragma once
 
 #include "pulsepack/options.h"
@@ -28,9 +28,16 @@ struct StepComparison {
 struct CompareOptions {
   std::optional<PublicKey> trust;
   bool counts_elements = true;  // fetches the tensors that differ; otherwise it reads only the two manifests
+  std::optional<PublicKey> new_trust;  // for the new step's store; empty: `trust`
 };
 
 PULSEPACK_API StepComparison compare_steps(Store& store, const StepSelector& old_step,
+                                           const StepSelector& new_step, const CompareOptions& options = {},
+                                           const Runtime& runtime = {});
+
+// Between steps with different kinds of digest, 64-bit checksums decide. A file that such steps cut into
+// different segments has no checksums in common, so it is fetched even without `counts_elements`.
+PULSEPACK_API StepComparison compare_steps(Store& old_store, const StepSelector& old_step, Store& new_store,
                                            const StepSelector& new_step, const CompareOptions& options = {},
                                            const Runtime& runtime = {});
 

@@ -80,11 +80,16 @@ TaggedStep change_tag(const std::string& store, const std::string& name,
   }));
 }
 
-nb::tuple compare_two(const std::string& store, const std::string& old_step, const std::string& new_step,
-                      bool count, const KeyFile& trust, nb::handle options) {
-  const StepComparison found = on_store(store, options, [&](Store& opened, const Runtime& runtime) {
-    return compare_steps(opened, selector_from(old_step), selector_from(new_step), {trust_from(trust), count},
-                         runtime);
+nb::tuple compare_two(const std::string& store, const std::string& old_step,
+                      const std::optional<std::string>& other, const std::string& new_step, bool count,
+                      const KeyFile& trust, const KeyFile& other_trust, nb::handle options) {
+  Session session(options);
+  const CompareOptions wanted{trust_from(trust), count, trust_from(other_trust)};
+  const StepComparison found = session.result_of([&] {
+    const std::shared_ptr<Store> old_store = session.open(store);
+    const std::shared_ptr<Store> new_store = other ? session.open(*other) : old_store;
+    return compare_steps(*old_store, selector_from(old_step), *new_store, selector_from(new_step), wanted,
+                         session.runtime());
   });
   const auto listed = [](const std::vector<Difference>& differences) {
     nb::list list;

@@ -140,15 +140,23 @@ def compare(
     old: int | str,
     new: StepName = None,
     *,
+    other: Store | None = None,
     count: bool = True,
     trust: StrPath | None = None,
+    other_trust: StrPath | None = None,
     options: Options = DEFAULT_OPTIONS,
 ) -> Comparison:
     """What differs between two steps. Counting elements fetches the tensors that differ.
 
     Only safetensors files have tensors here. Weights in any other format show only as a changed file.
+
+    other: the store that has `new`, if it is another one.
+    other_trust: the public key for that store. By default it is `trust`.
     """
-    found = _core.compare(location_of(store), step_name(old), step_name(new), bool(count), trust, options)
+    if other is None and other_trust is not None:
+        raise UsageError("other_trust= needs other=")
+    steps = step_name(old), None if other is None else location_of(other), step_name(new)
+    found = _core.compare(location_of(store), *steps, bool(count), trust, other_trust, options)
     return Comparison(*([Difference(*fields) for fields in listed] for listed in found))
 
 

@@ -63,7 +63,15 @@ def change_tag(
     store: str, name: str, step: None, key: StrPath | None, single_writer: bool, options: Options, /
 ) -> int | None: ...
 def compare(
-    store: str, old: str, new: str, count: bool, trust: StrPath | None, options: Options, /
+    store: str,
+    old: str,
+    other: str | None,
+    new: str,
+    count: bool,
+    trust: StrPath | None,
+    other_trust: StrPath | None,
+    options: Options,
+    /,
 ) -> tuple[list[Any], list[Any]]: ...
 def prune(
     store: str, retention: Retention, key: StrPath | None, single_writer: bool, options: Options, /

@@ -128,13 +128,16 @@ const Digest& plain_hash_of(const Layout& layout, std::span<const ItemDigest> it
   return file.segments.empty() ? items[item].hash : file.plain_hash;
 }
 
+bool are_cut_alike(const FileEntry& one, const FileEntry& other) {
+  const auto place_of = [](const Segment& segment) { return std::pair(segment.offset, segment.size); };
+  return std::ranges::equal(one.segments, other.segments, {}, place_of, place_of);
+}
+
 Sameness compare_items(const Layout& one, std::span<const ItemDigest> one_items, std::size_t one_item,
                        const Layout& other, std::span<const ItemDigest> other_items, std::size_t other_item) {
   if (one_items[one_item].hash == other_items[other_item].hash) return Sameness::same;
-  const auto place_of = [](const Segment& segment) { return std::pair(segment.offset, segment.size); };
   const bool is_cut_alike =
-      std::ranges::equal(one.files()[one.items()[one_item].file].segments,
-                         other.files()[other.items()[other_item].file].segments, {}, place_of, place_of);
+      are_cut_alike(one.files()[one.items()[one_item].file], other.files()[other.items()[other_item].file]);
   return is_cut_alike ||
                  plain_hash_of(one, one_items, one_item) != plain_hash_of(other, other_items, other_item)
              ? Sameness::different

@@ -44,6 +44,9 @@ Digests digests_of(DigestScheme scheme, const Layout& layout, std::span<const It
 // The item's hash as it is without segments, which depends on its bytes alone.
 const Digest& plain_hash_of(const Layout& layout, std::span<const ItemDigest> items, std::size_t item);
 
+// Whether the files have their segments in the same places, so that equal bytes give equal blocks.
+bool are_cut_alike(const FileEntry& one, const FileEntry& other);
+
 // What the hashes of two items say of their bytes. `stated` rests on plain hashes alone, which a manifest may
 // state falsely.
 enum class Sameness { different, stated, same };

@@ -5,7 +5,10 @@
 namespace pulsepack {
 
 void PlainHasher::add(const BlockPlace& place, ByteView bytes) {
-  if (layout_.files()[place.file].segments.empty()) return;
+  if (!layout_.files()[place.file].segments.empty()) add_opaque(place, bytes);
+}
+
+void PlainHasher::add_opaque(const BlockPlace& place, ByteView bytes) {
   for (std::uint64_t at = place.item_offset; !bytes.empty();) {
     const std::size_t offset = at % kBlockSize;
     const std::size_t size = std::min(bytes.size(), kBlockSize - offset);

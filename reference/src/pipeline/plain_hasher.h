@@ -16,6 +16,8 @@ class PlainHasher {
 
   // Thread-safe. Takes each block once, and ignores those of files without segments.
   void add(const BlockPlace& place, ByteView bytes);
+  // The same for a file without tensors, whether or not it has segments.
+  void add_opaque(const BlockPlace& place, ByteView bytes);
   // Sets the plain hash of each file whose blocks were all added.
   void finish(DigestTable& digests) const;
 
