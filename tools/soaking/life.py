@@ -374,7 +374,11 @@ class Life:
 
     def compact(self) -> None:
         with self.checked(Permission()):
-            self.command("compact", self.store)
+            if self.coding.random() < 0.3:
+                self.diary.append("compact()")
+                pulsepack.compact(self.store)
+            else:
+                self.command("compact", self.store)
 
     def recover(self) -> None:
         before = self.kept
@@ -400,7 +404,11 @@ class Life:
             lost = self.chance.choice(packs)
             if (self.store / "anchors" / lost.name).exists() and not any("killed" in it for it in self.diary):
                 lost.unlink()
-        self.command("copy", self.store, self.mirror, *(["--delete"] if deletes else []))
+        if self.coding.random() < 0.3:
+            self.diary.append(f"copy(delete={deletes})")
+            pulsepack.copy(self.store, self.mirror, delete=deletes)
+        else:
+            self.command("copy", self.store, self.mirror, *(["--delete"] if deletes else []))
         self.mirrored = {it.manifest: it for it in self.kept} | ({} if deletes else self.mirrored)
         for step in self.chance.sample(list(self.mirrored.values()), min(len(self.mirrored), 4)):
             excluded = [word for name in step.pruned for word in ("--exclude", name)]

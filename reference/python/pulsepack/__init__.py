@@ -10,6 +10,7 @@ from ._settings import FileRetention, Options, Retention
 from ._steps import Costs, KeptStep, Published, Restored, StepInfo, StoredStep
 from ._stores import ObjectStore
 from ._tensors import RawTensor
+from ._upkeep import Copied, Fault, LostStep, MergedDelta, Verified, VerifiedStep, compact, copy, verify
 from .errors import (
     BadCheckpointError,
     BusyError,
@@ -45,11 +46,13 @@ __all__ = [
     "CancelledError",
     "Comparison",
     "ConflictError",
+    "Copied",
     "CorruptError",
     "Costs",
     "DeniedError",
     "Difference",
     "Error",
+    "Fault",
     "FileRetention",
     "Follower",
     "Head",
@@ -57,7 +60,9 @@ __all__ = [
     "IoError",
     "KeptStep",
     "LimitError",
+    "LostStep",
     "MalformedError",
+    "MergedDelta",
     "MismatchError",
     "MissingError",
     "NotFoundError",
@@ -81,10 +86,14 @@ __all__ = [
     "Update",
     "Usage",
     "UsageError",
+    "Verified",
+    "VerifiedStep",
     "WrongBaseError",
     "archive",
     "check_store",
+    "compact",
     "compare",
+    "copy",
     "diff",
     "digest",
     "keygen",
@@ -98,4 +107,5 @@ __all__ = [
     "tags",
     "untag",
     "usage",
+    "verify",
 ]

@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Iterable
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
 
 from . import _core
 from ._hints import Hint, usable_hints, with_hints
+
+if TYPE_CHECKING:
+    from ._upkeep import Verified, VerifiedStep
 
 Origin: TypeAlias = Literal["store", "listing", "engine", "tensors", "other"]
 
@@ -24,6 +27,9 @@ class Error(Exception):
 
     hints: tuple[Hint, ...] = ()
     """The ways out that the message ends with."""
+
+    report: "Verified | VerifiedStep | None" = None
+    """All that verify() found, if this is its verdict."""
 
     @property
     def retry_later(self) -> bool:

@@ -42,6 +42,7 @@ def on_store(name: str, plain: Plain, *arguments: object, signs: bool = False) -
 
 
 on_store("check_store", Plain.HASH_CHAIN)
+on_store("compact", Plain.COPY_STORE, signs=True)
 on_store("compare", Plain.HASH_STEP, 1)
 on_store("log", Plain.HASH_STORE)
 on_store("prune", Plain.COPY_STORE, pulsepack.Retention(keep_steps=2), signs=True)
@@ -49,6 +50,7 @@ on_store("restore", Plain.COPY_STEP, "out")
 on_store("rewind", Plain.HASH_CHAIN, 1, signs=True)
 on_store("tag", Plain.HASH_CHAIN, "best", 1, signs=True)
 on_store("usage", Plain.HASH_STORE)
+on_store("verify", Plain.HASH_STORE)
 on_store("Follower", Plain.HASH_CHAIN)
 on_store("Publisher", Plain.HASH_CHAIN, signs=True)
 on_store("StoredStep", Plain.HASH_STEP)
@@ -66,6 +68,7 @@ def tagged(scene: Scene) -> str:
 
 call("tags", Plain.HASH_CHAIN)(lambda scene: partial(pulsepack.tags, tagged(scene)))
 call("untag", Plain.HASH_CHAIN)(lambda scene: partial(pulsepack.untag, tagged(scene), "best", key=scene.key))
+call("copy", Plain.COPY_STORE)(lambda scene: partial(pulsepack.copy, scene.store(), scene.store("new")))
 call("digest", Plain.HASH_STEP)(lambda scene: partial(pulsepack.digest, weights(scene)))
 call("diff", Plain.HASH_STEP)(lambda scene: partial(pulsepack.diff, weights(scene), weights(scene, 1)))
 
