@@ -1,4 +1,5 @@
 // The reference implementation's side of the protocol in conformance/protocol.md.
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 
@@ -9,6 +10,7 @@
 #include "format/features.h"
 #include "loco.h"
 #include "pulsepack/delta_file.h"
+#include "pulsepack/detach.h"
 #include "pulsepack/error.h"
 #include "pulsepack/publish.h"
 #include "pulsepack/restore.h"
@@ -66,12 +68,29 @@ Json serve_publish(const Json& request) {
   PublisherOptions options{.writer = {.key = key_of(request)}};
   if (request.contains("digest"))
     options.digest = text_at(request, "digest") == "xxh3" ? DigestScheme::xxh3 : DigestScheme::sha256;
+  if (!request.value("origin", Json()).is_null()) options.origin = {text_at(request, "origin")};
   Publisher publisher(store_at(request, "store"), options, impatient());
   for (const Json& checkpoint : request.at("checkpoints")) {
     publisher.publish(text_at(checkpoint, "path"),
                       {.step = step_of(checkpoint), .rewind = request.at("rewind").get<bool>()});
   }
   return {};
+}
+
+Json serve_detach(const Json& request) {
+  detach(*store_at(request, "store"), {.writer = {.key = key_of(request)}}, impatient());
+  return {};
+}
+
+// A request without a hub gets none, and no request gets what this machine has cached.
+void choose_hub(const Json& request) {
+  const Json hub = request.value("hub", Json());
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs between two requests
+  ::setenv("HF_HUB_OFFLINE", hub.is_null() ? "1" : "0", 1);
+  ::setenv("HF_ENDPOINT", hub.is_null() ? "" : hub.get<std::string>().c_str(), 1);
+  ::setenv("HF_HUB_CACHE", "/dev/null", 1);
+  ::unsetenv("HF_TOKEN");
+  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 Json reply_to(const std::string& line) {
@@ -85,6 +104,7 @@ Json reply_to(const std::string& line) {
                                                                    {"apply", serve_apply},
                                                                    {"pull", serve_pull},
                                                                    {"prune", serve_prune},
+{"detach", serve_detach},
                                                                    {"compact", serve_compact},
                                                                    {"verify", serve_verify},
                                                                    {"copy", serve_copy},
@@ -103,6 +123,7 @@ Json reply_to(const std::string& line) {
     const auto operation = operations.find(text_at(request, "operation"));
     if (operation == operations.end()) return {{"outcome", "unsupported"}};
     fs::current_path(text_at(request, "directory"));
+    choose_hub(request);
     Json reply = operation->second(request);
     reply["outcome"] = "ok";
     return reply;

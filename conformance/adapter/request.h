@@ -49,7 +49,7 @@ inline std::shared_ptr<Store> store_at(const Json& request, const char* field) {
   std::string location = text_at(request, field);
   if (location.starts_with("s3://"))
     location += "?anonymous=true&region=us-east-1&addressing=path&endpoint=" + text_at(request, "endpoint");
-  return open_store(location, {}, impatient());
+  return open_store(location, {.origins = request.value("origins", std::vector<std::string>())}, impatient());
 }
 
 template <typename Value>

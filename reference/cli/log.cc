@@ -1,10 +1,13 @@
+#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "console.h"
+#include "format/origin.h"
 #include "pulsepack/history.h"
+#include "report/origin_json.h"
 #include "report/wording.h"
 #include "shared_options.h"
 #include "values.h"
@@ -29,6 +32,7 @@ Json kept_step_json(const KeptStep& step) {
                {"abandoned", step.abandoned},
                {"pruned_files", step.pruned_files},
                {"anchor_size", step.anchor_size ? Json(*step.anchor_size) : Json()},
+               {"borrowed_size", step.borrowed_size},
                {"deltas", Json::array()},
                {"metadata", step.metadata},
                {"tags", step.tags},
@@ -64,7 +68,7 @@ std::string policy_as_flags(const Retention& retention) {
   return text.empty() ? "no rule" : text.substr(1);
 }
 
-// A line for the remembered settings and one for the policy, where the store has them.
+// A line each for the remembered settings, the origin and the policy, where the store has them.
 std::string settings_text(const History& history) {
   const StoreSettings& settings = history.settings;
   std::string text;
@@ -76,6 +80,10 @@ std::string settings_text(const History& history) {
   if (scheme_of(history) != DigestScheme::sha256)
     text += fmt::format(" --digest {}", name_of(scheme_of(history)));
   if (!text.empty()) text = fmt::format("written with{}\n", text);
+  if (const std::optional<Origin>& origin = history.origin) {
+    text += fmt::format("origin: {}{}\n", describe_origin(*origin),
+                        origin->is_on_hub() || !origin->pin.empty() ? "" : ", which is not protected from pruning");
+  }
   if (history.retention) text += fmt::format("pruned by {}\n", policy_as_flags(*history.retention));
   return text;
 }
@@ -99,6 +107,7 @@ Json history_json(const History& history) {
                {"head", number_of(history.steps.back().step)},
                {"settings", settings_json(history)},
                {"retention", retention_json(history.retention)},
+               {"origin", origin_json(history.origin)},
                {"steps", Json::array()}};
   for (const PublicKey& key : history.keys) json["keys"].push_back(key.hex());
   for (const KeptStep& step : history.steps) json["steps"].push_back(kept_step_json(step));
@@ -116,7 +125,10 @@ std::vector<std::string> kept_step_row(const KeptStep& step, std::size_t hash_di
   if (step.is_final) notes += "(final model) ";
   if (step.only_in_mirror)
     notes += step.abandoned ? "(only in this mirror) " : "(only in this mirror, and may be abandoned) ";
-  for (const std::string& tag : step.tags) notes += fmt::format("[{}] ", tag);
+  if (step.borrowed_size != 0) notes += fmt::format("(borrows {}) ", format_size(step.borrowed_size));
+  for (const std::string& tag : step.tags) notes += is_pin_name(tag) ? "" : fmt::format("[{}] ", tag);
+  if (const auto pins = std::ranges::count_if(step.tags, is_pin_name); pins != 0)
+    notes += fmt::format("(kept for {}) ", count_of(pins, "fork"));
   if (step.pruned_files != 0) notes += fmt::format("({} pruned) ", count_of(step.pruned_files, "file"));
   for (const auto& [key, value] : step.metadata) notes += fmt::format("{}={} ", escape(key), escape(value));
   return {std::to_string(number_of(step.step)),

@@ -320,8 +320,8 @@ Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>&
       return entries_json<fb::DigestPage, ItemDigest>(object);
     case ObjectKind::anchor:
     case ObjectKind::delta:
-      decode_edge(object, kind);
-      return flat_json<fb::Edge>(body_of(object, kind));
+      return flat_json<fb::Edge>(body_of(object, kind),
+                                 decode_edge(object, kind).loan ? features::Names{features::kOrigin} : features::Names{});
     case ObjectKind::pack_index: {
       Json json = {{"encodings", EncodingTally().add(decode_pack_index(object).blocks).json()}};
       json.update(flat_json<fb::PackIndex>(body_of(object, kind)));

@@ -21,12 +21,14 @@ void report_published(Console& console, const Published& step) {
                {"size", step.size},
                {"was_there", step.was_there},
                {"delta_size", step.delta_size ? Json(*step.delta_size) : Json()},
-               {"anchor_size", step.anchor_size ? Json(*step.anchor_size) : Json()}};
+               {"anchor_size", step.anchor_size ? Json(*step.anchor_size) : Json()},
+ {"borrowed_size", step.borrowed_size}};
   add_digests(json, step.digests);
   std::string stored;
   if (step.delta_size) stored = "a delta of " + format_size(*step.delta_size);
   if (step.anchor_size)
     stored += fmt::format("{}an anchor of {}", stored.empty() ? "" : " and ", format_size(*step.anchor_size));
+  if (step.borrowed_size != 0) stored += " that borrows " + format_size(step.borrowed_size);
   console.summary(json, step.was_there ? fmt::format("step {}: already published", number_of(step.step))
                                        : fmt::format("step {}: {} published as {}", number_of(step.step),
                                                      format_size(step.size), stored));
@@ -99,6 +101,12 @@ class PublishVerb final : public Verb {
                       options_.digest);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
+    command.option("--origin-step", "N|TAG", "With --origin: the step of that store to build on (default: its head)",
+                   [&](const std::string& value) { origin_.step = parse_step_selector(value); });
+    add_origin_key_option(command, origin_.key);
+    command.flag("--origin-unprotected", "Do not pin that step, although pruning it would break this run",
+                 origin_.unprotected);
+    command.forbid_together("--origin-key", "--origin-unprotected");
     command.forbid_together("--insert", "--rewind");
     command.forbid_together("--insert", "--watch");
   }
@@ -110,6 +118,14 @@ class PublishVerb final : public Verb {
       fail(ErrorClass::usage, "--interval, --settle and --ready-file need --watch");
     if (step_.step && !options_.step_pattern.empty())
       fail(ErrorClass::usage, "give --step or --step-pattern, not both");
+    if (std::vector<std::string>& origins = store_.network.origins; !origins.empty()) {
+      // Any others say where that store's own origins are.
+      origin_.location = origins.front();
+      origins.erase(origins.begin());
+      options_.origin = origin_;
+    } else if (origin_.step || origin_.key || origin_.unprotected) {
+      fail(ErrorClass::usage, "--origin-step, --origin-key and --origin-unprotected need --origin");
+    }
     if (console.wants_json()) {
       options_.on_pruned = [&console](const Pruned& pruned) {
         console.json_notice({NoticeKind::deleted, describe_deletions(pruned)},
@@ -159,6 +175,7 @@ class PublishVerb final : public Verb {
   RetentionOptions retention_;
   std::vector<std::string> checkpoints_;
   PublisherOptions options_;
+  OriginOptions origin_;
   StepOptions step_;
   bool watching_ = false;
   bool has_watch_option_ = false;

@@ -52,6 +52,13 @@ void add_network_options(Command& command, NetworkOptions& network) {
                    [&](const std::string& value) { network.proxy = value; });
     command.option("--ca-bundle", "FILE", "Trust these certificate authorities",
                    [&](const std::string& value) { network.ca_bundle = value; });
+    command.repeated_option("--origin", "STORE|CHECKPOINT",
+                            "Where a fork's origin is, if not where the fork says. For publish to a new store: "
+                            "the store or hf://OWNER/NAME to build on",
+                            [&](const std::string& value) {
+                              if (value.empty()) fail(ErrorClass::usage, "the location is empty");
+                              network.origins.push_back(value);
+                            });
   });
 }
 
@@ -62,6 +69,11 @@ void add_trust_option(Command& command, std::optional<PublicKey>& trust) {
 
 void add_key_option(Command& command, std::optional<SigningKey>& key) {
   command.option("--key", "FILE", "Sign with this private key",
+                 [&](const std::string& value) { key = SigningKey::load(value); });
+}
+
+void add_origin_key_option(Command& command, std::optional<SigningKey>& key) {
+  command.option("--origin-key", "FILE", "The private key of the origin's store, if that is not --key",
                  [&](const std::string& value) { key = SigningKey::load(value); });
 }
 

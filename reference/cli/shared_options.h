@@ -27,6 +27,7 @@ struct StepArgument {
 void add_network_options(Command& command, NetworkOptions& network);
 void add_trust_option(Command& command, std::optional<PublicKey>& trust);
 void add_key_option(Command& command, std::optional<SigningKey>& key);
+void add_origin_key_option(Command& command, std::optional<SigningKey>& key);
 void add_single_writer_option(Command& command, bool& single_writer);
 // --key, --trust and --single-writer.
 void add_writer_options(Command& command, WriterOptions& writer);

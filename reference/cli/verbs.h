@@ -22,6 +22,8 @@ std::unique_ptr<Verb> make_compact();
 std::unique_ptr<Verb> make_verify();
 std::unique_ptr<Verb> make_repair();
 std::unique_ptr<Verb> make_copy();
+std::unique_ptr<Verb> make_runs();
+std::unique_ptr<Verb> make_detach();
 std::unique_ptr<Verb> make_check_store();
 std::unique_ptr<Verb> make_keygen();
 std::unique_ptr<Verb> make_rotate_key();
@@ -53,6 +55,8 @@ inline constexpr auto kVerbs = std::to_array<VerbEntry>({
     {"Keep a store small and whole", "verify", make_verify},
     {"Keep a store small and whole", "repair", make_repair},
     {"Keep a store small and whole", "copy", make_copy},
+    {"Look after a lab", "runs", make_runs},
+    {"Look after a lab", "detach", make_detach},
     {"Set up", "check-store", make_check_store},
     {"Set up", "keygen", make_keygen},
     {"Set up", "rotate-key", make_rotate_key},

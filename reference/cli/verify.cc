@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "console.h"
 #include "damage_report.h"
+#include "report/origin_json.h"
 #include "shared_options.h"
 #include "verbs.h"
 
@@ -47,7 +48,8 @@ class VerifyVerb final : public Verb {
                  {"deep", deep_},
                  {"steps", verified.steps},
                  {"objects", verified.objects},
-                 {"size", verified.size}};
+                 {"size", verified.size},
+ {"origin", origin_json(verified.origin)}};
     const std::string signer = !verified.key    ? "not signed"
                                : options_.trust ? "signed by a trusted key"
                                                 : "signed by " + verified.key->hex() + " (no --trust given)";
@@ -56,8 +58,8 @@ class VerifyVerb final : public Verb {
                                                               : "all present (--deep checks their bytes)";
     report_damage(
         console, json,
-        fmt::format("{} in {}, {}, {}: {}", count_of(verified.steps, "step"),
-                    count_of(verified.objects, "object"), format_size(verified.size), signer, verdict),
+        fmt::format("{} in {}, {}{}, {}: {}", count_of(verified.steps, "step"),
+                    count_of(verified.objects, "object"), format_size(verified.size), verified.origin ? ", and what it borrows" : "", signer, verdict),
         verified.damage, "see `pulsepack repair --help`");
   }
 

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "report/origin_json.h"
 #include "report/report.h"
 #include "report/wording.h"
 
@@ -101,7 +102,9 @@ Json usage_json(const Usage& usage) {
           {"raw_size", usage.total.raw_size},
           {"stored_size", usage.total.stored_size},
           {"raw_monthly_cost", usage.raw_monthly_cost},
-          {"stored_monthly_cost", usage.stored_monthly_cost}};
+          {"stored_monthly_cost", usage.stored_monthly_cost},
+ {"origin", origin_json(usage.origin)},
+ {"borrowed_size", usage.borrowed_size}};
 }
 
 Json warning_json(const StatsWarning& warning) {

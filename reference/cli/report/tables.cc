@@ -198,6 +198,8 @@ Table usage_table(const Stats& stats) {
   };
   std::ranges::for_each(usage.parts, add);
   add(usage.total);
+  if (usage.origin)
+    table.rows.push_back({"borrowed from " + describe_origin(*usage.origin), format_size(usage.borrowed_size), "-", ""});
   table.rows.push_back({fmt::format("a month, at {:g} a GB", stats.assumptions.price_per_gb_month),
                         fmt::format("{:.4f}", usage.raw_monthly_cost),
                         fmt::format("{:.4f}", usage.stored_monthly_cost), ""});

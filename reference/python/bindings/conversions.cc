@@ -125,6 +125,12 @@ PublisherOptions publisher_options_from(nb::handle settings) {
   const nb::object prune = settings.attr("prune");
   options.prune = !prune.is(Py_False);
   if (options.prune && !prune.is(Py_True)) options.retention = retention_from(prune);
+  if (const nb::object origin = settings.attr("origin"); !origin.is_none()) {
+    const auto step = field<std::optional<std::string>>(origin, "step");
+    options.origin = {field<std::string>(origin, "location"), step ? std::optional(selector_from(step)) : std::nullopt,
+                      key_from(field<std::optional<std::filesystem::path>>(origin, "key")),
+                      field<bool>(origin, "unprotected")};
+  }
   return options;
 }
 
@@ -206,12 +212,28 @@ nb::dict step_fields(Step step, const Digest& manifest, const CheckedDigests& di
   return fields;
 }
 
+nb::object origin_fields(const std::optional<Origin>& origin) {
+  if (!origin) return nb::none();
+  nb::dict fields;
+  fields["location"] = origin->location;
+  if (origin->is_on_hub()) {
+    fields["commit"] = origin->commit;
+    return fields;
+  }
+  fields["run"] = origin->run.hex();
+  fields["manifest"] = origin->manifest.hex();
+  fields["step"] = number_of(origin->step);
+  if (!origin->pin.empty()) fields["pin"] = origin->pin;
+  return fields;
+}
+
 nb::dict published_fields(const Published& published) {
   nb::dict fields = step_fields(published.step, published.manifest, published.digests);
   fields["size"] = published.size;
   fields["was_there"] = published.was_there;
   fields["delta_size"] = published.delta_size;
   fields["anchor_size"] = published.anchor_size;
+  fields["borrowed_size"] = published.borrowed_size;
   fields["compared_elements"] = published.compared_elements;
   fields["changed_elements"] = published.changed_elements;
   return fields;

@@ -117,6 +117,7 @@ nb::list kept_steps(const std::string& store, const std::optional<Path>& trust, 
     fields["metadata"] = step.metadata;
     fields["abandoned"] = step.abandoned;
     fields["anchor_size"] = step.anchor_size;
+    fields["borrowed_size"] = step.borrowed_size;
     fields["tags"] = nb::tuple(nb::cast(step.tags));
     fields["only_in_mirror"] = step.only_in_mirror;
     fields["in_doubt"] = step.in_doubt;

@@ -36,11 +36,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     call_python([&] {
-      const nb::object raised =
-          nb::module_::import_("pulsepack.errors")
-              .attr("_from_core")(static_cast<int>(error.error_class()), lenient_text(error.what()),
-                                  lenient_text(error.object()), lenient_text(name_of(error.origin())),
-                                  hint_pairs(error.hints()));
+      const nb::object raised = python_error(error);
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     });
   }
@@ -83,6 +79,13 @@ class RunningWork {
 
 }  // namespace
 
+nb::object python_error(const Error& error) {
+  return nb::module_::import_("pulsepack.errors")
+      .attr("_from_core")(static_cast<int>(error.error_class()), lenient_text(error.what()),
+                          lenient_text(error.object()), lenient_text(name_of(error.origin())),
+                          hint_pairs(error.hints()));
+}
+
 nb::list hint_pairs(const Hints& hints) {
   nb::list pairs;
   for (const Hint& hint : hints)
@@ -115,11 +118,12 @@ Session::Session(nb::handle options) {
       field<std::uint64_t>(options, "max_bytes_per_second"),
       field<std::string>(options, "proxy"),
       kept_path(options, "ca_bundle"),
-      field<std::string>(options, "bearer_token")};
+      field<std::string>(options, "bearer_token"),
+ field<std::vector<std::string>>(options, "origin")};
 }
 
 std::shared_ptr<Store> Session::open(const std::string& location) const {
-  const std::shared_ptr<Store> object = open_object_store(location);
+  const std::shared_ptr<Store> object = open_object_store(location, network_);
   return object ? object : open_store(location, network_, runtime_);
 }
 

@@ -27,7 +27,7 @@ ErrorClass class_of(const nb::python_error& error) {
 
 class ObjectStore final : public Store {
  public:
-  explicit ObjectStore(std::string handle) : handle_(std::move(handle)) {
+  ObjectStore(std::string handle, NetworkOptions network) : handle_(std::move(handle)), network_(std::move(network)) {
     with_gil([&] {
       location_ = escape(field<std::string>(object(), "location"));
       parallelism_ = nb::cast<unsigned>(nb::getattr(object(), "parallelism", nb::int_(8)));
@@ -116,6 +116,7 @@ class ObjectStore final : public Store {
     return honours_preconditions_.value_or(true);
   }
   unsigned parallelism() const override { return parallelism_; }
+  NetworkOptions network() const override { return network_; }
 
   WriteSettings write_settings() const override { return write_settings_; }
 
@@ -164,6 +165,7 @@ class ObjectStore final : public Store {
   }
 
   std::string handle_;
+  NetworkOptions network_;
   std::string location_;
   unsigned parallelism_ = 1;
   std::optional<bool> honours_preconditions_;  // empty if the object does not say
@@ -173,9 +175,9 @@ class ObjectStore final : public Store {
 
 }  // namespace
 
-std::shared_ptr<Store> open_object_store(const std::string& location) {
+std::shared_ptr<Store> open_object_store(const std::string& location, const NetworkOptions& network) {
   // No path and no URL has a NUL.
-  return location.starts_with(std::string_view("\0object ", 8)) ? std::make_shared<ObjectStore>(location)
+  return location.starts_with(std::string_view("\0object ", 8)) ? std::make_shared<ObjectStore>(location, network)
                                                                 : nullptr;
 }
 

@@ -10,12 +10,19 @@ ByteView rank_message(const nb::bytes& bytes) {
   return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
 }
 
+// Only the leader reads the keys, so the other ranks take the location alone.
+PublisherOptions origin_place_from(nb::handle settings) {
+  const nb::object origin = settings.attr("origin");
+  if (origin.is_none()) return {};
+  return {.origin = OriginOptions{field<std::string>(origin, "location")}};
+}
+
 class BoundRank {
  public:
   BoundRank(const std::string& store, bool is_leader, nb::handle settings, nb::handle options)
       : session_(options),
         store_(session_.open(store)),
-        share_(Repository(store_, session_.runtime()), is_leader,
+        share_(with_given_origin(Repository(store_, session_.runtime()), origin_place_from(settings)), is_leader,
                encoding_from(field<std::string>(settings, "encoding")), session_.runtime()) {
     if (is_leader)
       steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());

@@ -89,7 +89,7 @@ class Session {
 
 // Null unless `location` is one that pulsepack._stores has given to an object. The result holds no reference
 // to that object, so any thread may drop it.
-std::shared_ptr<Store> open_object_store(const std::string& location);
+std::shared_ptr<Store> open_object_store(const std::string& location, const NetworkOptions& network);
 
 // Opens the store, and runs `work` on it and the runtime in a Session of its own.
 template <typename Work>
@@ -131,6 +131,12 @@ nb::dict step_fields(Step step, const Digest& manifest, const Digests& digests);
 nb::dict step_fields(Step step, const Digest& manifest, const CheckedDigests& digests);
 // The fields of a pulsepack.Published.
 nb::dict published_fields(const Published& published);
+
+// The fields of a pulsepack.Origin, or None.
+nb::object origin_fields(const std::optional<Origin>& origin);
+
+// A pulsepack.Error, which is not raised.
+nb::object python_error(const Error& error);
 
 // As (advice, subject) tuples.
 nb::list hint_pairs(const Hints& hints);

@@ -5,6 +5,7 @@ from ._archive import Comparison, Difference, Usage, archive, compare, prune, ta
 from ._follower import Follower, Head, Patch, Update
 from ._functions import StoreCheck, check_store, diff, digest, keygen, log, patch, restore, rewind
 from ._hints import Hint
+from ._lab import Detached, Origin, Run, detach, runs
 from ._publisher import Publisher
 from ._settings import FileRetention, Options, Retention
 from ._steps import Costs, KeptStep, Published, Restored, StepInfo, StoredStep
@@ -50,6 +51,7 @@ __all__ = [
     "CorruptError",
     "Costs",
     "DeniedError",
+    "Detached",
     "Difference",
     "Error",
     "Fault",
@@ -68,6 +70,7 @@ __all__ = [
     "NotFoundError",
     "ObjectStore",
     "Options",
+    "Origin",
     "Patch",
     "PrunedError",
     "Published",
@@ -76,6 +79,7 @@ __all__ = [
     "Restored",
     "Retention",
     "RollbackError",
+    "Run",
     "StepInfo",
     "StoreCheck",
     "StoredStep",
@@ -94,6 +98,7 @@ __all__ = [
     "compact",
     "compare",
     "copy",
+    "detach",
     "diff",
     "digest",
     "keygen",
@@ -103,6 +108,7 @@ __all__ = [
     "prune",
     "restore",
     "rewind",
+    "runs",
     "tag",
     "tags",
     "untag",

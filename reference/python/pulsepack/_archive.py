@@ -17,6 +17,7 @@ from ._settings import (
     Retention,
     StepName,
     StrPath,
+    origin_settings,
     step_name,
     step_number,
     whole_number,
@@ -71,6 +72,10 @@ def archive(
     prune: bool | Retention = False,
     encoding: Encoding = "auto",
     digest: DigestScheme | None = None,
+    origin: StrPath | None = None,
+    origin_step: StepName = None,
+    origin_key: StrPath | None = None,
+    origin_unprotected: bool = False,
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> list[Published]:
@@ -81,8 +86,9 @@ def archive(
     """
     if not checkpoints:
         raise UsageError("give at least one checkpoint, or a trainer's output folder")
+    fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
     settings = PublisherSettings(
-        key, encoding, digest, anchor_every, False, prune, single_writer, _globs(include)
+        key, encoding, digest, anchor_every, False, prune, single_writer, fork, _globs(include)
     )
     reading = FolderSettings(
         step_pattern=step_pattern,

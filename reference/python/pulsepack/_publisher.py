@@ -23,7 +23,9 @@ from ._settings import (
     Options,
     PublisherSettings,
     Retention,
+    StepName,
     StrPath,
+    origin_settings,
     step_number,
 )
 from ._steps import Costs, Published
@@ -164,7 +166,9 @@ class Publisher(BasePublisher[_core.Publisher]):
     encoding: "fast" takes less CPU time at both ends, for larger deltas.
     digest: for a new store, which keeps it. "xxh3" is much faster than the default, "sha256", but does not
         resist a deliberate collision.
-    single_writer: as for `pulsepack publish`.
+    origin: for a new store, another store or "hf://OWNER/NAME" that the run starts from. It then stores only
+        how it differs from that.
+    origin_step, origin_key, origin_unprotected, single_writer: as for `pulsepack publish`.
     """
 
     def __init__(
@@ -182,12 +186,17 @@ class Publisher(BasePublisher[_core.Publisher]):
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
         digest: DigestScheme | None = None,
-        single_writer: bool = False,
+        origin: StrPath | None = None,
+    origin_step: StepName = None,
+    origin_key: StrPath | None = None,
+    origin_unprotected: bool = False,
+    single_writer: bool = False,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         self._location = location_of(store)
+        fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
         settings = PublisherSettings(
-            key, encoding, digest, anchor_every, background_anchors, prune, single_writer
+            key, encoding, digest, anchor_every, background_anchors, prune, single_writer, fork
         )
         self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
         self._core = _core.Publisher(self._location, settings, options)

@@ -38,6 +38,18 @@ def step_name(step: StepName) -> str:
     return step if isinstance(step, str) else str(whole_number("step", step))
 
 
+def absolute_location(store: StrPath) -> str:
+    """A URL as it is, and a directory as a path that means the same in another process."""
+    location = os.fspath(store)
+    return location if "://" in location else os.path.abspath(location)
+
+
+def origin_location(origin: object) -> str:
+    if not isinstance(origin, str | os.PathLike) or not os.fspath(origin):
+        raise UsageError(f"an origin must be a directory or a URL, not {origin!r}")
+    return absolute_location(origin)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Threads, scratch space and the network. The network settings mean what the flags of the command do."""
@@ -53,8 +65,12 @@ class Options:
     proxy: str = field(default="", repr=False)
     ca_bundle: StrPath | None = None
     bearer_token: str = field(default="", repr=False)
+    origin: StrPath | Sequence[StrPath] = field(default=(), repr=False)
+    """Where a fork's origin is, if not where the fork says: stores, or local copies of its weights."""
 
     def __post_init__(self) -> None:
+        places = self.origin if isinstance(self.origin, list | tuple) else [self.origin]
+        object.__setattr__(self, "origin", tuple(origin_location(it) for it in places if it is not None))
         whole_number("threads", self.threads, most=4096)
         whole_number("connections", self.connections, least=1, most=4096)
         whole_number("retries", self.retries, most=10**6)
@@ -102,6 +118,26 @@ class Retention:
 
 
 @dataclass(frozen=True)
+class OriginSettings:
+    location: str
+    step: str | None
+    key: StrPath | None
+    unprotected: bool
+
+
+def origin_settings(
+    origin: StrPath | None, step: StepName, key: StrPath | None, unprotected: bool
+) -> OriginSettings | None:
+    if not isinstance(unprotected, bool):
+        raise UsageError(f"origin_unprotected must be True or False, not {unprotected!r}")
+    if origin is not None:
+        return OriginSettings(origin_location(origin), None if step is None else step_name(step), key, unprotected)
+    if step is not None or key is not None or unprotected:
+        raise UsageError("origin_step, origin_key and origin_unprotected need origin")
+    return None
+
+
+@dataclass(frozen=True)
 class PublisherSettings:
     key: StrPath | None
     encoding: Encoding
@@ -110,6 +146,7 @@ class PublisherSettings:
     background_anchors: bool
     prune: bool | Retention
     single_writer: bool
+    origin: OriginSettings | None
     include: Sequence[str] = ()
 
     def __post_init__(self) -> None:

@@ -61,6 +61,8 @@ class Published(StepInfo):
     """The store already had this step, with the same bytes."""
     delta_size: int | None
     anchor_size: int | None
+    borrowed_size: int = 0
+    """What its anchor takes from the run's origin."""
     compared_elements: int = field(default=0, compare=False)
     changed_elements: int = field(default=0, compare=False)
     costs: Costs = field(default=Costs(), compare=False)
@@ -89,6 +91,8 @@ class KeptStep(StepInfo):
     """The trainer may not have finished the save."""
     is_final: bool = False
     """A run's final model, whose number the publisher chose."""
+    borrowed_size: int = 0
+    """What its anchor takes from the run's origin."""
 
 
 class StoredTensor(NamedTuple):

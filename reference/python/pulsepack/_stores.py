@@ -81,12 +81,6 @@ def finish_when_dropped(owner: object, location: str, finish: Callable[[], None]
     return weakref.finalize(owner, start, location).detach
 
 
-def absolute_location(store: StrPath) -> str:
-    """A URL as it is, and a directory as a path that means the same in another process."""
-    location = os.fspath(store)
-    return location if "://" in location else os.path.abspath(location)
-
-
 def location_of(store: Store) -> str:
     """Keep the result for as long as the extension uses the store."""
     if isinstance(store, str | os.PathLike):

@@ -23,12 +23,15 @@ from ._settings import (
     Options,
     PublisherSettings,
     Retention,
+    StepName,
     StrPath,
+    absolute_location,
+    origin_settings,
     step_number,
 )
 from ._shards import Holding, RankPlan, Shards, plan_ranks
 from ._steps import Published
-from ._stores import ObjectLocation, Store, absolute_location, location_of
+from ._stores import ObjectLocation, Store, location_of
 from .errors import Error, IoError, UnavailableError, UsageError
 
 __all__ = ["Shard", "ShardedPublisher"]
@@ -83,7 +86,11 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         prune: bool | Retention = False,
         encoding: Encoding = "auto",
         digest: DigestScheme | None = None,
-        single_writer: bool = False,
+        origin: StrPath | None = None,
+    origin_step: StepName = None,
+    origin_key: StrPath | None = None,
+    origin_unprotected: bool = False,
+    single_writer: bool = False,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         if not dist.is_initialized():
@@ -99,7 +106,8 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
 
         def open_store() -> None:
             self._location = location_of(store)
-            settings = PublisherSettings(key, encoding, digest, anchor_every, False, prune, single_writer)
+            fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
+            settings = PublisherSettings(key, encoding, digest, anchor_every, False, prune, single_writer, fork)
             carried, own_tokenizer = (files, tokenizer) if self._is_leader else ((), None)
             self._exporter = Exporter(base, dtype, carried, own_tokenizer, adapter)
             self._core = _core.Rank(self._location, self._is_leader, settings, options)

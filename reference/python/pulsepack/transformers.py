@@ -13,9 +13,9 @@ from transformers.trainer_callback import CallbackHandler
 
 from ._models import Weights, is_module, unwrapped
 from ._publisher import Publisher
-from ._settings import whole_number
+from ._settings import absolute_location, origin_location, whole_number
 from ._steps import Published
-from ._stores import Store, absolute_location
+from ._stores import Store
 from .distributed import ShardedPublisher
 from .errors import _log_notice
 
@@ -92,8 +92,10 @@ class PublishCallback(TrainerCallback):
     ) -> None:
         # The store and the files are opened at each train(), perhaps after a change of directory.
         self._store = absolute_location(store) if isinstance(store, str | os.PathLike) else store
-        paths = arguments.keys() & {"key", "base", "files"}
+        paths = arguments.keys() & {"key", "origin_key", "base", "files"}
         self._arguments = arguments | {name: _absolute(arguments[name]) for name in paths}
+        if arguments.get("origin") is not None:
+            self._arguments["origin"] = origin_location(arguments["origin"])
         self._every = whole_number("every", every, least=1)
         self._rewind = rewind
         self._waits = wait

@@ -47,11 +47,9 @@ def with_pulsepack(
         trainer.add_callback(callback)
         engine = None
         if trainer.accelerator.is_main_process:
-            settings = {
-                "engine": "vllm",
-                "options": arguments.get("options", DEFAULT_OPTIONS),
-                **(sync or {}),
-            }
+            options = arguments.get("options", DEFAULT_OPTIONS)
+            options = dataclasses.replace(options, origin=[*options.origin, arguments.get("origin")])
+            settings = {"engine": "vllm", "options": options, **(sync or {})}
             engine = EngineSync(store, generation.vllm_client.base_url, **settings)
 
         def sync_weights() -> None:

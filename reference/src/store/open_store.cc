@@ -49,6 +49,7 @@ std::shared_ptr<Store> open_store(const std::string& location, const NetworkOpti
   }
   if (url->scheme == "http" || url->scheme == "https") return open_http_store(*url, network, runtime);
   if (url->scheme == "s3" || url->scheme == "gs") return open_bucket_store(*url, network, runtime);
+  if (url->scheme == "hf") fail(ErrorClass::usage, "a model on the hub is no store, but it can be a store's origin");
   fail(ErrorClass::usage,
        "a store cannot be reached by {}: give a directory, or an s3://, gs:// or http(s):// URL",
        quote(url->scheme + "://"));

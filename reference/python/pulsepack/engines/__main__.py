@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _core
 from .._hints import WORDS
+from .._settings import Options
 from ..errors import Error
 from . import EngineSync, Synced
 from ._server import keys_in_environment
@@ -63,6 +64,9 @@ def _parse() -> argparse.Namespace:
         "--dir", help="keep the server's copy of the step here, and not in memory; SGLang needs it"
     )
     parser.add_argument("--trust", metavar="FILE", help="the publisher's public key")
+    parser.add_argument(
+        "--origin", action="append", default=[], metavar="STORE", help="where a fork's origin is, as for pulsepack pull"
+    )
     parser.add_argument(
         "--verify", choices=["digest", "checksum"], default="digest", help="as for pulsepack pull"
     )
@@ -123,6 +127,7 @@ def main() -> int:
             given.store,
             given.url,
             engine=given.engine,
+            options=Options(origin=given.origin),
             trust=given.trust,
             dir=given.dir,
             api_key=api_key,

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from .. import _core
 from .._follower import Follower, Head, poll_until
 from .._hints import Hint
-from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, step_name
-from .._stores import Store, absolute_location
+from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, absolute_location, step_name
+from .._stores import Store
 from ..errors import (
     ConflictError,
     Error,
