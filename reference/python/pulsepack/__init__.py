@@ -5,11 +5,13 @@ from ._archive import Comparison, Difference, Usage, archive, compare, prune, ta
 from ._follower import Follower, Head, Patch, Update
 from ._functions import StoreCheck, check_store, diff, digest, keygen, log, patch, restore, rewind
 from ._hints import Hint
+from ._lab import Detached, Origin, Run, detach, runs
 from ._publisher import Publisher
 from ._settings import FileRetention, Options, Retention
 from ._steps import Costs, KeptStep, Published, Restored, StepInfo, StoredStep
 from ._stores import ObjectStore
 from ._tensors import RawTensor
+from ._upkeep import Copied, Fault, LostStep, MergedDelta, Verified, VerifiedStep, compact, copy, verify
 from .errors import (
     BadCheckpointError,
     BusyError,
@@ -45,11 +47,14 @@ __all__ = [
     "CancelledError",
     "Comparison",
     "ConflictError",
+    "Copied",
     "CorruptError",
     "Costs",
     "DeniedError",
+    "Detached",
     "Difference",
     "Error",
+    "Fault",
     "FileRetention",
     "Follower",
     "Head",
@@ -57,12 +62,15 @@ __all__ = [
     "IoError",
     "KeptStep",
     "LimitError",
+    "LostStep",
     "MalformedError",
+    "MergedDelta",
     "MismatchError",
     "MissingError",
     "NotFoundError",
     "ObjectStore",
     "Options",
+    "Origin",
     "Patch",
     "PrunedError",
     "Published",
@@ -71,6 +79,7 @@ __all__ = [
     "Restored",
     "Retention",
     "RollbackError",
+    "Run",
     "StepInfo",
     "StoreCheck",
     "StoredStep",
@@ -81,10 +90,15 @@ __all__ = [
     "Update",
     "Usage",
     "UsageError",
+    "Verified",
+    "VerifiedStep",
     "WrongBaseError",
     "archive",
     "check_store",
+    "compact",
     "compare",
+    "copy",
+    "detach",
     "diff",
     "digest",
     "keygen",
@@ -94,8 +108,10 @@ __all__ = [
     "prune",
     "restore",
     "rewind",
+    "runs",
     "tag",
     "tags",
     "untag",
     "usage",
+    "verify",
 ]

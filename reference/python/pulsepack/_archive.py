@@ -17,6 +17,7 @@ from ._settings import (
     Retention,
     StepName,
     StrPath,
+    origin_settings,
     step_name,
     step_number,
     whole_number,
@@ -71,6 +72,10 @@ def archive(
     prune: bool | Retention = False,
     encoding: Encoding = "auto",
     digest: DigestScheme | None = None,
+    origin: StrPath | None = None,
+    origin_step: StepName = None,
+    origin_key: StrPath | None = None,
+    origin_unprotected: bool = False,
     single_writer: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> list[Published]:
@@ -81,8 +86,9 @@ def archive(
     """
     if not checkpoints:
         raise UsageError("give at least one checkpoint, or a trainer's output folder")
+    fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
     settings = PublisherSettings(
-        key, encoding, digest, anchor_every, False, prune, single_writer, _globs(include)
+        key, encoding, digest, anchor_every, False, prune, single_writer, fork, _globs(include)
     )
     reading = FolderSettings(
         step_pattern=step_pattern,
@@ -140,15 +146,23 @@ def compare(
     old: int | str,
     new: StepName = None,
     *,
+    other: Store | None = None,
     count: bool = True,
     trust: StrPath | None = None,
+    other_trust: StrPath | None = None,
     options: Options = DEFAULT_OPTIONS,
 ) -> Comparison:
     """What differs between two steps. Counting elements fetches the tensors that differ.
 
     Only safetensors files have tensors here. Weights in any other format show only as a changed file.
+
+    other: the store that has `new`, if it is another one.
+    other_trust: the public key for that store. By default it is `trust`.
     """
-    found = _core.compare(location_of(store), step_name(old), step_name(new), bool(count), trust, options)
+    if other is None and other_trust is not None:
+        raise UsageError("other_trust= needs other=")
+    steps = step_name(old), None if other is None else location_of(other), step_name(new)
+    found = _core.compare(location_of(store), *steps, bool(count), trust, other_trust, options)
     return Comparison(*([Difference(*fields) for fields in listed] for listed in found))
 
 

@@ -38,6 +38,7 @@ def restore(
     base: StrPath | None,
     tensors: Sequence[str],
     exclude: Sequence[str],
+    include: Sequence[str],
     options: Options,
     /,
 ) -> dict[str, Any]: ...
@@ -62,13 +63,48 @@ def change_tag(
     store: str, name: str, step: None, key: StrPath | None, single_writer: bool, options: Options, /
 ) -> int | None: ...
 def compare(
-    store: str, old: str, new: str, count: bool, trust: StrPath | None, options: Options, /
+    store: str,
+    old: str,
+    other: str | None,
+    new: str,
+    count: bool,
+    trust: StrPath | None,
+    other_trust: StrPath | None,
+    options: Options,
+    /,
 ) -> tuple[list[Any], list[Any]]: ...
 def prune(
     store: str, retention: Retention, key: StrPath | None, single_writer: bool, options: Options, /
 ) -> list[int]: ...
 def usage(store: str, trust: StrPath | None, options: Options, /) -> list[tuple[str, int, int]]: ...
 def check_store(store: str, options: Options, /) -> list[tuple[str, str, str, list[tuple[str, str]]]]: ...
+def verify(store: str, deep: bool, trust: StrPath | None, options: Options, /) -> dict[str, Any]: ...
+def verify_step(
+    store: str, step: str, against: StrPath | None, trust: StrPath | None, options: Options, /
+) -> dict[str, Any]: ...
+def copy(
+    source: str,
+    destination: str,
+    delete: bool,
+    trust: StrPath | None,
+    single_writer: bool,
+    options: Options,
+    /,
+) -> dict[str, Any]: ...
+def compact(
+    store: str, key: StrPath | None, encoding: str, single_writer: bool, options: Options, /
+) -> list[tuple[int, int, int, int]]: ...
+def runs(prefix: str, trust: StrPath | None, options: Options, /) -> list[dict[str, Any]]: ...
+def detach(
+    store: str,
+    base: StrPath | None,
+    key: StrPath | None,
+    origin_key: StrPath | None,
+    encoding: str,
+    single_writer: bool,
+    options: Options,
+    /,
+) -> tuple[dict[str, Any] | None, int, bool]: ...
 def keygen(name: StrPath, /) -> str: ...
 def read_shard_index(index: bytes, /) -> dict[str, str]: ...
 def tensors_of_base(base: StrPath, /) -> dict[str, str]: ...
