@@ -19,7 +19,6 @@ MutableByteView bytes_in(IndexList words) {
 ChangeLog::ChangeLog(const Layout& layout, const Runtime& runtime, std::optional<std::uint64_t> budget)
     : entries_(layout.block_count()),
       scratch_dir_(scratch_dir(runtime)),
-      arena_(&huge_page_memory()),
       budget_left_(budget.value_or(layout.total_size() / 13 + 64 * kMiB)) {}
 
 void ChangeLog::set(std::uint64_t block, BlockChange change) {
@@ -31,7 +30,8 @@ void ChangeLog::set(std::uint64_t block, BlockChange change) {
   if (words > entry.room.size()) {
     const std::scoped_lock lock(mutex_);
     if (size <= budget_left_) {
-      entry.room = {static_cast<std::uint32_t*>(arena_.allocate(size)), words};
+      auto& arena = arenas_.try_emplace(std::this_thread::get_id(), &huge_page_memory()).first->second;
+      entry.room = {static_cast<std::uint32_t*>(arena.allocate(size)), words};
       budget_left_ -= size;
     } else {
       if (!spill_) spill_ = File::scratch(scratch_dir_);
@@ -81,7 +81,7 @@ bool ChangeLog::exchange(std::uint64_t block, MutableByteView memory) {
 
 void ChangeLog::release() {
   std::ranges::fill(entries_, Entry{});
-  arena_.release();
+  arenas_.clear();
   spill_.reset();
   spill_size_ = 0;
 }

@@ -1,8 +1,10 @@
 // Changes in memory: a follower's redo log, and a publisher's undo log.
 #pragma once
 
+#include <map>
 #include <memory_resource>
 #include <mutex>
+#include <thread>
 
 #include "base/file.h"
 #include "pipeline/change_set.h"
@@ -33,13 +35,14 @@ class ChangeLog final : public ChangeStorage {
     std::uint32_t value_size = 0;
     std::uint64_t spill_offset = 0;
     IndexList words;  // the positions and then the values; empty if spilled
-    IndexList room;   // the block's allocation in the arena, which a later change may reuse
+    IndexList room;   // the block's allocation in an arena, which a later change may reuse
   };
 
   std::vector<Entry> entries_;
   fs::path scratch_dir_;
   std::mutex mutex_;
-  std::pmr::monotonic_buffer_resource arena_;
+  // One for each thread. In a shared one, all threads would wait for the same new page to be cleared.
+  std::map<std::thread::id, std::pmr::monotonic_buffer_resource> arenas_;
   std::uint64_t budget_left_;
   std::optional<File> spill_;
   std::uint64_t spill_size_ = 0;
