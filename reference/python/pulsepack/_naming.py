@@ -180,7 +180,9 @@ def _plan_loading(naming: Naming, model: Any, step: _core.StepReader, config: Ma
     from ._load_plan import LoadPlan
 
     weights_file = str(config.get("transformers_weights") or WEIGHTS_FILE)
-    naming.stored = stored = names_of(step, weights_file, type(model.config).extra_files)
+    # Early releases of transformers 5 load no such files.
+    extra_files = getattr(type(model.config), "extra_files", ())
+    naming.stored = stored = names_of(step, weights_file, extra_files)
     # A hook may hide a parameter from state_dict(). The step's tensor for it is then not one to pass over.
     members = {*naming.exporter.parts_of(model)[1], *dict(model.named_parameters(remove_duplicate=False))}
     naming.plan = plan = LoadPlan(model, stored.loaded, members)
