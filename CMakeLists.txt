@@ -4,6 +4,7 @@ project(pulsepack VERSION 0.2.0 LANGUAGES C CXX
 
 option(PULSEPACK_TESTS "Build the tests" ON)
 option(PULSEPACK_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(PULSEPACK_CUDA "Build the CUDA kernels, if nvcc is found" ON)
 option(PULSEPACK_FUZZ "Build the fuzzer, with clang and sanitizers, as tools/fuzz does" OFF)
 option(PULSEPACK_WERROR "Treat compiler warnings as errors" OFF)
 set(PULSEPACK_SANITIZE "" CACHE STRING "Build with sanitizers: address (with UBSan) or thread")

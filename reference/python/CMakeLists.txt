@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(pulsepack_python NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
-target_link_libraries(pulsepack_python PRIVATE pulsepack_all ${CMAKE_DL_LIBS})
+target_link_libraries(pulsepack_python PRIVATE pulsepack_all)
 target_compile_definitions(pulsepack_python PRIVATE PULSEPACK_VERSION="${PROJECT_VERSION}")
 target_compile_options(pulsepack_python PRIVATE ${cold_code})
 target_compile_options(nanobind-static PRIVATE -w)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import pulsepack
-from simulated_models import equal_shapes, memory_of, shapes_of_7b
+from simulated_models import InHostMemory, OnDevice, equal_shapes, memory_of, shapes_of_7b
 
 MIB = 2**20
 Result = TypeVar("Result")
@@ -36,21 +36,36 @@ def start_watching_memory() -> Callable[[], float]:
 
 
 class Stopwatch:
-    def __init__(self, wait_for_device: Callable[[], None]) -> None:
-        self._wait_for_device = wait_for_device
-        self._times: dict[str, list[float]] = {}
+    """Takes the seconds of named pieces of work, and the bytes that they move over a GPU's bus."""
 
-    def time(self, name: str, work: Callable[[], Result]) -> Result:
-        self._wait_for_device()
-        start = time.perf_counter()
+    def __init__(self, memory: InHostMemory | OnDevice) -> None:
+        self._memory = memory
+        self._samples: dict[str, list[tuple[float, int]]] = {}
+
+    def time(self, name: str, work: Callable[[], Result], *, overlaps: bool = False) -> Result:
+        """`overlaps` is for work beside an upload, whose kernels a wait for the device would include."""
+        if not overlaps:
+            self._memory.wait()
+        moved, start = self._memory.bus_bytes(), time.perf_counter()
         result = work()
-        self._wait_for_device()
-        self._times.setdefault(name, []).append(time.perf_counter() - start)
+        if not overlaps:
+            self._memory.wait()
+        sample = time.perf_counter() - start, self._memory.bus_bytes() - moved
+        self._samples.setdefault(name, []).append(sample)
         return result
 
+    def add_up(self, *names: str) -> None:
+        """Records the sum of the last samples of those names."""
+        seconds, moved = zip(*(self._samples[name][-1] for name in names), strict=True)
+        self._samples.setdefault(" + ".join(names), []).append((sum(seconds), sum(moved)))
+
     def report(self) -> None:
-        for name, samples in self._times.items():
-            print(f"{name} {statistics.median(samples):.3f} s ({min(samples):.3f} to {max(samples):.3f})")
+        for name, samples in self._samples.items():
+            seconds, moved = zip(*samples, strict=True)
+            bus = f", {statistics.median(moved) / MIB:.0f} MiB over the bus" if any(moved) else ""
+            print(
+                f"{name} {statistics.median(seconds):.3f} s ({min(seconds):.3f} to {max(seconds):.3f}){bus}"
+            )
 
 
 def publish(store: str, arguments: argparse.Namespace) -> None:
@@ -58,15 +73,26 @@ def publish(store: str, arguments: argparse.Namespace) -> None:
     weights = memory.make(shapes_of_7b() if arguments.like_7b else equal_shapes(arguments.gib))
     model = sum(tensor.nbytes for tensor in weights.values()) / MIB
     extra = start_watching_memory()
-    watch = Stopwatch(memory.wait)
-    with pulsepack.Publisher(store, options=pulsepack.Options(threads=arguments.threads)) as publisher:
+    watch = Stopwatch(memory)
+    options = pulsepack.Options(threads=arguments.threads)
+    settings = {name: getattr(arguments, name) for name in ("copy_on", "digest", "encoding")}
+    with pulsepack.Publisher(store, options=options, **settings) as publisher:
         watch.time("first publish", partial(publisher.publish, weights))
-        for _ in range(arguments.steps):
+        memory.change(weights, arguments.changed)
+        # This one may pin the publisher's copy, so it stays out of the medians.
+        watch.time("second publish", partial(publisher.publish, weights))
+        for step in range(2, arguments.steps + 1):
             memory.change(weights, arguments.changed)
-            upload = watch.time("capture", lambda: publisher.publish(weights, wait=False))
-            published = watch.time("then encode and upload", upload.result)
+            if step % 2 == 0:
+                published = watch.time("publish", lambda: publisher.publish(weights))
+                continue
+            memory.wait()
+            upload = watch.time("capture", lambda: publisher.publish(weights, wait=False), overlaps=True)
+            published = watch.time("then encode and upload", upload.result, overlaps=True)
     print(f"model {model:.0f} MiB, {arguments.changed:.1%} changed, {arguments.threads} threads; medians")
-    print(f"last delta {published.delta_size} bytes")
+    if arguments.device != "cpu":
+        print(f"copy_on={arguments.copy_on}")
+    print(f"last delta {published.delta_size} bytes, for {published.changed_elements} changed elements")
     watch.report()
     print(f"publisher's extra memory: {extra():.0f} MiB (bar: {1.1 * model + 256:.0f})", flush=True)
 
@@ -77,19 +103,20 @@ def follow(store: str, arguments: argparse.Namespace) -> None:
     weights = memory.load(follower)
     follower.prepare(weights, 0)  # tensors that have moved to a device are hashed once
     model = sum(tensor.nbytes for tensor in weights.values()) / MIB
-    copies = memory.whole_copies(weights, arguments.threads)
+    copies = memory.whole_copies(weights, arguments.threads) if arguments.copies else {}
     extra = start_watching_memory()
-    watch = Stopwatch(memory.wait)
+    watch = Stopwatch(memory)
     for step in range(1, arguments.steps + 1):
         update = watch.time("prepare", partial(follower.prepare, weights, step))
         assert update is not None
         check = step % 2 == 1
         watch.time(f"commit(check={check})", partial(update.commit, check=check))
+        watch.add_up("prepare", f"commit(check={check})")
         for name, copy in copies.items():
             watch.time(name, copy)
     watch.report()
     print(f"follower's extra memory: {extra():.0f} MiB (bar: {0.1 * model + 256:.0f})", flush=True)
-    if pulsepack.digest(weights) != pulsepack.log(store, last=1)[0].weights_digest:
+    if pulsepack.digest(weights, digest=arguments.digest) != pulsepack.log(store, last=1)[0].weights_digest:
         raise SystemExit("the follower's weights are wrong")
 
 
@@ -102,9 +129,15 @@ def main() -> None:
     parser.add_argument("--changed", type=float, default=0.01, help="the share of elements in each step")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--threads", type=int, default=2, help="for a copy in host memory too")
+    parser.add_argument("--copy-on", choices=["host", "gpu"], default="host", help="as for Publisher")
+    parser.add_argument("--digest", choices=["sha256", "xxh3"], default="sha256", help="likewise")
+    parser.add_argument("--encoding", choices=["auto", "fast"], default="auto", help="likewise")
+    parser.add_argument(
+        "--copies", action="store_true", help="also time whole copies of the model, to compare"
+    )
     arguments = parser.parse_args()
-    if arguments.steps < 2:
-        parser.error("--steps must be at least 2, one for each kind of commit")
+    if arguments.steps < 3:
+        parser.error("--steps must be at least 3: one to pin the copy, and one for each kind of publish")
     # A process for each side keeps their memory apart.
     processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as store, processes:

@@ -1,5 +1,6 @@
 """BF16 weights with random values, in host memory or on a GPU, for in_memory.py."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +9,13 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 import pulsepack
+from pulsepack import _core
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 Weights: TypeAlias = dict[str, Any]
 Copies: TypeAlias = dict[str, Callable[[], object]]
+
+DEVIATION = 0.02
 
 
 def equal_shapes(gib: float) -> Shapes:
@@ -36,12 +40,23 @@ def shapes_of_7b() -> Shapes:
     return ends | {f"layers.{i}.{name}": shape for i in range(28) for name, shape in layer.items()}
 
 
+@functools.cache
+def update_size(share: float) -> float:
+    """The size at which that share of the weights moves, if each does so with the chance size / |weight|."""
+    magnitudes = np.abs(np.random.default_rng(0).normal(0, DEVIATION, 2**20))
+    low, high = 0.0, 1.0
+    for _ in range(40):
+        size = (low + high) / 2
+        low, high = (size, high) if np.minimum(1, size / magnitudes).mean() < share else (low, size)
+    return high
+
+
 class InHostMemory:
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
 
     def make(self, shapes: Shapes) -> Weights:
-        tile = self._random.normal(0, 0.02, 2**24).astype(ml_dtypes.bfloat16)
+        tile = self._random.normal(0, DEVIATION, 2**24).astype(ml_dtypes.bfloat16)
         return {name: np.resize(np.roll(tile, i), shape) for i, (name, shape) in enumerate(shapes.items())}
 
     def change(self, weights: Weights, share: float) -> None:
@@ -65,6 +80,9 @@ class InHostMemory:
     def wait(self) -> None:
         """Nothing is ever queued."""
 
+    def bus_bytes(self) -> int:
+        return 0
+
 
 class OnDevice:
     def __init__(self, device: str) -> None:
@@ -74,12 +92,19 @@ class OnDevice:
 
     def make(self, shapes: Shapes) -> Weights:
         empty = {"dtype": self._torch.bfloat16, "device": self._device}
-        return {name: self._torch.empty(shape, **empty).normal_(0, 0.02) for name, shape in shapes.items()}
+        return {
+            name: self._torch.empty(shape, **empty).normal_(0, DEVIATION) for name, shape in shapes.items()
+        }
 
     def change(self, weights: Weights, share: float) -> None:
+        """As in training, a weight moves to either neighbour, and the smaller it is the likelier that is."""
+        torch, size = self._torch, update_size(share)
         for tensor in weights.values():
-            chosen = self._torch.rand(tensor.shape, device=self._device) < share
-            tensor.view(self._torch.int16).bitwise_xor_(chosen)
+            # Pieces keep the temporary tensors from taking the room that the publisher's copy needs.
+            for piece in tensor.view(-1).split(2**26):
+                draw = torch.empty_like(piece, dtype=torch.float32).uniform_(-1, 1)
+                moves = (draw * piece).abs_() < size
+                piece.view(torch.int16).add_(draw.sign_().to(torch.int16).mul_(moves))
 
     def load(self, follower: pulsepack.Follower) -> Weights:
         return {name: it.to(self._device) for name, it in follower.load(step=0, framework="torch").items()}
@@ -101,6 +126,12 @@ class OnDevice:
 
     def wait(self) -> None:
         self._torch.accelerator.synchronize(self._device)
+
+    def bus_bytes(self) -> int:
+        """What the package has moved between the host and an NVIDIA GPU so far."""
+        device = self._torch.device(self._device)
+        is_nvidia = device.type == "cuda" and self._torch.version.cuda
+        return _core.cuda_traffic(device.index or 0) if is_nvidia else 0
 
 
 def memory_of(device: str) -> InHostMemory | OnDevice:

@@ -23,7 +23,7 @@ The signatures use these names:
 | `Store` | a directory, [a URL](stores.md) or an [`ObjectStore`](#objectstore) |
 | `StrPath` | a path, as text or as a `Path` |
 | `StepName` | a step's number, a tag, or `"latest"`; `None` is the head |
-| `Tensors` | a mapping from names to NumPy arrays or PyTorch tensors |
+| `Tensors` | a mapping from names to tensors of NumPy, PyTorch or [others](gpus.md#other-frameworks) |
 | `Weights` | `Tensors`, or a `torch.nn.Module` |"""
 
 

@@ -1,7 +1,7 @@
 """Runs clang-tidy on C and C++ files: tidy.py BUILD_DIR FILE...
 
 Most of clang-tidy's time goes into headers, so the files of one folder that are compiled alike are joined
-into one translation unit. A header is checked through the files that include it.
+into one translation unit. A header is checked through the files that include it. CUDA files are left to nvcc.
 """
 
 import json
@@ -64,7 +64,8 @@ def is_clean(recipe: Recipe, sources: list[Path]) -> bool:
 
 
 def main(build: str, *files: str) -> int:
-    units = plan_units(Path(build), [Path(file).resolve() for file in files if not file.endswith(".h")])
+    sources = [Path(file).resolve() for file in files if file.endswith((".cc", ".c"))]
+    units = plan_units(Path(build), sources)
     largest_first = sorted(units.items(), key=lambda unit: -sum(file.stat().st_size for file in unit[1]))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda unit: is_clean(*unit), largest_first))

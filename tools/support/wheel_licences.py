@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 # The packages whose code is compiled into ours. GCC's runtime libraries share one licence.
-COMPILED_IN = ["cli11", "flatbuffers", "gcc", "highway", "nlohmann_json", "re2", "xxhash"]
+COMPILED_IN = ["cli11", "cuda-cccl", "flatbuffers", "gcc", "highway", "nlohmann_json", "re2", "xxhash"]
 
 
 def licences_of(name: str, packages: dict[str, Any], prefix: Path) -> list[Path]:

@@ -6,6 +6,14 @@
 
 namespace pulsepack {
 
+// Where a publisher keeps its copy of tensors that are on a GPU.
+enum class CopyPlace {
+  // In pinned memory, from which the GPU reads it. This is the default, because nothing tells how much of the
+  // GPU a trainer will need later.
+  host,
+  gpu,  // whenever it can be allocated there
+};
+
 // Keeps one copy of the last step as the base of the next. Where that is not the step before, as after a
 // restart or a rewind, it reads the base from the store. For one thread at a time.
 class TensorPublisher {
@@ -14,6 +22,9 @@ class TensorPublisher {
                                 Runtime runtime = {});
   // Waits, as finish() does.
   PULSEPACK_API ~TensorPublisher();
+
+  // It applies from the next capture or publish on.
+  PULSEPACK_API void place_copy(CopyPlace place);
 
   // Copies what changed, and replaces any unpublished capture. The caller may change the tensors once it
   // returns.

@@ -9,6 +9,15 @@
 
 namespace pulsepack {
 
+class Device;
+
+// Bytes in the memory of a GPU. Only the library's own accesses make these.
+struct DeviceBytes {
+  Device* device = nullptr;  // null if they are somewhere else
+  std::uint64_t address = 0;
+  bool is_f32 = false;  // they are twice as many, and are to be rounded to BF16
+};
+
 // Reads and writes a tensor that is not contiguous host memory, such as one on a GPU or with strides. Offsets
 // count the bytes of the tensor in row-major order, and are whole elements. Calls come from many threads at
 // once, and each moves at most 2 MiB.
@@ -26,6 +35,9 @@ class PULSEPACK_API TensorAccess {
   // True if the tensor is the `size` bytes at its view's `data`, in an address space that it shares with the
   // host, as under CUDA. An update then refuses to write it if it overlaps another tensor.
   virtual bool is_contiguous() const { return false; }
+
+  // Where these bytes lie, if a GPU can work on them. A wrapper may pass on on_cuda()'s answer.
+  virtual DeviceBytes on_device(std::uint64_t /*offset*/, std::uint64_t /*size*/) const { return {}; }
 };
 
 // Views with the same `data` or `access`, dtype and shape are tied weights.
@@ -39,6 +51,10 @@ struct TensorView {
   std::shared_ptr<TensorAccess> access;  // if set, `data` is never read, and only says where the tensor lies
   std::shared_ptr<void> owner;           // optional: keeps `data` alive
 };
+
+// The same view, for a tensor that is contiguous at its `data` on that NVIDIA GPU, which then hashes,
+// compares and changes it. Let the GPU finish its queued work before each call. Throws `io` without a driver.
+PULSEPACK_API TensorView on_cuda(int ordinal, TensorView view);
 
 // In any order, with distinct names. A name matches a checkpoint's only exactly.
 using TensorViews = std::vector<TensorView>;

@@ -1,8 +1,10 @@
+#include <nanobind/stl/tuple.h>
+
 #include <cstring>
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "cuda_memory.h"
+#include "device/cuda_device.h"
 #include "support.h"
 
 namespace pulsepack::python {
@@ -36,43 +38,33 @@ class PythonAccess : public TensorAccess {
   nb::handle access_;
 };
 
-// A contiguous tensor on an NVIDIA GPU. Only a scatter goes through PyTorch, since it needs a kernel.
-class CudaAccess final : public PythonAccess {
+// A tensor of which only a range lies on an NVIDIA GPU, as a rank's shard does.
+class PartlyOnCuda final : public PythonAccess {
  public:
-  CudaAccess(nb::handle access, CudaPlace start) : PythonAccess(access), start_(start) {}
+  using Range = std::tuple<int, DeviceAddress, std::uint64_t, std::uint64_t>;
 
-  void read(std::uint64_t offset, MutableByteView out) override { read_from_cuda(place_at(offset), out); }
-
-  void write(std::uint64_t offset, std::span<const std::uint32_t> positions, ByteView values) override {
-    if (positions.empty()) return write_to_cuda(place_at(offset), values);
-    PythonAccess::write(offset, positions, values);
+  PartlyOnCuda(nb::handle access, const Range& range)
+      : PythonAccess(access), device_(cuda_device(std::get<0>(range))) {
+    std::tie(std::ignore, address_, start_, end_) = range;
   }
 
-  bool is_contiguous() const override { return true; }
+  DeviceBytes on_device(std::uint64_t offset, std::uint64_t size) const override {
+    if (offset < start_ || offset + size > end_) return {};
+    return {&device_, address_ + (offset - start_)};
+  }
 
  private:
-  CudaPlace place_at(std::uint64_t offset) const { return {start_.device, start_.address + offset}; }
-
-  CudaPlace start_;
+  Device& device_;
+  DeviceAddress address_ = 0;
+  std::uint64_t start_ = 0;
+  std::uint64_t end_ = 0;
 };
 
 std::shared_ptr<TensorAccess> access_of(nb::handle view, nb::handle access) {
-  const auto device = field<std::optional<int>>(view, "cuda_device");
-  if (!device) return std::make_shared<PythonAccess>(access);
-  return std::make_shared<CudaAccess>(access, CudaPlace{*device, field<std::uint64_t>(view, "address")});
+  const auto range = field<std::optional<PartlyOnCuda::Range>>(view, "device_range");
+  if (range) return std::make_shared<PartlyOnCuda>(access, *range);
+  return std::make_shared<PythonAccess>(access);
 }
-
-nb::object read_cuda(int device, std::uint64_t address, std::size_t size) {
-  Bytes bytes;
-  {
-    const GilReleased released;
-    bytes.resize(size);
-    read_from_cuda({device, address}, bytes);
-  }
-  return array_of(std::move(bytes));
-}
-
-const Bindings kCuda([](nb::module_& module) { module.def("read_cuda", read_cuda); });
 
 }  // namespace
 
@@ -80,13 +72,15 @@ TensorViews views_from(nb::handle views) {
   TensorViews result;
   std::map<PyObject*, std::shared_ptr<TensorAccess>> accesses;
   for (const nb::handle view : views) {
+    void* const data = PyLong_AsVoidPtr(view.attr("address").ptr());
     const nb::object access = view.attr("access");
+    const auto ordinal = field<std::optional<int>>(view, "cuda_device");
     std::shared_ptr<TensorAccess>& shared = accesses[access.ptr()];
     if (!shared && !access.is_none()) shared = access_of(view, access);
     result.push_back({field<std::string>(view, "name"), field<std::string>(view, "dtype"),
-                      field<std::vector<std::uint64_t>>(view, "shape"),
-                      PyLong_AsVoidPtr(view.attr("address").ptr()), field<std::uint64_t>(view, "size"),
-                      field<bool>(view, "writable"), shared});
+                      field<std::vector<std::uint64_t>>(view, "shape"), data,
+                      field<std::uint64_t>(view, "size"), field<bool>(view, "writable"), shared});
+    if (ordinal) result.back() = on_cuda(*ordinal, std::move(result.back()));
   }
   return result;
 }

@@ -127,6 +127,7 @@ nb::class_<Bound<Reader>> bind_follower(nb::module_& module, const char* name) {
       .def("held", [](Bound<Reader>& self) { return info_fields(self.reader().held()); })
       .def("poll", poll)
       .def("open", open)
+      .def("log_notices", [](Bound<Reader>& self) { self.connection()->session.log_notices(); })
       .def("take_costs", &Bound<Reader>::take_costs);
 }
 

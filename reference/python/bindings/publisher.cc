@@ -11,6 +11,8 @@ class BoundPublisher {
         store_(std::move(store)),
         publisher_(session_.open_and_resolve(store_), publisher_options_from(settings), session_.runtime()) {}
 
+  void keep_copy_on_gpu() { publisher_.place_copy(CopyPlace::gpu); }
+
   void capture(nb::handle views, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
     const Arrangement arranged = arrangement_from(arrangement);
@@ -54,6 +56,7 @@ class BoundPublisher {
 const Bindings kPublisher([](nb::module_& module) {
   nb::class_<BoundPublisher>(module, "Publisher")
       .def(nb::init<std::string, nb::handle, nb::handle>())
+      .def("keep_copy_on_gpu", &BoundPublisher::keep_copy_on_gpu)
       .def("capture", &BoundPublisher::capture)
       .def("publish", &BoundPublisher::publish)
       .def("capture_and_publish", &BoundPublisher::capture_and_publish)

@@ -21,6 +21,8 @@ class BoundRank {
       steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
   }
 
+  void keep_copy_on_gpu() { share_.place_copy(CopyPlace::gpu); }
+
   void capture(nb::handle views, const OwnedRanges& owned, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
     const Arrangement arranged = arrangement_from(arrangement);
@@ -70,6 +72,7 @@ class BoundRank {
 const Bindings kRanks([](nb::module_& module) {
   nb::class_<BoundRank>(module, "Rank")
       .def(nb::init<const std::string&, bool, nb::handle, nb::handle>())
+      .def("keep_copy_on_gpu", &BoundRank::keep_copy_on_gpu)
       .def("capture", &BoundRank::capture)
       .def("take_costs", &BoundRank::take_costs)
       .def("serve", &BoundRank::serve)

@@ -15,8 +15,7 @@
 #include "base/fail.h"
 #include "base/process.h"
 #include "gil.h"
-#include "pulsepack/publish.h"
-#include "pulsepack/tensors.h"
+#include "pulsepack/tensor_publisher.h"
 
 namespace pulsepack::python {
 

@@ -1,4 +1,4 @@
-"""Reading and writing tensors that are strided or on a GPU, a block at a time, for the library's threads."""
+"""Reading and writing tensors that are strided or on another maker's device, a block at a time."""
 
 import math
 import sys

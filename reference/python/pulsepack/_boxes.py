@@ -12,8 +12,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from ._access import TorchAccess
-from ._shards import read_bytes
-from ._tensors import View
+from ._tensors import View, is_torch, read_bytes
 from .errors import UsageError
 
 _FINGERPRINT_WORDS = 1 << 20
@@ -87,8 +86,10 @@ def shards_of(name: str, given: Any) -> list[Shard] | None:
     return shards if shards and all(isinstance(shard, Shard) for shard in shards) else None
 
 
-def box_of(name: str, shard: Shard) -> Box:
-    box = Box(tuple(map(operator.index, shard.offset)), tuple(shard.tensor.shape))
+def box_of(name: str, shard: Shard, view: View) -> Box:
+    # The view's shape counts F4 values singly, and the offset counts them as the framework does.
+    sizes = getattr(shard.tensor, "shape", view.shape)
+    box = Box(tuple(map(operator.index, shard.offset)), tuple(sizes))
     if not len(box.offset) == len(box.sizes) == len(shard.shape) or not all(
         0 <= part.start <= part.stop <= size for part, size in zip(box.slices, shard.shape, strict=True)
     ):
@@ -109,7 +110,7 @@ class Fingerprints:
 
     def of(self, view: View) -> bytes:
         on_device = None
-        if view.device != "cpu" and view.owner.is_contiguous():  # type: ignore[attr-defined]
+        if view.device != "cpu" and is_torch(view.owner) and view.owner.is_contiguous():  # type: ignore[attr-defined]
             on_device = TorchAccess(view.owner).bits.view(torch.uint8)
         sums = []
         for start in range(0, view.size, 4 * _FINGERPRINT_WORDS):

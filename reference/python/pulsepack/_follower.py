@@ -114,8 +114,9 @@ class Update:
         costs: Costs,
         are_unmoved: Callable[[], bool],
         writing: Callable[[], contextlib.AbstractContextManager[None]],
+        log_notices: Callable[[], None],
     ) -> None:
-        self._are_unmoved, self._writing = are_unmoved, writing
+        self._are_unmoved, self._writing, self._log_notices = are_unmoved, writing, log_notices
         self._core, self._lock, self._tensors, self._views = core, lock, tensors, views
         self._is_committed = False
         fields = core.step()
@@ -188,6 +189,7 @@ class Update:
             if not self._are_unmoved() and (moved := set(self._views) ^ set(views_of(self._tensors()))):
                 name = min(view.name for view in moved)
                 raise WrongBaseError(f"tensor {name!r} was replaced after prepare(); prepare again")
+            wait_for_devices(self._views)
             for view in self._views:
                 if isinstance(view.access, ConvertedTensor):
                     view.access.drop_cache()
@@ -197,6 +199,7 @@ class Update:
             self._is_committed = True
             seconds = time.perf_counter() - start
             self.costs = replace(self.costs, seconds=self.costs.seconds + seconds, commit_seconds=seconds)
+            self._log_notices()
 
 
 class Follower:
@@ -248,6 +251,7 @@ class Follower:
         self._naming = Naming()
         self._named_kind: type | None = None
         self._held_places: Places | None = None
+        self._read_places: Places | None = None
 
     @property
     def held(self) -> StepInfo | None:
@@ -398,14 +402,17 @@ class Follower:
         def tensors() -> Tensors:
             return {} if weights is None else naming.tensors(weights)
 
-        views = views_of(tensors(), to_write=True)
+        # Only commits write to weights whose step is known, and commit() checks that. So other streams are
+        # left alone, and an engine can capture graphs meanwhile.
+        are_known = places is not None and places == self._read_places and self._core.held() is not None
+        views = views_of(tensors(), to_write=True, every_stream=not are_known)
         if isinstance(self._core, _core.Mirror):
             update = self._core.prepare(step_name(step))
         else:
             self._core.leave_out(naming.left_out)
             update = self._core.prepare(views, step_name(step))
         costs = Costs(seconds=time.perf_counter() - start, **self._core.take_costs())
-        self._held_places = places
+        self._held_places = self._read_places = places
         if update is None:
             return None
         return Update(
@@ -416,4 +423,5 @@ class Follower:
             costs,
             lambda: places is not None and places == _places(weights),
             functools.partial(naming.writing, weights),
+            self._core.log_notices,
         )

@@ -107,8 +107,8 @@ class ConvertedTensor:
 
     def __init__(self, part: Part, conversions: _Conversions) -> None:
         self._part, self._conversions = part, conversions
-        self._sources = [conversions.sources[name] for name in part.sources]
-        self.like, self.first_source = part.like, self._sources[0]
+        self.sources = [conversions.sources[name] for name in part.sources]
+        self.like = part.like
         self.recipe = f"{part.key} of {part.sources}"
 
     def _result(self, of_indices: bool) -> Any:
@@ -126,9 +126,9 @@ class ConvertedTensor:
         """True if the converter is a permutation; converting indices reveals it."""
         torch = sys.modules["torch"]
         value, indices = self.value(), self._result(True)
-        if indices.dtype != torch.int64 or any(source.dtype != value.dtype for source in self._sources):
+        if indices.dtype != torch.int64 or any(source.dtype != value.dtype for source in self.sources):
             return False
-        elements = torch.cat([TorchAccess(source).bits.reshape(-1) for source in self._sources])
+        elements = torch.cat([TorchAccess(source).bits.reshape(-1) for source in self.sources])
         if indices.numel() and not (indices.min() >= 0 and indices.max() < len(elements)):
             return False
         return bool(torch.equal(elements[indices.reshape(-1)], TorchAccess(value).bits.reshape(-1)))
@@ -145,7 +145,7 @@ class ConvertedTensor:
         with torch.inference_mode(), self._conversions.lock:
             indices = self._result(True).reshape(-1)
             indices, bits = indices[(within + offset // width).to(indices.device)], bits.to(indices.device)
-            for source in self._sources:
+            for source in self.sources:
                 here = (indices >= 0) & (indices < source.numel())
                 TorchAccess(source).scatter(indices[here], bits[here])
                 indices = indices - source.numel()

@@ -17,6 +17,7 @@ from ._models import Exporter, Weights
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    CopyPlace,
     DigestScheme,
     Encoding,
     Files,
@@ -24,6 +25,7 @@ from ._settings import (
     PublisherSettings,
     Retention,
     StrPath,
+    is_gpu,
     step_number,
 )
 from ._steps import Costs, Published
@@ -165,6 +167,8 @@ class Publisher(BasePublisher[_core.Publisher]):
     digest: for a new store, which keeps it. "xxh3" is much faster than the default, "sha256", but does not
         resist a deliberate collision.
     single_writer: as for `pulsepack publish`.
+    copy_on: where the copy of weights that are on a GPU lives. "gpu" is faster than pinned host memory, and
+        takes as much of the GPU as the published weights do.
     """
 
     def __init__(
@@ -183,14 +187,18 @@ class Publisher(BasePublisher[_core.Publisher]):
         encoding: Encoding = "auto",
         digest: DigestScheme | None = None,
         single_writer: bool = False,
+        copy_on: CopyPlace = "host",
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
+        is_copy_on_gpu = is_gpu(copy_on)
         self._location = location_of(store)
         settings = PublisherSettings(
             key, encoding, digest, anchor_every, background_anchors, prune, single_writer
         )
         self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
         self._core = _core.Publisher(self._location, settings, options)
+        if is_copy_on_gpu:
+            self._core.keep_copy_on_gpu()
         core, lock = self._core, CallLock("publisher")
         self._mark_closed = finish_when_dropped(
             self, self._location, lambda: None if lock.is_lost else core.finish()

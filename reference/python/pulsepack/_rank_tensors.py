@@ -19,8 +19,8 @@ from ._boxes import Box, Fingerprints, Shard, box_of, shards_of
 from ._models import Export
 from ._parts import Part, connected_groups, tensors_of
 from ._ranks import Ranks
-from ._shards import Slice, read_bytes
-from ._tensors import View, stored_shape, tensor_from, views_of
+from ._shards import Slice
+from ._tensors import View, itemsize_of, read_bytes, stored_shape, tensor_from, views_of
 from .errors import UsageError
 
 
@@ -153,7 +153,8 @@ class RankTensors:
             if stated is None:
                 shape, boxes = views[0].shape, [Box((0,) * len(views[0].shape), views[0].shape)]
             else:
-                shape, boxes = tuple(stated[0].shape), [box_of(name, shard) for shard in stated]
+                shape = tuple(stated[0].shape)
+                boxes = [box_of(name, shard, view) for shard, view in zip(stated, views, strict=True)]
                 self._shards[name] = stated
                 if any(view.dtype != views[0].dtype for view in views) or any(
                     tuple(s.shape) != shape for s in stated
@@ -186,7 +187,7 @@ class RankTensors:
         views, shape = self._views[gather.name], self.offers[gather.name].shape
         if gather.name not in self._shards:
             return self._export.sources[gather.name]
-        width = self._shards[gather.name][0].tensor.itemsize
+        width = itemsize_of(views[0].dtype)
         whole = np.empty((*shape, width), np.uint8)
         for rank, number, box in gather.pieces:
             if rank == ranks.rank:

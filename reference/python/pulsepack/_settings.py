@@ -12,6 +12,7 @@ from .errors import UsageError
 StrPath: TypeAlias = str | os.PathLike[str]
 Encoding: TypeAlias = Literal["auto", "fast", "residual", "overwrite", "dense"]
 DigestScheme: TypeAlias = Literal["sha256", "xxh3"]
+CopyPlace: TypeAlias = Literal["host", "gpu"]
 StepName: TypeAlias = int | str | None
 AnchorInterval: TypeAlias = int | Literal["auto"] | None
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, bytes | str]
@@ -25,6 +26,12 @@ def whole_number(name: str, value: int, least: int = 0, most: int = 2**63 - 1) -
     except TypeError:
         pass
     raise UsageError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+
+
+def is_gpu(copy_on: CopyPlace) -> bool:
+    if copy_on not in ("host", "gpu"):
+        raise UsageError(f"copy_on must be 'host' or 'gpu', not {copy_on!r}")
+    return copy_on == "gpu"
 
 
 def step_number(step: int | None) -> int | None:
@@ -143,7 +150,9 @@ class Arrangement:
 
 
 def arrangement(base: StrPath | None, dtype: object, files: Files) -> Arrangement:
-    if dtype is not None and str(dtype).removeprefix("torch.").lower() not in ("bfloat16", "bf16"):
+    # JAX's and ml_dtypes' are classes.
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.").lower()
+    if dtype is not None and name not in ("bfloat16", "bf16"):
         raise UsageError(f"dtype can only be bfloat16, not {dtype!r}; cast to other types beforehand")
     # Paths are absolute, since they are read again at each step.
     like = None if base is None else Path(base).absolute()

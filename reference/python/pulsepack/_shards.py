@@ -1,6 +1,5 @@
 """What each rank has of each tensor, which blocks it is assigned, and how it reads them."""
 
-import ctypes
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import numpy as np
 
 from . import _core
 from ._access import Access, ByteArray
-from ._tensors import Tensors, View, views_of
+from ._tensors import Tensors, View, itemsize_of, read_bytes, views_of
 from .errors import UsageError
 
 
@@ -120,14 +119,6 @@ class Slice(NamedTuple):
     first: int
 
 
-def read_bytes(view: View, start: int, size: int) -> ByteArray:
-    if view.cuda_device is not None:
-        return _core.read_cuda(view.cuda_device, view.address + start, size)
-    if view.access is not None:
-        return view.access.read(start, size)
-    return np.asarray((ctypes.c_uint8 * size).from_address(view.address + start), np.uint8)
-
-
 class _RankBytes:
     """Reads this rank's ranges of a tensor, from its own shard and from the fragments that it received."""
 
@@ -162,7 +153,7 @@ class Shards:
         for name, view in sorted(self._views.items()):
             shape, size, start = view.shape, view.size, 0
             if (part := slices.get(name)) is not None:
-                width = part.elements.itemsize
+                width = itemsize_of(view.dtype)
                 shape, size, start = part.shape, part.total * width, part.first * width
             memory = first_names.setdefault(view.place, name)
             self.holdings[name] = Holding(view.dtype, shape, size, start, start + view.size, memory)
@@ -186,8 +177,14 @@ class Shards:
             for name, start, end in fragments:
                 readers[name].fragments.append((start, rest[: end - start]))
                 rest = rest[end - start :]
-        accesses = {name: cast(Access, readers[whole.memory]) for name, whole in plan.tensors.items()}
-        return [
-            View(name, whole.dtype, whole.shape, whole.size, 0, (), "cpu", False, accesses[name], self)
-            for name, whole in plan.tensors.items()
-        ]
+        return [self._whole_view(name, whole, readers[whole.memory]) for name, whole in plan.tensors.items()]
+
+    def _whole_view(self, name: str, whole: Holding, reader: _RankBytes) -> View:
+        view = View(
+            name, whole.dtype, whole.shape, whole.size, 0, (), "cpu", False, cast(Access, reader), self
+        )
+        shard = self._views.get(whole.memory)
+        if shard is None or shard.cuda_device is None or not shard.size:
+            return view
+        own = self.holdings[whole.memory]
+        return replace(view, device_range=(shard.cuda_device, shard.address, own.start, own.end))

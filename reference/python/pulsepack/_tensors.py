@@ -1,10 +1,12 @@
-"""From NumPy arrays and PyTorch tensors to views of their memory, and back."""
+"""From the tensors of NumPy, PyTorch and other frameworks to views of their memory, and back."""
 
+import ctypes
 import functools
 import importlib
+import math
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias, cast
@@ -12,7 +14,10 @@ from typing import Any, Literal, TypeAlias, cast
 import ml_dtypes
 import numpy as np
 
+from . import _core
 from ._access import Access, ByteArray, TorchAccess
+from ._devices import Memory, wait_for
+from ._dlpack import as_torch, exported
 from ._parts import ConvertedTensor
 from ._parts import Tensors as Tensors
 from .errors import UsageError
@@ -63,9 +68,11 @@ class View:
     access: Access | None = field(compare=False)
     owner: object = field(compare=False)
     cuda_device: int | None = None
-    """Set if the tensor is contiguous on an NVIDIA GPU. The extension then copies it without PyTorch."""
+    """Set if the tensor is contiguous on an NVIDIA GPU. The extension then needs no `access`."""
     recipe: str = ""
     """Tells apart the tensors that are computed from the one at `address`."""
+    device_range: tuple[int, int, int, int] | None = None
+    """(cuda_device, address, start, end): those bytes lie contiguously there, and need no `access`."""
 
     @property
     def place(self) -> Hashable:
@@ -90,17 +97,36 @@ def _name_of_type(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def _is_foreign(tensor: object) -> bool:
+    """NumPy and PyTorch have DLPack too, but not for all dtypes."""
+    return hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray) and not is_torch(tensor)
+
+
+def _stored_dtype(name: str, type_name: str, shape: Sequence[int]) -> str:
+    return "F4" if type_name == _TORCH_F4_PAIRS and shape else _dtype_of(name, type_name)
+
+
+def _numpy_dtype(dtype: str) -> np.dtype[Any]:
+    """For F4, that of a pair of values."""
+    name = "uint8" if dtype == "F4" else _TYPE_NAMES[dtype]
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def itemsize_of(dtype: str) -> int:
+    return _numpy_dtype(dtype).itemsize
+
+
 def _repeats_elements(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return 0 in strides and any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True))
 
 
-def _numpy_view(name: str, array: Any, raw: RawTensor | None = None) -> View:
+def _numpy_view(name: str, array: Any) -> View:
     if not array.dtype.isnative:
         raise UsageError(f"tensor {name!r} is big-endian; convert it with astype() first")
     return View(
         name,
-        raw.dtype if raw else _dtype_of(name, _name_of_type(array.dtype)),
-        tuple(raw.shape if raw else array.shape),
+        _dtype_of(name, _name_of_type(array.dtype)),
+        array.shape,
         array.nbytes,
         array.ctypes.data,
         array.strides,
@@ -120,17 +146,25 @@ def stored_shape(torch_shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     return (*torch_shape[:-1], 2 * torch_shape[-1]) if dtype == "F4" else torch_shape
 
 
+def _memory_of(tensor: Any) -> Memory:
+    return str(tensor.device), tensor.data_ptr()
+
+
 def _torch_view(name: str, given: Any) -> View:
     torch = sys.modules["torch"]
     # Such subclasses, like DTensor, have no memory of their own.
     is_wrapper = type(given).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or given.is_meta or given.is_nested or given.layout != torch.strided:
         raise UsageError(f"tensor {name!r} is sharded, wrapped, sparse or without data; give a plain tensor")
-    tensor = given.detach().resolve_conj().resolve_neg()
+    tensor = given.detach()
+    if is_lazy := given.is_conj() or given.is_neg():
+        wait_for([_memory_of(tensor)])
+        tensor = tensor.resolve_conj().resolve_neg()
     if tensor.numel() and tensor.untyped_storage().nbytes() == 0:
         raise UsageError(f"the storage of tensor {name!r} has been freed; gather or load it first")
-    type_name = _name_of_type(tensor.dtype)
-    dtype = "F4" if type_name == _TORCH_F4_PAIRS and tensor.ndim else _dtype_of(name, type_name)
+    dtype = _stored_dtype(name, _name_of_type(tensor.dtype), tensor.shape)
+    # PyTorch calls AMD's GPUs "cuda" too.
+    is_on_cuda = tensor.is_cuda and torch.version.cuda and tensor.is_contiguous()
     return View(
         name,
         dtype,
@@ -139,40 +173,59 @@ def _torch_view(name: str, given: Any) -> View:
         tensor.data_ptr(),
         tensor.stride(),
         str(tensor.device),
-        not (given.is_conj() or given.is_neg() or _repeats_elements(tensor.shape, tensor.stride())),
-        None if _is_addressable(tensor) else TorchAccess(tensor),
+        not (is_lazy or _repeats_elements(tensor.shape, tensor.stride())),
+        None if is_on_cuda or _is_addressable(tensor) else TorchAccess(tensor),
         tensor,
-        # PyTorch calls AMD's GPUs "cuda" too.
-        tensor.device.index if tensor.is_cuda and torch.version.cuda and tensor.is_contiguous() else None,
+        tensor.device.index if is_on_cuda else None,
     )
 
 
-def _converted_view(name: str, tensor: ConvertedTensor, to_write: bool) -> View:
+def _dlpack_view(name: str, tensor: object) -> View:
+    memory = exported(name, tensor)
+    dtype = _stored_dtype(name, memory.type_name, memory.shape)
+    shape = stored_shape(memory.shape, dtype)
+    if (gpu := memory.cuda_device) is None:
+        view = _numpy_view(name, np.asarray(memory).view(_numpy_dtype(dtype)))
+        return replace(view, dtype=dtype, shape=shape, address=memory.address)
+    if not memory.is_contiguous:
+        view = _torch_view(name, as_torch(name, tensor, memory))
+        return replace(view, writable=view.writable and memory.writable)
+    size, device = math.prod(memory.shape) * memory.itemsize, f"cuda:{gpu}"
+    return View(
+        name, dtype, shape, size, memory.address, memory.strides, device, memory.writable, None, memory, gpu
+    )
+
+
+def _converted_view(name: str, tensor: ConvertedTensor) -> View:
     like = tensor.like
     return replace(
-        _torch_view(name, tensor.first_source),
+        _torch_view(name, tensor.sources[0]),
         dtype=_dtype_of(name, _name_of_type(like.dtype)),
         shape=tuple(like.shape),
         size=like.nbytes,
-        writable=to_write and tensor.is_writable(),
+        writable=False,
         access=cast(Access, tensor),
         cuda_device=None,
         recipe=tensor.recipe,
     )
 
 
-def _view(name: object, tensor: object, to_write: bool) -> View:
+def _view(name: object, tensor: object) -> View:
     if not isinstance(name, str) or not (name.isascii() or name.encode(errors="replace").decode() == name):
         raise UsageError(f"the tensor name {name!r} is not text")
     if isinstance(tensor, ConvertedTensor):
-        return _converted_view(name, tensor, to_write)
+        return _converted_view(name, tensor)
     if isinstance(tensor, RawTensor):
-        return _numpy_view(name, tensor.data, tensor)
+        return replace(_view(name, tensor.data), dtype=tensor.dtype, shape=tuple(tensor.shape))
     if isinstance(tensor, np.ndarray):
         return _numpy_view(name, np.asarray(tensor))
     if is_torch(tensor):
         return _torch_view(name, tensor)
-    raise UsageError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
+    if _is_foreign(tensor):
+        return _dlpack_view(name, tensor)
+    raise UsageError(
+        f"{name!r} is a {type(tensor).__name__}, not a tensor of NumPy or PyTorch, or one with __dlpack__"
+    )
 
 
 def places_of(tensors: Tensors) -> Places | None:
@@ -191,6 +244,8 @@ def places_of(tensors: Tensors) -> Places | None:
         references: list[object] = list(map(weakref.ref, values))
         layouts = columns(attrgetter("shape"), attrgetter("strides"), attrgetter("dtype"))
         return [list(tensors), list(map(id, references)), references, *layouts]
+    if all(map(_is_foreign, values)):
+        return [list(tensors), [replace(exported(name, it), owner=None) for name, it in tensors.items()]]
     torch = sys.modules.get("torch")
     if torch is None or not kinds <= {torch.Tensor, torch.nn.Parameter}:
         return None
@@ -200,24 +255,44 @@ def places_of(tensors: Tensors) -> Places | None:
     return [list(tensors), *columns(*getters)]
 
 
-def views_of(tensors: Tensors, to_write: bool = False) -> list[View]:
-    """Copies nothing. The list keeps the memory alive. Converted tensors are read-only unless `to_write`."""
+def views_of(tensors: Tensors, to_write: bool = False, every_stream: bool = True) -> list[View]:
+    """Copies nothing, and waits for the GPU work that may use the tensors. The list keeps their memory alive.
+
+    Converted tensors are read-only unless `to_write`. `every_stream` is as for wait_for().
+    """
     if not isinstance(tensors, Mapping):
         raise UsageError(f"expected a mapping from names to tensors, not a {type(tensors).__name__}")
-    views = [_view(name, tensor, to_write) for name, tensor in tensors.items()]
-    # The library recognises tied weights by their sharing one Access.
+    views = [_view(name, tensor) for name, tensor in tensors.items()]
+    wait_for_devices(views, every_stream)
+    # The library recognises tied weights by their address, or else by their sharing one Access.
     accesses: dict[Hashable, Access] = {}
     for i, view in enumerate(views):
         if view.access is not None:
-            views[i] = replace(view, access=accesses.setdefault(view.place, view.access))
-    wait_for_devices(views)
+            # is_writable() reads the sources, so it comes after the wait.
+            is_permuted = to_write and isinstance(view.access, ConvertedTensor) and view.access.is_writable()
+            access = accesses.setdefault(view.place, view.access)
+            views[i] = replace(view, access=access, writable=view.writable or is_permuted)
     return views
 
 
-def wait_for_devices(views: Sequence[View]) -> None:
-    """Waits for queued GPU work, because the library's threads use other streams than the caller."""
-    for device in {view.device for view in views} - {"cpu"}:
-        sys.modules["torch"].accelerator.synchronize(device)
+def wait_for_devices(views: Iterable[View], every_stream: bool = True) -> None:
+    """Views that were kept from an earlier call need this again, since more work may have been queued."""
+    memory: list[Memory] = []
+    for view in views:
+        if isinstance(view.access, ConvertedTensor):
+            memory += map(_memory_of, view.access.sources)
+        else:
+            memory.append((view.device, view.address))
+    wait_for(memory, every_stream)
+
+
+def read_bytes(view: View, start: int, size: int) -> ByteArray:
+    """The result may share the view's memory, and does not keep it alive."""
+    if view.cuda_device is not None:
+        return _core.read_cuda(view.cuda_device, view.address + start, size)
+    if view.access is not None:
+        return view.access.read(start, size)
+    return np.asarray((ctypes.c_uint8 * size).from_address(view.address + start), np.uint8)
 
 
 def framework_of(tensors: Tensors) -> Framework:
@@ -240,7 +315,7 @@ def tensor_from(data: ByteArray, dtype: str, shape: Sequence[int], framework: Fr
     """Shares the memory of `data`."""
     name = _TYPE_NAMES.get(dtype, "")
     if framework == "numpy" and name:
-        return data.view(getattr(ml_dtypes, name, name)).reshape(shape)
+        return data.view(_numpy_dtype(dtype)).reshape(shape)
     if framework == "torch":
         torch = importlib.import_module("torch")
         if dtype == "F4" and shape and shape[-1] % 2 == 0 and hasattr(torch, _TORCH_F4_PAIRS):

@@ -17,6 +17,7 @@ from ._ranks import LEADER, Ranks
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    CopyPlace,
     DigestScheme,
     Encoding,
     Files,
@@ -24,6 +25,7 @@ from ._settings import (
     PublisherSettings,
     Retention,
     StrPath,
+    is_gpu,
     step_number,
 )
 from ._shards import Holding, RankPlan, Shards, plan_ranks
@@ -84,6 +86,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         encoding: Encoding = "auto",
         digest: DigestScheme | None = None,
         single_writer: bool = False,
+        copy_on: CopyPlace = "host",
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         if not dist.is_initialized():
@@ -98,11 +101,14 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         self._fingerprints = Fingerprints() if self._ranks.count > 1 else None
 
         def open_store() -> None:
+            is_copy_on_gpu = is_gpu(copy_on)
             self._location = location_of(store)
             settings = PublisherSettings(key, encoding, digest, anchor_every, False, prune, single_writer)
             carried, own_tokenizer = (files, tokenizer) if self._is_leader else ((), None)
             self._exporter = Exporter(base, dtype, carried, own_tokenizer, adapter)
             self._core = _core.Rank(self._location, self._is_leader, settings, options)
+            if is_copy_on_gpu:
+                self._core.keep_copy_on_gpu()
 
         try:
             self._on_every_rank(open_store)

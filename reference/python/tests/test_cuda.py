@@ -2,17 +2,14 @@
 
 import pulsepack
 import pytest
+from cuda_support import BUSY_CYCLES, GPU, needs_gpu, torch
 from rank_support import on_ranks
+from torch_support import as_integers, bits, make_llama, nudge, train
 from weights_support import need
 
-torch = need("torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="NOT TESTED: there is no CUDA device")
+pytestmark = needs_gpu
 
-from torch_support import as_integers, bits, make_llama, nudge, train  # noqa: E402
-
-GPU = "cuda"
 DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn, torch.float8_e5m2]
-BUSY_CYCLES = 500_000_000  # about a quarter of a second
 
 
 def make_tensors(dtype=torch.bfloat16):
@@ -187,7 +184,7 @@ def test_a_model_that_follows_a_trainer_computes_the_same(tmp_path):
     expected.load_state_dict(trained)
     follower = pulsepack.Follower(store)
     for step in range(1, 6):
-        follower.prepare(engine.state_dict(), step).commit()
+        follower.prepare(engine if step < 4 else engine.state_dict(), step).commit()
     assert bits(engine.state_dict()) == bits(trained)
     tokens = torch.arange(9, device=GPU)[None]
     assert torch.equal(engine(tokens).logits, expected(tokens).logits)

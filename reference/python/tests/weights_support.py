@@ -51,3 +51,20 @@ def same(a, b):
         (a[name].dtype, a[name].shape, a[name].tobytes()) == (b[name].dtype, b[name].shape, b[name].tobytes())
         for name in a
     )
+
+
+class Foreign:
+    """A tensor of a framework that the package knows only by DLPack."""
+
+    def __init__(self, tensor):
+        self._tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self._tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._tensor.__dlpack_device__()
+
+
+def foreign(weights):
+    return {name: Foreign(tensor) for name, tensor in weights.items()}

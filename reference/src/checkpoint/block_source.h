@@ -2,10 +2,12 @@
 #pragma once
 
 #include "codec/block_change.h"
+#include "device/device_block.h"
 #include "format/digest_table.h"
 
 namespace pulsepack {
 
+struct BatchBlock;
 struct Changes;
 
 // How a block differs from the block with the same number in the reader's current step.
@@ -40,8 +42,19 @@ class BlockSource {
   // Only a private copy answers this, since no other source is sure to be unchanged since it was hashed.
   // Only SHA-256 is worth keeping, and no other pass asks.
   virtual const BlockDigest* known_digest(std::uint64_t /*block*/) const { return nullptr; }
-  // Tells a base how the new block differs from it, after the encoder has finished reading both.
-  virtual void note_changes(std::uint64_t /*block*/, const Changes& /*changes*/) {}
+  // Tells a base how the new block differs from it, after the encoder has finished reading both. `made`
+  // is the new block, if a device has it.
+  virtual void note_changes(std::uint64_t /*block*/, const Changes& /*changes*/, const BatchBlock* /*made*/) {
+  }
+
+  // The device that should work on this block, if any. It must be quick.
+  virtual Device* device_of(std::uint64_t /*block*/) const { return nullptr; }
+  // How a device can make the block. It does not count as a read, and may be repeated.
+  virtual std::optional<DeviceBlock> on_device(std::uint64_t /*block*/, EditRoom& /*room*/) {
+    return std::nullopt;
+  }
+  // Takes the place of the read, for a block that a device has made.
+  virtual void skip(std::uint64_t /*block*/) {}
 };
 
 // A source with a layout.

@@ -69,4 +69,12 @@ std::optional<BlockChange> BlockDecoder::read_change(BlockEncoding encoding, Byt
   return std::nullopt;
 }
 
+BlockChange BlockDecoder::read_overwrite(ByteView payload, std::size_t block_size) {
+  return state_->read_overwrite(payload, block_size);
+}
+
+Residual BlockDecoder::read_residual(ByteView payload, std::size_t block_size) {
+  return state_->residual.read(payload, block_size);
+}
+
 }  // namespace pulsepack

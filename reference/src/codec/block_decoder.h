@@ -9,6 +9,8 @@
 
 namespace pulsepack {
 
+struct Residual;
+
 // Holds decompression contexts and scratch space: keep one for each thread.
 class BlockDecoder {
  public:
@@ -27,6 +29,9 @@ class BlockDecoder {
 
   // The change alone, with ascending positions. Empty where apply() is faster.
   std::optional<BlockChange> read_change(BlockEncoding encoding, ByteView payload, ByteView base);
+  // These two decode a payload of their encoding as far as that goes without its base.
+  BlockChange read_overwrite(ByteView payload, std::size_t block_size);
+  Residual read_residual(ByteView payload, std::size_t block_size);
 
  private:
   struct State;

@@ -1,5 +1,7 @@
 #include "codec/block_encoder.h"
 
+#include <stdexcept>
+
 #include "codec/byte_sample.h"
 #include "codec/overwrite.h"
 #include "codec/residual_encoder.h"
@@ -9,19 +11,30 @@ namespace {
 
 constexpr std::size_t kGuessSamples = 256;
 
-// How many values the byte at `phase` of each four takes. A float's sign and exponent take few.
-std::size_t alphabet_at(ByteView block, std::size_t phase) {
-  return apparent_alphabet(block.subspan(phase), block.size() / 4 / kGuessSamples * 4);
+ElementFormat usable_format(ByteView block, ElementFormat format) {
+  if (block.size() % format.width != 0) return {};
+  const FormatSample sample = plan_format_sample(block.size(), format);
+  return sample.size != 0 ? guess_format(block, sample.stride, block.size()) : format;
 }
 
-// Finds floats in bytes of no known type, such as the tensors inside a pickle, from a small sample. The
-// answer affects only size and speed, and its width divides the block.
-ElementFormat guess_format(ByteView block) {
-  if (block.size() <= 4 * kGuessSamples || block.size() % 2 != 0) return {};
+}  // namespace
+
+FormatSample plan_format_sample(std::size_t block_size, ElementFormat format) {
+  if (format.width != 1 || format.exponent_bits != 0 || block_size <= 4 * kGuessSamples ||
+      block_size % 2 != 0)
+    return {};
+  const std::size_t stride = block_size / 4 / kGuessSamples * 4;
+  return {
+      static_cast<std::uint32_t>(stride),
+      static_cast<std::uint32_t>(block_size / stride * 4 + std::min<std::size_t>(block_size % stride, 4))};
+}
+
+ElementFormat guess_format(ByteView bytes, std::size_t stride, std::size_t block_size) {
+  // How many values the byte at each phase of four takes. A float's sign and exponent take few.
   std::array<std::size_t, 4> alphabets{};
   unsigned narrow_phases = 0;
   for (unsigned phase = 0; phase < 4; ++phase) {
-    alphabets[phase] = alphabet_at(block, phase);
+    alphabets[phase] = apparent_alphabet(bytes.subspan(phase), stride);
     narrow_phases |= (alphabets[phase] < 45 ? 1U : 0U) << phase;
   }
 
@@ -31,17 +44,15 @@ ElementFormat guess_format(ByteView block) {
     return find_dtype("F16")->format;
   if (narrow_phases == 0b1010) return find_dtype("BF16")->format;
   if (narrow_phases == 0b0101) return find_dtype("U16")->format;
-  if (narrow_phases == 0 || narrow_phases == 0b1111 || block.size() % 4 != 0) return {};
+  if (narrow_phases == 0 || narrow_phases == 0b1111 || block_size % 4 != 0) return {};
   // The second pattern is BF16 values saved as F32. Any other gains from planes, whatever it is.
   return find_dtype(narrow_phases == 0b1000 || narrow_phases == 0b1011 ? "F32" : "U32")->format;
 }
 
-ElementFormat usable_format(ByteView block, ElementFormat format) {
-  if (block.size() % format.width != 0) return {};
-  return format.width == 1 && format.exponent_bits == 0 ? guess_format(block) : format;
+// dense_fits() reads a little more than twice the size of the delta.
+std::size_t likely_prefix_size(std::size_t block_size, ElementFormat format, std::size_t changes) {
+  return std::min(block_size, changes * (2 + format.width) + 512);
 }
-
-}  // namespace
 
 struct BlockEncoder::State {
   explicit State(const EncodingOptions& options)
@@ -86,14 +97,16 @@ struct BlockEncoder::State {
   // Whether the dense payload has at most `limit` bytes; if so, it is left in `alternative`. Prefixes are
   // tried first: if a prefix already codes to more than the limit, so will the whole block.
   bool dense_fits(const Changes& changes, std::size_t limit) {
-    const ByteView block = changes.block;
+    const auto first = [&](std::size_t size) {
+      return changes.block.empty() ? (*read_prefix)(prefix.take(size)) : changes.block.first(size);
+    };
     const std::size_t prefix_limit = limit + limit / 8 + 64;
     // In the first prefix of 16-bit floats, the low plane alone exceeds the limit, so nothing is compressed.
-    for (std::size_t size = (prefix_limit / 4 + 8) * 8; size < block.size() / 2; size *= 4) {
-      put_dense(block.first(size), changes.format, alternative, prefix_limit);
+    for (std::size_t size = (prefix_limit / 4 + 8) * 8; size < changes.size / 2; size *= 4) {
+      put_dense(first(size), changes.format, alternative, prefix_limit);
       if (alternative.size() > prefix_limit) return false;
     }
-    put_dense(block, changes.format, alternative, limit);
+    put_dense(first(changes.size), changes.format, alternative, limit);
     return alternative.size() <= limit;
   }
 
@@ -110,7 +123,7 @@ struct BlockEncoder::State {
   }
 
   static bool many_changed(const Changes& changes) {
-    return changes.positions.size() * changes.format.width > changes.block.size() / 4;
+    return changes.positions.size() * changes.format.width > changes.size / 4;
   }
 
   // Whether a sample from the middle of the XOR compresses badly. If it compresses well, the block has
@@ -124,6 +137,16 @@ struct BlockEncoder::State {
     return alternative.size() > size / 2;
   }
 
+  std::optional<BlockEncoding> put_changes(const Changes& changes, Bytes& to) {
+    if (changes.positions.empty()) return std::nullopt;
+    if (!base_is_useless(changes)) {
+      const BlockEncoding encoding = put_delta(changes, to);
+      if (!dense_fits(changes, dense_size_limit(to.size()))) return encoding;
+    }
+    to = alternative;
+    return BlockEncoding::dense;
+  }
+
   Encoding wanted;
   PlaneWriter planes;
   OverwriteCoder overwrite;
@@ -132,6 +155,8 @@ struct BlockEncoder::State {
   Changes found;
   Scratch<std::uint8_t> difference;
   Bytes alternative;
+  const PrefixReader* read_prefix = nullptr;
+  Scratch<std::uint8_t> prefix;
 };
 
 BlockEncoder::BlockEncoder(const EncodingOptions& options) : state_(std::make_unique<State>(options)) {}
@@ -151,14 +176,18 @@ std::optional<BlockEncoding> BlockEncoder::encode(ByteView base, ByteView block,
     return BlockEncoding::dense;
   }
 
-  const Changes& changes = state.found = state.finder.find(base, block, format, checksums, copy);
-  if (changes.positions.empty()) return std::nullopt;
-  if (!state.base_is_useless(changes)) {
-    const BlockEncoding encoding = state.put_delta(changes, payload);
-    if (!state.dense_fits(changes, state.dense_size_limit(payload.size()))) return encoding;
-  }
-  payload = state.alternative;
-  return BlockEncoding::dense;
+  state.found = state.finder.find(base, block, format, checksums, copy);
+  return state.put_changes(state.found, payload);
+}
+
+std::optional<BlockEncoding> BlockEncoder::encode(const Changes& changes, const PrefixReader& read,
+                                                  Bytes& payload) {
+  State& state = *state_;
+  if (state.wanted == Encoding::dense || State::many_changed(changes))
+    throw std::logic_error("the encoder needs the whole block and its base");
+  state.found = changes;
+  state.read_prefix = &read;
+  return state.put_changes(changes, payload);
 }
 
 }  // namespace pulsepack

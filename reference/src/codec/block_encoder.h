@@ -1,6 +1,7 @@
 // Turns one block into a payload.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -10,6 +11,21 @@
 namespace pulsepack {
 
 struct Changes;
+
+// The bytes from which the encoder guesses the format of a block: the first 4 of every `stride`.
+struct FormatSample {
+  std::uint32_t stride = 0;
+  std::uint32_t size = 0;  // of them all; 0 if there is nothing to guess
+};
+FormatSample plan_format_sample(std::size_t block_size, ElementFormat format);
+// Finds floats in bytes of no known type, such as the tensors inside a pickle. The answer affects only size
+// and speed, and its width divides the block. `bytes` has a piece of the sample at every `stride`.
+ElementFormat guess_format(ByteView bytes, std::size_t stride, std::size_t block_size);
+
+// Gives the start of a block that is not in host memory, as BlockSource::read() gives all of one.
+using PrefixReader = std::function<ByteView(MutableByteView scratch)>;
+// The longest prefix that the encoder usually reads of a block with so many changes.
+std::size_t likely_prefix_size(std::size_t block_size, ElementFormat format, std::size_t changes);
 
 // Holds compression contexts and scratch space: keep one for each thread.
 class BlockEncoder {
@@ -24,6 +40,9 @@ class BlockEncoder {
   // ChangeFinder.
   std::optional<BlockEncoding> encode(ByteView base, ByteView block, ElementFormat format, Bytes& payload,
                                       ChecksumPair* checksums = nullptr, MutableByteView copy = {});
+  // The same for the changes that a device has found and ranked, in the format that encode() would use. It
+  // gives the same payload. Not for Encoding::dense.
+  std::optional<BlockEncoding> encode(const Changes& changes, const PrefixReader& read, Bytes& payload);
   // What the last encode() with a base found.
   const Changes& changes() const;
 

@@ -9,12 +9,15 @@
 namespace pulsepack {
 
 struct Changes {
+  // Both are empty if a device has found the changes. It lists them only where they are few.
   ByteView base;
   ByteView block;
   ElementFormat format;
   ConstIndexList positions;  // of the elements that differ, ascending
   ByteView olds;             // those elements in the base
   ByteView news;             // and in the block
+  ConstIndexList ranks;      // from a device: that of each change in its class, if there are several classes
+  std::size_t size = block.size();
 };
 
 class ChangeFinder {

@@ -51,20 +51,10 @@ void take_window(StreamReader& from, ClassWindow& window) {
 
 }  // namespace
 
-// The changes of a payload, class after class.
-struct ResidualDecoder::Classes {
-  ClassWindow window;
-  IndexList all_ranks;
-  const std::uint64_t* steps = nullptr;
-  std::array<IndexList, kMaxClasses> ranks{};
-  std::array<unsigned, kMaxClasses> shifts{};
-};
-
-ResidualDecoder::Classes ResidualDecoder::take_classes(StreamReader& from, ClassWindow window,
-                                                       std::size_t block_size) {
+Residual ResidualDecoder::take_classes(StreamReader& from, ClassWindow window, std::size_t block_size) {
   const std::uint32_t elements = count_elements(block_size, window.width);
   const std::span<std::uint64_t> steps = steps_.take(elements);
-  Classes classes{window, indexes_.take(elements), steps.data()};
+  Residual classes{window, indexes_.take(elements), steps.data()};
   ClassContext context;
   std::size_t total = 0;
   for (unsigned c = 0; c < window.classes; ++c) {
@@ -83,7 +73,7 @@ ResidualDecoder::Classes ResidualDecoder::take_classes(StreamReader& from, Class
   return classes;
 }
 
-BlockChange ResidualDecoder::advance(const Classes& classes, ByteView base, MutableByteView block) {
+BlockChange ResidualDecoder::advance(const Residual& classes, ByteView base, MutableByteView block) {
   const ClassWindow& window = classes.window;
   const MutableByteView values = values_.take(classes.all_ranks.size() * window.width);
   with_element_type(window.width, [&]<typename T>(T) {
@@ -95,12 +85,17 @@ BlockChange ResidualDecoder::advance(const Classes& classes, ByteView base, Muta
   return {classes.all_ranks, values};
 }
 
-BlockChange ResidualDecoder::apply(ByteView payload, ByteView base, MutableByteView block) {
+Residual ResidualDecoder::read(ByteView payload, std::size_t block_size) {
   ByteReader header(payload);
   ClassWindow window = take_residual_format(header);
   StreamReader streams(header.rest());
   take_window(streams, window);
-  const Classes classes = take_classes(streams, window, block.size());
+  return take_classes(streams, window, block_size);
+}
+
+BlockChange ResidualDecoder::apply(ByteView payload, ByteView base, MutableByteView block) {
+  const Residual classes = read(payload, block.size());
+  const ClassWindow& window = classes.window;
   std::uint8_t* const copy = base.data() != block.data() ? block.data() : nullptr;
   if (window.classes == 1) {
     // Ranks are positions already.

@@ -19,6 +19,23 @@ void count_exponents(ByteView elements, ClassWindow window, IndexList histogram)
     ++histogram[window.exponent_of(element_at<T>(elements, i))];
 }
 
+// As KernelSet::sort_into_classes(), for changes that come with their ranks.
+template <typename T>
+void sort_ranked(const Changes& changes, ClassWindow window, SortedChanges out) {
+  const ConstIndexList ranks = changes.ranks;
+  const ByteView olds = changes.olds;
+  const ByteView news = changes.news;
+  if (ranks.size() != changes.positions.size())
+    fail(ErrorClass::mismatch, "a GPU left out the ranks of a block");
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    const T old = element_at<T>(olds, i);
+    const std::uint32_t at = out.next[window.class_of(old)]++;
+    out.ranks[at] = ranks[i];
+    set_element(out.olds, at, old);
+    set_element(out.news, at, element_at<T>(news, i));
+  }
+}
+
 // Bit i of the result is bit `bit` of flags[i].
 std::uint64_t gather_bits(const std::array<std::uint8_t, kSignsAtOnce>& flags, unsigned bit) {
   std::uint64_t bits = 0;
@@ -27,22 +44,6 @@ std::uint64_t gather_bits(const std::array<std::uint8_t, kSignsAtOnce>& flags, u
     bits |= eight * 0x0102040810204080 >> 56 << i;
   }
   return bits;
-}
-
-// Gives a class to each exponent at which changes are common, and one more class to the elements that are
-// too large to change. `histogram` counts the changes at each exponent.
-void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window) {
-  const auto top = static_cast<unsigned>(histogram.size() - 1);
-  const std::size_t enough_at_top = std::max(kMinHighestClass, changes / 256);
-  if (changes < enough_at_top) return;
-  unsigned highest = top;
-  for (std::size_t seen = histogram[top]; seen < enough_at_top;) seen += histogram[--highest];
-  unsigned lowest = 0;
-  for (std::size_t seen = histogram[0]; seen < kMinLowestClass && lowest < highest;)
-    seen += histogram[++lowest];
-  highest = std::min(highest + 1, top);
-  window.classes = std::min(highest - lowest + 1, kUsualClasses);
-  window.lowest = highest + 1 - window.classes;
 }
 
 struct ExcessCode {
@@ -91,6 +92,20 @@ unsigned shared_shift(ByteView olds, ByteView news, std::size_t stride) {
 }
 
 }  // namespace
+
+void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window) {
+  const auto top = static_cast<unsigned>(histogram.size() - 1);
+  const std::size_t enough_at_top = std::max(kMinHighestClass, changes / 256);
+  if (changes < enough_at_top) return;
+  unsigned highest = top;
+  for (std::size_t seen = histogram[top]; seen < enough_at_top;) seen += histogram[--highest];
+  unsigned lowest = 0;
+  for (std::size_t seen = histogram[0]; seen < kMinLowestClass && lowest < highest;)
+    seen += histogram[++lowest];
+  highest = std::min(highest + 1, top);
+  window.classes = std::min(highest - lowest + 1, kUsualClasses);
+  window.lowest = highest + 1 - window.classes;
+}
 
 std::size_t estimate_residual_size(const Changes& changes) {
   return with_element_type(changes.format.width, [&]<typename T>(T) {
@@ -142,7 +157,11 @@ void ResidualEncoder::put_classes(const Changes& changes) {
   const MutableByteView values = values_.take(2 * olds.size());
   SortedChanges sorted{{}, ranks_.take(count), values.first(olds.size()), values.last(olds.size())};
   std::exclusive_scan(sizes.begin(), sizes.end(), sorted.next.begin(), std::uint32_t{0});
-  kernels().sort_into_classes(changes.base, window, positions, olds, news, sorted);
+  if (changes.base.empty()) {
+    sort_ranked<T>(changes, window, sorted);
+  } else {
+    kernels().sort_into_classes(changes.base, window, positions, olds, news, sorted);
+  }
   for (unsigned c = 0; c < window.classes; ++c) {
     const std::size_t begin = sorted.next[c];
     put_ranks(sorted.ranks.subspan(begin, sizes[c]));

@@ -7,6 +7,10 @@
 
 namespace pulsepack {
 
+// Gives a class to each exponent at which changes are common, and one more class to the elements that are
+// too large to change. `histogram` counts the changes at each exponent.
+void place_window(ConstIndexList histogram, std::size_t changes, ClassWindow& window);
+
 // Roughly how many bytes the steps would take, from a sample of them. It errs on the low side.
 std::size_t estimate_residual_size(const Changes& changes);
 

@@ -12,7 +12,7 @@ namespace pulsepack {
 template <typename T>
 class StepScale {
  public:
-  StepScale(bool is_float, unsigned shift)
+  constexpr StepScale(bool is_float, unsigned shift)
       : magnitude_bits_(is_float ? static_cast<T>(kMax >> 1 >> shift << shift) : T{0}), shift_(shift) {}
 
   // A step times 2^shift, wrapped.
@@ -21,7 +21,7 @@ class StepScale {
   std::int64_t step(T from, T to) const {
     return static_cast<std::make_signed_t<T>>(distance(from, to)) >> shift_;
   }
-  T advance(T from, std::uint64_t step) const {
+  constexpr T advance(T from, std::uint64_t step) const {
     return unfold(static_cast<T>(unfold(from) + (step << shift_)));
   }
 
@@ -29,7 +29,7 @@ class StepScale {
   static constexpr T kMax = std::numeric_limits<T>::max();
 
   // Inverts the magnitude of a negative float. It is its own inverse.
-  T unfold(T value) const {
+  constexpr T unfold(T value) const {
     const auto sign = static_cast<T>(static_cast<std::make_signed_t<T>>(value) >> (8 * sizeof(T) - 1));
     return value ^ (sign & magnitude_bits_);
   }

@@ -114,6 +114,10 @@ Digest hash_block(DigestScheme scheme, ByteView block, ByteView upcoming) {
   std::array<Digest, kBlockSize / kLeafSize> storage;
   const std::span leaves(storage.data(), divide_up(block.size(), kLeafSize));
   hash_leaves(block, leaves, upcoming);
+  return root_of_leaves(leaves);
+}
+
+Digest root_of_leaves(std::span<const Digest> leaves) {
   TreeHasher tree;
   for (const Digest& leaf : leaves) tree.add(leaf);
   return tree.finish();

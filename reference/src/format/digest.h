@@ -35,6 +35,8 @@ Digest hash_block(const Xxh3& sums);
 inline Digest hash_block(DigestScheme scheme, ByteView block, const Xxh3& sums) {
   return scheme == DigestScheme::xxh3 ? hash_block(sums) : hash_block(scheme, block);
 }
+// The same from the SHA-256 of its leaves.
+Digest root_of_leaves(std::span<const Digest> leaves);
 
 std::uint64_t checksum_of_list(std::span<const std::uint64_t> checksums);
 

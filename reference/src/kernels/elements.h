@@ -24,4 +24,10 @@ void set_element(MutableByteView bytes, std::size_t index, T value) {
   store_le(bytes.data() + index * sizeof(T), value);
 }
 
+// From the bits of an F32, to nearest even. Every NaN becomes 0x7FC0.
+constexpr std::uint16_t round_to_bf16(std::uint32_t bits) {
+  const bool is_nan = (bits & 0x7FFF'FFFFU) > 0x7F80'0000U;
+  return static_cast<std::uint16_t>(is_nan ? 0x7FC0U : (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16);
+}
+
 }  // namespace pulsepack

@@ -19,14 +19,14 @@ struct ClassWindow {
   unsigned lowest = 0;
   unsigned classes = 1;
 
-  unsigned exponent_shift() const { return 8 * width - 1 - exponent_bits; }
-  unsigned exponent_of(std::uint64_t element) const {
+  constexpr unsigned exponent_shift() const { return 8 * width - 1 - exponent_bits; }
+  constexpr unsigned exponent_of(std::uint64_t element) const {
     return static_cast<unsigned>(element >> exponent_shift()) & ((1U << exponent_bits) - 1);
   }
-  unsigned class_of_exponent(unsigned exponent) const {
+  constexpr unsigned class_of_exponent(unsigned exponent) const {
     return std::min(std::max(exponent, lowest) - lowest, classes - 1);
   }
-  unsigned class_of(std::uint64_t element) const { return class_of_exponent(exponent_of(element)); }
+  constexpr unsigned class_of(std::uint64_t element) const { return class_of_exponent(exponent_of(element)); }
 };
 
 // How elements are cut into planes. Plane j holds byte j of every element.

@@ -38,7 +38,7 @@ void RunningChecksum::add_rounds(ByteView rounds) {
     for (std::size_t at = 0; at < kRoundSize; at += kStripeSize) add_stripe(&rounds[round + at], at / 8);
     const std::uint8_t* key = secret() + kScrambleKey;
     for (std::uint64_t& sum : accumulators) {
-      sum = (sum ^ sum >> 47 ^ load_le<std::uint64_t>(key)) * kPrime32;
+      sum = scramble(sum, load_le<std::uint64_t>(key));
       key += 8;
     }
   }

@@ -19,8 +19,12 @@ struct RunningChecksum {
 
   static const std::uint8_t* secret();
   // How much of an input goes through add_rounds(). It always leaves something for finish().
-  static std::size_t size_in_rounds(std::size_t size) {
+  static constexpr std::size_t size_in_rounds(std::size_t size) {
     return size == 0 ? 0 : (size - 1) / kRoundSize * kRoundSize;
+  }
+
+  static constexpr std::uint64_t scramble(std::uint64_t sum, std::uint64_t key) {
+    return (sum ^ sum >> 47 ^ key) * kPrime32;
   }
 
   void add_rounds(ByteView rounds);

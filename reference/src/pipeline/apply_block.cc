@@ -33,4 +33,16 @@ std::optional<CheckedChange> check_sparse_change(const CodedBlock& coded, ByteVi
   return checked(coded, *change, kernels().checksum_changed(base, width, change->positions, change->values));
 }
 
+std::optional<DeviceEdit> edit_of_coded_block(const CodedBlock& coded, ByteView payload,
+                                              std::size_t block_size, EditRoom& room) {
+  // So many changes would take longer to send than the block.
+  if (payload.size() > block_size / 8 + 64) return std::nullopt;
+  std::optional<EditTask> task;
+  if (coded.encoding == BlockEncoding::residual)
+    task = room.add(decoder_of_thread().read_residual(payload, block_size));
+  if (coded.encoding == BlockEncoding::overwrite)
+    task = room.add(decoder_of_thread().read_overwrite(payload, block_size));
+  return task ? std::optional(DeviceEdit{*task, coded.result_checksum}) : std::nullopt;
+}
+
 }  // namespace pulsepack

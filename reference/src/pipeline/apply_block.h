@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codec/block_change.h"
+#include "device/device_block.h"
 #include "format/edge.h"
 
 namespace pulsepack {
@@ -19,5 +20,10 @@ CheckedChange apply_coded_block(const CodedBlock& coded, ByteView payload, ByteV
 // if the change is not sparse at this width.
 std::optional<CheckedChange> check_sparse_change(const CodedBlock& coded, ByteView payload, ByteView base,
                                                  unsigned width);
+
+// Decodes a sparse block as far as that goes without its base, for a device to apply and check. Returns
+// nothing for a dense one, or if the room is full.
+std::optional<DeviceEdit> edit_of_coded_block(const CodedBlock& coded, ByteView payload,
+                                              std::size_t block_size, EditRoom& room);
 
 }  // namespace pulsepack

@@ -4,6 +4,7 @@
 #include "base/runtime.h"
 #include "base/thread_pool.h"
 #include "checkpoint/block_source.h"
+#include "device/batch.h"
 #include "format/spans.h"
 
 namespace pulsepack {
@@ -61,6 +62,8 @@ struct Block {
   ByteView bytes;
   ByteView base;  // if the pass has a base for this block
   std::optional<KnownChange> from_current;
+  // Set if a device has made the block. `bytes` and `base` are then empty if it has listed the changes.
+  const BatchBlock* on_device = nullptr;
   // process() may set it, if it gets them as a by-product.
   mutable std::optional<Xxh3> known_sums;
   // If this is not empty, `bytes` may change at any moment. process() has to read them once, into this, and
@@ -69,6 +72,8 @@ struct Block {
 
   const Xxh3& sums() const;
   std::uint64_t checksum() const { return sums().checksum; }
+  // The changes from the base, if a device has listed them.
+  const Changes* listed_changes() const;
 };
 
 struct BlockPass {
@@ -76,7 +81,8 @@ struct BlockPass {
   std::optional<Verification> hashing = Verification::digest;  // empty: not even checksums
   std::function<void(const Block&)> process;                   // in parallel
   std::function<void(const Block&)> finish;                    // in order
-  bool takes_changes = false;     // process() needs no bytes for a block that has `from_current`
+  bool takes_changes =
+      false;  // process() needs no bytes for a block that has `from_current` or listed changes
   bool skips_unreadable = false;  // such a block is left out of the result
   // Where the source should build a block, in place of scratch memory. It may give other memory all the same.
   std::function<MutableByteView(const Block&)> destination;
@@ -86,8 +92,10 @@ struct BlockPass {
   // With `digest`, a file with segments is also hashed as a whole, unless the caller has no use for that.
   bool skips_plain_hashes = false;
   DigestScheme scheme = DigestScheme::sha256;  // that of the manifest which the result is for
-  bool settles_blocks = false;  // process() can deal with Block::copy, for a block that has a base
+  bool settles_blocks = false;      // process() can deal with Block::copy, for a block that has a base
+  Listing listing = Listing::undo;  // what a device says of the changes from `base`
 
+  bool has_base(std::uint64_t block) const { return base != nullptr && base_block_of(*base_spans, block); }
   // Whether hashing needs more of a block than its XXH3.
   bool hashes_bytes() const { return hashing == Verification::digest && scheme == DigestScheme::sha256; }
   bool needs_only_changes() const {
@@ -95,7 +103,8 @@ struct BlockPass {
   }
 };
 
-// Reads each block once, in nearly ascending order. The result does not depend on the number of threads.
+// Reads each block once, in nearly ascending order. Blocks that lie on a device are hashed and compared
+// there. The result does not depend on that, nor on the number of threads.
 DigestTable run_pass(const BlockSet& blocks, BlockSource& source, Workers& workers, const BlockPass& pass);
 
 // The digest of each item. Throws `bad_checkpoint` if the checkpoint changes meanwhile.

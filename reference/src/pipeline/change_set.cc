@@ -9,7 +9,7 @@ namespace {
 
 BlockChange smaller_of(const Changes& changes, ByteView values, ByteView whole) {
   const BlockChange listed{changes.positions, values};
-  return listed.is_sparse(changes.format.width, whole.size()) ? listed : BlockChange{{}, whole};
+  return listed.is_sparse(changes.format.width, changes.size) ? listed : BlockChange{{}, whole};
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ void DeltaReader::read_chunks_through(std::uint64_t block) {
   }
 }
 
-std::optional<DeltaReader::PendingBlock> DeltaReader::take_coded(std::uint64_t block) {
+const DeltaReader::PendingBlock* DeltaReader::find_coded(std::uint64_t block) {
   const std::scoped_lock lock(mutex_);
   if (stream_error_) std::rethrow_exception(stream_error_);
   try {
@@ -81,8 +81,35 @@ std::optional<DeltaReader::PendingBlock> DeltaReader::take_coded(std::uint64_t b
     stream_error_ = std::current_exception();
     throw;
   }
-  auto node = pending_.extract(block);
-  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  const auto found = pending_.find(block);
+  return found != pending_.end() ? &found->second : nullptr;
+}
+
+std::optional<DeltaReader::PendingBlock> DeltaReader::take_coded(std::uint64_t block) {
+  if (find_coded(block) == nullptr) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  return std::move(pending_.extract(block).mapped());
+}
+
+// Only tensors that are patched in place lie on a device, and their blocks keep their numbers.
+Device* DeltaReader::device_of(std::uint64_t block) const {
+  return base_block_of(spans_, block) == block ? base_->device_of(block) : nullptr;
+}
+
+std::optional<DeviceBlock> DeltaReader::on_device(std::uint64_t block, EditRoom& room) {
+  const PendingBlock* pending = find_coded(block);
+  const std::size_t size = layout_.place_of(block).size;
+  if (!room.hold(pending != nullptr ? pending->payload.size() : 0) || device_of(block) == nullptr ||
+      base_->layout().place_of(block).size != size)
+    return std::nullopt;
+  std::optional<DeviceBlock> made = base_->on_device(block, room);
+  if (made) made->starts_at_current = true;
+  if (!made || pending == nullptr) return made;
+  const std::optional<DeviceEdit> edit = edit_of_coded_block(pending->coded, pending->payload, size, room);
+  if (!edit) return std::nullopt;
+  // The first edit changes nothing, and checks the base.
+  made->edits = {{{}, pending->coded.base_checksum}, *edit};
+  return made;
 }
 
 TracedBlock DeltaReader::read_traced(std::uint64_t block, MutableByteView scratch) {

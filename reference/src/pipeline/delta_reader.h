@@ -36,6 +36,11 @@ class DeltaReader final : private BlockSource {
     return read_traced(block, scratch).bytes;
   }
   TracedBlock read_traced(std::uint64_t block, MutableByteView scratch) override;
+  Device* device_of(std::uint64_t block) const override;
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& room) override;
+  void skip(std::uint64_t block) override { take_coded(block); }
+  // Null if the delta leaves the block alone. It stays valid until the block is taken.
+  const PendingBlock* find_coded(std::uint64_t block);
   std::optional<PendingBlock> take_coded(std::uint64_t block);
   void read_chunks_through(std::uint64_t block);
 

@@ -2,6 +2,7 @@
 
 #include "codec/block_encoder.h"
 #include "codec/changes.h"
+#include "device/batch.h"
 
 namespace pulsepack {
 
@@ -25,13 +26,21 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
     if (!encoder) encoder.emplace(options);
     const ElementFormat format = input.blocks.layout().items()[block.place.item].format;
     ChecksumPair checksums;
-    slot.encoding = encoder->encode(block.base, block.bytes, format, slot.payload, &checksums, block.copy);
+    const Changes* listed = block.listed_changes();
+    if (listed != nullptr) {
+      checksums = block.on_device->checksums;
+      const PrefixReader read = [&](MutableByteView scratch) { return block.on_device->read(scratch); };
+      slot.encoding = encoder->encode(*listed, read, slot.payload);
+    } else {
+      slot.encoding = encoder->encode(block.base, block.bytes, format, slot.payload, &checksums, block.copy);
+    }
     block.known_sums = checksums.block;
-    slot.base_checksum = block.base.empty() ? std::nullopt : std::optional(checksums.base);
-    if (slot.base_checksum) input.base->note_changes(block.number, encoder->changes());
+    slot.base_checksum =
+        listed != nullptr || !block.base.empty() ? std::optional(checksums.base) : std::nullopt;
+    if (slot.base_checksum) input.base->note_changes(block.number, encoder->changes(), block.on_device);
     slot.elements = {};
     if (slot.base_checksum && block.place.item < input.blocks.layout().tensors().size())
-      slot.elements = {block.bytes.size() / encoder->changes().format.width,
+      slot.elements = {block.place.size / encoder->changes().format.width,
                        encoder->changes().positions.size()};
   };
   const auto emit = [&](const Block& block) {
@@ -46,15 +55,18 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
           .encoding = *slot.encoding},
          slot.payload);
   };
-  result.digests = run_pass(input.blocks, input.target, workers,
-                            {.activity = "encoding",
-                             .process = encode,
-                             .finish = emit,
-                             .base = input.base,
-                             .base_spans = &input.spans,
-                             .skips_plain_hashes = !input.takes_plain_hashes,
-                             .scheme = input.scheme,
-                             .settles_blocks = true});
+  result.digests =
+      run_pass(input.blocks, input.target, workers,
+               {.activity = "encoding",
+                .process = encode,
+                .finish = emit,
+                .takes_changes = options.encoding != Encoding::dense,
+                .base = input.base,
+                .base_spans = &input.spans,
+                .skips_plain_hashes = !input.takes_plain_hashes,
+                .scheme = input.scheme,
+                .settles_blocks = true,
+                .listing = options.encoding == Encoding::fast ? Listing::to_encode : Listing::ranked});
   result.kept_checksum = checksum_of_list(kept);
   return result;
 }

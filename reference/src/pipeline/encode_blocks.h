@@ -20,8 +20,11 @@ class MappedSource final : public BlockSource {
   const BlockDigest* known_digest(std::uint64_t block) const override {
     return base_.known_digest(in_base(block));
   }
-  void note_changes(std::uint64_t block, const Changes& changes) override {
-    base_.note_changes(in_base(block), changes);
+  void note_changes(std::uint64_t block, const Changes& changes, const BatchBlock* made) override {
+    base_.note_changes(in_base(block), changes, made);
+  }
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& room) override {
+    return base_.on_device(in_base(block), room);
   }
 
  private:

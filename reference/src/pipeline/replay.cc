@@ -21,9 +21,11 @@ Replay::Replay(const Repository& repository, ReplayInput input, const Runtime& r
       window_size_(replay_window_size(input_.path.size())),
       keeps_layout_(input_.start != nullptr &&
                     (&input_.start->layout() == input_.layout || input_.start->layout() == *input_.layout)),
+      keeps_tensors_(keeps_layout_ || (input_.start != nullptr &&
+                                       input_.start->layout().tensors() == input_.layout->tensors())),
       planner_(repository, input_) {}
 
-std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
+std::shared_ptr<Replay::Window> Replay::window_of(std::uint64_t block, bool claims) {
   const std::scoped_lock lock(mutex_);
   if (planning_error_) std::rethrow_exception(planning_error_);
   const std::uint64_t first = block - block % window_size_;
@@ -42,7 +44,7 @@ std::shared_ptr<Replay::Window> Replay::claim(std::uint64_t block) {
       return recipe.source != nullptr || !recipe.changes.empty();
     });
   }
-  if (--window->unread == 0) windows_.erase(first);
+  if (claims && --window->unread == 0) windows_.erase(first);
   return window;
 }
 
@@ -65,7 +67,7 @@ void Replay::use_payload(Window& window, const BlockRecipe::Change& change, std:
 }
 
 TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
-  const std::shared_ptr<Window> window = claim(block);
+  const std::shared_ptr<Window> window = window_of(block, true);
   const BlockRecipe& recipe = window->recipes[block % window_size_];
   const bool from_current = keeps_layout_ && recipe.source == input_.start && recipe.source_block == block;
   const auto read_start = [&] { return recipe.source->read(recipe.source_block, scratch); };
@@ -110,6 +112,41 @@ TracedBlock Replay::read_traced(std::uint64_t block, MutableByteView scratch) {
     });
   }
   return traced;
+}
+
+// Leaves to read_traced() all that is dense or in doubt.
+std::optional<DeviceBlock> Replay::on_device(std::uint64_t block, EditRoom& room) {
+  if (!keeps_tensors_) return std::nullopt;
+  const std::shared_ptr<Window> window = window_of(block, false);
+  const BlockRecipe& recipe = window->recipes[block % window_size_];
+  const std::size_t size = input_.layout->place_of(block).size;
+  std::uint64_t payloads = 0;
+  for (const BlockRecipe::Change& change : recipe.changes) payloads += change.coded.payload_size;
+  // Waiting for a payload also fetches those of all blocks before it.
+  if (!room.hold(payloads) || recipe.source != input_.start || recipe.source_block != block ||
+      recipe.source_checksum)
+    return std::nullopt;
+  std::optional<DeviceBlock> made = input_.start->on_device(block, room);
+  if (!made || !made->edits.empty()) return std::nullopt;
+  made->starts_at_current = true;
+  for (auto change = recipe.changes.rbegin(); change != recipe.changes.rend(); ++change) {
+    const CodedBlock& coded = change->coded;
+    if (!made->edits.empty() && made->edits.back().checksum != coded.base_checksum) return std::nullopt;
+    Bytes spilled;
+    const ByteView payload =
+        window->fetcher.payload(change->chunk, {change->offset, coded.payload_size}, block, spilled);
+    const WorkTimer timer(runtime_, Phase::decode);
+    const std::optional<DeviceEdit> edit = edit_of_coded_block(coded, payload, size, room);
+    if (!edit) return std::nullopt;
+    made->edits.push_back(*edit);
+  }
+  return made;
+}
+
+void Replay::skip(std::uint64_t block) {
+  const std::shared_ptr<Window> window = window_of(block, true);
+  for (const BlockRecipe::Change& change : window->recipes[block % window_size_].changes)
+    window->fetcher.release(change.chunk);
 }
 
 }  // namespace pulsepack

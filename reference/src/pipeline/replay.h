@@ -24,6 +24,12 @@ class Replay final : public Checkpoint {
   ByteView peek(std::uint64_t block) override {
     return keeps_layout_ ? input_.start->peek(block) : ByteView();
   }
+  Device* device_of(std::uint64_t block) const override {
+    return keeps_tensors_ && block < input_.start->layout().block_count() ? input_.start->device_of(block)
+                                                                          : nullptr;
+  }
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& room) override;
+  void skip(std::uint64_t block) override;
 
  private:
   // Blocks are planned a window at a time, so that memory does not follow the size of the model.
@@ -35,7 +41,8 @@ class Replay final : public Checkpoint {
     std::size_t unread = 0;
   };
 
-  std::shared_ptr<Window> claim(std::uint64_t block);
+  // A window is dropped once each of its blocks has been claimed.
+  std::shared_ptr<Window> window_of(std::uint64_t block, bool claims);
   Xxh3 check_start(ByteView start, std::uint64_t expected, std::uint64_t block) const;
   void use_payload(Window& window, const BlockRecipe::Change& change, std::uint64_t block,
                    const std::function<void(ByteView)>& use) const;
@@ -44,7 +51,8 @@ class Replay final : public Checkpoint {
   const ReplayInput input_;
   const Runtime& runtime_;
   const std::uint64_t window_size_;
-  const bool keeps_layout_;  // whether the current step has the target's layout
+  const bool keeps_layout_;   // whether the current step has the target's layout
+  const bool keeps_tensors_;  // or at least its tensors
   std::mutex mutex_;
   ReplayPlanner planner_;
   std::map<std::uint64_t, std::shared_ptr<Window>> windows_;

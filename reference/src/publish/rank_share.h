@@ -18,6 +18,7 @@ class RankShare {
   RankShare(const Repository& repository, bool is_leader, const EncodingOptions& encoding,
             const Runtime& runtime);
 
+  void place_copy(CopyPlace place) { snapshot_.place(place); }
   // `tensors` are those of the whole model, and only their owned ranges are read.
   void capture(const TensorViews& tensors, const OwnedRanges& owned, const Arrangement& arrangement,
                std::span<const std::string> exclude = {});

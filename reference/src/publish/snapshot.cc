@@ -4,8 +4,9 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/huge_pages.h"
+#include "device/batch.h"
 #include "pipeline/change_log.h"
+#include "publish/copy_memory.h"
 
 namespace pulsepack {
 
@@ -33,19 +34,32 @@ class TensorSnapshot::Copy final : public Checkpoint {
   }
 
   void allocate(const Copy* shares_tensors) {
-    memory_ = {shares_tensors != nullptr ? shares_tensors->memory_[0] : allocate_bytes(sizes_[0]),
-               allocate_bytes(sizes_[1])};
+    memory_ = {
+        shares_tensors != nullptr ? shares_tensors->memory_[0] : std::make_shared<CopyMemory>(sizes_[0]),
+        std::make_shared<CopyMemory>(sizes_[1])};
   }
 
   std::uint64_t tensor_blocks() const { return layout_->items()[layout_->item_of_file(0)].first_block; }
+  CopyMemory& tensor_memory() const { return *memory_[0]; }
 
-  MutableByteView memory_of(std::uint64_t block) const {
-    if (offsets_[block] == kAbsent) fail(ErrorClass::wrong_base, "this rank has no copy of block {}", block);
-    return {memory_.at(part_of(block)).get() + offsets_[block], layout_->place_of(block).size};
+  void write(std::uint64_t block, BlockChange change) {
+    memory_of(block).write(offset_of(block), layout_->place_of(block).size, change);
+  }
+
+  // Has a block that a device has made copied within that device. False if the copy is somewhere else.
+  bool write_later(std::uint64_t block, const BatchBlock& made, std::function<void()> done) const {
+    const std::optional<DeviceBlock> to = memory_of(block).on_device(offset_of(block));
+    return to && !to->is_pinned && made.copy_later(*to->start.device, to->start.address, std::move(done));
   }
 
   const Layout& layout() const override { return *layout_; }
-  ByteView read(std::uint64_t block, MutableByteView /*scratch*/) override { return memory_of(block); }
+  ByteView read(std::uint64_t block, MutableByteView scratch) override {
+    return memory_of(block).read(offset_of(block), scratch);
+  }
+  Device* device_of(std::uint64_t block) const override { return memory_of(block).device(); }
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& /*room*/) override {
+    return memory_of(block).on_device(offset_of(block));
+  }
   const BlockDigest* known_digest(std::uint64_t block) const override { return digests_.find(block); }
   void keep_digests(const DigestTable& digests) override { digests_ = digests; }
 
@@ -53,11 +67,16 @@ class TensorSnapshot::Copy final : public Checkpoint {
   static constexpr std::uint64_t kAbsent = UINT64_MAX;
 
   std::size_t part_of(std::uint64_t block) const { return block < tensor_blocks() ? 0 : 1; }
+  CopyMemory& memory_of(std::uint64_t block) const { return *memory_.at(part_of(block)); }
+  std::uint64_t offset_of(std::uint64_t block) const {
+    if (offsets_[block] == kAbsent) fail(ErrorClass::wrong_base, "this rank has no copy of block {}", block);
+    return offsets_[block];
+  }
 
   std::shared_ptr<const Layout> layout_;
   std::vector<std::uint64_t> offsets_;
   std::array<std::uint64_t, 2> sizes_{};  // of the tensors' part, and of the files'
-  std::array<std::shared_ptr<std::uint8_t>, 2> memory_;
+  std::array<std::shared_ptr<CopyMemory>, 2> memory_;
   DigestTable digests_;
 };
 
@@ -71,18 +90,38 @@ class TensorSnapshot::Previous final : public Checkpoint {
   const BlockDigest* known_digest(std::uint64_t block) const override { return copy->known_digest(block); }
 
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
-    if (!undo_log.has(block)) return copy->memory_of(block);
-    thread_local ChangeLog::Buffer buffer;
-    kernels().copy_bytes(copy->memory_of(block), scratch.data());
-    undo_log.get(block, buffer).apply_to(scratch);
+    const ByteView bytes = copy->read(block, scratch);
+    if (!undo_log.has(block)) return bytes;
+    if (bytes.data() != scratch.data()) kernels().copy_bytes(bytes, scratch.data());
+    undo_of_block(block).apply_to(scratch);
     return scratch;
   }
 
-  void note_changes(std::uint64_t block, const Changes& changes) override {
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& room) override {
+    std::optional<DeviceBlock> made = copy->on_device(block, room);
+    if (!made || !undo_log.has(block)) return made;
+    const BlockChange undo = undo_of_block(block);
+    const std::optional<EditTask> task = undo.positions.empty() ? std::nullopt : room.add(undo);
+    if (!task) return std::nullopt;
+    made->edits.push_back({*task});
+    return made;
+  }
+
+  // The undo log comes first. It does no harm to a block that a failure leaves as it was.
+  void note_changes(std::uint64_t block, const Changes& changes, const BatchBlock* made) override {
     if (block >= is_updated.size() || is_updated[block] != 0) return;
     undo_log.set(block, undo_of(changes));
-    redo_of(changes).apply_to(copy->memory_of(block));
-    is_updated[block] = 1;
+    const auto mark_updated = [this, block] { is_updated[block] = 1; };
+    if (made != nullptr && !changes.positions.empty() && copy->write_later(block, *made, mark_updated))
+      return;
+    copy->write(block, redo_of(changes));
+    mark_updated();
+  }
+
+  // Valid until this thread's next call.
+  BlockChange undo_of_block(std::uint64_t block) const {
+    thread_local ChangeLog::Buffer buffer;
+    return undo_log.get(block, buffer);
   }
 
   std::shared_ptr<Copy> copy;
@@ -101,7 +140,11 @@ class TensorSnapshot::Incoming final : public Checkpoint {
   }
 
   ByteView read(std::uint64_t block, MutableByteView scratch) override {
-    return snapshot_.is_pending(block) ? source_.read(block, scratch) : snapshot_.current_->memory_of(block);
+    return holder_of(block).read(block, scratch);
+  }
+  Device* device_of(std::uint64_t block) const override { return holder_of(block).device_of(block); }
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& room) override {
+    return holder_of(block).on_device(block, room);
   }
 
   ByteView unsettled(std::uint64_t block) override {
@@ -118,19 +161,26 @@ class TensorSnapshot::Incoming final : public Checkpoint {
   }
 
  private:
+  BlockSource& holder_of(std::uint64_t block) const {
+    if (snapshot_.is_pending(block)) return source_;
+    return *snapshot_.current_;
+  }
+
   TensorSnapshot& snapshot_;
   TensorCheckpoint& source_;
 };
 
-void TensorSnapshot::begin_advance(TensorCheckpoint& source, const BlockSet& blocks, const Runtime& runtime) {
+void TensorSnapshot::begin_advance(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers) {
   source.expect_changes();
   undo();
   auto next = std::make_shared<Copy>(source.shared_layout(), blocks);
-  const bool in_place = current_ && next->has_same_tensor_blocks(*current_);
+  const bool in_place =
+      current_ && !current_->tensor_memory().is_lost() && next->has_same_tensor_blocks(*current_);
   // With other tensors, the old copy is freed before the new one is made.
   if (!in_place) current_.reset();
   next->allocate(current_.get());
-  if (in_place) previous_ = std::make_shared<Previous>(current_, runtime);
+  next->tensor_memory().settle(source, blocks, place_, !in_place, workers);
+  if (in_place) previous_ = std::make_shared<Previous>(current_, workers.runtime());
   current_ = std::move(next);
   is_advanced_ = true;
 }
@@ -148,17 +198,26 @@ BlockSet TensorSnapshot::blocks_where_pending_is(bool value, const Layout& layou
 }
 
 void TensorSnapshot::copy_blocks(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers) {
+  Spans pending;
+  for (std::uint64_t i = 0; i < blocks.size(); ++i) {
+    if (is_pending(blocks[i])) append_span(pending, {blocks[i], 1, blocks[i]});
+  }
   const auto copy = [&](const Block& block) {
-    const MutableByteView memory = current_->memory_of(block.number);
-    if (is_pending(block.number)) {
-      const ElementFormat format = source.layout().items()[block.place.item].format;
-      previous_->note_changes(block.number, find_changes(memory, block.bytes, format));
-    } else {
-      kernels().copy_bytes(block.bytes, memory.data());
-    }
+    if (!is_pending(block.number)) return current_->write(block.number, {{}, block.bytes});
+    const ElementFormat format = source.layout().items()[block.place.item].format;
+    const Changes* listed = block.listed_changes();
+    previous_->note_changes(block.number,
+                            listed != nullptr ? *listed : find_changes(block.base, block.bytes, format),
+                            block.on_device);
   };
   try {
-    run_pass(blocks, source, workers, {"capturing", std::nullopt, copy});
+    run_pass(blocks, source, workers,
+             {.activity = "capturing",
+              .hashing = std::nullopt,
+              .process = copy,
+              .takes_changes = true,
+              .base = previous_.get(),
+              .base_spans = &pending});
   } catch (...) {
     undo();
     throw;
@@ -166,7 +225,7 @@ void TensorSnapshot::copy_blocks(TensorCheckpoint& source, const BlockSet& block
 }
 
 void TensorSnapshot::advance(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers) {
-  begin_advance(source, blocks, workers.runtime());
+  begin_advance(source, blocks, workers);
   copy_blocks(source, blocks, workers);
 }
 
@@ -174,7 +233,7 @@ std::unique_ptr<Checkpoint> TensorSnapshot::advance_while_encoded(TensorCheckpoi
                                                                   Workers& workers) {
   const Layout& layout = source.layout();
   const BlockSet all(layout, all_items(layout));
-  begin_advance(source, all, workers.runtime());
+  begin_advance(source, all, workers);
   // With another layout, a block might be encoded against one that another thread is updating.
   const bool can_defer = previous_ && previous_->layout() == layout;
   copy_blocks(source, can_defer ? blocks_where_pending_is(false, layout) : all, workers);
@@ -205,8 +264,7 @@ void TensorSnapshot::undo() noexcept {
   try {
     ChangeLog::Buffer buffer;
     for (std::uint64_t block = 0; block < previous->layout().block_count(); ++block) {
-      if (previous->undo_log.has(block))
-        previous->undo_log.get(block, buffer).apply_to(previous->copy->memory_of(block));
+      if (previous->undo_log.has(block)) previous->copy->write(block, previous->undo_log.get(block, buffer));
     }
     current_ = previous->copy;
   } catch (const std::exception&) {

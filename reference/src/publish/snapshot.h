@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pipeline/block_pass.h"
+#include "pulsepack/tensor_publisher.h"
 #include "tensors/tensor_checkpoint.h"
 
 namespace pulsepack {
@@ -10,6 +11,7 @@ namespace pulsepack {
 class TensorSnapshot {
  public:
   bool is_empty() const { return !current_; }
+  void place(CopyPlace where) { place_ = where; }
 
   // Copies these blocks of `source`, in place if it has the same tensors. Undoes itself if it throws.
   void advance(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers);
@@ -35,12 +37,13 @@ class TensorSnapshot {
   class Previous;
   class Incoming;
 
-  void begin_advance(TensorCheckpoint& source, const BlockSet& blocks, const Runtime& runtime);
+  void begin_advance(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers);
   void copy_blocks(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers);
   // Whether the block still has the bytes of the previous step.
   bool is_pending(std::uint64_t block) const;
   BlockSet blocks_where_pending_is(bool value, const Layout& layout) const;
 
+  CopyPlace place_ = CopyPlace::host;
   std::shared_ptr<Copy> current_;
   bool is_advanced_ = false;
   std::shared_ptr<Previous> previous_;

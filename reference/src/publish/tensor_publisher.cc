@@ -36,6 +36,8 @@ TensorPublisher::TensorPublisher(std::shared_ptr<Store> store, PublisherOptions 
 
 TensorPublisher::~TensorPublisher() = default;
 
+void TensorPublisher::place_copy(CopyPlace place) { state_->snapshot.place(place); }
+
 void TensorPublisher::capture(const TensorViews& tensors, const Arrangement& arrangement) {
   TensorCheckpoint source = state_->start_capture(tensors, arrangement);
   state_->snapshot.advance(source, {source.layout(), all_items(source.layout())}, state_->steps->workers());

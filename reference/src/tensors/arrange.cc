@@ -16,19 +16,20 @@
 namespace pulsepack {
 namespace {
 
-// Reads an F32 tensor as BF16, rounded to nearest even. Every NaN becomes 0x7FC0.
+// Reads an F32 tensor as BF16.
 class NarrowingAccess final : public TensorAccess {
  public:
   explicit NarrowingAccess(TensorView f32) : f32_(std::move(f32)) {}
 
   void read(std::uint64_t offset, MutableByteView out) override {
     const ByteView wide = read_wide(2 * offset, 2 * out.size());
-    for (std::size_t i = 0; i < out.size() / 2; ++i) {
-      const auto bits = element_at<std::uint32_t>(wide, i);
-      const bool is_nan = (bits & 0x7FFF'FFFFU) > 0x7F80'0000U;
-      const std::uint32_t rounded = bits + 0x7FFFU + ((bits >> 16) & 1U);
-      set_element(out, i, static_cast<std::uint16_t>(is_nan ? 0x7FC0U : rounded >> 16));
-    }
+    for (std::size_t i = 0; i < out.size() / 2; ++i)
+      set_element(out, i, round_to_bf16(element_at<std::uint32_t>(wide, i)));
+  }
+
+  DeviceBytes on_device(std::uint64_t offset, std::uint64_t size) const override {
+    const DeviceBytes wide = f32_.access ? f32_.access->on_device(2 * offset, 2 * size) : DeviceBytes{};
+    return {wide.device, wide.address, true};
   }
 
  private:

@@ -43,7 +43,7 @@ void check_views(const TensorViews& views) {
 
 TieKey tie_key(const TensorView& view) {
   // Empty tensors may share an address by chance.
-  const void* memory = view.access ? view.access.get() : view.data;
+  const void* memory = view.access && !view.access->is_contiguous() ? view.access.get() : view.data;
   return {view.size == 0 ? &view : memory, view.dtype, view.shape};
 }
 

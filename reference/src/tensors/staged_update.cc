@@ -94,7 +94,9 @@ void refuse_overlaps(std::vector<const TensorView*> views) {
 }  // namespace
 
 StagedUpdate::StagedUpdate(TensorCheckpoint tensors, const Runtime& runtime)
-    : tensors_(std::move(tensors)), runtime_{.threads = runtime.threads}, log_(tensors_.layout(), runtime) {}
+    : tensors_(std::move(tensors)),
+      runtime_{.threads = runtime.threads, .on_notice = runtime.on_notice},
+      log_(tensors_.layout(), runtime) {}
 
 BlockPass StagedUpdate::pass(Verification verification) {
   const auto record = [this](const Block& block) {
@@ -147,8 +149,8 @@ std::vector<std::uint64_t> StagedUpdate::blocks_to_commit() const {
   return blocks;
 }
 
-void StagedUpdate::check_block(std::uint64_t block, MutableByteView scratch) {
-  if (checksum(tensors_.read(block, scratch)) == changes_.old_block_checksum(block)) return;
+void StagedUpdate::check_block(std::uint64_t block, std::uint64_t found) const {
+  if (found == changes_.old_block_checksum(block)) return;
   fail(ErrorClass::wrong_base, "tensor {} changed after the update was prepared; prepare it again",
        quote(tensors_.items()[tensors_.layout().place_of(block).item].name));
 }
@@ -159,16 +161,19 @@ void StagedUpdate::check_and_exchange(std::vector<std::uint64_t>& blocks, Worker
   const Layout& layout = tensors_.layout();
   const auto memory_of = [&](std::uint64_t block) { return tensors_.memory_of(layout.place_of(block)); };
   // These go first, because a strided tensor may be another view of one that is about to change.
-  workers.pool().for_each(blocks.size(), [&](unsigned worker, std::uint64_t i) {
-    if (memory_of(blocks[i]).empty())
-      check_block(blocks[i], workers.scratch(worker, layout.place_of(blocks[i]).size));
-  });
+  BlockSet elsewhere(layout);
+  for (const std::uint64_t block : blocks) {
+    if (memory_of(block).empty()) elsewhere.append(block, 1);
+  }
+  const DigestTable found = run_pass(elsewhere, tensors_, workers, {"checking", Verification::checksum});
+  for (std::uint64_t i = 0; i < elsewhere.size(); ++i)
+    check_block(elsewhere[i], found.find(elsewhere[i])->checksum);
   std::vector<std::uint8_t> exchanged(layout.block_count());
   try {
     workers.pool().for_each(blocks.size(), [&](unsigned, std::uint64_t i) {
       const MutableByteView memory = memory_of(blocks[i]);
       if (memory.empty()) return;
-      check_block(blocks[i], {});
+      check_block(blocks[i], checksum(memory));
       exchanged[blocks[i]] = changes_.has(blocks[i]) && log_.exchange(blocks[i], memory) ? 1 : 0;
     });
   } catch (...) {

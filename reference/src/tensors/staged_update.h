@@ -29,7 +29,7 @@ class StagedUpdate {
 
  private:
   std::vector<std::uint64_t> blocks_to_commit() const;
-  void check_block(std::uint64_t block, MutableByteView scratch);
+  void check_block(std::uint64_t block, std::uint64_t found) const;
   void check_and_exchange(std::vector<std::uint64_t>& blocks, Workers& workers);
   void write(const std::vector<std::uint64_t>& blocks, Workers& workers);
 

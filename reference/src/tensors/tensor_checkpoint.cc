@@ -36,6 +36,18 @@ ByteView TensorCheckpoint::read(std::uint64_t block, MutableByteView scratch) {
   return scratch;
 }
 
+DeviceBytes TensorCheckpoint::device_bytes_of(std::uint64_t block) const {
+  const BlockPlace place = layout_->place_of(block);
+  const std::shared_ptr<TensorAccess>& access = items_[place.item].access;
+  return access ? access->on_device(place.item_offset, place.size) : DeviceBytes{};
+}
+
+std::optional<DeviceBlock> TensorCheckpoint::on_device(std::uint64_t block, EditRoom& /*room*/) {
+  const DeviceBytes bytes = device_bytes_of(block);
+  if (bytes.device == nullptr) return std::nullopt;
+  return DeviceBlock{.start = bytes, .may_change = may_change_};
+}
+
 MutableByteView TensorCheckpoint::memory_of(const BlockPlace& place) const {
   const TensorView& view = items_[place.item];
   if (view.access || view.data == nullptr) return {};

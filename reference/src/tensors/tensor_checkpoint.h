@@ -26,10 +26,14 @@ class TensorCheckpoint final : public Checkpoint {
   ByteView read(std::uint64_t block, MutableByteView scratch) override;
   ByteView peek(std::uint64_t block) override { return memory_of(layout_->place_of(block)); }
   ByteView unsettled(std::uint64_t block) override { return may_change_ ? peek(block) : ByteView(); }
+  Device* device_of(std::uint64_t block) const override { return device_bytes_of(block).device; }
+  std::optional<DeviceBlock> on_device(std::uint64_t block, EditRoom& room) override;
   // Empty unless the block lies in host memory.
   MutableByteView memory_of(const BlockPlace& place) const;
 
  private:
+  DeviceBytes device_bytes_of(std::uint64_t block) const;
+
   std::shared_ptr<const Layout> layout_;
   TensorViews items_;
   bool may_change_ = false;

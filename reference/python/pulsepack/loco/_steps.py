@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._settings import DEFAULT_OPTIONS, Options, StrPath, whole_number
-from .._tensors import Tensors, View, views_of
+from .._tensors import Tensors, View, is_torch, read_bytes, views_of
 from ..errors import UsageError
 
 Gate: TypeAlias = Literal["bf16", "f16", "f8_e4m3", "f8_e5m2", "everything"]
@@ -27,7 +27,7 @@ def _float_views(role: str, tensors: Tensors) -> list[View]:
 
 
 def _is_plain(view: View) -> bool:
-    return view.access is None and view.address % 4 == 0
+    return view.access is None and view.device == "cpu" and view.address % 4 == 0
 
 
 def written(role: str, tensors: Tensors) -> list[View]:
@@ -49,7 +49,12 @@ def read(role: str, tensors: Tensors) -> list[View]:
         if _is_plain(view):
             return view
         tensor = tensors[view.name]
-        array = tensor if isinstance(tensor, np.ndarray) else tensor.numpy(force=True)
+        if is_torch(tensor):
+            array = tensor.numpy(force=True)
+        elif view.device == "cpu":
+            array = view.owner
+        else:
+            array = read_bytes(view, 0, view.size).view(np.float32).reshape(view.shape)
         return views_of({view.name: np.require(array, requirements=["C", "A"])})[0]
 
     return [plain(view) for view in _float_views(role, tensors)]

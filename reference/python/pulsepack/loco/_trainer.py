@@ -9,7 +9,7 @@ from .. import _core
 from .._fork import CallLock
 from .._settings import DEFAULT_OPTIONS, Options, StrPath, whole_number
 from .._stores import location_of
-from .._tensors import Tensors
+from .._tensors import Tensors, wait_for_devices
 from ..errors import UsageError
 from ._key_values import KeyValueStore
 from ._steps import Gate, Outer, TrainerSettings, Trust, key_files, read, written
@@ -80,6 +80,11 @@ class Trainer:
             raise UsageError("the trainer is closed")
         return self._core
 
+    def _with_theta(self) -> _core.LocoTrainer:
+        """Theta may be pinned, and still on its way to a GPU."""
+        wait_for_devices(self._views[0])
+        return self._open()
+
     @property
     def round(self) -> int:
         """The last round that was applied to theta."""
@@ -98,14 +103,14 @@ class Trainer:
         views = read("the local weights", local)
         with self._lock:
             try:
-                return Synced(**self._open().sync(views))
+                return Synced(**self._with_theta().sync(views))
             finally:
                 self._head = self._open().head()
 
     def snapshot(self) -> None:
         """Stores theta and the momentum, so that a new trainer needs no first weights and no replay."""
         with self._lock:
-            self._open().snapshot()
+            self._with_theta().snapshot()
 
     def clean(self, keep_rounds: int = 2) -> int:
         """Takes a snapshot, and removes older ones and the contributions of all but the last rounds.
@@ -113,7 +118,7 @@ class Trainer:
         Returns the number of bytes freed.
         """
         with self._lock:
-            return self._open().clean(whole_number("keep_rounds", keep_rounds))
+            return self._with_theta().clean(whole_number("keep_rounds", keep_rounds))
 
     def close(self) -> None:
         """Releases `state_dir`. The others wait for this rank until one more deadline."""

@@ -6,6 +6,7 @@ import torch
 
 from .._publisher import Publisher
 from .._settings import whole_number
+from .._tensors import views_of
 from ..errors import UsageError
 from ._trainer import Synced, Trainer
 
@@ -36,6 +37,8 @@ class Synchronizer:
         for name, value in self._parameters.items():
             if value.dtype != torch.float32:
                 raise UsageError(f"parameter {name!r} is {value.dtype}; keep it in FP32, and use autocast")
+        # The copies below would wait only for the current stream.
+        views_of(self._parameters)
         plain = {"device": "cpu", "memory_format": torch.contiguous_format, "copy": True}
         theta = {name: value.detach().to(**plain) for name, value in self._parameters.items()}
         self.trainer = Trainer(store, theta, **settings)

@@ -1,0 +1,1 @@
+pulsepack_test(device test_runs)
