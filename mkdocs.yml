@@ -52,6 +52,7 @@ nav:
       - docs/reference/stores.md
       - Python API: docs/reference/python.md
       - docs/reference/tensors.md
+      - docs/reference/gpus.md
       - docs/reference/ranks.md
       - docs/reference/engines.md
       - docs/reference/loco.md
