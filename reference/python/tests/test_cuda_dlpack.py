@@ -5,7 +5,7 @@ import pulsepack
 import pulsepack.loco
 import pytest
 from cuda_support import GPU, needs_gpu, torch
-from weights_support import foreign, make_steps, need, same, stepped
+from weights_support import assert_jax_is_read_and_never_written, foreign, make_steps, need, same, stepped
 
 pytestmark = needs_gpu
 
@@ -47,15 +47,7 @@ def test_jax_arrays_are_read_and_never_written(tmp_path, monkeypatch):
     jax = need("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("NOT TESTED: JAX has no GPU")
-    steps = make_steps(2)
-    old, new = map(jax.device_put, steps)
-    with pulsepack.Publisher(tmp_path) as publisher:
-        publisher.publish(old)
-        publisher.publish(new)
-    assert same(pulsepack.Follower(tmp_path).load(), steps[1])
-    with pytest.raises(pulsepack.UsageError, match="read-only"):
-        pulsepack.Follower(tmp_path).prepare(old).commit()
-    assert same(jax.device_get(old), steps[0])
+    assert_jax_is_read_and_never_written(jax, jax.devices()[0], make_steps(2), tmp_path)
 
     expected = pulsepack.digest({"w": np.full(999, 10_000, np.int32)})
     count = jax.jit(lambda start, end: jax.lax.fori_loop(0, end, lambda _, it: it + 1, start))

@@ -9,7 +9,15 @@ import pulsepack
 import pulsepack.loco
 import pytest
 from rank_support import on_ranks
-from weights_support import Foreign, copied, foreign, make_steps, need, same, stepped
+from weights_support import (
+    Foreign,
+    assert_jax_is_read_and_never_written,
+    foreign,
+    make_steps,
+    need,
+    same,
+    stepped,
+)
 
 FP8 = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"]
 
@@ -153,14 +161,7 @@ def test_jax_arrays_are_read_and_never_written(tmp_path):
     steps = make_steps(2)
     for step in steps:
         step |= {name: np.ones(9, getattr(ml_dtypes, name)) for name in FP8}
-    old, new = (jax.device_put(copied(step), cpu) for step in steps)
-    with pulsepack.Publisher(tmp_path) as publisher:
-        publisher.publish(old)
-        publisher.publish(new)
-    assert same(pulsepack.Follower(tmp_path).load(), steps[1])
-    with pytest.raises(pulsepack.UsageError, match="read-only"):
-        pulsepack.Follower(tmp_path).prepare(old).commit()
-    assert same(jax.device_get(old), steps[0])
+    assert_jax_is_read_and_never_written(jax, cpu, steps, tmp_path)
 
     square = jax.device_put(np.ones((1024, 1024), np.float32), cpu)
     expected = pulsepack.digest({"w": np.full(square.shape, 2.0**20, np.float32)})

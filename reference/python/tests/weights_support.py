@@ -5,6 +5,7 @@ import os
 
 import ml_dtypes
 import numpy as np
+import pulsepack
 import pytest
 
 
@@ -68,3 +69,14 @@ class Foreign:
 
 def foreign(weights):
     return {name: Foreign(tensor) for name, tensor in weights.items()}
+
+
+def assert_jax_is_read_and_never_written(jax, device, steps, store):
+    old, new = (jax.device_put(copied(step), device) for step in steps)
+    with pulsepack.Publisher(store) as publisher:
+        publisher.publish(old)
+        publisher.publish(new)
+    assert same(pulsepack.Follower(store).load(), steps[1])
+    with pytest.raises(pulsepack.UsageError, match="read-only"):
+        pulsepack.Follower(store).prepare(old).commit()
+    assert same(jax.device_get(old), steps[0])

@@ -70,12 +70,12 @@ class CudaDevice final : public Device {
     return load_status_ == 0 ? "" : cuda::describe_status("its driver did not load them", load_status_);
   }
 
-  Memory memory() override {
+  std::uint64_t free_memory() override {
     const InContext current(context_);
     std::size_t free = 0;
     std::size_t total = 0;
     driver().get_memory(&free, &total);
-    return {free, total};
+    return free;
   }
 
   // Through a stream, because a plain free would wait for all work on the GPU, such as a training step.

@@ -33,17 +33,12 @@ class DeviceStream {
 // Thread-safe. A device lives as long as the process, and throws `io` when it fails.
 class Device {
  public:
-  struct Memory {
-    std::uint64_t free = 0;
-    std::uint64_t total = 0;
-  };
-
   virtual ~Device() = default;
 
   virtual std::string name() const = 0;
   // Empty if it can run the kernels. Transfers work without them.
   virtual std::string why_no_kernels() = 0;
-  virtual Memory memory() = 0;
+  virtual std::uint64_t free_memory() = 0;
   // These three return nothing if there is too little memory. Addresses are multiples of kVectorSize.
   virtual std::optional<DeviceBuffer> allocate(std::uint64_t size) = 0;
   virtual std::unique_ptr<DeviceStream> open_stream(std::size_t staging_size) = 0;

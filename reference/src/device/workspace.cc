@@ -30,7 +30,7 @@ std::size_t most_blocks_in(std::uint64_t staging_size) {
 
 std::unique_ptr<Workspace> Workspace::open(Device& device, std::uint64_t pass_size) {
   // The trainer or the engine goes on allocating meanwhile, so most of what is free stays free.
-  const std::uint64_t allowed = device.memory().free / 4;
+  const std::uint64_t allowed = device.free_memory() / 4;
   std::uint64_t scratch_size = std::clamp(std::bit_ceil(pass_size), kSmallestScratch, kLargestScratch);
   while (scratch_size + staging_size_for(scratch_size) > allowed) {
     if ((scratch_size /= 2) < kSmallestScratch) return nullptr;

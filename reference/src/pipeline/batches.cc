@@ -18,7 +18,7 @@ void Batches::give_up_on(Device& device) {
   workspace_.reset();
   notify(workers_.runtime(), NoticeKind::fallback,
          fmt::format("{} has too little free memory ({}), so its tensors are read through the host",
-                     device.name(), format_size(device.memory().free)));
+                     device.name(), format_size(device.free_memory())));
 }
 
 Device* Batches::usable_device_of(std::uint64_t position) {

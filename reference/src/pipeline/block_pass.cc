@@ -108,10 +108,10 @@ class Pass {
   // Empty unless the scheme is SHA-256.
   std::optional<Digest> hash_bytes(const Block& block, std::uint64_t position) {
     if (pass_.hashing != Verification::digest) return std::nullopt;
-    const BatchBlock* made = block.on_device;
-    if (made != nullptr && !pass_.hashes_bytes()) return std::nullopt;
-    if (made != nullptr)
+    if (const BatchBlock* made = block.on_device) {
+      if (!pass_.hashes_bytes()) return std::nullopt;
       return root_of_leaves(std::span(made->leaves).first(divide_up(made->size, kLeafSize)));
+    }
     const WorkTimer timer(workers_.runtime(), Phase::verify);
     // This worker's next block, if the workers keep their order.
     const std::uint64_t next = position + workers_.pool().size();

@@ -81,8 +81,8 @@ struct BlockPass {
   std::optional<Verification> hashing = Verification::digest;  // empty: not even checksums
   std::function<void(const Block&)> process;                   // in parallel
   std::function<void(const Block&)> finish;                    // in order
-  bool takes_changes =
-      false;  // process() needs no bytes for a block that has `from_current` or listed changes
+  // process() needs no bytes for a block that has `from_current` or listed changes.
+  bool takes_changes = false;
   bool skips_unreadable = false;  // such a block is left out of the result
   // Where the source should build a block, in place of scratch memory. It may give other memory all the same.
   std::function<MutableByteView(const Block&)> destination;

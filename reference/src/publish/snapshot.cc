@@ -262,9 +262,8 @@ void TensorSnapshot::undo() noexcept {
   const std::shared_ptr<Previous> previous = std::move(previous_);
   if (!previous) return;
   try {
-    ChangeLog::Buffer buffer;
     for (std::uint64_t block = 0; block < previous->layout().block_count(); ++block) {
-      if (previous->undo_log.has(block)) previous->copy->write(block, previous->undo_log.get(block, buffer));
+      if (previous->undo_log.has(block)) previous->copy->write(block, previous->undo_of_block(block));
     }
     current_ = previous->copy;
   } catch (const std::exception&) {

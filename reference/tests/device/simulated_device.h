@@ -12,7 +12,7 @@ class SimulatedDevice final : public Device {
  public:
   std::string name() const override { return "the simulated GPU"; }
   std::string why_no_kernels() override { return missing_kernels; }
-  Memory memory() override { return {total - used, total}; }
+  std::uint64_t free_memory() override { return total - used; }
   std::optional<DeviceBuffer> allocate(std::uint64_t size) override;
   std::unique_ptr<DeviceStream> open_stream(std::size_t staging_size) override;
   std::shared_ptr<void> pin(MutableByteView pages) override;
