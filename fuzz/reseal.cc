@@ -32,7 +32,7 @@ class StoreResealer {
   void reseal_records(RecordList& records) {
     for (ChainPageRef& ref : records.pages) {
       reseal_ref(ref.page, [&](Bytes& object) {
-        RecordList below = decode_chain_page(object);
+        RecordList below = decode_chain_page(object, {features::kOrigin});
         reseal_records(below);
         object = encode_chain_page(below);
       });

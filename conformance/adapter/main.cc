@@ -68,7 +68,7 @@ Json serve_publish(const Json& request) {
   PublisherOptions options{.writer = {.key = key_of(request)}};
   if (request.contains("digest"))
     options.digest = text_at(request, "digest") == "xxh3" ? DigestScheme::xxh3 : DigestScheme::sha256;
-  if (!request.value("origin", Json()).is_null()) options.origin = {text_at(request, "origin")};
+  if (!request.value("origin", Json()).is_null()) options.origin = {origin_directory(request.at("origin"))};
   Publisher publisher(store_at(request, "store"), options, impatient());
   for (const Json& checkpoint : request.at("checkpoints")) {
     publisher.publish(text_at(checkpoint, "path"),
@@ -104,7 +104,7 @@ Json reply_to(const std::string& line) {
                                                                    {"apply", serve_apply},
                                                                    {"pull", serve_pull},
                                                                    {"prune", serve_prune},
-{"detach", serve_detach},
+                                                                   {"detach", serve_detach},
                                                                    {"compact", serve_compact},
                                                                    {"verify", serve_verify},
                                                                    {"copy", serve_copy},

@@ -45,11 +45,22 @@ inline Runtime impatient() {
   return {.sleep = [](std::chrono::milliseconds) {}};
 }
 
+// A URL would lead past the runner's endpoint, to a real server.
+inline std::string origin_directory(const Json& value) {
+  std::string directory = value.get<std::string>();
+  if (directory.find("://") != std::string::npos)
+    throw std::invalid_argument("an origin must be a directory");
+  return directory;
+}
+
 inline std::shared_ptr<Store> store_at(const Json& request, const char* field) {
   std::string location = text_at(request, field);
   if (location.starts_with("s3://"))
     location += "?anonymous=true&region=us-east-1&addressing=path&endpoint=" + text_at(request, "endpoint");
-  return open_store(location, {.origins = request.value("origins", std::vector<std::string>())}, impatient());
+  NetworkOptions network;
+  for (const Json& origin : request.value("origins", Json::array()))
+    network.origins.push_back(origin_directory(origin));
+  return open_store(location, network, impatient());
 }
 
 template <typename Value>

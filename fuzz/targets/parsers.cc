@@ -90,7 +90,10 @@ void fuzz_parsers(ByteView object) {
   if (!has_magic(object)) return check_safetensors(object);
   const ObjectKind kind = kind_of(object);
   if (kind == ObjectKind::chain) check_chain_object(object);
-  if (kind == ObjectKind::chain_page) check_rewrite(object, decode_chain_page, encode_chain_page);
+  if (kind == ObjectKind::chain_page) {
+    const auto decode = [](ByteView bytes) { return decode_chain_page(bytes, {features::kOrigin}); };
+    check_rewrite(object, decode, encode_chain_page);
+  }
   if (kind == ObjectKind::manifest) {
     check_verifier<fb::Manifest>(body_of(object, kind));
     check_rewrite(object, decode_manifest, encode_manifest);

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "repository/chain_view.h"
 #include "harness.h"
 #include "in_memory.h"
 #include "pulsepack/history.h"
 #include "pulsepack/verify.h"
+#include "repository/chain_view.h"
 #include "reseal.h"
 
 namespace pulsepack::fuzz {

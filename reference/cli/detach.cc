@@ -24,12 +24,14 @@ class DetachVerb final : public Verb {
 
   void run(Console& console) override {
     const Detached detached = detach(*store_.open(console.runtime()), options_, console.runtime());
-    console.summary(
-        {{"origin", origin_json(detached.origin)}, {"written_size", detached.size}, {"removed_pin", detached.removed_pin}},
-        !detached.origin ? "the store stands alone already"
-                         : fmt::format("stored {}; the run no longer needs {}{}", format_size(detached.size),
-                                       describe_origin(*detached.origin),
-                                       detached.removed_pin ? ", and its pin there is gone" : ""));
+    console.summary({{"origin", origin_json(detached.origin)},
+                     {"written_size", detached.size},
+                     {"removed_pin", detached.removed_pin}},
+                    !detached.origin
+                        ? "the store stands alone already"
+                        : fmt::format("stored {}; the run no longer needs {}{}", format_size(detached.size),
+                                      describe_origin(*detached.origin),
+                                      detached.removed_pin ? ", and its pin there is gone" : ""));
   }
 
  private:

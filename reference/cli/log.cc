@@ -81,8 +81,9 @@ std::string settings_text(const History& history) {
     text += fmt::format(" --digest {}", name_of(scheme_of(history)));
   if (!text.empty()) text = fmt::format("written with{}\n", text);
   if (const std::optional<Origin>& origin = history.origin) {
-    text += fmt::format("origin: {}{}\n", describe_origin(*origin),
-                        origin->is_on_hub() || !origin->pin.empty() ? "" : ", which is not protected from pruning");
+    text += fmt::format(
+        "origin: {}{}\n", describe_origin(*origin),
+        origin->is_on_hub() || !origin->pin.empty() ? "" : ", which is not protected from pruning");
   }
   if (history.retention) text += fmt::format("pruned by {}\n", policy_as_flags(*history.retention));
   return text;

@@ -307,8 +307,9 @@ Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>&
     case ObjectKind::chain:
       return chain_json(object, trust);
     case ObjectKind::chain_page:
-      decode_chain_page(object);
-      return flat_json<fb::ChainPage>(body_of(object, kind));
+      // A lone page does not say which features its chain names.
+      decode_chain_page(object, {features::kOrigin});
+      return flat_json<fb::ChainPage>(body_of(object, kind), {features::kOrigin});
     case ObjectKind::manifest:
       return flat_json<fb::Manifest>(body_of(object, kind),
                                      features::of_layout(decode_manifest(object).has_segments));
@@ -320,8 +321,9 @@ Json body_json(ObjectKind kind, ByteView object, const std::optional<PublicKey>&
       return entries_json<fb::DigestPage, ItemDigest>(object);
     case ObjectKind::anchor:
     case ObjectKind::delta:
-      return flat_json<fb::Edge>(body_of(object, kind),
-                                 decode_edge(object, kind).loan ? features::Names{features::kOrigin} : features::Names{});
+      return flat_json<fb::Edge>(body_of(object, kind), decode_edge(object, kind).loan
+                                                            ? features::Names{features::kOrigin}
+                                                            : features::Names{});
     case ObjectKind::pack_index: {
       Json json = {{"encodings", EncodingTally().add(decode_pack_index(object).blocks).json()}};
       json.update(flat_json<fb::PackIndex>(body_of(object, kind)));

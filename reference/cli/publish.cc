@@ -22,7 +22,7 @@ void report_published(Console& console, const Published& step) {
                {"was_there", step.was_there},
                {"delta_size", step.delta_size ? Json(*step.delta_size) : Json()},
                {"anchor_size", step.anchor_size ? Json(*step.anchor_size) : Json()},
- {"borrowed_size", step.borrowed_size}};
+               {"borrowed_size", step.borrowed_size}};
   add_digests(json, step.digests);
   std::string stored;
   if (step.delta_size) stored = "a delta of " + format_size(*step.delta_size);
@@ -101,7 +101,8 @@ class PublishVerb final : public Verb {
                       options_.digest);
     add_encoding_options(command, options_.encoding);
     add_writer_options(command, options_.writer);
-    command.option("--origin-step", "N|TAG", "With --origin: the step of that store to build on (default: its head)",
+    command.option("--origin-step", "N|TAG",
+                   "With --origin: the step of that store to build on (default: its head)",
                    [&](const std::string& value) { origin_.step = parse_step_selector(value); });
     add_origin_key_option(command, origin_.key);
     command.flag("--origin-unprotected", "Do not pin that step, although pruning it would break this run",

@@ -26,18 +26,23 @@ Json run_json(const ListedRun& run) {
 }
 
 std::vector<std::string> run_row(const ListedRun& run) {
-  if (run.error) return {escape(run.path), "-", "-", "-", "-", fmt::format("(unreadable: {})", run.error->what())};
+  if (run.error)
+    return {escape(run.path), "-", "-", "-", "-", fmt::format("(unreadable: {})", run.error->what())};
   std::optional<Origin> origin = run.origin;
   if (origin && !run.origin_path.empty()) origin->location = run.origin_path;
-  return {escape(run.path),      std::to_string(number_of(run.head)),
-          std::to_string(run.steps), format_size(run.size),
-          run.forks == 0 ? "-" : std::to_string(run.forks), origin ? describe_origin(*origin) : "-"};
+  return {escape(run.path),
+          std::to_string(number_of(run.head)),
+          std::to_string(run.steps),
+          format_size(run.size),
+          run.forks == 0 ? "-" : std::to_string(run.forks),
+          origin ? describe_origin(*origin) : "-"};
 }
 
 class RunsVerb final : public Verb {
  public:
   void declare(Command& command) override {
-    command.describe("List every run below a prefix, with its head, size and origin", "pulsepack runs s3://lab");
+    command.describe("List every run below a prefix, with its head, size and origin",
+                     "pulsepack runs s3://lab");
     command.argument("STORES", "A directory, s3://bucket/prefix or gs://bucket/prefix with stores below it",
                      prefix_.location);
     add_network_options(command, prefix_.network);
@@ -45,7 +50,8 @@ class RunsVerb final : public Verb {
   }
 
   void run(Console& console) override {
-    const std::vector<ListedRun> runs = list_runs(*prefix_.open(console.runtime()), trust_, console.runtime());
+    const std::vector<ListedRun> runs =
+        list_runs(*prefix_.open(console.runtime()), trust_, console.runtime());
     Json json = {{"runs", Json::array()}};
     std::vector<std::vector<std::string>> rows = {{"run", "head", "steps", "size", "forks", "origin"}};
     std::uint64_t size = 0;
@@ -58,7 +64,8 @@ class RunsVerb final : public Verb {
     console.result(json, fmt::format("{} in {}{}", format_size(size), count_of(runs.size(), "run"),
                                      runs.empty() ? "" : "\n" + format_table(rows)));
     for (const ListedRun& run : runs) {
-      if (run.error) fail_because(*run.error, {}, "{} cannot be read: {}", quote(run.path), run.error->what());
+      if (run.error)
+        fail_because(*run.error, {}, "{} cannot be read: {}", quote(run.path), run.error->what());
     }
   }
 

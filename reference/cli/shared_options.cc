@@ -52,13 +52,14 @@ void add_network_options(Command& command, NetworkOptions& network) {
                    [&](const std::string& value) { network.proxy = value; });
     command.option("--ca-bundle", "FILE", "Trust these certificate authorities",
                    [&](const std::string& value) { network.ca_bundle = value; });
-    command.repeated_option("--origin", "STORE|CHECKPOINT",
-                            "Where a fork's origin is, if not where the fork says. For publish to a new store: "
-                            "the store or hf://OWNER/NAME to build on",
-                            [&](const std::string& value) {
-                              if (value.empty()) fail(ErrorClass::usage, "the location is empty");
-                              network.origins.push_back(value);
-                            });
+    command.repeated_option(
+        "--origin", "STORE|CHECKPOINT",
+        "Where a fork's origin is, if not where the fork says. For publish to a new store: "
+        "the store or hf://OWNER/NAME to build on",
+        [&](const std::string& value) {
+          if (value.empty()) fail(ErrorClass::usage, "the location is empty");
+          network.origins.push_back(value);
+        });
   });
 }
 

@@ -49,18 +49,18 @@ class VerifyVerb final : public Verb {
                  {"steps", verified.steps},
                  {"objects", verified.objects},
                  {"size", verified.size},
- {"origin", origin_json(verified.origin)}};
+                 {"origin", origin_json(verified.origin)}};
     const std::string signer = !verified.key    ? "not signed"
                                : options_.trust ? "signed by a trusted key"
                                                 : "signed by " + verified.key->hex() + " (no --trust given)";
     const std::string_view verdict = !verified.damage.empty() ? "damaged"
                                      : deep_                  ? "every byte and digest is right"
                                                               : "all present (--deep checks their bytes)";
-    report_damage(
-        console, json,
-        fmt::format("{} in {}, {}{}, {}: {}", count_of(verified.steps, "step"),
-                    count_of(verified.objects, "object"), format_size(verified.size), verified.origin ? ", and what it borrows" : "", signer, verdict),
-        verified.damage, "see `pulsepack repair --help`");
+    report_damage(console, json,
+                  fmt::format("{} in {}, {}{}, {}: {}", count_of(verified.steps, "step"),
+                              count_of(verified.objects, "object"), format_size(verified.size),
+                              verified.origin ? ", and what it borrows" : "", signer, verdict),
+                  verified.damage, "see `pulsepack repair --help`");
   }
 
   void report_step(Console& console, const VerifiedStep& verified) const {

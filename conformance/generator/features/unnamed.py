@@ -86,6 +86,10 @@ def in_edges() -> Plans:
         else:
             about = about.replace("Only the chain", "Nothing")
         yield plan(f"{profile}/unnamed-{kind}-{stage}", about, setting, "FEA-1", "ok", edits)
+    for profile, setting in CHAIN_USERS:
+        about = "Nothing names the feature, and an anchor's record has a `borrowed_size`."
+        edits = {"record1.edges.0.borrowed_size": 16}
+        yield plan(f"{profile}/unnamed-borrowed-size", about, setting, "FEA-1", "ok", edits)
     about, edits = "An anchor would borrow, but does not name the feature.", {"anchor1.read_features": []}
     yield plan("chain/unnamed-borrowing", about, in_fork, "FEA-1 EDG-13", "malformed", edits)
 

@@ -73,7 +73,7 @@ class Chain:
     def page(self, ref: Table) -> Table:
         identity = ref.page.sha256, ref.level, bounds_of(ref)
         if identity not in self.fetched_pages:
-            page = fetch(self.store, CHAIN_PAGE, ref.page)
+            page = fetch(self.store, CHAIN_PAGE, ref.page, self.body.write_features)
             require(bool(page.steps) != bool(page.pages), "CHN-11: a page has both vectors or neither")
             level_fits = ref.level == 0 if page.steps else all(ref.level > sub.level for sub in page.pages)
             require(level_fits, "CHN-12: a page has the wrong level")

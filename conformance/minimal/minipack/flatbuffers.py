@@ -127,8 +127,7 @@ class Reader:
                 if (type, field.name) in NAMING_FIELDS:
                     self.features = fields[field.name]
             else:
-                is_optional = not field.required or type == "Origin"  # ORG-5 says which it needs.
-                require(is_optional, f"FLT-7: {type}.{field.name} is absent")
+                require(not field.required, f"FLT-7: {type}.{field.name} is absent")
                 is_list = field.type.startswith("[") and field.type != "[ubyte]"
                 fields[field.name] = 0 if field.type in NUMBERS else [] if is_list else None
         return Table(**fields)
@@ -199,7 +198,7 @@ class Writer:
 
 
 def parse(root_type: str, buffer: bytes, features: Collection[str] = ()) -> Table:
-    """`features` are those that the manifest or the delta file names, of which this is a page."""
+    """`features` are those that the manifest, the chain or the delta file names, of which this is a page."""
     require(len(buffer) >= 12, "FLT-1: a FlatBuffer is too short")
     root: Table = Reader(buffer, features).value(root_type, 0)
     needed = getattr(root, "read_features", [])

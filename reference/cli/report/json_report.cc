@@ -103,8 +103,8 @@ Json usage_json(const Usage& usage) {
           {"stored_size", usage.total.stored_size},
           {"raw_monthly_cost", usage.raw_monthly_cost},
           {"stored_monthly_cost", usage.stored_monthly_cost},
- {"origin", origin_json(usage.origin)},
- {"borrowed_size", usage.borrowed_size}};
+          {"origin", origin_json(usage.origin)},
+          {"borrowed_size", usage.borrowed_size}};
 }
 
 Json warning_json(const StatsWarning& warning) {

@@ -16,7 +16,8 @@ inline nlohmann::ordered_json origin_json(const std::optional<Origin>& origin) {
     json["commit"] = origin->commit;
     return json;
   }
-  json.update({{"run", origin->run.hex()}, {"manifest", origin->manifest.hex()}, {"step", number_of(origin->step)}});
+  json.update(
+      {{"run", origin->run.hex()}, {"manifest", origin->manifest.hex()}, {"step", number_of(origin->step)}});
   if (!origin->pin.empty()) json["pin"] = origin->pin;
   return json;
 }

@@ -19,8 +19,8 @@ struct Detached {
   bool removed_pin = false;
 };
 
-// Stores what the run borrowed, and then lets the origin's store prune that step. After an interruption, call it
-// again. A pin that cannot be removed is only a notice.
+// Stores what the run borrowed, and then lets the origin's store prune that step. After an interruption, call
+// it again. A pin that cannot be removed is only a notice.
 PULSEPACK_API Detached detach(Store& store, const DetachOptions& options = {}, const Runtime& runtime = {});
 
 }  // namespace pulsepack

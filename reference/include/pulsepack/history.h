@@ -25,9 +25,9 @@ struct KeptStep {
   std::optional<std::uint64_t> anchor_size;
   std::vector<KeptDelta> deltas;
   std::vector<std::string> tags;
-  bool only_in_mirror = false;  // the source has pruned it, and this mirror keeps it
-  bool in_doubt = false;        // the trainer may not have finished the save
-  bool is_final = false;        // a run's final model, whose number the publisher chose
+  bool only_in_mirror = false;      // the source has pruned it, and this mirror keeps it
+  bool in_doubt = false;            // the trainer may not have finished the save
+  bool is_final = false;            // a run's final model, whose number the publisher chose
   std::uint64_t borrowed_size = 0;  // what its anchor takes from the run's origin
 };
 

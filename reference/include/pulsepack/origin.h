@@ -24,7 +24,7 @@ PULSEPACK_API std::string describe_origin(const Origin& origin);
 
 // The origin to give a new store. For a store that has this origin already, it only says where that is.
 struct OriginOptions {
-  std::string location;  // of a store, or hf://OWNER/NAME[@REVISION][/FOLDER]
+  std::string location;              // of a store, or hf://OWNER/NAME[@REVISION][/FOLDER]
   std::optional<StepSelector> step;  // of the store; empty: its head
   // Signs the commit that pins the step. Empty: the fork's own key, if that store is signed.
   std::optional<SigningKey> key;

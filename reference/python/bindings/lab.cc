@@ -35,8 +35,10 @@ nb::list runs_below(const std::string& prefix, const LocalPath& trust, nb::handl
 nb::tuple detach_fork(const std::string& store, const LocalPath& base, const LocalPath& key,
                       const LocalPath& origin_key, const std::string& encoding, bool single_writer,
                       nb::handle options) {
-  const DetachOptions wanted{
-      {.key = key_from(key), .single_writer = single_writer}, encoding_from(encoding), base, key_from(origin_key)};
+  const DetachOptions wanted{{.key = key_from(key), .single_writer = single_writer},
+                             encoding_from(encoding),
+                             base,
+                             key_from(origin_key)};
   const Detached detached = on_store(
       store, options, [&](Store& opened, const Runtime& runtime) { return detach(opened, wanted, runtime); });
   return nb::make_tuple(origin_fields(detached.origin), detached.size, detached.removed_pin);

@@ -119,7 +119,7 @@ Session::Session(nb::handle options) {
       field<std::string>(options, "proxy"),
       kept_path(options, "ca_bundle"),
       field<std::string>(options, "bearer_token"),
- field<std::vector<std::string>>(options, "origin")};
+      field<std::vector<std::string>>(options, "origin")};
 }
 
 std::shared_ptr<Store> Session::open(const std::string& location) const {

@@ -27,7 +27,8 @@ ErrorClass class_of(const nb::python_error& error) {
 
 class ObjectStore final : public Store {
  public:
-  ObjectStore(std::string handle, NetworkOptions network) : handle_(std::move(handle)), network_(std::move(network)) {
+  ObjectStore(std::string handle, NetworkOptions network)
+      : handle_(std::move(handle)), network_(std::move(network)) {
     with_gil([&] {
       location_ = escape(field<std::string>(object(), "location"));
       parallelism_ = nb::cast<unsigned>(nb::getattr(object(), "parallelism", nb::int_(8)));
@@ -177,8 +178,9 @@ class ObjectStore final : public Store {
 
 std::shared_ptr<Store> open_object_store(const std::string& location, const NetworkOptions& network) {
   // No path and no URL has a NUL.
-  return location.starts_with(std::string_view("\0object ", 8)) ? std::make_shared<ObjectStore>(location, network)
-                                                                : nullptr;
+  return location.starts_with(std::string_view("\0object ", 8))
+             ? std::make_shared<ObjectStore>(location, network)
+             : nullptr;
 }
 
 }  // namespace pulsepack::python

@@ -22,11 +22,13 @@ class BoundRank {
   BoundRank(const std::string& store, bool is_leader, nb::handle settings, nb::handle options)
       : session_(options),
         store_(session_.open(store)),
-        share_(with_given_origin(Repository(store_, session_.runtime()), origin_place_from(settings)), is_leader,
-               encoding_from(field<std::string>(settings, "encoding")), session_.runtime()) {
+        share_(with_given_origin(Repository(store_, session_.runtime()), origin_place_from(settings)),
+               is_leader, encoding_from(field<std::string>(settings, "encoding")), session_.runtime()) {
     if (is_leader)
       steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
   }
+
+  void keep_copy_on_gpu() { share_.place_copy(CopyPlace::gpu); }
 
   void capture(nb::handle views, const OwnedRanges& owned, nb::handle arrangement) {
     const TensorViews tensors = views_from(views);
@@ -77,6 +79,7 @@ class BoundRank {
 const Bindings kRanks([](nb::module_& module) {
   nb::class_<BoundRank>(module, "Rank")
       .def(nb::init<const std::string&, bool, nb::handle, nb::handle>())
+      .def("keep_copy_on_gpu", &BoundRank::keep_copy_on_gpu)
       .def("capture", &BoundRank::capture)
       .def("take_costs", &BoundRank::take_costs)
       .def("serve", &BoundRank::serve)

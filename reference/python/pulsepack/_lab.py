@@ -16,7 +16,7 @@ class Origin:
     """What a fork borrows from: a step of another store, or with `commit` a model on the hub."""
 
     location: str
-    """A path from the fork, such as "../../sft", or "hf://OWNER/NAME", or else a place that readers must give."""
+    """A path from the fork, such as "../../sft", or "hf://OWNER/NAME", or a place that readers must give."""
     commit: str | None = None
     run: str | None = None
     manifest: str | None = None
@@ -68,7 +68,7 @@ def _location_below(prefix: str, path: str) -> str:
 
 
 def runs(prefix: StrPath, *, trust: StrPath | None = None, options: Options = DEFAULT_OPTIONS) -> list[Run]:
-    """Every run at or below a directory or a bucket's prefix, in order of path, as `pulsepack runs` lists them."""
+    """Every run at or below a directory or a bucket's prefix, in order of path, as by `pulsepack runs`."""
     if not isinstance(prefix, str | os.PathLike):
         raise UsageError(f"prefix must be a directory or a bucket's URL, not a {type(prefix).__name__}")
     found = []

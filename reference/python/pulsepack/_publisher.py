@@ -17,6 +17,7 @@ from ._models import Exporter, Weights
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    CopyPlace,
     DigestScheme,
     Encoding,
     Files,
@@ -25,6 +26,7 @@ from ._settings import (
     Retention,
     StepName,
     StrPath,
+    is_gpu,
     origin_settings,
     step_number,
 )
@@ -169,6 +171,8 @@ class Publisher(BasePublisher[_core.Publisher]):
     origin: for a new store, another store or "hf://OWNER/NAME" that the run starts from. It then stores only
         how it differs from that.
     origin_step, origin_key, origin_unprotected, single_writer: as for `pulsepack publish`.
+    copy_on: where the copy of weights that are on a GPU lives. "gpu" is faster than pinned host memory, and
+        takes as much of the GPU as the published weights do.
     """
 
     def __init__(
@@ -187,12 +191,14 @@ class Publisher(BasePublisher[_core.Publisher]):
         encoding: Encoding = "auto",
         digest: DigestScheme | None = None,
         origin: StrPath | None = None,
-    origin_step: StepName = None,
-    origin_key: StrPath | None = None,
-    origin_unprotected: bool = False,
-    single_writer: bool = False,
+        origin_step: StepName = None,
+        origin_key: StrPath | None = None,
+        origin_unprotected: bool = False,
+        single_writer: bool = False,
+        copy_on: CopyPlace = "host",
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
+        is_copy_on_gpu = is_gpu(copy_on)
         self._location = location_of(store)
         fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
         settings = PublisherSettings(
@@ -200,6 +206,8 @@ class Publisher(BasePublisher[_core.Publisher]):
         )
         self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
         self._core = _core.Publisher(self._location, settings, options)
+        if is_copy_on_gpu:
+            self._core.keep_copy_on_gpu()
         core, lock = self._core, CallLock("publisher")
         self._mark_closed = finish_when_dropped(
             self, self._location, lambda: None if lock.is_lost else core.finish()

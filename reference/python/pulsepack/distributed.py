@@ -17,6 +17,7 @@ from ._ranks import LEADER, Ranks
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
+    CopyPlace,
     DigestScheme,
     Encoding,
     Files,
@@ -26,6 +27,7 @@ from ._settings import (
     StepName,
     StrPath,
     absolute_location,
+    is_gpu,
     origin_settings,
     step_number,
 )
@@ -87,10 +89,11 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         encoding: Encoding = "auto",
         digest: DigestScheme | None = None,
         origin: StrPath | None = None,
-    origin_step: StepName = None,
-    origin_key: StrPath | None = None,
-    origin_unprotected: bool = False,
-    single_writer: bool = False,
+        origin_step: StepName = None,
+        origin_key: StrPath | None = None,
+        origin_unprotected: bool = False,
+        single_writer: bool = False,
+        copy_on: CopyPlace = "host",
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         if not dist.is_initialized():
@@ -105,12 +108,17 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         self._fingerprints = Fingerprints() if self._ranks.count > 1 else None
 
         def open_store() -> None:
+            is_copy_on_gpu = is_gpu(copy_on)
             self._location = location_of(store)
             fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
-            settings = PublisherSettings(key, encoding, digest, anchor_every, False, prune, single_writer, fork)
+            settings = PublisherSettings(
+                key, encoding, digest, anchor_every, False, prune, single_writer, fork
+            )
             carried, own_tokenizer = (files, tokenizer) if self._is_leader else ((), None)
             self._exporter = Exporter(base, dtype, carried, own_tokenizer, adapter)
             self._core = _core.Rank(self._location, self._is_leader, settings, options)
+            if is_copy_on_gpu:
+                self._core.keep_copy_on_gpu()
 
         try:
             self._on_every_rank(open_store)

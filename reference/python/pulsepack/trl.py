@@ -1,5 +1,6 @@
 """Lets pulsepack carry a TRL trainer's weights to its vLLM server, in place of NCCL."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 

@@ -5,6 +5,7 @@ import os
 
 import ml_dtypes
 import numpy as np
+import pulsepack
 import pytest
 
 
@@ -51,3 +52,31 @@ def same(a, b):
         (a[name].dtype, a[name].shape, a[name].tobytes()) == (b[name].dtype, b[name].shape, b[name].tobytes())
         for name in a
     )
+
+
+class Foreign:
+    """A tensor of a framework that the package knows only by DLPack."""
+
+    def __init__(self, tensor):
+        self._tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self._tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._tensor.__dlpack_device__()
+
+
+def foreign(weights):
+    return {name: Foreign(tensor) for name, tensor in weights.items()}
+
+
+def assert_jax_is_read_and_never_written(jax, device, steps, store):
+    old, new = (jax.device_put(copied(step), device) for step in steps)
+    with pulsepack.Publisher(store) as publisher:
+        publisher.publish(old)
+        publisher.publish(new)
+    assert same(pulsepack.Follower(store).load(), steps[1])
+    with pytest.raises(pulsepack.UsageError, match="read-only"):
+        pulsepack.Follower(store).prepare(old).commit()
+    assert same(jax.device_get(old), steps[0])

@@ -103,7 +103,8 @@ std::optional<Serial> CandidateBase::choose_waypoint(const ChainView& view, Seri
   double best_cost = static_cast<double>(plan_path(view, {target}).value().total_size());
   std::vector<const LocalBlocks*> local;
   add_blocks_to(local);
-  if (const std::optional<Waypoint> origin = origin_waypoint(view, target, local); origin && origin->cost < best_cost) {
+  if (const std::optional<Waypoint> origin = origin_waypoint(view, target, local);
+      origin && origin->cost < best_cost) {
     best = origin->serial;
     best_cost = origin->cost;
   }

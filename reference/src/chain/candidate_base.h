@@ -1,12 +1,12 @@
 // Local weights, such as a hub snapshot, that may match a stored step and so save part of a download.
 #pragma once
 
-#include "repository/chain_view.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/encode_blocks.h"
 #include "pipeline/local_blocks.h"
 #include "pipeline/step_contents.h"
 #include "pipeline/way_back.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 
@@ -28,7 +28,8 @@ struct Waypoint {
   double cost = 0;  // what the path through it would fetch
 };
 
-// For local blocks that may be the origin's: the step whose anchor borrows them, if a path from it leads to `target`.
+// For local blocks that may be the origin's: the step whose anchor borrows them, if a path from it leads to
+// `target`.
 std::optional<Waypoint> origin_waypoint(const ChainView& view, Serial target,
                                         std::span<const LocalBlocks* const> local);
 

@@ -127,7 +127,7 @@ class RecordRewriter {
     if (object.size() > limits::kPageSize)
       fail(ErrorClass::limit, "a chain page would be larger than {} bytes", limits::kPageSize);
     // A page that readers would refuse must never be committed.
-    decode_chain_page(object);
+    decode_chain_page(object, {features::kOrigin});
     ObjectRef ref{attempt_.new_key({ObjectKind::chain_page}), object.size(), sha256(object)};
     new_pages_.emplace_back(ref.key, std::move(object));
     return {std::move(ref), level, records.bounds()};

@@ -1,8 +1,8 @@
 // The difference between a chain and its successor.
 #pragma once
 
-#include "repository/chain_view.h"
 #include "repository/attempt.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

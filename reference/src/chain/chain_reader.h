@@ -1,8 +1,8 @@
 // The one way to read a store's chain: conditional polling, rollback protection, and retries after a prune.
 #pragma once
 
-#include "repository/kept_chains.h"
 #include "chain/succession.h"
+#include "repository/kept_chains.h"
 
 namespace pulsepack {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "repository/reachable.h"
 #include "chain/stored_edges.h"
 #include "pipeline/edge_writer.h"
 #include "repository/parallel.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 namespace {
@@ -128,7 +128,8 @@ std::optional<BuiltEdge> StoredEdges::finish(const Trim& trim) {
   }));
   bool has_changed = trim.recodes();
   if (std::optional<Loan> loan = trim.edge.loan) {
-    has_changed = std::erase_if(loan->blocks, [&](const BorrowedBlock& it) { return !trim.stays(it.block); }) != 0;
+    has_changed =
+        std::erase_if(loan->blocks, [&](const BorrowedBlock& it) { return !trim.stays(it.block); }) != 0;
     builder.set_loan(std::move(*loan));
   }
   for (std::size_t i = 0; i < trim.indexes.size(); ++i) {

@@ -6,8 +6,8 @@
 #include "base/runtime.h"
 #include "base/thread_pool.h"
 #include "chain/chain_reader.h"
-#include "repository/chain_view.h"
 #include "pipeline/step_contents.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 namespace {
@@ -82,7 +82,7 @@ History read_history(Store& store, const HistoryOptions& options, const Runtime&
                .generation = view.chain().generation,
                .retention = view.chain().retention,
                .settings = view.chain().settings,
- .origin = view.chain().origin};
+               .origin = view.chain().origin};
     if (const auto& pruned = view.chain().pruned) history.pruned.emplace(pruned->lowest, pruned->highest);
     for (const KeyGrant& grant : view.identity().keys) history.keys.push_back(grant.key);
     std::vector<ListedRecord> listed;

@@ -1,8 +1,8 @@
 // Plans paths for work that replays them, and plans around each edge that turns out to be damaged.
 #pragma once
 
-#include "repository/planner.h"
 #include "pipeline/replay_plan.h"
+#include "repository/planner.h"
 
 namespace pulsepack {
 

@@ -39,7 +39,9 @@ bool remove_pin(const Repository& parent, const std::string& name, const std::op
                 const Runtime& runtime) {
   const ChainView view = ChainView::load(parent, std::nullopt);
   if (!view.chain().tags.contains(name)) return false;
-  writer_of(view, key, runtime).commit([&](const ChainView*, ChainEdit& edit) { edit.chain.tags.erase(name); });
+  writer_of(view, key, runtime).commit([&](const ChainView*, ChainEdit& edit) {
+    edit.chain.tags.erase(name);
+  });
   return true;
 }
 

@@ -1,10 +1,10 @@
 // Produces a step's verified blocks by the cheapest path that works.
 #pragma once
 
-#include "repository/planner.h"
 #include "pipeline/local_blocks.h"
 #include "pipeline/replay_plan.h"
 #include "pipeline/step_part.h"
+#include "repository/planner.h"
 
 namespace pulsepack {
 

@@ -27,7 +27,8 @@ class RunFinder {
       std::ranges::sort(level);
       std::erase_if(level, [&](const std::string& path) { return was_seen(path); });
       if (depth > limits::kPathDepth && !level.empty())
-        fail(ErrorClass::limit, "{} lies more than {} folders deep", quote(level.front()), limits::kPathDepth);
+        fail(ErrorClass::limit, "{} lies more than {} folders deep", quote(level.front()),
+             limits::kPathDepth);
       for_each_in_parallel(pool, level, runtime_, [&](const std::string& path) { visit(path); });
     }
     std::ranges::sort(runs_, {}, &ListedRun::path);
@@ -55,10 +56,13 @@ class RunFinder {
       // A lost chain is what its owner most needs to hear of.
       is_store = is_store || (std::ranges::count(folders, without_slash(kManifestFolder)) != 0 &&
                               std::ranges::count(folders, without_slash(kAnchorFolder)) != 0);
-      if (is_store) ChainReader(repository, {trust_}).with_chain([&](const ChainView& view) { describe(view, run); });
+      if (is_store)
+        ChainReader(repository, {trust_}).with_chain([&](const ChainView& view) { describe(view, run); });
     } catch (const Error& error) {
       const ErrorClass kind = error.error_class();
-      if (kind == ErrorClass::cancelled || kind == ErrorClass::unavailable || (path == "." && folders.empty())) throw;
+      if (kind == ErrorClass::cancelled || kind == ErrorClass::unavailable ||
+          (path == "." && folders.empty()))
+        throw;
       run = {path, error};
     }
     const std::scoped_lock lock(mutex_);
@@ -78,7 +82,8 @@ class RunFinder {
            .size = view.object().bytes.size(),
            .origin = view.chain().origin};
     run.steps = std::ranges::count(view.all_records(), false, &StepRecord::abandoned);
-    for (const ListedObject& object : view.repository().list_if_allowed().value_or(std::vector<ListedObject>()))
+    for (const ListedObject& object :
+         view.repository().list_if_allowed().value_or(std::vector<ListedObject>()))
       run.size += object.size;
     if (run.origin && is_relative_path(run.origin->location))
       run.origin_path = (fs::path(run.path) / run.origin->location / "").lexically_normal().native();
@@ -99,9 +104,10 @@ class RunFinder {
     std::map<std::string, std::vector<std::string>> by_store;
     for (const auto& [name, path] : pins_) by_store[path].push_back(name);
     for (const auto& [path, names] : by_store) {
-      notify(runtime_, NoticeKind::left_behind,
-             fmt::format("{} keeps steps for {} not listed here: {}; delete such a tag only if its fork is gone",
-                         quote(path), count_of(names.size(), "fork"), list_some(names, 4)));
+      notify(
+          runtime_, NoticeKind::left_behind,
+          fmt::format("{} keeps steps for {} not listed here: {}; delete such a tag only if its fork is gone",
+                      quote(path), count_of(names.size(), "fork"), list_some(names, 4)));
     }
   }
 
@@ -117,7 +123,8 @@ class RunFinder {
 
 }  // namespace
 
-std::vector<ListedRun> list_runs(Store& prefix, const std::optional<PublicKey>& trust, const Runtime& runtime) {
+std::vector<ListedRun> list_runs(Store& prefix, const std::optional<PublicKey>& trust,
+                                 const Runtime& runtime) {
   if (const std::optional<fs::path> root = prefix.capabilities().directory; root && !is_folder(*root))
     fail(ErrorClass::not_found, "there is no directory at {}", prefix.location());
   return RunFinder(prefix, trust, runtime).find();

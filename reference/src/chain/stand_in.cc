@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error_policy.h"
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "format/limits.h"
+#include "pipeline/apply_block.h"
 #include "pipeline/edge_writer.h"
 #include "pipeline/encode_blocks.h"
 #include "pipeline/origin_blocks.h"
@@ -25,14 +28,40 @@ std::optional<StandIn> decode_if_intact(const VersionedObject& object) {
   return std::nullopt;
 }
 
-bool is_intact(const Repository& mirror, const Pack& pack, StandInCheck check) {
+auto lies_in(const Pack& pack) {
+  return [&](const BorrowedBlock& held) {
+    return pack.first_block <= held.block && held.block <= pack.last_block;
+  };
+}
+
+// No signature covers a stand-in, so its own hashes of the pack prove nothing about the blocks.
+void check_blocks(const Repository& mirror, const Pack& pack, const Loan& held) {
+  const PackIndex index = mirror.fetch_pack_index(pack, kStandInKey);
+  const Bytes bytes = mirror.fetch_pack(pack, index);
+  std::size_t right = 0;
+  Bytes block;
+  for (const ChunkPlace& chunk : index.chunk_places()) {
+    std::uint64_t offset = chunk.offset + chunk.first_payload;
+    for (const CodedBlock& coded : chunk.blocks) {
+      if (const BorrowedBlock* entry = held.find(coded.block)) {
+        block.resize(entry->size);
+        apply_coded_block(coded, ByteView(bytes).subspan(offset, coded.payload_size), {}, block);
+        right += sha256(block) == entry->sha256 ? 1 : 0;
+      }
+      offset += coded.payload_size;
+    }
+  }
+  if (std::cmp_not_equal(right, std::ranges::count_if(held.blocks, lies_in(pack))))
+    fail(ErrorClass::corrupt, "it does not give the blocks that {} lists", kStandInKey);
+}
+
+bool is_intact(const Repository& mirror, const Pack& pack, const Loan& held, StandInCheck check) {
   try {
-    const NamedObject object = named_object(pack, kStandInKey);
-    with_error_context(pack.key, [&] { check_stored_size(mirror, object); });
+    with_error_context(pack.key, [&] { check_stored_size(mirror, named_object(pack, kStandInKey)); });
     if (pack.index.stored) {
       with_error_context(pack.key, [&] { check_stored_size(mirror, named_object(*pack.index.stored, {})); });
     }
-    if (check == StandInCheck::bytes) fetch_checked(mirror, object);
+    if (check == StandInCheck::bytes) with_error_context(pack.key, [&] { check_blocks(mirror, pack, held); });
     return true;
   } catch (const Error& error) {
     if (!can_replace(Supplier::store, error)) throw;
@@ -46,24 +75,24 @@ std::vector<std::string> drop_bad_packs(const Repository& mirror, Edge& edge, St
   std::vector<Pack> bad;
   std::mutex mutex;
   for_each_in_parallel(mirror, edge.packs, runtime, [&](const Pack& pack) {
-    if (is_intact(mirror, pack, check)) return;
+    if (is_intact(mirror, pack, edge.loan.value(), check)) return;
     const std::scoped_lock lock(mutex);
     bad.push_back(pack);
   });
   std::vector<std::string> keys;
   for (const Pack& pack : bad) {
     std::erase(edge.packs, pack);
-    std::erase_if(edge.loan.value().blocks, [&](const BorrowedBlock& held) {
-      return pack.first_block <= held.block && held.block <= pack.last_block;
-    });
     keys.push_back(pack.key);
     if (pack.index.stored) keys.push_back(pack.index.stored->key);
   }
+  std::erase_if(edge.loan.value().blocks, [&](const BorrowedBlock& held) {
+    return std::ranges::none_of(edge.packs, [&](const Pack& pack) { return lies_in(pack)(held); });
+  });
   return keys;
 }
 
-void add_blocks(const ChainView& source, const StepRecord& record, const Loan& lacking, Attempt& attempt, Edge& edge,
-                const Runtime& runtime) {
+void add_blocks(const ChainView& source, const StepRecord& record, const Loan& lacking, Attempt& attempt,
+                Edge& edge, const Runtime& runtime) {
   const StepContents contents = fetch_contents(source.repository(), source.identity().run, record);
   const Layout& layout = *contents.layout;
   for (const BorrowedBlock& block : lacking.blocks) {
@@ -88,7 +117,8 @@ std::optional<StandInWork> try_update(const ChainView& source, std::span<const S
                                       const Repository& mirror, StandInCheck check, const Runtime& runtime) {
   const VersionedObject before = mirror.get(kStandInKey, limits::kRootSize);
   Edge edge = decode_if_intact(before).value_or(StandIn{}).edge;
-  if (!edge.loan) edge = {.loan = Loan{{.location = kStandInKey}}};
+  if (!edge.loan) edge = {.loan = Loan{}};
+  edge.loan.value().origin = {.location = kStandInKey};
   const std::vector<std::string> bad_keys = drop_bad_packs(mirror, edge, check, runtime);
   const std::ptrdiff_t old_packs = std::ssize(edge.packs);
   std::set<Digest> held;
@@ -96,7 +126,8 @@ std::optional<StandInWork> try_update(const ChainView& source, std::span<const S
   Attempt attempt(mirror, source.chain().generation, runtime);
   for (const auto& [record, anchor] : borrowing_anchors(records)) {
     Loan lacking = fetch_edge_root(source.repository(), anchor).loan.value_or(Loan{});
-    std::erase_if(lacking.blocks, [&](const BorrowedBlock& block) { return !held.insert(block.sha256).second; });
+    std::erase_if(lacking.blocks,
+                  [&](const BorrowedBlock& block) { return !held.insert(block.sha256).second; });
     if (!lacking.blocks.empty()) add_blocks(source, record, lacking, attempt, edge, runtime);
   }
   if (bad_keys.empty() && std::ssize(edge.packs) == old_packs) return StandInWork{};
@@ -120,15 +151,16 @@ std::optional<StandInWork> try_update(const ChainView& source, std::span<const S
 
 }  // namespace
 
-StandInWork update_stand_in(const ChainView& source, std::span<const StepRecord> records, const Repository& mirror,
-                            StandInCheck check, const Runtime& runtime) {
+StandInWork update_stand_in(const ChainView& source, std::span<const StepRecord> records,
+                            const Repository& mirror, StandInCheck check, const Runtime& runtime) {
   constexpr int kMostTries = 16;
   if (std::ranges::none_of(records, &StepRecord::borrows)) return {};
   for (int tries = 0; tries < kMostTries; ++tries) {
-    if (const std::optional<StandInWork> work = try_update(source, records, mirror, check, runtime)) return *work;
+    if (const std::optional<StandInWork> work = try_update(source, records, mirror, check, runtime))
+      return *work;
   }
-  fail(ErrorClass::conflict, "others changed {} at {} {} times in a row; try again", kStandInKey, mirror.location(),
-       kMostTries);
+  fail(ErrorClass::conflict, "others changed {} at {} {} times in a row; try again", kStandInKey,
+       mirror.location(), kMostTries);
 }
 
 void remove_stand_in(const Repository& repository) {

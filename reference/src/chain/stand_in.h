@@ -12,10 +12,10 @@ struct StandInWork {
 
 enum class StandInCheck { size, bytes };
 
-// Adds what the stand-in lacks of the blocks that these records of `source` borrow, and replaces its packs that fail
-// the check. `source` may be the mirror's own chain.
-StandInWork update_stand_in(const ChainView& source, std::span<const StepRecord> records, const Repository& mirror,
-                            StandInCheck check, const Runtime& runtime);
+// Adds what the stand-in lacks of the blocks that these records of `source` borrow, and replaces its packs
+// that fail the check. `source` may be the mirror's own chain.
+StandInWork update_stand_in(const ChainView& source, std::span<const StepRecord> records,
+                            const Repository& mirror, StandInCheck check, const Runtime& runtime);
 
 // For a store whose chains borrow nothing.
 void remove_stand_in(const Repository& repository);

@@ -79,7 +79,7 @@ BuiltEdge StoredEdges::build_borrowing(const StepRecord& earlier, const EdgeReco
 }
 
 BuiltEdge StoredEdges::build_edge(const std::optional<StoredStep>& before, const StoredStep& after,
-                             std::optional<Loan> offered) {
+                                  std::optional<Loan> offered) {
   const StepRecord& target = after.record;
   EdgeBuilder builder(attempt_, after.contents.manifest, *after.contents.layout, after.kept(),
                       before ? &*before : nullptr);

@@ -60,7 +60,8 @@ SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, 
         tag = {tag_of(name, record), std::nullopt};
         if (const auto pin = current->chain().tags.find(name);
             is_pin_name(name) && pin != current->chain().tags.end() && pin->second != record.serial) {
-          fail(ErrorClass::usage, {Advice::detach}, "{} keeps a step that a fork needs, so it cannot move", name);
+          fail(ErrorClass::usage, {Advice::detach}, "{} keeps a step that a fork needs, so it cannot move",
+               name);
         }
         if (std::exchange(edit.chain.tags[name], record.serial) != record.serial &&
             current->chain().tags.contains(name))
@@ -79,8 +80,8 @@ Tag delete_tag(Store& store, const std::string& name, const WriterOptions& write
       });
   if (is_pin_name(name) && !tag.is_dangling) {
     notify(runtime, NoticeKind::changed,
-           fmt::format("{} kept step {} for a fork; if that fork still exists, the next prune can break it", name,
-                       number_of(tag.step)),
+           fmt::format("{} kept step {} for a fork; if that fork still exists, the next prune can break it",
+                       name, number_of(tag.step)),
            {Advice::detach, {Advice::pin_again, name}});
   }
   return tag;

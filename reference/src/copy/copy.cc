@@ -12,7 +12,6 @@
 #include "chain/chain_writer.h"
 #include "chain/lost_chain.h"
 #include "chain/mirror_settings.h"
-#include "repository/reachable.h"
 #include "chain/spare_chain.h"
 #include "chain/stand_in.h"
 #include "chain/stored_chain.h"
@@ -20,6 +19,7 @@
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 #include "repository/parallel.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 namespace {
@@ -129,7 +129,9 @@ class StoreCopier {
       if (old == nullptr) start_mirror(current, records);
       keep_mirror_settings(destination_);
       copy_objects(records, old_records);
-      hold_borrowed(current, records, StandInCheck::size);
+      // A stand-in that no earlier copy has vouched for may be a leftover of anything.
+      const bool is_vouched_for = old != nullptr && old->chain().origin;
+      hold_borrowed(current, records, is_vouched_for ? StandInCheck::size : StandInCheck::bytes);
       if (options_.delete_dropped) verify_what_stays(current, records, old_records);
     });
     const std::optional<std::string> spare = copy_spare(*view);
@@ -392,7 +394,8 @@ class StoreCopier {
   void delete_dropped(const ChainView& current, const ReadableRecords& records,
                       const ReadableRecords& old_records, Copied& copied) {
     CopiedKeys named = keys_under(roots_of(records), false);
-    if (const std::optional<StandIn> stand_in = current.chain().origin ? fetch_stand_in(destination_) : std::nullopt) {
+    if (const std::optional<StandIn> stand_in =
+            current.chain().origin ? fetch_stand_in(destination_) : std::nullopt) {
       for (const NamedObject& object : stand_in->objects()) named.insert(object.key);
     }
     std::map<std::string, CopyRoot> dropped_roots;

@@ -226,7 +226,8 @@ struct Follower::State {
     if (!request.current && view.chain().origin) {
       held_blocks = scan_blocks(held.layout(), identity_spans(held.layout(), request.items), held, workers);
       request.find_local_blocks = [&](bool) { return std::vector<const LocalBlocks*>{&held_blocks}; };
-      const std::optional<Waypoint> origin = origin_waypoint(view, target.serial, request.find_local_blocks(false));
+      const std::optional<Waypoint> origin =
+          origin_waypoint(view, target.serial, request.find_local_blocks(false));
       if (origin && origin->cost < static_cast<double>(plan_path(view, {target.serial}).value().total_size()))
         request.waypoint = origin->serial;
     }

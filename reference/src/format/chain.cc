@@ -11,7 +11,8 @@ namespace pulsepack {
 namespace {
 
 FlatOffset<fb::EdgeRecord> write_edge_record(FlatBuilder& builder, const EdgeRecord& edge) {
-  return fb::CreateEdgeRecord(builder, edge.base, write_ref(builder, edge.root), edge.total_size, edge.borrowed_size);
+  return fb::CreateEdgeRecord(builder, edge.base, write_ref(builder, edge.root), edge.total_size,
+                              edge.borrowed_size);
 }
 
 FlatOffset<fb::StepRecord> write_step_record(FlatBuilder& builder, const StepRecord& record) {
@@ -70,12 +71,13 @@ StoreSettings read_settings(FlatReader& reader, const fb::Settings& flat) {
   return settings;
 }
 
-StepRecord read_step_record(FlatReader& reader, const fb::StepRecord& flat) {
+StepRecord read_step_record(FlatReader& reader, const fb::StepRecord& flat, bool may_borrow) {
   const auto read_edge = [&](const fb::EdgeRecord& edge) {
     if (edge.base_serial() >= flat.serial()) {
       fail(ErrorClass::malformed, "step {} builds on a step that is not older", flat.step());
     }
-    return EdgeRecord{edge.base_serial(), reader.ref(edge.root(), limits::kRootSize), edge.total_size(), edge.borrowed_size()};
+    return EdgeRecord{edge.base_serial(), reader.ref(edge.root(), limits::kRootSize), edge.total_size(),
+                      may_borrow ? edge.borrowed_size() : 0};
   };
   StepRecord record{FlatReader::number(flat.serial(), "serial"),
                     Step{FlatReader::number(flat.step(), "step")},
@@ -126,11 +128,12 @@ void check_record_order(const RecordList& records) {
 }
 
 template <typename Flat>
-RecordList read_records(FlatReader& reader, const Flat& flat) {
+RecordList read_records(FlatReader& reader, const Flat& flat, const features::Names& named) {
+  const bool may_borrow = features::has(named, features::kOrigin);
   RecordList records{
       reader.tables(flat.pages(), [&](const fb::ChainPageRef& ref) { return read_page_ref(reader, ref); }),
       reader.tables(flat.steps(),
-                    [&](const fb::StepRecord& step) { return read_step_record(reader, step); })};
+                    [&](const fb::StepRecord& step) { return read_step_record(reader, step, may_borrow); })};
   check_record_order(records);
   return records;
 }
@@ -195,7 +198,8 @@ bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRec
 bool StepRecord::borrows() const { return std::ranges::any_of(edges, &EdgeRecord::borrows); }
 
 bool StepRecord::has_own_anchor() const {
-  return std::ranges::any_of(edges, [](const EdgeRecord& edge) { return edge.is_anchor() && !edge.borrows(); });
+  return std::ranges::any_of(edges,
+                             [](const EdgeRecord& edge) { return edge.is_anchor() && !edge.borrows(); });
 }
 
 RecordBounds RecordList::bounds() const {
@@ -240,10 +244,10 @@ Chain decode_chain(ByteView body) {
               .epoch = FlatReader::number(flat.epoch(), "epoch"),
               .generation = FlatReader::number(flat.generation(), "generation"),
               .commits = reader.values<Commit>(flat.commits()),
-              .records = read_records(reader, flat),
               .sweep_floor = flat.sweep_floor(),
               .last_anchor_serial = flat.last_anchor_serial()};
   reader.verify<fb::Chain>(chain.write_features);
+  chain.records = read_records(reader, flat, chain.write_features);
   const auto names = [&](std::string_view feature) { return features::has(chain.write_features, feature); };
   if (names(features::kTags)) chain.tags = read_tags(reader, flat);
   if (names(features::kSettings) && flat.settings() != nullptr)
@@ -276,9 +280,9 @@ Bytes encode_chain_page(const RecordList& records) {
                      fb::CreateChainPage(builder, pages, steps));
 }
 
-RecordList decode_chain_page(ByteView object) {
+RecordList decode_chain_page(ByteView object, const features::Names& named) {
   FlatReader reader(body_of(object, ObjectKind::chain_page));
-  RecordList records = read_records(reader, reader.root<fb::ChainPage>());
+  RecordList records = read_records(reader, reader.root<fb::ChainPage>(named), named);
   if (records.pages.empty() == records.steps.empty()) {
     fail(ErrorClass::malformed, "a chain page must hold either steps or pages");
   }

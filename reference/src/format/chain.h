@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "format/features.h"
 #include "format/object.h"
 #include "pulsepack/origin.h"
 
@@ -122,7 +123,8 @@ Bytes encode_settings(const StoreSettings& settings);
 StoreSettings decode_settings(ByteView bytes);
 
 Bytes encode_chain_page(const RecordList& records);
-RecordList decode_chain_page(ByteView object);
+// `named` are the write features of the page's chain.
+RecordList decode_chain_page(ByteView object, const features::Names& named);
 // Checks that the page is the one that `ref` describes.
 void check_page_fits(const RecordList& records, const ChainPageRef& ref);
 

@@ -40,16 +40,19 @@ void check_coded_block(const CodedBlock& coded) {
   }
 }
 
-std::optional<Loan> read_loan(FlatReader& reader, const fb::Edge& flat) {
+std::optional<Loan> read_loan(FlatReader& reader, const fb::Edge& flat, EdgeUse use) {
   Loan loan{.blocks = reader.values<BorrowedBlock>(flat.borrowed())};
+  loan.files = reader.tables(flat.origin_files(), [&](const fb::OriginFile& file) {
+    return OriginFile{reader.text(file.path(), "path"), file.size()};
+  });
   if (loan.blocks.empty() && flat.origin() == nullptr) return std::nullopt;
   loan.origin = reader.origin(flat.origin());
-  if (loan.origin.is_on_hub()) {
-    loan.files = reader.tables(flat.origin_files(), [&](const fb::OriginFile& file) {
-      return OriginFile{reader.text(file.path(), "path"), file.size()};
-    });
+  check_borrowed_blocks(loan.blocks, flat.block_count());
+  if (loan.origin.is_on_hub() && use == EdgeUse::step) {
+    check_origin_files(loan);
+  } else {
+    loan.files.clear();
   }
-  check_loan(loan, flat.block_count());
   return loan.blocks.empty() ? std::nullopt : std::optional(std::move(loan));
 }
 
@@ -67,12 +70,13 @@ Bytes encode_edge(const Edge& edge) {
   const auto files = write_tables(builder, loan.files, [](FlatBuilder& to, const OriginFile& file) {
     return fb::CreateOriginFile(to, to.CreateString(file.path), file.size);
   });
-  return finish_flat(object_header(edge.base ? ObjectKind::delta : ObjectKind::anchor), builder,
-                     fb::CreateEdge(builder, named, FlatHash(edge.target).get(), FlatHash(edge.base).get(),
-                                    edge.block_count, edge.base_block_count, spans, packs, origin, borrowed, files));
+  return finish_flat(
+      object_header(edge.base ? ObjectKind::delta : ObjectKind::anchor), builder,
+      fb::CreateEdge(builder, named, FlatHash(edge.target).get(), FlatHash(edge.base).get(), edge.block_count,
+                     edge.base_block_count, spans, packs, origin, borrowed, files));
 }
 
-Edge decode_edge(ByteView object, ObjectKind kind) {
+Edge decode_edge(ByteView object, ObjectKind kind, EdgeUse use) {
   FlatReader reader(body_of(object, kind));
   const auto& flat = reader.root<fb::Edge>();
   const features::Names named = reader.refuse_features(
@@ -93,7 +97,7 @@ Edge decode_edge(ByteView object, ObjectKind kind) {
   check_spans(edge.spans, edge.block_count, edge.base_block_count);
   edge.packs = reader.tables(flat.packs(),
                              [&](const fb::Pack& pack) { return read_pack(reader, pack, edge.block_count); });
-  if (features::has(named, features::kOrigin)) edge.loan = read_loan(reader, flat);
+  if (features::has(named, features::kOrigin)) edge.loan = read_loan(reader, flat, use);
   return edge;
 }
 

@@ -64,9 +64,12 @@ struct Edge {
   bool operator==(const Edge&) const = default;
 };
 
+// A stand-in's positions mean nothing, so they are not checked.
+enum class EdgeUse { step, stand_in };
+
 Bytes encode_edge(const Edge& edge);
 // `kind` is anchor or delta.
-Edge decode_edge(ByteView object, ObjectKind kind);
+Edge decode_edge(ByteView object, ObjectKind kind, EdgeUse use = EdgeUse::step);
 
 Bytes encode_pack_index(const PackIndex& index);
 PackIndex decode_pack_index(ByteView object);

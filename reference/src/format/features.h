@@ -17,7 +17,8 @@ inline constexpr const char* kSettings = "settings";
 inline constexpr const char* kXxh3 = "xxh3";
 inline constexpr const char* kDeltaSegments = "delta-segments";
 inline constexpr const char* kOrigin = "origin";
-inline constexpr std::array kAll = {kSegments, kTags, kFileMilestones, kSettings, kXxh3, kDeltaSegments, kOrigin};
+inline constexpr std::array kAll = {kSegments, kTags,          kFileMilestones, kSettings,
+                                    kXxh3,     kDeltaSegments, kOrigin};
 
 using Names = std::vector<std::string>;
 

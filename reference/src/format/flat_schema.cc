@@ -24,6 +24,7 @@ constexpr auto kFeatureFields = std::to_array<FeatureField>({
     {fb::ChainTypeTable, fb::Chain::VT_SETTINGS, features::kSettings},
     {fb::FileRetentionTypeTable, fb::FileRetention::VT_KEEP_EVERY, features::kFileMilestones},
     {fb::ChainTypeTable, fb::Chain::VT_ORIGIN, features::kOrigin},
+    {fb::EdgeRecordTypeTable, fb::EdgeRecord::VT_BORROWED_SIZE, features::kOrigin},
     {fb::EdgeTypeTable, fb::Edge::VT_ORIGIN, features::kOrigin},
     {fb::EdgeTypeTable, fb::Edge::VT_BORROWED, features::kOrigin},
     {fb::EdgeTypeTable, fb::Edge::VT_ORIGIN_FILES, features::kOrigin},

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::string_view kPinPrefix = "fork.";
 constexpr std::size_t kPinDigits = 16;
-constexpr std::string_view kNameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+constexpr std::string_view kNameCharacters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
 bool is_lower_hex(std::string_view text) {
   return text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
@@ -21,20 +22,6 @@ bool is_lower_hex(std::string_view text) {
 bool is_hub_name(std::string_view name) {
   return !name.empty() && name.front() != '.' &&
          name.find_first_not_of(kNameCharacters) == std::string_view::npos;
-}
-
-void check_origin_files(const Loan& loan) {
-  if (loan.files.size() > limits::kOriginFiles)
-    fail(ErrorClass::limit, "it borrows from more than {} files", limits::kOriginFiles);
-  std::uint64_t room = limits::kCheckpointSize;
-  for (const OriginFile& file : loan.files) {
-    check_path(file.path);
-    if (file.size > room)
-      fail(ErrorClass::limit, "the files of its origin have more than {} bytes", limits::kCheckpointSize);
-    room -= file.size;
-  }
-  const OriginFileIndex index(loan.files);
-  for (const BorrowedBlock& block : loan.blocks) index.place_of(block);
 }
 
 }  // namespace
@@ -83,18 +70,31 @@ void check_origin(const Origin& origin) {
   }
 }
 
-void check_loan(const Loan& loan, std::uint64_t block_count) {
-  if (loan.blocks.size() > limits::kBorrowedBlocks)
+void check_borrowed_blocks(std::span<const BorrowedBlock> blocks, std::uint64_t block_count) {
+  if (blocks.size() > limits::kBorrowedBlocks)
     fail(ErrorClass::limit, "it borrows more than {} blocks", limits::kBorrowedBlocks);
   std::uint64_t next = 0;
-  for (const BorrowedBlock& borrowed : loan.blocks) {
+  for (const BorrowedBlock& borrowed : blocks) {
     if (borrowed.block < next || borrowed.block >= block_count)
       fail(ErrorClass::malformed, "borrowed block {} is out of order, or past the last", borrowed.block);
     if (borrowed.size == 0 || borrowed.size > kBlockSize)
       fail(ErrorClass::malformed, "borrowed block {} has {} bytes", borrowed.block, borrowed.size);
     next = std::uint64_t{borrowed.block} + 1;
   }
-  if (loan.origin.is_on_hub()) check_origin_files(loan);
+}
+
+void check_origin_files(const Loan& loan) {
+  if (loan.files.size() > limits::kOriginFiles)
+    fail(ErrorClass::limit, "it borrows from more than {} files", limits::kOriginFiles);
+  std::uint64_t room = limits::kCheckpointSize;
+  for (const OriginFile& file : loan.files) {
+    check_path(file.path);
+    if (file.size > room)
+      fail(ErrorClass::limit, "the files of its origin have more than {} bytes", limits::kCheckpointSize);
+    room -= file.size;
+  }
+  const OriginFileIndex index(loan.files);
+  for (const BorrowedBlock& block : loan.blocks) index.place_of(block);
 }
 
 bool is_hub_repository(std::string_view name) {

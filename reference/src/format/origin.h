@@ -62,7 +62,8 @@ class OriginFileIndex {
 
 // These throw `malformed` or `limit`.
 void check_origin(const Origin& origin);
-void check_loan(const Loan& loan, std::uint64_t block_count);
+void check_borrowed_blocks(std::span<const BorrowedBlock> blocks, std::uint64_t block_count);
+void check_origin_files(const Loan& loan);
 
 inline constexpr std::string_view kHubScheme = "hf://";
 // NAME or OWNER/NAME.

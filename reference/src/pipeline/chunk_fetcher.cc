@@ -21,11 +21,12 @@ ChunkFetcher::~ChunkFetcher() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-std::uint32_t ChunkFetcher::add_chunk(const std::string& pack_key, ByteRange range, const std::optional<Digest>& sha256,
-                                      std::uint64_t largest_request) {
+std::uint32_t ChunkFetcher::add_chunk(const std::string& pack_key, ByteRange range,
+                                      const std::optional<Digest>& sha256, std::uint64_t largest_request) {
   const auto number = static_cast<std::uint32_t>(chunks_.size());
   const Request* last = requests_.empty() ? nullptr : &requests_.back();
-  const std::shared_ptr<const Bytes> cached = sha256 ? repository_.cached_chunk(pack_key, range, *sha256) : nullptr;
+  const std::shared_ptr<const Bytes> cached =
+      sha256 ? repository_.cached_chunk(pack_key, range, *sha256) : nullptr;
   if (cached || last == nullptr || last->verified > 0 || last->key != pack_key ||
       last->range.offset + last->range.size != range.offset ||
       last->range.size + range.size > largest_request) {
@@ -146,7 +147,8 @@ void ChunkFetcher::verify_chunks(Request& request, std::span<const WantedChunk> 
         const std::uint64_t offset = request.range.offset + chunks[i].offset;
         request.has_wrong_hash = hashes[i] != *expected;
         check_chunk(contents[i], offset, hashes[i], *expected);
-        if (repository_.caches(request.range.size)) repository_.cache_chunk(request.key, offset, hashes[i], contents[i]);
+        if (repository_.caches(request.range.size))
+          repository_.cache_chunk(request.key, offset, hashes[i], contents[i]);
       }
       const std::scoped_lock lock(mutex_);
       request.verified += chunks[i].size;

@@ -28,7 +28,9 @@ struct BuiltEdge {
 };
 
 // A run should not depend on an origin for a small part of its bytes.
-inline bool is_worth_borrowing(const EdgeRecord& anchor) { return anchor.borrowed_size > anchor.total_size / 10; }
+inline bool is_worth_borrowing(const EdgeRecord& anchor) {
+  return anchor.borrowed_size > anchor.total_size / 10;
+}
 
 // The same input gives the same bytes, which `repair` relies on to make a lost object again.
 class EdgeBuilder {
@@ -40,8 +42,8 @@ class EdgeBuilder {
 
   // Replaces the spans, which by default pair tensors by name and files by path.
   void set_spans(Spans spans) { edge_.spans = std::move(spans); }
-  // Makes the edge an anchor that borrows what helps of `offered`. A `base` is then the origin's step, against
-  // whose manifest the borrowed blocks are checked.
+  // Makes the edge an anchor that borrows what helps of `offered`. A `base` is then the origin's step,
+  // against whose manifest the borrowed blocks are checked.
   void borrow(Loan offered);
   // For an anchor whose packs build on this loan already.
   void set_loan(Loan loan);

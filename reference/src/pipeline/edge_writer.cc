@@ -44,7 +44,8 @@ void EdgeWriter::add(const CodedBlock& coded, ByteView payload) {
   // Past the first MiB, take all the room at once: doubling would copy, and overshoot by far.
   if (draft_.bytes.size() >= kMiB) reserve_huge_pages(draft_.bytes, pack_size() + kMaxPayloadSize);
   if (draft_.index.chunks.empty() ||
-      chunk_size_ >= (is_delta_ || sizes_.is_sparse ? std::min(sizes_.chunk, kDeltaChunkSize) : sizes_.chunk) ||
+      chunk_size_ >=
+          (is_delta_ || sizes_.is_sparse ? std::min(sizes_.chunk, kDeltaChunkSize) : sizes_.chunk) ||
       is_worth_parting(draft_.index.blocks.back(), chunk_size_, coded)) {
     draft_.index.chunks.emplace_back();
     chunk_size_ = 0;

@@ -71,9 +71,9 @@ void OriginBlocks::with_offer(std::size_t index, const std::function<void(OpenOf
     }
     lock.lock();
     if (offer->has_failed || !unreported_) return;
-    return notify(runtime_, NoticeKind::fallback,
-                  fmt::format("{}; going on with {}",
-                              std::exchange(unreported_, std::nullopt)->what(), offer->name));
+    return notify(
+        runtime_, NoticeKind::fallback,
+        fmt::format("{}; going on with {}", std::exchange(unreported_, std::nullopt)->what(), offer->name));
   }
 }
 
@@ -116,7 +116,8 @@ void OriginBlocks::fail_lost() const {
   ErrorClass kind = ErrorClass::missing;
   std::vector<std::string> causes;
   for (const auto& [place, error] : given_up_) {
-    if (kind == ErrorClass::missing || error.error_class() == ErrorClass::unavailable) kind = class_for_fork(error);
+    if (kind == ErrorClass::missing || error.error_class() == ErrorClass::unavailable)
+      kind = class_for_fork(error);
     if (std::ranges::count(causes, error.what()) == 0) causes.emplace_back(error.what());
   }
   fail(kind, {Advice::give_origin, Advice::give_origin_copy}, "the origin, {}, cannot be read: {}",

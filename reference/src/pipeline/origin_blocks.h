@@ -41,7 +41,7 @@ class OriginBlocks final : public BlockSource {
   const Runtime& runtime_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<OriginPlace>> places_;
-  std::vector<Progress> progress_;           // for each wanted block
+  std::vector<Progress> progress_;         // for each wanted block
   std::map<std::size_t, Error> given_up_;  // the places that failed for good
   std::optional<Error> unreported_;
 };

@@ -27,10 +27,18 @@ std::vector<std::uint64_t> blocks_in(const Spans& spans) {
   return blocks;
 }
 
-void check_sizes(const Repository& repository, const std::vector<NamedObject>& objects, const Runtime& runtime) {
+void check_sizes(const Repository& repository, const std::vector<NamedObject>& objects,
+                 const Runtime& runtime) {
   for_each_in_parallel(repository, objects, runtime, [&](const NamedObject& object) {
     with_error_context(object.key, [&] { check_stored_size(repository, object); });
   });
+}
+
+void check_depth(const OriginRoute& route, const Origin& origin) {
+  if (!origin.is_on_hub() && std::ranges::count(route.followed, origin.manifest) != 0)
+    fail(ErrorClass::malformed, "its origins form a cycle");
+  if (route.followed.size() >= limits::kOriginDepth)
+    fail(ErrorClass::limit, "it lies more than {} origins deep", limits::kOriginDepth);
 }
 
 class ReadFunction final : public BlockSource {
@@ -53,7 +61,8 @@ struct Borrower {
 
 class StandInPlace final : public OriginPlace {
  public:
-  StandInPlace(Borrower borrower, Repository mirror) : borrower_(std::move(borrower)), mirror_(std::move(mirror)) {}
+  StandInPlace(Borrower borrower, Repository mirror)
+      : borrower_(std::move(borrower)), mirror_(std::move(mirror)) {}
 
   Offer offer(const Loan& wanted) override {
     const std::optional<StandIn> found = fetch_stand_in(mirror_);
@@ -73,7 +82,8 @@ class StandInPlace final : public OriginPlace {
                             .spans = spans,
                             .block_count = edge->block_count,
                             .last_edge = edge};
-    return {"the stand-in in " + mirror_.location(), blocks_in(spans), std::make_shared<Replay>(mirror_, input, borrower_.runtime),
+    return {"the stand-in in " + mirror_.location(), blocks_in(spans),
+            std::make_shared<Replay>(mirror_, input, borrower_.runtime),
             [this, objects = found->objects()] { check_sizes(mirror_, objects, borrower_.runtime); }};
   }
 
@@ -91,24 +101,28 @@ class StorePlace final : public OriginPlace {
   Offer offer(const Loan& wanted) override {
     const Origin& origin = wanted.origin;
     OriginRoute route = borrower_.repository.origin_route();
+    check_depth(route, origin);
     route.followed.push_back(origin.manifest);
-    const Repository store =
-        (store_ ? *store_ : follow_location(borrower_.repository, origin)).with_origin_route(std::move(route));
+    const Repository store = (store_ ? *store_ : follow_location(borrower_.repository, origin))
+                                 .with_origin_route(std::move(route));
     const OriginStep step = find_origin_step_in(store, origin);
     chain_ = step.view.hash();
-    const std::optional<Path> path = plan_path(step.view, {.target = step.record.serial, .avoided = avoided_});
+    const std::optional<Path> path =
+        plan_path(step.view, {.target = step.record.serial, .avoided = avoided_});
     if (!path) throw Error(last_error_.value());
     ReplayInput input{path->hops, &borrower_.layout};
-    for (const BorrowedBlock& block : wanted.blocks) append_span(input.spans, {block.block, 1, block.position});
+    for (const BorrowedBlock& block : wanted.blocks)
+      append_span(input.spans, {block.block, 1, block.position});
     with_edge_context(path->hops.back(), [&] { input.last_edge = store.shared_edge(path->hops.back()); });
     input.block_count = input.last_edge->block_count;
-    return {store.location(), blocks_in(input.spans), std::make_shared<Replay>(store, input, borrower_.runtime),
-            [this, store, hops = path->hops] {
+    return {store.location(), blocks_in(input.spans),
+            std::make_shared<Replay>(store, input, borrower_.runtime), [this, store, hops = path->hops] {
               for (const Hop& hop : hops) with_edge_context(hop, [&] { check_hop(store, hop); });
             }};
   }
 
-  // The other run may be pruned at any time, which replaces the edges to the pinned step and its chain's pages.
+  // The other run may be pruned at any time, which replaces the edges to the pinned step and its chain's
+  // pages.
   bool can_avoid(const Error& error) override {
     last_error_ = error;
     if (const auto* of_edge = dynamic_cast<const EdgeError*>(&error);
@@ -169,11 +183,13 @@ class HubPlace final : public OriginPlace {
   HubPlace(Borrower borrower, HubName name) : borrower_(std::move(borrower)), name_(std::move(name)) {}
 
   Offer offer(const Loan& wanted) override {
+    check_depth(borrower_.repository.origin_route(), wanted.origin);
     const Repository hub = borrower_.repository.open_on_hub(
         name_.repository, name_.revision.empty() ? wanted.origin.commit : name_.revision);
     std::vector<NamedObject> files;
     for (const OriginFile& file : wanted.files) files.push_back({file.path, file.size});
-    return {hub.location(), blocks_in(wanted.spans()), std::make_shared<HubBlocks>(hub, wanted, borrower_.runtime),
+    return {hub.location(), blocks_in(wanted.spans()),
+            std::make_shared<HubBlocks>(hub, wanted, borrower_.runtime),
             [this, hub, files] { check_sizes(hub, files, borrower_.runtime); }};
   }
 
@@ -201,14 +217,16 @@ class HubCachePlace final : public OriginPlace {
       places.emplace(block.block, index.place_of(block));
       offer.blocks.push_back(block.block);
     }
-    const auto files = std::make_shared<FileSet>([folder = folder_, listed = wanted.files](std::uint32_t file) {
-      return File::open(folder / listed[file].path);
-    });
-    offer.source = std::make_shared<ReadFunction>([files, places](std::uint64_t block, MutableByteView scratch) {
-      const auto [file, offset] = places.at(block);
-      files->get(static_cast<std::uint32_t>(file))->read_at(offset, scratch);
-      return scratch;
-    });
+    const auto files =
+        std::make_shared<FileSet>([folder = folder_, listed = wanted.files](std::uint32_t file) {
+          return File::open(folder / listed[file].path);
+        });
+    offer.source =
+        std::make_shared<ReadFunction>([files, places](std::uint64_t block, MutableByteView scratch) {
+          const auto [file, offset] = places.at(block);
+          files->get(static_cast<std::uint32_t>(file))->read_at(offset, scratch);
+          return scratch;
+        });
     return offer;
   }
 
@@ -226,7 +244,8 @@ class CheckpointPlace final : public OriginPlace {
     local->cut_as(local->files_with_segments());
     Workers workers(runtime_);
     const Layout& layout = local->layout();
-    const LocalBlocks scanned = scan_blocks(layout, identity_spans(layout, all_items(layout)), *local, workers);
+    const LocalBlocks scanned =
+        scan_blocks(layout, identity_spans(layout, all_items(layout)), *local, workers);
     std::map<std::pair<std::uint64_t, std::size_t>, std::uint64_t> by_content;
     for (const auto& [block, digest] : scanned.checksums.blocks())
       by_content.emplace(std::pair(digest.checksum, layout.place_of(block).size), block);
@@ -247,19 +266,11 @@ class CheckpointPlace final : public OriginPlace {
   const Runtime& runtime_;
 };
 
-void check_depth(const OriginRoute& route, const Origin& origin) {
-  if (!origin.is_on_hub() && std::ranges::count(route.followed, origin.manifest) != 0)
-    fail(ErrorClass::malformed, "its origins form a cycle");
-  if (route.followed.size() >= limits::kOriginDepth)
-    fail(ErrorClass::limit, "it lies more than {} origins deep", limits::kOriginDepth);
-}
-
 }  // namespace
 
 std::vector<std::unique_ptr<OriginPlace>> origin_places(const Repository& fork, const Origin& origin,
                                                         const Layout& layout, const Runtime& runtime) {
   const OriginRoute& route = fork.origin_route();
-  check_depth(route, origin);
   const Borrower borrower{fork, layout, runtime};
   const std::optional<HubName> on_hub = origin.is_on_hub() ? HubName::parse(origin.location) : std::nullopt;
   std::vector<std::unique_ptr<OriginPlace>> places;

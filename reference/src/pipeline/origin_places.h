@@ -27,8 +27,8 @@ class OriginPlace {
   virtual bool can_avoid(const Error& /*error*/) { return false; }
 };
 
-// In the order in which to try them: the store's stand-in, the hub's cache, what the user gave, and the origin's
-// own location. `layout` is the borrower's. It and the runtime must outlive them.
+// In the order in which to try them: the store's stand-in, the hub's cache, what the user gave, and the
+// origin's own location. `layout` is the borrower's. It and the runtime must outlive them.
 std::vector<std::unique_ptr<OriginPlace>> origin_places(const Repository& fork, const Origin& origin,
                                                         const Layout& layout, const Runtime& runtime);
 

@@ -37,7 +37,7 @@ struct ReplayInput {
   Checkpoint* start = nullptr;  // the step that the path starts at, unless it starts with an anchor
   std::vector<const LocalBlocks*> local;
   FetchBudget budget;
-  bool needs_only_changes = false;  // a block that has `from_current` may then come without its bytes
+  bool needs_only_changes = false;        // a block that has `from_current` may then come without its bytes
   std::shared_ptr<const Edge> last_edge;  // the root of the path's last hop, if the caller has it
   // Gets each block that was changed from a local or a borrowed one, before and after. Needs all the bytes.
   std::function<void(std::uint64_t block, ByteView before, ByteView after)> on_changed;
@@ -60,7 +60,7 @@ struct BlockRecipe {
   BlockSource* source = nullptr;
   std::uint64_t source_block = 0;
   std::optional<std::uint64_t> source_checksum;  // known for local blocks
-  std::shared_ptr<BlockSource> origin;  // owns `source` for a borrowed block, which it checks itself
+  std::shared_ptr<BlockSource> origin;           // owns `source` for a borrowed block, which it checks itself
   std::vector<Change> changes;                   // newest first
 };
 

@@ -69,7 +69,8 @@ PackedBlocks LocalStepSource::pack_blocks(const PackJob& job, Attempt& attempt) 
   std::erase_if(loan.blocks, [&](const BorrowedBlock& block) {
     return std::ranges::binary_search(without_base, block.block);
   });
-  for (BorrowedBlock& block : loan.blocks) block.checksum = encoded.base_checksums.find(block.block)->checksum;
+  for (BorrowedBlock& block : loan.blocks)
+    block.checksum = encoded.base_checksums.find(block.block)->checksum;
   return {std::move(encoded), writer.finish_packs(), std::move(loan.blocks)};
 }
 

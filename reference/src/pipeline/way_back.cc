@@ -30,7 +30,10 @@ std::vector<std::uint64_t> file_sizes_in(const fs::path& folder) {
 }  // namespace
 
 WayBackWriter::WayBackWriter(const fs::path& directory, const Layout& layout, bool from_origin)
-    : layout_(layout), folder_(folder_in(directory)), from_origin_(from_origin), room_(layout.total_size() / kStepSizesPerWay) {
+    : layout_(layout),
+      folder_(folder_in(directory)),
+      from_origin_(from_origin),
+      room_(layout.total_size() / kStepSizesPerWay) {
   if (!from_origin) {
     for (const std::uint64_t size : file_sizes_in(folder_)) {
       room_ -= std::min(room_, size);
@@ -56,9 +59,11 @@ void WayBackWriter::add(std::uint64_t block, ByteView before, ByteView after) {
   thread_local BlockEncoder encoder({Encoding::fast});
   thread_local Bytes payload;
   ChecksumPair sums;
-  const auto encoding = encoder.encode(after, before, layout_.items()[layout_.place_of(block).item].format, payload, &sums);
+  const auto encoding =
+      encoder.encode(after, before, layout_.items()[layout_.place_of(block).item].format, payload, &sums);
   if (!encoding) return;
-  const CodedBlock coded{0, sums.base, sums.block.checksum, static_cast<std::uint32_t>(payload.size()), *encoding};
+  const CodedBlock coded{0, sums.base, sums.block.checksum, static_cast<std::uint32_t>(payload.size()),
+                         *encoding};
   const std::scoped_lock lock(mutex_);
   try {
     if (size_ + sizeof coded + payload.size() > room_) is_given_up_ = true;
@@ -89,8 +94,9 @@ void forget_way_back(const fs::path& directory) {
 }
 
 WayBack::WayBack(const fs::path& directory, const LocalBlocks& held)
-    : held_(held),
-      files_([folder = folder_in(directory)](std::uint32_t file) { return File::open(file_in(folder, file)); }) {
+    : held_(held), files_([folder = folder_in(directory)](std::uint32_t file) {
+        return File::open(file_in(folder, file));
+      }) {
   const std::vector<std::uint64_t> sizes = file_sizes_in(folder_in(directory));
   if (sizes.empty()) return;
   oldest_.checksums = held.checksums;
@@ -101,7 +107,8 @@ WayBack::WayBack(const fs::path& directory, const LocalBlocks& held)
       const Undo undo{std::bit_cast<CodedBlock>(header), file, offset + header.size()};
       offset = undo.offset + undo.coded.payload_size;
       // A power cut may have left anything here.
-      if (undo.coded.payload_size == 0 || undo.coded.payload_size > kMaxPayloadSize || offset > sizes[file]) break;
+      if (undo.coded.payload_size == 0 || undo.coded.payload_size > kMaxPayloadSize || offset > sizes[file])
+        break;
       by_checksum.emplace(undo.coded.base_checksum, undo);
     }
     for (const auto& [block, digest] : held.checksums.blocks()) {

@@ -24,8 +24,8 @@ Repository with_base(const Repository& repository, const std::optional<fs::path>
 }
 
 // Returns the size of the new anchors. Each is read back before the commit.
-std::uint64_t replace_borrowing_anchors(const ChainView& view, ChainWriter& writer, const EncodingOptions& encoding,
-                                        const Runtime& runtime) {
+std::uint64_t replace_borrowing_anchors(const ChainView& view, ChainWriter& writer,
+                                        const EncodingOptions& encoding, const Runtime& runtime) {
   const auto borrowing = borrowing_anchors(view.all_records());
   if (borrowing.empty()) return 0;
   const Repository& repository = view.repository();
@@ -38,13 +38,15 @@ std::uint64_t replace_borrowing_anchors(const ChainView& view, ChainWriter& writ
   Garbage garbage;
   for (const auto& [record, old] : borrowing) {
     size += anchors.emplace_back(builder.build(nullptr, record).record).total_size;
-    for (const NamedObject& object : objects_of_edge(repository, old)) garbage.emplace(object.key, object.size);
+    for (const NamedObject& object : objects_of_edge(repository, old))
+      garbage.emplace(object.key, object.size);
   }
   for (const std::string& key : keys_in_kept_chains(view, runtime)) garbage.erase(key);
   writer.commit(view, attempt, [&](const ChainView* current, ChainEdit& edit) {
     // A prune may have made other borrowing anchors, which may share packs with these.
     const auto now = borrowing_anchors(current->all_records());
-    if (!std::ranges::equal(now, borrowing, [](const auto& a, const auto& b) { return a.second == b.second; }))
+    if (!std::ranges::equal(now, borrowing,
+                            [](const auto& a, const auto& b) { return a.second == b.second; }))
       fail(ErrorClass::conflict, "the store was pruned meanwhile; detach it again");
     for (std::size_t i = 0; i < anchors.size(); ++i)
       edit.add_edge(*current, nullptr, borrowing[i].first, anchors[i], &borrowing[i].second);
@@ -69,8 +71,9 @@ bool free_parent(const ChainView& fork, const Origin& origin, const std::optiona
     obstacle = error.what();
   }
   notify(runtime, NoticeKind::left_behind,
-         fmt::format("the tag {} may still keep {}: {}; delete it there once no copy of this run needs that step",
-                     origin.pin, describe_origin(origin), obstacle));
+         fmt::format(
+             "the tag {} may still keep {}: {}; delete it there once no copy of this run needs that step",
+             origin.pin, describe_origin(origin), obstacle));
   return false;
 }
 

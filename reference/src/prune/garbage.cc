@@ -4,9 +4,9 @@
 #include <set>
 
 #include "base/fail.h"
-#include "repository/read_ahead.h"
 #include "repository/origin_stores.h"
 #include "repository/parallel.h"
+#include "repository/read_ahead.h"
 
 namespace pulsepack {
 namespace {

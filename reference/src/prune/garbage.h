@@ -2,9 +2,9 @@
 #pragma once
 
 #include "chain/chain_writer.h"
-#include "repository/reachable.h"
 #include "prune/prune_plan.h"
 #include "pulsepack/prune.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 

@@ -1,8 +1,8 @@
 // Which retention policy applies, given the user's rules and the store's.
 #pragma once
 
-#include "repository/chain_view.h"
 #include "pulsepack/prune.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

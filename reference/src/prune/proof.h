@@ -1,9 +1,9 @@
 // Verifies the data that a prune keeps, before the prune deletes anything.
 #pragma once
 
-#include "repository/reachable.h"
 #include "pipeline/block_pass.h"
 #include "prune/prune_plan.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 

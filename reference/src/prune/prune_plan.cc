@@ -4,9 +4,9 @@
 #include <set>
 
 #include "base/text.h"
-#include "repository/read_ahead.h"
 #include "pipeline/step_contents.h"
 #include "prune/policy.h"
+#include "repository/read_ahead.h"
 
 namespace pulsepack {
 namespace {
@@ -188,7 +188,8 @@ class EdgeChooser {
 
   // Uses the anchor's size as an estimate for the step and for a bridging delta, so that no manifest is read.
   bool costs_too_much_without_anchor(const PrunePlan::Kept& kept) const {
-    const std::uint64_t anchor = std::ranges::find_if(kept.record.edges, &EdgeRecord::is_anchor)->fetch_size();
+    const std::uint64_t anchor =
+        std::ranges::find_if(kept.record.edges, &EdgeRecord::is_anchor)->fetch_size();
     const std::uint64_t size =
         kept.new_edge_base ? sizes_.at(*kept.new_edge_base) + anchor : sizes_.by_deltas(kept.record);
     return anchors_by_cost_ && size + kept.onward_size > most_path_size(anchor);

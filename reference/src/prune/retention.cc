@@ -4,12 +4,12 @@
 
 #include "base/fail.h"
 #include "base/glob_use.h"
-#include "repository/read_ahead.h"
 #include "chain/stored_edges.h"
 #include "prune/garbage.h"
 #include "prune/proof.h"
-#include "repository/origin_stores.h"
 #include "pulsepack/advice.h"
+#include "repository/origin_stores.h"
+#include "repository/read_ahead.h"
 
 namespace pulsepack {
 namespace {

@@ -1,8 +1,8 @@
 // How old each step is, counted in the full checkpoints that were published after it.
 #pragma once
 
-#include "repository/chain_view.h"
 #include "format/manifest.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

@@ -5,10 +5,10 @@
 
 #include "base/process.h"
 #include "chain/chain_writer.h"
-#include "repository/planner.h"
 #include "pipeline/edge_builder.h"
 #include "prune/merge.h"
 #include "pulsepack/publish.h"
+#include "repository/planner.h"
 
 namespace pulsepack {
 

@@ -15,9 +15,12 @@ namespace pulsepack {
 namespace {
 
 // with_given_origin() has put it last, in a form that outlives a change of the working directory.
-const std::string& given_location(const Repository& fork) { return fork.origin_route().network.origins.back(); }
+const std::string& given_location(const Repository& fork) {
+  return fork.origin_route().network.origins.back();
+}
 
-// The run, and those that it builds on in turn, as far as they can be found. The hub counts as one without an id.
+// The run, and those that it builds on in turn, as far as they can be found. The hub counts as one without an
+// id.
 std::vector<RunId> lineage_of(ChainView view) {
   std::vector<RunId> runs{view.identity().run};
   while (view.chain().origin && runs.size() <= limits::kOriginDepth) {
@@ -50,7 +53,8 @@ Repository with_given_origin(const Repository& repository, const PublisherOption
   const OriginOptions& given = *options.origin;
   std::string location = given.location;
   if (!HubName::parse(location)) {
-    if (const auto directory = repository.open_given(location).capabilities().directory) location = *directory;
+    if (const auto directory = repository.open_given(location).capabilities().directory)
+      location = *directory;
   } else if (given.step || given.key) {
     fail(ErrorClass::usage, "an origin on the hub has no steps and no key; write hf://OWNER/NAME@REVISION");
   }
@@ -64,11 +68,14 @@ void check_given_origin(const ChainView& view, const OriginOptions& given, const
   const Repository& fork = view.repository();
   bool is_another = false;
   if (const std::optional<HubName> name = HubName::parse(given.location)) {
-    is_another = origin && lower_case(origin->location) != lower_case(std::string(kHubScheme) + name->repository);
-  } else if (const std::optional<ChainView> parent = load_if_reachable(fork.open_given(given_location(fork)))) {
+    is_another =
+        origin && lower_case(origin->location) != lower_case(std::string(kHubScheme) + name->repository);
+  } else if (const std::optional<ChainView> parent =
+                 load_if_reachable(fork.open_given(given_location(fork)))) {
     if (std::ranges::count(lineage_of(*parent), view.identity().run) != 0) {
       fail(ErrorClass::usage, {Advice::omit_origin},
-           "{} is this run or builds on it, so as its origin it would make a cycle", parent->repository().location());
+           "{} is this run or builds on it, so as its origin it would make a cycle",
+           parent->repository().location());
     }
     is_another = origin && origin->run != parent->identity().run;
   }
@@ -77,8 +84,9 @@ void check_given_origin(const ChainView& view, const OriginOptions& given, const
          describe_origin(*origin));
   }
   if (!origin) {
-    notify(runtime, NoticeKind::unused,
-           "the origin is not used: this store exists and stands alone, and only a new one can get an origin");
+    notify(
+        runtime, NoticeKind::unused,
+        "the origin is not used: this store exists and stands alone, and only a new one can get an origin");
   }
 }
 
@@ -132,8 +140,8 @@ Loan NewFork::open(const Layout& target) {
          parent.location());
   }
   if (lineage_of(*view).size() > limits::kOriginDepth) {
-    fail(ErrorClass::limit, {Advice::detach}, "a fork of {} would lie more than {} origins deep", parent.location(),
-         limits::kOriginDepth);
+    fail(ErrorClass::limit, {Advice::detach}, "a fork of {} would lie more than {} origins deep",
+         parent.location(), limits::kOriginDepth);
   }
   const StepSelector wanted = given_.step.value_or(StepSelector{});
   StepRecord record;
@@ -154,8 +162,9 @@ Loan NewFork::open(const Layout& target) {
     fail(ErrorClass::limit, "the origin's location is longer than {} bytes", limits::kPathSize);
   if (!path) {
     notify(workers_.runtime(), NoticeKind::assumed,
-           fmt::format("{} is not in this store's bucket or directory tree, so readers do not go there by themselves",
-                       parent.location()),
+           fmt::format(
+               "{} is not in this store's bucket or directory tree, so readers do not go there by themselves",
+               parent.location()),
            {Advice::give_origin, Advice::detach});
   }
   return offer_of_step(std::move(origin), *step_, target);

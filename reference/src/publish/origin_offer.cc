@@ -18,10 +18,13 @@ namespace {
 // A fork holds its own config and headers, so that any local copy of the weights can replace a lost origin.
 constexpr std::uint64_t kSmallestBorrowedFile = kMiB;
 
-bool is_worth_offering(const Layout& origin, std::size_t origin_item, const Layout& target, std::size_t item) {
-  if (item < target.tensors().size()) return origin.tensors()[origin_item].dtype == target.tensors()[item].dtype;
+bool is_worth_offering(const Layout& origin, std::size_t origin_item, const Layout& target,
+                       std::size_t item) {
+  if (item < target.tensors().size())
+    return origin.tensors()[origin_item].dtype == target.tensors()[item].dtype;
   const FileEntry& file = target.files()[target.items()[item].file];
-  return file.kind == FileKind::opaque && (file.own_size >= kSmallestBorrowedFile || has_tensor_format(file.path));
+  return file.kind == FileKind::opaque &&
+         (file.own_size >= kSmallestBorrowedFile || has_tensor_format(file.path));
 }
 
 // Their positions are the origin's block numbers.
@@ -104,7 +107,9 @@ Loan offer_of_hub(const HubName& name, const Repository& fork, const Layout& tar
   });
   std::ranges::sort(files, {}, &HubFile::path);
   const Layout layout = layout_on_hub(fork.open_on_hub(name.repository, commit), name, files, runtime);
-  Loan loan{{std::string(kHubScheme) + name.repository, commit}, {}, matching_blocks(layout, all_items(layout), target)};
+  Loan loan{{std::string(kHubScheme) + name.repository, commit},
+            {},
+            matching_blocks(layout, all_items(layout), target)};
 
   struct UsedFile {
     const HubFile* listed = nullptr;

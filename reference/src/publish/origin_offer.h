@@ -8,7 +8,8 @@ namespace pulsepack {
 
 Loan offer_of_step(Origin origin, const StoredStep& step, const Layout& target);
 
-// Resolves the name to a commit. The blocks that the hub's cache has, as the hub has them, come with their hashes.
+// Resolves the name to a commit. The blocks that the hub's cache has, as the hub has them, come with their
+// hashes.
 Loan offer_of_hub(const HubName& name, const Repository& fork, const Layout& target, Workers& workers);
 
 }  // namespace pulsepack

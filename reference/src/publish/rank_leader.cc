@@ -40,7 +40,8 @@ class RanksAsSource final : public StepSource {
                                job.base,
                                {},
                                steps_.bucket_settings(),
-                               job.scheme, job.loan});
+                               job.scheme,
+                               job.loan});
     std::ranges::sort(all.borrowed, {}, &BorrowedBlock::block);
     std::ranges::sort(all.packs, {}, &Pack::first_block);
     store_excess_indexes(all.packs, job, attempt);

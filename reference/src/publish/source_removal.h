@@ -2,8 +2,8 @@
 #pragma once
 
 #include "chain/chain_reader.h"
-#include "repository/planner.h"
 #include "pipeline/block_pass.h"
+#include "repository/planner.h"
 #include "trainers/trainer_save.h"
 
 namespace pulsepack {

@@ -344,13 +344,15 @@ StepPublisher::Upload StepPublisher::upload_edge(const std::optional<ChainView>&
   const auto shared_layout = known != nullptr && !layout.has_segments() && *known->layout == layout
                                  ? known->layout
                                  : std::make_shared<const Layout>(found.with_plain_hashes(layout));
-  StepContents contents = write_contents(*attempt, manifest, shared_layout, found.item_digests(layout), known);
+  StepContents contents =
+      write_contents(*attempt, manifest, shared_layout, found.item_digests(layout), known);
   std::string mark = view ? "" : attempt->put_pending_mark();
   auto [record, edge] = builder.finish(contents);
-  return {std::move(attempt),
-          {std::move(contents), std::move(record), edge.loan ? std::optional(edge.loan->origin) : std::nullopt},
-          builder.elements(),
-          std::move(mark)};
+  return {
+      std::move(attempt),
+      {std::move(contents), std::move(record), edge.loan ? std::optional(edge.loan->origin) : std::nullopt},
+      builder.elements(),
+      std::move(mark)};
 }
 
 // An origin that cannot be read is an error, and no reason for a plain anchor: that choice would be for good.
@@ -360,7 +362,8 @@ Published StepPublisher::publish_fork(StepSource& target, const Manifest& manife
   std::optional<Upload> uploaded;
   if (!offered.blocks.empty()) {
     const StoredStep* from = fork->step();
-    const std::shared_ptr<Checkpoint> local = from != nullptr && base.open ? base.open(from->contents) : nullptr;
+    const std::shared_ptr<Checkpoint> local =
+        from != nullptr && base.open ? base.open(from->contents) : nullptr;
     // A local copy says nothing of what readers will find.
     if (local) OriginBlocks(repository_, offered, target.layout(), runtime_).check_present();
     uploaded = upload_edge(std::nullopt, target, manifest, nullptr, from, {local.get()}, offered);
@@ -370,8 +373,8 @@ Published StepPublisher::publish_fork(StepSource& target, const Manifest& manife
   } else {
     fork.reset();
     notify(runtime_, NoticeKind::unused,
-           fmt::format("step {} has too little in common with {}, so the run stands alone", number_of(manifest.step),
-                       describe_origin(offered.origin)));
+           fmt::format("step {} has too little in common with {}, so the run stands alone",
+                       number_of(manifest.step), describe_origin(offered.origin)));
     if (!uploaded || uploaded->step.edge.borrows()) {
       if (uploaded) target.discard_packs();
       uploaded.reset();
@@ -388,8 +391,8 @@ StepPublisher::Upload StepPublisher::upload(const std::optional<ChainView>& view
                                             const Manifest& manifest, const StoredStep* parent,
                                             const LocalBase& base) {
   const auto upload_from = [&](const StoredStep* from, const BaseBlocks& blocks) {
- return upload_edge(view, target, manifest, parent, from, blocks);
-};
+    return upload_edge(view, target, manifest, parent, from, blocks);
+  };
   if (parent == nullptr) return upload_from(nullptr, {});
   bool base_is_refused = false;
   try {

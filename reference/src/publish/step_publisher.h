@@ -107,7 +107,8 @@ class StepPublisher {
                           const StepOptions& options, const LocalBase& base, Placement placement,
                           const StepRecord* predecessor);
   Published publish_fork(StepSource& target, const Manifest& manifest, const LocalBase& base);
-  // With `offered`, the edge is an anchor that borrows, and `from` is the origin's step, if that is in a store.
+  // With `offered`, the edge is an anchor that borrows, and `from` is the origin's step, if that is in a
+  // store.
   Upload upload_edge(const std::optional<ChainView>& view, StepSource& target, const Manifest& manifest,
                      const StoredStep* parent, const StoredStep* from, const BaseBlocks& blocks,
                      const std::optional<Loan>& offered = std::nullopt);

@@ -162,9 +162,11 @@ void mark_matched_by_origin(const fs::path& directory, const Repository& fork, c
   if (origin.is_on_hub()) {
     HubName name = HubName::parse(origin.location).value();
     name.revision = origin.commit;
-    for (const HubFile& listed : list_hub_folder(name, fork.origin_route().network, workers.runtime()).files) {
+    for (const HubFile& listed :
+         list_hub_folder(name, fork.origin_route().network, workers.runtime()).files) {
       const auto local = weights.find(listed.path);
-      if (local != weights.end() && is_copy_of(listed, File::open(directory / listed.path), workers.runtime()))
+      if (local != weights.end() &&
+          is_copy_of(listed, File::open(directory / listed.path), workers.runtime()))
         local->second.unmatched.clear();
     }
     return;

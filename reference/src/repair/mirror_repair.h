@@ -1,8 +1,8 @@
 // Gets a store's lost objects and its lost chain back from its mirrors (spec/mirrors.md).
 #pragma once
 
-#include "repository/reachable.h"
 #include "pulsepack/repair.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 

@@ -71,9 +71,11 @@ class Repairer {
   void mend_stand_in() {
     OriginRoute route = repository_.origin_route();
     route.stores = options_.mirrors;
-    const ChainView view(repository_.with_origin_route(std::move(route)), audit_.view().object(), std::nullopt);
+    const ChainView view(repository_.with_origin_route(std::move(route)), audit_.view().object(),
+                         std::nullopt);
     try {
-      if (update_stand_in(view, readable_records(view).records, repository_, StandInCheck::bytes, runtime_).objects == 0)
+      if (update_stand_in(view, readable_records(view).records, repository_, StandInCheck::bytes, runtime_)
+              .objects == 0)
         return;
     } catch (const Error& error) {
       return fall_back(Supplier::store, error, runtime_, "the mirror's copy of the origin stays as it is");

@@ -7,9 +7,9 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
-#include "repository/read_ahead.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
+#include "repository/read_ahead.h"
 #include "repository/repository.h"
 
 namespace pulsepack {
@@ -68,7 +68,8 @@ std::shared_ptr<const RecordList> ChainView::page(const ChainPageRef& ref) const
   return with_error_context(ref.page.key, [&] {
     std::shared_ptr<const RecordList> records = cached_page(ref);
     if (!records) {
-      records = std::make_shared<const RecordList>(decode_chain_page(repository_.fetch_object(ref.page)));
+      records = std::make_shared<const RecordList>(
+          decode_chain_page(repository_.fetch_object(ref.page), chain().write_features));
       PageCache& cache = **cache_;
       const std::scoped_lock lock(cache.mutex);
       if (cache.size > kMostCachedSize) {

@@ -4,10 +4,10 @@
 
 #include "base/error_policy.h"
 #include "base/fail.h"
-#include "repository/reachable.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
 #include "repository/parallel.h"
+#include "repository/reachable.h"
 
 namespace pulsepack {
 namespace {

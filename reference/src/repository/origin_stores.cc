@@ -18,7 +18,8 @@ std::vector<std::string> given_origins(const Repository& fork) {
 
 Repository follow_location(const Repository& fork, const Origin& origin) {
   if (std::optional<Repository> store = fork.open_relative(origin.location)) return std::move(*store);
-  fail(ErrorClass::missing, "it is not in the bucket or directory tree of {}, so it is read only from a place that you give",
+  fail(ErrorClass::missing,
+       "it is not in the bucket or directory tree of {}, so it is read only from a place that you give",
        fork.location());
 }
 
@@ -70,7 +71,8 @@ std::vector<NamedObject> StandIn::objects() const {
 
 StandIn decode_stand_in(ByteView object) {
   return with_error_context(kStandInKey, [&] {
-    return StandIn{{kStandInKey, object.size(), sha256(object)}, decode_edge(object, ObjectKind::anchor)};
+    return StandIn{{kStandInKey, object.size(), sha256(object)},
+                   decode_edge(object, ObjectKind::anchor, EdgeUse::stand_in)};
   });
 }
 

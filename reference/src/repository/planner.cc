@@ -10,7 +10,8 @@ namespace {
 // Requests have a cost too. An anchor's is higher, so that a delta wins where the two are about equal.
 std::uint64_t cost_of(const EdgeRecord& edge, bool holds_origin) {
   constexpr std::uint64_t kLargest = std::uint64_t{1} << 48;
-  return std::min(holds_origin ? edge.total_size : edge.fetch_size(), kLargest) + (edge.is_anchor() ? 8 * kKiB : kKiB);
+  return std::min(holds_origin ? edge.total_size : edge.fetch_size(), kLargest) +
+         (edge.is_anchor() ? 8 * kKiB : kKiB);
 }
 
 // The cheapest known path from a serial to the target: its first edge, and its total cost.

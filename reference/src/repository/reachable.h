@@ -1,9 +1,9 @@
 // Which objects a chain names, directly or through others, and how to check their bytes.
 #pragma once
 
-#include "repository/chain_view.h"
 #include "format/edge.h"
 #include "format/manifest.h"
+#include "repository/chain_view.h"
 
 namespace pulsepack {
 

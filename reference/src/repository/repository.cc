@@ -49,8 +49,7 @@ struct Repository::State {
 };
 
 Repository::Repository(std::shared_ptr<Store> store, const Runtime& runtime)
-    : state_(new State{std::move(store), runtime}),
-      route_(new OriginRoute{state_->store->network()}) {}
+    : state_(new State{std::move(store), runtime}), route_(new OriginRoute{state_->store->network()}) {}
 
 Repository::Repository(Store& store, const Runtime& runtime)
     : Repository(std::shared_ptr<Store>(std::shared_ptr<void>(), &store), runtime) {}
@@ -92,7 +91,8 @@ std::optional<Repository> Repository::open_relative(const std::string& path) con
 Repository Repository::open_given(const std::string& location) const {
   NetworkOptions network = route_->network;
   network.bearer_token.clear();
-  return open_once("given " + location, [&] { return open_store(location, network, state_->runtime); }).value();
+  return open_once("given " + location, [&] { return open_store(location, network, state_->runtime); })
+      .value();
 }
 
 Repository Repository::open_on_hub(const std::string& name, const std::string& commit) const {

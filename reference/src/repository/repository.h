@@ -29,9 +29,9 @@ struct PlacedIndex {
 
 // How the origin of a run may be reached. A repository that is opened as an origin inherits it.
 struct OriginRoute {
-  NetworkOptions network;        // with the places that the user gave
-  std::vector<Digest> followed;  // the steps that are being read as origins, outermost first
-  bool uses_local_copies = true;  // false for a check of what other readers would get
+  NetworkOptions network;                      // with the places that the user gave
+  std::vector<Digest> followed;                // the steps that are being read as origins, outermost first
+  bool uses_local_copies = true;               // false for a check of what other readers would get
   std::vector<std::shared_ptr<Store>> stores;  // more places, which the user gave as objects
 };
 
@@ -128,7 +128,8 @@ class Repository {
   bool send_swap(const std::string& key, ByteView bytes, const std::optional<ObjectVersion>& expected) const;
   bool passes_probe(const std::string& key) const;
   RangeCache* cache() const;
-  std::optional<Repository> open_once(const std::string& name, const std::function<std::shared_ptr<Store>()>& open) const;
+  std::optional<Repository> open_once(const std::string& name,
+                                      const std::function<std::shared_ptr<Store>()>& open) const;
 
   std::shared_ptr<State> state_;
   std::shared_ptr<RangeCache> own_cache_;

@@ -95,7 +95,8 @@ Usage measure_usage(const ChainView& view, const StatsOptions& options, const Ru
     for (const EdgeRecord& edge : record.edges)
       add_edge_usage(view, record, edge, layout, kinds, runtime, usage);
   });
-  if (const std::optional<StandIn> stand_in = usage.origin ? fetch_stand_in(view.repository()) : std::nullopt) {
+  if (const std::optional<StandIn> stand_in =
+          usage.origin ? fetch_stand_in(view.repository()) : std::nullopt) {
     Usage::Part& part = usage.parts.emplace_back(Usage::Part{"copy of the origin", 0, stand_in->root.size});
     for (const NamedObject& object : stand_in->objects()) part.stored_size += object.size;
   }

@@ -175,8 +175,7 @@ class BucketStore final : public RemoteStore {
     std::set<std::string> tokens_seen;
     std::string token;
     do {
-      StoreCall call{.request = {.max_body = kMaxListingPage},
-                     .query = query};
+      StoreCall call{.request = {.max_body = kMaxListingPage}, .query = query};
       call.query.emplace_back("list-type", "2");
       if (!token.empty()) call.query.emplace_back("continuation-token", token);
       const HttpResponse response = send_until_answered(call);

@@ -40,7 +40,8 @@ std::vector<std::string> names_in(const fs::path& folder, std::string_view prefi
 
 class DirectoryStore final : public Store {
  public:
-  DirectoryStore(fs::path root, Runtime runtime, NetworkOptions network) : root_(std::move(root)), runtime_(std::move(runtime)), network_(std::move(network)) {}
+  DirectoryStore(fs::path root, Runtime runtime, NetworkOptions network)
+      : root_(std::move(root)), runtime_(std::move(runtime)), network_(std::move(network)) {}
 
   std::string location() const override { return escape(root_.native()); }
 
@@ -219,7 +220,8 @@ class DirectoryStore final : public Store {
 
 }  // namespace
 
-std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime& runtime, const NetworkOptions& network) {
+std::shared_ptr<Store> open_directory_store(const fs::path& root, const Runtime& runtime,
+                                            const NetworkOptions& network) {
   std::error_code error;
   fs::path absolute = fs::absolute(root, error);
   if (error) fail(ErrorClass::io, "cannot locate {}: {}", quote(root.string()), error.message());

@@ -159,8 +159,8 @@ class HubStore final : public RemoteStore {
     if (response.status != 401 && response.status != 403)
       fail(ErrorClass::unavailable, "the hub answered HTTP {} for {}", response.status, location());
     fail(ErrorClass::denied,
-         "the hub refuses {} (HTTP {}): it is misspelled, deleted, private or gated, and HF_TOKEN {}", location(),
-         response.status, token_.empty() ? "is not set" : "does not open it");
+         "the hub refuses {} (HTTP {}): it is misspelled, deleted, private or gated, and HF_TOKEN {}",
+         location(), response.status, token_.empty() ? "is not set" : "does not open it");
   }
 
   [[noreturn]] void fail_no_store() const { fail(ErrorClass::usage, "{} is no store", location()); }
@@ -222,8 +222,8 @@ std::shared_ptr<Store> open_hub_commit(const std::string& repository, const std:
 }
 
 fs::path hub_cache_folder(const std::string& repository, const std::string& commit) {
-  const std::string home =
-      first_set({environment("HF_HOME"), first_set({environment("XDG_CACHE_HOME"), "~/.cache"}) + "/huggingface"});
+  const std::string home = first_set(
+      {environment("HF_HOME"), first_set({environment("XDG_CACHE_HOME"), "~/.cache"}) + "/huggingface"});
   const fs::path cache = expand_home(
       first_set({environment("HF_HUB_CACHE"), environment("HUGGINGFACE_HUB_CACHE"), home + "/hub"}));
   std::string folder = "models--" + repository;

@@ -29,7 +29,10 @@ std::set<std::string> absent_objects(const FaultLog& faults) {
 
 Audit::Audit(const Repository& repository, VerifyOptions options, const Runtime& runtime,
              ObjectRepairer repairer)
-    : repository_(repository.without_local_copies()), options_(options), runtime_(runtime), faults_(std::move(repairer)) {}
+    : repository_(repository.without_local_copies()),
+      options_(options),
+      runtime_(runtime),
+      faults_(std::move(repairer)) {}
 
 // A missing object may just have been pruned. It counts as a fault only if a chain that is read afterwards
 // still names it.
@@ -135,8 +138,8 @@ void Audit::report_unpinned_origin() const {
     Hints hints{Advice::detach};
     if (!origin->pin.empty()) hints.emplace_back(Advice::pin_again, origin->pin);
     notify(runtime_, NoticeKind::assumed,
-           fmt::format("no pin keeps step {} of {}, so pruning that store can break this run", number_of(record.step),
-                       parent.repository().location()),
+           fmt::format("no pin keeps step {} of {}, so pruning that store can break this run",
+                       number_of(record.step), parent.repository().location()),
            hints);
   });
 }
@@ -195,7 +198,9 @@ EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) 
   if (!is_usable) return EdgeHealth::unusable;
   EdgeHealth health = EdgeHealth::intact;
   // This reads no block, so it needs no layout.
-  const auto check_origin = [&] { OriginBlocks(repository_, edge.loan.value(), Layout(), runtime_).check_present(); };
+  const auto check_origin = [&] {
+    OriginBlocks(repository_, edge.loan.value(), Layout(), runtime_).check_present();
+  };
   if (edge.loan && !faults_.passes(record.root.key, check_origin)) health = EdgeHealth::damaged;
   for (const NamedObject& object : objects_of_edge(record, edge)) {
     count(object.key, object.size);

@@ -1,8 +1,8 @@
 // Every reader and writer has the same rules for polling and for older chains.
-#include "repository/chain_view.h"
 #include "pulsepack/prune.h"
 #include "pulsepack/repair.h"
 #include "pulsepack/tensor_publisher.h"
+#include "repository/chain_view.h"
 #include "runs/fixture.h"
 
 namespace pulsepack::test {

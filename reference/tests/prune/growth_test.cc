@@ -1,7 +1,7 @@
 // What inserts, `compact` and `prune` ask of a store, counted. The weights are simulated.
 #include "chain/path_search.h"
-#include "repository/reachable.h"
 #include "prune/test_run.h"
+#include "repository/reachable.h"
 
 namespace pulsepack::test {
 namespace {

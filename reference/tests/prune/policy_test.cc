@@ -1,5 +1,5 @@
-#include "repository/planner.h"
 #include "prune/test_run.h"
+#include "repository/planner.h"
 
 namespace pulsepack::test {
 namespace {

@@ -1,8 +1,8 @@
 // The costs that must not follow the length of a run, counted in requests and bytes.
 #include <fmt/core.h>
 
-#include "repository/planner.h"
 #include "prune/test_run.h"
+#include "repository/planner.h"
 
 namespace pulsepack::test {
 namespace {

@@ -1,11 +1,11 @@
 // Which chains a pulled directory accepts, and how it copes with a faulty store.
 #include "base/sha256.h"
-#include "repository/chain_view.h"
 #include "checkpoint/state_folder.h"
 #include "format/layout_pages.h"
 #include "pipeline/step_contents.h"
 #include "pull/pull_fixture.h"
 #include "pulsepack/prune.h"
+#include "repository/chain_view.h"
 #include "servers/fault_server.h"
 
 namespace pulsepack::test {

@@ -1,10 +1,10 @@
 // Restoring: damage, detours, parts of a step, and local bytes that save a download.
-#include "repository/planner.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/edge_writer.h"
 #include "pipeline/encode_blocks.h"
 #include "pipeline/replay.h"
 #include "pipeline/step_contents.h"
+#include "repository/planner.h"
 #include "runs/fixture.h"
 
 namespace pulsepack::test {

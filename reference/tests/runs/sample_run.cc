@@ -1,9 +1,9 @@
 #include "runs/sample_run.h"
 
-#include "repository/reachable.h"
 #include "checkpoint/local_checkpoint.h"
 #include "pipeline/encode_blocks.h"
 #include "pipeline/step_contents.h"
+#include "repository/reachable.h"
 
 namespace pulsepack::test {
 

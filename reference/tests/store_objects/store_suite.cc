@@ -35,7 +35,7 @@ std::map<std::string, bool> run_suite(const std::function<std::string()>& make_l
 
 }  // namespace
 
-void StoreReading::SetUp() { writer = store = python::open_object_store((*new_location)()); }
+void StoreReading::SetUp() { writer = store = python::open_object_store((*new_location)(), {}); }
 
 }  // namespace pulsepack::test
 

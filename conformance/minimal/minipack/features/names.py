@@ -16,6 +16,7 @@ FEATURES_OF_FIELD = {
     "Edge.borrowed": ["origin"],
     "Edge.origin_files": ["origin"],
     "Chain.origin": ["origin"],
+    "EdgeRecord.borrowed_size": ["origin"],
 }
 
 

@@ -65,7 +65,11 @@ def _parse() -> argparse.Namespace:
     )
     parser.add_argument("--trust", metavar="FILE", help="the publisher's public key")
     parser.add_argument(
-        "--origin", action="append", default=[], metavar="STORE", help="where a fork's origin is, as for pulsepack pull"
+        "--origin",
+        action="append",
+        default=[],
+        metavar="STORE",
+        help="where a fork's origin is, as for pulsepack pull",
     )
     parser.add_argument(
         "--verify", choices=["digest", "checksum"], default="digest", help="as for pulsepack pull"
