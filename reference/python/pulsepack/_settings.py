@@ -38,11 +38,11 @@ def step_number(step: int | None) -> int | None:
     return None if step is None else whole_number("step", step)
 
 
-def step_name(step: StepName) -> str:
+def step_name(step: StepName, argument: str = "step") -> str:
     """The text that selects a stored step: its number, a tag or "latest"."""
     if step is None:
         return "latest"
-    return step if isinstance(step, str) else str(whole_number("step", step))
+    return step if isinstance(step, str) else str(whole_number(argument, step))
 
 
 def absolute_location(store: StrPath) -> str:
@@ -139,7 +139,10 @@ def origin_settings(
         raise UsageError(f"origin_unprotected must be True or False, not {unprotected!r}")
     if origin is not None:
         return OriginSettings(
-            origin_location(origin), None if step is None else step_name(step), key, unprotected
+            origin_location(origin),
+            None if step is None else step_name(step, "origin_step"),
+            key,
+            unprotected,
         )
     if step is not None or key is not None or unprotected:
         raise UsageError("origin_step, origin_key and origin_unprotected need origin")

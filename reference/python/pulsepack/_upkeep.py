@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, overload
 
 from . import _core
+from ._lab import Origin, _origin
 from ._settings import DEFAULT_OPTIONS, Encoding, Options, StrPath, step_name
 from ._stores import Store, location_of
 from .errors import MismatchError, UsageError, _from_core
@@ -44,6 +45,8 @@ class Verified:
     lost_steps: tuple[LostStep, ...]
     lost_ranges: tuple[tuple[int, int], ...]
     """The lowest and the highest step of each bad chain page."""
+    origin: Origin | None
+    """What the run borrows from. That was checked too, or else a mirror's copy of it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,16 +113,17 @@ def _describe_losses(report: Verified) -> str:
 
 def _verify_store(store: Store, deep: bool, trust: StrPath | None, options: Options) -> Verified:
     fields = _core.verify(location_of(store), deep, trust, options)
-    code = fields.pop("exit_code")
+    code, hints = fields.pop("exit_code"), fields.pop("hints", ())
     for name, make in (("faults", Fault._make), ("lost_steps", LostStep._make), ("lost_ranges", tuple)):
         fields[name] = tuple(map(make, fields[name]))
+    fields["origin"] = _origin(fields.get("origin"))
     report = Verified(**fields)
     if not report.faults:
         return report
     bad, lost = _some([fault.message for fault in report.faults], "; "), _describe_losses(report)
     text = f"the store is damaged: {bad}; lost steps: {lost}; see the command `pulsepack repair`"
     worst = next(fault for fault in report.faults if fault.error == _core.error_class_name(code))
-    error = _from_core(code, text, worst.object_key, "store", ())
+    error = _from_core(code, text, worst.object_key, "store", hints)
     error.report = report
     raise error
 

@@ -48,9 +48,13 @@ def with_pulsepack(
         trainer.add_callback(callback)
         engine = None
         if trainer.accelerator.is_main_process:
-            options = arguments.get("options", DEFAULT_OPTIONS)
-            options = dataclasses.replace(options, origin=[*options.origin, arguments.get("origin")])
-            settings = {"engine": "vllm", "options": options, **(sync or {})}
+            settings = {
+                "engine": "vllm",
+                "options": arguments.get("options", DEFAULT_OPTIONS),
+                **(sync or {}),
+            }
+            places = [*settings["options"].origin, arguments.get("origin")]
+            settings["options"] = dataclasses.replace(settings["options"], origin=places)
             engine = EngineSync(store, generation.vllm_client.base_url, **settings)
 
         def sync_weights() -> None:
