@@ -113,10 +113,10 @@ def _describe_losses(report: Verified) -> str:
 
 def _verify_store(store: Store, deep: bool, trust: StrPath | None, options: Options) -> Verified:
     fields = _core.verify(location_of(store), deep, trust, options)
-    code, hints = fields.pop("exit_code"), fields.pop("hints", ())
+    code, hints = fields.pop("exit_code"), fields.pop("hints")
     for name, make in (("faults", Fault._make), ("lost_steps", LostStep._make), ("lost_ranges", tuple)):
         fields[name] = tuple(map(make, fields[name]))
-    fields["origin"] = _origin(fields.get("origin"))
+    fields["origin"] = _origin(fields["origin"])
     report = Verified(**fields)
     if not report.faults:
         return report
