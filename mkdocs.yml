@@ -35,6 +35,7 @@ nav:
       - docs/guides/sglang.md
       - docs/guides/training.md
       - docs/guides/archiving.md
+      - docs/guides/forks.md
       - docs/guides/stores.md
       - docs/guides/signing.md
       - docs/guides/recovery.md
@@ -48,6 +49,7 @@ nav:
       - docs/reference/pull.md
       - docs/reference/pruning.md
       - docs/reference/integrity.md
+      - docs/reference/origins.md
       - docs/reference/stats.md
       - docs/reference/stores.md
       - Python API: docs/reference/python.md

@@ -13,8 +13,9 @@ target_link_libraries(pulsepack-fuzz PRIVATE fuzz_targets)
 target_link_options(pulsepack-fuzz PRIVATE ${sanitizers} -fsanitize=fuzzer)
 
 # The rest keeps a cold build short: only the code that the targets call, in one unit for each layer.
-set_property(TARGET pulsepack_store PROPERTY SOURCES src/store/directory_store.cc src/store/memory_store.cc
-                                                     src/store/object_rules.cc)
+set(store_sources directory_store hub_names memory_store object_rules relative_paths settings url)
+list(TRANSFORM store_sources REPLACE ".+" "src/store/\\0.cc")
+set_property(TARGET pulsepack_store PROPERTY SOURCES ${store_sources})
 target_sources(fuzz_targets PRIVATE ../reference/src/publish/rank_messages.cc)
 set_source_files_properties(../reference/src/kernels/simd.cc ../reference/src/kernels/checksum_avx2.cc
                             DIRECTORY ../reference PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

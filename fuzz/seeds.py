@@ -190,9 +190,19 @@ def rank_messages() -> Iterator[bytes]:
             yield Path(folder, "seed.bin").read_bytes()
 
 
+def origins() -> Iterator[bytes]:
+    yield from (b"../../sft", b"./a/b", b"hf://owner/name@refs%2Fpr%2F1/folder", b"hf://name")
+    yield json.dumps({"sha": "a" * 40}).encode()
+    yield json.dumps([{"type": "file", "path": "a", "size": 1, "lfs": {"oid": "a" * 64}}]).encode()
+    yield b'<https://hub.invalid/api/tree?cursor=a>; rel="next"'
+    for case in cases("decode_block"):
+        if case.request["length"] == 64 and (payload := case.files.get("payload")):
+            yield struct.pack("<QQQIB3x", 0, 0, 0, len(payload), case.request["encoding"]) + payload
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     derive.__name__: derive
-    for derive in (parsers, containers, blocks, round_trip, delta_file, store, loco, rank_messages)
+    for derive in (parsers, containers, blocks, round_trip, delta_file, store, loco, rank_messages, origins)
 }
 
 

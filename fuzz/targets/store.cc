@@ -52,7 +52,7 @@ void fuzz_store(ByteView input) {
   const std::optional<PublicKey> trust = reseal ? reseal_store(objects) : std::nullopt;
   SerialStore store;
   for (const auto& [key, bytes] : objects) {
-    if (key == kChainKey || generation_of_key(key)) store.put(key, bytes);
+    if (key == kChainKey || key == kStandInKey || generation_of_key(key)) store.put(key, bytes);
   }
   check_store(store, trust);
 }

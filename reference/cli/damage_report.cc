@@ -49,8 +49,9 @@ void report_damage(Console& console, Json& json, std::string text, const Damage&
     return;
   }
   console.result(json, text);
-  fail(damage.error_class(), "{}, and {}{} lost; {}", count_of(damage.faults.size(), "bad object"),
-       damage.lost_ranges.empty() ? "" : "more than ", count_of(damage.lost_steps.size(), "step"), advice);
+  fail(damage.error_class(), damage.hints(), "{}, and {}{} lost; {}",
+       count_of(damage.faults.size(), "bad object"), damage.lost_ranges.empty() ? "" : "more than ",
+       count_of(damage.lost_steps.size(), "step"), advice);
 }
 
 }  // namespace pulsepack::cli

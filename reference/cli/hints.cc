@@ -65,11 +65,13 @@ std::string with_hints(std::string_view text, const Hints& hints) {
       {Advice::drop_milestones, "--drop-milestones gives them up"},
       {Advice::sweep_orphans, "`pulsepack prune --orphans` sweeps what is left"},
       {Advice::give_origin, "say where the origin is with --origin"},
-      {Advice::give_origin_copy, "give a local copy of its weights as --base or --origin"},
+      {Advice::give_origin_copy,
+       "give a local copy of its weights as --origin, or to restore, pull or detach as --base"},
       {Advice::give_origin_key, "pass that store's key with --origin-key"},
       {Advice::origin_unprotected, "pass --origin-unprotected if nobody will prune that step"},
       {Advice::omit_origin, "leave out --origin"},
       {Advice::detach, "`pulsepack detach` makes a fork stand alone"},
+      {Advice::detach_from_copy, "store a local copy of its weights with `pulsepack detach --base`"},
       {Advice::pin_again, "`pulsepack tag` sets {} on that step again"},
   };
   std::string line(text);

@@ -1,4 +1,4 @@
-"""One seed: the life of a trainer's folder, a store and a mirror, as a series of random events."""
+"""One seed: the life of a trainer's folder, a store, its mirror and its forks, as random events."""
 
 import logging
 import random
@@ -14,6 +14,7 @@ from typing import Literal
 import pulsepack
 
 from .engines import Engines
+from .forks import Forks, hidden
 from .model import Model, Permission, Rule, State, holders_of, stored_files
 from .observe import EXIT_CODES, BrokenRuleError, Kept, Observer, read_tree, require, run, start
 from .trainers import TRAINERS, Lightning, Save, write
@@ -57,6 +58,12 @@ class Life:
         # A generator of its own, so that these choices do not shift a seed's events.
         self.coding = random.Random(-seed)
         self.digest: Literal["sha256", "xxh3"] = self.coding.choice(["sha256", "xxh3"])
+        self.forks = Forks(folder, self.coding, self.diary)
+        # Every other store is a fork itself.
+        self.origin = folder / "pretrained" if self.coding.random() < 0.5 else None
+        if self.origin:
+            self.pretrainer = self.trainer.twin(folder / "pretraining", self.coding)
+            self.pretrain()
 
     def live(self, events: int) -> None:
         trainer = {self.save: 30, self.stall: 6, self.restart: 5, self.rotate: 4, self.end_run: 2}
@@ -65,7 +72,7 @@ class Life:
         user |= {self.tag: 4, self.rewind: 2, self.compact: 1, self.recover: 3, self.copy: 4, self.pull: 1}
         user |= {self.mix_in_other_run: 1, self.prune_beside_rot: 1, self.restore_pruned: 1}
         user |= {self.undo_rewind: 1, self.bring_back_files: 2, self.publish_backup: 1, self.keep_secret: 2}
-        user |= {self.serve: 3}
+        user |= {self.serve: 3, self.fork: 4, self.work_on_fork: 6, self.prune_origin: 2, self.detach: 1}
         weights: dict[Callable[[], None], int] = trainer | user
         for event in self.chance.choices(list(weights), list(weights.values()), k=events):
             self.diary.append(f"-- {event.__name__}")
@@ -148,6 +155,7 @@ class Life:
         self.kept = self.observer.look()
         self.diary.append("store: " + " ".join(f"{it.step}{'' if it.is_live else '~'}" for it in self.kept))
         self.model.check(before, self.state(), allowed)
+        self.forks.check()
 
     def command(self, *arguments: object, may_fail: tuple[str, ...] = ()) -> int:
         code, said = run(*arguments)
@@ -166,9 +174,13 @@ class Life:
         return rule
 
     def coding_flags(self) -> list[object]:
-        """Only the command that makes the store has to give the digest."""
-        digest = [] if self.kept and self.coding.random() < 0.5 else ["--digest", self.digest]
-        return [*digest, "--encoding", self.coding.choice(["auto", "fast"])]
+        """Only the command that makes the store has to give the digest and the origin."""
+        first = ["--digest", self.digest, *(["--origin", self.origin] if self.origin else [])]
+        return [
+            *([] if self.kept and self.coding.random() < 0.5 else first),
+            "--encoding",
+            self.coding.choice(["auto", "fast"]),
+        ]
 
     def draw_publish(self) -> tuple[Permission, list[object]]:
         allowed = Permission(keep_sources=self.chance.choice([None, None, None, 0, 1, 2]), publishes=True)
@@ -223,6 +235,7 @@ class Life:
                 keep_sources=allowed.keep_sources,
                 prune=prune,
                 digest=self.digest,
+                origin=self.origin,
             )
         except (pulsepack.BadCheckpointError, pulsepack.ConflictError, pulsepack.UsageError) as error:
             self.diary.append(str(error))
@@ -313,7 +326,9 @@ class Life:
             self.command("rewind", self.store, "--step", self.chance.choice([target.step, *target.tags]))
         self.rewound_at = time.time_ns()
         head = self.kept[-1]
-        is_there = (head.step, head.files, head.tags) == (target.step, target.files, target.tags)
+        # A fork's pin stays with the very step that it was set on.
+        tags = [[name for name in it.tags if not name.startswith("fork.")] for it in (head, target)]
+        is_there = (head.step, head.files, tags[0]) == (target.step, target.files, tags[1])
         require(is_there, "a rewind makes the step the head, with its tags", (head.step, head.tags))
 
     def undo_rewind(self) -> None:
@@ -412,9 +427,10 @@ class Life:
         self.mirrored = {it.manifest: it for it in self.kept} | ({} if deletes else self.mirrored)
         for step in self.chance.sample(list(self.mirrored.values()), min(len(self.mirrored), 4)):
             excluded = [word for name in step.pruned for word in ("--exclude", name)]
-            code, said = run(
-                "restore", self.mirror, self.folder / "back", "--manifest", step.manifest, *excluded
-            )
+            with hidden(self.folder / "pretrained"):
+                code, said = run(
+                    "restore", self.mirror, self.folder / "back", "--manifest", step.manifest, *excluded
+                )
             is_right = code == 0 and read_tree(self.folder / "back") == step.files
             require(is_right, "a mirror keeps every step that it had", (step.step, said))
 
@@ -433,6 +449,29 @@ class Life:
     def serve(self) -> None:
         with self.checked(Permission()):
             self.diary.append(self.engines.serve(self.kept[-1]))
+
+    def fork(self) -> None:
+        with self.checked(Permission()):
+            self.forks.fork(self.store, self.kept)
+
+    def work_on_fork(self) -> None:
+        with self.checked(Permission()):
+            self.forks.work()
+
+    def pretrain(self) -> None:
+        self.pretrainer.finish(save := self.pretrainer.begin())
+        self.command("publish", self.origin, self.pretrainer.path_of(save), "--prune", "--keep-steps", 1)
+
+    def prune_origin(self) -> None:
+        if self.origin:
+            self.observer.forget()
+            with self.checked(Permission()):
+                self.pretrain()
+
+    def detach(self) -> None:
+        with self.checked(Permission()):
+            self.command("detach", self.store)
+        self.prune_origin()
 
     def mix_in_other_run(self) -> None:
         other = type(self.trainer)(self.folder / "other", self.chance)

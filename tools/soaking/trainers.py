@@ -79,6 +79,12 @@ class Trainer:
         self._weights = bytearray(chance.randbytes(3000))
         write(folder / "train.log", b"started\n")
 
+    def twin(self, folder: Path, chance: random.Random) -> "Trainer":
+        """One of the same kind, with the same weights."""
+        other = type(self)(folder, chance)
+        other._weights = self._weights.copy()
+        return other
+
     def train(self) -> bytes:
         for _ in range(30):
             self._weights[self.chance.randrange(len(self._weights))] = self.chance.randrange(256)

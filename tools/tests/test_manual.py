@@ -17,6 +17,7 @@ GUIDES = ROOT / "docs" / "guides"
 PRINTED = {
     "archiving": "bfloat16",
     "following": "now at step 500",
+    "forks": "step 300 of run",
     "loco": "delta",
     "recovery": "exit code 12",
     "signing": "step 100",
@@ -48,6 +49,21 @@ def test_the_tutorial(tmp_path, model):
     assert first.anchor_size / first.size == pytest.approx(2 / 3, abs=0.01)
     assert [sum(step.delta_sizes.values()) < step.size / 1000 for step in later] == [True] * 3
     assert "<svg" in (tmp_path / "report.html").read_text()
+    shutil.rmtree(tmp_path)
+
+
+def test_a_run_starts_from_the_real_hub(cli, tmp_path, model):
+    weights = bytearray(Path(model, "model.safetensors").read_bytes())
+    weights[-1] ^= 1
+    (tmp_path / "model.safetensors").write_bytes(weights)
+    published = cli.json("publish", "store", "model.safetensors", "--origin", f"hf://{MODEL}")
+    assert published["anchor_size"] < len(weights) / 1000
+    cli("verify", "store")
+    last = "model.norm.weight"
+    cli("restore", "store", "part", "--tensors", last, env=os.environ | {"HF_HUB_CACHE": os.devnull})
+    assert (
+        next(tmp_path.glob("part*/*.safetensors"), tmp_path / "part").read_bytes()[-1152:] == weights[-1152:]
+    )
     shutil.rmtree(tmp_path)
 
 

@@ -310,9 +310,7 @@ def test_repair_brings_back_a_fork_whose_origin_is_lost(cli, tuned, tmp_path, so
     cli("copy", PARENT, "parent-mirror")
     shutil.rmtree(tmp_path / PARENT)
     cli("repair", FORK, fails="missing")
-    _, said = cli.start("repair", FORK, "--from", source).communicate()
-    if source in ("run/step-3", "parent-mirror") and "detach" in said:
-        cli("detach", FORK, "--origin", source)
+    cli("repair", FORK, "--from", source)
     assert restored(cli, FORK) == tree(tuned[2])
 
 
@@ -424,3 +422,33 @@ def test_a_copied_lab_can_be_detached_without_touching_the_original(cli, tuned, 
     before = hashes(tmp_path / "lab")
     cli("detach", "twin/sweep/1", "--origin", PARENT)
     assert hashes(tmp_path / "lab") == before
+
+
+def test_no_anchor_is_pruned_because_a_local_copy_stands_in_for_the_origin(cli, run, tmp_path):
+    tuned = make_fork(cli, run, "--anchor-every", 2)
+    cli("publish", FORK, *train(tuned[2], tmp_path / "later", [4], seed=2))
+    assert [it["anchor_size"] is not None for it in cli.json("log", FORK)["steps"]] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+    cli("tag", FORK, "first", "--step", 1)
+    shutil.rmtree(tmp_path / PARENT)
+    cli.start("prune", FORK, "--keep-steps", 1, "--origin", "run/step-3").communicate()
+    assert restored(cli, FORK) == tree(tmp_path / "later/step-4")
+
+
+def test_a_prune_says_when_a_fork_no_longer_needs_its_pin(cli, run):
+    make_fork(cli, run, "--anchor-every", 2)
+    assert "borrows nothing now" in cli("prune", FORK, "--keep-steps", 1).stderr
+    assert cli.json("detach", FORK)["written_size"] == 0 and not pins(cli)
+
+
+def test_going_back_to_an_older_chain_names_the_pins_that_it_gives_up(cli, run, tmp_path):
+    cli("publish", PARENT, *run)
+    cli("copy", PARENT, "older")
+    make_fork(cli, run)
+    (pin,) = pins(cli)
+    (tmp_path / PARENT / "chain").unlink()
+    assert f"{pin} no longer keeps" in cli("repair", PARENT, "--from", "older", "--accept-older-chain").stderr

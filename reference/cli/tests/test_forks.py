@@ -284,9 +284,9 @@ def test_a_lost_origin_is_named_with_the_way_out(cli, tuned, tmp_path, command):
     [["cat", "model.safetensors"], ["copy", "out"], ["compare", 1, 2]],
     ids=lambda command: command[0],
 )
-def test_no_way_out_is_an_option_that_the_verb_lacks(cli, tuned, tmp_path, command):
+def test_every_reader_takes_a_local_copy_of_the_origin(cli, tuned, tmp_path, command):
     shutil.rmtree(tmp_path / PARENT)
-    assert "--base" not in cli(command[0], FORK, *command[1:], fails="missing").stderr
+    assert "its weights as --origin" in cli(command[0], FORK, *command[1:], fails="missing").stderr
     cli(command[0], FORK, *command[1:], "--origin", "run/step-3", text=False)
 
 

@@ -50,7 +50,7 @@ def test_a_prefix_without_runs_is_empty_and_one_that_cannot_be_listed_is_an_erro
     assert "list" in cli("runs", served_folder()[1], fails="usage").stderr
 
 
-@pytest.mark.parametrize(("damage", "error"), [(rot, "corrupt"), (os.remove, "not_found")])
+@pytest.mark.parametrize(("damage", "error"), [(rot, "corrupt"), (os.remove, "missing")])
 def test_a_damaged_run_hides_no_other(cli, tuned, tmp_path, damage, error):
     damage(tmp_path / PARENT / "chain")
     assert {path: it["error"] for path, it in listed(cli, fails=error).items()} == {
@@ -98,7 +98,15 @@ def test_links_list_no_run_twice(cli, tuned, tmp_path):
 def test_odd_names_are_listed_and_printed_safely(cli, run, name):
     cli("publish", f"lab/{name}", run[0], errors="replace")
     cli("publish", FORK, run[1], "--origin", f"lab/{name}", errors="replace")
-    assert len(listed(cli)) == 2
     done = cli("runs", "lab")
+    count = 1 if min(name) < " " else 2
+    assert len(listed(cli)) == count and ("is passed over" in done.stderr) == (count == 1)
     lines = (done.stdout + done.stderr + cli("log", FORK).stdout).split("\n")
-    assert all(line.isprintable() for line in lines) and done.stdout.count("\n") == 4
+    assert all(line.isprintable() for line in lines) and done.stdout.count("\n") == 2 + count
+
+
+def test_a_fork_whose_origin_may_go_is_named(cli, tuned, tmp_path):
+    cli("copy", FORK, "lab/sweep/mirror")
+    assert "no pin keeps" not in cli("runs", "lab").stderr
+    cli("tag", PARENT, *pins(cli), "--delete")
+    assert "the origin of 'sweep/1' is gone, or no pin keeps it" in cli("runs", "lab").stderr

@@ -70,6 +70,7 @@ enum class Advice {
   origin_unprotected,
   omit_origin,
   detach,
+  detach_from_copy,
   pin_again,  // subject: the tag
 };
 

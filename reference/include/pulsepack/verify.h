@@ -11,6 +11,7 @@ struct Fault {
   std::string object;
   ErrorClass error_class{};
   std::string message;  // one line, which starts with the object's key
+  Hints hints;
 };
 
 struct LostStep {
@@ -33,6 +34,8 @@ struct Damage {
   bool empty() const { return faults.empty(); }
   // The class with the lowest value. There must be a fault.
   PULSEPACK_API ErrorClass error_class() const;
+  // Those of all faults, each once.
+  PULSEPACK_API Hints hints() const;
 };
 
 struct VerifyOptions {

@@ -34,6 +34,8 @@ nb::dict verify_whole_store(const std::string& store, bool deep, const OptionalP
   fields["faults"] = faults;
   fields["lost_steps"] = lost_steps;
   fields["lost_ranges"] = lost_ranges;
+  fields["origin"] = origin_fields(verified.origin);
+  fields["hints"] = hint_pairs(damage.hints());
   fields["exit_code"] = damage.empty() ? 0 : static_cast<int>(damage.error_class());
   return fields;
 }

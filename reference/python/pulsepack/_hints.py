@@ -73,6 +73,7 @@ WORDS = {
     "origin_unprotected": "pass origin_unprotected=True if nobody will prune that step",
     "omit_origin": "leave out origin=",
     "detach": "pulsepack.detach() makes a fork stand alone",
+    "detach_from_copy": "store a local copy of its weights with pulsepack.detach(base=...)",
     "pin_again": "pulsepack.tag() sets {} on that step again",
     # Only this package gives these.
     "give_dir": "give one that it can read as dir=",

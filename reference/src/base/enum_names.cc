@@ -50,7 +50,8 @@ std::string_view name_of(Advice advice) {
       "other_directory overwrite start_over verify_and_repair repair_lost_store repair_from_mirror "
       "recover_chain omit_recover_chain accept_older_chain verify_against give_encoding copy_store "
       "drop_kept_steps delete_tag mend_tag give_retention drop_milestones sweep_orphans "
-      "give_origin give_origin_copy give_origin_key origin_unprotected omit_origin detach pin_again ");
+      "give_origin give_origin_copy give_origin_key origin_unprotected omit_origin detach detach_from_copy "
+      "pin_again ");
 }
 
 }  // namespace pulsepack

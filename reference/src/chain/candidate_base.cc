@@ -80,6 +80,7 @@ std::optional<Waypoint> origin_waypoint(const ChainView& view, Serial target,
   }
   auto cost = static_cast<double>(path->total_size());
   for (const BorrowedBlock& block : loan.blocks) cost -= held.contains(block.checksum) ? block.size : 0;
+  if (cost >= static_cast<double>(plan_path(view, {target}).value().total_size())) return std::nullopt;
   return Waypoint{view.select({.manifest = path->hops.front().target}).serial, cost};
 }
 
@@ -103,8 +104,7 @@ std::optional<Serial> CandidateBase::choose_waypoint(const ChainView& view, Seri
   double best_cost = static_cast<double>(plan_path(view, {target}).value().total_size());
   std::vector<const LocalBlocks*> local;
   add_blocks_to(local);
-  if (const std::optional<Waypoint> origin = origin_waypoint(view, target, local);
-      origin && origin->cost < best_cost) {
+  if (const std::optional<Waypoint> origin = origin_waypoint(view, target, local)) {
     best = origin->serial;
     best_cost = origin->cost;
   }

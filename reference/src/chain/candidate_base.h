@@ -28,8 +28,8 @@ struct Waypoint {
   double cost = 0;  // what the path through it would fetch
 };
 
-// For local blocks that may be the origin's: the step whose anchor borrows them, if a path from it leads to
-// `target`.
+// For local blocks that may be the origin's: the step whose anchor borrows them, if they make the path from
+// it the cheapest to `target`.
 std::optional<Waypoint> origin_waypoint(const ChainView& view, Serial target,
                                         std::span<const LocalBlocks* const> local);
 

@@ -5,6 +5,7 @@
 #include "base/error_policy.h"
 #include "chain/path_search.h"
 #include "pipeline/replay.h"
+#include "pipeline/way_back.h"
 
 namespace pulsepack {
 namespace {
@@ -22,7 +23,8 @@ Path plan_rebuild(PathSearch& paths, RebuildRequest& request) {
 }
 
 void replay_and_verify(const Repository& repository, const Path& path, const RebuildRequest& request,
-                       const std::vector<const LocalBlocks*>& local, Workers& workers) {
+                       const std::vector<const LocalBlocks*>& local, WayBackWriter* way_back,
+                       Workers& workers) {
   const StepContents& contents = *request.contents;
   const Layout& layout = *contents.layout;
   ReplayInput input = replay_input(path.hops, layout, request.items);
@@ -32,8 +34,9 @@ void replay_and_verify(const Repository& repository, const Path& path, const Reb
   }
   input.start = path.starts_with_anchor() ? nullptr : request.current.value().checkpoint;
   input.local = local;
-  input.needs_only_changes = request.pass.needs_only_changes();
-  if (request.prepare_replay) request.prepare_replay(path, input);
+  if (way_back != nullptr && way_back->is_writing())
+    input.on_changed = std::bind_front(&WayBackWriter::add, way_back);
+  input.needs_only_changes = request.pass.needs_only_changes() && !input.on_changed;
   Replay replay(repository, input, workers.runtime());
   const DigestTable found = run_pass({layout, request.items}, replay, workers, request.pass);
   const std::optional<std::size_t> wrong = first_wrong_item(contents, found, request.pass.hashing.value());
@@ -54,8 +57,17 @@ Path rebuild_step(const ChainView& view, RebuildRequest request, Workers& worker
       if (request.before_try) request.before_try();
       std::vector<const LocalBlocks*> local;
       if (request.find_local_blocks) local = request.find_local_blocks(from_current);
+      std::unique_ptr<WayBackWriter> way_back;
+      if (request.way_back_in && view.chain().origin && (from_current || path.borrows()))
+        way_back =
+            std::make_unique<WayBackWriter>(*request.way_back_in, *request.contents->layout, path.borrows());
       try {
-        replay_and_verify(view.repository(), path, request, local, workers);
+        replay_and_verify(view.repository(), path, request, local, way_back.get(), workers);
+        if (way_back) {
+          way_back->finish();
+        } else if (request.way_back_in) {
+          forget_way_back(*request.way_back_in);
+        }
         return path;
       } catch (const Error& error) {
         if (error.error_class() != ErrorClass::wrong_base || (!from_current && local.empty())) throw;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "pipeline/local_blocks.h"
-#include "pipeline/replay_plan.h"
 #include "pipeline/step_part.h"
 #include "repository/planner.h"
 
@@ -31,8 +30,8 @@ struct RebuildRequest {
   std::optional<Serial> waypoint;
   // If `contents` is only a part of the step.
   const PartPlacement* placement = nullptr;
-  // Called before each try, to add to what its replay is given.
-  std::function<void(const Path&, ReplayInput&)> prepare_replay;
+  // A follower's directory, whose way back to a fork's origin is kept up to date.
+  std::optional<std::filesystem::path> way_back_in;
 };
 
 // If an edge or the local bytes turn out bad, gives a notice and tries without them. If nothing is left to

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "chain/chain_reader.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 #include "repository/parallel.h"
 #include "store/relative_paths.h"
 
@@ -22,30 +23,33 @@ class RunFinder {
 
   std::vector<ListedRun> find() {
     ThreadPool pool(std::max(prefix_.parallelism(), 1U));
-    for (std::size_t depth = 0; !next_.empty(); ++depth) {
-      std::vector<std::string> level = std::exchange(next_, {});
+    // Links come last, so that a run is listed under its own folder's name.
+    while (!next_.empty() || !links_.empty()) {
+      std::vector<std::string> level = std::exchange(next_.empty() ? links_ : next_, {});
       std::ranges::sort(level);
       std::erase_if(level, [&](const std::string& path) { return was_seen(path); });
-      if (depth > limits::kPathDepth && !level.empty())
-        fail(ErrorClass::limit, "{} lies more than {} folders deep", quote(level.front()),
-             limits::kPathDepth);
       for_each_in_parallel(pool, level, runtime_, [&](const std::string& path) { visit(path); });
     }
     std::ranges::sort(runs_, {}, &ListedRun::path);
-    report_idle_pins();
+    for (ListedRun& run : runs_) run.origin_path = origin_path_of(run);
+    report_pins();
     return std::move(runs_);
   }
 
  private:
   // Symbolic links may lead to one folder twice, or in a circle.
   bool was_seen(const std::string& path) {
-    const std::optional<fs::path> root = prefix_.capabilities().directory;
-    return root && !seen_.insert(real_directory(*root / path)).second;
+    return root_ && !seen_.emplace(real_directory(*root_ / path), path).second;
   }
 
   void visit(const std::string& path) {
+    if (std::cmp_greater(std::ranges::count(path, '/'), limits::kPathDepth))
+      fail(ErrorClass::limit, "{} lies more than {} folders deep", quote(path), limits::kPathDepth);
     const std::shared_ptr<Store> opened = path == "." ? nullptr : prefix_.open_relative("./" + path);
-    if (path != "." && !opened) return;
+    if (path != "." && !opened) {
+      return notify(runtime_, NoticeKind::left_out,
+                    fmt::format("{} is passed over, since its name has a control character", quote(path)));
+    }
     const Repository repository(opened ? *opened : prefix_, runtime_);
     std::vector<std::string> folders;
     ListedRun run{path};
@@ -53,11 +57,15 @@ class RunFinder {
     try {
       is_store = repository.has_chain();
       folders = repository.list_folders();
-      // A lost chain is what its owner most needs to hear of.
-      is_store = is_store || (std::ranges::count(folders, without_slash(kManifestFolder)) != 0 &&
-                              std::ranges::count(folders, without_slash(kAnchorFolder)) != 0);
       if (is_store)
         ChainReader(repository, {trust_}).with_chain([&](const ChainView& view) { describe(view, run); });
+      // A lost chain is what its owner most needs to hear of.
+      if (!is_store && std::ranges::count(folders, without_slash(kManifestFolder)) != 0 &&
+          std::ranges::count(folders, without_slash(kAnchorFolder)) != 0) {
+        is_store = true;
+        fail(ErrorClass::missing, {Advice::repair_from_mirror, Advice::recover_chain},
+             "it has steps, but no chain");
+      }
     } catch (const Error& error) {
       const ErrorClass kind = error.error_class();
       if (kind == ErrorClass::cancelled || kind == ErrorClass::unavailable ||
@@ -68,8 +76,9 @@ class RunFinder {
     const std::scoped_lock lock(mutex_);
     if (is_store) runs_.push_back(std::move(run));
     for (const std::string& name : folders) {
-      if (!name.starts_with('.') && !(is_store && std::ranges::count(kRunFolders, name + "/") != 0))
-        next_.push_back(path == "." ? name : fmt::format("{}/{}", path, name));
+      if (name.starts_with('.') || (is_store && std::ranges::count(kRunFolders, name + "/") != 0)) continue;
+      std::string below = path == "." ? name : fmt::format("{}/{}", path, name);
+      (root_ && is_link(*root_ / below) ? links_ : next_).push_back(std::move(below));
     }
   }
 
@@ -85,10 +94,11 @@ class RunFinder {
     for (const ListedObject& object :
          view.repository().list_if_allowed().value_or(std::vector<ListedObject>()))
       run.size += object.size;
-    if (run.origin && is_relative_path(run.origin->location))
-      run.origin_path = (fs::path(run.path) / run.origin->location / "").lexically_normal().native();
-    if (run.origin_path.ends_with('/')) run.origin_path.pop_back();
+    const bool needs_pin = run.origin && !run.origin->is_on_hub() &&
+                           !view.repository().size_of(kStandInKey) &&
+                           std::ranges::any_of(view.all_records(), &StepRecord::borrows);
     const std::scoped_lock lock(mutex_);
+    if (needs_pin) borrowers_.insert(run.path);
     for (const auto& [name, serial] : view.chain().tags) {
       if (!is_pin_name(name)) continue;
       ++run.forks;
@@ -96,8 +106,33 @@ class RunFinder {
     }
   }
 
-  // A fork that was deleted, or killed as it was made, leaves its pin behind.
-  void report_idle_pins() {
+  std::string origin_path_of(const ListedRun& run) const {
+    if (!run.origin || !is_relative_path(run.origin->location)) return {};
+    if (!root_) {
+      const std::string path = (fs::path(run.path) / run.origin->location / "").lexically_normal();
+      return path.ends_with('/') ? without_slash(path) : path;
+    }
+    const std::optional<fs::path> end = follow_directory_path(*root_ / run.path, run.origin->location);
+    if (!end) return {};
+    const auto listed = seen_.find(real_directory(*end));
+    return listed != seen_.end() ? listed->second : end->lexically_relative(real_directory(*root_)).native();
+  }
+
+  void report_pins() {
+    // The pin or its fork may be in the store that cannot be read.
+    if (std::ranges::any_of(runs_, [](const ListedRun& run) { return run.error.has_value(); })) return;
+    std::vector<std::string> at_risk;
+    for (const ListedRun& run : runs_) {
+      const bool is_origin_in_view = !run.origin_path.empty() && !run.origin_path.starts_with("..");
+      if (is_origin_in_view && borrowers_.contains(run.path) && !pins_.contains(run.origin.value().pin))
+        at_risk.push_back(quote(run.path));
+    }
+    if (!at_risk.empty()) {
+      notify(runtime_, NoticeKind::assumed,
+             fmt::format("the origin of {} is gone, or no pin keeps it", list_some(at_risk, 4)),
+             {Advice::detach});
+    }
+    // A fork that was deleted, or killed as it was made, leaves its pin behind.
     for (const ListedRun& run : runs_) {
       if (run.origin) pins_.erase(run.origin->pin);
     }
@@ -112,11 +147,14 @@ class RunFinder {
   }
 
   Store& prefix_;
+  const std::optional<fs::path> root_ = prefix_.capabilities().directory;
   const std::optional<PublicKey>& trust_;
   const Runtime& runtime_;
   std::mutex mutex_;
   std::vector<std::string> next_{"."};
-  std::set<fs::path> seen_;
+  std::vector<std::string> links_;
+  std::map<fs::path, std::string> seen_;  // the path at which each real folder was found
+  std::set<std::string> borrowers_;
   std::vector<ListedRun> runs_;
   std::map<std::string, std::string> pins_;  // the path of the store that has each
 };

@@ -105,7 +105,8 @@ class CopyInMemory final : public SharedCopy {
       if (!holds(target)) {
         report_going_back(record, rank);
         move_tensors(*tensors_, view,
-                     {target, record.serial, rank, before.get(), bases(), options_.verification}, workers);
+                     {target, record.serial, rank, before.get(), bases(), options_.verification, directory_},
+                     workers);
       }
       patches = patches_for(rank, target);
     });

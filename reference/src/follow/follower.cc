@@ -228,8 +228,7 @@ struct Follower::State {
       request.find_local_blocks = [&](bool) { return std::vector<const LocalBlocks*>{&held_blocks}; };
       const std::optional<Waypoint> origin =
           origin_waypoint(view, target.serial, request.find_local_blocks(false));
-      if (origin && origin->cost < static_cast<double>(plan_path(view, {target.serial}).value().total_size()))
-        request.waypoint = origin->serial;
+      if (origin) request.waypoint = origin->serial;
     }
     // Hash the local tensors before a fallback: they may be what is wrong, and an anchor costs more.
     bool is_fallback = false;

@@ -67,7 +67,8 @@ class TensorMover {
     return true;
   }
 
-  void move(const std::vector<fs::path>& bases, Verification verification) {
+  void move(const std::vector<fs::path>& bases, Verification verification, const fs::path& directory) {
+    request_.way_back_in = directory;
     std::optional<SharedUpdate> update;
     const auto take = [&](Block block) {
       if (!starts_from_present_) block.from_current.reset();
@@ -112,7 +113,10 @@ class TensorMover {
     for (const auto& base : open_bases(bases)) {
       if (const std::optional<Serial> best = base->choose_waypoint(view_, request_.target)) return best;
     }
-    return std::nullopt;
+    if (!view_.chain().origin) return std::nullopt;
+    // The tensors may be the origin's, or a sibling run's.
+    const std::optional<Waypoint> origin = origin_waypoint(view_, request_.target, find_local_blocks(bases));
+    return origin ? std::optional(origin->serial) : std::nullopt;
   }
 
   std::vector<const LocalBlocks*> find_local_blocks(const std::vector<fs::path>& bases) {
@@ -121,6 +125,7 @@ class TensorMover {
       const Layout& layout = *target_.layout;
       present_blocks_ = scan_blocks(layout, identity_spans(layout, request_.items), present_, workers_);
       local.push_back(&present_blocks_);
+      local.push_back(&way_back_.emplace(request_.way_back_in.value(), present_blocks_).blocks());
     }
     for (const auto& base : open_bases(bases)) base->add_blocks_to(local);
     return local;
@@ -136,6 +141,7 @@ class TensorMover {
   std::optional<StepInMemory> start_;
   bool starts_from_present_ = false;
   LocalBlocks present_blocks_;
+  std::optional<WayBack> way_back_;
   std::optional<std::vector<std::unique_ptr<CandidateBase>>> bases_;
 };
 
@@ -150,7 +156,7 @@ void move_tensors(const SharedTensors& tensors, const ChainView& view, const Ten
   } catch (const Error& error) {
     fall_back(Supplier::store, error, workers.runtime(), "only the blocks that match are kept");
   }
-  mover.move(move.bases, move.verification);
+  mover.move(move.bases, move.verification, move.directory);
 }
 
 }  // namespace pulsepack

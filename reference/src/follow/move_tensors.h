@@ -14,6 +14,7 @@ struct TensorMove {
   const SharedTensors* before = nullptr;
   std::vector<fs::path> bases;  // checkpoints on disk that may save a download
   Verification verification = Verification::digest;
+  fs::path directory;  // the one that the ranks share
 };
 
 // The caller has the turn.

@@ -197,10 +197,7 @@ std::uint64_t StepRecord::dropped_file_count() const {
 bool StepRecord::has_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_anchor); }
 bool StepRecord::borrows() const { return std::ranges::any_of(edges, &EdgeRecord::borrows); }
 
-bool StepRecord::has_own_anchor() const {
-  return std::ranges::any_of(edges,
-                             [](const EdgeRecord& edge) { return edge.is_anchor() && !edge.borrows(); });
-}
+bool StepRecord::has_own_anchor() const { return std::ranges::any_of(edges, &EdgeRecord::is_own_anchor); }
 
 RecordBounds RecordList::bounds() const {
   std::optional<RecordBounds> all;

@@ -25,6 +25,7 @@ struct EdgeRecord {
 
   bool is_anchor() const { return base == kNoBase; }
   bool borrows() const { return is_anchor() && borrowed_size != 0; }
+  bool is_own_anchor() const { return is_anchor() && !borrows(); }
   // What a reader that holds nothing fetches for it.
   std::uint64_t fetch_size() const {
     return total_size + (borrows() ? std::min(borrowed_size, UINT64_MAX - total_size) : 0);

@@ -23,11 +23,10 @@ ErrorClass class_for_fork(const Error& error) {
 
 }  // namespace
 
-OriginBlocks::OriginBlocks(Repository fork, Loan wanted, const Layout& layout, const Runtime& runtime)
-    : fork_(std::move(fork)),
+OriginBlocks::OriginBlocks(Repository fork, Loan wanted, const Layout& layout, const Runtime& runtime,
+                           std::vector<const LocalBlocks*> local)
+    : borrower_{std::move(fork), layout, runtime, std::move(local)},
       wanted_(std::move(wanted)),
-      layout_(layout),
-      runtime_(runtime),
       progress_(wanted_.blocks.size()) {}
 
 ByteView OriginBlocks::read(std::uint64_t block, MutableByteView scratch) {
@@ -35,26 +34,18 @@ ByteView OriginBlocks::read(std::uint64_t block, MutableByteView scratch) {
   ByteView bytes;
   with_offer(&borrowed - wanted_.blocks.data(), [&](OpenOffer& offer) {
     bytes = offer.source->read(block, scratch);
-    const WorkTimer timer(runtime_, Phase::verify);
+    const WorkTimer timer(borrower_.runtime, Phase::verify);
     if (!borrowed.is_hashed() || sha256(bytes) == borrowed.sha256) return;
     fail(ErrorClass::corrupt, "{} has other bytes for {}", offer.name,
-         layout_.describe(layout_.place_of(block).item));
+         borrower_.layout.describe(borrower_.layout.place_of(block).item));
   });
   return bytes;
-}
-
-void OriginBlocks::check_present() {
-  for (std::size_t i = 0; i < progress_.size(); ++i) {
-    with_offer(i, [](OpenOffer& offer) {
-      if (offer.check_present) std::exchange(offer.check_present, nullptr)();
-    });
-  }
 }
 
 void OriginBlocks::with_offer(std::size_t index, const std::function<void(OpenOffer&)>& use) {
   Progress& progress = progress_[index];
   std::unique_lock lock(mutex_);
-  if (places_.empty()) places_ = origin_places(fork_, wanted_.origin, layout_, runtime_);
+  if (places_.empty()) places_ = origin_places(borrower_, wanted_.origin);
   while (true) {
     while (!progress.offer || progress.offer->has_failed) ask_next_place(index);
     const std::shared_ptr<OpenOffer> offer = std::exchange(progress.offer, nullptr);
@@ -72,7 +63,7 @@ void OriginBlocks::with_offer(std::size_t index, const std::function<void(OpenOf
     lock.lock();
     if (offer->has_failed || !unreported_) return;
     return notify(
-        runtime_, NoticeKind::fallback,
+        borrower_.runtime, NoticeKind::fallback,
         fmt::format("{}; going on with {}", std::exchange(unreported_, std::nullopt)->what(), offer->name));
   }
 }
@@ -105,9 +96,10 @@ void OriginBlocks::ask_next_place(std::size_t index) {
 
 // Call this in a catch block.
 void OriginBlocks::note_failure(std::size_t place, const Error& error) {
-  if (error.error_class() == ErrorClass::cancelled || error.error_class() == ErrorClass::usage) throw;
+  const ErrorClass kind = error.error_class();
+  if (kind == ErrorClass::cancelled || kind == ErrorClass::usage || kind == ErrorClass::wrong_base) throw;
   // What is absent may just have been pruned, or be given for another run's origin.
-  if (error.error_class() != ErrorClass::missing) unreported_ = error;
+  if (kind != ErrorClass::missing) unreported_ = error;
   if (!places_[place]->can_avoid(error)) given_up_.emplace(place, error);
 }
 
@@ -120,8 +112,20 @@ void OriginBlocks::fail_lost() const {
       kind = class_for_fork(error);
     if (std::ranges::count(causes, error.what()) == 0) causes.emplace_back(error.what());
   }
-  fail(kind, {Advice::give_origin, Advice::give_origin_copy}, "the origin, {}, cannot be read: {}",
-       describe_origin(wanted_.origin), fmt::join(causes, "; "));
+  const bool takes_copy = borrower_.repository.origin_route().uses_local_copies;
+  fail(kind, {Advice::give_origin, takes_copy ? Advice::give_origin_copy : Advice::detach_from_copy},
+       "the origin, {}, cannot be read: {}", describe_origin(wanted_.origin), fmt::join(causes, "; "));
+}
+
+void check_origin_present(const Repository& fork, const Loan& loan, const Runtime& runtime) {
+  // No block is read, so no layout is needed.
+  const Layout none;
+  OriginBlocks blocks(fork.without_local_copies(), loan, none, runtime);
+  for (std::size_t i = 0; i < loan.blocks.size(); ++i) {
+    blocks.with_offer(i, [](Offer& offer) {
+      if (offer.check_present) std::exchange(offer.check_present, nullptr)();
+    });
+  }
 }
 
 }  // namespace pulsepack

@@ -10,15 +10,17 @@ namespace pulsepack {
 // Each block is read at most once, in nearly ascending order. Nothing is opened before the first read.
 class OriginBlocks final : public BlockSource {
  public:
-  // The blocks of `wanted` are numbered as in `layout`, which must outlive this.
-  OriginBlocks(Repository fork, Loan wanted, const Layout& layout, const Runtime& runtime);
+  // The blocks of `wanted` and of `local` are numbered as in `layout`. Those two must outlive this. `local`
+  // is for an origin that is a fork itself.
+  OriginBlocks(Repository fork, Loan wanted, const Layout& layout, const Runtime& runtime,
+               std::vector<const LocalBlocks*> local = {});
 
   // Checks the block against its hash, if that is known. An error names the origin and the ways out.
   ByteView read(std::uint64_t block, MutableByteView scratch) override;
-  // Throws as read() would if an object is absent or has another size. Reads no block.
-  void check_present();
 
  private:
+  friend void check_origin_present(const Repository& fork, const Loan& loan, const Runtime& runtime);
+
   struct OpenOffer : Offer {
     std::size_t place = 0;
     bool has_failed = false;
@@ -35,15 +37,16 @@ class OriginBlocks final : public BlockSource {
   void note_failure(std::size_t place, const Error& error);
   [[noreturn]] void fail_lost() const;
 
-  const Repository fork_;
+  const Borrower borrower_;
   const Loan wanted_;
-  const Layout& layout_;
-  const Runtime& runtime_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<OriginPlace>> places_;
   std::vector<Progress> progress_;         // for each wanted block
   std::map<std::size_t, Error> given_up_;  // the places that failed for good
   std::optional<Error> unreported_;
 };
+
+// Throws unless other machines would find all that the loan needs. What only this one has does not count.
+void check_origin_present(const Repository& fork, const Loan& loan, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -15,6 +15,7 @@
 #include "repository/parallel.h"
 #include "repository/planner.h"
 #include "store/hub.h"
+#include "store/settings.h"
 
 namespace pulsepack {
 namespace {
@@ -50,13 +51,6 @@ class ReadFunction final : public BlockSource {
 
  private:
   Read read_;
-};
-
-// What all places are made with.
-struct Borrower {
-  Repository repository;
-  const Layout& layout;
-  const Runtime& runtime;
 };
 
 class StandInPlace final : public OriginPlace {
@@ -115,6 +109,7 @@ class StorePlace final : public OriginPlace {
       append_span(input.spans, {block.block, 1, block.position});
     with_edge_context(path->hops.back(), [&] { input.last_edge = store.shared_edge(path->hops.back()); });
     input.block_count = input.last_edge->block_count;
+    input.local = borrower_.local;
     return {store.location(), blocks_in(input.spans),
             std::make_shared<Replay>(store, input, borrower_.runtime), [this, store, hops = path->hops] {
               for (const Hop& hop : hops) with_edge_context(hop, [&] { check_hop(store, hop); });
@@ -136,8 +131,7 @@ class StorePlace final : public OriginPlace {
   void check_hop(const Repository& store, const Hop& hop) const {
     const Edge edge = store.fetch_edge(hop);
     check_sizes(store, objects_of_edge({.root = hop.root}, edge), borrower_.runtime);
-    // A check reads no block, so any layout will do.
-    if (edge.loan) OriginBlocks(store, *edge.loan, borrower_.layout, borrower_.runtime).check_present();
+    if (edge.loan) check_origin_present(store, *edge.loan, borrower_.runtime);
   }
 
   Borrower borrower_;
@@ -180,12 +174,12 @@ class HubBlocks final : public BlockSource {
 
 class HubPlace final : public OriginPlace {
  public:
-  HubPlace(Borrower borrower, HubName name) : borrower_(std::move(borrower)), name_(std::move(name)) {}
+  HubPlace(Borrower borrower, std::string name, std::string revision)
+      : borrower_(std::move(borrower)), name_(std::move(name)), revision_(std::move(revision)) {}
 
   Offer offer(const Loan& wanted) override {
     check_depth(borrower_.repository.origin_route(), wanted.origin);
-    const Repository hub = borrower_.repository.open_on_hub(
-        name_.repository, name_.revision.empty() ? wanted.origin.commit : name_.revision);
+    const Repository hub = borrower_.repository.open_on_hub(name_, revision_);
     std::vector<NamedObject> files;
     for (const OriginFile& file : wanted.files) files.push_back({file.path, file.size});
     return {hub.location(), blocks_in(wanted.spans()),
@@ -195,7 +189,8 @@ class HubPlace final : public OriginPlace {
 
  private:
   Borrower borrower_;
-  HubName name_;
+  std::string name_;
+  std::string revision_;
 };
 
 class HubCachePlace final : public OriginPlace {
@@ -268,10 +263,10 @@ class CheckpointPlace final : public OriginPlace {
 
 }  // namespace
 
-std::vector<std::unique_ptr<OriginPlace>> origin_places(const Repository& fork, const Origin& origin,
-                                                        const Layout& layout, const Runtime& runtime) {
+std::vector<std::unique_ptr<OriginPlace>> origin_places(const Borrower& borrower, const Origin& origin) {
+  const Repository& fork = borrower.repository;
+  const Runtime& runtime = borrower.runtime;
   const OriginRoute& route = fork.origin_route();
-  const Borrower borrower{fork, layout, runtime};
   const std::optional<HubName> on_hub = origin.is_on_hub() ? HubName::parse(origin.location) : std::nullopt;
   std::vector<std::unique_ptr<OriginPlace>> places;
   places.push_back(std::make_unique<StandInPlace>(borrower, fork));
@@ -285,7 +280,8 @@ std::vector<std::unique_ptr<OriginPlace>> origin_places(const Repository& fork, 
     if (const std::optional<HubName> name = HubName::parse(location)) {
       // A branch of the origin's own repository may have moved on since the fork was made.
       if (on_hub && name->repository != on_hub->repository)
-        places.push_back(std::make_unique<HubPlace>(borrower, *name));
+        places.push_back(
+            std::make_unique<HubPlace>(borrower, name->repository, first_set({name->revision, "main"})));
       continue;
     }
     const Repository given = fork.open_given(location);
@@ -296,9 +292,14 @@ std::vector<std::unique_ptr<OriginPlace>> origin_places(const Repository& fork, 
     }
     add_store(given);
   }
-  for (const std::shared_ptr<Store>& store : route.stores) add_store(Repository(store, runtime));
+  for (const std::shared_ptr<Store>& store : route.stores) {
+    const Repository mirror(store, runtime);
+    add_store(mirror);
+    if (const std::optional<Repository> its_origin = mirror.open_relative(origin.location))
+      add_store(*its_origin);
+  }
   if (on_hub) {
-    places.push_back(std::make_unique<HubPlace>(borrower, *on_hub));
+    places.push_back(std::make_unique<HubPlace>(borrower, on_hub->repository, origin.commit));
   } else {
     places.push_back(std::make_unique<StorePlace>(borrower, std::nullopt));
   }

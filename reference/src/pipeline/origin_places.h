@@ -1,10 +1,18 @@
 // The places that the blocks of a fork's origin can come from. Nothing that they give is trusted.
 #pragma once
 
-#include "checkpoint/block_source.h"
+#include "pipeline/local_blocks.h"
 #include "repository/repository.h"
 
 namespace pulsepack {
+
+// Who asks for blocks. What it refers to must outlive the places.
+struct Borrower {
+  Repository repository;
+  const Layout& layout;
+  const Runtime& runtime;
+  std::vector<const LocalBlocks*> local;
+};
 
 // What a place has of some borrowed blocks.
 struct Offer {
@@ -28,8 +36,7 @@ class OriginPlace {
 };
 
 // In the order in which to try them: the store's stand-in, the hub's cache, what the user gave, and the
-// origin's own location. `layout` is the borrower's. It and the runtime must outlive them.
-std::vector<std::unique_ptr<OriginPlace>> origin_places(const Repository& fork, const Origin& origin,
-                                                        const Layout& layout, const Runtime& runtime);
+// origin's own location.
+std::vector<std::unique_ptr<OriginPlace>> origin_places(const Borrower& borrower, const Origin& origin);
 
 }  // namespace pulsepack

@@ -167,7 +167,8 @@ void ReplayPlanner::start_from_origin(Walk& walk, const Loan& loan) const {
     wanted.emplace_back(*borrowed).block = static_cast<std::uint32_t>(number);
   }
   std::ranges::sort(wanted, {}, &BorrowedBlock::block);
-  const auto origin = std::make_shared<OriginBlocks>(repository_, loan.of(wanted), *input_.layout, runtime_);
+  const auto origin =
+      std::make_shared<OriginBlocks>(repository_, loan.of(wanted), *input_.layout, runtime_, input_.local);
   for (const BorrowedBlock& borrowed : wanted) {
     BlockRecipe& recipe = walk.recipes[borrowed.block - walk.first];
     recipe.origin = origin;

@@ -1,7 +1,7 @@
-// Lets a pulled directory of a fork go back to the origin's blocks, so that it can move to a sibling run for
-// the price of the differences. A delta cannot be run backwards, so each update leaves a file of payloads
-// that undo it. They are only a cache: each is found by its checksum, and the result is checked like any
-// local bytes.
+// Lets the directory of a fork's follower go back to the origin's blocks, so that it can move to a sibling
+// run for the price of the differences. A delta cannot be run backwards, so each update leaves a file of
+// payloads that undo it. They are only a cache: each is found by its checksum, and the result is checked like
+// any local bytes.
 #pragma once
 
 #include <atomic>

@@ -98,6 +98,21 @@ class Pruning {
              {Advice::sweep_orphans});
   }
 
+  // Call this after the commit too.
+  void report_unused_pin() const {
+    const auto still_borrows = [&](const StepRecord& record) {
+      const auto replaced = replaced_.find(record.serial);
+      return replaced == replaced_.end() ? record.borrows() : replaced->second && replaced->second->borrows();
+    };
+    const std::optional<Origin>& origin = view_.chain().origin;
+    if (!origin || origin->pin.empty() || std::ranges::none_of(records_, &StepRecord::borrows) ||
+        std::ranges::any_of(records_, still_borrows))
+      return;
+    notify(runtime_, NoticeKind::left_behind,
+           fmt::format("the run borrows nothing now, but its pin still keeps {}", describe_origin(*origin)),
+           {Advice::detach});
+  }
+
   const Garbage& garbage() const { return garbage_; }
   const Pruned& report() const { return report_; }
 
@@ -257,6 +272,7 @@ Pruned apply_retention(const ChainView& chain, ChainWriter* writer, const PruneR
   if (writer != nullptr) {
     pruning.commit(*writer, attempt);
     pruning.report_absent();
+    pruning.report_unused_pin();
     try {
       remove_garbage(view.repository(), pruning.garbage(), runtime);
     } catch (const Error& error) {

@@ -77,7 +77,9 @@ void check_given_origin(const ChainView& view, const OriginOptions& given, const
            "{} is this run or builds on it, so as its origin it would make a cycle",
            parent->repository().location());
     }
-    is_another = origin && origin->run != parent->identity().run;
+    // A tag or the head may have moved on since the same command made the fork.
+    const std::optional<Step> number = given.step.value_or(StepSelector{}).step;
+    is_another = origin && (origin->run != parent->identity().run || (number && number != origin->step));
   }
   if (is_another) {
     fail(ErrorClass::usage, {Advice::omit_origin}, "the store has another origin, {}, and that cannot change",

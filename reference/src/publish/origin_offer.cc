@@ -106,7 +106,15 @@ Loan offer_of_hub(const HubName& name, const Repository& fork, const Layout& tar
            !(is_safetensors_name(file.path) || target.find_file(file.path.substr(name.folder.size())));
   });
   std::ranges::sort(files, {}, &HubFile::path);
-  const Layout layout = layout_on_hub(fork.open_on_hub(name.repository, commit), name, files, runtime);
+  Layout layout;
+  try {
+    layout = layout_on_hub(fork.open_on_hub(name.repository, commit), name, files, runtime);
+  } catch (const Error& error) {
+    // As `bad_checkpoint`, it would blame what is being published.
+    if (error.error_class() != ErrorClass::bad_checkpoint) throw;
+    fail(ErrorClass::unavailable, "the hub gives no valid weights for {}{}: {}", kHubScheme, name.repository,
+         error.what());
+  }
   Loan loan{{std::string(kHubScheme) + name.repository, commit},
             {},
             matching_blocks(layout, all_items(layout), target)};

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "chain/rebuild.h"
 #include "checkpoint/local_checkpoint.h"
+#include "pipeline/origin_blocks.h"
 #include "trainers/save_doubts.h"
 #include "trainers/step_name.h"
 
@@ -206,6 +207,10 @@ void SourceRemover::remove(const StoredSource& source, const std::optional<Store
     // A file can change and keep its size and time.
     check.compare_hashes(was_read_back);
     std::vector<Hop> path = was_read_back ? earlier->path : check.compare_bytes().hops;
+    // Its borrowed blocks may have come from this disk.
+    if (const auto loan =
+            view.chain().origin ? view.repository().fetch_edge(path.front()).loan : std::nullopt)
+      check_origin_present(view.repository(), *loan, workers_.runtime());
     if (next && check.is_complete()) ahead_ = read_back_ahead(*next, check, std::move(path), view, workers_);
   });
   if (const std::optional<Doubt> open = find_open_file(TrainerSave::scan(place, {.follow_links = true})))

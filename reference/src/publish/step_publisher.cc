@@ -365,7 +365,7 @@ Published StepPublisher::publish_fork(StepSource& target, const Manifest& manife
     const std::shared_ptr<Checkpoint> local =
         from != nullptr && base.open ? base.open(from->contents) : nullptr;
     // A local copy says nothing of what readers will find.
-    if (local) OriginBlocks(repository_, offered, target.layout(), runtime_).check_present();
+    if (local) check_origin_present(repository_, offered, runtime_);
     uploaded = upload_edge(std::nullopt, target, manifest, nullptr, from, {local.get()}, offered);
   }
   if (uploaded && is_worth_borrowing(uploaded->step.edge)) {

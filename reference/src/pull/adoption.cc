@@ -157,16 +157,22 @@ const std::string* foreign_weights(const WeightsByPath& weights) {
 }
 
 // The origin's weights may be overwritten too, for as long as its store or the hub still has them.
-void mark_matched_by_origin(const fs::path& directory, const Repository& fork, const Origin& origin,
+void mark_matched_by_origin(const fs::path& directory, const ChainView& view, const Origin& origin,
                             WeightsByPath& weights, Workers& workers) {
+  const Repository& fork = view.repository();
   if (origin.is_on_hub()) {
     HubName name = HubName::parse(origin.location).value();
     name.revision = origin.commit;
+    // Only the anchor says which folder of the repository the run started from.
+    const auto anchors = borrowing_anchors(view.all_records());
+    if (anchors.empty()) return;
+    const Loan loan = fetch_edge_root(fork, anchors.back().second).loan.value_or(Loan{});
+    for (const OriginFile& file : loan.files) name.folder = file.path.substr(0, file.path.rfind('/') + 1);
     for (const HubFile& listed :
          list_hub_folder(name, fork.origin_route().network, workers.runtime()).files) {
-      const auto local = weights.find(listed.path);
+      const auto local = weights.find(fs::path(listed.path).filename());
       if (local != weights.end() &&
-          is_copy_of(listed, File::open(directory / listed.path), workers.runtime()))
+          is_copy_of(listed, File::open(directory / local->first), workers.runtime()))
         local->second.unmatched.clear();
     }
     return;
@@ -202,7 +208,7 @@ void refuse_other_checkpoint(const fs::path& directory, const ChainView& view, c
   if (match(target, step)) return;
   if (const std::optional<Origin>& origin = view.chain().origin) {
     try {
-      mark_matched_by_origin(directory, view.repository(), *origin, weights, workers);
+      mark_matched_by_origin(directory, view, *origin, weights, workers);
     } catch (const Error& error) {
       // These weights may then be the origin's last copy.
       if (error.error_class() == ErrorClass::cancelled) throw;

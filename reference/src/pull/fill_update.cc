@@ -230,19 +230,8 @@ void fill_update(const UpdateContext& context, const ChainView& view, Update& up
   request.find_local_blocks = [&](bool from_current) {
     return candidates.scan(from_current, writer.staged_items());
   };
-  std::optional<WayBackWriter> way_back;
-  request.prepare_replay = [&](const Path& path, ReplayInput& input) {
-    way_back.reset();
-    if (!view.chain().origin || (path.starts_with_anchor() && !path.borrows())) return;
-    if (way_back.emplace(context.folder.directory(), update.layout(), path.borrows()).is_writing())
-      input.on_changed = std::bind_front(&WayBackWriter::add, &*way_back);
-  };
+  request.way_back_in = context.folder.directory();
   const Path path = rebuild_step(view, std::move(request), context.workers);
-  if (way_back) {
-    way_back->finish();
-  } else {
-    forget_way_back(context.folder.directory());
-  }
   update.journal->add_patches_to(update.plan);
   update.summary.from_anchor = path.starts_with_anchor();
   update.summary.deltas = path.hops.size() - (path.starts_with_anchor() ? 1 : 0);

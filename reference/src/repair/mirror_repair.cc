@@ -10,6 +10,7 @@
 #include "chain/spare_chain.h"
 #include "chain/stored_chain.h"
 #include "format/limits.h"
+#include "format/origin.h"
 #include "pulsepack/advice.h"
 #include "repair/listed_objects.h"
 #include "verify/fault_log.h"
@@ -64,16 +65,30 @@ void check_chain_fits_listing(const Repository& repository, const ChainView& mir
        number_of(mirror.head().step), later);
 }
 
-// Later spares record commits that were given up, which a recovery would otherwise bring back.
-void replace_later_spares(const Repository& repository, const ChainView& view) {
+void note_lost_pins(const Repository& repository, const std::string& spare, const ChainView& view,
+                    std::set<std::string>& pins) {
+  is_readable([&] {
+    const ChainView later(repository, repository.get(spare, limits::kChainSize), std::nullopt);
+    for (const auto& [name, serial] : later.chain().tags) {
+      if (is_pin_name(name) && !view.chain().tags.contains(name)) pins.insert(name);
+    }
+  });
+}
+
+// Later spares record commits that were given up, which a recovery would otherwise bring back. Returns the
+// pins that only they had.
+std::set<std::string> replace_later_spares(const Repository& repository, const ChainView& view) {
+  std::set<std::string> pins;
   const auto pages = repository.list_if_allowed({kPageFolder});
   bool is_put = false;
   for (const ListedObject& object : pages.value_or(std::vector<ListedObject>())) {
     const bool is_copy = is_spare_key(object.key) || is_draft_key(object.key);
     if (!is_copy || generation_of_spare(object.key) <= view.chain().generation) continue;
     if (!std::exchange(is_put, true)) put_spare(repository, view);
+    note_lost_pins(repository, object.key, view, pins);
     repository.remove(object.key);
   }
+  return pins;
 }
 
 }  // namespace
@@ -134,7 +149,11 @@ bool MirrorRepair::put_back_chain() const {
   if (!stored.replace_with(repository_, mirror->object().bytes))
     fail(ErrorClass::conflict, "someone else replaced the chain meanwhile; try again");
   if (!is_identical) {
-    replace_later_spares(repository_, *mirror);
+    for (const std::string& pin : replace_later_spares(repository_, *mirror)) {
+      notify(runtime_, NoticeKind::changed,
+             fmt::format("{} no longer keeps a step for its fork, so the next prune can break that", pin),
+             {Advice::detach, {Advice::pin_again, pin}});
+    }
     notify(runtime_, NoticeKind::changed,
            fmt::format("the chain is now the mirror's, at generation {}; any commit after that is undone",
                        mirror->chain().generation));

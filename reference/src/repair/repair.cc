@@ -52,7 +52,7 @@ class Repairer {
   Repaired run() {
     if (mirrors_.put_back_chain()) remedies_[kChainKey] = Remedy::mirror;
     audit_.run();
-    if (!faults().empty() && audit_.has_stand_in()) mend_stand_in();
+    if (lacks_origin() || (!faults().empty() && audit_.has_stand_in())) mend_stand_in();
     if (!faults().empty()) rebuild_with(options_);
     while (!faults().empty() && borrow_lost_step()) {
     }
@@ -67,10 +67,18 @@ class Repairer {
  private:
   const std::map<std::string, FaultLog::Entry>& faults() const { return audit_.faults().entries(); }
 
-  // Takes its blocks again from the origin, or from the stand-in of another mirror.
+  bool lacks_origin() const {
+    return std::ranges::any_of(faults(), [](const auto& fault) {
+      return std::ranges::count(fault.second.error.hints(), Hint(Advice::give_origin)) != 0;
+    });
+  }
+
+  // Takes its blocks again from the origin, from a local copy of that, or from another mirror's stand-in.
   void mend_stand_in() {
     OriginRoute route = repository_.origin_route();
     route.stores = options_.mirrors;
+    for (const fs::path& checkpoint : options_.checkpoints)
+      route.network.origins.push_back(fs::absolute(checkpoint));
     const ChainView view(repository_.with_origin_route(std::move(route)), audit_.view().object(),
                          std::nullopt);
     try {
@@ -78,7 +86,7 @@ class Repairer {
               .objects == 0)
         return;
     } catch (const Error& error) {
-      return fall_back(Supplier::store, error, runtime_, "the mirror's copy of the origin stays as it is");
+      return fall_back(Supplier::store, error, runtime_, "no copy of the origin is stored");
     }
     const std::map<std::string, FaultLog::Entry> before = faults();
     audit_.run();

@@ -32,7 +32,7 @@ struct OriginRoute {
   NetworkOptions network;                      // with the places that the user gave
   std::vector<Digest> followed;                // the steps that are being read as origins, outermost first
   bool uses_local_copies = true;               // false for a check of what other readers would get
-  std::vector<std::shared_ptr<Store>> stores;  // more places, which the user gave as objects
+  std::vector<std::shared_ptr<Store>> stores;  // mirrors of the run or of its origin
 };
 
 // Thread-safe. Copies are cheap, and share the probe's result.

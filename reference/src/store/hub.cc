@@ -1,17 +1,13 @@
 #include "store/hub.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.h"
-#include "base/runtime.h"
-#include "base/sha256.h"
 #include "base/text.h"
 #include "format/origin.h"
 #include "store/aws_profile.h"
 #include "store/object_rules.h"
 #include "store/redirects.h"
-#include "store/relative_paths.h"
 #include "store/remote_store.h"
 #include "store/settings.h"
 
@@ -37,15 +33,6 @@ std::string hub_token() {
 bool is_hub_offline() {
   const std::string value = lower_case(environment("HF_HUB_OFFLINE"));
   return value == "1" || value == "on" || value == "yes" || value == "true";
-}
-
-// The query of the next page in a Link header, or nothing.
-std::string next_page_query(const HttpResponse& response) {
-  const std::string links = response.header("link");
-  const std::size_t end = links.find(R"(>; rel="next")");
-  const std::size_t start = end == std::string::npos ? end : links.rfind('<', end);
-  if (start == std::string::npos) return {};
-  return Url::parse(links.substr(start + 1, end - start - 1)).value_or(Url{}).query;
 }
 
 class HubStore final : public RemoteStore {
@@ -74,41 +61,37 @@ class HubStore final : public RemoteStore {
     constexpr int kMostPages = 128;
     const std::string revision = first_set({name.revision, "main"});
     std::string query;
-    HubListing listing{ask("revision/" + percent_encode(revision), query, revision).at("sha")};
-    if (!is_hub_commit(listing.commit)) fail_strange_answer();
+    HubListing listing{
+        expect(parse_hub_commit(ask("revision/" + percent_encode(revision), query, revision)))};
     const std::string folder = name.folder.empty() ? "" : "/" + name.folder.substr(0, name.folder.size() - 1);
     for (int page = 0; page == 0 || !query.empty(); ++page) {
       if (page == kMostPages) fail(ErrorClass::limit, "{} lists over {} pages of files", location(), page);
-      for (const Json& entry :
-           ask("tree/" + listing.commit + percent_encode(folder, "/"), query, revision + folder)) {
-        if (entry.at("type") != "file") continue;
-        HubFile& file = listing.files.emplace_back(HubFile{entry.at("path"), entry.at("size")});
-        if (entry.contains("lfs")) file.sha256 = Digest::from_hex(entry["lfs"].at("oid").get<std::string>());
-      }
+      const Bytes answer =
+          ask("tree/" + listing.commit + percent_encode(folder, "/"), query, revision + folder);
+      std::ranges::move(expect(parse_hub_files(answer)), std::back_inserter(listing.files));
     }
     return listing;
   }
 
-  [[noreturn]] void fail_strange_answer() const {
+ private:
+  template <typename Answer>
+  Answer expect(std::optional<Answer> answer) const {
+    if (answer) return std::move(*answer);
     fail(ErrorClass::unavailable, "{} does not answer as the hub does; check HF_ENDPOINT",
          quote(endpoint_.public_text()));
   }
 
- private:
-  using Json = nlohmann::json;
-
   // Asks the API about the repository, and leaves the query of the answer's next page in `query`.
-  Json ask(const std::string& path, std::string& query, const std::string& about) {
-    constexpr int kDeepestJson = 64;
+  Bytes ask(const std::string& path, std::string& query, const std::string& about) {
     const StoreCall call{
         .request = {.url = fmt::format("/api/models/{}/{}", repository_, path), .max_body = 16 * kMiB},
         .query = parse_query(query)};
-    const HttpResponse response = send_until_answered(call);
+    HttpResponse response = send_until_answered(call);
     if (response.status == 404)
       fail(ErrorClass::not_found, "the hub has no model {} with {}", location(), quote(about));
     if (response.status != 200) fail_answer(call, response);
-    query = next_page_query(response);
-    return Json::parse(response.body, [](int depth, auto, auto&) { return depth <= kDeepestJson; });
+    query = next_page_query(response.header("link"));
+    return std::move(response.body);
   }
 
   // A call without a key is for the API, and has its path as the request's URL.
@@ -175,45 +158,8 @@ class HubStore final : public RemoteStore {
 
 }  // namespace
 
-std::optional<HubName> HubName::parse(const std::string& text) {
-  if (!lower_case(text).starts_with(kHubScheme)) return std::nullopt;
-  std::string rest = text.substr(kHubScheme.size());
-  if (!rest.ends_with('/')) rest += '/';
-  // The hub's oldest models have no owner.
-  const std::size_t first = rest.find_first_of("@/");
-  const bool has_owner = rest[first] == '/' && first + 1 < rest.size();
-  const std::size_t end = has_owner ? rest.find_first_of("@/", first + 1) : first;
-  const std::size_t slash = rest.find('/', end);
-  HubName name{rest.substr(0, end), end == slash ? "" : percent_decode(rest.substr(end + 1, slash - end - 1)),
-               rest.substr(slash + 1)};
-  if (!is_hub_repository(name.repository) || !is_relative_path("./" + name.folder + "file") ||
-      (end != slash && !is_relative_path("./" + name.revision))) {
-    fail(ErrorClass::usage, "{} is no model on the hub: write hf://OWNER/NAME[@REVISION][/FOLDER]",
-         quote(text));
-  }
-  return name;
-}
-
-bool is_copy_of(const HubFile& listed, const File& file, const Runtime& runtime) {
-  if (!listed.sha256 || file.status().size != listed.size) return false;
-  Sha256 hash;
-  Bytes piece(kMiB);
-  for (std::uint64_t done = 0; done < listed.size; done += piece.size()) {
-    throw_if_cancelled(runtime);
-    piece.resize(std::min<std::uint64_t>(piece.size(), listed.size - done));
-    file.read_at(done, piece);
-    hash.update(piece);
-  }
-  return hash.finish() == listed.sha256;
-}
-
 HubListing list_hub_folder(const HubName& name, const NetworkOptions& network, const Runtime& runtime) {
-  HubStore hub(name.repository, "", network, runtime);
-  try {
-    return hub.list_folder(name);
-  } catch (const nlohmann::json::exception&) {
-    hub.fail_strange_answer();
-  }
+  return HubStore(name.repository, "", network, runtime).list_folder(name);
 }
 
 std::shared_ptr<Store> open_hub_commit(const std::string& repository, const std::string& commit,

@@ -197,10 +197,7 @@ EdgeHealth Audit::check_edge(const AuditedStep& step, const EdgeRecord& record) 
   });
   if (!is_usable) return EdgeHealth::unusable;
   EdgeHealth health = EdgeHealth::intact;
-  // This reads no block, so it needs no layout.
-  const auto check_origin = [&] {
-    OriginBlocks(repository_, edge.loan.value(), Layout(), runtime_).check_present();
-  };
+  const auto check_origin = [&] { check_origin_present(repository_, edge.loan.value(), runtime_); };
   if (edge.loan && !faults_.passes(record.root.key, check_origin)) health = EdgeHealth::damaged;
   for (const NamedObject& object : objects_of_edge(record, edge)) {
     count(object.key, object.size);
@@ -260,7 +257,7 @@ Verified Audit::report() const {
   verified.origin = view().chain().origin;
   Damage& damage = verified.damage;
   for (const auto& [key, entry] : faults_.entries())
-    damage.faults.push_back({key, entry.error.error_class(), entry.error.what()});
+    damage.faults.push_back({key, entry.error.error_class(), entry.error.what(), entry.error.hints()});
   for (const AuditedStep& step : graph_.steps) {
     if (is_lost(step))
       damage.lost_steps.push_back({step.record.step, step.record.manifest.sha256, step.record.abandoned});

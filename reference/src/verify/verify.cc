@@ -30,6 +30,16 @@ ErrorClass Damage::error_class() const {
   return std::ranges::min(faults, {}, &Fault::error_class).error_class;
 }
 
+Hints Damage::hints() const {
+  Hints all;
+  for (const Fault& fault : faults) {
+    for (const Hint& hint : fault.hints) {
+      if (std::ranges::count(all, hint) == 0) all.push_back(hint);
+    }
+  }
+  return all;
+}
+
 Verified verify(Store& store, const VerifyOptions& options, const Runtime& runtime) {
   const Repository repository(store, runtime);
   Audit audit(repository, options, runtime);

@@ -4,7 +4,7 @@
 #include <future>
 #include <random>
 
-#include "checkpoint/local_checkpoint.h"
+#include "contents.h"
 #include "publish/rank_share.h"
 #include "pulsepack/compact.h"
 #include "pulsepack/mirror.h"
@@ -16,12 +16,9 @@
 #include "pulsepack/tags.h"
 #include "pulsepack/verify.h"
 #include "support/hooked_store.h"
-#include "support/safetensors_builder.h"
 
 namespace pulsepack::test {
 namespace {
-
-using Weights = std::map<std::string, Bytes>;
 
 TensorViews views_of(const Weights& weights) {
   TensorViews views;
@@ -29,32 +26,6 @@ TensorViews views_of(const Weights& weights) {
     views.push_back({name, "BF16", {bytes.size() / 2}, bytes.data(), bytes.size(), true});
   return views;
 }
-
-// Versions of one model. They share their tensors' shapes, which a follower in memory needs.
-struct Contents {
-  Contents() {
-    Weights version{{"frozen", random_bytes(600, 2)}, {"w", random_bytes(400, 1)}};
-    for (std::size_t i = 0; i < 6; ++i) {
-      ++version["w"][2 * i];
-      weights.push_back(version);
-      const TestTensor frozen{"frozen", "BF16", {300}, version["frozen"]};
-      const TestTensor moving{"w", "BF16", {200}, version["w"]};
-      trees.push_back(
-          {{"config.json", Bytes(i == 5 ? 3 : 2, '1')}, {"a.safetensors", safetensors_file({moving})}});
-      trees.back()[i == 4 ? "c.safetensors" : "b.safetensors"] = safetensors_file({frozen});
-      write_tree(path_of(i), trees.back());
-      checkpoints.push_back(std::make_unique<LocalCheckpoint>(path_of(i)));
-    }
-  }
-
-  fs::path path_of(std::size_t version) const { return folder / std::to_string(version); }
-
-  TempDir folder;
-  std::vector<Weights> weights;
-  std::vector<Tree> trees;
-  std::vector<std::unique_ptr<LocalCheckpoint>> checkpoints;
-  SigningKey key = SigningKey::from_seed(random_bytes(32, 1));
-};
 
 // One actor's connection to the shared store.
 struct Link : HookedStore {
@@ -449,8 +420,7 @@ class Simulation {
       .unix_time = [this] { return ++clock_; }};
   WriterOptions writer_;
   DigestScheme digest_ = DigestScheme::sha256;
-  // In memory if possible: the followers sync thousands of files, and crashes have tests of their own.
-  TempDir folder_{fs::is_directory("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()};
+  TempDir folder_{quick_disk()};
   HookedStore store_;
   std::array<Actor, 8> actors_;   // two writers, two pullers, a maintainer and three engines
   std::vector<Committed> model_;  // the steps that the store should keep, in order

@@ -48,6 +48,7 @@ on_store("log", Plain.HASH_STORE)
 on_store("prune", Plain.COPY_STORE, pulsepack.Retention(keep_steps=2), signs=True)
 on_store("restore", Plain.COPY_STEP, "out")
 on_store("rewind", Plain.HASH_CHAIN, 1, signs=True)
+on_store("runs", Plain.HASH_STORE)
 on_store("tag", Plain.HASH_CHAIN, "best", 1, signs=True)
 on_store("usage", Plain.HASH_STORE)
 on_store("verify", Plain.HASH_STORE)
@@ -59,6 +60,12 @@ on_store("StoredStep", Plain.HASH_STEP)
 @call("archive", Plain.COPY_STEP)
 def _(scene: Scene) -> Work:
     return partial(pulsepack.archive, scene.store(), scene.checkpoint(1), key=scene.key)
+
+
+@call("detach", Plain.COPY_STEP)
+def _(scene: Scene) -> Work:
+    pulsepack.archive(scene.store("fork"), scene.checkpoint(1), origin=scene.store(), origin_key=scene.key)
+    return partial(pulsepack.detach, scene.store("fork"), origin_key=scene.key)
 
 
 def tagged(scene: Scene) -> str:
