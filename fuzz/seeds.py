@@ -196,8 +196,9 @@ def origins() -> Iterator[bytes]:
     yield json.dumps([{"type": "file", "path": "a", "size": 1, "lfs": {"oid": "a" * 64}}]).encode()
     yield b'<https://hub.invalid/api/tree?cursor=a>; rel="next"'
     for case in cases("decode_block"):
-        if case.request["length"] == 64 and (payload := case.files.get("payload")):
-            yield struct.pack("<QQQIB3x", 0, 0, 0, len(payload), case.request["encoding"]) + payload
+        length, encoding = case.request["length"], case.request["encoding"]
+        if length <= 256 and (payload := case.files.get("payload")):
+            yield struct.pack("<QQQIB3x", length - 1, 0, 0, len(payload), encoding) + payload
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {

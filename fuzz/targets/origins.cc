@@ -16,7 +16,9 @@ namespace {
 bool stays_below(const std::string& path) { return path.empty() || is_relative_path("./" + path); }
 
 void check_way_back(ByteView input) {
-  MemoryCheckpoint held({{"w", FileKind::opaque}}, {Bytes(64)});
+  // The file does not use its first byte.
+  const std::size_t size = input.empty() ? 1 : 1 + input[0];
+  MemoryCheckpoint held({{"w", FileKind::opaque}}, {Bytes(size)});
   // No checksum of real bytes is likely to turn up, and zero is.
   LocalBlocks blocks{&held};
   blocks.checksums.set(0, {});
@@ -24,7 +26,7 @@ void check_way_back(ByteView input) {
   make_directories(state_folder_of(directory) / "to-origin");
   File::create(state_folder_of(directory) / "to-origin" / "0").write_at(0, input);
   const std::optional<ErrorClass> refusal = refusal_of([&] {
-    Bytes scratch(64);
+    Bytes scratch(size);
     WayBack(directory, blocks).read(0, scratch);
   });
   require(!refusal || refusal == ErrorClass::wrong_base, "a damaged way back is only a wrong base");

@@ -2,6 +2,7 @@
 // must come back the same from the encoder.
 #include "chain_generated.h"
 #include "checkpoint/safetensors.h"
+#include "edge_generated.h"
 #include "format/chain.h"
 #include "format/flat_schema.h"
 #include "format/frames.h"
@@ -25,9 +26,9 @@ template <typename Root>
 void check_verifier(ByteView body) {
   const Bytes aligned(body.begin(), body.end());
   const flatbuffers::TypeTable& type = *Root::MiniReflectTypeTable();
-  if (!is_valid_flat(aligned, type,
-                     {features::kSegments, features::kTags, features::kFileMilestones, features::kSettings}))
-    return;
+  const features::Names all{features::kSegments, features::kTags, features::kFileMilestones,
+                            features::kSettings, features::kOrigin};
+  if (!is_valid_flat(aligned, type, all)) return;
   require(is_valid_flat(aligned, type, {}), "what is valid with features is valid without");
   require(flatbuffers::Verifier(aligned.data(), aligned.size()).VerifyBuffer<Root>(nullptr),
           "the generated verifier accepts what ours does");
@@ -54,7 +55,8 @@ void check_chain_object(ByteView object) {
   // The encoder names only the features that are in use, in its own order.
   const auto decode = [](ByteView body) {
     Chain chain = decode_chain(body);
-    for (const char* name : {features::kTags, features::kFileMilestones, features::kSettings})
+    for (const char* name :
+         {features::kTags, features::kFileMilestones, features::kSettings, features::kOrigin})
       std::erase(chain.write_features, name);
     return chain;
   };
@@ -100,6 +102,7 @@ void fuzz_parsers(ByteView object) {
   }
   if (kind == ObjectKind::pack_index) check_rewrite(object, decode_pack_index, encode_pack_index);
   if (kind == ObjectKind::anchor || kind == ObjectKind::delta) {
+    check_verifier<fb::Edge>(body_of(object, kind));
     const auto decode = [&](ByteView bytes) { return decode_edge(bytes, kind); };
     check_rewrite(object, decode, encode_edge);
   }

@@ -125,7 +125,7 @@ class RunFinder {
     for (const ListedRun& run : runs_) {
       const bool is_origin_in_view = !run.origin_path.empty() && !run.origin_path.starts_with("..");
       if (is_origin_in_view && borrowers_.contains(run.path) && !pins_.contains(run.origin.value().pin))
-        at_risk.push_back(quote(run.path));
+        at_risk.push_back(run.path);
     }
     if (!at_risk.empty()) {
       notify(runtime_, NoticeKind::assumed,
