@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "checkpoint/state_folder.h"
+#include "format/chain.h"
 #include "format/origin.h"
 #include "harness.h"
 #include "in_memory.h"

@@ -123,6 +123,7 @@ class PublishVerb final : public Verb {
       // Any others say where that store's own origins are.
       origin_.location = origins.front();
       origins.erase(origins.begin());
+      origin_.local_copy = step_.base;
       options_.origin = origin_;
     } else if (origin_.step || origin_.key || origin_.unprotected) {
       fail(ErrorClass::usage, "--origin-step, --origin-key and --origin-unprotected need --origin");

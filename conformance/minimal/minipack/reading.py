@@ -30,7 +30,7 @@ def read_step(chain: Chain, record: Table, places: Places = NO_PLACES) -> Checkp
     dropped: set[int] = set()
     for files in record.dropped_files:
         require(files.first + files.count <= len(layout.files), "CHN-8: a range is outside the files")
-        dropped.update(range(files.first, files.first + files.count))
+        dropped.update(range(len(layout.files))[files.first :][: files.count])
 
     path = cheapest_path(chain, record)
     expected_counts = [edge.base_block_count for edge in path[1:]] + [layout.block_count]

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from cli_support import hashes, live_steps, tree
+from cli_support import Watcher, hashes, live_steps, tree, wait_until
 from fork_support import (
     FORK,
     PARENT,
@@ -452,3 +452,40 @@ def test_going_back_to_an_older_chain_names_the_pins_that_it_gives_up(cli, run, 
     (pin,) = pins(cli)
     (tmp_path / PARENT / "chain").unlink()
     assert f"{pin} no longer keeps" in cli("repair", PARENT, "--from", "older", "--accept-older-chain").stderr
+
+
+def test_nothing_is_deleted_from_a_fork_that_has_lost_its_pin(cli, run, tmp_path):
+    tuned = make_fork(cli, run, "--anchor-every", 2)
+    (pin,) = pins(cli)
+    cli("tag", PARENT, pin, "--delete")
+    said = cli("publish", FORK, *tuned[:2], "--origin", PARENT, "--keep-sources", 1).stderr
+    assert "stays on the disk" in said and pin in said and tuned[0].exists()
+
+    cli("publish", FORK, *train(tuned[2], tmp_path / "later", [4, 5], seed=2))
+    cli("tag", FORK, "first", "--step", 1)
+    cli("tag", FORK, "best", "--step", 4)
+    prune = ["prune", FORK, "--keep-steps", 1, "--keep-anchors", 1]
+    assert "no pin keeps" in cli(*prune, fails="conflict").stderr
+    cli("tag", PARENT, pin, "--step", 3)
+    assert cli.json(*prune)["dropped_anchors"] == 1
+
+
+def test_detach_frees_the_parent_though_it_reads_a_mirror(cli, tuned):
+    cli("copy", PARENT, "parent-mirror")
+    assert cli.json("detach", FORK, "--origin", "parent-mirror")["removed_pin"]
+    assert not pins(cli) and pins(cli, "parent-mirror")
+
+
+def test_a_watcher_pins_the_origin_before_the_first_save(cli, run, tmp_path):
+    cli("publish", PARENT, *run)
+    (tmp_path / "out").mkdir()
+    assert (
+        "no store at"
+        in cli("publish", "store", "out", "--watch", "--origin", "typo", fails="not_found").stderr
+    )
+    for saves in ([], [1]):
+        watcher = Watcher(cli, "--origin", PARENT, "--origin-step", 5)
+        wait_until(lambda: pins(cli))
+        train(run[4], tmp_path / "out", saves)
+        watcher.stop()
+        assert len(pins(cli)) == len(saves)

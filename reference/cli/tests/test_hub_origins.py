@@ -358,7 +358,7 @@ def test_a_bad_endpoint_is_refused_and_not_quoted(cli, hub, run, monkeypatch, en
     assert "HF_ENDPOINT" in said and "secret" not in said
 
 
-@pytest.mark.parametrize("kind", ["dtype", "names", "values", "no weights"])
+@pytest.mark.parametrize("kind", ["dtype", "names", "values"])
 def test_a_run_with_nothing_in_common_with_the_model_stands_alone(cli, hub, run, kind):
     tensors = tensors_of(run[0])
     unrelated = write_run(cli.cwd / "other", [0], elements=TENSOR // 2, tensors=4, seed=1)[0]
@@ -367,9 +367,29 @@ def test_a_run_with_nothing_in_common_with_the_model_stands_alone(cli, hub, run,
         "names": {f"model.{name}": tensor for name, tensor in tensors_of(unrelated).items()},
         "values": tensors_of(unrelated),
     }
-    hub.push({WEIGHTS: safetensors_bytes(others[kind])} if kind in others else {"README.md": b"soon"})
+    hub.push({WEIGHTS: safetensors_bytes(others[kind])})
     assert "stands alone" in cli("publish", "store", run[1], "--origin", MODEL).stderr
     assert kind == "values" or hub.take_sent() < 1000
     hub.revisions.clear()
     assert origin_of(cli) is None
     cli("verify", "store", "--deep")
+
+
+def test_a_folder_without_weights_is_no_origin(cli, hub, run):
+    hub.push(tree(run[0]) | {"docs/README.md": b"soon"})
+    said = cli("publish", "store", run[1], "--origin", f"{MODEL}/docs", fails="not_found").stderr
+    assert "no weights in its folder '/docs/'" in said and not (cli.cwd / "store" / "chain").exists()
+
+
+def test_another_commit_is_another_origin(cli, hub, run, fork):
+    later = hub.push(tree(run[2]))
+    assert (
+        "another origin" in cli("publish", fork, run[2], "--origin", f"{MODEL}@{later}", fails="usage").stderr
+    )
+
+
+@pytest.mark.parametrize("base", [0, 2])
+def test_a_base_spares_the_download_only_if_it_is_the_hubs_model(cli, hub, run, commit, base):
+    cli("publish", "store", run[1], "--origin", MODEL, "--base", run[base])
+    assert (hub.take_sent() < 1000) == (base == 0)
+    assert_restores(cli, run[1])

@@ -109,4 +109,7 @@ def test_a_fork_whose_origin_may_go_is_named(cli, tuned, tmp_path):
     cli("copy", FORK, "lab/sweep/mirror")
     assert "no pin keeps" not in cli("runs", "lab").stderr
     cli("tag", PARENT, *pins(cli), "--delete")
-    assert "the origin of 'sweep/1' is gone, or no pin keeps it" in cli("runs", "lab").stderr
+    assert "'sweep/1': no pin keeps step 3" in cli("runs", "lab").stderr
+    (tmp_path / PARENT).rename(tmp_path / "lab/renamed")
+    said = cli("runs", "lab").stderr
+    assert "the origin of 'sweep/1' cannot be read" in said and "that run is at 'renamed'" in said

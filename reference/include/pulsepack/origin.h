@@ -30,6 +30,8 @@ struct OriginOptions {
   std::optional<SigningKey> key;
   // Writes no pin, so pruning that store can break the fork.
   bool unprotected = false;
+  // Of a model on the hub. It spares downloads wherever it has the hub's bytes.
+  std::optional<std::filesystem::path> local_copy;
 };
 
 }  // namespace pulsepack

@@ -23,6 +23,10 @@ class TensorPublisher {
   // Waits, as finish() does.
   PULSEPACK_API ~TensorPublisher();
 
+  // For a new fork: checks and pins its origin now, and not only at the first publish. The destructor takes
+  // the pin back if no step was published.
+  PULSEPACK_API void reserve_origin();
+
   // It applies from the next capture or publish on.
   PULSEPACK_API void place_copy(CopyPlace place);
 

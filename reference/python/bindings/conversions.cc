@@ -124,7 +124,8 @@ PublisherOptions publisher_options_from(nb::handle settings) {
     options.origin = {field<std::string>(origin, "location"),
                       step ? std::optional(selector_from(step)) : std::nullopt,
                       key_from(field<std::optional<std::filesystem::path>>(origin, "key")),
-                      field<bool>(origin, "unprotected")};
+                      field<bool>(origin, "unprotected"),
+                      field<std::optional<std::filesystem::path>>(origin, "local_copy")};
   }
   return options;
 }

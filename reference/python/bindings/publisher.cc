@@ -9,7 +9,9 @@ class BoundPublisher {
   BoundPublisher(std::string store, nb::handle settings, nb::handle options)
       : session_(options),
         store_(std::move(store)),
-        publisher_(session_.open_and_resolve(store_), publisher_options_from(settings), session_.runtime()) {}
+        publisher_(session_.open_and_resolve(store_), publisher_options_from(settings), session_.runtime()) {
+    session_.run([&] { publisher_.reserve_origin(); });
+  }
 
   void keep_copy_on_gpu() { publisher_.place_copy(CopyPlace::gpu); }
 

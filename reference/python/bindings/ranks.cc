@@ -10,11 +10,13 @@ ByteView rank_message(const nb::bytes& bytes) {
   return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
 }
 
-// Only the leader reads the keys, so the other ranks take the location alone.
+// Only the leader reads the keys, so the other ranks take the places alone.
 PublisherOptions origin_place_from(nb::handle settings) {
   const nb::object origin = settings.attr("origin");
   if (origin.is_none()) return {};
-  return {.origin = OriginOptions{field<std::string>(origin, "location")}};
+  return {.origin =
+              OriginOptions{.location = field<std::string>(origin, "location"),
+                            .local_copy = field<std::optional<std::filesystem::path>>(origin, "local_copy")}};
 }
 
 class BoundRank {
@@ -24,8 +26,9 @@ class BoundRank {
         store_(session_.open(store)),
         share_(with_given_origin(Repository(store_, session_.runtime()), origin_place_from(settings)),
                is_leader, encoding_from(field<std::string>(settings, "encoding")), session_.runtime()) {
-    if (is_leader)
-      steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
+    if (!is_leader) return;
+    steps_ = std::make_unique<StepPublisher>(store_, publisher_options_from(settings), session_.runtime());
+    session_.run([&] { steps_->reserve_origin(); });
   }
 
   void keep_copy_on_gpu() { share_.place_copy(CopyPlace::gpu); }

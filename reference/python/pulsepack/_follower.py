@@ -280,7 +280,9 @@ class Follower:
         serving.
         """
         if (weights is None) != isinstance(self._core, _core.Mirror):
-            raise UsageError("prepare() takes the weights, unless the follower has a dir=")
+            raise UsageError(
+                "prepare() needs the weights if the follower has no dir=, and takes none if it has"
+            )
         with self._lock:
             places = _places(weights)
             if step is None and places is not None and places == self._held_places and self._poll()[1]:

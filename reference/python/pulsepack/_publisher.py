@@ -200,11 +200,11 @@ class Publisher(BasePublisher[_core.Publisher]):
     ) -> None:
         is_copy_on_gpu = is_gpu(copy_on)
         self._location = location_of(store)
-        fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
+        self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
+        fork = origin_settings(origin, origin_step, origin_key, origin_unprotected, base)
         settings = PublisherSettings(
             key, encoding, digest, anchor_every, background_anchors, prune, single_writer, fork
         )
-        self._exporter = Exporter(base, dtype, files, tokenizer, adapter)
         self._core = _core.Publisher(self._location, settings, options)
         if is_copy_on_gpu:
             self._core.keep_copy_on_gpu()

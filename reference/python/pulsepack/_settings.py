@@ -130,10 +130,15 @@ class OriginSettings:
     step: str | None
     key: StrPath | None
     unprotected: bool
+    local_copy: StrPath | None
 
 
 def origin_settings(
-    origin: StrPath | None, step: StepName, key: StrPath | None, unprotected: bool
+    origin: StrPath | None,
+    step: StepName,
+    key: StrPath | None,
+    unprotected: bool,
+    base: StrPath | None = None,
 ) -> OriginSettings | None:
     if not isinstance(unprotected, bool):
         raise UsageError(f"origin_unprotected must be True or False, not {unprotected!r}")
@@ -143,6 +148,7 @@ def origin_settings(
             None if step is None else step_name(step, "origin_step"),
             key,
             unprotected,
+            base,
         )
     if step is not None or key is not None or unprotected:
         raise UsageError("origin_step, origin_key and origin_unprotected need origin")

@@ -110,7 +110,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         def open_store() -> None:
             is_copy_on_gpu = is_gpu(copy_on)
             self._location = location_of(store)
-            fork = origin_settings(origin, origin_step, origin_key, origin_unprotected)
+            fork = origin_settings(origin, origin_step, origin_key, origin_unprotected, base)
             settings = PublisherSettings(
                 key, encoding, digest, anchor_every, False, prune, single_writer, fork
             )

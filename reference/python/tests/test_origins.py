@@ -350,11 +350,35 @@ def test_a_signed_parent_takes_its_own_key_or_goes_unprotected(tmp_path, store):
 
 
 def test_a_failed_first_step_can_be_tried_again(hub, store, snapshot):
+    hub.push(tree(snapshot))
     with pulsepack.Publisher(store, origin=MODEL) as publisher:
-        with pytest.raises(pulsepack.NotFoundError, match=MODEL):
+        hub.token = "closed"
+        with pytest.raises(pulsepack.DeniedError, match=MODEL):
             publisher.publish(STEPS[1])
-        hub.push(tree(snapshot))
+        hub.token = None
         assert publisher.publish(STEPS[1]).anchor_size < SMALL
+
+
+def test_a_publisher_holds_its_origin_from_the_start(store, parent):
+    for typo in (parent.with_name("typo"), "hf://lab/typo"):
+        with pytest.raises(pulsepack.NotFoundError, match="typo"):
+            pulsepack.Publisher(store, origin=typo)
+    with pulsepack.Publisher(store, origin=parent):
+        assert len(pulsepack.tags(parent)) == 1
+    assert not pulsepack.tags(parent)
+    with pulsepack.Publisher(store, origin=parent) as publisher:
+        publish(parent, make_weights(seed=9))
+        pulsepack.prune(parent, pulsepack.Retention(keep_steps=1))
+        assert publisher.publish(STEPS[1]).anchor_size < SMALL
+    assert same(load(store), STEPS[1])
+
+
+def test_a_publishers_base_stands_in_for_the_hub(hub, store, snapshot):
+    hub.push(tree(snapshot))
+    for steps in (STEPS[1:3], STEPS[3:5]):
+        publish(store, *steps, origin=MODEL, base=snapshot)
+    assert hub.take_sent() < SMALL and size_of(store) < 2 * SMALL
+    assert same(load(store), STEPS[4])
 
 
 def test_a_store_object_can_be_a_fork(origin, parent, tmp_path, caplog):

@@ -1,7 +1,7 @@
 #include "pulsepack/runs.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "base/fail.h"
@@ -10,6 +10,7 @@
 #include "chain/chain_reader.h"
 #include "format/limits.h"
 #include "pulsepack/advice.h"
+#include "repository/origin_stores.h"
 #include "repository/parallel.h"
 #include "store/relative_paths.h"
 
@@ -31,8 +32,11 @@ class RunFinder {
       for_each_in_parallel(pool, level, runtime_, [&](const std::string& path) { visit(path); });
     }
     std::ranges::sort(runs_, {}, &ListedRun::path);
-    for (ListedRun& run : runs_) run.origin_path = origin_path_of(run);
-    report_pins();
+    for (ListedRun& run : runs_) {
+      run.origin_path = origin_path_of(run);
+      if (!run.error && dangers_.contains(run.path)) report_danger(run, dangers_.at(run.path));
+    }
+    report_idle_pins();
     return std::move(runs_);
   }
 
@@ -94,11 +98,17 @@ class RunFinder {
     for (const ListedObject& object :
          view.repository().list_if_allowed().value_or(std::vector<ListedObject>()))
       run.size += object.size;
-    const bool needs_pin = run.origin && !run.origin->is_on_hub() &&
-                           !view.repository().size_of(kStandInKey) &&
-                           std::ranges::any_of(view.all_records(), &StepRecord::borrows);
+    std::optional<Error> danger;
+    try {
+      if (run.origin && is_relative_path(run.origin->location) &&
+          std::ranges::any_of(view.all_records(), &StepRecord::borrows))
+        check_pinned(view.repository(), *run.origin);
+    } catch (const Error& error) {
+      if (error.error_class() == ErrorClass::cancelled) throw;
+      danger = error;
+    }
     const std::scoped_lock lock(mutex_);
-    if (needs_pin) borrowers_.insert(run.path);
+    if (danger) dangers_.insert_or_assign(run.path, *danger);
     for (const auto& [name, serial] : view.chain().tags) {
       if (!is_pin_name(name)) continue;
       ++run.forks;
@@ -118,21 +128,23 @@ class RunFinder {
     return listed != seen_.end() ? listed->second : end->lexically_relative(real_directory(*root_)).native();
   }
 
-  void report_pins() {
-    // The pin or its fork may be in the store that cannot be read.
+  void report_danger(const ListedRun& fork, const Error& error) const {
+    if (error.error_class() == ErrorClass::conflict)
+      return notify(runtime_, NoticeKind::assumed, fmt::format("{}: {}", quote(fork.path), error.what()),
+                    error.hints());
+    const auto parent = std::ranges::find(runs_, fork.origin.value().run, &ListedRun::run);
+    notify(runtime_, NoticeKind::assumed,
+           fmt::format("the origin of {} cannot be read: {}{}", quote(fork.path), error.what(),
+                       parent != runs_.end() && parent->path != fork.origin_path
+                           ? "; that run is at " + quote(parent->path)
+                           : ""),
+           {Advice::give_origin, Advice::detach});
+  }
+
+  // A fork that was deleted, or killed as it was made, leaves its pin behind.
+  void report_idle_pins() {
+    // The fork may be the store that cannot be read.
     if (std::ranges::any_of(runs_, [](const ListedRun& run) { return run.error.has_value(); })) return;
-    std::vector<std::string> at_risk;
-    for (const ListedRun& run : runs_) {
-      const bool is_origin_in_view = !run.origin_path.empty() && !run.origin_path.starts_with("..");
-      if (is_origin_in_view && borrowers_.contains(run.path) && !pins_.contains(run.origin.value().pin))
-        at_risk.push_back(run.path);
-    }
-    if (!at_risk.empty()) {
-      notify(runtime_, NoticeKind::assumed,
-             fmt::format("the origin of {} is gone, or no pin keeps it", list_some(at_risk, 4)),
-             {Advice::detach});
-    }
-    // A fork that was deleted, or killed as it was made, leaves its pin behind.
     for (const ListedRun& run : runs_) {
       if (run.origin) pins_.erase(run.origin->pin);
     }
@@ -154,7 +166,7 @@ class RunFinder {
   std::vector<std::string> next_{"."};
   std::vector<std::string> links_;
   std::map<fs::path, std::string> seen_;  // the path at which each real folder was found
-  std::set<std::string> borrowers_;
+  std::map<std::string, Error> dangers_;  // what check_pinned() says of each fork
   std::vector<ListedRun> runs_;
   std::map<std::string, std::string> pins_;  // the path of the store that has each
 };

@@ -91,73 +91,109 @@ std::vector<std::string> drop_bad_packs(const Repository& mirror, Edge& edge, St
   return keys;
 }
 
-void add_blocks(const ChainView& source, const StepRecord& record, const Loan& lacking, Attempt& attempt,
-                Edge& edge, const Runtime& runtime) {
-  const StepContents contents = fetch_contents(source.repository(), source.identity().run, record);
-  const Layout& layout = *contents.layout;
-  for (const BorrowedBlock& block : lacking.blocks) {
-    if (block.block >= layout.block_count() || block.size != layout.place_of(block.block).size)
-      fail(ErrorClass::malformed, "step {} borrows a block that it does not have", number_of(record.step));
+// One try at bringing a stand-in up to date. It is replaced in parts, so that a copy that is killed resumes.
+class StandInUpdate {
+ public:
+  StandInUpdate(const ChainView& source, const Repository& mirror, const Runtime& runtime)
+      : source_(source),
+        mirror_(mirror),
+        runtime_(runtime),
+        stored_(mirror.get(kStandInKey, limits::kRootSize)),
+        edge_(decode_if_intact(stored_).value_or(StandIn{}).edge) {
+    if (!edge_.loan) edge_ = {.loan = Loan{}};
+    held().origin = {.location = kStandInKey};
   }
-  OriginBlocks origin(source.repository(), lacking, layout, runtime);
-  EdgeWriter writer(attempt, ObjectKind::anchor, record.step);
-  Workers workers(runtime);
-  const auto add = [&](CodedBlock coded, ByteView payload) {
-    BorrowedBlock& held = edge.loan.value().blocks.emplace_back(*lacking.find(coded.block));
-    coded.block = held.block = static_cast<std::uint32_t>(edge.block_count++);
-    writer.add(coded, payload);
-  };
-  // The blocks are checked by SHA-256 as they arrive, so the cheaper scheme will do.
-  encode_blocks({{layout, lacking.spans()}, origin, {}, nullptr, DigestScheme::xxh3}, {}, workers, add);
-  std::ranges::move(writer.finish_packs(), std::back_inserter(edge.packs));
-}
 
-// Empty if another copy replaced the stand-in meanwhile.
-std::optional<StandInWork> try_update(const ChainView& source, std::span<const StepRecord> records,
-                                      const Repository& mirror, StandInCheck check, const Runtime& runtime) {
-  const VersionedObject before = mirror.get(kStandInKey, limits::kRootSize);
-  Edge edge = decode_if_intact(before).value_or(StandIn{}).edge;
-  if (!edge.loan) edge = {.loan = Loan{}};
-  edge.loan.value().origin = {.location = kStandInKey};
-  const std::vector<std::string> bad_keys = drop_bad_packs(mirror, edge, check, runtime);
-  const std::ptrdiff_t old_packs = std::ssize(edge.packs);
-  std::set<Digest> held;
-  for (const BorrowedBlock& block : edge.loan->blocks) held.insert(block.sha256);
-  Attempt attempt(mirror, source.chain().generation, runtime);
-  for (const auto& [record, anchor] : borrowing_anchors(records)) {
-    Loan lacking = fetch_edge_root(source.repository(), anchor).loan.value_or(Loan{});
-    std::erase_if(lacking.blocks,
-                  [&](const BorrowedBlock& block) { return !held.insert(block.sha256).second; });
-    if (!lacking.blocks.empty()) add_blocks(source, record, lacking, attempt, edge, runtime);
+  // False if another copy replaced the stand-in meanwhile.
+  bool run(std::span<const StepRecord> records, StandInCheck check, StandInWork& work) {
+    const std::vector<std::string> bad_keys = drop_bad_packs(mirror_, edge_, check, runtime_);
+    if (!bad_keys.empty() && !replace(work)) return false;
+    // A copier need not have the right to delete.
+    for (const std::string& key : bad_keys) is_readable([&] { mirror_.remove(key); });
+    std::set<Digest> known;
+    for (const BorrowedBlock& block : held().blocks) known.insert(block.sha256);
+    for (const auto& [record, anchor] : borrowing_anchors(records)) {
+      Loan lacking = fetch_edge_root(source_.repository(), anchor).loan.value_or(Loan{});
+      std::erase_if(lacking.blocks,
+                    [&](const BorrowedBlock& block) { return !known.insert(block.sha256).second; });
+      if (!lacking.blocks.empty() && !add_blocks(record, lacking, work)) return false;
+    }
+    return true;
   }
-  if (bad_keys.empty() && std::ssize(edge.packs) == old_packs) return StandInWork{};
 
-  const Bytes root = encode_edge(edge);
-  if (root.size() > limits::kRootSize || edge.loan->blocks.size() > limits::kBorrowedBlocks)
-    fail(ErrorClass::limit, "the run borrows more blocks than a mirror can hold");
-  attempt.set_may_be_referenced(true);
-  const bool was_absent = before.state == VersionedObject::State::absent;
-  // A refusal may answer the retry of a write that landed, so the packs stay either way.
-  if (!mirror.compare_and_swap(kStandInKey, root, was_absent ? std::nullopt : std::optional(before.version)))
-    return std::nullopt;
-  // A copier need not have the right to delete.
-  for (const std::string& key : bad_keys) is_readable([&] { mirror.remove(key); });
-  edge.packs.erase(edge.packs.begin(), edge.packs.begin() + old_packs);
-  StandInWork work;
-  for (const NamedObject& object : objects_of_edge({.root = {kStandInKey, root.size()}}, edge))
-    work = {work.objects + 1, work.size + object.size};
-  return work;
-}
+ private:
+  Loan& held() { return edge_.loan.value(); }
+
+  bool add_blocks(const StepRecord& record, const Loan& lacking, StandInWork& work) {
+    const StepContents contents = fetch_contents(source_.repository(), source_.identity().run, record);
+    const Layout& layout = *contents.layout;
+    for (const BorrowedBlock& block : lacking.blocks) {
+      if (block.block >= layout.block_count() || block.size != layout.place_of(block.block).size)
+        fail(ErrorClass::malformed, "step {} borrows a block that it does not have", number_of(record.step));
+    }
+    OriginBlocks origin(source_.repository(), lacking, layout, runtime_);
+    const std::uint64_t part_size = std::max(kSmallestPart, lacking.size() / kMostParts);
+    for (auto next = lacking.blocks.begin(); next != lacking.blocks.end();) {
+      const auto first = next;
+      for (std::uint64_t size = 0; next != lacking.blocks.end() && size < part_size; ++next)
+        size += next->size;
+      if (!add_part(record.step, layout, lacking.of({first, next}), origin, work)) return false;
+    }
+    return true;
+  }
+
+  bool add_part(Step step, const Layout& layout, const Loan& part, OriginBlocks& origin, StandInWork& work) {
+    Attempt attempt(mirror_, source_.chain().generation, runtime_);
+    EdgeWriter writer(attempt, ObjectKind::anchor, step);
+    Workers workers(runtime_);
+    const auto add = [&](CodedBlock coded, ByteView payload) {
+      BorrowedBlock& entry = held().blocks.emplace_back(*part.find(coded.block));
+      coded.block = entry.block = static_cast<std::uint32_t>(edge_.block_count++);
+      writer.add(coded, payload);
+    };
+    // The blocks are checked by SHA-256 as they arrive, so the cheaper scheme will do.
+    encode_blocks({{layout, part.spans()}, origin, {}, nullptr, DigestScheme::xxh3}, {}, workers, add);
+    const StandIn added{.edge = {.packs = writer.finish_packs()}};
+    std::ranges::copy(added.edge.packs, std::back_inserter(edge_.packs));
+    for (const NamedObject& object : added.objects()) work = {work.objects + 1, work.size + object.size};
+    // A refusal may answer the retry of a write that landed, so the packs stay either way.
+    attempt.set_may_be_referenced(true);
+    return replace(work);
+  }
+
+  bool replace(StandInWork& work) {
+    const Bytes root = encode_edge(edge_);
+    if (root.size() > limits::kRootSize || held().blocks.size() > limits::kBorrowedBlocks)
+      fail(ErrorClass::limit, "the run borrows more blocks than a mirror can hold");
+    const bool was_absent = stored_.state == VersionedObject::State::absent;
+    if (!mirror_.compare_and_swap(kStandInKey, root,
+                                  was_absent ? std::nullopt : std::optional(stored_.version)))
+      return false;
+    work = {work.objects + 1, work.size + root.size()};
+    stored_ = mirror_.get(kStandInKey, limits::kRootSize);
+    return stored_.bytes == root;
+  }
+
+  static constexpr std::uint64_t kSmallestPart = 64 * kMiB;
+  static constexpr std::uint64_t kMostParts = 32;
+
+  const ChainView& source_;
+  const Repository& mirror_;
+  const Runtime& runtime_;
+  VersionedObject stored_;
+  Edge edge_;
+};
 
 }  // namespace
 
 StandInWork update_stand_in(const ChainView& source, std::span<const StepRecord> records,
                             const Repository& mirror, StandInCheck check, const Runtime& runtime) {
-  constexpr int kMostTries = 16;
+  // Two copies at once may each lose to every part of the other.
+  constexpr int kMostTries = 64;
   if (std::ranges::none_of(records, &StepRecord::borrows)) return {};
+  StandInWork work;
   for (int tries = 0; tries < kMostTries; ++tries) {
-    if (const std::optional<StandInWork> work = try_update(source, records, mirror, check, runtime))
-      return *work;
+    if (StandInUpdate(source, mirror, runtime).run(records, check, work)) return work;
   }
   fail(ErrorClass::conflict, "others changed {} at {} {} times in a row; try again", kStandInKey,
        mirror.location(), kMostTries);

@@ -10,6 +10,7 @@
 #include "base/runtime.h"
 #include "base/sha256.h"
 #include "pulsepack/advice.h"
+#include "repository/origin_stores.h"
 
 namespace pulsepack {
 namespace {
@@ -126,6 +127,11 @@ void check_origin_present(const Repository& fork, const Loan& loan, const Runtim
       if (offer.check_present) std::exchange(offer.check_present, nullptr)();
     });
   }
+}
+
+void check_origin_will_stay(const Repository& fork, const Loan& loan, const Runtime& runtime) {
+  check_origin_present(fork, loan, runtime);
+  if (!loan.origin.pin.empty()) check_pinned(fork, loan.origin);
 }
 
 }  // namespace pulsepack

@@ -48,5 +48,8 @@ class OriginBlocks final : public BlockSource {
 
 // Throws unless other machines would find all that the loan needs. What only this one has does not count.
 void check_origin_present(const Repository& fork, const Loan& loan, const Runtime& runtime);
+// For a job that deletes another copy of the fork's bytes. The origin must also be pinned, unless the fork
+// was made without a pin.
+void check_origin_will_stay(const Repository& fork, const Loan& loan, const Runtime& runtime);
 
 }  // namespace pulsepack

@@ -81,12 +81,12 @@ class PlanProver {
     hash_edges(edges);
   }
 
-  // The rebuilds may take borrowed blocks from this machine's disk.
-  void find_origin() const {
+  // A rebuild does not show this: it may take borrowed blocks from this machine's disk.
+  void check_origin() const {
     for (const auto& [serial, kept] : plan_.kept) {
       for (const EdgeRecord& edge : kept.record.edges) {
         if (const auto loan = edge.borrows() ? fetch_edge_root(view_.repository(), edge).loan : std::nullopt)
-          check_origin_present(view_.repository(), *loan, workers_.runtime());
+          check_origin_will_stay(view_.repository(), *loan, workers_.runtime());
       }
     }
   }
@@ -125,7 +125,7 @@ class PlanProver {
 
 void prove_plan(const ChainView& view, const PrunePlan& plan, const PruneRules& rules, Workers& workers) {
   PlanProver prover(view, plan, workers);
-  if (std::ranges::any_of(plan.dropped_edges, &EdgeRecord::is_own_anchor)) prover.find_origin();
+  if (std::ranges::any_of(plan.dropped_edges, &EdgeRecord::is_own_anchor)) prover.check_origin();
   bool drops_files = false;
   for (const auto& [serial, kept] : plan.kept) {
     if (kept.loses_edges && !kept.new_edge_base) prover.rebuild_by_kept_edge(kept.record);

@@ -56,7 +56,7 @@ Published FolderPublisher::publish(const SavePlace& place, LocalCheckpoint& targ
                                              parent.layout->files());
   };
   const Published published = steps_.publish(target, options, {open_base, options.base.has_value()}, from);
-  if (options.base && !used_base && published.anchor_size)
+  if (options.base && !used_base && published.anchor_size && published.borrowed_size == 0)
     notify(runtime(), NoticeKind::unused,
            "the base was not used, because the store has no earlier step to build on");
   remember(place, published);

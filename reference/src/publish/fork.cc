@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/runtime.h"
 #include "base/text.h"
 #include "chain/pins.h"
 #include "format/limits.h"
@@ -59,6 +60,8 @@ Repository with_given_origin(const Repository& repository, const PublisherOption
     fail(ErrorClass::usage, "an origin on the hub has no steps and no key; write hf://OWNER/NAME@REVISION");
   }
   OriginRoute route = repository.origin_route();
+  if (given.local_copy && HubName::parse(location) && status_of(*given.local_copy))
+    route.network.origins.push_back(fs::absolute(*given.local_copy));
   route.network.origins.push_back(std::move(location));
   return repository.with_origin_route(std::move(route));
 }
@@ -69,7 +72,8 @@ void check_given_origin(const ChainView& view, const OriginOptions& given, const
   bool is_another = false;
   if (const std::optional<HubName> name = HubName::parse(given.location)) {
     is_another =
-        origin && lower_case(origin->location) != lower_case(std::string(kHubScheme) + name->repository);
+        origin && (lower_case(origin->location) != lower_case(std::string(kHubScheme) + name->repository) ||
+                   (is_hub_commit(name->revision) && name->revision != origin->commit));
   } else if (const std::optional<ChainView> parent =
                  load_if_reachable(fork.open_given(given_location(fork)))) {
     if (std::ranges::count(lineage_of(*parent), view.identity().run) != 0) {
@@ -92,12 +96,14 @@ void check_given_origin(const ChainView& view, const OriginOptions& given, const
   }
 }
 
-NewFork::NewFork(Repository fork, const PublisherOptions& options, const RunId& run, Workers& workers)
+NewFork::NewFork(Repository fork, const PublisherOptions& options, Workers& workers)
     : fork_(std::move(fork)),
       given_(options.origin.value()),
+      on_hub_(HubName::parse(given_.location)),
       key_(given_.key ? given_.key : options.writer.key),
-      run_(run),
-      workers_(workers) {}
+      workers_(workers) {
+  fill_random(workers.runtime(), run_.bytes);
+}
 
 NewFork::~NewFork() {
   if (pin_.empty()) return;
@@ -132,10 +138,25 @@ StepRecord NewFork::pin(const Repository& parent, const StepSelector& step) {
   }
 }
 
+void NewFork::reserve() {
+  if (listing_ || origin_) return;
+  if (on_hub_) {
+    listing_ = list_model_on_hub(*on_hub_, fork_, workers_.runtime());
+  } else {
+    origin_ = reserve_step(fork_.open_given(given_location(fork_)));
+  }
+}
+
 Loan NewFork::open(const Layout& target) {
-  if (const std::optional<HubName> name = HubName::parse(given_.location))
-    return offer_of_hub(*name, fork_, target, workers_);
-  const Repository parent = fork_.open_given(given_location(fork_));
+  reserve();
+  if (on_hub_) return offer_of_hub(*on_hub_, listing_.value(), fork_, target, workers_);
+  // A prune may have dropped files of an unpinned step since.
+  const auto [parent, record] = find_origin_step_in(fork_.open_given(given_location(fork_)), origin_.value());
+  step_ = {record, fetch_contents(parent.repository(), parent.identity().run, record)};
+  return offer_of_step(origin_.value(), *step_, target);
+}
+
+Origin NewFork::reserve_step(const Repository& parent) {
   const std::optional<ChainView> view = ChainView::load_if_exists(parent, std::nullopt);
   if (!view) {
     fail(ErrorClass::not_found, "there is no store at {}; an origin is a store, or hf://OWNER/NAME",
@@ -153,7 +174,6 @@ Loan NewFork::open(const Layout& target) {
     if (error.error_class() != ErrorClass::not_found && error.error_class() != ErrorClass::pruned) throw;
     fail_because(error, {}, "in the origin {}, {}", parent.location(), error.what());
   }
-  step_ = {record, fetch_contents(parent, view->identity().run, record)};
   const std::optional<std::string> path = path_between(fork_.capabilities(), parent.capabilities());
   Origin origin{.location = path.value_or(parent.location()),
                 .run = view->identity().run,
@@ -169,7 +189,7 @@ Loan NewFork::open(const Layout& target) {
                parent.location()),
            {Advice::give_origin, Advice::detach});
   }
-  return offer_of_step(std::move(origin), *step_, target);
+  return origin;
 }
 
 }  // namespace pulsepack

@@ -10,6 +10,7 @@
 #include "checkpoint/safetensors.h"
 #include "format/limits.h"
 #include "kernels/checksum.h"
+#include "repository/origin_stores.h"
 #include "repository/parallel.h"
 
 namespace pulsepack {
@@ -70,8 +71,8 @@ Layout layout_on_hub(const Repository& hub, const HubName& name, const std::vect
 }
 
 // People edit cached files through their links. A fork that borrowed such bytes could be read nowhere else.
-void hash_cached_blocks(const fs::path& path, const HubFile& listed, std::uint64_t start,
-                        std::span<BorrowedBlock* const> blocks, const Runtime& runtime) {
+void hash_local_blocks(const fs::path& path, const HubFile& listed, std::uint64_t start,
+                       std::span<BorrowedBlock* const> blocks, const Runtime& runtime) {
   if (!listed.sha256 || !is_present(path)) return;
   const File file = File::open(path);
   const FileStatus before = file.status();
@@ -87,7 +88,7 @@ void hash_cached_blocks(const fs::path& path, const HubFile& listed, std::uint64
   }
   if (hashed.empty() || file.status() != before) {
     return notify(runtime, NoticeKind::fallback,
-                  fmt::format("{} is not as the hub has it; downloading it", quote(path.native())));
+                  fmt::format("{} is not as the hub has it, so it is not used", quote(path.native())));
   }
   for (std::size_t i = 0; i < blocks.size(); ++i) *blocks[i] = hashed[i];
 }
@@ -98,12 +99,22 @@ Loan offer_of_step(Origin origin, const StoredStep& step, const Layout& target) 
   return {std::move(origin), {}, matching_blocks(*step.contents.layout, step.kept(), target)};
 }
 
-Loan offer_of_hub(const HubName& name, const Repository& fork, const Layout& target, Workers& workers) {
+HubListing list_model_on_hub(const HubName& name, const Repository& fork, const Runtime& runtime) {
+  HubListing listing = list_hub_folder(name, fork.origin_route().network, runtime);
+  std::erase_if(listing.files, [&](const HubFile& file) { return !file.path.starts_with(name.folder); });
+  if (std::ranges::none_of(listing.files, has_tensor_format, &HubFile::path)) {
+    fail(ErrorClass::not_found, "{}{} has no weights in its folder {}", kHubScheme, name.repository,
+         quote("/" + name.folder));
+  }
+  return listing;
+}
+
+Loan offer_of_hub(const HubName& name, HubListing listing, const Repository& fork, const Layout& target,
+                  Workers& workers) {
   const Runtime& runtime = workers.runtime();
-  auto [commit, files] = list_hub_folder(name, fork.origin_route().network, runtime);
+  auto& [commit, files] = listing;
   std::erase_if(files, [&](const HubFile& file) {
-    return !file.path.starts_with(name.folder) ||
-           !(is_safetensors_name(file.path) || target.find_file(file.path.substr(name.folder.size())));
+    return !is_safetensors_name(file.path) && !target.find_file(file.path.substr(name.folder.size()));
   });
   std::ranges::sort(files, {}, &HubFile::path);
   Layout layout;
@@ -138,9 +149,14 @@ Loan offer_of_hub(const HubName& name, const Repository& fork, const Layout& tar
     for (BorrowedBlock* block : file.blocks) block->position += start;
     file.start = std::exchange(start, start + file.listed->size);
   }
-  const fs::path cache = hub_cache_folder(name.repository, commit);
+  std::vector<fs::path> folders{hub_cache_folder(name.repository, commit) / name.folder};
+  std::ranges::copy(given_origins(fork), std::back_inserter(folders));
   for_each_in_parallel(workers.pool(), used, runtime, [&](const UsedFile& file) {
-    hash_cached_blocks(cache / file.listed->path, *file.listed, file.start, file.blocks, runtime);
+    for (const fs::path& folder : folders) {
+      if (file.blocks.front()->is_hashed()) break;
+      hash_local_blocks(folder / file.listed->path.substr(name.folder.size()), *file.listed, file.start,
+                        file.blocks, runtime);
+    }
   });
   return loan;
 }

@@ -210,7 +210,7 @@ void SourceRemover::remove(const StoredSource& source, const std::optional<Store
     // Its borrowed blocks may have come from this disk.
     if (const auto loan =
             view.chain().origin ? view.repository().fetch_edge(path.front()).loan : std::nullopt)
-      check_origin_present(view.repository(), *loan, workers_.runtime());
+      check_origin_will_stay(view.repository(), *loan, workers_.runtime());
     if (next && check.is_complete()) ahead_ = read_back_ahead(*next, check, std::move(path), view, workers_);
   });
   if (const std::optional<Doubt> open = find_open_file(TrainerSave::scan(place, {.follow_links = true})))

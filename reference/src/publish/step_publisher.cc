@@ -81,9 +81,19 @@ void StepPublisher::treat_as_waiver(const std::string& glob) {
 
 void StepPublisher::check_options_fit(const std::optional<ChainView>& view) {
   check_digest_scheme(given_, view);
-  if (!view || !given_.origin || has_checked_origin_) return;
+  if (!given_.origin) return;
+  if (!view) {
+    if (!*new_fork_) new_fork_->emplace(repository_, given_, workers_);
+    return new_fork_->value().reserve();
+  }
+  new_fork_->reset();
+  if (has_checked_origin_) return;
   check_given_origin(*view, *given_.origin, runtime_);
   has_checked_origin_ = true;
+}
+
+void StepPublisher::reserve_origin() {
+  if (given_.origin) check_options_fit(writer_.load_if_exists());
 }
 
 void StepPublisher::adopt_store_settings() {
@@ -265,6 +275,8 @@ Published StepPublisher::publish_after(const std::optional<ChainView>& view, Ste
   if (view) {
     manifest.run = view->identity().run;
     if (step > Step{0}) parent_record = view->find_at_most(Step{number_of(step) - 1});
+  } else if (*new_fork_) {
+    manifest.run = new_fork_->value().run();
   } else {
     fill_random(runtime_, manifest.run.bytes);
   }
@@ -357,7 +369,7 @@ StepPublisher::Upload StepPublisher::upload_edge(const std::optional<ChainView>&
 
 // An origin that cannot be read is an error, and no reason for a plain anchor: that choice would be for good.
 Published StepPublisher::publish_fork(StepSource& target, const Manifest& manifest, const LocalBase& base) {
-  std::optional<NewFork> fork(std::in_place, repository_, given_, manifest.run, workers_);
+  NewFork* fork = &new_fork_->value();
   const Loan offered = fork->open(target.layout());
   std::optional<Upload> uploaded;
   if (!offered.blocks.empty()) {
@@ -371,7 +383,7 @@ Published StepPublisher::publish_fork(StepSource& target, const Manifest& manife
   if (uploaded && is_worth_borrowing(uploaded->step.edge)) {
     fork->set_may_exist();
   } else {
-    fork.reset();
+    new_fork_->reset();
     notify(runtime_, NoticeKind::unused,
            fmt::format("step {} has too little in common with {}, so the run stands alone",
                        number_of(manifest.step), describe_origin(offered.origin)));

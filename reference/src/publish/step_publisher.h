@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "base/process.h"
 #include "checkpoint/local_checkpoint.h"
 #include "publish/anchor_scheduler.h"
 #include "publish/fork.h"
@@ -51,6 +52,8 @@ class StepPublisher {
   // Reads the chain, and merges the store's exclusions and its choice of containers into options(). Call it
   // before a folder is scanned.
   void adopt_store_settings();
+  // Checks and pins a new fork's origin now, since the first step may be hours away. The call above does too.
+  void reserve_origin();
   // Keeps the store from remembering an exclusion that was given to excuse an absent file.
   void treat_as_waiver(const std::string& glob);
   // The globs to exclude from the folders that the arrangement takes files from. Reads the chain at most
@@ -134,6 +137,7 @@ class StepPublisher {
   FoundManifest last_found_;  // by find_same()
   RunningPruner pruner_;
   AnchorScheduler anchors_;
+  PerProcess<std::optional<NewFork>> new_fork_;  // a child process must not take its pin back
 };
 
 }  // namespace pulsepack

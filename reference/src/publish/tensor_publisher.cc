@@ -36,6 +36,8 @@ TensorPublisher::TensorPublisher(std::shared_ptr<Store> store, PublisherOptions 
 
 TensorPublisher::~TensorPublisher() = default;
 
+void TensorPublisher::reserve_origin() { state_->steps->reserve_origin(); }
+
 void TensorPublisher::place_copy(CopyPlace place) { state_->snapshot.place(place); }
 
 void TensorPublisher::capture(const TensorViews& tensors, const Arrangement& arrangement) {

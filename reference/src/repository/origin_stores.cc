@@ -1,9 +1,11 @@
 #include "repository/origin_stores.h"
 
 #include "base/fail.h"
+#include "base/runtime.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "format/limits.h"
+#include "pulsepack/advice.h"
 #include "repository/kept_chains.h"
 #include "store/hub.h"
 #include "store/settings.h"
@@ -26,7 +28,9 @@ Repository follow_location(const Repository& fork, const Origin& origin) {
 OriginStep find_origin_step_in(const Repository& store, const Origin& origin) {
   const std::optional<ChainView> view = ChainView::load_if_exists(store, std::nullopt);
   if (!view) fail(ErrorClass::missing, "there is no store at {}", store.location());
-  if (view->identity().run != origin.run) fail(ErrorClass::missing, "{} holds another run", store.location());
+  if (view->identity().run != origin.run)
+    fail(ErrorClass::missing, "{} holds another run (if it has the same weights, restore a copy of them)",
+         store.location());
   const auto pin = view->chain().tags.find(origin.pin);
   const std::optional<StepRecord> pinned =
       pin != view->chain().tags.end() ? view->find_serial(pin->second) : std::nullopt;
@@ -43,14 +47,45 @@ OriginStep find_origin_step_in(const Repository& store, const Origin& origin) {
 }
 
 OriginStep find_origin_step(const Repository& fork, const Origin& origin) {
-  for (const std::string& location : given_origins(fork)) {
-    try {
-      if (!HubName::parse(location)) return find_origin_step_in(fork.open_given(location), origin);
-    } catch (const Error& error) {
-      if (error.error_class() != ErrorClass::missing) throw;
+  try {
+    return find_origin_step_in(follow_location(fork, origin), origin);
+  } catch (const Error& error) {
+    if (error.error_class() == ErrorClass::cancelled) throw;
+    for (const std::string& location : given_origins(fork)) {
+      try {
+        if (!HubName::parse(location)) return find_origin_step_in(fork.open_given(location), origin);
+      } catch (const Error& there) {
+        if (there.error_class() != ErrorClass::missing) throw;
+      }
     }
+    throw;
   }
-  return find_origin_step_in(follow_location(fork, origin), origin);
+}
+
+void check_pinned(const Repository& fork, const Origin& origin) {
+  if (origin.is_on_hub() || fetch_stand_in(fork)) return;
+  const auto [parent, record] = find_origin_step(fork, origin);
+  const auto pin = parent.chain().tags.find(origin.pin);
+  const std::optional<StepRecord> pinned =
+      pin != parent.chain().tags.end() ? parent.find_serial(pin->second) : std::nullopt;
+  // A writer that knows no pins may have restated the step, and moved the tag along.
+  if (pinned && pinned->step == record.step) return;
+  Hints hints{Advice::detach};
+  if (!origin.pin.empty()) hints.emplace_back(Advice::pin_again, origin.pin);
+  fail(ErrorClass::conflict, hints, "no pin keeps step {} of {}, so pruning that store can break this run",
+       number_of(record.step), parent.repository().location());
+}
+
+void report_lost_pin(const ChainView& fork, const Runtime& runtime) {
+  try {
+    if (fork.chain().origin && std::ranges::any_of(fork.all_records(), &StepRecord::borrows))
+      check_pinned(fork.repository(), *fork.chain().origin);
+  } catch (const Error& error) {
+    // Whoever needs the origin will report that it is lost.
+    if (error.error_class() == ErrorClass::cancelled) throw;
+    if (error.error_class() == ErrorClass::conflict)
+      notify(runtime, NoticeKind::assumed, error.what(), error.hints());
+  }
 }
 
 std::vector<std::pair<StepRecord, EdgeRecord>> borrowing_anchors(std::span<const StepRecord> records) {

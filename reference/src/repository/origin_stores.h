@@ -18,8 +18,13 @@ struct OriginStep {
 
 // Throws `missing` unless that store has the origin's step.
 OriginStep find_origin_step_in(const Repository& store, const Origin& origin);
-// The same for the first of the given stores that has it, or else for the one that its location leads to.
+// The same for the store that its location leads to, or else for the first of the given ones that has it.
 OriginStep find_origin_step(const Repository& fork, const Origin& origin);
+
+// Throws `conflict` if pruning the parent could break the fork, and `missing` if the parent is lost.
+void check_pinned(const Repository& fork, const Origin& origin);
+// Gives the first of those as a notice.
+void report_lost_pin(const ChainView& fork, const Runtime& runtime);
 
 // The anchors of these records that borrow, oldest first, each with its record.
 std::vector<std::pair<StepRecord, EdgeRecord>> borrowing_anchors(std::span<const StepRecord> records);

@@ -126,24 +126,6 @@ void Audit::check_stand_in() {
   });
 }
 
-void Audit::report_unpinned_origin() const {
-  const std::optional<Origin>& origin = view().chain().origin;
-  const auto borrows = [](const AuditedStep& step) { return step.record.borrows(); };
-  if (!origin || origin->is_on_hub() || has_stand_in_ || std::ranges::none_of(graph_.steps, borrows)) return;
-  // A lost origin is a fault of the anchor already.
-  FaultLog().passes(kChainKey, [&] {
-    const auto [parent, record] = find_origin_step(repository_, *origin);
-    const auto pin = parent.chain().tags.find(origin->pin);
-    if (pin != parent.chain().tags.end() && pin->second == record.serial) return;
-    Hints hints{Advice::detach};
-    if (!origin->pin.empty()) hints.emplace_back(Advice::pin_again, origin->pin);
-    notify(runtime_, NoticeKind::assumed,
-           fmt::format("no pin keeps step {} of {}, so pruning that store can break this run",
-                       number_of(record.step), parent.repository().location()),
-           hints);
-  });
-}
-
 bool Audit::may_keep(Serial serial) const {
   return graph_.find(serial) != nullptr || std::ranges::any_of(lost_pages_, [&](const RecordBounds& page) {
            return page.first_serial <= serial && serial <= page.last_serial;
@@ -268,7 +250,7 @@ Verified Audit::report() const {
 }
 
 Verified Audit::report_with_kept_chains() {
-  report_unpinned_origin();
+  report_lost_pin(view(), runtime_);
   Verified all = report();
   const ChainView current = view();
   std::map<std::string, Fault> faults;

@@ -33,7 +33,6 @@ class Audit {
   void check_step_order();
   void check_tags();
   void check_stand_in();
-  void report_unpinned_origin() const;
   // True too if the record would be in a page that is lost.
   bool may_keep(Serial serial) const;
   std::optional<ManifestFacts> check_manifest(const StepRecord& record, std::optional<StepContents>& known);
