@@ -13,7 +13,7 @@ def test_the_help_groups_the_verbs_and_each_has_an_example(cli):
         for heading, lines in re.findall(r"^(\S.*):\n((?:  .*\n)+)", cli("--help").stdout, re.MULTILINE)
         if not heading.endswith(("ptions", "Example"))
     }
-    assert groups["Get weights back"] == ["restore", "pull"] and len(groups) == 6
+    assert groups["Get weights back"] == ["restore", "pull"] and len(groups) == 7
     for verbs in groups.values():
         for verb in verbs:
             assert f"Example:\n  pulsepack {verb} " in cli(verb, "--help").stdout

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import flatbuffers
 import pytest
-from cli_support import rewrite_chain
+from cli_support import rewrite_chain, tree
+from hub_support import MODEL, loopback_hub  # noqa: F401
 
 ROOT = Path(__file__).parents[3]
 # The schema's fields that are shown under another name, or folded into their parent.
@@ -40,10 +41,13 @@ def header(kind):
     return b"\x89PPK\r\n\x1a\n" + struct.pack("<HHI", kind, 1, 0)
 
 
-def test_every_field_of_the_schema_is_shown(cli, samples):
+def test_every_field_of_the_schema_is_shown(cli, samples, run, hub):
+    hub.push(tree(run[0]))
+    cli("publish", "fork", run[1], "--origin", MODEL)
     settings = {"bucket": [{"name": "sse", "value": "AES256"}]}
     rewrite_chain(samples / "features/chain", write_features=["settings", "tags"], settings=settings)
     patterns = "*/chain", "paged/pages/*", "features/*/*", "loco/*/*", "trainer-state/*.snapshot", "?.delta"
+    patterns += ("fork/anchors/*",)
     paths = [
         path for pattern in patterns for path in samples.glob(pattern) if path.read_bytes()[:4] == b"\x89PPK"
     ]

@@ -13,6 +13,7 @@ def stats(cli, *args):
     # The JSON library would write a NaN as null, so check that only the undefined ratios are null.
     assert set(null_fields(result)) <= {
         "usage",
+        "origin",
         "changed_share",
         "sparsity",
         "bits_per_change",

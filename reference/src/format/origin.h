@@ -65,7 +65,7 @@ void check_origin(const Origin& origin);
 void check_borrowed_blocks(std::span<const BorrowedBlock> blocks, std::uint64_t block_count);
 void check_origin_files(const Loan& loan);
 
-inline constexpr std::string_view kHubScheme = "hf://";
+constexpr std::string_view kHubScheme = "hf://";
 // NAME or OWNER/NAME.
 bool is_hub_repository(std::string_view name);
 bool is_hub_commit(std::string_view text);
