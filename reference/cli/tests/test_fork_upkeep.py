@@ -458,7 +458,8 @@ def test_nothing_is_deleted_from_a_fork_that_has_lost_its_pin(cli, run, tmp_path
     tuned = make_fork(cli, run, "--anchor-every", 2)
     (pin,) = pins(cli)
     cli("tag", PARENT, pin, "--delete")
-    said = cli("publish", FORK, *tuned[:2], "--origin", PARENT, "--keep-sources", 1).stderr
+    assert "no pin keeps" in cli("publish", FORK, tuned[2], "--origin", PARENT).stderr
+    said = cli("publish", FORK, *tuned[:2], "--keep-sources", 1).stderr
     assert "stays on the disk" in said and pin in said and tuned[0].exists()
 
     cli("publish", FORK, *train(tuned[2], tmp_path / "later", [4, 5], seed=2))

@@ -373,6 +373,14 @@ def test_a_publisher_holds_its_origin_from_the_start(store, parent):
     assert same(load(store), STEPS[1])
 
 
+def test_a_pin_that_is_deleted_before_the_first_step_is_set_again(store, parent):
+    with pulsepack.Publisher(store, origin=parent) as publisher:
+        (pin,) = pulsepack.tags(parent)
+        pulsepack.untag(parent, pin)
+        publisher.publish(STEPS[1])
+    assert pulsepack.tags(parent) == {pin: 0}
+
+
 def test_a_publishers_base_stands_in_for_the_hub(hub, store, snapshot):
     hub.push(tree(snapshot))
     for steps in (STEPS[1:3], STEPS[3:5]):

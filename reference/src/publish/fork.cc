@@ -89,6 +89,7 @@ void check_given_origin(const ChainView& view, const OriginOptions& given, const
     fail(ErrorClass::usage, {Advice::omit_origin}, "the store has another origin, {}, and that cannot change",
          describe_origin(*origin));
   }
+  if (origin && !origin->pin.empty()) report_lost_pin(view, runtime);
   if (!origin) {
     notify(
         runtime, NoticeKind::unused,
@@ -150,8 +151,10 @@ void NewFork::reserve() {
 Loan NewFork::open(const Layout& target) {
   reserve();
   if (on_hub_) return offer_of_hub(*on_hub_, listing_.value(), fork_, target, workers_);
-  // A prune may have dropped files of an unpinned step since.
-  const auto [parent, record] = find_origin_step_in(fork_.open_given(given_location(fork_)), origin_.value());
+  auto [parent, record] = find_origin_step_in(fork_.open_given(given_location(fork_)), origin_.value());
+  // The pin of a fork that has no step yet looks like a leftover, so somebody may have deleted it.
+  if (!pin_.empty() && !parent.chain().tags.contains(pin_))
+    record = pin(parent.repository(), {.manifest = record.manifest.sha256});
   step_ = {record, fetch_contents(parent.repository(), parent.identity().run, record)};
   return offer_of_step(origin_.value(), *step_, target);
 }
