@@ -25,7 +25,7 @@ PARTS = {
     "tags": "^root-tags",
     "file-milestones": "files-0-keep_every",
     "settings": "^root-settings",
-    "origin": "^root-(origin|borrowed)",
+    "origin": "^root-(origin|borrowed)|borrowed_size",
 }
 REQUIRED = {"tags": ["tags.0.name"], "settings": ["settings.bucket.0.name", "settings.bucket.0.value"]}
 
@@ -131,6 +131,9 @@ def cases() -> Plans:
     yield needing("origin", plan("chain/buffer-path-absent", about, in_fork, "FLT-7", "malformed", edits))
     for stage in "anchor1", "delta2":
         yield from ignored("origin", f"chain/unnamed-{stage}", in_store, stage, in_edge(stage, "valid"))
+    with_size: Edits = {"record1.edges.0.borrowed_size": 16}
+    for profile, setting in CHAIN_USERS:
+        yield from ignored("origin", f"{profile}/unnamed-record", setting, "chain", with_size)
     for feature, (profile, setting) in product([*WITH_FIELDS_IN_CHAIN, "origin"], CHAIN_USERS):
         fields = fields_of([feature], [("a", 1)], [{"glob": "*.none", "keep_every": 5}])
         yield from ignored(feature, f"{profile}/unnamed", setting, "chain", fields)

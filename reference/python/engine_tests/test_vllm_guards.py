@@ -358,6 +358,26 @@ def test_a_server_starts_over_on_a_new_run(run):
     assert run.server.answers_as(run.model)
 
 
+@pytest.mark.parametrize("holder", ["its checkpoint", "a directory"])
+def test_a_server_that_holds_the_origin_takes_forks_by_their_differences(run, home, tmp_path, holder):
+    if holder == "its checkpoint":
+        place, origin, start = {}, tmp_path / "start", type(run.model).from_pretrained(home / "start")
+        pulsepack.archive(origin, home / "start")
+    else:
+        place, origin, start = {"dir": tmp_path / "policy"}, run.store, run.model
+        run.step()
+        assert EngineSync(origin, run.server.url, start_over=True, **place).update().step == 1
+    for factor in (-1, 2):
+        model, fork = copy.deepcopy(start), tmp_path / f"times{factor}"
+        with torch.no_grad():
+            model.get_parameter(DOWN)[:8] *= factor
+        with pulsepack.Publisher(fork, origin=origin) as publisher:
+            publisher.publish(model)
+        synced = EngineSync(fork, run.server.url, start_over=True, **place).update()
+        assert run.server.answers_as(model)
+        assert synced.fetched_bytes < pulsepack.log(origin)[0].anchor_size / 10
+
+
 def test_a_draft_model_is_refused(run):
     run.step()
     try:
