@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 #include "base/error_policy.h"
 #include "base/fail.h"
@@ -28,10 +27,9 @@ std::optional<StandIn> decode_if_intact(const VersionedObject& object) {
   return std::nullopt;
 }
 
-auto lies_in(const Pack& pack) {
-  return [&](const BorrowedBlock& held) {
-    return pack.first_block <= held.block && held.block <= pack.last_block;
-  };
+std::span<const BorrowedBlock> blocks_of(const Pack& pack, const Loan& held) {
+  return {std::ranges::lower_bound(held.blocks, pack.first_block, {}, &BorrowedBlock::block),
+          std::ranges::upper_bound(held.blocks, pack.last_block, {}, &BorrowedBlock::block)};
 }
 
 // No signature covers a stand-in, so its own hashes of the pack prove nothing about the blocks.
@@ -51,7 +49,7 @@ void check_blocks(const Repository& mirror, const Pack& pack, const Loan& held) 
       offset += coded.payload_size;
     }
   }
-  if (std::cmp_not_equal(right, std::ranges::count_if(held.blocks, lies_in(pack))))
+  if (right != blocks_of(pack, held).size())
     fail(ErrorClass::corrupt, "it does not give the blocks that {} lists", kStandInKey);
 }
 
@@ -85,9 +83,12 @@ std::vector<std::string> drop_bad_packs(const Repository& mirror, Edge& edge, St
     keys.push_back(pack.key);
     if (pack.index.stored) keys.push_back(pack.index.stored->key);
   }
-  std::erase_if(edge.loan.value().blocks, [&](const BorrowedBlock& held) {
-    return std::ranges::none_of(edge.packs, [&](const Pack& pack) { return lies_in(pack)(held); });
-  });
+  std::set<std::uint32_t> in_packs;
+  for (const Pack& pack : edge.packs) {
+    for (const BorrowedBlock& held : blocks_of(pack, edge.loan.value())) in_packs.insert(held.block);
+  }
+  std::erase_if(edge.loan.value().blocks,
+                [&](const BorrowedBlock& held) { return !in_packs.contains(held.block); });
   return keys;
 }
 

@@ -109,10 +109,11 @@ HubListing list_model_on_hub(const HubName& name, const Repository& fork, const 
   return listing;
 }
 
-Loan offer_of_hub(const HubName& name, HubListing listing, const Repository& fork, const Layout& target,
-                  Workers& workers) {
+Loan offer_of_hub(const HubName& name, const HubListing& listing, const Repository& fork,
+                  const Layout& target, Workers& workers) {
   const Runtime& runtime = workers.runtime();
-  auto& [commit, files] = listing;
+  const std::string& commit = listing.commit;
+  std::vector<HubFile> files = listing.files;
   std::erase_if(files, [&](const HubFile& file) {
     return !is_safetensors_name(file.path) && !target.find_file(file.path.substr(name.folder.size()));
   });

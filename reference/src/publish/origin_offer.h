@@ -12,7 +12,7 @@ Loan offer_of_step(Origin origin, const StoredStep& step, const Layout& target);
 HubListing list_model_on_hub(const HubName& name, const Repository& fork, const Runtime& runtime);
 
 // The blocks that a local copy has, as the hub has them, come with their hashes.
-Loan offer_of_hub(const HubName& name, HubListing listing, const Repository& fork, const Layout& target,
-                  Workers& workers);
+Loan offer_of_hub(const HubName& name, const HubListing& listing, const Repository& fork,
+                  const Layout& target, Workers& workers);
 
 }  // namespace pulsepack
