@@ -1,6 +1,7 @@
 // Runs that fork, prune, detach and copy each other, with faults. As in simulation_test.cc, one actor runs at
 // a time, and is interrupted by running another. PULSEPACK_SIMULATION_SEED=N replays one seed.
 #include <future>
+#include <mutex>
 #include <random>
 
 #include "contents.h"
@@ -69,11 +70,13 @@ class Lab {
     std::shared_ptr<Store> open(std::size_t run) {
       const auto link = std::make_shared<LabLink>(lab.store_of(run));
       link->before = [this](std::string_view, const std::string&) {
+        const std::scoped_lock lock(mutex);
         lab.interrupt();
         is_dead = is_dead || lab.one_in(120);
         if (is_dead || lab.one_in(120)) throw Error(ErrorClass::unavailable, "simulated", "some-key");
       };
       link->after_write = [this](std::string_view request, const std::string&) {
+        const std::scoped_lock lock(mutex);
         if (lab.one_in(request == "swap" ? 8 : 120))
           throw Error(ErrorClass::unavailable, "simulated lost reply", "some-key");
       };
@@ -81,16 +84,23 @@ class Lab {
     }
 
     Lab& lab;
+    // It reads a fork and its origin on two threads, whose order no seed fixes.
+    std::mutex mutex;
     bool is_dead = false;
     // A new fork opens its parent by name, past any link. It draws random bytes within the commit of its pin.
     Runtime runtime{.threads = 1,
                     .random =
                         [this](MutableByteView out) {
+                          const std::scoped_lock lock(mutex);
                           lab.interrupt();
                           std::ranges::generate(out, [&] { return lab.random_(); });
                         },
                     .sleep = [](auto) {},
-                    .unix_time = [this] { return ++lab.clock_; }};
+                    .unix_time =
+                        [this] {
+                          const std::scoped_lock lock(mutex);
+                          return ++lab.clock_;
+                        }};
   };
 
   bool one_in(std::uint64_t n) { return faulty_ && random_() % n == 0; }
