@@ -94,14 +94,15 @@ class RunFinder {
            .head = view.head().step,
            .size = view.object().bytes.size(),
            .origin = view.chain().origin};
-    run.steps = std::ranges::count(view.all_records(), false, &StepRecord::abandoned);
+    const std::vector<StepRecord> records = view.all_records();
+    run.steps = std::ranges::count(records, false, &StepRecord::abandoned);
     for (const ListedObject& object :
          view.repository().list_if_allowed().value_or(std::vector<ListedObject>()))
       run.size += object.size;
     std::optional<Error> danger;
     try {
       if (run.origin && is_relative_path(run.origin->location) &&
-          std::ranges::any_of(view.all_records(), &StepRecord::borrows))
+          std::ranges::any_of(records, &StepRecord::borrows))
         check_pinned(view.repository(), *run.origin);
     } catch (const Error& error) {
       if (error.error_class() == ErrorClass::cancelled) throw;

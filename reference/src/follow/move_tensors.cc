@@ -77,7 +77,10 @@ class TensorMover {
     request_.pass = {"pulling", verification, take};
     request_.before_try = [&] {
       // What an earlier try has written need not be fetched again.
-      if (update) history_.has_bytes = 1;
+      if (update) {
+        history_.has_bytes = 1;
+        way_back_.reset();
+      }
       update.emplace(tensors_, *target_.layout, present_);
     };
     request_.find_local_blocks = [&](bool from_current) {
@@ -122,10 +125,12 @@ class TensorMover {
   std::vector<const LocalBlocks*> find_local_blocks(const std::vector<fs::path>& bases) {
     std::vector<const LocalBlocks*> local;
     if (history_.has_bytes != 0) {
-      const Layout& layout = *target_.layout;
-      present_blocks_ = scan_blocks(layout, identity_spans(layout, request_.items), present_, workers_);
-      local.push_back(&present_blocks_);
-      local.push_back(&way_back_.emplace(request_.way_back_in.value(), present_blocks_).blocks());
+      if (!way_back_) {
+        const Layout& layout = *target_.layout;
+        present_blocks_ = scan_blocks(layout, identity_spans(layout, request_.items), present_, workers_);
+        way_back_.emplace(request_.way_back_in.value(), present_blocks_);
+      }
+      local = {&present_blocks_, &way_back_->blocks()};
     }
     for (const auto& base : open_bases(bases)) base->add_blocks_to(local);
     return local;
@@ -141,7 +146,7 @@ class TensorMover {
   std::optional<StepInMemory> start_;
   bool starts_from_present_ = false;
   LocalBlocks present_blocks_;
-  std::optional<WayBack> way_back_;
+  std::optional<WayBack> way_back_;  // set while `present_blocks_` is current
   std::optional<std::vector<std::unique_ptr<CandidateBase>>> bases_;
 };
 

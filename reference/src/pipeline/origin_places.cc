@@ -15,7 +15,6 @@
 #include "repository/parallel.h"
 #include "repository/planner.h"
 #include "store/hub.h"
-#include "store/settings.h"
 
 namespace pulsepack {
 namespace {
@@ -280,8 +279,7 @@ std::vector<std::unique_ptr<OriginPlace>> origin_places(const Borrower& borrower
     if (const std::optional<HubName> name = HubName::parse(location)) {
       // A branch of the origin's own repository may have moved on since the fork was made.
       if (on_hub && name->repository != on_hub->repository)
-        places.push_back(
-            std::make_unique<HubPlace>(borrower, name->repository, first_set({name->revision, "main"})));
+        places.push_back(std::make_unique<HubPlace>(borrower, name->repository, name->revision));
       continue;
     }
     const Repository given = fork.open_given(location);

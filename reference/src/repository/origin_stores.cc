@@ -11,6 +11,14 @@
 #include "store/settings.h"
 
 namespace pulsepack {
+namespace {
+
+std::optional<StepRecord> pinned_record(const ChainView& parent, const Origin& origin) {
+  const auto pin = parent.chain().tags.find(origin.pin);
+  return pin != parent.chain().tags.end() ? parent.find_serial(pin->second) : std::nullopt;
+}
+
+}  // namespace
 
 std::vector<std::string> given_origins(const Repository& fork) {
   std::vector<std::string> locations = fork.origin_route().network.origins;
@@ -31,9 +39,7 @@ OriginStep find_origin_step_in(const Repository& store, const Origin& origin) {
   if (view->identity().run != origin.run)
     fail(ErrorClass::missing, "{} holds another run (if it has the same weights, restore a copy of them)",
          store.location());
-  const auto pin = view->chain().tags.find(origin.pin);
-  const std::optional<StepRecord> pinned =
-      pin != view->chain().tags.end() ? view->find_serial(pin->second) : std::nullopt;
+  const std::optional<StepRecord> pinned = pinned_record(*view, origin);
   // The pin spares a search through all the pages of a long chain.
   if (pinned && pinned->manifest.sha256 == origin.manifest) return {*view, *pinned};
   try {
@@ -65,9 +71,7 @@ OriginStep find_origin_step(const Repository& fork, const Origin& origin) {
 void check_pinned(const Repository& fork, const Origin& origin) {
   if (origin.is_on_hub() || fetch_stand_in(fork)) return;
   const auto [parent, record] = find_origin_step(fork, origin);
-  const auto pin = parent.chain().tags.find(origin.pin);
-  const std::optional<StepRecord> pinned =
-      pin != parent.chain().tags.end() ? parent.find_serial(pin->second) : std::nullopt;
+  const std::optional<StepRecord> pinned = pinned_record(parent, origin);
   // A writer that knows no pins may have restated the step, and moved the tag along.
   if (pinned && pinned->step == record.step) return;
   Hints hints{Advice::detach};

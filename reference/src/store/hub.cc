@@ -59,7 +59,7 @@ class HubStore final : public RemoteStore {
 
   HubListing list_folder(const HubName& name) {
     constexpr int kMostPages = 128;
-    const std::string revision = first_set({name.revision, "main"});
+    const std::string& revision = name.revision;
     std::string query;
     HubListing listing{
         expect(parse_hub_commit(ask("revision/" + percent_encode(revision), query, revision)))};

@@ -29,10 +29,11 @@ std::optional<HubName> HubName::parse(const std::string& text) {
   const bool has_owner = rest[first] == '/' && first + 1 < rest.size();
   const std::size_t end = has_owner ? rest.find_first_of("@/", first + 1) : first;
   const std::size_t slash = rest.find('/', end);
-  HubName name{rest.substr(0, end), end == slash ? "" : percent_decode(rest.substr(end + 1, slash - end - 1)),
+  HubName name{rest.substr(0, end),
+               end == slash ? "main" : percent_decode(rest.substr(end + 1, slash - end - 1)),
                rest.substr(slash + 1)};
   if (!is_hub_repository(name.repository) || !is_relative_path("./" + name.folder + "file") ||
-      (end != slash && !is_relative_path("./" + name.revision))) {
+      !is_relative_path("./" + name.revision)) {
     // Not quoted: it may hold a password.
     fail(ErrorClass::usage, "that is no model on the hub: write hf://OWNER/NAME[@REVISION][/FOLDER]");
   }

@@ -9,7 +9,7 @@ namespace pulsepack {
 // The parts of hf://OWNER/NAME[@REVISION][/FOLDER].
 struct HubName {
   std::string repository;
-  std::string revision;  // empty if none is given
+  std::string revision;  // "main" if none is given
   std::string folder;    // empty, or ends in a slash
 
   // Empty if the text has another scheme. Throws `usage` if the rest is no such name.
