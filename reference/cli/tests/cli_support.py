@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ERROR_CLASSES = (
     "usage io corrupt malformed unsupported limit mismatch wrong_base conflict not_found missing pruned "
@@ -113,6 +114,23 @@ def tree(folder):
     """Each file's bytes by its relative path, without the state of `pull`."""
     files = {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
     return {str(name): path.read_bytes() for name, path in files.items() if ".pulsepack" not in name.parts}
+
+
+def size_of(folder):
+    return sum(map(len, tree(folder).values()))
+
+
+def rot(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def server(variable):
+    if variable not in os.environ:
+        assert os.environ.get("CI") != "true", f"{variable} is not set"
+        pytest.skip(f"{variable} is not set: run this through tools/with-servers")
+    return os.environ[variable]
 
 
 def hashes(checkpoint):

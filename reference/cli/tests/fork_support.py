@@ -7,8 +7,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
-import pytest
-from cli_support import safetensors_bytes, tree
+from cli_support import safetensors_bytes, server, tree
 
 PARENT, FORK = "lab/sft", "lab/sweep/1"
 
@@ -55,22 +54,6 @@ def pins(cli, store=PARENT):
     """The step of each pin, by name."""
     steps = cli.json("log", store)["steps"]
     return {tag: step["step"] for step in steps for tag in step["tags"] if tag.startswith("fork.")}
-
-
-def size_of(folder):
-    return sum(map(len, tree(folder).values()))
-
-
-def rot(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
-
-
-def server(name):
-    if name not in os.environ:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs tools/with-servers")
-    return os.environ[name]
 
 
 def minio_prefix(monkeypatch, new_bucket=False):

@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from cli_support import tree
+from cli_support import rot, tree
 from cloud_support import Bucket, Mock
-from fork_support import FORK, PARENT, make_fork, restored, rot, train
+from fork_support import FORK, PARENT, make_fork, restored, train
 
 SIBLING = "lab/sweep/2"
 LITTLE, ANCHOR = 25_000, 75_000

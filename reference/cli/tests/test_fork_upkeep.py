@@ -4,19 +4,8 @@ import os
 import shutil
 
 import pytest
-from cli_support import Watcher, hashes, live_steps, tree, wait_until
-from fork_support import (
-    FORK,
-    PARENT,
-    make_fork,
-    minio_prefix,
-    pins,
-    restored,
-    rot,
-    size_of,
-    train,
-    weights_of,
-)
+from cli_support import Watcher, hashes, live_steps, rot, size_of, tree, wait_until
+from fork_support import FORK, PARENT, make_fork, minio_prefix, pins, restored, train, weights_of
 
 RECOVER = ["repair", "--recover-chain", "--unsigned"]
 PRUNE = ["prune", "--keep-steps", 1, "--orphans", "--idle"]

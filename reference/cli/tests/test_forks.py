@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from cli_support import Watcher, hashes, live_steps, tree, write_run
+from cli_support import Watcher, hashes, live_steps, rot, size_of, tree, write_run
 from cloud_support import Bucket, Mock
 from fork_support import (
     FORK,
@@ -13,10 +13,8 @@ from fork_support import (
     minio_prefix,
     pins,
     restored,
-    rot,
     save,
     served_folder,
-    size_of,
     train,
     weights_of,
 )

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from cli_support import safetensors_bytes, tree, write_run
+from cli_support import safetensors_bytes, size_of, tree, write_run
 from cloud_support import Bucket, Mock
 from hub_support import MODEL, loopback_hub  # noqa: F401
 
@@ -32,10 +32,6 @@ def fork(cli, hub, run, commit):
     cli("publish", "store", *run[1:], "--origin", MODEL)
     hub.take_sent()
     return cli.cwd / "store"
-
-
-def size_of(folder):
-    return sum(map(len, tree(folder).values()))
 
 
 def origin_of(cli, store="store"):

@@ -3,18 +3,12 @@
 import shutil
 
 import pytest
-from cli_support import hashes, live_steps, tree, write_run
+from cli_support import hashes, live_steps, rot, tree, write_run
 
 
 def recover(cli, store, *how, **options):
     (cli.cwd / store / "chain").unlink(missing_ok=True)
     return cli("repair", store, "--recover-chain", *(how or ["--unsigned"]), **options)
-
-
-def rot(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
 
 
 @pytest.fixture

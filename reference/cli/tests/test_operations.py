@@ -7,17 +7,9 @@ import uuid
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
-from cli_support import tree
+from cli_support import server, tree
 
 PAGE = Path(__file__).parents[3] / "docs" / "guides" / "operations.md"
-
-
-def server(variable):
-    if variable not in os.environ:
-        assert os.environ.get("CI") != "true", f"{variable} is not set"
-        pytest.skip(f"{variable} is not set: run this through tools/with-servers")
-    return os.environ[variable]
 
 
 def session(role, prefix):

@@ -5,7 +5,8 @@ import os
 import shutil
 
 import pytest
-from fork_support import FORK, PARENT, make_fork, minio_prefix, pins, rot, served_folder, size_of
+from cli_support import rot, size_of
+from fork_support import FORK, PARENT, make_fork, minio_prefix, pins, served_folder
 
 
 @pytest.fixture

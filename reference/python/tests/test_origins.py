@@ -12,7 +12,7 @@ import uuid
 
 import pulsepack
 import pytest
-from cli_support import EXIT_CODES, tree
+from cli_support import EXIT_CODES, server, size_of, tree
 from cloud_support import Bucket, Mock
 from hub_support import MODEL, loopback_hub  # noqa: F401
 from pulsepack.engines import EngineSync
@@ -28,10 +28,6 @@ SMALL = SIZE / 20
 def publish(store, *steps, **arguments):
     with pulsepack.Publisher(store, **arguments) as publisher:
         return [publisher.publish(weights) for weights in steps]
-
-
-def size_of(folder):
-    return sum(map(len, tree(folder).values()))
 
 
 def load(store, step=None, **arguments):
@@ -319,14 +315,8 @@ def test_runs_lists_a_lab_and_detach_frees_the_parent(cli, fork, origin, parent,
 @pytest.mark.parametrize("kind", ["directory", "file", "minio"])
 def test_each_listed_location_opens_its_run(tmp_path, run, kind):
     lab, query = tmp_path / "lab", ""
-    if kind == "minio" and "PULSEPACK_TEST_MINIO" not in os.environ:
-        assert os.environ.get("CI") != "true", "MinIO is not running"
-        pytest.skip("NOT TESTED: MinIO is not running; run the tests through tools/with-servers")
     if kind == "minio":
-        lab, query = (
-            f"s3://pulsepack-test/{uuid.uuid4().hex}",
-            f"?endpoint={os.environ['PULSEPACK_TEST_MINIO']}",
-        )
+        lab, query = f"s3://pulsepack-test/{uuid.uuid4().hex}", f"?endpoint={server('PULSEPACK_TEST_MINIO')}"
     lab = lab.as_uri() if kind == "file" else lab
     pulsepack.archive(f"{lab}/sft{query}", run[0])
     pulsepack.archive(f"{lab}/lr=1e-5 ü/50%25{query}", run[1], origin=f"{lab}/sft{query}")
@@ -567,19 +557,15 @@ def test_the_sync_command_is_told_where_the_origin_is(store, parent, lose_origin
     with mock_sglang() as server:
 
         def sync(*flags):
-            command = [
-                sys.executable,
-                "-m",
-                "pulsepack.engines",
-                store,
-                server.url,
-                "--once",
-                "--dir",
-                "policy",
-            ]
+            command = [sys.executable, "-m", "pulsepack.engines", store, server.url, "--once"]
             environment = os.environ | {"SGLANG_ADMIN_API_KEY": "admin"}
             return subprocess.run(
-                [*command, *flags], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60
+                [*command, "--dir", "policy", *flags],
+                cwd=tmp_path,
+                env=environment,
+                capture_output=True,
+                text=True,
+                timeout=60,
             )
 
         refused = sync()

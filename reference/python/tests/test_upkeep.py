@@ -7,7 +7,7 @@ import shutil
 
 import pulsepack
 import pytest
-from cli_support import tree, write_run
+from cli_support import rot, tree, write_run
 from weights_support import need
 
 
@@ -20,12 +20,6 @@ def store(run, tmp_path):
 def pack_of(store, step):
     [pack] = store.glob(f"deltas/*.step{step}.pack")
     return pack
-
-
-def flip_a_bit(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
 
 
 def shared_fields(result, printed):
@@ -55,7 +49,7 @@ def test_damage_raises_and_names_what_is_bad_and_lost(cli, store):
 
 
 def test_only_deep_reads_the_bytes_and_the_lowest_class_is_raised(cli, store):
-    flip_a_bit(pack_of(store, 4))
+    rot(pack_of(store, 4))
     assert pulsepack.verify(store).faults == ()
     pack_of(store, 2).unlink()
     cli("verify", store, "--deep", fails="corrupt")

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <random>
 
-#include "contents.h"
 #include "publish/step_publisher.h"
 #include "pulsepack/compact.h"
 #include "pulsepack/copy.h"
@@ -14,6 +13,7 @@
 #include "pulsepack/rewind.h"
 #include "pulsepack/tags.h"
 #include "pulsepack/verify.h"
+#include "seeds.h"
 #include "support/hooked_store.h"
 
 namespace pulsepack::test {
@@ -232,20 +232,8 @@ class Lab {
 };
 
 TEST(Simulation, NothingBreaksAFork) {
-  const Contents contents;
-  if (const char* seed = std::getenv("PULSEPACK_SIMULATION_SEED")) {
-    fmt::print("{}", Lab(contents, std::stoull(seed)).run());
-    return;
-  }
-  std::string traces;
-  for (std::uint64_t seed = 0; seed < 100; ++seed) {
-    SCOPED_TRACE(fmt::format("replay with PULSEPACK_SIMULATION_SEED={}", seed));
-    EXPECT_NO_THROW(traces += Lab(contents, seed).run());
-    ASSERT_FALSE(HasFailure());
-  }
-  for (const char* event : {"conflict", "unavailable", "forked", "published fork", "pruned fork",
-                            "pruned run", "detached fork", "rewound fork", "copied fork", "restored fork"})
-    EXPECT_NE(traces.find(event), std::string::npos) << event;
+  run_seeds<Lab>(100, {"conflict", "unavailable", "forked", "published fork", "pruned fork", "pruned run",
+                       "detached fork", "rewound fork", "copied fork", "restored fork"});
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <future>
 #include <random>
 
-#include "contents.h"
 #include "publish/rank_share.h"
 #include "pulsepack/compact.h"
 #include "pulsepack/mirror.h"
@@ -15,6 +14,7 @@
 #include "pulsepack/rewind.h"
 #include "pulsepack/tags.h"
 #include "pulsepack/verify.h"
+#include "seeds.h"
 #include "support/hooked_store.h"
 
 namespace pulsepack::test {
@@ -434,21 +434,9 @@ class Simulation {
 };
 
 TEST(Simulation, ThousandSeeds) {
-  const Contents contents;
-  if (const char* seed = std::getenv("PULSEPACK_SIMULATION_SEED")) {
-    fmt::print("{}", Simulation(contents, std::stoull(seed)).run());
-    return;
-  }
-  std::string traces;
-  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
-    SCOPED_TRACE(fmt::format("replay with PULSEPACK_SIMULATION_SEED={}", seed));
-    EXPECT_NO_THROW(traces += Simulation(contents, seed).run());
-    ASSERT_FALSE(HasFailure());
-  }
-  for (const char* event :
-       {"conflict", "unavailable", "ranks", "compacted", "rewound", "revived", "inserted", "replaced",
-        "tagged", "recovered exactly", "recovered with a hold", "followed", "mirrored"})
-    EXPECT_NE(traces.find(event), std::string::npos) << event;
+  run_seeds<Simulation>(
+      1000, {"conflict", "unavailable", "ranks", "compacted", "rewound", "revived", "inserted", "replaced",
+             "tagged", "recovered exactly", "recovered with a hold", "followed", "mirrored"});
 }
 
 TEST(Simulation, SeedFixesTheHistory) {
