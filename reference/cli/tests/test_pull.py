@@ -135,9 +135,9 @@ def test_a_process_that_the_command_leaves_behind_holds_no_lock(cli, run, tmp_pa
 
 def test_a_stop_ends_the_command(cli, run, follow, tmp_path):
     cli("publish", "store", run[0])
-    follower = follow(
-        "store", "copy", "--on-update", f"trap 'echo ended >>log; exit 1' TERM; {LOG_STEP}; sleep 100"
-    )
+    # The child writes the log, so that the signal cannot come before it exists.
+    command = f"trap 'echo ended >>log; exit 1' TERM; ({LOG_STEP}; exec sleep 100); true"
+    follower = follow("store", "copy", "--on-update", command)
     wait_until(lambda: lines(tmp_path / "log"))
     stop(follower)
     assert lines(tmp_path / "log") == ["1", "ended"]
