@@ -74,6 +74,9 @@ struct Arrangement {
   std::map<std::string, Bytes> default_files;  // by path; these replace only those of `like`
   std::set<std::string> keep_f32;
   std::string weights_file = "model.safetensors";  // without `like`
+  // Without `like`: by name, the file of each tensor that does not go to `weights_file`. If this is set, the
+  // checkpoint may also be files alone.
+  std::optional<std::map<std::string, std::string>> tensor_files;
 };
 
 PULSEPACK_API Digests digest_tensors(const TensorViews& tensors, const Arrangement& arrangement = {},

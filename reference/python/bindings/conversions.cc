@@ -101,7 +101,8 @@ Arrangement arrangement_from(nb::handle arrangement) {
       contents("files"),
       contents("default_files"),
       field<std::set<std::string>>(arrangement, "keep_f32"),
-      field<std::optional<std::string>>(arrangement, "weights_file").value_or(Arrangement().weights_file)};
+      field<std::optional<std::string>>(arrangement, "weights_file").value_or(Arrangement().weights_file),
+      field<std::optional<std::map<std::string, std::string>>>(arrangement, "tensor_files")};
 }
 
 PublisherOptions publisher_options_from(nb::handle settings) {

@@ -1,5 +1,6 @@
 #include "pulsepack/follower.h"
 
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 
 #include "base/bytes.h"
@@ -215,6 +216,22 @@ nb::object read_stored_tensor(Bound<StepReader>& self, const std::string& name) 
   return array_of(view.data, view.size, view.owner);
 }
 
+using RangeToFill = std::tuple<std::string, std::uint64_t, nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig>>;
+
+nb::bytes read_stored_ranges(Bound<StepReader>& self, const std::vector<RangeToFill>& wanted) {
+  std::vector<TensorRange> ranges;
+  ranges.reserve(wanted.size());
+  for (const auto& [name, offset, out] : wanted) ranges.push_back({name, offset, {out.data(), out.size()}});
+  const Bytes receipt = self.run([&](StepReader& reader) { return reader.read_ranges(ranges); });
+  return nb::bytes(receipt.data(), receipt.size());
+}
+
+void check_receipts(Bound<StepReader>& self, const std::vector<nb::bytes>& given) {
+  std::vector<Bytes> receipts;
+  for (const nb::bytes& receipt : given) append(receipts.emplace_back(), bytes_of({receipt.c_str(), receipt.size()}));
+  self.reader().check_receipts(receipts);
+}
+
 nb::bytes read_stored_file(Bound<StepReader>& self, const std::string& path) {
   const Bytes bytes = self.run([&](StepReader& reader) { return reader.read_file(path); });
   return nb::bytes(bytes.data(), bytes.size());
@@ -248,6 +265,8 @@ const Bindings kFollower([](nb::module_& module) {
       .def("tensors", stored_tensors)
       .def("files", kept_files)
       .def("read_tensor", read_stored_tensor)
+      .def("read_ranges", read_stored_ranges)
+      .def("check_receipts", check_receipts)
       .def("take_costs", &Bound<StepReader>::take_costs)
       .def("read_file", read_stored_file);
   nb::class_<FollowRetries>(module, "Retries")

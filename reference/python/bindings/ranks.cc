@@ -33,13 +33,19 @@ class BoundRank {
 
   void keep_copy_on_gpu() { share_.place_copy(CopyPlace::gpu); }
 
-  void capture(nb::handle views, const OwnedRanges& owned, nb::handle arrangement) {
+  void capture(nb::handle views, const OwnedRanges& owned, nb::handle arrangement, CopyTime copy_time) {
     const TensorViews tensors = views_from(views);
-    const Arrangement arranged = arrangement_from(arrangement);
+    release();
+    arranged_ = arrangement_from(arrangement);
     session_.run([&] {
-      share_.capture(tensors, owned, arranged,
-                     steps_ ? steps_->exclusions_for(arranged) : std::span<const std::string>());
+      share_.capture(tensors, owned, arranged_,
+                     steps_ ? steps_->exclusions_for(arranged_) : std::span<const std::string>(), copy_time);
     });
+  }
+
+  void release() {
+    share_.release();
+    arranged_ = {};
   }
 
   nb::bytes serve(const nb::bytes& order) {
@@ -75,15 +81,21 @@ class BoundRank {
  private:
   Session session_;
   std::shared_ptr<Store> store_;
+  Arrangement arranged_;
   RankShare share_;
   std::unique_ptr<StepPublisher> steps_;  // on the leader
 };
 
 const Bindings kRanks([](nb::module_& module) {
+  nb::enum_<CopyTime>(module, "CopyTime")
+      .value("AT_CAPTURE", CopyTime::at_capture)
+      .value("AT_COMMIT", CopyTime::at_commit)
+      .value("NEVER", CopyTime::never);
   nb::class_<BoundRank>(module, "Rank")
       .def(nb::init<const std::string&, bool, nb::handle, nb::handle>())
       .def("keep_copy_on_gpu", &BoundRank::keep_copy_on_gpu)
       .def("capture", &BoundRank::capture)
+      .def("release", &BoundRank::release)
       .def("take_costs", &BoundRank::take_costs)
       .def("serve", &BoundRank::serve)
       .def("lead", &BoundRank::lead);

@@ -1,5 +1,8 @@
 """Publish the weights of a training run as small, verified deltas, and follow them."""
 
+import importlib
+from types import ModuleType
+
 from . import _core, loco
 from ._archive import Comparison, Difference, Usage, archive, compare, prune, tag, tags, untag, usage
 from ._follower import Follower, Head, Patch, Update
@@ -40,6 +43,14 @@ __version__ = _core.VERSION
 
 open = StoredStep
 """Another name for StoredStep: `with pulsepack.open(store, step=500) as step`."""
+
+
+def __getattr__(name: str) -> ModuleType:
+    # It needs PyTorch, which is optional and slow to import.
+    if name == "dcp":
+        return importlib.import_module(".dcp", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "BadCheckpointError",

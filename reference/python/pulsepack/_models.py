@@ -99,7 +99,7 @@ def _ties_of(model: Any) -> dict[str, str]:
     return ties
 
 
-def _tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
+def tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
     try:
         return {} if tokenizer is None else saved_files(tokenizer.save_pretrained)
     except (AttributeError, TypeError, ValueError) as error:
@@ -117,6 +117,8 @@ class Export:
     """The sources that are not parameters. DDP lets these differ between ranks."""
     model: Any = None
     """The module that the tensors are of, unless they are a mapping or an adapter."""
+    kept_equal: set[str] = field(default_factory=set)
+    """The sources that are parts of DTensors, whose copies need not be compared between ranks."""
 
     def tensors(self) -> dict[str, Any]:
         return tensors_of(self.parts, self.sources)
@@ -133,7 +135,7 @@ class Exporter:
         tokenizer: Any = None,
         adapter: bool = False,
     ) -> None:
-        carried = _tokenizer_files(tokenizer)
+        carried = tokenizer_files(tokenizer)
         self._arrangement = replace(_settings.arrangement(base, dtype, files), default_files=carried)
         self._adapter = bool(adapter)
         self._reported: set[str] = set()

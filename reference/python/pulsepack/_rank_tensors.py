@@ -67,7 +67,7 @@ def _cover_exactly(boxes: tuple[Box, ...], shape: tuple[int, ...]) -> bool:
     )
 
 
-def _check_copies(name: str, holders: dict[int, Offer], plans: list[GatherPlan]) -> None:
+def _check_copies(name: str, holders: dict[int, Offer], plans: list[GatherPlan], way_out: str) -> None:
     if len(types := {(offer.dtype, offer.shape) for offer in holders.values()}) > 1:
         raise UsageError(
             f"the ranks disagree on the dtype and shape of tensor {name!r}: {sorted(types)}; "
@@ -83,7 +83,7 @@ def _check_copies(name: str, holders: dict[int, Offer], plans: list[GatherPlan])
             elif fingerprint != expected:
                 raise UsageError(
                     f"tensor {name!r} differs between ranks {other} and {rank}, so they are not replicas; "
-                    "give each rank's part as pulsepack.distributed.Shard(tensor, offset, shape)"
+                    f"{way_out}"
                 )
 
 
@@ -98,8 +98,11 @@ def _gather(name: str, holders: dict[int, Offer], owner: int) -> Gather:
     return Gather(name, owner, list(pieces.values()))
 
 
-def plan_gathers(offers: Sequence[dict[str, Offer]]) -> list[GatherPlan]:
-    """`offers` and the result have an entry for each rank. All ranks have their gathers in one order."""
+def plan_gathers(offers: Sequence[dict[str, Offer]], way_out: str) -> list[GatherPlan]:
+    """`offers` and the result have an entry for each rank. All ranks have their gathers in one order.
+
+    `way_out` ends the error for copies that differ.
+    """
     holders: dict[str, dict[int, Offer]] = defaultdict(dict)
     for rank, offered in enumerate(offers):
         for name, offer in offered.items():
@@ -107,7 +110,7 @@ def plan_gathers(offers: Sequence[dict[str, Offer]]) -> list[GatherPlan]:
     plans = [GatherPlan() for _ in offers]
     groups = []
     for name, by_rank in holders.items():
-        _check_copies(name, by_rank, plans)
+        _check_copies(name, by_rank, plans, way_out)
         if any(offer.group or not offer.is_rows for offer in by_rank.values()):
             groups.append({name}.union(*(offer.group for offer in by_rank.values())))
     loads = [0] * len(offers)
@@ -160,7 +163,8 @@ class RankTensors:
                     tuple(s.shape) != shape for s in stated
                 ):
                     raise UsageError(f"the shards of tensor {name!r} differ in dtype or in the whole shape")
-            prints = () if fingerprints is None or isinstance(given, DTensor) else map(fingerprints.of, views)
+            is_kept_equal = isinstance(given, DTensor) or name in export.kept_equal
+            prints = () if fingerprints is None or is_kept_equal else map(fingerprints.of, views)
             self._views[name] = views
             self.offers[name] = Offer(
                 views[0].dtype, shape, tuple(boxes), tuple(prints), name in export.buffers, ()
@@ -179,7 +183,7 @@ class RankTensors:
                 continue
             for rank, number, _ in gather.pieces:
                 if rank == ranks.rank:
-                    ranks.exchange({gather.owner: read_bytes(views[number], 0, views[number].size)}, {})
+                    ranks.exchange([(gather.owner, read_bytes(views[number], 0, views[number].size))], [])
         for name in plan.dropped:
             del self.offers[name]
 
@@ -194,7 +198,7 @@ class RankTensors:
                 data = read_bytes(views[number], 0, views[number].size)
             else:
                 data = np.empty(math.prod(box.sizes) * width, np.uint8)
-                ranks.exchange({}, {rank: data})
+                ranks.exchange([], [(rank, data)])
             whole[box.slices] = data.reshape(*box.sizes, width)
         return tensor_from(whole.reshape(-1), views[0].dtype, stored_shape(shape, views[0].dtype), "torch")
 

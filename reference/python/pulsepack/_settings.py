@@ -195,6 +195,7 @@ class Arrangement:
     default_files: dict[str, bytes] = field(default_factory=dict)
     keep_f32: set[str] = field(default_factory=set)
     weights_file: str | None = None
+    tensor_files: dict[str, str] | None = None
 
 
 def arrangement(base: StrPath | None, dtype: object, files: Files) -> Arrangement:

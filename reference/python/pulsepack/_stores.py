@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from ._settings import StrPath
+from ._settings import StrPath, absolute_location
 from .errors import UsageError
 
 
@@ -79,6 +79,14 @@ def finish_when_dropped(owner: object, location: str, finish: Callable[[], None]
     if not isinstance(location, ObjectLocation):
         return lambda: None
     return weakref.finalize(owner, start, location).detach
+
+
+def identity_of(store: Store) -> str:
+    """Equal in all processes that were given the same store."""
+    location = location_of(store)
+    if isinstance(location, ObjectLocation):
+        return f"object://{location.store.location}"
+    return absolute_location(location)
 
 
 def location_of(store: Store) -> str:

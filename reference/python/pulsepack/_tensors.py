@@ -141,9 +141,14 @@ def _is_addressable(tensor: Any) -> bool:
     return bool(tensor.device.type == "cpu" and tensor.is_contiguous())
 
 
-def stored_shape(torch_shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+def stored_shape(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     """PyTorch counts a pair of F4 values as one element, and safetensors as two."""
-    return (*torch_shape[:-1], 2 * torch_shape[-1]) if dtype == "F4" else torch_shape
+    return (*shape[:-1], 2 * shape[-1]) if dtype == "F4" else shape
+
+
+def torch_shape(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+    """The inverse of stored_shape()."""
+    return (*shape[:-1], shape[-1] // 2) if dtype == "F4" else shape
 
 
 def _memory_of(tensor: Any) -> Memory:
@@ -307,6 +312,10 @@ def checked_framework(framework: str) -> Framework:
     return cast(Framework, framework)
 
 
+def is_torch_dtype(dtype: str) -> bool:
+    return dtype == "F4" or dtype in _TYPE_NAMES
+
+
 def torch_dtype(dtype: str) -> Any:
     return getattr(sys.modules["torch"], _TYPE_NAMES.get(dtype, _TORCH_F4_PAIRS))
 
@@ -319,7 +328,7 @@ def tensor_from(data: ByteArray, dtype: str, shape: Sequence[int], framework: Fr
     if framework == "torch":
         torch = importlib.import_module("torch")
         if dtype == "F4" and shape and shape[-1] % 2 == 0 and hasattr(torch, _TORCH_F4_PAIRS):
-            name, shape = _TORCH_F4_PAIRS, (*shape[:-1], shape[-1] // 2)
+            name, shape = _TORCH_F4_PAIRS, torch_shape(tuple(shape), dtype)
         if (torch_dtype := getattr(torch, name, None)) is not None:
             flat = (
                 torch.from_numpy(data).view(torch_dtype) if data.size else torch.empty(0, dtype=torch_dtype)

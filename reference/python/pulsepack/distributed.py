@@ -1,8 +1,8 @@
 """Publishing from all ranks of a torch.distributed job at once. See docs/guides/training.md."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch.distributed as dist
@@ -13,7 +13,7 @@ from ._fork import CallLock
 from ._models import Export, Exporter, Weights
 from ._publisher import BasePublisher, StepOptions, Upload
 from ._rank_tensors import GatherPlan, Offer, RankTensors, plan_gathers
-from ._ranks import LEADER, Ranks
+from ._ranks import LEADER, Ranks, check_one_store, lost_rank, outcome
 from ._settings import (
     DEFAULT_OPTIONS,
     AnchorInterval,
@@ -26,37 +26,17 @@ from ._settings import (
     Retention,
     StepName,
     StrPath,
-    absolute_location,
     is_gpu,
     origin_settings,
     step_number,
 )
 from ._shards import Holding, RankPlan, Shards, plan_ranks
 from ._steps import Published
-from ._stores import ObjectLocation, Store, location_of
-from .errors import Error, IoError, UnavailableError, UsageError
+from ._stores import Store, identity_of, location_of
+from ._tensors import View
+from .errors import Error, UsageError
 
 __all__ = ["Shard", "ShardedPublisher"]
-
-_T = TypeVar("_T")
-
-
-def _lost(rank: int) -> Error:
-    return UnavailableError(f"rank {rank} died or stopped answering; restart all ranks")
-
-
-def _outcome(action: Callable[[], _T], prefix: str = "") -> _T | Error:
-    """The result, or the failure as an Error that can be sent to other ranks."""
-    try:
-        return action()
-    except Error as error:
-        error.args = (f"{prefix}{error.args[0]}",)
-        return error
-    except Exception as error:
-        failure = IoError(f"{prefix}{error!r}")
-        failure.__cause__ = error
-        return failure
-
 
 class ShardedPublisher(BasePublisher[_core.Rank]):
     """Like Publisher, for weights that are spread over ranks. Every rank makes one and calls publish().
@@ -72,6 +52,9 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
 
     # After Ctrl-C the ranks' messages are out of step.
     _survives_interrupt = False
+    _own_group: Any = None
+    _copy_time = _core.CopyTime.AT_CAPTURE
+    _if_copies_differ = "give each rank's part as pulsepack.distributed.Shard(tensor, offset, shape)"
 
     def __init__(
         self,
@@ -96,12 +79,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
         copy_on: CopyPlace = "host",
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
-        if not dist.is_initialized():
-            raise UsageError("call torch.distributed.init_process_group() first, or use pulsepack.Publisher")
-        if group is not None and "gloo" not in dist.get_backend(group):
-            raise UsageError(f"the group's backend is {dist.get_backend(group)}; give one that has gloo")
-        self._own_group = dist.new_group(backend="gloo") if group is None else None
-        self._ranks = Ranks(self._own_group if group is None else group)
+        self._ranks = self._connect(group)
         self._is_leader = self._ranks.rank == LEADER
         super().__init__(CallLock("publisher of several ranks", survives_fork=False))
         self._planned: tuple[list[dict[str, Holding]], list[RankPlan]] = ([], [])
@@ -121,8 +99,8 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
                 self._core.keep_copy_on_gpu()
 
         try:
-            self._on_every_rank(open_store)
-            self._check_store_is_shared(self._location)
+            self._ranks.agree(open_store)
+            self._check_store_is_shared(store)
         except Error:
             self.close()
             raise
@@ -137,6 +115,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
                     self._wait_for_upload()
             finally:
                 self._core = None
+                self._ranks.close()
                 if self._own_group is not None and dist.is_initialized():
                     dist.destroy_process_group(self._own_group)
                 self._own_group = None
@@ -144,59 +123,43 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _on_every_rank(
-        self, action: Callable[[], Any], decide: Callable[[list[Any]], list[Any]] = list
-    ) -> Any:
-        """The leader turns the ranks' results into an answer for each. If one rank fails, all raise."""
-        ranks = self._ranks
-        result = _outcome(action, f"rank {ranks.rank}: ")
-        if self._is_leader:
-            results = [result, *map(ranks.receive, ranks.others)]
-            failures = [*map(_lost, sorted(ranks.lost)), *(it for it in results if isinstance(it, Error))]
-            answers = failures[0] if failures else _outcome(lambda: decide(results))
-            for peer in ranks.others:
-                ranks.send(peer, answers if isinstance(answers, Error) else answers[peer])
-            answer = answers if isinstance(answers, Error) else answers[LEADER]
-        else:
-            ranks.send(LEADER, result)
-            answer = ranks.receive(LEADER)
-            if LEADER in ranks.lost:
-                raise _lost(LEADER)
-        if isinstance(answer, Error):
-            raise answer
-        return answer
+    def _connect(self, group: Any) -> Ranks:
+        if not dist.is_initialized():
+            raise UsageError("call torch.distributed.init_process_group() first, or use pulsepack.Publisher")
+        if group is not None and "gloo" not in dist.get_backend(group):
+            raise UsageError(f"the group's backend is {dist.get_backend(group)}; give one that has gloo")
+        if group is None:
+            group = self._own_group = dist.new_group(backend="gloo")
+        return Ranks(group)
 
-    def _check_store_is_shared(self, store: str) -> None:
+    def _export(self, weights: Weights) -> Export:
+        return self._exporter.export(weights)
+
+    def _check_store_is_shared(self, store: Store) -> None:
         def compare(stores: list[str]) -> list[None]:
-            if len(set(stores)) > 1:
-                raise UsageError("the ranks were given different stores; give all the same one")
+            check_one_store(stores)
             return [None] * len(stores)
 
-        if isinstance(store, ObjectLocation):
-            store = f"object://{store.store.location}"
-        self._on_every_rank(lambda: absolute_location(store), compare)
+        self._ranks.agree(lambda: identity_of(store), compare)
 
     def _plan(self, holdings: list[dict[str, Holding]], export: Export) -> list[RankPlan]:
         if holdings != self._planned[0]:
             self._planned = holdings, plan_ranks(holdings, export.arrangement.cast_to_bf16)
-        self._check_loads(
-            export, {name: (it.dtype, it.shape) for own in holdings for name, it in own.items()}
-        )
+        beside = export.arrangement.tensor_files or {}
+        listing = {name: (it.dtype, it.shape) for own in holdings for name, it in own.items()}
+        self._check_loads(export, {name: it for name, it in listing.items() if name not in beside})
         return self._planned[1]
-
-    def _check_ranks_live(self) -> None:
-        if self._ranks.lost:
-            raise _lost(min(self._ranks.lost))
 
     def _begin(self, core: _core.Rank, weights: Weights, step: StepOptions, wait: bool) -> Upload:
         export: Export
         tensors: RankTensors
         shards: Shards
         outgoing, incoming = {}, {}
+        views: list[View] = []
 
         def offer() -> tuple[object, dict[str, Offer], set[str]]:
             nonlocal export, tensors
-            export = self._exporter.export(weights)
+            export = self._export(weights)
             tensors = RankTensors(export, self._fingerprints)
             return (step_number(step.step), step.rewind), tensors.offers, export.arrangement.keep_f32
 
@@ -204,13 +167,13 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
             if len(calls := {call for call, _, _ in offers}) > 1:
                 raise UsageError(f"the ranks disagree on the step and rewind: {sorted(map(str, calls))}")
             keep_f32 = set().union(*(names for _, _, names in offers))
-            plans = plan_gathers([offered for _, offered, _ in offers])
+            plans = plan_gathers([offered for _, offered, _ in offers], self._if_copies_differ)
             return [(plan, keep_f32) for plan in plans]
 
         def gather() -> dict[str, Holding]:
             nonlocal shards
             tensors.gather(gathers, self._ranks)
-            self._check_ranks_live()
+            self._ranks.check_all_live()
             shards = Shards(tensors.tensors())
             return shards.holdings
 
@@ -221,8 +184,8 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
                 incoming[peer] = np.empty(sum(end - start for _, start, end in fragments), np.uint8)
 
         def take_blocks() -> None:
-            self._ranks.exchange(outgoing, incoming)
-            self._check_ranks_live()
+            self._ranks.exchange([*outgoing.items()], [*incoming.items()])
+            self._ranks.check_all_live()
             outgoing.clear()
             arrangement = replace(export.arrangement, keep_f32=keep_f32)
             if not self._is_leader:
@@ -230,13 +193,24 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
                 arrangement = replace(
                     arrangement, file_sources=[], files={"config.json": b""}, default_files={}
                 )
-            core.capture(shards.whole_views(plan, incoming), plan.assigned, arrangement)
+            views.extend(shards.whole_views(plan, incoming))
+            core.capture(views, plan.assigned, arrangement, self._copy_time)
+            if self._copy_time == _core.CopyTime.AT_CAPTURE:
+                views.clear()
 
-        gathers, keep_f32 = self._on_every_rank(offer, share_out)
-        plan: RankPlan = self._on_every_rank(gather, lambda holdings: self._plan(holdings, export))
-        self._on_every_rank(prepare_fragments)
-        self._on_every_rank(take_blocks)
-        return lambda: self._lead(core, step) if self._is_leader else self._serve(core)
+        gathers, keep_f32 = self._ranks.agree(offer, share_out)
+        plan: RankPlan = self._ranks.agree(gather, lambda holdings: self._plan(holdings, export))
+        self._ranks.agree(prepare_fragments)
+        self._ranks.agree(take_blocks)
+        return functools.partial(self._upload_from, views, core, step)
+
+    def _upload_from(self, views: list[View], core: _core.Rank, step: StepOptions) -> Published:
+        """`views` keep alive what the extension has yet to read."""
+        try:
+            return self._lead(core, step) if self._is_leader else self._serve(core)
+        finally:
+            core.release()
+            views.clear()
 
     def _lead(self, core: _core.Rank, step: StepOptions) -> Published:
         ranks = self._ranks
@@ -250,7 +224,7 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
                 replies = [ranks.receive(peer) for peer in ranks.others]
             return [own, *replies]
 
-        result = _outcome(lambda: Published(**core.lead(ask, *step.checked())))
+        result = outcome(lambda: Published(**core.lead(ask, *step.checked())))
         for peer in ranks.others:
             ranks.send(peer, result)
         if isinstance(result, Error):
@@ -262,4 +236,4 @@ class ShardedPublisher(BasePublisher[_core.Rank]):
             self._ranks.send(LEADER, core.serve(message))
         if isinstance(message, Published):
             return message
-        raise message or _lost(LEADER)
+        raise message or lost_rank(LEADER)

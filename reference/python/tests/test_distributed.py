@@ -211,7 +211,7 @@ def train_with_fsdp(rank, store, base, mesh_shape):
     received = []
     exchange = Ranks.exchange
     Ranks.exchange = lambda self, out, into: (
-        received.extend(map(len, into.values())),
+        received.extend(len(data) for _, data in into),
         exchange(self, out, into),
     )
     with ShardedPublisher(store, base=base, dtype="bfloat16") as publisher:

@@ -32,14 +32,18 @@ void replay_and_verify(const Repository& repository, const Path& path, const Reb
     input.spans = request.placement->spans;
     input.block_count = request.placement->block_count;
   }
+  if (request.only_blocks != nullptr) input.spans = *request.only_blocks;
   input.start = path.starts_with_anchor() ? nullptr : request.current.value().checkpoint;
   input.local = local;
   if (way_back != nullptr && way_back->is_writing())
     input.on_changed = std::bind_front(&WayBackWriter::add, way_back);
   input.needs_only_changes = request.pass.needs_only_changes() && !input.on_changed;
   Replay replay(repository, input, workers.runtime());
-  const DigestTable found = run_pass({layout, request.items}, replay, workers, request.pass);
+  const BlockSet blocks =
+      request.only_blocks != nullptr ? BlockSet(layout, *request.only_blocks) : BlockSet(layout, request.items);
+  DigestTable found = run_pass(blocks, replay, workers, request.pass);
   const std::optional<std::size_t> wrong = first_wrong_item(contents, found, request.pass.hashing.value());
+  if (!wrong && request.found != nullptr) *request.found = std::move(found);
   if (!wrong) return;
   if (input.start == nullptr && local.empty()) fail_wrong_path(path.hops, contents, *wrong);
   throw Error(ErrorClass::wrong_base, describe_mismatch(contents, *wrong));

@@ -30,6 +30,10 @@ struct RebuildRequest {
   std::optional<Serial> waypoint;
   // If `contents` is only a part of the step.
   const PartPlacement* placement = nullptr;
+  // If set, only the blocks that these spans map from are produced. An item that they do not cover is then
+  // not verified, and the digests of its blocks are left in `found` for whoever has the others.
+  const Spans* only_blocks = nullptr;
+  DigestTable* found = nullptr;
   // A follower's directory, whose way back to a fork's origin is kept up to date.
   std::optional<std::filesystem::path> way_back_in;
 };

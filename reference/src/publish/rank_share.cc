@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "tensors/arrange.h"
 #include "tensors/names.h"
 
@@ -37,14 +38,19 @@ RankShare::RankShare(const Repository& repository, bool is_leader, const Encodin
     : repository_(repository), is_leader_(is_leader), encoding_(encoding), workers_(runtime) {}
 
 void RankShare::capture(const TensorViews& tensors, const OwnedRanges& owned, const Arrangement& arrangement,
-                        std::span<const std::string> exclude) {
+                        std::span<const std::string> exclude, CopyTime copy_time) {
+  release();
   snapshot_.undo();
   // Only the leader's first capture gives notices about the arrangement.
   TensorCheckpoint whole =
       arrange(tensors, arrangement, is_leader_ && !layout_ ? workers_.runtime() : Runtime(), exclude);
   layout_ = whole.shared_layout();
   blocks_ = owned_blocks(*layout_, tensors, owned, is_leader_);
-  snapshot_.advance(whole, *blocks_, workers_);
+  copy_time_ = copy_time;
+  if (copy_time == CopyTime::at_capture) return snapshot_.advance(whole, *blocks_, workers_);
+  snapshot_.keep_if_fit(whole, *blocks_);
+  source_.emplace(std::move(whole)).expect_changes();
+  source_digests_ = {};
 }
 
 Bytes RankShare::serve(ByteView order) {
@@ -59,13 +65,14 @@ RankReport RankShare::execute(const RankOrder& order) {
   if (attempt_ && order.kind == RankOrder::Kind::discard) attempt_->set_may_be_referenced(false);
   attempt_.reset();
   RankReport report{digest_of_shapes(layout())};
-  Checkpoint* share = snapshot_.advanced();
+  Checkpoint* share = source_ ? &*source_ : snapshot_.advanced();
   if (share == nullptr) return report;
   LocalStepSource source(*share, blocks_.value(), encoding_, workers_);
   PackedBlocks packed;
   if (order.kind == RankOrder::Kind::hash) packed.encoded.digests = source.hash_blocks(order.scheme);
   if (order.kind == RankOrder::Kind::pack) packed = pack_blocks(source, order);
-  if (order.kind == RankOrder::Kind::keep) snapshot_.keep(order.manifest);
+  if (order.kind == RankOrder::Kind::keep) keep(order.manifest);
+  if (source_ && order.scheme == DigestScheme::sha256) source_digests_ = packed.encoded.digests;
   report.elements = packed.encoded.elements;
   report.packs = std::move(packed.packs);
   report.borrowed = std::move(packed.borrowed);
@@ -74,6 +81,20 @@ RankReport RankShare::execute(const RankOrder& order) {
     report.blocks.push_back({block, digest, base != nullptr ? base->checksum : 0});
   }
   return report;
+}
+
+void RankShare::keep(const Digest& manifest) {
+  if (!source_) return snapshot_.keep(manifest);
+  try {
+    if (copy_time_ == CopyTime::at_commit)
+      snapshot_.replace(*source_, blocks_.value(), manifest, source_digests_, workers_);
+  } catch (const std::exception& error) {
+    // That includes a lack of memory, which must not fail a step that is committed.
+    notify(workers_.runtime(), NoticeKind::fallback,
+           fmt::format("the step is published, but no copy of it is kept: {}; the next publish reads it from "
+                       "the store",
+                       error.what()));
+  }
 }
 
 PackedBlocks RankShare::pack_blocks(LocalStepSource& source, const RankOrder& order) {

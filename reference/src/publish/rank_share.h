@@ -12,6 +12,13 @@ namespace pulsepack {
 // to the rank that owns its start, and that rank must be able to read all of it.
 using OwnedRanges = std::map<std::string, std::vector<std::pair<std::uint64_t, std::uint64_t>>>;
 
+// When a rank copies its blocks. The copy is the base of the next step, which otherwise comes from the store.
+enum class CopyTime : std::uint8_t {
+  at_capture,  // so that the tensors may change during the upload
+  at_commit,   // which needs no undo log, and suits tensors that change everywhere
+  never,
+};
+
 class RankShare {
  public:
   // The leader also takes the files, and the tensors that only `Arrangement::like` has.
@@ -19,9 +26,11 @@ class RankShare {
             const Runtime& runtime);
 
   void place_copy(CopyPlace place) { snapshot_.place(place); }
-  // `tensors` are those of the whole model, and only their owned ranges are read.
+  // `tensors` are those of the whole model, and only their owned ranges are read. Unless they are copied at
+  // once, they and the arrangement must stay as they are until release().
   void capture(const TensorViews& tensors, const OwnedRanges& owned, const Arrangement& arrangement,
-               std::span<const std::string> exclude = {});
+               std::span<const std::string> exclude = {}, CopyTime copy_time = CopyTime::at_capture);
+  void release() { source_.reset(); }
   // The whole model's.
   const Layout& layout() const { return *layout_; }
 
@@ -31,6 +40,7 @@ class RankShare {
  private:
   RankReport execute(const RankOrder& order);
   PackedBlocks pack_blocks(LocalStepSource& source, const RankOrder& order);
+  void keep(const Digest& manifest);
 
   Repository repository_;
   bool is_leader_;
@@ -39,6 +49,9 @@ class RankShare {
   std::shared_ptr<const Layout> layout_;
   std::optional<BlockSet> blocks_;
   TensorSnapshot snapshot_;
+  CopyTime copy_time_ = CopyTime::at_capture;
+  std::optional<TensorCheckpoint> source_;  // the caller's tensors, if they were not copied
+  DigestTable source_digests_;
   std::unique_ptr<Attempt> attempt_;
 };
 

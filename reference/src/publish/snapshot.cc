@@ -170,12 +170,15 @@ class TensorSnapshot::Incoming final : public Checkpoint {
   TensorCheckpoint& source_;
 };
 
+bool TensorSnapshot::fits(const Copy& next) const {
+  return current_ && !current_->tensor_memory().is_lost() && next.has_same_tensor_blocks(*current_);
+}
+
 void TensorSnapshot::begin_advance(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers) {
   source.expect_changes();
   undo();
   auto next = std::make_shared<Copy>(source.shared_layout(), blocks);
-  const bool in_place =
-      current_ && !current_->tensor_memory().is_lost() && next->has_same_tensor_blocks(*current_);
+  const bool in_place = fits(*next);
   // With other tensors, the old copy is freed before the new one is made.
   if (!in_place) current_.reset();
   next->allocate(current_.get());
@@ -244,10 +247,26 @@ void TensorSnapshot::catch_up(TensorCheckpoint& source, Workers& workers) {
   copy_blocks(source, blocks_where_pending_is(true, source.layout()), workers);
 }
 
+void TensorSnapshot::keep_if_fit(const TensorCheckpoint& source, const BlockSet& blocks) {
+  undo();
+  if (!fits(Copy(source.shared_layout(), blocks))) current_.reset();
+}
+
+void TensorSnapshot::replace(TensorCheckpoint& source, const BlockSet& blocks, const Digest& manifest,
+                             const DigestTable& digests, Workers& workers) {
+  begin_advance(source, blocks, workers);
+  previous_.reset();
+  copy_blocks(source, blocks, workers);
+  current_->keep_digests(digests);
+  keep(manifest);
+}
+
 Checkpoint* TensorSnapshot::advanced() const { return is_advanced_ ? current_.get() : nullptr; }
 
 std::shared_ptr<Checkpoint> TensorSnapshot::previous(const Digest& manifest) const {
-  return manifest_ == manifest ? previous_ : nullptr;
+  if (manifest_ != manifest) return nullptr;
+  if (is_advanced_) return previous_;
+  return current_;
 }
 
 void TensorSnapshot::keep(const Digest& manifest) {

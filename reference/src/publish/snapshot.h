@@ -23,9 +23,16 @@ class TensorSnapshot {
   // Copies the blocks that are still missing. Undoes the advance if it throws.
   void catch_up(TensorCheckpoint& source, Workers& workers);
 
+  // For a step that is encoded from the caller's own tensors: the copy stays as it is until that step is
+  // committed, and so needs no undo log. Frees the copy unless it has just these blocks of these tensors.
+  void keep_if_fit(const TensorCheckpoint& source, const BlockSet& blocks);
+  // Overwrites the copy with that step. `digests` are those of the blocks, or empty.
+  void replace(TensorCheckpoint& source, const BlockSet& blocks, const Digest& manifest,
+               const DigestTable& digests, Workers& workers);
+
   // Null unless an advance is waiting for keep() or undo().
   Checkpoint* advanced() const;
-  // The step before the advance, if it has this manifest.
+  // The last step that was kept, if it has this manifest.
   std::shared_ptr<Checkpoint> previous(const Digest& manifest) const;
 
   void keep(const Digest& manifest);
@@ -37,6 +44,8 @@ class TensorSnapshot {
   class Previous;
   class Incoming;
 
+  // Whether `next` can share the memory of the current copy.
+  bool fits(const Copy& next) const;
   void begin_advance(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers);
   void copy_blocks(TensorCheckpoint& source, const BlockSet& blocks, Workers& workers);
   // Whether the block still has the bytes of the previous step.

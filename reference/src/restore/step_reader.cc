@@ -13,6 +13,7 @@
 #include "pipeline/step_part.h"
 #include "pulsepack/advice.h"
 #include "restore/store_reader.h"
+#include "restore/tensor_ranges.h"
 #include "tensors/names.h"
 #include "tensors/tensor_checkpoint.h"
 
@@ -127,6 +128,12 @@ struct StepReader::State {
     read(part_for_file(contents, file, tensors_by_file[file]), take);
   }
 
+  std::size_t number_of_tensor(const std::string& name) const {
+    const auto found = tensor_numbers.find(name);
+    if (found == tensor_numbers.end()) fail_absent("tensor", name);
+    return found->second;
+  }
+
   std::uint32_t number_of_file(const std::string& path) const {
     const std::optional<std::uint32_t> file = layout().find_file(path);
     if (!file || layout().files()[*file].kind == FileKind::empty_directory) fail_absent("file", path);
@@ -189,15 +196,44 @@ std::vector<StoredFile> StepReader::files() const {
 }
 
 TensorView StepReader::read_tensor(const std::string& name) {
-  const Layout& layout = state_->layout();
-  const auto found = state_->tensor_numbers.find(name);
-  if (found == state_->tensor_numbers.end()) state_->fail_absent("tensor", name);
-  TensorView view = allocate_tensor(layout, found->second);
+  const std::size_t tensor = state_->number_of_tensor(name);
+  TensorView view = allocate_tensor(state_->layout(), tensor);
   auto* memory = static_cast<std::uint8_t*>(const_cast<void*>(view.data));
-  state_->read(part_for_tensor(state_->contents, found->second), [&](const Block& block) {
+  state_->read(part_for_tensor(state_->contents, tensor), [&](const Block& block) {
     kernels().copy_bytes(block.bytes, memory + block.place.item_offset);
   });
   return view;
+}
+
+Bytes StepReader::read_ranges(std::span<const TensorRange> ranges) {
+  const Layout& layout = state_->layout();
+  RangeTargets targets(layout);
+  ItemSet wanted(layout.items().size());
+  for (const TensorRange& range : ranges) {
+    const std::size_t tensor = state_->number_of_tensor(range.name);
+    targets.add(tensor, range.offset, range.out);
+    wanted[tensor] = true;
+  }
+  const Spans blocks = targets.blocks();
+  if (blocks.empty()) return {};
+  DigestTable found;
+  Workers workers(state_->reader->runtime);
+  state_->reader->read_step(state_->contents, [&](const ChainView& view, const StepRecord& record) {
+    state_->note_record(record);
+    require_kept(layout, record, wanted);
+    RebuildRequest request{record.serial,
+                           &state_->contents,
+                           wanted,
+                           {"reading", Verification::digest, std::bind_front(&RangeTargets::take, &targets)}};
+    request.only_blocks = &blocks;
+    request.found = &found;
+    rebuild_step(view, std::move(request), workers);
+  });
+  return write_receipt(layout, found);
+}
+
+void StepReader::check_receipts(std::span<const Bytes> receipts) const {
+  check_receipts_of(state_->contents, receipts);
 }
 
 Bytes StepReader::read_file(const std::string& path) {

@@ -163,13 +163,20 @@ class Caster {
   std::set<std::string> scales_;
 };
 
-Draft draft_one_file(const TensorViews& tensors, const Arrangement& arrangement) {
+Draft draft_new_files(const TensorViews& tensors, const Arrangement& arrangement) {
   check_views(tensors);
   const Caster cast(tensors, arrangement);
-  DraftFile file{FileKind::safetensors};
-  for (const TensorView& view : tensors) file.add({.name = view.name}, cast(view));
-  file.write_header();
-  return {{arrangement.weights_file, std::move(file)}};
+  const auto& paths = arrangement.tensor_files;
+  Draft draft;
+  for (const TensorView& view : tensors) {
+    const bool has_own_file = paths && paths->contains(view.name);
+    draft[has_own_file ? paths->at(view.name) : arrangement.weights_file].add({.name = view.name}, cast(view));
+  }
+  for (auto& [path, file] : draft) {
+    file.kind = FileKind::safetensors;
+    file.write_header();
+  }
+  return draft;
 }
 
 Draft draft_like(const fs::path& path, const TensorViews& tensors, const Arrangement& arrangement,
@@ -276,7 +283,7 @@ std::map<std::string, std::string> tensors_of_base(const fs::path& base) {
 
 TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangement, const Runtime& runtime,
                          std::span<const std::string> exclude) {
-  if (tensors.empty()) fail(ErrorClass::usage, "no tensors were given");
+  if (tensors.empty() && !arrangement.tensor_files) fail(ErrorClass::usage, "no tensors were given");
   Draft files;
   const auto add_contents = [&](const std::map<std::string, Bytes>& contents) {
     for (const auto& [path, bytes] : contents) {
@@ -291,7 +298,7 @@ TensorCheckpoint arrange(const TensorViews& tensors, const Arrangement& arrangem
   add_contents(arrangement.files);
   Draft draft = arrangement.like ? draft_like(*arrangement.like, tensors, arrangement,
                                               files.contains(kConfigFile), exclude, runtime)
-                                 : draft_one_file(tensors, arrangement);
+                                 : draft_new_files(tensors, arrangement);
   for (auto& [path, file] : files) add_plain_file(draft, path, std::move(file.own_bytes));
   return finish_draft(draft);
 }

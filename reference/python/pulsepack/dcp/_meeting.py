@@ -1,0 +1,93 @@
+"""Connects the ranks of one dcp.save() or dcp.load() by gloo, whatever group and backend that call uses.
+
+DCP tells a writer nothing about its group. So each rank's plan says which connections the rank has, and the
+plan that comes back seats it in one that all have, or in a new one. torch.distributed.new_group() cannot
+make that, since every rank of the job would have to call it, from its main thread.
+"""
+
+import contextlib
+import secrets
+import zlib
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from .._ranks import LEADER, Ranks
+from ..errors import Error, UnavailableError, UsageError
+
+_MOST_CONNECTIONS = 4
+
+
+class Seat(NamedTuple):
+    connection: str
+    rank: int
+    count: int  # type: ignore[assignment]
+
+
+_groups: dict[Seat, Any] = {}
+_last_seat: Seat | None = None
+
+
+def checked_timeout(seconds: float) -> timedelta:
+    if not isinstance(seconds, int | float) or not 0 < seconds < 10**6:
+        raise UsageError(f"timeout must be a positive number of seconds, not {seconds!r}")
+    return timedelta(seconds=seconds)
+
+
+def own_seats() -> list[Seat]:
+    return list(_groups)
+
+
+def assign_seats(held: Sequence[list[Seat]]) -> list[Seat]:
+    """`held` and the result have an entry for each rank."""
+    for name in (seat.connection for seat in held[LEADER]):
+        seats = [Seat(name, rank, len(held)) for rank in range(len(held))]
+        if all(seat in own for seat, own in zip(seats, held, strict=True)):
+            return seats
+    name = secrets.token_hex(16)
+    return [Seat(name, rank, len(held)) for rank in range(len(held))]
+
+
+def _connect(seat: Seat, timeout: timedelta) -> Any:
+    store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+    # A client has one request open at a time, and the trainer's thread may need the one that it has.
+    store = store.clone() if hasattr(store, "clone") else store
+    # All ranks have just got their plans, so one that is late by this much has died.
+    patience = min(timeout, timedelta(seconds=60 + seat.count))
+    try:
+        place = dist.PrefixStore(f"pulsepack/{seat.connection}", store)
+        return dist.ProcessGroupGloo(place, seat.rank, seat.count, patience)
+    except RuntimeError as error:
+        raise UnavailableError(
+            f"the ranks could not connect by gloo ({error}); restart all ranks, and if none died, "
+            "name their network in GLOO_SOCKET_IFNAME"
+        ) from error
+
+
+@contextlib.contextmanager
+def meeting(seat: object, topic: str, timeout: timedelta) -> Iterator[Ranks]:
+    """Threads may meet at once on different topics. A plan from the planner's cache may have no Seat."""
+    global _last_seat
+    seat = _last_seat = seat if isinstance(seat, Seat) else _last_seat
+    if seat is None:
+        raise UsageError("the planner has cached a plan of another writer; make it without enable_plan_caching")
+    if seat.count > 1 and seat not in _groups:
+        _groups[seat] = _connect(seat, timeout)
+        for old in list(_groups)[:-_MOST_CONNECTIONS]:
+            del _groups[old]
+    ranks = Ranks(_groups.get(seat), zlib.crc32(topic.encode(errors="replace")) >> 1, timeout)
+    is_in_step = False
+    try:
+        yield ranks
+        is_in_step = True
+    except Error:
+        # Every rank raises these at the same point.
+        is_in_step = True
+        raise
+    finally:
+        ranks.close()
+        if ranks.lost or not is_in_step:
+            # The others then see this rank's connections end, and stop waiting for it.
+            _groups.pop(seat, None)
