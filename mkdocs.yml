@@ -34,6 +34,7 @@ nav:
       - docs/guides/vllm.md
       - docs/guides/sglang.md
       - docs/guides/training.md
+      - docs/guides/resume.md
       - docs/guides/archiving.md
       - docs/guides/forks.md
       - docs/guides/stores.md
@@ -56,6 +57,7 @@ nav:
       - docs/reference/tensors.md
       - docs/reference/gpus.md
       - docs/reference/ranks.md
+      - docs/reference/dcp.md
       - docs/reference/engines.md
       - docs/reference/loco.md
       - docs/reference/library.md

@@ -8,8 +8,9 @@ from typing import Any
 import griffe
 
 SOURCE = Path(__file__).resolve().parents[2] / "reference" / "python"
-MODULES = ("distributed", "transformers", "trl", "engines", "obstore", "loco", "loco.torch")
+MODULES = ("distributed", "dcp", "transformers", "trl", "engines", "obstore", "loco", "loco.torch")
 LONGEST_LINE = 90
+DCP_HOOK = re.compile("validate_|reset|set_up_|prepare_|read_|write_|finish")
 
 INTRODUCTION = """<!-- tools/build-site writes this page from the package's docstrings. -->
 
@@ -70,6 +71,7 @@ def describe_class(kind: Any) -> Iterator[str]:
     if kind.name == "Obstore":
         return
     members = [it for name, it in kind.all_members.items() if not name.startswith(("_", "on_"))]
+    members = [it for it in members if not (kind.module.path.startswith("pulsepack.dcp") and DCP_HOOK.match(it.name))]
     shown = {it.name for it in constructor.parameters} if is_made else set()
     attributes = [it for it in members if it.is_attribute and (it.docstring or it.name not in shown)]
     if attributes:
@@ -84,7 +86,7 @@ def rank_of(member: Any) -> int:
     if not member.is_class:
         return 1
     is_record = "dataclass" in member.labels or member.bases
-    return 2 if is_record and not member.name.endswith("Publisher") else 0
+    return 2 if is_record and not member.name.endswith(("Publisher", "Reader", "Writer")) else 0
 
 
 def describe_module(module: Any) -> Iterator[str]:

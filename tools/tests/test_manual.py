@@ -20,6 +20,7 @@ PRINTED = {
     "forks": "step 300 of run",
     "loco": "delta",
     "recovery": "exit code 12",
+    "resume": "resumed from step 20",
     "signing": "step 100",
     "stores": "500",
     "training": "mlp.down_proj.weight",

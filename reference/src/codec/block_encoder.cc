@@ -72,11 +72,32 @@ struct BlockEncoder::State {
     } else if (encoding == BlockEncoding::overwrite) {
       overwrite.put(changes, planes, to);
     } else {
-      const MutableByteView bytes = difference.take(changes.block.size());
-      kernels().xor_bytes(changes.base, changes.block, bytes.data());
-      planes.put(bytes, plane_format_of(changes.format), Texture::patterned, to);
+      put_xor(changes.base, changes.block, changes.format, Texture::patterned, to);
     }
     return encoding;
+  }
+
+  void put_xor(ByteView base, ByteView block, ElementFormat format, Texture texture, Bytes& to) {
+    const MutableByteView bytes = difference.take(block.size());
+    kernels().xor_bytes(base, block, bytes.data());
+    to.clear();
+    planes.put(bytes, plane_format_of(format), texture, to);
+  }
+
+  // A sample from the middle chooses, so that the block is coded only once. The XOR has to save an eighth,
+  // since a reader then needs the earlier steps too.
+  BlockEncoding put_in_a_hurry(const Changes& changes, Bytes& to) {
+    const std::size_t start = changes.block.size() / 16 * 8;
+    const ByteView sample = changes.block.subspan(start, std::min(changes.block.size() - start, 16 * kKiB));
+    const Texture texture = texture_of(changes.format);
+    put_xor(changes.base.subspan(start, sample.size()), sample, changes.format, texture, to);
+    put_dense(sample, changes.format, alternative);
+    if (to.size() > alternative.size() - alternative.size() / 8) {
+      put_dense(changes.block, changes.format, to);
+      return BlockEncoding::dense;
+    }
+    put_xor(changes.base, changes.block, changes.format, texture, to);
+    return BlockEncoding::dense_xor;
   }
 
   BlockEncoding put_delta(const Changes& changes, Bytes& to) {
@@ -139,6 +160,7 @@ struct BlockEncoder::State {
 
   std::optional<BlockEncoding> put_changes(const Changes& changes, Bytes& to) {
     if (changes.positions.empty()) return std::nullopt;
+    if (hurries && wanted == Encoding::automatic && many_changed(changes)) return put_in_a_hurry(changes, to);
     if (!base_is_useless(changes)) {
       const BlockEncoding encoding = put_delta(changes, to);
       if (!dense_fits(changes, dense_size_limit(to.size()))) return encoding;
@@ -148,6 +170,7 @@ struct BlockEncoder::State {
   }
 
   Encoding wanted;
+  bool hurries = false;
   PlaneWriter planes;
   OverwriteCoder overwrite;
   ResidualEncoder residual;
@@ -162,6 +185,8 @@ struct BlockEncoder::State {
 BlockEncoder::BlockEncoder(const EncodingOptions& options) : state_(std::make_unique<State>(options)) {}
 BlockEncoder::BlockEncoder(BlockEncoder&&) noexcept = default;
 BlockEncoder::~BlockEncoder() = default;
+
+void BlockEncoder::set_hurry(bool hurries) { state_->hurries = hurries; }
 
 const Changes& BlockEncoder::changes() const { return state_->found; }
 

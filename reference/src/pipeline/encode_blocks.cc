@@ -24,7 +24,11 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
     std::optional<BlockEncoder>& encoder = encoders[block.worker];
     Slot& slot = slots[block.slot];
     if (!encoder) encoder.emplace(options);
-    const ElementFormat format = input.blocks.layout().items()[block.place.item].format;
+    const Layout& layout = input.blocks.layout();
+    const ElementFormat format = layout.items()[block.place.item].format;
+    const bool is_tensor = block.place.item < layout.tensors().size();
+    encoder->set_hurry(options.hurries_in_folders && is_tensor &&
+                       layout.files()[block.place.file].path.find('/') != std::string::npos);
     ChecksumPair checksums;
     const Changes* listed = block.listed_changes();
     if (listed != nullptr) {
@@ -39,7 +43,7 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
         listed != nullptr || !block.base.empty() ? std::optional(checksums.base) : std::nullopt;
     if (slot.base_checksum) input.base->note_changes(block.number, encoder->changes(), block.on_device);
     slot.elements = {};
-    if (slot.base_checksum && block.place.item < input.blocks.layout().tensors().size())
+    if (slot.base_checksum && is_tensor)
       slot.elements = {block.place.size / encoder->changes().format.width,
                        encoder->changes().positions.size()};
   };

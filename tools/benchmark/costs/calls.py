@@ -19,6 +19,7 @@ EXCUSED = {
     "pulsepack.ObjectStore": "the user implements it",
     "pulsepack.obstore": "it hands each request to the package obstore",
     "pulsepack.distributed": "it needs PyTorch and several ranks, which each work as a Publisher does",
+    "pulsepack.dcp": "it needs PyTorch; tools/benchmark/resume.py measures it",
     "pulsepack.transformers": "it needs a Trainer, and calls Publisher.publish",
     "pulsepack.trl": "it needs a Trainer, and calls Publisher.publish",
     "pulsepack.engines": "it needs an inference engine; tools/benchmark/engine_pause.py measures it",

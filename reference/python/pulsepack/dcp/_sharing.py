@@ -93,17 +93,20 @@ def _pieces(name: str, kind: TensorType, needs: Sequence[Need]) -> list[Piece]:
 
 
 def _owners(pieces: Sequence[Piece], count: int) -> list[int]:
-    """Neighbours stay with one rank while it has room, since small blocks are stored and fetched together."""
+    """A rank takes runs of neighbours, since small blocks are stored and fetched together. It takes several
+    runs, since some keys of a state cost more to fetch than others.
+    """
     candidates = [{need.rank for need in piece.needs} or range(count) for piece in pieces]
     share = sum(piece.size for piece in pieces) / count
     loads = [0] * count
     owners: dict[int, int] = {}
-    owner = 0
-    # The pieces that leave no choice come first.
-    for i in sorted(range(len(pieces)), key=lambda i: len(candidates[i]) > 1):
-        if owner not in candidates[i] or loads[owner] + pieces[i].size / 2 > share:
-            owner = min(sorted(candidates[i]), key=loads.__getitem__)
+    owner = run = 0
+    # The pieces that leave no choice come first, and the small ones, which even out the rest, last.
+    for i in sorted(range(len(pieces)), key=lambda i: (len(candidates[i]) > 1, pieces[i].size <= share / 8)):
+        if owner not in candidates[i] or run + pieces[i].size > min(share / 8, ROUND_SIZE):
+            owner, run = min(sorted(candidates[i]), key=loads.__getitem__), 0
         owners[i] = owner
+        run += pieces[i].size
         loads[owner] += pieces[i].size
     return [owners[i] for i in range(len(pieces))]
 

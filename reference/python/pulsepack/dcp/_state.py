@@ -127,4 +127,4 @@ def arrange_ranks(listings: list[Listing], model_key: str | None, warned: set[st
     values = {fqn: data for it in listings for fqn, data in it.values.items()}
     _warn_of_differing(listings, warned)
     arranged = arrange_state(paths, memory, values, model_key)
-    return [arranged, *[StateFiles(arranged.tensor_names, {}, {})] * (len(listings) - 1)]
+    return [arranged, *[replace(arranged, files={})] * (len(listings) - 1)]

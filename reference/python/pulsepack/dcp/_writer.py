@@ -49,6 +49,8 @@ class _StatePublisher(ShardedPublisher):
         self._copy_time = _core.CopyTime.AT_COMMIT if keeps_copy else _core.CopyTime.NEVER
         self.warned: set[str] = set()
         super().__init__(store, group=ranks, **settings)
+        assert self._core is not None
+        self._core.hurry_in_folders()
 
     def fits(self, ranks: Ranks, store: Store, settings: dict[str, Any], keeps_copy: bool) -> bool:
         is_open = self._core is not None and not self._lock.is_lost
