@@ -90,7 +90,11 @@ def save(way: str, is_async: bool, state: Any, store: str, folder: Path, step: i
     dist.barrier()
     start = time.perf_counter()
     uses_files = way.startswith("files")
-    writer = dcp.FileSystemWriter(folder / str(step)) if uses_files else Writer(store, step, keep_copy=way == "Writer")
+    writer = (
+        dcp.FileSystemWriter(folder / str(step))
+        if uses_files
+        else Writer(store, step, keep_copy=way == "Writer")
+    )
     saving: Any = (dcp.async_save if is_async else dcp.save)(state, storage_writer=writer)
     blocked = time.perf_counter() - start
     if is_async:
@@ -104,7 +108,9 @@ def save(way: str, is_async: bool, state: Any, store: str, folder: Path, step: i
 
 
 def measure_saves(options: argparse.Namespace, prefix: str, scratch: Path) -> None:
-    say("| Way | Call | Blocked, s | In the bucket, s | Stored, MB | More memory, MB a rank |\n|---|---|--:|--:|--:|--:|")
+    say(
+        "| Way | Call | Blocked, s | In the bucket, s | Stored, MB | More memory, MB a rank |\n|---|---|--:|--:|--:|--:|"
+    )
     for number, way in enumerate(WAYS):
         for is_async in False, True:
             model = sharded_model(options)
@@ -123,7 +129,9 @@ def measure_saves(options: argparse.Namespace, prefix: str, scratch: Path) -> No
             blocked, stored = (statistics.median(figures[it][1:]) for it in ("blocked", "stored"))
             size = statistics.median(sum(it.delta_sizes.values()) for it in pulsepack.log(store)[1:])
             call, memory = "async_save" if is_async else "save", max(figures["memory"])
-            say(f"| {way} | {call} | {blocked:.2f} | {stored:.2f} | {size / 1e6:,.0f} | {memory / 1e6:,.0f} |")
+            say(
+                f"| {way} | {call} | {blocked:.2f} | {stored:.2f} | {size / 1e6:,.0f} | {memory / 1e6:,.0f} |"
+            )
     say(f"\nThe state has {pulsepack.log(store)[-1].size:,} bytes.")
 
 
@@ -139,7 +147,9 @@ def measure_load(options: argparse.Namespace, prefix: str, _: Path) -> None:
     seconds, fetched = time.perf_counter() - start, [0] * dist.get_world_size()
     dist.all_gather_object(fetched, reader.fetched_bytes)
     shares = ", ".join(f"{it / 1e6:,.0f}" for it in fetched)
-    say(f"Loading on {len(fetched)}: {seconds:.2f} s, {shares} MB fetched, {peaks[0] / 1e6:,.0f} MB more memory.")
+    say(
+        f"Loading on {len(fetched)}: {seconds:.2f} s, {shares} MB fetched, {peaks[0] / 1e6:,.0f} MB more memory."
+    )
 
 
 def measure_sizes(options: argparse.Namespace, prefix: str, _: Path) -> None:
@@ -155,10 +165,14 @@ def measure_sizes(options: argparse.Namespace, prefix: str, _: Path) -> None:
             pulsepack.archive(plain, path.parent, step=step)
     for pair in zip(pulsepack.log(ours), pulsepack.log(plain), strict=True) if dist.get_rank() == 0 else ():
         sizes = [(it.anchor_size or 0) + sum(it.delta_sizes.values()) for it in pair]
-        say(f"Step {pair[0].step}: {sizes[0]:,} bytes, and {sizes[1]:,} as safetensors: {sizes[0] / sizes[1]:.3f}")
+        say(
+            f"Step {pair[0].step}: {sizes[0]:,} bytes, and {sizes[1]:,} as safetensors: {sizes[0] / sizes[1]:.3f}"
+        )
 
 
-def run_rank(rank: int, count: int, job: Any, options: argparse.Namespace, prefix: str, scratch: Path) -> None:
+def run_rank(
+    rank: int, count: int, job: Any, options: argparse.Namespace, prefix: str, scratch: Path
+) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
@@ -175,7 +189,9 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--saves", type=int, default=3, help="after the first, which is not timed")
-    parser.add_argument("--run", type=Path, help="measures sizes instead, on this folder of the model's steps")
+    parser.add_argument(
+        "--run", type=Path, help="measures sizes instead, on this folder of the model's steps"
+    )
     options, prefix = parser.parse_args(), uuid.uuid4().hex
     jobs = [(2, measure_sizes)] if options.run else [(2, measure_saves), *((n, measure_load) for n in (1, 3))]
     for count, job in jobs:

@@ -71,7 +71,9 @@ def describe_class(kind: Any) -> Iterator[str]:
     if kind.name == "Obstore":
         return
     members = [it for name, it in kind.all_members.items() if not name.startswith(("_", "on_"))]
-    members = [it for it in members if not (kind.module.path.startswith("pulsepack.dcp") and DCP_HOOK.match(it.name))]
+    members = [
+        it for it in members if not (kind.module.path.startswith("pulsepack.dcp") and DCP_HOOK.match(it.name))
+    ]
     shown = {it.name for it in constructor.parameters} if is_made else set()
     attributes = [it for it in members if it.is_attribute and (it.docstring or it.name not in shown)]
     if attributes:

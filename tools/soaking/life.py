@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Literal
 
 import pulsepack
+from torch.distributed.checkpoint import CheckpointException
 
 from .engines import Engines
 from .forks import Forks, hidden
 from .model import Model, Permission, Rule, State, holders_of, stored_files
 from .observe import EXIT_CODES, BrokenRuleError, Kept, Observer, read_tree, require, run, start
+from .resumes import ResumingJob
 from .trainers import TRAINERS, Lightning, Save, write
 
 
@@ -59,6 +61,8 @@ class Life:
         self.coding = random.Random(-seed)
         self.digest: Literal["sha256", "xxh3"] = self.coding.choice(["sha256", "xxh3"])
         self.forks = Forks(folder, self.coding, self.diary)
+        self.job_chance = random.Random(f"job {seed}")
+        self.job = ResumingJob(folder, self.job_chance, self.diary)
         # Every other store is a fork itself.
         self.origin = folder / "pretrained" if self.coding.random() < 0.5 else None
         if self.origin:
@@ -78,6 +82,8 @@ class Life:
             self.diary.append(f"-- {event.__name__}")
             if event in trainer or self.kept or event in (self.publish, self.publish_one, self.watch):
                 event()
+            if self.job_chance.random() < 0.25:
+                self.job.work()
 
     # The trainer.
 
@@ -502,7 +508,7 @@ def run_seed(seed: int, events: int) -> tuple[int, str, str] | None:
         life = Life(seed, Path(folder))
         try:
             life.live(events)
-        except (BrokenRuleError, pulsepack.Error) as error:
+        except (BrokenRuleError, pulsepack.Error, CheckpointException) as error:
             rule = error.rule if isinstance(error, BrokenRuleError) else "the Python package works"
             return seed, rule, "\n".join([*life.diary, str(error)]).replace(folder + "/", "")
     return None

@@ -5,6 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from weights_support import need
+
+need("torch")
+
 TOOLS = Path(__file__).resolve().parents[1]
 
 

@@ -57,8 +57,9 @@ struct EncodingOptions {
   Encoding encoding = Encoding::automatic;
   Compressor compressor = Compressor::zstd;
   int zstd_level = 1;
-  // With `automatic` or `fast`, for the tensors of files in folders: a block that has changed in many places is
-  // coded only as byte planes. That is several times as fast for an optimizer's state, and somewhat larger.
+  // With `automatic` or `fast`, for the tensors of files in folders: a block that has changed in many places
+  // is coded only as byte planes. That is several times as fast for an optimizer's state, and somewhat
+  // larger.
   bool hurries_in_folders = false;
 };
 

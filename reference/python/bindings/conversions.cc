@@ -94,15 +94,14 @@ Arrangement arrangement_from(nb::handle arrangement) {
     }
     return files;
   };
-  return {
-      field<std::optional<std::filesystem::path>>(arrangement, "like"),
-      field<bool>(arrangement, "cast_to_bf16"),
-      field<std::vector<std::filesystem::path>>(arrangement, "file_sources"),
-      contents("files"),
-      contents("default_files"),
-      field<std::set<std::string>>(arrangement, "keep_f32"),
-      field<std::optional<std::string>>(arrangement, "weights_file").value_or(Arrangement().weights_file),
-      field<std::optional<std::map<std::string, std::string>>>(arrangement, "tensor_files")};
+  return {field<std::optional<std::filesystem::path>>(arrangement, "like"),
+          field<bool>(arrangement, "cast_to_bf16"),
+          field<std::vector<std::filesystem::path>>(arrangement, "file_sources"),
+          contents("files"),
+          contents("default_files"),
+          field<std::set<std::string>>(arrangement, "keep_f32"),
+          field<std::optional<std::string>>(arrangement, "weights_file").value_or(Arrangement().weights_file),
+          field<std::optional<std::map<std::string, std::string>>>(arrangement, "tensor_files")};
 }
 
 PublisherOptions publisher_options_from(nb::handle settings) {

@@ -216,7 +216,8 @@ nb::object read_stored_tensor(Bound<StepReader>& self, const std::string& name) 
   return array_of(view.data, view.size, view.owner);
 }
 
-using RangeToFill = std::tuple<std::string, std::uint64_t, nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig>>;
+using RangeToFill =
+    std::tuple<std::string, std::uint64_t, nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig>>;
 
 nb::bytes read_stored_ranges(Bound<StepReader>& self, const std::vector<RangeToFill>& wanted) {
   std::vector<TensorRange> ranges;
@@ -228,7 +229,8 @@ nb::bytes read_stored_ranges(Bound<StepReader>& self, const std::vector<RangeToF
 
 void check_receipts(Bound<StepReader>& self, const std::vector<nb::bytes>& given) {
   std::vector<Bytes> receipts;
-  for (const nb::bytes& receipt : given) append(receipts.emplace_back(), bytes_of({receipt.c_str(), receipt.size()}));
+  for (const nb::bytes& receipt : given)
+    append(receipts.emplace_back(), bytes_of({receipt.c_str(), receipt.size()}));
   self.reader().check_receipts(receipts);
 }
 

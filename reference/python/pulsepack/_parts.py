@@ -82,24 +82,24 @@ def connected_groups(groups: Iterable[Iterable[str]]) -> dict[str, frozenset[str
     return merged
 
 
+def _converted(sources: Tensors, convert: Converter, names: tuple[str, ...], of_indices: bool) -> Tensors:
+    torch = sys.modules["torch"]
+    inputs, first = {name: sources[name] for name in names}, 0
+    for name, source in inputs.items() if of_indices else ():
+        inputs[name] = torch.arange(first, first + source.numel(), device=source.device).view(source.shape)
+        first += source.numel()
+    with torch.no_grad():
+        return convert(inputs)
+
+
 class _Conversions:
     """Runs converters for the library's threads, and remembers the last few results."""
 
     def __init__(self, sources: Tensors) -> None:
         self.sources = sources
         self.lock = threading.Lock()
-        self.results = functools.lru_cache(_CACHED_CONVERSIONS)(self._run)
-
-    def _run(self, convert: Converter, names: tuple[str, ...], of_indices: bool) -> Tensors:
-        torch = sys.modules["torch"]
-        inputs, first = {name: self.sources[name] for name in names}, 0
-        for name, source in inputs.items() if of_indices else ():
-            inputs[name] = torch.arange(first, first + source.numel(), device=source.device).view(
-                source.shape
-            )
-            first += source.numel()
-        with torch.no_grad():
-            return convert(inputs)
+        # A bound method would make a cycle, which keeps the sources alive until a garbage collection.
+        self.results = functools.lru_cache(_CACHED_CONVERSIONS)(functools.partial(_converted, sources))
 
 
 class ConvertedTensor:

@@ -63,7 +63,7 @@ def _parts_of(name: str, holders: dict[int, Holding], loads: list[int]) -> list[
 def _assign_blocks(
     name: str, parts: list[_Part], block_size: int, plans: list[RankPlan], loads: list[int]
 ) -> None:
-    """A block that several ranks share goes to the one that has the most of it."""
+    """A block that several ranks share goes to the least loaded of those that have much of it."""
     shared = defaultdict(list)
     ranges = []
     for rank, start, end in parts:
@@ -74,7 +74,9 @@ def _assign_blocks(
             if piece.start < piece.end:
                 shared[piece.start // block_size].append(piece)
     for pieces in shared.values():
-        owner = min(pieces, key=lambda piece: (piece.start - piece.end, loads[piece.rank])).rank
+        # Going by size alone would give rank 0 every small tensor whose rows do not divide evenly.
+        enough = max(piece.end - piece.start for piece in pieces) * 2 // 3
+        owner = min((it.rank for it in pieces if it.end - it.start >= enough), key=loads.__getitem__)
         ranges.append(_Part(owner, pieces[0].start, pieces[-1].end))
         for rank, start, end in pieces:
             if rank != owner:

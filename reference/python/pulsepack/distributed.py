@@ -38,6 +38,7 @@ from .errors import Error, UsageError
 
 __all__ = ["Shard", "ShardedPublisher"]
 
+
 class ShardedPublisher(BasePublisher[_core.Rank]):
     """Like Publisher, for weights that are spread over ranks. Every rank makes one and calls publish().
 

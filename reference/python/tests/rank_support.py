@@ -4,14 +4,20 @@ import multiprocessing
 import os
 import pickle
 import tempfile
+import uuid
 from datetime import timedelta
 from pathlib import Path
 
+from cli_support import server
+
 # PyTorch is slow to import, so the ranks are forked from one process that has done so.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["pulsepack.distributed", "torch.distributed.fsdp", "transformers.trainer", "pytest"]
-)
+_CONTEXT.set_forkserver_preload(["pulsepack.dcp", "torch.distributed.fsdp", "transformers.trainer", "pytest"])
+
+
+def new_bucket():
+    """The URL of an empty place in MinIO."""
+    return f"s3://pulsepack-test/{uuid.uuid4().hex}?endpoint={server('PULSEPACK_TEST_MINIO')}"
 
 
 def _run_rank(rank, count, folder, function, arguments):

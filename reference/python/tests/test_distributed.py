@@ -2,11 +2,10 @@
 
 import os
 import signal
-import uuid
 
 import pulsepack
 import pytest
-from rank_support import on_ranks
+from rank_support import new_bucket, on_ranks
 from weights_support import need
 
 torch = need("torch")
@@ -25,10 +24,7 @@ SHAPES = {"embed": (4099, 771), "wide": (3, 300_001), "small": (37, 5), "one_row
 
 @pytest.fixture
 def bucket():
-    if "PULSEPACK_TEST_MINIO" not in os.environ:
-        assert os.environ.get("CI") != "true", "MinIO is not running"
-        pytest.skip("NOT TESTED: MinIO is not running; run the tests through tools/with-servers")
-    return f"s3://pulsepack-test/{uuid.uuid4().hex}?endpoint={os.environ['PULSEPACK_TEST_MINIO']}"
+    return new_bucket()
 
 
 def master(version):

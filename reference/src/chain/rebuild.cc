@@ -39,8 +39,8 @@ void replay_and_verify(const Repository& repository, const Path& path, const Reb
     input.on_changed = std::bind_front(&WayBackWriter::add, way_back);
   input.needs_only_changes = request.pass.needs_only_changes() && !input.on_changed;
   Replay replay(repository, input, workers.runtime());
-  const BlockSet blocks =
-      request.only_blocks != nullptr ? BlockSet(layout, *request.only_blocks) : BlockSet(layout, request.items);
+  const BlockSet blocks = request.only_blocks != nullptr ? BlockSet(layout, *request.only_blocks)
+                                                         : BlockSet(layout, request.items);
   DigestTable found = run_pass(blocks, replay, workers, request.pass);
   const std::optional<std::size_t> wrong = first_wrong_item(contents, found, request.pass.hashing.value());
   if (!wrong && request.found != nullptr) *request.found = std::move(found);

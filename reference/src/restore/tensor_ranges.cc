@@ -37,7 +37,8 @@ void RangeTargets::take(const Block& block) const {
 
 Bytes write_receipt(const Layout& layout, const DigestTable& found) {
   std::map<std::size_t, std::set<std::uint64_t>> blocks_by_item;
-  for (const auto& [block, digest] : found.blocks()) blocks_by_item[layout.place_of(block).item].insert(block);
+  for (const auto& [block, digest] : found.blocks())
+    blocks_by_item[layout.place_of(block).item].insert(block);
   Bytes receipt;
   for (const auto& [item, blocks] : blocks_by_item) {
     if (blocks.size() == layout.items()[item].block_count) continue;
@@ -68,7 +69,8 @@ void check_receipts_of(const StepContents& contents, std::span<const Bytes> rece
   }
   for (const std::size_t item : items) {
     const std::optional<ItemDigest> digest = found.item_digest(layout.items()[item]);
-    if (!digest) fail(ErrorClass::usage, "{} was not read whole, so it cannot be verified", layout.describe(item));
+    if (!digest)
+      fail(ErrorClass::usage, "{} was not read whole, so it cannot be verified", layout.describe(item));
     if (*digest != contents.items[item]) fail(ErrorClass::mismatch, "{}", describe_mismatch(contents, item));
   }
 }

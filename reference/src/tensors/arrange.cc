@@ -170,7 +170,8 @@ Draft draft_new_files(const TensorViews& tensors, const Arrangement& arrangement
   Draft draft;
   for (const TensorView& view : tensors) {
     const bool has_own_file = paths && paths->contains(view.name);
-    draft[has_own_file ? paths->at(view.name) : arrangement.weights_file].add({.name = view.name}, cast(view));
+    draft[has_own_file ? paths->at(view.name) : arrangement.weights_file].add({.name = view.name},
+                                                                              cast(view));
   }
   for (auto& [path, file] : draft) {
     file.kind = FileKind::safetensors;

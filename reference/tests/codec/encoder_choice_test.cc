@@ -29,6 +29,27 @@ TEST_F(EncoderChoice, AnAnchorSavesAThird) {
   EXPECT_LT(round_trip({}, block, "BF16").payload.size(), block.size() * 668 / 1000);
 }
 
+TEST_F(EncoderChoice, AHurryChangesOnlyHowDenseChangesAreCoded) {
+  const auto in_a_hurry = [](ByteView from, const Bytes& to, std::string_view dtype, Encoding wanted = {}) {
+    BlockEncoder encoder({wanted});
+    encoder.set_hurry(true);
+    Coded coded;
+    coded.encoding = encoder.encode(from, to, find_dtype(dtype)->format, coded.payload);
+    EXPECT_EQ(decoded(coded.encoding.value(), coded.payload, Bytes(from.begin(), from.end())), to);
+    return coded;
+  };
+  EXPECT_EQ(in_a_hurry(base, block, "BF16").payload, round_trip(base, block, "BF16").payload);
+  const Coded near = in_a_hurry(as_f32(before), as_f32(after), "F32");
+  EXPECT_EQ(near.encoding, BlockEncoding::dense_xor);
+  EXPECT_LT(near.payload.size(), round_trip(as_f32(before), as_f32(after), "F32").payload.size() * 5 / 4);
+  EXPECT_EQ(in_a_hurry(base, as_bf16(simulated_weights(before.size(), 3)), "BF16").encoding,
+            BlockEncoding::dense);
+  EXPECT_EQ(in_a_hurry(as_f32(before), as_f32(after), "F32", Encoding::residual).encoding,
+            BlockEncoding::residual);
+  for (const std::size_t size : {4, 8, 20, 4100})
+    in_a_hurry(random_bytes(size, 1), random_bytes(size, 2), "F32");
+}
+
 TEST_F(EncoderChoice, AForcedEncodingIsUsedUnlessDenseIsSmaller) {
   EXPECT_EQ(round_trip(base, block, "BF16", {Encoding::overwrite}).encoding, BlockEncoding::overwrite);
   EXPECT_EQ(round_trip(base, block, "BF16", {Encoding::dense}).encoding, BlockEncoding::dense_xor);

@@ -37,7 +37,9 @@ class StateFiles:
     files: dict[str, bytes]
 
 
-def _find_model(paths: Collection[KeyPath], tensors: Collection[KeyPath], given: str | None) -> KeyPath | None:
+def _find_model(
+    paths: Collection[KeyPath], tensors: Collection[KeyPath], given: str | None
+) -> KeyPath | None:
     """The keys that lead to the model's state. None stands for no model, and () for tensors at the top."""
     holders = {path[:depth] for path in paths for depth in (1, 2) if depth < len(path)}
     if given is not None:
@@ -88,7 +90,9 @@ def read_values(path: str, data: bytes, fqns: Collection[str]) -> dict[str, byte
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             return {fqn: archive.read(_member(fqn)) for fqn in fqns}
     except (zipfile.BadZipFile, KeyError) as error:
-        raise BadCheckpointError(f"{path!r} does not have the values that {STATE_INDEX} lists: {error}") from error
+        raise BadCheckpointError(
+            f"{path!r} does not have the values that {STATE_INDEX} lists: {error}"
+        ) from error
 
 
 def arrange_state(

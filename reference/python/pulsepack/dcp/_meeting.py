@@ -72,7 +72,9 @@ def meeting(seat: object, topic: str, timeout: timedelta) -> Iterator[Ranks]:
     global _last_seat
     seat = _last_seat = seat if isinstance(seat, Seat) else _last_seat
     if seat is None:
-        raise UsageError("the planner has cached a plan of another writer; make it without enable_plan_caching")
+        raise UsageError(
+            "the planner has cached a plan of another writer; make it without enable_plan_caching"
+        )
     if seat.count > 1 and seat not in _groups:
         _groups[seat] = _connect(seat, timeout)
         for old in list(_groups)[:-_MOST_CONNECTIONS]:

@@ -111,11 +111,15 @@ class Reader(StorageReader):
             elif is_torch_dtype((tensor := self._stored.tensors[entry.tensor]).dtype):
                 size = torch.Size(torch_shape(tensor.shape, tensor.dtype))
                 whole = ChunkStorageMetadata(torch.Size([0] * len(size)), size)
-                described[fqn] = TensorStorageMetadata(TensorProperties(torch_dtype(tensor.dtype)), size, [whole])
+                described[fqn] = TensorStorageMetadata(
+                    TensorProperties(torch_dtype(tensor.dtype)), size, [whole]
+                )
         paths = {fqn: entry.path for fqn, entry in self._entries.items()}
         return Metadata(described, paths, storage_meta=StorageMeta(str(self.step), self.info.manifest))
 
-    def set_up_storage_reader(self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+    def set_up_storage_reader(
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
         pass
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
@@ -153,7 +157,10 @@ class Reader(StorageReader):
             values.update(self._read_values(value_items))
             return [(str(self._entries[it.storage_index.fqn].tensor), box_of_item(it)) for it in tensor_items]
 
-        with self._stored._lock, meeting(plan.storage_data, f"load {self.info.manifest}", self._timeout) as ranks:
+        with (
+            self._stored._lock,
+            meeting(plan.storage_data, f"load {self.info.manifest}", self._timeout) as ranks,
+        ):
             rounds: list[Round] = ranks.agree(prepare, lambda wanted: share_out(types, wanted))
             TensorLoad(self._stored._core, types, tensor_items, planner, ranks).run(rounds)
         for item in value_items:

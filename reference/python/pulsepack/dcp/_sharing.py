@@ -87,7 +87,9 @@ def _pieces(name: str, kind: TensorType, needs: Sequence[Need]) -> list[Piece]:
     pieces = [Piece(name, a, b, (b - a) * kind.row_size) for a, b in zip(starts, ends, strict=True)]
     for need in needs:
         rows = need.box.slices[0]
-        for piece in pieces[bisect.bisect_right(starts, rows.start) - 1 : bisect.bisect_left(starts, rows.stop)]:
+        for piece in pieces[
+            bisect.bisect_right(starts, rows.start) - 1 : bisect.bisect_left(starts, rows.stop)
+        ]:
             piece.needs.append(need.within(piece.start, piece.end))
     return pieces
 

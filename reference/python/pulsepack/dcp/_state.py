@@ -41,10 +41,20 @@ class Listing:
 def _memory_of(fqn: str, shards: list[Shard]) -> Hashable:
     """Equal for tied tensors."""
     tensors = [shard.tensor for shard in shards]
-    if not all(type(it) in (torch.Tensor, torch.nn.Parameter) and it.layout == torch.strided for it in tensors):
+    if not all(
+        type(it) in (torch.Tensor, torch.nn.Parameter) and it.layout == torch.strided for it in tensors
+    ):
         return fqn
     return tuple(
-        (str(it.device), it.data_ptr(), str(it.dtype), tuple(it.shape), it.stride(), it.is_conj(), it.is_neg())
+        (
+            str(it.device),
+            it.data_ptr(),
+            str(it.dtype),
+            tuple(it.shape),
+            it.stride(),
+            it.is_conj(),
+            it.is_neg(),
+        )
         + (shard.offset, shard.shape)
         for it, shard in zip(tensors, shards, strict=True)
     )
@@ -60,7 +70,9 @@ class RankState:
         items: Sequence[WriteItem] = ()
         if isinstance(planner, DefaultSavePlanner):
             # A planner with a cache offers nothing while the state has the same entries.
-            items = (offered if offered.usable else create_default_local_save_plan(planner.state_dict, False)).items
+            items = (
+                offered if offered.usable else create_default_local_save_plan(planner.state_dict, False)
+            ).items
         self._takes_first = bool(getattr(planner, "dedup_save_to_lowest_rank", False))
         self._shards: dict[str, list[Shard]] = defaultdict(list)
         self._sharded: set[str] = set()
@@ -91,7 +103,9 @@ class RankState:
     def export(self, arranged: StateFiles, carried: Arrangement) -> Export:
         names = {fqn: name for fqn, name in arranged.tensor_names.items() if self._shards.get(fqn)}
         sources = {name: self._shards[fqn] for fqn, name in names.items()}
-        may_differ = {name for fqn, name in names.items() if self._takes_first or fqn.endswith(_NORM_STATISTICS)}
+        may_differ = {
+            name for fqn, name in names.items() if self._takes_first or fqn.endswith(_NORM_STATISTICS)
+        }
         return Export(
             sources,
             {name: Part((name,)) for name in sources},
@@ -104,7 +118,10 @@ class RankState:
 def _warn_of_differing(listings: list[Listing], warned: set[str]) -> None:
     first: dict[str, bytes] = {}
     differing = {
-        fqn for it in listings for fqn, found in it.value_hashes.items() if first.setdefault(fqn, found) != found
+        fqn
+        for it in listings
+        for fqn, found in it.value_hashes.items()
+        if first.setdefault(fqn, found) != found
     }
     if differing := differing - warned:
         warned |= differing

@@ -54,7 +54,9 @@ class TensorLoad:
         for piece, data in zip(current.fetches, buffers, strict=True):
             rows = data.reshape(piece.end - piece.start, *self._types[piece.name].shape[1:], -1)
             for need in piece.needs:
-                part = rows[Box((need.box.offset[0] - piece.start, *need.box.offset[1:]), need.box.sizes).slices]
+                part = rows[
+                    Box((need.box.offset[0] - piece.start, *need.box.offset[1:]), need.box.sizes).slices
+                ]
                 if need.rank == self._ranks.rank:
                     self._parts.append((piece.name, need, part))
                 else:
@@ -99,5 +101,10 @@ def _narrowed(item: ReadItem, box: Box) -> ReadItem:
     first = item.dest_offsets[0] + box.offset[0] - item.storage_offsets[0]
     dest_offsets = torch.Size((first, *item.dest_offsets[1:]))
     return ReadItem(
-        item.type, item.dest_index, dest_offsets, item.storage_index, torch.Size(box.offset), torch.Size(box.sizes)
+        item.type,
+        item.dest_index,
+        dest_offsets,
+        item.storage_index,
+        torch.Size(box.offset),
+        torch.Size(box.sizes),
     )

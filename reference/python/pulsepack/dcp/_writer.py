@@ -117,7 +117,11 @@ class Writer(StorageWriter):
         self._identity = identity_of(store)
         self._store = store if isinstance(store, ObjectStore) else self._identity
         self._step = StepOptions(*StepOptions(step, metadata, bool(rewind)).checked())
-        self._model_key, self._keeps_copy, self._timeout = model_key, bool(keep_copy), checked_timeout(timeout)
+        self._model_key, self._keeps_copy, self._timeout = (
+            model_key,
+            bool(keep_copy),
+            checked_timeout(timeout),
+        )
         self._carried, self._tokenizer = arrangement(None, None, files), tokenizer
         self._settings: dict[str, Any] = {
             "key": key,
