@@ -109,7 +109,8 @@ def save(way: str, is_async: bool, state: Any, store: str, folder: Path, step: i
 
 def measure_saves(options: argparse.Namespace, prefix: str, scratch: Path) -> None:
     say(
-        "| Way | Call | Blocked, s | In the bucket, s | Stored, MB | More memory, MB a rank |\n|---|---|--:|--:|--:|--:|"
+        "| Way | Call | Blocked, s | In the bucket, s | Stored, MB | More memory, MB a rank |\n"
+        "|---|---|--:|--:|--:|--:|"
     )
     for number, way in enumerate(WAYS):
         for is_async in False, True:
@@ -148,7 +149,8 @@ def measure_load(options: argparse.Namespace, prefix: str, _: Path) -> None:
     dist.all_gather_object(fetched, reader.fetched_bytes)
     shares = ", ".join(f"{it / 1e6:,.0f}" for it in fetched)
     say(
-        f"Loading on {len(fetched)}: {seconds:.2f} s, {shares} MB fetched, {peaks[0] / 1e6:,.0f} MB more memory."
+        f"Loading on {len(fetched)}: {seconds:.2f} s, {shares} MB fetched, "
+        f"{peaks[0] / 1e6:,.0f} MB more memory."
     )
 
 
@@ -166,7 +168,8 @@ def measure_sizes(options: argparse.Namespace, prefix: str, _: Path) -> None:
     for pair in zip(pulsepack.log(ours), pulsepack.log(plain), strict=True) if dist.get_rank() == 0 else ():
         sizes = [(it.anchor_size or 0) + sum(it.delta_sizes.values()) for it in pair]
         say(
-            f"Step {pair[0].step}: {sizes[0]:,} bytes, and {sizes[1]:,} as safetensors: {sizes[0] / sizes[1]:.3f}"
+            f"Step {pair[0].step}: {sizes[0]:,} bytes, and {sizes[1]:,} as safetensors: "
+            f"{sizes[0] / sizes[1]:.3f}"
         )
 
 

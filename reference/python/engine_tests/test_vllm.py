@@ -1,5 +1,6 @@
 """A real vLLM server, fed by a real TRL run and by simulated steps. Run by tools/test-engines."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import datasets
 import pulsepack
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 import transformers
 import trl
 from cli_support import wait_until
@@ -145,6 +147,18 @@ def test_tensor_parallel_workers_through_a_rewind_refusals_and_a_restart(tmp_pat
         with server.running(smol):
             assert engine.update().step == 2
             assert_equal_to_full_reloads(server, store, {2: server.state()}, tmp_path / "cache")
+
+
+def test_a_server_takes_only_the_model_of_a_dcp_step(tmp_path):
+    model, store = tiny_model("llama"), tmp_path / "store"
+    model.save_pretrained(tmp_path / "first")
+    others = {"ema": copy.deepcopy(model), "optim": {"moment": torch.ones(9), "lr": 0.1}}
+    with Vllm(tmp_path / "vllm.log").running(tmp_path / "first", *TINY) as server:
+        for step in range(2):
+            writer = pulsepack.dcp.Writer(store, files={"config.json": model.config.to_json_string()})
+            dcp.save({"model": train(model)} | others, storage_writer=writer)
+            assert EngineSync(store, server.url).update().is_full_reload == (step == 0)
+            assert server.answers_as(model) and not server.answers_as(others["ema"])
 
 
 def test_a_small_moe_model(tmp_path):

@@ -56,8 +56,8 @@ class Reader(StorageReader):
     It raises NotFoundError if nothing has been saved yet.
 
     step: a number, a tag or "latest". A `checkpoint_id` that DCP is given takes its place.
-    trust: the publisher's public key. dcp.load() unpickles the state's values, so give it unless you trust all
-        who can write to the store.
+    trust: the publisher's public key. dcp.load() unpickles the state's values, so give it unless you trust
+        all who can write to the store.
     timeout: the seconds that a rank waits for another.
     """
 
@@ -137,8 +137,9 @@ class Reader(StorageReader):
         for rank, plan in enumerate(plans):
             if (other := plan.storage_data[0]) != self.info:
                 raise ConflictError(
-                    f"rank {rank} has opened step {other.step} ({other.manifest[:12]}), and another rank step "
-                    f"{self.step} ({self.info.manifest[:12]}); if the run is moving on, give all ranks one number"
+                    f"rank {rank} has opened step {other.step} ({other.manifest[:12]}), and another rank "
+                    f"step {self.step} ({self.info.manifest[:12]}); if the run is moving on, give all ranks "
+                    "one number"
                 )
         self._warn_of_unread({item.storage_index.fqn for plan in plans for item in plan.items})
         seats = assign_seats([plan.storage_data[1] for plan in plans])
@@ -193,6 +194,7 @@ class Reader(StorageReader):
         if unread:
             _log_notice(
                 f"the state has no place for {len(unread)} of the tensors of step {self.step}, such as "
-                f"{min(unread)!r}, so they are not loaded; for an optimizer, take the state from get_state_dict()",
+                f"{min(unread)!r}, so they are not loaded; for an optimizer, take the state from "
+                "get_state_dict()",
                 "left_out",
             )

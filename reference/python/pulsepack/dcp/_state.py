@@ -38,31 +38,18 @@ class Listing:
     value_hashes: dict[str, bytes]
 
 
-def _memory_of(fqn: str, shards: list[Shard]) -> Hashable:
-    """Equal for tied tensors."""
-    tensors = [shard.tensor for shard in shards]
-    if not all(
-        type(it) in (torch.Tensor, torch.nn.Parameter) and it.layout == torch.strided for it in tensors
-    ):
+def _memory_of(fqn: str, shard: Shard) -> Hashable:
+    """Equal for tied tensors. Those without plain memory of their own are tied to none."""
+    it = shard.tensor
+    if type(it) is not torch.Tensor or it.layout != torch.strided or not it.numel():
         return fqn
-    return tuple(
-        (
-            str(it.device),
-            it.data_ptr(),
-            str(it.dtype),
-            tuple(it.shape),
-            it.stride(),
-            it.is_conj(),
-            it.is_neg(),
-        )
-        + (shard.offset, shard.shape)
-        for it, shard in zip(tensors, shards, strict=True)
-    )
+    place = str(it.device), it.data_ptr(), tuple(it.shape), it.stride()
+    return place, str(it.dtype), it.is_conj(), it.is_neg(), shard.offset, shard.shape
 
 
 class RankState:
-    """The planner leaves each replica to one rank. This takes them on every rank that has them, so that copies
-    which differ are noticed, and tied weights stay together.
+    """The planner leaves each replica to one rank. This takes them on every rank that has them, so that
+    copies which differ are noticed, and tied weights stay together.
     """
 
     def __init__(self, offered: SavePlan, plan: SavePlan, planner: SavePlanner) -> None:
@@ -82,7 +69,9 @@ class RankState:
             fqn, path = item.index.fqn, paths.get(item.index.fqn)
             self.listing.paths[fqn] = path if isinstance(path, tuple) and path else (fqn,)
             self._take(item, planner.resolve_data(item))
-        self.listing.memory = {fqn: _memory_of(fqn, it) for fqn, it in self._shards.items()}
+        self.listing.memory = {
+            fqn: tuple(_memory_of(fqn, it) for it in shards) for fqn, shards in self._shards.items()
+        }
 
     def _take(self, item: WriteItem, data: Any) -> None:
         fqn = item.index.fqn

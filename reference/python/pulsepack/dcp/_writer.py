@@ -192,7 +192,7 @@ class Writer(StorageWriter):
                     self.published = self._save(ranks, plan, planner)
             except BaseException as error:
                 self._close_publisher()
-                # Nobody may look at an async save's future, and after a rank's death DCP raises its own error.
+                # An async save's future may go unread, and after a rank's death DCP raises its own error.
                 if isinstance(error, Error):
                     fields = {"kind": "left_out", "hints": error.hints}
                     logging.getLogger("pulsepack").error("the state was not saved: %s", error, extra=fields)
