@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "chain/lost_chain.h"
 #include "checkpoint/json_scan.h"
 #include "checkpoint/safetensors.h"
 #include "format/limits.h"
@@ -157,6 +158,13 @@ const Bindings kFunctions([](nb::module_& module) {
   module.def("rewind", rewind_store);
   module.def("log", kept_steps);
   module.def("is_between_pruned", is_between_pruned);
+  module.def("check_no_chain_was_lost", [](const std::string& store, nb::handle options) {
+    Session session(options);
+    session.run([&] {
+      check_no_chain_was_lost(Repository(session.open(store), session.runtime()),
+                              [](const Manifest&) { return false; });
+    });
+  });
   module.def("keygen", generate_key);
   module.def("read_shard_index", shard_of_each_tensor);
   module.def("tensors_of_base", [](const Path& base) {

@@ -1,7 +1,6 @@
 """Publishing from a trainer."""
 
 import contextlib
-import logging
 import os
 import time
 from abc import ABC, abstractmethod
@@ -33,7 +32,7 @@ from ._settings import (
 from ._steps import Costs, Published
 from ._stores import Store, finish_when_dropped, location_of
 from ._tensors import views_of
-from .errors import CancelledError, UsageError
+from .errors import CancelledError, UsageError, _log_failure
 
 Upload: TypeAlias = Callable[[], Published]
 _Core = TypeVar("_Core", _core.Publisher, _core.Rank)
@@ -49,11 +48,10 @@ class StepOptions(NamedTuple):
         return step_number(self.step), texts, self.rewind
 
 
-def _log_failure(upload: futures.Future[Published]) -> None:
+def _log_if_failed(upload: futures.Future[Published]) -> None:
     """Logs at once, because the next publish(), which raises the error, may never come."""
     if not upload.cancelled() and (error := upload.exception()):
-        fields = {"kind": "left_out", "hints": getattr(error, "hints", ())}
-        logging.getLogger("pulsepack").error("a step was not published: %s", error, extra=fields)
+        _log_failure("a step was not published", error)
 
 
 class BasePublisher(ABC, Generic[_Core]):
@@ -128,7 +126,7 @@ class BasePublisher(ABC, Generic[_Core]):
                 raise
             self._lock.works_in_background = True
             self._upload = self._thread.submit(upload)
-            self._upload.add_done_callback(_log_failure)
+            self._upload.add_done_callback(_log_if_failed)
             return self._upload
 
     @abstractmethod

@@ -94,7 +94,7 @@ def _gather(name: str, holders: dict[int, Offer], owner: int) -> Gather:
             if math.prod(box.sizes):
                 pieces.setdefault(box, (rank, number, box))
     if not _cover_exactly(tuple(sorted(pieces)), holders[owner].shape):
-        raise UsageError(f"the shards of tensor {name!r} overlap or leave gaps; call publish() on every rank")
+        raise UsageError(f"the shards of tensor {name!r} overlap or leave gaps; every rank has to take part")
     return Gather(name, owner, list(pieces.values()))
 
 

@@ -56,7 +56,7 @@ def _parts_of(name: str, holders: dict[int, Holding], loads: list[int]) -> list[
     parts = [_Part(min(ranks, key=loads.__getitem__), *span) for span, ranks in sorted(copies.items())]
     size = next(iter(holders.values())).size
     if [0, *(part.end for part in parts)] != [*(part.start for part in parts), size]:
-        raise UsageError(f"the shards of tensor {name!r} overlap or leave gaps; call publish() on every rank")
+        raise UsageError(f"the shards of tensor {name!r} overlap or leave gaps; every rank has to take part")
     return parts
 
 

@@ -181,3 +181,8 @@ def _log_notice(text: str, kind: str, hints: Iterable[tuple[str, str]] = ()) -> 
     logging.getLogger("pulsepack").warning(
         "%s", with_hints(text, typed), extra={"kind": kind, "hints": typed}
     )
+
+
+def _log_failure(what: str, error: BaseException) -> None:
+    fields = {"kind": "left_out", "hints": getattr(error, "hints", ())}
+    logging.getLogger("pulsepack").error("%s: %s", what, error, extra=fields)

@@ -16,6 +16,7 @@ import pulsepack
 import pytest
 from cli_support import rot, size_of
 from dcp_support import Reader, Writer, alone, blank, dcp, failure, load, save, simple_state, torch, whole
+from rank_support import new_bucket
 from torch_support import make_llama, make_tokenizer
 from weights_support import need
 
@@ -118,6 +119,7 @@ def test_a_step_that_was_made_by_the_manual_loads(store, tmp_path):
         archive.writestr("optim.a%2Fb.pt", value.getvalue())
     entries = {
         "model.w": {"path": ["model", "w"], "tensor": "w"},
+        "left.out": {"path": ["left", "out"], "tensor": "left.out"},
         "optim.a/b": {"path": ["optim", "a/b"], "file": "optim/values.zip"},
     }
     (folder / "dcp.json").write_text(json.dumps({"version": 1, "entries": entries}))
@@ -205,6 +207,8 @@ def test_an_async_save_has_the_state_of_its_call(store):
     saving.result()
     assert writer.published.step == Reader(store).step == 7
     assert whole(load(simple_state(1), store)) == whole(simple_state())
+    dcp.save(state, storage_writer=writer)
+    assert writer.published.step == 8
     assert pickle.loads(pickle.dumps(writer)).published == writer.published
 
 
@@ -225,6 +229,59 @@ def test_a_load_that_cannot_work_names_the_cause_and_writes_nothing(store):
     dcp.load(weights, storage_reader=reader)
     assert whole(weights["model"]) == whole(simple_state(0)["model"])
     assert reader.fetched_bytes < 1_200_000
+
+
+def test_a_follower_gets_the_weights_of_a_step_that_lost_its_optimizer(store):
+    for version in range(3):
+        save(simple_state(version), store)
+    pulsepack.prune(store, pulsepack.Retention(files=[pulsepack.FileRetention("optim", 1)]))
+    follower, weights = pulsepack.Follower(store), simple_state(9)["model"]
+    for version in 0, 1, 2, 0:
+        follower.prepare(weights, version).commit()
+        assert whole(weights) == whole(simple_state(version)["model"])
+    with pytest.raises(pulsepack.PrunedError, match="exp_avg"):
+        follower.load(0)
+
+
+def test_saves_of_weights_alone_do_not_cost_the_last_optimizer_state(store):
+    rule, holders = pulsepack.Retention(files=[pulsepack.FileRetention("optim", 2)]), []
+    for version in range(9):
+        state = simple_state(version, rows=9)
+        save(state if version in (0, 1, 6) else {"model": state["model"]}, store, prune=rule)
+        holders.append(
+            [n for n in range(version + 1) if "optim/values.zip" in pulsepack.open(store, n).files]
+        )
+    assert holders == [[0], [0, 1], *[[1]] * 4, *[[6]] * 3]
+    assert whole(load(simple_state(0, rows=9), store, 6)) == whole(simple_state(6, rows=9))
+
+
+@pytest.mark.parametrize("damaged", ["anchors", "deltas"])
+@pytest.mark.parametrize("rewind", [False, True])
+def test_a_damaged_step_that_is_saved_again_is_mended(store, rewind, damaged):
+    for version in range(2):
+        save(simple_state(version), store)
+    Writer(store).close()
+    pulsepack.tag(store, "best", 1)
+    pack = max(store.glob(f"{damaged}/*.pack"), key=lambda it: it.stat().st_size)
+    pack.write_bytes(bytes(pack.stat().st_size))
+    with pytest.raises((pulsepack.CorruptError, dcp.CheckpointException)):
+        load(simple_state(9), store)
+    assert not save(simple_state(1), store, 1, rewind=rewind).was_there
+    save(simple_state(2), store)
+    for step, version in ("best", 1), (2, 2):
+        assert whole(load(simple_state(9), store, step)) == whole(simple_state(version))
+
+
+def test_only_a_place_without_a_run_is_a_reason_to_start_from_scratch(store):
+    assert Reader.latest(store) is Reader.latest(new_bucket()) is None
+    with pytest.raises(pulsepack.NotFoundError, match="bucket"):
+        Reader.latest(new_bucket().replace("pulsepack-test", "no-such-bucket"))
+    save(simple_state(), store)
+    assert Reader.latest(store).step == 0
+    (store / "chain").unlink()
+    for opener in Reader, Reader.latest:
+        with pytest.raises(pulsepack.MissingError, match="its chain is lost"):
+            opener(store)
 
 
 def test_damage_fails_a_load_before_any_value_is_set(store):
@@ -315,6 +372,7 @@ def test_moments_that_a_new_optimizer_has_no_place_for_get_a_warning(store, capl
         ({"a": {"w": torch.ones(2, dtype=torch.complex128)}}, {}, "'a.w' has the dtype complex128"),
         ({"a": {"w": torch.ones(2, device="meta")}}, {}, "'a.w' is sharded, wrapped, sparse or without data"),
         ({"a": {"w": torch.ones(2)}}, {"model_key": "policy"}, "no key 'policy'"),
+        ({"a": {"w": torch.ones(2)}}, {"files": {"config.json": "{}"}}, "name it with model_key="),
         ({"a": {"w": torch.ones(2)}}, {"digest": "md5"}, "'md5' is not sha256"),
     ],
 )
@@ -329,8 +387,15 @@ def test_a_bad_save_is_refused_and_logged(store, caplog, state, settings, messag
 
 
 def test_bad_arguments(store):
-    for settings in {"step": "latest"}, {"step": -1}, {"timeout": 0}, {"files": 5}:
+    for settings in (
+        {"step": "latest"},
+        {"step": -1},
+        {"timeout": 0},
+        {"files": 5},
+        {"files": {"dcp.json": ""}},
+    ):
         with pytest.raises(pulsepack.UsageError):
             Writer(store, **settings)
     with pytest.raises(pulsepack.UsageError, match="number of a step"):
         dcp.save(simple_state(), storage_writer=Writer(store), checkpoint_id="checkpoint-5")
+    assert "needs step=" in str(failure(save, simple_state(), store, rewind=True))

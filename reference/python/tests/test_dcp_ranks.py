@@ -38,8 +38,8 @@ def train(rank, store, until):
         return state_of(model, optimizer) | {"schedule": schedule, f"rng{rank}": torch.get_rng_state()}
 
     done, saving = 0, None
-    if pulsepack.Follower(store).poll():
-        saved, reader = state(), Reader(store, step="latest")
+    if reader := Reader.latest(store):
+        saved = state()
         dcp.load(saved, storage_reader=reader)
         set_state_dict(model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optim"])
         torch.set_rng_state(saved[f"rng{rank}"])
@@ -268,11 +268,13 @@ def test_a_killed_rank_leaves_the_store_as_it_was(victim):
 
 def load_beside_damage(rank, store):
     state = large_state(1, "rows")
-    return failure(load, state, store), state["step"]
+    error, step = failure(load, state, store), state["step"]
+    save(large_state(0, "rows"), store, 0)
+    return error, step, whole(load(state, store)) == whole(large_state(0))
 
 
-def test_damage_that_one_rank_finds_fails_all(tmp_path):
+def test_damage_that_one_rank_finds_fails_all_until_the_step_is_saved_again(tmp_path):
     save(large_state(0), tmp_path)
     rot(max(tmp_path.rglob("*.pack"), key=lambda it: it.stat().st_size))
-    for error, step in on_ranks(2, load_beside_damage, tmp_path):
-        assert (type(error), step) == (pulsepack.CorruptError, 1)
+    for error, step, is_mended in on_ranks(2, load_beside_damage, tmp_path):
+        assert (type(error), step, is_mended) == (pulsepack.CorruptError, 1, True)

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pulsepack
 import pytest
-from cli_support import safetensors_bytes
+from cli_support import rot, safetensors_bytes
 from weights_support import copied, make_steps, make_weights, same, stepped
 
 
@@ -370,3 +370,16 @@ def test_sparse_writes_to_a_strided_tensor_are_joined(tmp_path, monkeypatch, sha
     assert same(strided, new)
     assert len(sizes) == calls
     assert max(sizes) <= 2 * 2**20
+
+
+def test_a_restarted_publisher_does_not_build_on_a_damaged_step(tmp_path):
+    weights = make_weights()
+    with pulsepack.Publisher(tmp_path) as publisher:
+        publisher.publish(weights, 5)
+    rot(next(tmp_path.glob("anchors/*.pack")))
+    with pulsepack.Publisher(tmp_path) as publisher:
+        assert not publisher.publish(weights, 5).was_there
+        assert publisher.publish(weights, 5).was_there
+        weights["norm"][0] = 7
+        publisher.publish(weights)
+    assert pulsepack.digest(pulsepack.Follower(tmp_path).load()) == pulsepack.digest(weights)

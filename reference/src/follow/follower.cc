@@ -139,6 +139,18 @@ std::optional<std::string> first_difference(const NamedDigests& found, const Nam
   return at == found.end() ? std::nullopt : std::optional(at->first);
 }
 
+// Tensors that the follower does not hold, such as an optimizer's, may have been pruned.
+void require_kept_tensors(const ChainView& view, const KnownStep& step, const ItemSet& wanted) {
+  const Layout& layout = *step.contents.layout;
+  const ItemSet kept = kept_items(layout, view.find_serial(step.serial).value());
+  for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
+    if (wanted[i] && !kept[i]) {
+      fail(ErrorClass::pruned, "{} was pruned from step {}", layout.describe(i),
+           number_of(step.contents.manifest.step));
+    }
+  }
+}
+
 // Finds the stored step that has the digests `found`.
 std::optional<KnownStep> identify(const ChainView& view, const KnownStep& target, const TensorCheckpoint& now,
                                   const NamedDigests& found, const Runtime& runtime) {
@@ -161,15 +173,9 @@ struct Follower::State {
     const StepRecord record = view.select(selector);
     KnownStep step{record.serial, fetch_contents(view.repository(), view.identity().run, record,
                                                  position.current ? &position.current->contents : nullptr)};
-    const Layout& layout = *step.contents.layout;
-    const ItemSet kept = kept_items(layout, record);
-    if (layout.tensors().empty())
+    if (step.contents.layout->tensors().empty())
       fail(ErrorClass::usage, {Advice::restore_files}, "step {} has no safetensors files",
            number_of(record.step));
-    for (std::size_t i = 0; i < layout.tensors().size(); ++i) {
-      if (!kept[i])
-        fail(ErrorClass::pruned, "{} was pruned from step {}", layout.describe(i), number_of(record.step));
-    }
     return step;
   }
 
@@ -268,6 +274,7 @@ TensorViews Follower::load(const StepSelector& selector) {
   state.reader->chain.with_chain([&](const ChainView& view) {
     KnownStep target = state.select(view, selector);
     const Layout& layout = *target.contents.layout;
+    require_kept_tensors(view, target, all_items(layout));
     views.clear();
     for (std::size_t i = 0; i < layout.tensors().size(); ++i) views.push_back(allocate_tensor(layout, i));
     const TensorCheckpoint out(target.contents.layout, views);
@@ -291,6 +298,7 @@ std::unique_ptr<FollowerUpdate> Follower::prepare(const TensorViews& tensors, co
         const std::string step_name = fmt::format("step {}", number_of(target.contents.manifest.step));
         TensorCheckpoint now(target.contents.layout,
                              fit_views(*target.contents.layout, tensors, step_name, state.gaps));
+        require_kept_tensors(view, target, now.tensor_items());
         if (state.options.partial) state.report_stale(now.layout(), tensors, step_name);
         Position& position = state.position;
         if (!position.current || position.places != places_of(now)) state.locate(view, target, now, workers);

@@ -47,10 +47,10 @@ class PlanProver {
   }
 
   // Older copies of these files are about to be dropped, so the newest must be intact.
-  void rebuild_newest_files(const std::vector<FileRetention>& rules) {
+  void rebuild_newest_files(Serial serial, const std::vector<FileRetention>& rules) {
     std::vector<std::string> globs;
     for (const FileRetention& rule : rules) globs.push_back(rule.glob);
-    const StepRecord& record = plan_.kept.at(plan_.newest_checkpoint).record;
+    const StepRecord& record = plan_.kept.at(serial).record;
     const StepContents& contents = contents_of(record);
     const Layout& layout = *contents.layout;
     ItemSet items = kept_items(layout, record);
@@ -131,7 +131,8 @@ void prove_plan(const ChainView& view, const PrunePlan& plan, const PruneRules& 
     if (kept.loses_edges && !kept.new_edge_base) prover.rebuild_by_kept_edge(kept.record);
     drops_files = drops_files || kept.loses_files;
   }
-  if (drops_files) prover.rebuild_newest_files(rules.retention.files);
+  for (const Serial serial : drops_files ? plan.newest_copies : std::set<Serial>())
+    prover.rebuild_newest_files(serial, rules.retention.files);
   const bool is_full = rules.slack == 0;
   if (plan.dropped.empty() && !(is_full && drops_files)) return;
   prover.hash_path_to_newest();

@@ -207,14 +207,50 @@ class EdgeChooser {
   bool passed_anchor_ = false;
 };
 
+// For each rule, the newest live step that still has a file of it. A run that saves weights often, and its
+// optimizer seldom, could not resume without that one.
+class NewestCopies {
+ public:
+  NewestCopies(const ChainView& view, PrunePlan& plan) : view_(view), plan_(plan) {}
+
+  Serial of(const FileRetention& rule) {
+    const auto [found, is_new] = serials_.try_emplace(rule.glob, kNoBase);
+    for (auto it = std::reverse_iterator(plan_.kept.upper_bound(plan_.newest_checkpoint));
+         is_new && it != plan_.kept.rend(); ++it) {
+      if (it->second.record.abandoned || !has_file_of(rule, it->second.record)) continue;
+      plan_.newest_copies.insert(it->first);
+      return found->second = it->first;
+    }
+    return found->second;
+  }
+
+ private:
+  bool has_file_of(const FileRetention& rule, const StepRecord& record) {
+    last_ = fetch_contents(view_.repository(), view_.identity().run, record, last_ ? &*last_ : nullptr);
+    const Layout& layout = *last_->layout;
+    const ItemSet kept = kept_items(layout, record);
+    for (std::uint32_t file = 0; file < layout.files().size(); ++file) {
+      if (kept[layout.item_of_file(file)] && path_matches({&rule.glob, 1}, layout.files()[file].path))
+        return true;
+    }
+    return false;
+  }
+
+  const ChainView& view_;
+  PrunePlan& plan_;
+  std::map<std::string, Serial> serials_;
+  std::optional<StepContents> last_;
+};
+
 // Where several rules match a file, the one that keeps it longest counts.
-bool has_expired(const std::string& path, const std::vector<FileRetention>& rules, Step step,
-                 std::uint64_t newer_steps) {
+bool has_expired(const std::string& path, const std::vector<FileRetention>& rules, const StepRecord& record,
+                 std::uint64_t newer_steps, NewestCopies& newest) {
   bool matched = false;
   for (const FileRetention& rule : rules) {
     if (!path_matches({&rule.glob, 1}, path)) continue;
     if (rule.keep_steps == 0 && rule.keep_every == 0) return false;  // it sets no rule
-    if (newer_steps < rule.keep_steps || divides(rule.keep_every, step)) return false;
+    if (newer_steps < rule.keep_steps || divides(rule.keep_every, record.step)) return false;
+    if (newest.of(rule) == record.serial) return false;
     matched = true;
   }
   return matched;
@@ -222,12 +258,12 @@ bool has_expired(const std::string& path, const std::vector<FileRetention>& rule
 
 std::vector<FileRange> files_to_drop(const Layout& layout, const StepRecord& record,
                                      const std::vector<FileRetention>& rules, std::uint64_t newer_steps,
-                                     std::vector<std::string>& lost) {
+                                     NewestCopies& newest, std::vector<std::string>& lost) {
   const ItemSet kept = kept_items(layout, record);
   std::vector<FileRange> ranges;
   for (std::uint32_t file = 0; file < layout.files().size(); ++file) {
     if (kept[layout.item_of_file(file)]) {
-      if (!has_expired(layout.files()[file].path, rules, record.step, newer_steps)) continue;
+      if (!has_expired(layout.files()[file].path, rules, record, newer_steps, newest)) continue;
       lost.push_back(layout.files()[file].path);
     }
     if (ranges.empty() || ranges.back().first + ranges.back().count != file) ranges.push_back({file, 0});
@@ -245,13 +281,15 @@ void choose_files(const ChainView& view, const std::vector<StepRecord>& records,
   const auto fetch = [&](const StepRecord& record) {
     return fetch_contents(view.repository(), view.identity().run, record, last ? &*last : nullptr);
   };
+  NewestCopies newest(view, plan);
   const auto choose = [&](const StepRecord& record, StepContents fetched) {
     const StepContents& contents = last.emplace(std::move(fetched));
     if (is_newer_than_head(record, contents.manifest.save, ages.note(records.size() - 1))) return false;
     const std::uint64_t age =
         ages.age(std::ranges::lower_bound(records, record.serial, {}, &StepRecord::serial) - records.begin());
     PrunePlan::Kept& kept = plan.kept.at(record.serial);
-    std::vector<FileRange> dropped = files_to_drop(*contents.layout, record, files, age, kept.lost_files);
+    std::vector<FileRange> dropped =
+        files_to_drop(*contents.layout, record, files, age, newest, kept.lost_files);
     kept.loses_files = !kept.lost_files.empty();
     // If an earlier pass has handled this step, it has handled all older ones.
     if (!kept.loses_files) return was_applied && age >= limits.max.keep_steps && !dropped.empty();

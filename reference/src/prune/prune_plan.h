@@ -1,6 +1,8 @@
 // Which steps, edges and files a policy keeps (spec/pruning.md).
 #pragma once
 
+#include <set>
+
 #include "prune/step_ages.h"
 
 namespace pulsepack {
@@ -59,6 +61,7 @@ struct PrunePlan {
   std::vector<StepRecord> dropped;
   std::vector<EdgeRecord> dropped_edges;  // of both dropped and kept steps
   Serial newest_checkpoint = 0;           // the newest live step that counts as a checkpoint
+  std::set<Serial> newest_copies;  // the steps that have the newest copies of the files that are dropped
 
   bool changes_nothing() const;
 };

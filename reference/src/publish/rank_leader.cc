@@ -91,6 +91,7 @@ Published lead_ranks(StepPublisher& steps, const Layout& layout, const StepOptio
                      const AskRanks& ask) {
   RanksAsSource source(steps, layout, ask);
   steps.leave_out_merges();
+  steps.read_back_repeats();
   const Published published = steps.publish(source, options, {});
   ask(encode_rank_order({.kind = RankOrder::Kind::keep, .manifest = published.manifest}));
   return published;

@@ -174,9 +174,11 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
   }
   std::optional<StepRecord> same;
   std::optional<StepRecord> taken;
+  bool mends = false;
   if (view && step <= view->head().step) {
     same = find_same(*view, target, step);
-    if (same) {
+    mends = same && reads_back_repeats_ && is_damaged(*view, *same, target);
+    if (same && !mends) {
       const SaveNote& known = last_found_.manifest.save;
       const bool would_change_store =
           !same->dropped_files.empty() ||
@@ -187,11 +189,11 @@ Published StepPublisher::publish_on(const std::optional<ChainView>& view, StepSo
     }
     taken = view->find_live(step);
   }
-  const Placement placement =
-      view ? choose_placement(view->head().step, step, taken.has_value(), options, from_.replaces)
-           : Placement::append;
+  const Placement placement = view ? choose_placement(view->head().step, step, taken.has_value(), options,
+                                                      from_.replaces || (mends && !options.rewind))
+                                   : Placement::append;
   try {
-    if (same && same->dropped_files.empty()) {
+    if (same && !mends && same->dropped_files.empty()) {
       auto attempt = std::make_unique<Attempt>(repository_, view->chain().generation, runtime_);
       UploadedStep restated =
           restate_step(*same, contents_of(*view, *same), options.metadata, from_.save, *attempt, runtime_);
@@ -234,6 +236,28 @@ std::optional<StepRecord> StepPublisher::find_same(const ChainView& view, StepSo
     return std::nullopt;
   last_found_ = {record->manifest.sha256, std::move(manifest)};
   return record;
+}
+
+// A delta from the step to itself reads all of it, on whichever ranks hold the target, and stores nothing.
+bool StepPublisher::is_damaged(const ChainView& view, const StepRecord& record, StepSource& target) {
+  if (!record.dropped_files.empty() || (last_published_ && last_published_->ref == record.manifest))
+    return false;
+  try {
+    const StoredStep stored{record, contents_of(view, record)};
+    const Layout& layout = target.layout();
+    PathSearch paths(view, runtime_);
+    paths.retry([&] {
+      Attempt attempt(repository_, view.chain().generation, runtime_);
+      EdgeBuilder(attempt, stored.contents.manifest, layout, all_items(layout), &stored)
+          .encode(target, {.path = paths.plan({record.serial}).hops}, workers_);
+      target.discard_packs();
+    });
+    return false;
+  } catch (const Error& error) {
+    if (error.origin() != ErrorOrigin::store || is_overtaken(view, error)) throw;
+    fall_back(Supplier::store, error, runtime_, fmt::format("storing step {} again", number_of(record.step)));
+    return true;
+  }
 }
 
 Published StepPublisher::as_already_published(const ChainView& view, const StepRecord& record,

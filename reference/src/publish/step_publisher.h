@@ -63,6 +63,9 @@ class StepPublisher {
   const WriteSettings& bucket_settings() const { return bucket_settings_; }
   // For publishing from several ranks, where a merge would make one rank download the whole model.
   void leave_out_merges() { anchors_.leave_out_merges(); }
+  // For weights in memory, whose only copy may be the store's: a step that is published again is read back,
+  // and replaced if it is damaged.
+  void read_back_repeats() { reads_back_repeats_ = true; }
   const Runtime& runtime() const { return runtime_; }
   std::optional<ChainView> load_chain() { return writer_.load_if_exists(); }
   const std::optional<StepContents>& last_published() const { return last_published_; }
@@ -105,6 +108,8 @@ class StepPublisher {
   StepContents contents_of(const ChainView& view, const StepRecord& record) const;
   // The live step with this number, if it has the target's bytes.
   std::optional<StepRecord> find_same(const ChainView& view, StepSource& target, Step step);
+  // Whether the store cannot give this step, which has the target's bytes. It gives a notice then.
+  bool is_damaged(const ChainView& view, const StepRecord& record, StepSource& target);
   // `predecessor` is the step whose tags the new one takes, or null.
   Published publish_after(const std::optional<ChainView>& view, StepSource& target, Step step,
                           const StepOptions& options, const LocalBase& base, Placement placement,
@@ -129,6 +134,7 @@ class StepPublisher {
   FromFolder from_;        // of the publish that is under way
   unsigned restarts_ = 0;  // how often that publish has started again
   WriteSettings bucket_settings_;
+  bool reads_back_repeats_ = false;
   bool has_adopted_ = false;
   bool has_checked_origin_ = false;
   bool has_new_settings_ = false;  // the options have settings that no commit has stored yet

@@ -18,6 +18,7 @@ struct TensorPublisher::State {
   Published publish(Checkpoint& target, const StepOptions& options) {
     try {
       const auto open_base = [&](const StepContents& parent) { return snapshot.previous(parent.ref.sha256); };
+      steps->read_back_repeats();
       return steps->publish(target, options, {open_base});
     } catch (...) {
       snapshot.undo();

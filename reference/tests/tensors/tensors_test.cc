@@ -88,7 +88,10 @@ TEST(TensorPublisher, KeepsItsCopyRightHoweverAPublishEnds) {
   });
   for (const auto& object : anchor) store->remove(object.first);
   EXPECT_TRUE(publisher.publish(view_through(access)).delta_size);
+  // A repeat of an earlier step is read back.
+  for (const auto& object : anchor) store->put(object.first, object.second);
   EXPECT_TRUE(publisher.publish(view_of(before), {.step = Step{0}}).was_there);
+  for (const auto& object : anchor) store->remove(object.first);
   EXPECT_TRUE(publisher.publish(view_of(after), {.step = Step{1}}).was_there);
   EXPECT_TRUE(publisher.publish(view_of(before)).delta_size);
   EXPECT_TRUE(publisher.publish(view_of(after)).delta_size);

@@ -142,6 +142,7 @@ def _index(entries: Mapping[str, Entry]) -> bytes:
 
 
 def read_index(text: bytes, tensors: Collection[str]) -> dict[str, Entry]:
+    """Leaves out the tensors that the step lacks, as it may if a part of another step was published again."""
     try:
         index = json.loads(text)
         if index["version"] != _VERSION:
@@ -151,9 +152,9 @@ def read_index(text: bytes, tensors: Collection[str]) -> dict[str, Entry]:
             for fqn, it in index["entries"].items()
         }
         for fqn, entry in entries.items():
-            is_placed = isinstance(entry.file, str) if entry.tensor is None else entry.tensor in tensors
+            is_placed = isinstance(entry.file if entry.tensor is None else entry.tensor, str)
             if not is_placed or not entry.path or not all(isinstance(key, str | int) for key in entry.path):
-                raise ValueError(f"the entry {fqn!r} has no path, or names no tensor or file of the step")
+                raise ValueError(f"the entry {fqn!r} has no path, or names no tensor or file")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BadCheckpointError(f"{STATE_INDEX} is not the index of a training state: {error!r}") from error
-    return entries
+    return {fqn: entry for fqn, entry in entries.items() if entry.tensor is None or entry.tensor in tensors}

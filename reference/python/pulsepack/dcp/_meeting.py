@@ -10,12 +10,12 @@ import secrets
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch.distributed as dist
 
 from .._ranks import LEADER, Ranks
-from ..errors import Error, UnavailableError, UsageError
+from ..errors import Error, UnavailableError, UsageError, _log_failure
 
 _MOST_CONNECTIONS = 4
 
@@ -67,7 +67,9 @@ def _connect(seat: Seat, timeout: timedelta) -> Any:
 
 
 @contextlib.contextmanager
-def meeting(seat: object, topic: str, timeout: timedelta) -> Iterator[Ranks]:
+def meeting(
+    seat: object, goal: Literal["saved", "loaded"], topic: str, timeout: timedelta
+) -> Iterator[Ranks]:
     """Threads may meet at once on different topics. A plan from the planner's cache may have no Seat."""
     global _last_seat
     seat = _last_seat = seat if isinstance(seat, Seat) else _last_seat
@@ -79,14 +81,16 @@ def meeting(seat: object, topic: str, timeout: timedelta) -> Iterator[Ranks]:
         _groups[seat] = _connect(seat, timeout)
         for old in list(_groups)[:-_MOST_CONNECTIONS]:
             del _groups[old]
-    ranks = Ranks(_groups.get(seat), zlib.crc32(topic.encode(errors="replace")) >> 1, timeout)
+    ranks = Ranks(_groups.get(seat), zlib.crc32(f"{goal} {topic}".encode(errors="replace")) >> 1, timeout)
     is_in_step = False
     try:
         yield ranks
         is_in_step = True
-    except Error:
+    except Error as error:
         # Every rank raises these at the same point.
         is_in_step = True
+        # An async save's future may go unread, and after a rank's death DCP raises an error of its own.
+        _log_failure(f"the state was not {goal}", error)
         raise
     finally:
         ranks.close()

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.distributed.checkpoint import (
@@ -22,11 +22,13 @@ from torch.distributed.checkpoint.metadata import StorageMeta, TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType
 from torch.futures import Future
 
+from .. import _core
 from .._boxes import Box
+from .._hints import Hint
 from .._naming import names_of
 from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath
 from .._steps import StepInfo, StoredStep
-from .._stores import Store
+from .._stores import Store, location_of
 from .._tensors import is_torch_dtype, torch_dtype, torch_shape
 from ..errors import ConflictError, NotFoundError, PrunedError, UsageError, _log_notice
 from ._files import STATE_INDEX, Entry, read_index, read_values
@@ -50,10 +52,12 @@ def _entries_of(step: StoredStep) -> dict[str, Entry]:
     return {name: Entry((name,), stored) for name, stored in names_of(step._core).loaded.items()}
 
 
+def _has_no_chain(error: NotFoundError) -> bool:
+    return Hint("repair_lost_store") in error.hints
+
+
 class Reader(StorageReader):
     """For dcp.load(). Every rank makes one, which opens the step at once and stays with it.
-
-    It raises NotFoundError if nothing has been saved yet.
 
     step: a number, a tag or "latest". A `checkpoint_id` that DCP is given takes its place.
     trust: the publisher's public key. dcp.load() unpickles the state's values, so give it unless you trust
@@ -74,8 +78,31 @@ class Reader(StorageReader):
         self._timeout = checked_timeout(timeout)
         self._open(step)
 
+    @classmethod
+    def latest(
+        cls,
+        store: Store,
+        *,
+        trust: StrPath | None = None,
+        timeout: float = 1800,
+        options: Options = DEFAULT_OPTIONS,
+    ) -> Self | None:
+        """A reader of the head, or None if no run has been saved there. Any other failure raises."""
+        try:
+            return cls(store, trust=trust, timeout=timeout, options=options)
+        except NotFoundError as error:
+            if _has_no_chain(error):
+                return None
+            raise
+
     def _open(self, name: StepName) -> None:
-        step = StoredStep(self._store, name, trust=self._trust, options=self._options)
+        try:
+            step = StoredStep(self._store, name, trust=self._trust, options=self._options)
+        except NotFoundError as error:
+            # A trainer takes a place without a run as its cue to start from scratch.
+            if _has_no_chain(error):
+                _core.check_no_chain_was_lost(location_of(self._store), self._options)
+            raise
         self._entries, self._stored = _entries_of(step), step
 
     @property
@@ -128,8 +155,8 @@ class Reader(StorageReader):
             file = entry.file if entry.tensor is None else self._stored.tensors[entry.tensor].file
             if file not in self._stored.files:
                 raise PrunedError(
-                    f"{file!r} was pruned from step {self.step}, and has {item.storage_index.fqn!r}; load a "
-                    "later step, or leave that key out of the state"
+                    f"{file!r} was pruned from step {self.step}, and has {item.storage_index.fqn!r}; load "
+                    "another step, or leave that key out of the state"
                 )
         return replace(plan, storage_data=(self.info, own_seats()))
 
@@ -160,7 +187,7 @@ class Reader(StorageReader):
 
         with (
             self._stored._lock,
-            meeting(plan.storage_data, f"load {self.info.manifest}", self._timeout) as ranks,
+            meeting(plan.storage_data, "loaded", self.info.manifest, self._timeout) as ranks,
         ):
             rounds: list[Round] = ranks.agree(prepare, lambda wanted: share_out(types, wanted))
             TensorLoad(self._stored._core, types, tensor_items, planner, ranks).run(rounds)

@@ -1,6 +1,5 @@
 """DCP's StorageWriter, on a ShardedPublisher that outlives it."""
 
-import logging
 import os
 import threading
 import weakref
@@ -15,6 +14,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 from .. import _core
+from .._model_files import CONFIG_FILE, carried_file
 from .._models import Export, tokenizer_files
 from .._publisher import StepOptions
 from .._ranks import LEADER, Ranks, check_one_store
@@ -34,7 +34,8 @@ from .._settings import (
 from .._steps import Published
 from .._stores import ObjectStore, Store, identity_of
 from ..distributed import ShardedPublisher
-from ..errors import Error, UsageError
+from ..errors import UsageError
+from ._files import STATE_INDEX, StateFiles
 from ._meeting import assign_seats, checked_timeout, meeting, own_seats
 from ._state import OWN_KEYS, Listing, RankState, arrange_ranks
 
@@ -81,7 +82,7 @@ def _is_step(checkpoint_id: object) -> bool:
 class Writer(StorageWriter):
     """For dcp.save() and dcp.async_save(). Every rank makes one, and the state becomes a step of the store.
 
-    step: by default the head's plus one. A `checkpoint_id` that DCP is given takes its place.
+    step: by default the head's plus one. A `checkpoint_id` that DCP is given takes its place, for that save.
     model_key: the key of the state whose tensors go to model.safetensors, if that is not "model".
     keep_copy: each rank keeps its share in host memory, as the base of the next delta. With False, a save
         makes no copy, and reads its base from the store.
@@ -117,12 +118,15 @@ class Writer(StorageWriter):
         self._identity = identity_of(store)
         self._store = store if isinstance(store, ObjectStore) else self._identity
         self._step = StepOptions(*StepOptions(step, metadata, bool(rewind)).checked())
+        self._own_step = self._next_step = self._step.step
         self._model_key, self._keeps_copy, self._timeout = (
             model_key,
             bool(keep_copy),
             checked_timeout(timeout),
         )
         self._carried, self._tokenizer = arrangement(None, None, files), tokenizer
+        if STATE_INDEX in self._carried.files:
+            raise UsageError(f"the writer makes {STATE_INDEX} itself; give that file another name")
         self._settings: dict[str, Any] = {
             "key": key,
             "anchor_every": anchor_every,
@@ -139,7 +143,7 @@ class Writer(StorageWriter):
         self._offered = SavePlan([])
         self._publisher: _StatePublisher | None = None
         self.published: Published | None = None
-        """What the last save added."""
+        """What the last save added. It stays None if DCP saves in another process."""
 
     def __getstate__(self) -> dict[str, Any]:
         """DCP may send the writer to a process that saves in the background."""
@@ -166,10 +170,13 @@ class Writer(StorageWriter):
             return
         if not _is_step(checkpoint_id):
             raise UsageError(f"checkpoint_id must be the number of a step, not {checkpoint_id!r}")
-        self._step = self._step._replace(step=step_number(int(str(checkpoint_id))))
+        self._next_step = step_number(int(str(checkpoint_id)))
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        self.published = None
+        self._step = self._step._replace(step=self._next_step)
+        self._next_step, self.published = self._own_step, None
+        if self._step.rewind and self._step.step is None:
+            raise UsageError("rewind=True needs step=, since the head's plus one abandons nothing")
         if not kwargs.get("use_collectives", True) and dist.is_initialized() and dist.get_world_size() > 1:
             raise UsageError("the ranks commit a step together, so leave out use_collectives=False")
 
@@ -188,14 +195,10 @@ class Writer(StorageWriter):
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
         with _store_locks[self._identity]:
             try:
-                with meeting(plan.storage_data, f"save {self._identity}", self._timeout) as ranks:
+                with meeting(plan.storage_data, "saved", self._identity, self._timeout) as ranks:
                     self.published = self._save(ranks, plan, planner)
-            except BaseException as error:
+            except BaseException:
                 self._close_publisher()
-                # An async save's future may go unread, and after a rank's death DCP raises its own error.
-                if isinstance(error, Error):
-                    fields = {"kind": "left_out", "hints": error.hints}
-                    logging.getLogger("pulsepack").error("the state was not saved: %s", error, extra=fields)
                 raise
         results: Future[list[WriteResult]] = Future()
         results.set_result([])
@@ -216,7 +219,16 @@ class Writer(StorageWriter):
             state = RankState(self._offered, plan, planner)
             return state.listing
 
-        arranged = ranks.agree(list_state, lambda it: arrange_ranks(it, self._model_key, publisher.warned))
+        def arrange(listings: list[Listing]) -> list[StateFiles]:
+            shares = arrange_ranks(listings, self._model_key, publisher.warned)
+            has_model = len(shares[LEADER].tensor_names) > len(shares[LEADER].tensor_files)
+            if not has_model and carried_file(CONFIG_FILE, carried) is not None:
+                raise UsageError(
+                    f"the state has no key 'model' for the {CONFIG_FILE}; name it with model_key="
+                )
+            return shares
+
+        arranged = ranks.agree(list_state, arrange)
         return publisher.save(ranks, state.export(arranged, carried), self._step)
 
     def _open(self, ranks: Ranks) -> _StatePublisher:
