@@ -4,18 +4,14 @@ Run it through tools/with-servers. It needs PyTorch and transformers, and trains
 """
 
 import argparse
-import contextlib
 import logging
 import os
 import shutil
 import statistics
 import subprocess
 import tempfile
-import threading
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,26 +61,6 @@ def train(model: Any, optimizer: Any, step: int) -> None:
     optimizer.zero_grad()
 
 
-def resident_bytes() -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
-
-
-@contextlib.contextmanager
-def watching_memory(peaks: list[float]) -> Iterator[None]:
-    before, seen, done = resident_bytes(), [0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            seen.append(resident_bytes() - before)
-
-    thread = threading.Thread(target=watch)
-    thread.start()
-    yield
-    done.set()
-    thread.join()
-    peaks.append(max(seen))
-
-
 def save(way: str, is_async: bool, state: Any, store: str, folder: Path, step: int) -> tuple[float, float]:
     """The seconds until DCP's call returns, and until the step is in the bucket."""
     dist.barrier()
@@ -108,50 +84,38 @@ def save(way: str, is_async: bool, state: Any, store: str, folder: Path, step: i
 
 
 def measure_saves(options: argparse.Namespace, prefix: str, scratch: Path) -> None:
-    say(
-        "| Way | Call | Blocked, s | In the bucket, s | Stored, MB | More memory, MB a rank |\n"
-        "|---|---|--:|--:|--:|--:|"
-    )
+    say("| Way | Call | Blocked, s | In the bucket, s | Delta, MB | First save, s |")
+    say("|---|---|--:|--:|--:|--:|")
     for number, way in enumerate(WAYS):
         for is_async in False, True:
             model = sharded_model(options)
             optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
             store, folder = store_at(prefix, f"{number}-{is_async}"), scratch / f"{number}-{is_async}"
-            figures: dict[str, list[float]] = defaultdict(list)
+            times = []
             for step in range(options.saves + 1):
                 train(model, optimizer, step)
-                with watching_memory(figures["memory"]):
-                    times = save(way, is_async, state_of(model, optimizer), store, folder, step)
-                figures["blocked"].append(times[0])
-                figures["stored"].append(times[1])
+                times.append(save(way, is_async, state_of(model, optimizer), store, folder, step))
                 if dist.get_rank() == 0:
                     shutil.rmtree(folder / str(step - 1), ignore_errors=True)
             Writer(store).close()
-            blocked, stored = (statistics.median(figures[it][1:]) for it in ("blocked", "stored"))
+            blocked, stored = map(statistics.median, zip(*times[1:], strict=True))
             size = statistics.median(sum(it.delta_sizes.values()) for it in pulsepack.log(store)[1:])
-            call, memory = "async_save" if is_async else "save", max(figures["memory"])
-            say(
-                f"| {way} | {call} | {blocked:.2f} | {stored:.2f} | {size / 1e6:,.0f} | {memory / 1e6:,.0f} |"
-            )
+            call = "async_save" if is_async else "save"
+            say(f"| {way} | {call} | {blocked:.2f} | {stored:.2f} | {size / 1e6:,.0f} | {times[0][1]:.2f} |")
     say(f"\nThe state has {pulsepack.log(store)[-1].size:,} bytes.")
 
 
 def measure_load(options: argparse.Namespace, prefix: str, _: Path) -> None:
     model = sharded_model(options)
     state = state_of(model, torch.optim.AdamW(model.parameters(), lr=1e-6))
-    peaks: list[float] = []
     dist.barrier()
     start = time.perf_counter()
-    with watching_memory(peaks):
-        reader = Reader(store_at(prefix, f"{WAYS.index('Writer')}-False"))
-        dcp.load(state, storage_reader=reader)
+    reader = Reader(store_at(prefix, f"{WAYS.index('Writer')}-False"))
+    dcp.load(state, storage_reader=reader)
     seconds, fetched = time.perf_counter() - start, [0] * dist.get_world_size()
     dist.all_gather_object(fetched, reader.fetched_bytes)
     shares = ", ".join(f"{it / 1e6:,.0f}" for it in fetched)
-    say(
-        f"Loading on {len(fetched)}: {seconds:.2f} s, {shares} MB fetched, "
-        f"{peaks[0] / 1e6:,.0f} MB more memory."
-    )
+    say(f"Loading on {len(fetched)}: {seconds:.2f} s, with {shares} MB fetched.")
 
 
 def measure_sizes(options: argparse.Namespace, prefix: str, _: Path) -> None:

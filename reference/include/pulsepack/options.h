@@ -57,10 +57,10 @@ struct EncodingOptions {
   Encoding encoding = Encoding::automatic;
   Compressor compressor = Compressor::zstd;
   int zstd_level = 1;
-  // With `automatic` or `fast`, for the tensors of files in folders: a block that has changed in many places
-  // is coded only as byte planes. That is several times as fast for an optimizer's state, and somewhat
-  // larger.
-  bool hurries_in_folders = false;
+  // With `automatic` or `fast`: a block that has changed in many places is coded only as byte planes, which
+  // is several times as fast, and somewhat larger. That spares tensors of 16 bits or fewer in files at the
+  // top, which are the weights that a run keeps.
+  bool is_training_state = false;
 };
 
 // The settings that move a step fastest, end to end, over a link of this speed.

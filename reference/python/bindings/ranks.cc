@@ -32,7 +32,7 @@ class BoundRank {
   }
 
   void keep_copy_on_gpu() { share_.place_copy(CopyPlace::gpu); }
-  void hurry_in_folders() { share_.hurry_in_folders(); }
+  void code_as_training_state() { share_.code_as_training_state(); }
 
   void capture(nb::handle views, const OwnedRanges& owned, nb::handle arrangement, CopyTime copy_time) {
     const TensorViews tensors = views_from(views);
@@ -95,7 +95,7 @@ const Bindings kRanks([](nb::module_& module) {
   nb::class_<BoundRank>(module, "Rank")
       .def(nb::init<const std::string&, bool, nb::handle, nb::handle>())
       .def("keep_copy_on_gpu", &BoundRank::keep_copy_on_gpu)
-      .def("hurry_in_folders", &BoundRank::hurry_in_folders)
+      .def("code_as_training_state", &BoundRank::code_as_training_state)
       .def("capture", &BoundRank::capture)
       .def("release", &BoundRank::release)
       .def("take_costs", &BoundRank::take_costs)

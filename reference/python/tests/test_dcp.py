@@ -174,6 +174,16 @@ def test_a_step_of_bf16_weights_costs_what_it_does_as_safetensors(store, tmp_pat
             assert ours.weights_digest == plain.weights_digest
 
 
+def test_bf16_weights_that_change_everywhere_still_get_the_smallest_deltas(store, tmp_path):
+    weights = simple_state()["model"]
+    with pulsepack.Publisher(tmp_path / "plain") as publisher:
+        for _ in range(2):
+            weights["layer.weight"] *= 1.01
+            ours, plain = save({"model": weights}, store), publisher.publish(weights)
+            as_state = save({"ema": weights}, tmp_path / "state")
+    assert ours.delta_size < 1.01 * plain.delta_size < as_state.delta_size
+
+
 @pytest.mark.parametrize("keep_copy", [True, False])
 @pytest.mark.parametrize("digest", ["sha256", "xxh3"])
 def test_a_new_writer_has_the_last_ones_copy_unless_none_is_kept(store, keep_copy, digest):

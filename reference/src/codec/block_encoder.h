@@ -43,7 +43,7 @@ class BlockEncoder {
   // The same for the changes that a device has found and ranked, in the format that encode() would use. It
   // gives the same payload. Not for Encoding::dense.
   std::optional<BlockEncoding> encode(const Changes& changes, const PrefixReader& read, Bytes& payload);
-  // From now on, whether to code a block with many changes as EncodingOptions::hurries_in_folders says.
+  // From now on, whether to code a block with many changes as EncodingOptions::is_training_state says.
   void set_hurry(bool hurries);
   // What the last encode() with a base found.
   const Changes& changes() const;

@@ -27,8 +27,9 @@ EncodeResult encode_blocks(const EncodeInput& input, const EncodingOptions& opti
     const Layout& layout = input.blocks.layout();
     const ElementFormat format = layout.items()[block.place.item].format;
     const bool is_tensor = block.place.item < layout.tensors().size();
-    encoder->set_hurry(options.hurries_in_folders && is_tensor &&
-                       layout.files()[block.place.file].path.find('/') != std::string::npos);
+    encoder->set_hurry(
+        options.is_training_state && is_tensor &&
+        (format.width > 2 || layout.files()[block.place.file].path.find('/') != std::string::npos));
     ChecksumPair checksums;
     const Changes* listed = block.listed_changes();
     if (listed != nullptr) {

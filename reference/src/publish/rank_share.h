@@ -26,7 +26,7 @@ class RankShare {
             const Runtime& runtime);
 
   void place_copy(CopyPlace place) { snapshot_.place(place); }
-  void hurry_in_folders() { encoding_.hurries_in_folders = true; }
+  void code_as_training_state() { encoding_.is_training_state = true; }
   // `tensors` are those of the whole model, and only their owned ranges are read. Unless they are copied at
   // once, they and the arrangement must stay as they are until release().
   void capture(const TensorViews& tensors, const OwnedRanges& owned, const Arrangement& arrangement,

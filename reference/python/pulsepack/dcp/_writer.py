@@ -51,7 +51,7 @@ class _StatePublisher(ShardedPublisher):
         self.warned: set[str] = set()
         super().__init__(store, group=ranks, **settings)
         assert self._core is not None
-        self._core.hurry_in_folders()
+        self._core.code_as_training_state()
 
     def fits(self, ranks: Ranks, store: Store, settings: dict[str, Any], keeps_copy: bool) -> bool:
         is_open = self._core is not None and not self._lock.is_lost
