@@ -15,11 +15,12 @@ from pulsepack._ranks import Ranks
 from pulsepack.dcp import _sharing
 from rank_support import new_bucket, on_ranks
 from torch import distributed as dist
-from torch.distributed.checkpoint.state_dict import set_state_dict
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch_support import make_llama
+from weights_support import need
 
 pytestmark = alone
 
@@ -87,9 +88,7 @@ def large_state(version, layout="plain"):
     if LAYOUTS[layout]:
         sizes, placements = LAYOUTS[layout]
         mesh = init_device_mesh("cpu", torch.empty(dist.get_world_size()).view(sizes).shape)
-        weights = {
-            name: distribute_tensor(it, mesh, placements, src_data_rank=None) for name, it in weights.items()
-        }
+        weights = {name: distribute_tensor(it, mesh, placements) for name, it in weights.items()}
     return {"model": weights, "count": torch.tensor(version), "step": version}
 
 
@@ -189,7 +188,7 @@ def test_what_differs_between_ranks_is_never_lost_in_silence(tmp_path):
 def small_state(version):
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     weights = torch.arange(3e6).view(3000, -1) + version
-    return {"model": {"w": distribute_tensor(weights, mesh, [Shard(0)], src_data_rank=None)}, "step": version}
+    return {"model": {"w": distribute_tensor(weights, mesh, [Shard(0)])}, "step": version}
 
 
 class FailingPlanner(dcp.DefaultSavePlanner):
@@ -278,3 +277,30 @@ def test_damage_that_one_rank_finds_fails_all_until_the_step_is_saved_again(tmp_
     rot(max(tmp_path.rglob("*.pack"), key=lambda it: it.stat().st_size))
     for error, step, is_mended in on_ranks(2, load_beside_damage, tmp_path):
         assert (type(error), step, is_mended) == (pulsepack.CorruptError, 1, True)
+
+
+def resume_ddp_with_lora(rank, store):
+    def build():
+        torch.manual_seed(0)
+        model = need("peft").get_peft_model(
+            make_llama(), need("peft").LoraConfig(target_modules="all-linear")
+        )
+        model = torch.nn.parallel.DistributedDataParallel(model)
+        return model, torch.optim.AdamW([it for it in model.parameters() if it.requires_grad])
+
+    def flat_state(model, optimizer):
+        options = StateDictOptions(flatten_optimizer_state_dict=True, ignore_frozen_params=True)
+        return dict(zip(["model", "optim"], get_state_dict(model, optimizer, options=options), strict=True))
+
+    model, optimizer = build()
+    tokens = torch.arange(6)[None] + rank
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+    save(state := flat_state(model, optimizer), store)
+    fresh = flat_state(*build())
+    return whole(fresh) != whole(state) and whole(load(fresh, store)) == whole(state)
+
+
+def test_ddp_with_an_adapter_and_a_flattened_optimizer(tmp_path):
+    need("peft")
+    assert on_ranks(2, resume_ddp_with_lora, tmp_path) == [True, True]

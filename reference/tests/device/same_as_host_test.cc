@@ -1,5 +1,6 @@
 #include "codec/block.h"
 #include "device/device_model.h"
+#include "publish/rank_share.h"
 #include "pulsepack/follower.h"
 
 namespace pulsepack::test {
@@ -190,6 +191,31 @@ TEST_P(SameAsHost, ABlockThatIsSmallerWithoutItsBase) {
   EXPECT_LT(from_host.publisher.publish(zeros.on_host()).delta_size.value(), 2 * kKiB);
   from_device.publisher.publish(zeros.on_device());
   EXPECT_TRUE(from_device.store->contents() == from_host.store->contents());
+}
+
+TEST_P(SameAsHost, ATrainingStateThatIsCopiedOnlyAfterTheCommit) {
+  for (const CopyTime copy_time : {CopyTime::at_commit, CopyTime::never}) {
+    Random random(1);
+    DeviceModel trainer(device(), {draw_tensor("BF16", 2 * kMiB, random), draw_tensor("F32", kMiB, random)});
+    const auto store = std::make_shared<HookedStore>();
+    std::vector<std::string> notices;
+    const Runtime runtime = noting_runtime(notices);
+    RankShare share(Repository(store), true, {.is_training_state = true}, runtime);
+    StepPublisher steps(store, {.anchor_every = 0}, runtime);
+    const AskRanks ask = [&](const Bytes& order) { return std::vector{std::optional(share.serve(order))}; };
+    for (int step = 0; step < 5; ++step) {
+      trainer.change(0, step % 4 == 3 ? 0 : 0.01, random);
+      trainer.change(1, 0.9, random);
+      share.capture(trainer.on_device(), {{"t0", {{0, 4 * kMiB}}}, {"t1", {{0, 4 * kMiB}}}}, {}, {},
+                    copy_time);
+      store->pack_bytes_read = 0;
+      const Published published = lead_ranks(steps, share.layout(), {}, ask);
+      EXPECT_EQ(store->pack_bytes_read > 0, step > 0 && copy_time == CopyTime::never);
+      EXPECT_EQ(published.digests, digest_tensors(trainer.on_host()));
+      EXPECT_NO_THROW(Follower(store).load());
+    }
+    EXPECT_THAT(notices, testing::IsEmpty());
+  }
 }
 
 // These changes overflow the arena, and these blocks the number of tasks.

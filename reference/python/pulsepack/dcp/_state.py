@@ -57,9 +57,8 @@ class RankState:
         items: Sequence[WriteItem] = ()
         if isinstance(planner, DefaultSavePlanner):
             # A planner with a cache offers nothing while the state has the same entries.
-            items = (
-                offered if offered.usable else create_default_local_save_plan(planner.state_dict, False)
-            ).items
+            own = offered if offered.usable else create_default_local_save_plan(planner.state_dict, False)
+            items = own.items
         self._takes_first = bool(getattr(planner, "dedup_save_to_lowest_rank", False))
         self._shards: dict[str, list[Shard]] = defaultdict(list)
         self._sharded: set[str] = set()
