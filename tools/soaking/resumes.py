@@ -77,7 +77,7 @@ class ResumingJob:
             **self._origin,
         )
         if chance.random() < 0.3:
-            dcp.async_save(self._state, storage_writer=writer).result()  # type: ignore[union-attr]
+            dcp.async_save(self._state, storage_writer=writer).result()
         else:
             dcp.save(self._state, storage_writer=writer)
         if self._tagged is not None and self._tagged >= self._step:

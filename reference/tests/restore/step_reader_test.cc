@@ -66,7 +66,7 @@ class TensorRanges : public testing::Test {
   // Returns the receipt, and expects the right bytes.
   Bytes read(StepReader& reader, std::uint64_t start, std::uint64_t end) const {
     Bytes out(end - start);
-    const Bytes receipt = reader.read_ranges(std::array{TensorRange{"w", start, out}});
+    Bytes receipt = reader.read_ranges(std::array{TensorRange{"w", start, out}});
     EXPECT_EQ(text_of(out), text_of(bytes).substr(start, end - start));
     return receipt;
   }

@@ -52,7 +52,7 @@ def assign_seats(held: Sequence[list[Seat]]) -> list[Seat]:
 
 def _connect(seat: Seat, timeout: timedelta) -> Any:
     # A client has one request open at a time, and the trainer's thread may need the one that it has.
-    store = dist.group.WORLD.get_group_store().clone()  # type: ignore[union-attr]
+    store = dist.group.WORLD.get_group_store().clone()
     # All ranks have just got their plans, so one that is late by this much has died.
     patience = min(timeout, timedelta(seconds=60 + seat.count))
     try:

@@ -56,7 +56,7 @@ def _has_no_chain(error: NotFoundError) -> bool:
     return Hint("repair_lost_store") in error.hints
 
 
-class Reader(StorageReader):
+class Reader(StorageReader):  # type: ignore[misc]
     """For dcp.load(). Every rank makes one, which opens the step at once and stays with it.
 
     step: a number, a tag or "latest". A `checkpoint_id` that DCP is given takes its place.
@@ -130,7 +130,7 @@ class Reader(StorageReader):
         if checkpoint_id is not None:
             self._open(str(checkpoint_id))
 
-    def read_metadata(self) -> Metadata:  # type: ignore[override]
+    def read_metadata(self) -> Metadata:
         described: dict[str, TensorStorageMetadata | BytesStorageMetadata] = {}
         for fqn, entry in self._entries.items():
             if entry.tensor is None:

@@ -79,7 +79,7 @@ def _is_step(checkpoint_id: object) -> bool:
     return str(checkpoint_id).isascii() and str(checkpoint_id).isdigit()
 
 
-class Writer(StorageWriter):
+class Writer(StorageWriter):  # type: ignore[misc]
     """For dcp.save() and dcp.async_save(). Every rank makes one, and the state becomes a step of the store.
 
     step: by default the head's plus one. A `checkpoint_id` that DCP is given takes its place, for that save.
@@ -119,11 +119,8 @@ class Writer(StorageWriter):
         self._store = store if isinstance(store, ObjectStore) else self._identity
         self._step = StepOptions(*StepOptions(step, metadata, bool(rewind)).checked())
         self._own_step = self._next_step = self._step.step
-        self._model_key, self._keeps_copy, self._timeout = (
-            model_key,
-            bool(keep_copy),
-            checked_timeout(timeout),
-        )
+        self._model_key, self._keeps_copy = model_key, bool(keep_copy)
+        self._timeout = checked_timeout(timeout)
         self._carried, self._tokenizer = arrangement(None, None, files), tokenizer
         if STATE_INDEX in self._carried.files:
             raise UsageError(f"the writer makes {STATE_INDEX} itself; give that file another name")
