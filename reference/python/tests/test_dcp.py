@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import random
+import shutil
 import weakref
 import zipfile
 
@@ -292,6 +293,14 @@ def test_only_a_place_without_a_run_is_a_reason_to_start_from_scratch(store):
     for opener in Reader, Reader.latest:
         with pytest.raises(pulsepack.MissingError, match="its chain is lost"):
             opener(store)
+
+
+def test_a_store_that_was_deleted_starts_anew_and_one_that_lost_its_chain_does_not(store):
+    save(simple_state(0), store, 5)
+    shutil.rmtree(store)
+    assert save(simple_state(1), store).step == 0
+    (store / "chain").unlink()
+    assert isinstance(failure(save, simple_state(2), store), pulsepack.MissingError)
 
 
 def test_damage_fails_a_load_before_any_value_is_set(store):

@@ -34,7 +34,7 @@ from .._settings import (
 from .._steps import Published
 from .._stores import ObjectStore, Store, identity_of
 from ..distributed import ShardedPublisher
-from ..errors import UsageError
+from ..errors import NotFoundError, UsageError
 from ._files import STATE_INDEX, StateFiles
 from ._meeting import assign_seats, checked_timeout, meeting, own_seats
 from ._state import OWN_KEYS, Listing, RankState, arrange_ranks
@@ -226,7 +226,13 @@ class Writer(StorageWriter):  # type: ignore[misc]
             return shares
 
         arranged = ranks.agree(list_state, arrange)
-        return publisher.save(ranks, state.export(arranged, carried), self._step)
+        export = state.export(arranged, carried)
+        try:
+            return publisher.save(ranks, export, self._step)
+        except NotFoundError:
+            # The publisher may remember a store that was deleted. A new one checks that nothing is left.
+            _publishers.pop(self._identity, None)
+            return self._open(ranks).save(ranks, export, self._step)
 
     def _open(self, ranks: Ranks) -> _StatePublisher:
         """Opening takes all ranks, so they go on with their publishers only if each still has one."""
