@@ -9,13 +9,17 @@ import contextlib
 import secrets
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch.distributed as dist
+from torch.distributed.checkpoint import LoadPlan, SavePlan
 
 from .._ranks import LEADER, Ranks
 from ..errors import Error, UnavailableError, UsageError, _log_failure
+
+Plan: TypeAlias = SavePlan | LoadPlan
 
 _MOST_CONNECTIONS = 4
 
@@ -36,11 +40,18 @@ def checked_timeout(seconds: float) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def own_seats() -> list[Seat]:
-    return list(_groups)
+def with_own_seats(plan: Plan, subject: object) -> Plan:
+    """Its `storage_data` becomes a pair: what the ranks have to agree on, and this rank's seats."""
+    return replace(plan, storage_data=(subject, list(_groups)))
 
 
-def assign_seats(held: Sequence[list[Seat]]) -> list[Seat]:
+def seated(plans: Sequence[Plan]) -> list[Plan]:
+    """Takes each rank's plan from with_own_seats(), and gives it the Seat for meeting()."""
+    seats = _assign_seats([plan.storage_data[1] for plan in plans])
+    return [replace(plan, storage_data=seat) for plan, seat in zip(plans, seats, strict=True)]
+
+
+def _assign_seats(held: Sequence[list[Seat]]) -> list[Seat]:
     """`held` and the result have an entry for each rank."""
     for name in (seat.connection for seat in held[LEADER]):
         seats = [Seat(name, rank, len(held)) for rank in range(len(held))]

@@ -4,7 +4,6 @@ import io
 import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -32,7 +31,7 @@ from .._stores import Store, location_of
 from .._tensors import is_torch_dtype, torch_dtype, torch_shape
 from ..errors import ConflictError, NotFoundError, PrunedError, UsageError, _log_notice
 from ._files import STATE_INDEX, Entry, read_index, read_values
-from ._meeting import assign_seats, checked_timeout, meeting, own_seats
+from ._meeting import checked_timeout, meeting, seated, with_own_seats
 from ._sharing import Round, TensorType, share_out
 from ._tensor_load import TensorLoad, box_of_item
 
@@ -151,14 +150,12 @@ class Reader(StorageReader):  # type: ignore[misc]
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         for item in plan.items:
-            entry = self._entries[item.storage_index.fqn]
-            file = entry.file if entry.tensor is None else self._stored.tensors[entry.tensor].file
-            if file not in self._stored.files:
+            if (file := self._file_of(item.storage_index.fqn)) not in self._stored.files:
                 raise PrunedError(
                     f"{file!r} was pruned from step {self.step}, and has {item.storage_index.fqn!r}; load "
                     "another step, or leave that key out of the state"
                 )
-        return replace(plan, storage_data=(self.info, own_seats()))
+        return with_own_seats(plan, self.info)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         for rank, plan in enumerate(plans):
@@ -169,8 +166,7 @@ class Reader(StorageReader):  # type: ignore[misc]
                     "one number"
                 )
         self._warn_of_unread({item.storage_index.fqn for plan in plans for item in plan.items})
-        seats = assign_seats([plan.storage_data[1] for plan in plans])
-        return [replace(plan, storage_data=seat) for plan, seat in zip(plans, seats, strict=True)]
+        return seated(plans)
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         tensor_items = [item for item in plan.items if item.type == LoadItemType.TENSOR]
@@ -197,10 +193,14 @@ class Reader(StorageReader):  # type: ignore[misc]
         done.set_result(None)
         return done
 
+    def _file_of(self, fqn: str) -> str:
+        entry = self._entries[fqn]
+        return str(entry.file) if entry.tensor is None else self._stored.tensors[entry.tensor].file
+
     def _read_values(self, items: Sequence[ReadItem]) -> dict[str, bytes]:
         by_file: dict[str, list[str]] = defaultdict(list)
         for item in items:
-            by_file[str(self._entries[item.storage_index.fqn].file)].append(item.storage_index.fqn)
+            by_file[self._file_of(item.storage_index.fqn)].append(item.storage_index.fqn)
         values: dict[str, bytes] = {}
         for file, fqns in by_file.items():
             values |= read_values(file, self._stored._core.read_file(file), fqns)
@@ -210,8 +210,7 @@ class Reader(StorageReader):  # type: ignore[misc]
         """DCP loads only what the state has, and an optimizer has no moments before its first step."""
         stored = self._stored.tensors
         tensors = {fqn: stored[it.tensor] for fqn, it in self._entries.items() if it.tensor is not None}
-        files = {tensors[fqn].file if fqn in tensors else str(self._entries[fqn].file) for fqn in wanted}
-        folders = {os.path.dirname(file) for file in files}
+        folders = {os.path.dirname(self._file_of(fqn)) for fqn in wanted}
         read_names = {self._entries[fqn].tensor for fqn in wanted}
         unread = [
             fqn

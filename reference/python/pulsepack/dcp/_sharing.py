@@ -67,10 +67,10 @@ def _copies(kind: TensorType, needs: Sequence[Need]) -> float:
     return max(sum(math.prod(need.box.sizes) for need in needs) / math.prod(kind.shape), 1)
 
 
-def _cuts(kind: TensorType, needs: Sequence[Need]) -> Iterator[int]:
+def _cuts(kind: TensorType, needs: Sequence[Need], copies: float) -> Iterator[int]:
     """The first row of each piece. Pieces end where shards do, if those are large enough."""
     rows, fewest = kind.shape[0], -(-SMALLEST_PIECE // kind.row_size)
-    most = max(int(LARGEST_PIECE / _copies(kind, needs)) // kind.row_size, fewest)
+    most = max(int(LARGEST_PIECE / copies) // kind.row_size, fewest)
     edges = {edge for need in needs for edge in (need.box.slices[0].start, need.box.slices[0].stop)}
     start = 0
     for end in sorted(edges | {rows}):
@@ -80,9 +80,9 @@ def _cuts(kind: TensorType, needs: Sequence[Need]) -> Iterator[int]:
             start = end
 
 
-def _pieces(name: str, kind: TensorType, needs: Sequence[Need]) -> list[Piece]:
+def _pieces(name: str, kind: TensorType, needs: Sequence[Need], copies: float) -> list[Piece]:
     """They cover the tensor, even where nobody needs it, because only a whole tensor can be verified."""
-    starts = list(_cuts(kind, needs))
+    starts = list(_cuts(kind, needs, copies))
     ends = [*starts[1:], kind.shape[0]]
     pieces = [Piece(name, a, b, (b - a) * kind.row_size) for a, b in zip(starts, ends, strict=True)]
     for need in needs:
@@ -122,9 +122,11 @@ def share_out(
         for item, (name, box) in enumerate(items):
             if math.prod(box.sizes):
                 needs[name].append(Need(rank, item, box))
-    # A step's blocks are in the order of the tensors' names.
-    pieces = [piece for name in sorted(needs) for piece in _pieces(name, types[name], needs[name])]
     copies = {name: _copies(types[name], it) for name, it in needs.items()}
+    # A step's blocks are in the order of the tensors' names.
+    pieces = [
+        piece for name in sorted(needs) for piece in _pieces(name, types[name], needs[name], copies[name])
+    ]
     rounds: dict[int, list[Round]] = defaultdict(lambda: [Round() for _ in wanted])
     traffic = [0.0] * len(wanted)
     for piece, owner in zip(pieces, _owners(pieces, len(wanted)), strict=True):

@@ -36,7 +36,7 @@ from .._stores import ObjectStore, Store, identity_of
 from ..distributed import ShardedPublisher
 from ..errors import NotFoundError, UsageError
 from ._files import STATE_INDEX, StateFiles
-from ._meeting import assign_seats, checked_timeout, meeting, own_seats
+from ._meeting import checked_timeout, meeting, seated, with_own_seats
 from ._state import OWN_KEYS, Listing, RankState, arrange_ranks
 
 
@@ -179,15 +179,14 @@ class Writer(StorageWriter):  # type: ignore[misc]
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         self._offered = plan
-        return replace(plan, storage_data=(self._identity, own_seats()))
+        return with_own_seats(plan, self._identity)
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         # A planner with a cache passes on nothing of the ranks whose state has the same entries.
         if not all(plan.usable and type(plan.storage_data) is tuple for plan in plans):
             return plans
         check_one_store([plan.storage_data[0] for plan in plans])
-        seats = assign_seats([plan.storage_data[1] for plan in plans])
-        return [replace(plan, storage_data=seat) for plan, seat in zip(plans, seats, strict=True)]
+        return seated(plans)
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
         with _store_locks[self._identity]:
