@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "console.h"
-#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/text.h"
 #include "console.h"
 #include "format/origin.h"
@@ -10,7 +11,6 @@
 #include "report/origin_json.h"
 #include "report/wording.h"
 #include "shared_options.h"
-#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {

@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/runtime.h"
 #include "base/text.h"
 #include "console.h"
 #include "pulsepack/watch.h"
 #include "retention_options.h"
 #include "shared_options.h"
-#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {

@@ -5,11 +5,11 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/runtime.h"
 #include "base/text.h"
 #include "console.h"
 #include "shared_options.h"
-#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {
@@ -37,7 +37,8 @@ class FollowMetrics {
                           help, name.ends_with("_total") ? "counter" : "gauge", value);
     };
     if (status.step) add("step", "The step that the directory holds.", number_of(*status.step));
-    if (status.head) add("head_step", "The head of the store, as last seen.", number_of(*status.head));
+    if (status.head)
+      add("head_step", "The head of the store, or the tag's step, as last seen.", number_of(*status.head));
     if (status.step && status.head) {
       add("lag_steps", "The head less the step; negative until a rewind is followed.",
           static_cast<std::int64_t>(number_of(*status.head) - number_of(*status.step)));
@@ -80,6 +81,11 @@ class PullVerb final : public Verb {
                      directory_);
     step_.declare(command);
     command.flag("--follow", "Keep polling, through any outage, until SIGINT or SIGTERM", follow_);
+    command.option("--tag", "NAME", "Keep to this tag as it moves, and not to the head",
+                   [this](const std::string& name) {
+                     check_tag_name(name);
+                     step_.selector.tag = name;
+                   });
     command.option("--interval", "TIME", "Between polls, such as 500ms or 1m (default: 2s)",
                    [this](const std::string& text) {
                      interval_ = parse_duration(text);
@@ -102,6 +108,8 @@ class PullVerb final : public Verb {
     add_trust_option(command, options_.trust);
     command.forbid_together("--follow", "--step");
     command.forbid_together("--follow", "--manifest");
+    command.forbid_together("--tag", "--step");
+    command.forbid_together("--tag", "--manifest");
   }
 
   void run(Console& console) override {
@@ -120,8 +128,8 @@ class PullVerb final : public Verb {
     }
     options_.on_commit = [&](const Pulled& pulled) { report(console, runtime, pulled); };
     if (follow_) {
-      follow(store_.open(runtime), directory_, interval_.value_or(std::chrono::seconds(2)), options_,
-             runtime);
+      follow(store_.open(runtime), directory_, interval_.value_or(std::chrono::seconds(2)), options_, runtime,
+             step_.selector.tag);
     } else if (const Pulled pulled =
                    pull(store_.open(runtime), directory_, step_.selector, options_, runtime);
                !pulled.changed) {

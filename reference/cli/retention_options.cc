@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/text.h"
-#include "values.h"
 
 namespace pulsepack::cli {
 

@@ -1,8 +1,8 @@
 #include "shared_options.h"
 
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/text.h"
-#include "values.h"
 
 namespace pulsepack::cli {
 namespace {

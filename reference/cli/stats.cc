@@ -2,13 +2,13 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/option_values.h"
 #include "base/text.h"
 #include "pulsepack/tags.h"
 #include "report/report.h"
 #include "report/wording.h"
 #include "shared_options.h"
 #include "stats/estimates.h"
-#include "values.h"
 #include "verbs.h"
 
 namespace pulsepack::cli {

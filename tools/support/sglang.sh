@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# A real SGLang for tools/test-engines, which runs on the CPU. Source setup.sh first.
+# A real SGLang for tools/test-engines, which runs on the CPU. Source setup.sh and plugins.sh first.
 
 # These would bring gigabytes that only a GPU uses, or another PyTorch.
 sglang_alone=(sglang==1.0.1 compressed-tensors==0.18.0 soundfile==0.14.0 tokenizers==0.23.2 torchvision==0.29.2
@@ -19,10 +19,13 @@ install_sglang() {
   "${install[@]}" "${sglang_needs[@]}"
 }
 
-# Exports PULSEPACK_SGLANG_PYTHON, unless that names a Python with SGLang already.
+# Exports PULSEPACK_SGLANG_PLUGIN, the PYTHONPATH that gives a server the plug-in, and PULSEPACK_SGLANG_PYTHON,
+# unless that names a Python with SGLang already.
 prepare_sglang() {
   local folder=$root/build/sglang wanted="${sglang_alone[*]} ${sglang_needs[*]}"
   install_requirements requirements-torch.txt --no-compile
+  write_entry_points "$root/build/sglang-plugins" sglang.srt.plugins
+  export PULSEPACK_SGLANG_PLUGIN=$root/build/python:$root/build/sglang-plugins
   if [[ -n ${PULSEPACK_SGLANG_PYTHON:-} ]]; then return; fi
   if [[ ! -e $folder/installed || $(<"$folder/installed") != "$wanted" ]]; then
     say "Installing SGLang in build/sglang, which takes 1 GB."

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# A real vLLM for tools/test-engines, with or without a GPU. Source setup.sh first.
+# A real vLLM for tools/test-engines, with or without a GPU. Source setup.sh and plugins.sh first.
 
 # What vLLM requires and only a GPU uses. It comes to several gigabytes.
 vllm_gpu_packages='flashinfer|tilelang|nvidia-|quack-|tokenspeed-|humming-|instanttensor|fastsafetensors'
@@ -30,15 +30,9 @@ prepare_vllm() {
   "$vllm_python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts \
     ml_dtypes pytest trl==1.20.0 >&2
 
-  # vLLM finds plug-ins by entry points, so the build gets those that pyproject.toml gives the wheel.
-  local metadata=$root/build/vllm-plugins/pulsepack-0.dist-info tests=$root/reference/python/engine_tests
-  mkdir -p "$metadata"
-  printf 'Name: pulsepack\nVersion: 0\n' >"$metadata/METADATA"
-  {
-    echo '[vllm.general_plugins]'
-    grep -A1 -F 'entry-points."vllm.general_plugins"' "$root/pyproject.toml" | tail -1 | tr -d '"'
-  } >"$metadata/entry_points.txt"
-  export PYTHONPATH=$root/build/python:$root/build/vllm-plugins:$tests${PYTHONPATH:+:$PYTHONPATH}
+  local plugins=$root/build/vllm-plugins tests=$root/reference/python/engine_tests
+  write_entry_points "$plugins" vllm.general_plugins
+  export PYTHONPATH=$root/build/python:$plugins:$tests${PYTHONPATH:+:$PYTHONPATH}
   export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1
   export VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
   # Each server starts three Pythons, which would otherwise compile all that they import.
@@ -47,7 +41,7 @@ prepare_vllm() {
   if has_gpu; then return; fi
   say "There is no GPU, so vLLM runs with the operations of ${tests#"$root"/}/vllm_on_cpu."
   printf '%s\n' 'cpu = cpu_operations:install' '[vllm.platform_plugins]' 'cpu_only = cpu_operations:name_platform' \
-    >>"$metadata/entry_points.txt"
+    >>"$plugins/pulsepack-0.dist-info/entry_points.txt"
   export PYTHONPATH=$PYTHONPATH:$tests/vllm_on_cpu TORCHDYNAMO_DISABLE=1 OMP_NUM_THREADS=1
   # All workers share the machine's cores and memory.
   export VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_CPU_SIM_MULTI_NUMA=0

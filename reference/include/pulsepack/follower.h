@@ -81,7 +81,8 @@ class Follower {
   PULSEPACK_API void leave_out(std::set<std::string> names);
 
   // One conditional request. Empty while the store has no chain, or only an older one than was seen.
-  PULSEPACK_API std::optional<Head> poll();
+  // Throws `not_found` or `pruned` if the chain lacks that step.
+  PULSEPACK_API std::optional<Head> poll(const StepSelector& selector = {});
 
   // Reads a step's names and files through this follower's store, pinned key and last-seen chain. The result
   // and the follower are for one thread at a time. Include step_reader.h to use it.

@@ -33,8 +33,8 @@ class Mirror {
   // Fetches no step, and writes nothing.
   PULSEPACK_API void check_chain();
 
-  // One conditional request. Empty while the store has no chain, or only an older one than was seen.
-  PULSEPACK_API std::optional<Head> poll();
+  // As Follower::poll().
+  PULSEPACK_API std::optional<Head> poll(const StepSelector& selector = {});
 
   // As Follower::open().
   PULSEPACK_API StepReader open(const StepSelector& selector = {});

@@ -127,5 +127,7 @@ struct StepSelector {
 
 // From a number, a tag or "latest". Throws `usage` for anything else.
 PULSEPACK_API StepSelector parse_step_selector(std::string_view text);
+// Throws `usage` unless a tag can have that name.
+PULSEPACK_API void check_tag_name(std::string_view name);
 
 }  // namespace pulsepack

@@ -103,7 +103,7 @@ class Puller {
 
 struct FollowStatus {
   std::optional<Step> step;  // what the directory holds
-  std::optional<Step> head;  // as last seen
+  std::optional<Step> head;  // or the tag's step, as last seen
   bool is_at_head = false;
   bool has_failed = false;  // the poll, the update or the command
 };
@@ -122,9 +122,10 @@ PULSEPACK_API Pulled pull(std::shared_ptr<Store> store, const std::filesystem::p
                           const StepSelector& step = {}, const PullOptions& options = {},
                           const Runtime& runtime = {});
 
-// Keeps the directory at the head, and returns when `runtime.stop` asks. An error that allows
-// `retry_later` is only a notice.
+// Keeps the directory at the head, or wherever `tag` moves, and returns when `runtime.stop` asks. An error
+// that allows `retry_later` is only a notice.
 PULSEPACK_API void follow(std::shared_ptr<Store> store, const std::filesystem::path& directory,
-                          std::chrono::milliseconds interval, PullOptions options, const Runtime& runtime);
+                          std::chrono::milliseconds interval, PullOptions options, const Runtime& runtime,
+                          const std::optional<std::string>& tag = {});
 
 }  // namespace pulsepack

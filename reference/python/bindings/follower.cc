@@ -115,8 +115,9 @@ class Bound {
 
 template <typename Reader>
 nb::class_<Bound<Reader>> bind_follower(nb::module_& module, const char* name) {
-  const auto poll = [](Bound<Reader>& self) -> nb::object {
-    const std::optional<Head> head = self.run([](Reader& reader) { return reader.poll(); });
+  const auto poll = [](Bound<Reader>& self, const std::string& step) -> nb::object {
+    const std::optional<Head> head =
+        self.run([&](Reader& reader) { return reader.poll(selector_from(step)); });
     if (!head) return nb::none();
     return nb::make_tuple(number_of(head->step), head->manifest.hex());
   };

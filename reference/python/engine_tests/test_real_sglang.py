@@ -5,7 +5,6 @@ import json
 import shutil
 import subprocess
 import sys
-import threading
 from concurrent import futures
 
 import pulsepack
@@ -18,24 +17,8 @@ from pulsepack.engines import EngineSync
 from pulsepack.engines._server import EngineError, Server
 from pulsepack.engines._sglang_setup import _REFUSED
 from safetensors.torch import save_file
-from sglang_server import PROMPT, Sglang
+from sglang_server import KEYS, OTHER_ROPE, Sglang, assert_serves, following, model_of, publish
 from sglang_support import publish_folder
-
-KEYS = {"api_key": "user", "admin_key": "admin"}
-OTHER_ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
-
-
-def model_of(seed, **changes):
-    sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
-    settings = {"num_attention_heads": 2, "tie_word_embeddings": True, "initializer_range": 0.08}
-    config = transformers.LlamaConfig(architectures=["LlamaForCausalLM"], **sizes | settings | changes)
-    torch.manual_seed(seed)
-    return transformers.LlamaForCausalLM(config).bfloat16().eval()
-
-
-def publish(store, model, step, **arguments):
-    with pulsepack.Publisher(store, **arguments) as publisher:
-        return publisher.publish(model, step, rewind=True)
 
 
 def add_weights(folder, name, model, index=False):
@@ -44,26 +27,6 @@ def add_weights(folder, name, model, index=False):
     if index:
         text = json.dumps({"metadata": {}, "weight_map": dict.fromkeys(state, name)})
         (folder / "model.safetensors.index.json").write_text(text)
-
-
-def assert_serves(server, model, label):
-    assert server.is_ready()
-    with torch.no_grad():
-        expected = model(torch.tensor([PROMPT])).logits[0, -1].float().log_softmax(0)[:32]
-    # Another seed moves these by about 1, and so does a cache of another model's prefix.
-    assert server.answer() == (label, pytest.approx(expected.tolist(), abs=0.1))
-
-
-@contextlib.contextmanager
-def following(engine):
-    stop = threading.Event()
-    with futures.ThreadPoolExecutor() as thread:
-        ended = thread.submit(engine.follow, 0.1, stop=stop)
-        try:
-            yield
-        finally:
-            stop.set()
-            ended.result()
 
 
 @pytest.fixture(scope="module")

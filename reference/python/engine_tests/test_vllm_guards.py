@@ -11,7 +11,7 @@ import pulsepack
 import pytest
 import torch
 from pulsepack.engines import EngineError, EngineSync
-from pulsepack.engines._vllm_directories import default_directory
+from pulsepack.engines._feed_directories import default_directory
 from safetensors.torch import load_file, save_file
 from vllm_support import TINY, Vllm, publish, tiny_model, train
 

@@ -58,7 +58,7 @@ class Patch(NamedTuple):
 
 
 class Head(NamedTuple):
-    """The newest step's number, and the hash of its manifest."""
+    """The number of the newest step or of a tag's, and the hash of its manifest."""
 
     step: int
     manifest: str
@@ -206,6 +206,7 @@ class Follower:
     """Keeps weights at the head of a store.
 
     trust: the publisher's public key. Without it, the first key that is seen is pinned.
+    tag: follow this tag as it moves, backwards too. Its step then counts as the head in every call.
     dir: a directory that the ranks of a machine share, for engines whose tensors cannot be a base.
     base: local weights for `dir`, such as a hub snapshot. What matches them is not downloaded.
     in_memory: the ranks of `dir` keep their copy in shared memory, which ends with the last of them.
@@ -219,6 +220,7 @@ class Follower:
         store: Store,
         *,
         trust: StrPath | None = None,
+        tag: str | None = None,
         dir: StrPath | None = None,
         base: StrPath | None = None,
         in_memory: bool = False,
@@ -229,6 +231,9 @@ class Follower:
     ) -> None:
         if verify not in ("digest", "checksum"):
             raise UsageError(f"verify must be 'digest' or 'checksum', not {verify!r}")
+        if tag is not None:
+            _core.check_tag_name(str(tag))
+        self._tag = tag
         self._location = location_of(store)
         self._core: _core.Follower | _core.Mirror
         if dir is None and base is None and not in_memory and not start_over:
@@ -266,7 +271,7 @@ class Follower:
         if isinstance(self._core, _core.Mirror):
             raise UsageError("with dir=, the patches of the first prepare() bring every tensor")
         with self._lock:
-            loaded = self._core.load(step_name(step))
+            loaded = self._core.load(self._name(step))
             tensors = {
                 name: tensor_from(data, dtype, shape, framework) for name, dtype, shape, data in loaded
             }
@@ -307,7 +312,10 @@ class Follower:
             return self._prepare(weights, step, places)
 
     def poll(self) -> Head | None:
-        """Asks for the head, with one conditional request. None while the store has no steps."""
+        """Asks for the head, with one conditional request. None while the store has no steps.
+
+        A tag that is not set is a NotFoundError, which wait() and updates() wait out.
+        """
         with self._lock:
             return self._poll()[0]
 
@@ -348,9 +356,17 @@ class Follower:
         while (update := poll_until(next_update, timeout, interval)) is not None:
             yield update
 
+    def _name(self, step: StepName) -> str:
+        return step_name(self._tag if step is None else step)
+
+    def _find(self, step: StepName) -> Head | None:
+        """As poll(), for any step."""
+        with self._lock:
+            return self._poll(step)[0]
+
     def _open(self, step: StepName) -> _core.StepReader:
         """Reads a step through this follower's own store, pinned key and last-seen chain."""
-        return self._core.open(step_name(step))
+        return self._core.open(self._name(step))
 
     def _check_chain(self) -> None:
         """Raises as prepare() would if `dir` has followed another run, key or chain. Fetches no step."""
@@ -368,7 +384,9 @@ class Follower:
                 info = step_info(opened.step())
                 self._naming = fitted_naming(model, opened, self._naming, self._is_partial)
                 self._named_kind = type(model)
-                update = self._prepare(model, info.step if step is None else step, places, start)
+                # A tag may name an abandoned step, which its number does not.
+                is_head = step is None and self._tag is None
+                update = self._prepare(model, info.step if is_head else step, places, start)
             except (NotFoundError, PrunedError):
                 # The trainer may have moved on, and pruned the step, in the meantime.
                 head = self._poll()[0] if info and step is None else None
@@ -385,9 +403,9 @@ class Follower:
         self._naming = new
         return old.left_out != new.left_out or old.names(weights) != new.names(weights)
 
-    def _poll(self) -> tuple[Head | None, bool]:
+    def _poll(self, step: StepName = None) -> tuple[Head | None, bool]:
         """The head, and whether it is the held step. The caller holds the lock."""
-        if (head := self._core.poll()) is None:
+        if (head := self._core.poll(self._name(step))) is None:
             return None, False
         held = self._core.held()
         return Head(*head), held is not None and Head(*head).manifest == held["manifest"]
@@ -409,10 +427,10 @@ class Follower:
         are_known = places is not None and places == self._read_places and self._core.held() is not None
         views = views_of(tensors(), to_write=True, every_stream=not are_known)
         if isinstance(self._core, _core.Mirror):
-            update = self._core.prepare(step_name(step))
+            update = self._core.prepare(self._name(step))
         else:
             self._core.leave_out(naming.left_out)
-            update = self._core.prepare(views, step_name(step))
+            update = self._core.prepare(views, self._name(step))
         costs = Costs(seconds=time.perf_counter() - start, **self._core.take_costs())
         self._held_places = self._read_places = places
         if update is None:

@@ -1,18 +1,31 @@
 """Lets pulsepack carry a TRL trainer's weights to its vLLM server, in place of NCCL."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
+from transformers import TrainerCallback
 from trl.generation.vllm_client import VLLMClient
 
 from ._settings import DEFAULT_OPTIONS, StrPath
+from ._steps import Published
 from .engines import EngineSync
 from .errors import Error, UsageError
 from .transformers import PublishCallback
 
 __all__ = ["with_pulsepack"]
+
+
+class _ServeLastStep(TrainerCallback):
+    """TRL syncs before it generates, and generates nothing after its last step."""
+
+    def __init__(self, publishing: PublishCallback, serve: Callable[[Published], None]) -> None:
+        self._publishing, self._serve = publishing, serve
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if self._publishing.last is not None:
+            self._serve(self._publishing.last)
 
 
 def with_pulsepack(
@@ -25,10 +38,12 @@ def with_pulsepack(
 ) -> type:
     """A subclass of GRPOTrainer, RLOOTrainer or the like, for `use_vllm=True` and `vllm_mode="server"`.
 
-    Before it generates, it publishes the step and waits until the server has that.
+    Before it generates, it publishes the step and waits until the server has that. So it does when
+    training ends.
 
     drives_server: False if pulsepack-sync does that.
-    sync: arguments for EngineSync, such as `trust`. The other arguments are those of PublishCallback.
+    sync: arguments for EngineSync, such as `trust`, or `url` for the servers behind the trainer's load
+        balancer. The other arguments are those of PublishCallback.
     """
 
     def __init__(trainer: Any, *given: Any, **named: Any) -> None:
@@ -50,15 +65,15 @@ def with_pulsepack(
         if trainer.accelerator.is_main_process:
             settings = {
                 "engine": "vllm",
+                "url": () if "servers_file" in (sync or {}) else generation.vllm_client.base_url,
                 "options": arguments.get("options", DEFAULT_OPTIONS),
                 **(sync or {}),
             }
             places = [*settings["options"].origin, arguments.get("origin")]
             settings["options"] = dataclasses.replace(settings["options"], origin=places)
-            engine = EngineSync(store, generation.vllm_client.base_url, **settings)
+            engine = EngineSync(store, **settings)
 
-        def sync_weights() -> None:
-            published = callback.publish(trainer.model, trainer.state.global_step, trainer.processing_class)
+        def serve(published: Published) -> None:
             failures: list[Error | None] = [None]
             try:
                 if engine is not None and drives_server:
@@ -70,6 +85,10 @@ def with_pulsepack(
             if (failure := broadcast_object_list(failures)[0]) is not None:
                 raise failure
 
+        def sync_weights() -> None:
+            serve(callback.publish(trainer.model, trainer.state.global_step, trainer.processing_class))
+
         generation.sync_weights = sync_weights
+        trainer.add_callback(_ServeLastStep(callback, serve))
 
     return type(trainer_class.__name__, (trainer_class,), {"__init__": __init__})

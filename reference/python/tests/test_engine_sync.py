@@ -244,7 +244,7 @@ def test_a_wrong_address_is_no_outage(tmp_path, url):
         EngineSync(tmp_path, url)
 
 
-def test_following_outlives_a_refusal_by_the_store(server, monkeypatch, caplog):
+def test_following_outlives_a_refusal_by_the_store(tmp_path, server, monkeypatch, caplog):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "id")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     stop = threading.Event()
@@ -255,7 +255,7 @@ def test_following_outlives_a_refusal_by_the_store(server, monkeypatch, caplog):
         return 403, "<Error><Code>AccessDenied</Code></Error>"
 
     with Mock(refuse) as bucket:
-        EngineSync(f"s3://bucket/run?endpoint={bucket.url}", server.url).follow(0.01, stop=stop)
+        EngineSync(f"s3://bucket/run?endpoint={bucket.url}", server.url, dir=tmp_path).follow(0.01, stop=stop)
     assert [record.kind for record in caplog.records] == ["retry"]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pulsepack
 import pytest
-from pulsepack.engines import EngineError, EngineSync, _sglang
+from pulsepack.engines import EngineError, EngineSync, _sglang_reload
 from sglang_support import mock_sglang, publish, publish_folder
 
 LOAD, BROKEN = "update_weights_from_disk", "Failed to update weights: no room \x1b[2J"
@@ -113,7 +113,7 @@ def test_a_server_runs_on_until_it_can_flush(server, driver):
 def test_a_failure_before_the_first_write_leaves_it_serving(
     server, driver, monkeypatch, route, status, message
 ):
-    monkeypatch.setattr(_sglang, "_FLUSH_WAITS", [0, 0])
+    monkeypatch.setattr(_sglang_reload, "FLUSH_WAITS", [0, 0])
     server.refuse(route, message, message, status=status)
     with pytest.raises(EngineError):
         driver().update()

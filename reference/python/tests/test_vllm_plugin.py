@@ -12,7 +12,7 @@ import numpy as np
 import pulsepack
 import pytest
 from pulsepack.engines import EngineSync
-from pulsepack.engines._vllm_directories import remove_copies_on_disk
+from pulsepack.engines._feed_directories import remove_copies_on_disk
 from pulsepack.engines._vllm_plugin import check_version, register
 
 

@@ -35,6 +35,14 @@ StepSelector parse_step_selector(std::string_view text) {
   return {Step{number}};
 }
 
+void check_tag_name(std::string_view name) {
+  if (is_tag_name(name)) return;
+  fail(ErrorClass::usage,
+       "{} cannot be a tag: start with a letter, use up to {} of A-Z, a-z, 0-9, '.', '-' and '_', and "
+       "avoid 'latest'",
+       quote(name), limits::kTagSize);
+}
+
 std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) {
   const Repository repository(store);
   std::vector<Tag> tags;
@@ -47,12 +55,7 @@ std::vector<Tag> list_tags(Store& store, const std::optional<PublicKey>& trust) 
 
 SetTag set_tag(Store& store, const std::string& name, const StepSelector& step, const WriterOptions& writer,
                const Runtime& runtime) {
-  if (!is_tag_name(name)) {
-    fail(ErrorClass::usage,
-         "{} cannot be a tag: start with a letter, use up to {} of A-Z, a-z, 0-9, '.', '-' and '_', and "
-         "avoid 'latest'",
-         quote(name), limits::kTagSize);
-  }
+  check_tag_name(name);
   SetTag tag;
   ChainWriter(Repository(store, runtime), writer, runtime)
       .commit([&](const ChainView* current, ChainEdit& edit) {

@@ -313,7 +313,7 @@ std::unique_ptr<FollowerUpdate> Follower::prepare(const TensorViews& tensors, co
 
 void Follower::leave_out(std::set<std::string> names) { state_->gaps.left_out = std::move(names); }
 
-std::optional<Head> Follower::poll() { return state_->reader->poll_head(); }
+std::optional<Head> Follower::poll(const StepSelector& selector) { return state_->reader->poll(selector); }
 
 StepReader Follower::open(const StepSelector& selector) { return {state_->reader, selector}; }
 

@@ -115,7 +115,7 @@ void Mirror::check_chain() {
   });
 }
 
-std::optional<Head> Mirror::poll() { return state_->rank.reader->poll_head(); }
+std::optional<Head> Mirror::poll(const StepSelector& selector) { return state_->rank.reader->poll(selector); }
 
 StepReader Mirror::open(const StepSelector& selector) { return {state_->rank.reader, selector}; }
 

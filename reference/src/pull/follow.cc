@@ -63,7 +63,7 @@ void announce_current_step(LocalCopy& copy, const PullOptions& options, const Ru
 
 FollowStatus follow_status(const LocalCopy& copy, bool has_failed) {
   const CurrentRecord* current = copy.current();
-  const std::optional<StepRecord>& head = copy.last_seen_head();
+  const std::optional<StepRecord>& head = copy.last_wanted();
   return {current != nullptr ? std::optional(current->step) : std::nullopt,
           head ? std::optional(head->step) : std::nullopt,
           current != nullptr && head && current->manifest.sha256 == head->manifest.sha256, has_failed};
@@ -112,7 +112,8 @@ Pulled pull(std::shared_ptr<Store> store, const fs::path& directory, const StepS
 }
 
 void follow(std::shared_ptr<Store> store, const fs::path& directory, std::chrono::milliseconds interval,
-            PullOptions options, const Runtime& runtime) {
+            PullOptions options, const Runtime& runtime, const std::optional<std::string>& tag) {
+  if (tag) check_tag_name(*tag);
   options.wait_on_older = true;
   try {
     LocalCopy copy(std::move(store), directory, options, runtime);
@@ -121,7 +122,7 @@ void follow(std::shared_ptr<Store> store, const fs::path& directory, std::chrono
     FollowRetries announcing(interval);
     FollowRetries reporting(interval);
     while (true) {
-      const bool is_updated = try_work(updating, runtime, [&] { catch_up(copy, {}, options); });
+      const bool is_updated = try_work(updating, runtime, [&] { catch_up(copy, {.tag = tag}, options); });
       const bool is_announced =
           try_work(announcing, runtime, [&] { announce_current_step(copy, options, runtime); });
       if (options.on_poll)

@@ -143,8 +143,8 @@ std::shared_ptr<const Update> LocalCopy::prepare(const StepSelector& step) {
   if (folder_) claim();
   chain_.with_chain(
       [&](const ChainView& view) {
-        head_ = view.head();
-        pending_ = prepare_from(view, view.select(step));
+        found_.reset();
+        pending_ = prepare_from(view, found_.emplace(view.select(step)));
       },
       options_.wait_on_older ? OnOlderChain::wait : OnOlderChain::fail);
   return pending_;

@@ -17,7 +17,8 @@ class LocalCopy {
   // Of the current step, which must exist.
   PulledStep summary() const { return current_.summary(); }
 
-  const std::optional<StepRecord>& last_seen_head() const { return head_; }
+  // The step that prepare() last looked for, if the store had it.
+  const std::optional<StepRecord>& last_wanted() const { return found_; }
 
   // Null if there is nothing to do. The result is good until the next call of either method.
   std::shared_ptr<const Update> prepare(const StepSelector& step);
@@ -45,7 +46,7 @@ class LocalCopy {
   Runtime runtime_;
   Workers workers_{runtime_};
   StepSelector wanted_;
-  std::optional<StepRecord> head_;
+  std::optional<StepRecord> found_;
   ChainReader chain_{repository_, chain_options()};
   std::optional<PullFolder> folder_;
   CurrentState current_;

@@ -37,16 +37,19 @@ StoreReader::StoreReader(std::shared_ptr<Store> opened, Runtime given, ChainRead
       chain(Repository(store, runtime), with_notices_to(runtime, std::move(options))),
       on_older(older) {}
 
-std::optional<Head> StoreReader::poll_head() {
+std::optional<Head> StoreReader::poll(const StepSelector& step) {
   std::optional<Head> head;
+  bool has_chain = false;
   try {
     chain.with_chain(
         [&](const ChainView& view) {
-          head = {view.head().step, view.head().manifest.sha256};
+          has_chain = true;
+          const StepRecord record = view.select(step);
+          head = {record.step, record.manifest.sha256};
         },
         on_older);
   } catch (const Error& error) {
-    if (error.error_class() != ErrorClass::not_found) throw;
+    if (has_chain || error.error_class() != ErrorClass::not_found) throw;
   }
   return head;
 }

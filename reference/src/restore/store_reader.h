@@ -15,7 +15,7 @@ struct StoreReader {
   StoreReader(const StoreReader&) = delete;
 
   // Empty while the store has no chain, or only an older one than was seen.
-  std::optional<Head> poll_head();
+  std::optional<Head> poll(const StepSelector& step);
   // Runs `work` on that step. Throws `unavailable` while there is only an older chain to wait out.
   void with_step(const StepSelector& step, const StepWork& work);
   // The same, for a step that is then read in many parts.

@@ -1,6 +1,7 @@
-"""Lets SGLang start with --enable-memory-saver. It frees nothing, so tests spoil the weights themselves."""
+"""Lets SGLang start with --enable-memory-saver. It frees nothing, and spoils the weights instead."""
 
 import contextlib
+import gc
 import types
 
 import torch
@@ -13,6 +14,9 @@ def _no_context(*_, **__):
 def _pause(tag):
     # SGLang next waits for the default device, which is CUDA even where there is none.
     torch.get_device_module = lambda device=None: torch.cpu
+    for parameter in gc.get_objects() if tag == "weights" else ():
+        if issubclass(type(parameter), torch.nn.Parameter):
+            parameter.data.zero_()
 
 
 configure_subprocess = _no_context

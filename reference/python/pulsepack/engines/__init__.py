@@ -1,6 +1,8 @@
-"""Keeping a vLLM or SGLang server at the head of a store. See docs/reference/engines.md."""
+"""Keeping vLLM and SGLang servers at the head of a store. See docs/reference/engines.md."""
 
-from ._server import EngineError, Synced
+from ._driver import Synced
+from ._server import EngineError
+from ._status import ServerStatus, Status
 from ._sync import EngineSync, sync
 
-__all__ = ["EngineError", "EngineSync", "Synced", "sync"]
+__all__ = ["EngineError", "EngineSync", "ServerStatus", "Status", "Synced", "sync"]

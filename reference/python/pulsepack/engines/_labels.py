@@ -6,7 +6,7 @@ from .._functions import log
 from .._steps import KeptStep
 from .._stores import location_of
 from ..errors import ConflictError, CorruptError, MalformedError, MissingError, _log_notice
-from ._server import Source
+from ._driver import Source
 
 _HASH_DIGITS = 12
 
@@ -27,6 +27,13 @@ class Labels:
         if step.manifest not in self._given:
             self._given[step.manifest] = self._choose(step)
         return self._given[step.manifest]
+
+    def given(self, step: Head) -> str | None:
+        return self._given.get(step.manifest)
+
+    def knows(self, manifest: str) -> bool:
+        """Whether the store has listed it."""
+        return manifest in self._given or manifest in self._checkpoints
 
     def _choose(self, step: Head) -> str:
         try:

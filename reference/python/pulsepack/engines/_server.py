@@ -1,4 +1,4 @@
-"""An inference server's HTTP routes, and what the drivers of all engines have in common."""
+"""An inference server's HTTP routes."""
 
 import contextlib
 import http.client
@@ -10,18 +10,14 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any
 
 from .._hints import Hint
-from .._settings import Options
-from .._stores import Store
-from ..errors import ConflictError, DeniedError, IoError, UnavailableError, UsageError
+from ..errors import DeniedError, IoError, UnavailableError, UsageError
+from ._connections import opener_for
 
-NO_STEP = "none"
-"""The label of weights that are discarded, half written, or put in a step's place by somebody else."""
 LONGEST_WAIT = 10**9
 """In seconds. The system's clocks overflow not far beyond."""
 _SHORTEST_REQUEST = 0.5
@@ -37,68 +33,12 @@ class EngineError(IoError):
     body = b""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Synced:
-    """A step that a server has taken."""
-
-    step: int
-    manifest: str
-    label: str
-    """The weight version that the server reports for it."""
-    fetched_bytes: int
-    prepare_seconds: float
-    """Fetching and verifying, while the server went on serving."""
-    pause_seconds: float
-    is_full_reload: bool
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where the steps come from, as arguments of Follower."""
-
-    store: Store
-    trust: str | None
-    dir: str | None
-    verify: Literal["digest", "checksum"]
-    options: Options
-
-
-@dataclass(frozen=True)
-class Target:
-    """The step that a server is to take."""
-
-    step: int
-    manifest: str
-    label: str
-    selector: str
-    """The number or the tag by which a follower asks for it."""
-
-    def require(self, manifest: str | None) -> None:
-        """The label belongs to one manifest, and the store may have moved since it was chosen."""
-        if manifest != self.manifest:
-            raise ConflictError(f"step {self.step} was replaced while it was prepared")
-
-
-class Driver(Protocol):
-    def serves(self, manifest: str) -> bool:
-        """Whether the server would answer from that step now."""
-
-    def conclude(self) -> None:
-        """Ends what an earlier driver has left, such as its pause. It needs no store, and is cheap."""
-
-    def update(self, target: Target) -> Synced:
-        """Raises UnsupportedError before it pauses, if the step or the server's set-up does not fit."""
-
-    def start_over(self) -> None:
-        """Forgets the run that was followed."""
-
-
 def keys_in_environment() -> tuple[str | None, str | None]:
     """The API key and the admin key."""
     return os.environ.get("PULSEPACK_API_KEY"), os.environ.get("SGLANG_ADMIN_API_KEY")
 
 
-def _is_on_this_machine(url: str) -> bool:
+def is_on_this_machine(url: str) -> bool:
     try:
         host = urllib.parse.urlsplit(url).hostname or ""
         return host in ("localhost", "0.0.0.0") or ipaddress.ip_address(host).is_loopback
@@ -106,13 +46,20 @@ def _is_on_this_machine(url: str) -> bool:
         return False
 
 
-def _check_address(url: str) -> None:
+def check_address(url: str) -> None:
+    if "@" in url:
+        raise UsageError(
+            "a server's address cannot have a user or a password; put its key in PULSEPACK_API_KEY"
+        )
     with contextlib.suppress(ValueError):
         parts = urllib.parse.urlsplit(url)
-        is_plain = url.isprintable() and " " not in url
-        if is_plain and url.startswith(("http://", "https://")) and parts.hostname and parts.port != 0:
+        is_plain = url.isprintable() and not set(url) & set(" ?#")
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            parts.hostname.encode("idna")
             return
-    raise UsageError(f"the server's address must be like http://HOST:PORT or https://HOST, unlike {url!r}")
+    raise UsageError(
+        f"the server's address must be like http://HOST:PORT or https://HOST, unlike {url[:200]!r}"
+    )
 
 
 @contextlib.contextmanager
@@ -126,15 +73,28 @@ def requests_until(deadline: float) -> Iterator[None]:
 
 
 class Server:
-    """A key that is not given comes from the environment, unless it would cross a network unencrypted."""
+    """A key that is not given comes from the environment, unless it would cross a network unencrypted.
 
-    def __init__(self, url: str, api_key: str | None, timeout: float, admin_key: str | None = None) -> None:
-        _check_address(url)
+    addresses: where to connect, in place of wherever the URL's host leads.
+    name: what messages call the server, by default its URL.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None,
+        timeout: float,
+        admin_key: str | None = None,
+        addresses: Sequence[str] = (),
+        name: str | None = None,
+    ) -> None:
+        check_address(url)
         if not 0 < timeout < LONGEST_WAIT:
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout}")
         self.url = url.rstrip("/")
+        self.name = name or self.url
         self.timeout = timeout
-        self.is_local = _is_on_this_machine(url)
+        self.is_local = is_on_this_machine(url)
         self.is_polled = False
         """A loop is looking at the server, and not a caller who knows what else is done to it."""
         self._advice = (
@@ -143,7 +103,7 @@ class Server:
         )
         self._hints: list[Hint] = []
         keys = [api_key, admin_key]
-        if self.is_local or url.startswith("https://"):
+        if self.is_local or url.lower().startswith("https://"):
             keys = [given or found for given, found in zip(keys, keys_in_environment(), strict=True)]
         elif not any(keys) and any(keys_in_environment()):
             self._advice = "the key in the environment goes to another machine only by https"
@@ -153,7 +113,7 @@ class Server:
             raise UsageError("the API key has a control character, or one that is not ASCII")
         self._key_of_route: dict[str, str] = {}
         # A proxy would take the key off the machine.
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self.is_local else None))
+        self._opener = opener_for(addresses, may_use_proxy=not self.is_local and not addresses)
 
     def get(self, route: str) -> Any:
         return self._request(route, None)
@@ -186,7 +146,7 @@ class Server:
         try:
             status, is_json, data = self._exchange(request, seconds)
         except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(f"{self.url} did not answer /{route}: {str(error)!r}")._with(
+            raise UnavailableError(f"{self.name} did not answer /{route}: {str(error)!r}")._with(
                 origin="engine"
             ) from None
         is_denied = status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN)
@@ -194,7 +154,7 @@ class Server:
             self._key_of_route[route] = key
         if status >= http.HTTPStatus.MULTIPLE_CHOICES:
             said = data[:_LONGEST_MESSAGE].decode(errors="replace")
-            text = f"{self.url} answered /{route} with {status}: {said!r}"
+            text = f"{self.name} answered /{route} with {status}: {said!r}"
             if is_denied:
                 raise DeniedError(f"{text}; {self._advice}")._with(*self._hints, origin="engine")
             refusal = EngineError(text)
@@ -207,7 +167,7 @@ class Server:
             if body is not None and not is_json:
                 return None
             raise EngineError(
-                f"{self.url} did not answer /{route} with JSON; is it vLLM or SGLang?"
+                f"{self.name} did not answer /{route} with JSON; is it vLLM or SGLang?"
             ) from None
 
     def _exchange(self, request: urllib.request.Request, seconds: float) -> tuple[int, bool, bytes]:

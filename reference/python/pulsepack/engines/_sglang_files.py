@@ -2,6 +2,8 @@
 
 import contextlib
 import fcntl
+import logging
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +16,23 @@ from .._functions import digest
 from .._settings import DigestScheme
 from ..errors import IoError, MismatchError, UnsupportedError
 from ._directories import STATE_FOLDER
+from ._driver import Source, Target
 from ._fit import Fit, Outline, outline_of_step
-from ._server import Source, Target
 from ._sglang_record import Load
+
+
+@contextlib.contextmanager
+def _without_notices(kind: str) -> Iterator[None]:
+    thread, logger = threading.get_ident(), logging.getLogger("pulsepack")
+
+    def passes(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread or getattr(record, "kind", None) != kind
+
+    logger.addFilter(passes)
+    try:
+        yield
+    finally:
+        logger.removeFilter(passes)
 
 
 def check_shards(step: _core.StepReader, outline: Outline) -> None:
@@ -77,7 +93,10 @@ class StepFiles:
         )
 
     def _move_to(self, target: Target, fit: Fit | None) -> int:
-        if (update := self._follower.prepare(step=target.selector)) is None:
+        # The follower that found the step has told of the key, and it vouches for the manifest.
+        with _without_notices("key_pinned"):
+            update = self._follower.prepare(step=target.selector)
+        if update is None:
             held = self._follower.held
             target.require(held.manifest if held else None)
             return 0

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..errors import IoError
 from ._directories import STATE_FOLDER
+from ._driver import Target
 from ._fit import Outline, Tensor
-from ._server import Target
 
 _KEPT_RECORDS = 8
 

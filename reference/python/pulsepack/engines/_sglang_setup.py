@@ -1,19 +1,18 @@
 """How an SGLang server was started: whether it can be kept right, and which model it has built."""
 
 import contextlib
-import importlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import UnsupportedError
 from ._directories import STATE_FOLDER
 from ._fit import Outline, outline_of_folder
+from ._served_model import local_checkpoint
 from ._server import EngineError, Server
-from ._sglang_links import read_by_sglang
+from ._sglang_settings import Settings
 
 _OLDEST_VERSION = 1, 0, 1
 # A server reads no config this early, and the time that it gives for its start is up to a second off.
@@ -40,53 +39,28 @@ _REFUSED: dict[str, tuple[tuple[object, ...], str]] = {
     "model_checksum": ((), "each step would have to match those checksums"),
     "decrypted_config_file": ((), "its config cannot be compared with a step's"),
 }
-# The other loaders can start a server, but cannot read a step into it.
-_RELOADING_FORMATS = {"auto", "safetensors", "fastsafetensors", "instanttensor", "mistral", "flash_rl"}
 _PACKED_FORMATS = {"gguf", "bitsandbytes"}
 
 
 def json_object(server: Server, route: str) -> dict[str, Any]:
     if not isinstance(reply := server.get(route), dict):
-        raise EngineError(f"{server.url} did not answer /{route} with an object; is it SGLang?")
+        raise EngineError(f"{server.name} did not answer /{route} with an object; is it SGLang?")
     return reply
 
 
-def _overridden(config: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """A nested config and the settings of RoPE are updated, and any other value is replaced."""
-    nested = {
-        name: config[name] | value
-        for name, value in overrides.items()
-        if name.endswith(("_config", "rope_scaling", "rope_parameters"))
-        and isinstance(value, dict)
-        and isinstance(config.get(name), dict)
-    }
-    return config | overrides | nested
-
-
-class Setup:
+class Setup(Settings):
     def __init__(self, server: Server) -> None:
         self._server = server
         try:
-            self.settings = json_object(server, "server_info")
+            super().__init__(json_object(server, "server_info"))
         except EngineError as error:
             if error.status != 404:
                 raise
             raise UnsupportedError(
-                f"{server.url} has no /server_info; give the address of the server, and not of a router"
+                f"{server.name} has no /server_info; give the address of the server, and not of a router"
             ) from None
         self.process = json.dumps([self.settings.get(it) for it in ("startup_time", "port")], sort_keys=True)
         """It differs after a restart, being durations to the nanosecond."""
-
-    @property
-    def load_format(self) -> str:
-        return given if (given := str(self.settings.get("load_format"))) in _RELOADING_FORMATS else "auto"
-
-    def refusal(self, name: str, reason: str) -> UnsupportedError:
-        value = self.settings.get(name)
-        flag = f"--{name.replace('_', '-')}" + ("" if value is True else f" {value!r}")
-        return UnsupportedError(
-            f"an SGLang server with {flag} is not supported, since {reason}; restart it without that"
-        )
 
     def check(self) -> None:
         version = tuple(map(int, re.findall(r"\d+", str(self.settings.get("version", "")))[:3]))
@@ -103,20 +77,9 @@ class Setup:
         if self.settings.get("load_format") in _PACKED_FORMATS:
             raise self.refusal("load_format", "it cannot load weights a second time")
 
-    def check_quantisation(self, started: Outline) -> None:
-        method = self.settings.get("quantization")
-        can_requantise = method == "nvfp4_online" or self.load_format == "flash_rl"
-        if method and not can_requantise and "quantization_config" not in (started.config or {}):
-            raise self.refusal("quantization", "it quantises plain weights only when it starts")
-
     def check_files(self, number: int, step: Outline) -> None:
         if self.load_format == "mistral" and not all(it.startswith("consolidated") for it in step.files):
             raise self.refusal("load_format", f"the model of step {number} is in {step.files[0]!r}")
-
-    def as_served(self, outline: Outline) -> Outline:
-        """The server puts its overrides over the config of any checkpoint."""
-        overrides = json.loads(self.settings.get("json_model_override_args") or "{}")
-        return replace(outline, config=outline.config and _overridden(outline.config, overrides))
 
     def started_from(self, directory: Path, has_parameter: Callable[[str], bool]) -> Outline:
         """SGLang does not tell its config, so it is read where the server read it."""
@@ -134,28 +97,17 @@ class Setup:
                 f"no step can be checked against the server, since config.json in {str(folder)!r} has "
                 f"changed since it started; {way_out}"
             )
-        model, read = outline_of_folder(folder), read_by_sglang(folder, self.load_format)
-        if not read or read == set(model.files):
-            return model
-        found = outline_of_folder(folder, read)
-        if not read.issuperset(model.files):
-            return found
-        # A parameter that it took from a further file would stay as it is, unless each step has it.
-        further = {n: it for n, it in found.tensors.items() if n not in model.tensors and has_parameter(n)}
-        return replace(model, tensors=model.tensors | further)
+        return self.as_loaded(folder, has_parameter)
 
     def find_model(self, path: str, directory: Path) -> Path | None:
         # The server's working directory is unknown.
         parts = Path(path).parts
         folder = directory if directory.parts[-len(parts) :] == parts else Path(path)
-        with contextlib.suppress(ImportError, OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError):
             if (folder / "config.json").is_file():
                 return folder
-            cached = importlib.import_module("huggingface_hub").try_to_load_from_cache(
-                path, "config.json", self.settings.get("download_dir"), self.settings.get("revision")
-            )
-            return Path(cached).parent if isinstance(cached, str) else None
-        return None
+        found = local_checkpoint(path, self.settings.get("revision"), self.settings.get("download_dir"))
+        return found if found and (found / "config.json").is_file() else None
 
     def _has_changed(self, folder: Path) -> bool:
         try:

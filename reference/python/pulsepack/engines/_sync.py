@@ -1,126 +1,139 @@
-"""Watches a store, and has a server take each new head."""
+"""Watches a store, and has servers take each new head."""
 
 import contextlib
-import logging
+import functools
+import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+import urllib.parse
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from .. import _core
-from .._follower import Follower, Head, poll_until
-from .._hints import Hint
-from .._settings import DEFAULT_OPTIONS, Options, StepName, StrPath, absolute_location, step_name
-from .._stores import Store
-from ..errors import (
-    ConflictError,
-    Error,
-    NotFoundError,
-    PrunedError,
-    RollbackError,
-    UnavailableError,
-    UntrustedError,
-    UsageError,
+from .._follower import poll_until
+from .._settings import (
+    DEFAULT_OPTIONS,
+    Options,
+    StepName,
+    StrPath,
+    absolute_location,
+    step_name,
+    whole_number,
 )
+from .._stores import Store
+from ..errors import Error, UnavailableError, UsageError
 from ._directories import check_dir
-from ._labels import Labels
-from ._server import LONGEST_WAIT, Driver, Server, Source, Synced, Target, requests_until
+from ._driver import Driver, InFlight, Source, Synced
+from ._fleet import Fleet
+from ._goal import Goal
+from ._member import Member
+from ._report import Report
+from ._server import LONGEST_WAIT, Server, is_on_this_machine
+from ._server_list import Entry, ServerList
 from ._sglang import SglangDriver
+from ._sglang_reload import SglangReloadDriver
+from ._status import LagLimit, Status, are_enough, having_reached
+from ._turns import Turns
 from ._vllm import VllmDriver
-
-_FIRST_ANSWER_SECONDS = 2.0
-
-
-@contextlib.contextmanager
-def _without_notices(kind: str) -> Iterator[None]:
-    thread, logger = threading.get_ident(), logging.getLogger("pulsepack")
-
-    def passes(record: logging.LogRecord) -> bool:
-        return threading.get_ident() != thread or getattr(record, "kind", None) != kind
-
-    logger.addFilter(passes)
-    try:
-        yield
-    finally:
-        logger.removeFilter(passes)
 
 
 class EngineSync:
-    """Drives one server. Nothing else may pause it or update its weights.
+    """Drives one server or many. Nothing else may update their weights.
 
-    store: a store object works with SGLang. vLLM's workers need a directory or a URL.
-    engine: by default, the server is asked.
-    dir: where the server's machine keeps its copy of the step, which vLLM otherwise has in memory. SGLang
-        needs it, at the same path as here.
-    api_key, admin_key: the server's --api-key and SGLang's --admin-api-key. By default they are
+    store: the servers read it themselves, so a store object works only with SGLang and `dir`.
+    url: a server, or a list of them. A host name with several addresses stands for a server at each.
+    servers_file: more servers, a URL on each line. It may change at any time.
+    engine: by default, each server is asked.
+    tag: follow this tag as it moves, and not the head.
+    dir: where the server's machine keeps its copy of the step, which the plug-in otherwise has in memory.
+        SGLang then reloads from it, at the same path as here. Of many servers, each gets a folder in it.
+    api_key, admin_key: the servers' --api-key and SGLang's --admin-api-key. By default they are
         PULSEPACK_API_KEY and SGLANG_ADMIN_API_KEY, if the server speaks https or is on this machine.
-    start_over: the first update forgets the run, the key and the chain that the server followed before.
-    timeout: the most seconds that the server may take over one request.
+    start_over: each server's first update forgets the run, the key and the chain that it followed before.
+    in_flight: whether running requests "continue" with the new step, or "finish" before it.
+    max_paused: the most servers that are paused at one time.
+    max_lag_steps, max_lag_seconds: a server that is further from the head does not count as ready.
+    timeout: the most seconds that a server may take to fetch a step, and to load it.
     """
 
     def __init__(
         self,
         store: Store,
-        url: str,
+        url: str | Sequence[str] = (),
         *,
+        servers_file: StrPath | None = None,
         engine: Literal["auto", "vllm", "sglang"] = "auto",
         trust: StrPath | None = None,
+        tag: str | None = None,
         dir: StrPath | None = None,
         api_key: str | None = None,
         admin_key: str | None = None,
         start_over: bool = False,
+        in_flight: Literal["continue", "finish"] = "continue",
+        max_paused: int | None = None,
+        max_lag_steps: int | None = None,
+        max_lag_seconds: float | None = None,
         verify: Literal["digest", "checksum"] = "digest",
         timeout: float = 1800.0,
         options: Options = DEFAULT_OPTIONS,
     ) -> None:
         if engine not in ("auto", "vllm", "sglang"):
             raise UsageError(f"engine must be 'auto', 'vllm' or 'sglang', not {engine!r}")
+        if in_flight not in ("continue", "finish"):
+            raise UsageError(f"in_flight must be 'continue' or 'finish', not {in_flight!r}")
+        if tag is not None:
+            _core.check_tag_name(str(tag))
         _core.check_local_path(dir or "")
-        # The server has a working directory of its own.
+        # A server has a working directory of its own.
         place = absolute_location(store) if isinstance(store, str | os.PathLike) else store
-        paths = (None if path is None else os.path.abspath(path) for path in (trust, dir))
-        self._source = Source(place, next(paths), next(paths), verify, options)
-        self._follower = Follower(place, trust=trust, verify=verify, options=options)
-        self._labels = Labels(self._source)
-        self._server = Server(url, api_key, timeout, admin_key)
-        if dir is not None and (self._server.is_local or engine == "sglang"):
+        trust, dir, bundle = map(_absolute, (trust, dir, options.ca_bundle))
+        self._source = Source(place, trust, dir, verify, replace(options, ca_bundle=bundle))
+        self._goal = Goal(self._source, tag)
+        self._turns = Turns(None if max_paused is None else whole_number("max_paused", max_paused, least=1))
+        self._engine, self._start_over = engine, start_over
+        self._in_flight: InFlight = in_flight
+        self._make_server = functools.partial(Server, api_key=api_key, timeout=timeout, admin_key=admin_key)
+        urls = [url] if isinstance(url, str) else list(url)
+        self._make_list = functools.partial(ServerList, urls, _absolute(servers_file))
+        self._fleet = Fleet(self._make_list(), self._make_member)
+        # So that a wrong key or timeout shows now.
+        self._make_server(urls[0] if urls else "http://localhost")
+        if dir is not None and (engine == "sglang" or any(map(is_on_this_machine, urls))):
             check_dir(dir)
-        self._engine = engine
-        self._must_start_over = start_over
-        self._driver: Driver | None = None
-        self._has_ended_well = False
+        steps = None if max_lag_steps is None else whole_number("max_lag_steps", max_lag_steps)
+        self._report = Report(self._fleet, self._goal, LagLimit(steps, max_lag_seconds))
 
-    def update(self, step: StepName = None) -> Synced | None:
-        """Brings the server to `step`, by default the head. None if it serves that step already.
+    def update(
+        self, step: StepName = None, *, on_sync: Callable[[Synced], object] | None = None
+    ) -> Synced | None:
+        """Brings all servers to `step`, by default the head. None if they serve that step already.
 
-        A step that does not fit the server is an UnsupportedError, and the server goes on as it was.
+        `on_sync` is told of each server that takes it, and the result is that of the last one. If some fail,
+        the others are updated all the same, and then the first error is raised.
+
+        A step that does not fit a server is an UnsupportedError, and the server goes on as it was.
         After a failed load the server goes back to the step before. Only if it cannot does it stay paused,
         until a call succeeds. A pause that an earlier driver has left is ended, whatever the store says.
         """
-        name = step_name(step)
-        if not (self._has_ended_well and self._server.is_polled):
-            self._conclude()
-        self._has_ended_well = False
-        try:
-            synced = self._update(name)
-        except (RollbackError, UntrustedError) as error:
-            is_pinned = self._source.trust is None and error.origin != "store"
-            hints = [hint for hint in error.hints if hint.advice != "start_over"]
-            if isinstance(error, RollbackError) or is_pinned:
-                hints.append(Hint("start_server_over"))
-            error.hints = tuple(hints)
-            raise
-        self._must_start_over, self._has_ended_well = False, True
-        return synced
+        name = self._goal.name if step is None else step_name(step)
+        members, taken = self._fleet.refresh(), list[Synced]()
+        if not members:
+            raise UnavailableError("the file of servers lists none")._with(origin="engine")
 
-    def wait_until_served(self, manifest: str, timeout: float, interval: float = 0.05) -> None:
-        """For a server that another process drives. It waits through restarts, for `timeout` seconds."""
-        with self._polling(), requests_until(time.monotonic() + timeout):
-            if not poll_until(lambda: self._connect().serves(manifest) or None, timeout, interval):
-                raise UnavailableError(
-                    f"{self._server.url} has not taken the step; is pulsepack-sync running?"
-                )._with(origin="engine")
+        def tell(synced: Synced | None) -> None:
+            if synced is not None:
+                taken.append(synced)
+                (on_sync or bool)(synced)
+
+        try:
+            head = self._goal.find(name)
+        except Error:
+            self._fleet.run_once(members, lambda member, _: member.conclude(), tell)
+            raise
+        self._fleet.run_once(members, lambda member, leave: member.update(head, name, leave), tell)
+        return taken[-1] if taken else None
 
     def follow(
         self,
@@ -128,69 +141,137 @@ class EngineSync:
         *,
         on_sync: Callable[[Synced], object] | None = None,
         stop: threading.Event | None = None,
+        listen: str | None = None,
     ) -> None:
-        """Keeps the server at the head until `stop` is set, through outages and restarts of either side.
+        """Keeps the servers at the head until `stop` is set, through outages and restarts of either side.
 
-        It raises the errors whose `retry_later` is false.
+        It raises the store's errors whose `retry_later` is false. Such an error of a server is only a notice,
+        unless all servers have one and no others can come.
+
+        on_sync: is called on the server's own thread, one call at a time.
+        listen: HOST:PORT, at which /metrics, /ready and /status are served meanwhile.
         """
-        if not 0 < interval < LONGEST_WAIT:
-            raise UsageError(f"interval must be a positive number of seconds, not {interval}")
+        _check_interval(interval)
+        telling, nudged = threading.Lock(), None
 
-        def catch_up() -> None:
-            if (synced := self.update()) is not None and on_sync is not None:
-                on_sync(synced)
+        def tell(synced: Synced) -> None:
+            with telling:
+                (on_sync or bool)(synced)
 
-        with self._polling():
-            poll_until(catch_up, None, interval, stop)
+        def follow_one(member: Member, leave: threading.Event) -> None:
+            member.follow(leave, lambda: self._fleet.look_interval(interval), tell)
 
-    @contextlib.contextmanager
-    def _polling(self) -> Iterator[None]:
-        self._server.is_polled = True
-        try:
-            yield
-        finally:
-            self._server.is_polled = False
+        def poll() -> None:
+            nonlocal nudged
+            if (head := self._report.poll()) != nudged:
+                nudged = head
+                for member in self._fleet.members:
+                    member.nudge()
 
-    def _conclude(self) -> None:
-        """What is wrong with the server shows again in the update, after what is wrong with the arguments."""
-        with contextlib.suppress(Error):
-            # Both engines answer this without their workers, so only a server that is down takes long.
-            with requests_until(time.monotonic() + _FIRST_ANSWER_SECONDS):
-                self._server.has("model_info")
-            self._connect().conclude()
+        with contextlib.ExitStack() as stack:
+            if listen is not None:
+                # Prometheus's library is imported only here.
+                from ._listener import listening
 
-    def _update(self, name: str) -> Synced | None:
-        wanted = self._resolve(name)
-        while not self._connect().serves(wanted.manifest):
-            if self._must_start_over:
-                self._connect().start_over()
-            try:
-                selector = str(wanted.step) if name == "latest" else name
-                target = Target(wanted.step, wanted.manifest, self._labels.of(wanted), selector)
-                # The follower that resolved the step has told of the key, and it vouches for the manifest.
-                with _without_notices("key_pinned"):
-                    return self._connect().update(target)
-            except (ConflictError, NotFoundError, PrunedError):
-                tried, wanted = wanted, self._resolve(name)
-                if wanted == tried:
-                    raise
-        return None
+                stack.enter_context(listening(listen, self._report))
+            poll_until(poll, None, interval, stack.enter_context(self._fleet.running(follow_one, stop)))
 
-    def _resolve(self, name: str) -> Head:
-        if (head := self._follower.poll()) is None:
-            raise NotFoundError("the store has no chain: nothing is published yet, or the chain is lost")
-        if name in ("latest", str(head.step)):
-            return head
-        fields = self._follower._open(name).step()
-        return Head(fields["step"], fields["manifest"])
+    def status(self) -> Status:
+        """What follow() has last seen, as /status has it. It may be called from any thread."""
+        return self._report.status()
 
-    def _connect(self) -> Driver:
-        if self._driver is None:
-            is_sglang = self._server.has("model_info") if self._engine == "auto" else self._engine == "sglang"
-            self._driver = (SglangDriver if is_sglang else VllmDriver)(self._server, self._source)
-        return self._driver
+    def wait(
+        self, step: int, *, count: int | None = None, timeout: float | None = None, interval: float = 0.05
+    ) -> list[str]:
+        """Waits until all servers, or `count` of them, have `step` or a later one, and returns those that do.
+
+        It changes nothing, so another process or thread must drive them. A step that a rewind has abandoned
+        does not count. After `timeout` seconds it raises UnavailableError.
+        """
+        number = whole_number("step", step)
+        count = None if count is None else whole_number("count", count, least=1)
+        return self._wait(
+            lambda members: having_reached(members, self._goal, number), count, timeout, interval
+        )
+
+    def wait_until_served(self, manifest: str, timeout: float, interval: float = 0.05) -> None:
+        """As wait(), until all servers have the very step with this manifest."""
+
+        def having_it(members: list[Member]) -> list[Member]:
+            return [it for it in members if (sighting := it.sighting) and sighting.has(manifest)]
+
+        self._wait(having_it, None, timeout, interval)
+
+    def _wait(
+        self,
+        select: Callable[[list[Member]], list[Member]],
+        count: int | None,
+        timeout: float | None,
+        interval: float,
+    ) -> list[str]:
+        _check_interval(interval)
+        if not (timeout is None or timeout >= 0):
+            raise UsageError(f"timeout must not be negative, unlike {timeout}")
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        fleet = Fleet(self._make_list(), self._make_member)
+
+        def watch(member: Member, leave: threading.Event) -> None:
+            member.watch(leave, lambda: fleet.look_interval(interval), deadline)
+
+        def enough() -> list[str] | None:
+            members = fleet.members
+            is_over = time.monotonic() >= deadline and all(it.has_looked for it in members)
+            if are_enough(found := select(members), members, count):
+                return [it.name for it in found]
+            if not is_over:
+                return None
+            lacking = [it for it in members if it not in found]
+            causes = [fleet.about(it, it.error) for it in lacking if it.error] or [
+                "is pulsepack-sync running?"
+            ]
+            who = f"{lacking[0].name} has not taken" if lacking else "too few servers are listed for"
+            tally = f" ({len(found)} of {len(members)} have it)" if len(members) > 1 else ""
+            raise UnavailableError(f"{who} the step{tally}; {causes[0]}")._with(origin="engine")
+
+        with fleet.running(watch, None) as halt:
+            while not halt.is_set():
+                # The store is asked too, and its outage is waited out until the deadline.
+                if found := poll_until(
+                    lambda: enough() or [], max(0, deadline - time.monotonic()), interval, halt
+                ):
+                    return found
+                halt.wait(fleet.look_interval(interval))
+        raise AssertionError("only a failure halts the fleet")
+
+    def _make_member(self, entry: Entry) -> Member:
+        source = self._source
+        if source.dir is not None and not entry.is_alone:
+            folder = urllib.parse.quote(entry.name.partition("://")[2].replace(":", "-"), safe="")
+            source = replace(source, dir=os.path.join(source.dir, folder))
+        server = self._make_server(entry.url, addresses=entry.addresses, name=entry.name)
+        return Member(
+            server, functools.partial(self._connect, source), self._goal, self._turns, self._start_over
+        )
+
+    def _connect(self, source: Source, server: Server) -> Driver:
+        if not (server.has("model_info") if self._engine == "auto" else self._engine == "sglang"):
+            return VllmDriver(server, source, self._in_flight)
+        if source.dir is None:
+            return SglangDriver(server, source, self._in_flight)
+        if self._in_flight == "finish":
+            raise UsageError("SGLang lets requests finish only through the plug-in, so give it no directory")
+        return SglangReloadDriver(server, source)
 
 
-def sync(store: Store, url: str, **arguments: Any) -> None:
-    """Keeps the server at `url` at the head of `store`, for ever. The arguments are those of EngineSync."""
+def _absolute(path: StrPath | None) -> str | None:
+    return None if path is None else os.path.abspath(path)
+
+
+def _check_interval(interval: float) -> None:
+    if not 0 < interval < LONGEST_WAIT:
+        raise UsageError(f"interval must be a positive number of seconds, not {interval}")
+
+
+def sync(store: Store, url: str | Sequence[str] = (), **arguments: Any) -> None:
+    """Keeps the servers at the head of `store`, for ever. The arguments are those of EngineSync."""
     EngineSync(store, url, **arguments).follow()

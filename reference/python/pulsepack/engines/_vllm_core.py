@@ -1,23 +1,23 @@
 """Hooks in vLLM's engine core, which holds the label and the pause.
 
-A driver may die between any two requests. The core answers nothing while it handles one, so what must
-change together is changed here.
+Anybody's request may come between two of the frontend's. The core answers nothing while it handles one, so
+what must change together is changed here.
 """
 
 import functools
+import json
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from ._server import NO_STEP
-
-BACKEND = "pulsepack"
+from ._driver import NO_STEP
+from ._messages import PLUGIN
 
 _WRITES = "update_weights", "reload_weights", "reset_weights"
 
 
 def _ask(core: Any, order: str) -> list[dict[str, Any]]:
-    return list(core.model_executor.collective_rpc(BACKEND, args=(order, "null")))
+    return list(core.model_executor.collective_rpc(PLUGIN, args=(order, "null")))
 
 
 def _labels(workers: list[dict[str, Any]]) -> set[str | None]:
@@ -34,12 +34,12 @@ def _write(core: Any, call: Callable[[], Any]) -> Any:
     return result
 
 
-def _own_pause(core: Any) -> Any:
+def _own_pause(core: Any, mode: str) -> Any:
     """The claim comes with the pause. Without one, it would pass for the next pause of anybody's."""
     if core.is_scheduler_paused():
         return _ask(core, "status")
     workers = _ask(core, "own_pause")
-    if (pausing := core.pause_scheduler("keep", False)) is None:
+    if (pausing := core.pause_scheduler(mode, False)) is None:
         return workers
     answer: Future[Any] = Future()
 
@@ -56,8 +56,8 @@ def _own_pause(core: Any) -> Any:
 def _collective_rpc(
     core: Any, call: Callable[[], Any], method: Any, timeout: Any = None, args: Any = (), *_: Any, **__: Any
 ) -> Any:
-    if method == BACKEND and args and args[0] == "own_pause":
-        return _own_pause(core)
+    if method == PLUGIN and args and args[0] == "own_pause":
+        return _own_pause(core, json.loads(args[1]))
     return _write(core, call) if method in _WRITES else call()
 
 
@@ -69,7 +69,7 @@ def _wake_up(core: Any, call: Callable[[], Any], *_: Any, **__: Any) -> Any:
 
 
 def _take_over_pause(core: Any, call: Callable[[], Any], *_: Any, **__: Any) -> Any:
-    """Whoever resumes the server, or puts it to sleep, ends the driver's claim."""
+    """Whoever resumes the server, or puts it to sleep, ends the plug-in's claim."""
     _ask(core, "disown_pause")
     return call()
 
@@ -81,7 +81,7 @@ def _hook(kind: type, name: str, around: Callable[..., Any]) -> None:
     def hooked(core: Any, /, *arguments: Any, **keywords: Any) -> Any:
         call = functools.partial(method, core, *arguments, **keywords)
         transfer = getattr(core.vllm_config, "weight_transfer_config", None)
-        if getattr(transfer, "backend", None) != BACKEND:
+        if getattr(transfer, "backend", None) != PLUGIN:
             return call()
         return around(core, call, *arguments, **keywords)
 

@@ -4,12 +4,9 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import os
 from collections.abc import Hashable, Mapping
-from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
 
 from .._tensors import torch_dtype
@@ -27,17 +24,7 @@ from ._fit import (
     outline_of_folder,
     usual_place,
 )
-
-
-def _local_checkpoint(model_config: Any) -> Path | None:
-    if os.path.isdir(model_config.model):
-        return Path(model_config.model).absolute()
-    with contextlib.suppress(OSError, ValueError):
-        found = huggingface_hub.try_to_load_from_cache(
-            model_config.model, "config.json", revision=model_config.revision
-        )
-        return Path(found).parent if isinstance(found, str) else None
-    return None
+from ._served_model import local_checkpoint, tensors_by
 
 
 def _config_in_use(model_config: Any, in_file: dict[str, Any] | None) -> dict[str, Any]:
@@ -55,20 +42,6 @@ def _config_in_use(model_config: Any, in_file: dict[str, Any] | None) -> dict[st
         in_file = {name: it for name, it in in_file.items() if name not in ("rope_theta", "rope_scaling")}
         fields.add("rope_parameters")
     return in_file | {name: live[name] for name in fields & live.keys()}
-
-
-def _tensors_by(config: dict[str, Any]) -> dict[str, Tensor]:
-    """For a server without safetensors files on its disk, as with --load-format dummy. Empty if unknown."""
-    # This uses the insides of transformers, whose version vLLM chooses, and must not stop the server.
-    with contextlib.suppress(Exception):
-        from .._architecture import architectures_of
-
-        architecture = next(architectures_of(config))
-        # The shapes do not say which tensors are integers.
-        state = architecture.model.state_dict()
-        if not architecture.is_quantised and all(it.is_floating_point() for it in state.values()):
-            return {name: Tensor("F32", shape, name) for name, shape in architecture.shapes.items()}
-    return {}
 
 
 class _DryRun:
@@ -113,17 +86,15 @@ class _DryRun:
         return frozenset([*(loaded or ()), *self._calls])
 
 
-class ServedModel:
-    """It is made when the server starts, since the files that it starts from may change later."""
-
+class VllmModel:
     def __init__(self, model: Any, model_config: Any) -> None:
         self._model, self._model_config = model, model_config
-        self.checkpoint = _local_checkpoint(model_config)
+        self.checkpoint = local_checkpoint(model_config.model, model_config.revision)
         outline = Outline({}, None)
         with contextlib.suppress(BadCheckpointError):
             outline = outline_of_folder(self.checkpoint) if self.checkpoint else outline
         config = _config_in_use(model_config, outline.config)
-        self._outline = Outline(outline.tensors or _tensors_by(config), config)
+        self._outline = Outline(outline.tensors or tensors_by(config), config)
         self._places: dict[tuple[str, Tensor], Place] = {}
 
     def check(self, number: int, step: Outline) -> Fit:

@@ -7,8 +7,12 @@ import re
 from typing import Any
 
 from ..errors import UnsupportedError
-from ._vllm_core import BACKEND, watch_core
+from ._messages import PLUGIN
+from ._vllm_core import watch_core
+from ._vllm_frontend import VllmFrontend
 
+FRONTEND_ORDER = "frontend"
+"""A call with this order ends in the API server."""
 _OLDEST = 0, 35
 
 
@@ -22,18 +26,17 @@ def check_version(version: str) -> None:
         )
 
 
-def _answer_driver(worker: Any, order: str, step: str) -> dict[str, Any] | None:
-    """The weight-transfer routes return nothing, so the driver asks by /collective_rpc."""
+def _answer_frontend(worker: Any, order: str, argument: str) -> dict[str, Any] | None:
     engine = getattr(worker, "weight_transfer_engine", None)
-    answer = getattr(engine, "answer_pulsepack_driver", None)
-    return None if answer is None else dict(answer(order, json.loads(step)))
+    answer = getattr(engine, "answer_pulsepack", None)
+    return None if answer is None else dict(answer(order, json.loads(argument)))
 
 
 def _add_backend() -> None:
     engines = importlib.import_module("vllm.distributed.weight_transfer.factory").WeightTransferEngineFactory
-    if BACKEND not in engines._registry:
-        engines.register_engine(BACKEND, f"{__package__}._vllm_worker", "PulsepackEngine")
-    importlib.import_module("vllm.v1.worker.worker_base").WorkerBase.pulsepack = _answer_driver
+    if PLUGIN not in engines._registry:
+        engines.register_engine(PLUGIN, f"{__package__}._vllm_worker", "PulsepackEngine")
+    importlib.import_module("vllm.v1.worker.worker_base").WorkerBase.pulsepack = _answer_frontend
 
 
 def _pass_on_every_answer() -> None:
@@ -42,12 +45,30 @@ def _pass_on_every_answer() -> None:
     ask_first = kind.call_utility_async
 
     async def call_utility_async(client: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
-        if method != "collective_rpc" or arguments[:1] != (BACKEND,):
+        if method != "collective_rpc" or arguments[:1] != (PLUGIN,):
             return await ask_first(client, method, *arguments, **keywords)
         engines = await client.call_utility_all_async(method, *arguments, **keywords)
         return [answer for workers in engines for answer in workers]
 
     kind.call_utility_async = call_utility_async
+
+
+def _add_frontend() -> None:
+    kind = importlib.import_module("vllm.v1.engine.async_llm").AsyncLLM
+    ask_workers = kind.collective_rpc
+
+    async def collective_rpc(
+        engine: Any, method: str, timeout: Any = None, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if method != PLUGIN or tuple(args[:1]) != (FRONTEND_ORDER,):
+            return await ask_workers(engine, method, timeout, args, kwargs)
+        if getattr(engine.vllm_config.weight_transfer_config, "backend", None) != PLUGIN:
+            return [None]
+        if not hasattr(engine, "pulsepack"):
+            engine.pulsepack = VllmFrontend(engine)
+        return [await engine.pulsepack.answer(json.loads(args[1]))]
+
+    kind.collective_rpc = collective_rpc
 
 
 def register() -> None:
@@ -56,6 +77,7 @@ def register() -> None:
         _add_backend()
         _pass_on_every_answer()
         watch_core(importlib.import_module("vllm.v1.engine.core").EngineCore)
+        _add_frontend()
     except Exception as error:
-        # The driver refuses a server whose workers it cannot all hear.
+        # The driver refuses a server without the frontend, which comes last.
         logging.getLogger("vllm.pulsepack").info("pulsepack cannot update this vLLM: %r", error)

@@ -3,6 +3,7 @@
 vLLM tells a weight-transfer engine nothing when it releases or replaces the weights, so this does.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -34,26 +35,27 @@ def _report(kind: type, name: str, tell: Callable[..., None]) -> None:
 
 
 def _slept(_: Any, engine: PulsepackEngine, level: int = 1, *__: Any, **___: Any) -> None:
-    engine.on_sleep({"weights", "kv_cache"})
+    engine.worker.on_sleep({"weights", "kv_cache"})
     if level > 1:
-        engine.on_weights_lost()
+        engine.worker.on_weights_lost()
 
 
 def _woke(worker: Any, engine: PulsepackEngine, tags: list[str] | None = None, *_: Any, **__: Any) -> None:
     # The scheduler resumes when this returns, and must not answer from discarded weights.
-    if (update_info := engine.on_wake_up(tags)) is not None:
-        worker.start_weight_update()
-        worker.update_weights(update_info)
+    if (lost := engine.worker.on_wake_up(None if tags is None else set(tags))) is not None:
+        if not engine.is_updating:
+            worker.start_weight_update()
+        worker.update_weights(dataclasses.asdict(lost))
         worker.finish_weight_update()
-        engine.settle()
+        engine.worker.settle()
 
 
 _REPORTS: dict[str, Callable[..., None]] = {
     "sleep": _slept,
     "wake_up": _woke,
-    "discard": lambda _, engine, tags: engine.on_sleep(set(tags)),
-    "reset_weights": lambda _, engine: engine.on_weights_lost(),
-    "reload_weights": lambda _, engine, *__, **___: engine.on_weights_replaced(),
+    "discard": lambda _, engine, tags: engine.worker.on_sleep(set(tags)),
+    "reset_weights": lambda _, engine: engine.worker.on_weights_lost(),
+    "reload_weights": lambda _, engine, *__, **___: engine.worker.on_weights_replaced(),
 }
 
 

@@ -1,4 +1,4 @@
-"""How a vLLM worker reads a store: through a copy of the step that the workers of its machine share."""
+"""How an engine's worker reads a store: through a copy of the step that the workers of its machine share."""
 
 import tempfile
 import time
@@ -12,9 +12,9 @@ from .._settings import Options
 from .._steps import step_info
 from ..errors import BusyError, ConflictError
 from ._directories import check_dir
+from ._feed_directories import default_directory, remove_copies_on_disk
 from ._fit import outline_of_step
-from ._vllm_directories import default_directory, remove_copies_on_disk
-from ._vllm_fit import ServedModel
+from ._served_model import ServedModel
 
 _BUSY_SECONDS = 5.0
 

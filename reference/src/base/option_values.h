@@ -1,11 +1,11 @@
-// Parsing the values of options. A bad one throws `usage`.
+// Parsing the values of options, for pulsepack and pulsepack-sync. A bad one throws `usage`.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <string_view>
 
-namespace pulsepack::cli {
+namespace pulsepack {
 
 // Decimal, even with leading zeros.
 std::uint64_t parse_number(std::string_view text, std::uint64_t lowest = 0,
@@ -20,4 +20,4 @@ double parse_bandwidth(std::string_view text);
 // "500ms", "2s", "5m", "1h", or a number of seconds.
 std::chrono::milliseconds parse_duration(std::string_view text);
 
-}  // namespace pulsepack::cli
+}  // namespace pulsepack

@@ -1,4 +1,4 @@
-"""The directory through which the vLLM workers of one store find each other, unless the user names one."""
+"""The directory through which the workers of one store find each other, unless the user names one."""
 
 import contextlib
 import fcntl

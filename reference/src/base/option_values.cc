@@ -1,4 +1,4 @@
-#include "values.h"
+#include "base/option_values.h"
 
 #include <charconv>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 
-namespace pulsepack::cli {
+namespace pulsepack {
 namespace {
 
 // Takes a number, and the spaces after it, off the front of `text`.
@@ -73,4 +73,4 @@ std::chrono::milliseconds parse_duration(std::string_view text) {
   return std::chrono::milliseconds(std::llround(*value * units.at(unit)));
 }
 
-}  // namespace pulsepack::cli
+}  // namespace pulsepack

@@ -1,0 +1,260 @@
+"""One server of a fleet: what it holds, and bringing it to a step."""
+
+import collections
+import contextlib
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from .. import _core
+from .._follower import Head
+from ..errors import CancelledError, ConflictError, Error, NotFoundError, PrunedError, UsageError, _log_notice
+from ._driver import Driver, Sighting, Synced, Target
+from ._goal import Goal
+from ._plugin_driver import PluginDriver
+from ._server import Server, requests_until
+from ._tally import Tally
+from ._turns import Turns
+
+_FIRST_ANSWER_SECONDS = 2.0
+_ANSWER_SECONDS = 10.0
+_WATCH_SECONDS = 1.0
+_SECONDS_AFTER_A_REFUSAL = 30.0
+# A balancer that picks one of two servers at random passes the first test once in 256 times.
+_SAME_ANSWERS, _SAME_ANSWERS_AFTER_DOUBT = 8, 40
+
+
+class Member:
+    """Its attributes may be read from any thread."""
+
+    def __init__(
+        self,
+        server: Server,
+        connect: Callable[[Server], Driver],
+        goal: Goal,
+        turns: Turns,
+        start_over: bool,
+    ) -> None:
+        self.name = server.name
+        self.sighting: Sighting | None = None
+        """None while the server does not answer."""
+        self.error: Error | None = None
+        self.has_looked = False
+        self.is_at_work = False
+        """It is updating a server that answers."""
+        self.paused_since: float | None = None
+        self.tally = Tally()
+        self._server, self._goal, self._turns = server, goal, turns
+        self._connect, self._must_start_over = connect, start_over
+        self._driver: Driver | None = None
+        self._processes = collections.deque[str](maxlen=64)
+        self._is_in_doubt = False
+        self._wake = threading.Event()
+
+    def conclude(self) -> None:
+        """Ends an earlier driver's pause, even while there is no step to go to."""
+        with contextlib.suppress(Error):
+            self._ping(_FIRST_ANSWER_SECONDS)
+            self._connected().conclude()
+
+    def update(self, head: Head, name: str, leave: threading.Event) -> Synced | None:
+        with self._noting_errors():
+            self._ping(_ANSWER_SECONDS)
+            self._connected().conclude()
+            return self._update(self._look(), head, name, functools.partial(self._goal.find, name), leave)
+
+    def nudge(self) -> None:
+        self._wake.set()
+
+    def watch(self, leave: threading.Event, seconds: Callable[[], float], deadline: float) -> None:
+        """Looks at a server that another driver updates."""
+        self._repeat(lambda: self._look_until(deadline), leave, seconds)
+
+    def follow(
+        self, leave: threading.Event, seconds: Callable[[], float], on_sync: Callable[[Synced], object]
+    ) -> None:
+        """Goes on looking between the tries of an update that fails, so that a restart is seen at once."""
+        failed: tuple[Head, str, Error] | None = None
+        next_try, retries = 0.0, _core.Retries(seconds())
+
+        def catch_up() -> None:
+            nonlocal failed, next_try
+            if self.error is not None or not self.has_looked:
+                self.conclude()
+            sighting = self._look_until(math.inf)
+            if (head := self._goal.head) is None or sighting.has(head.manifest):
+                return
+            if failed and failed[:2] == (head, sighting.process) and time.monotonic() < next_try:
+                raise failed[2].with_traceback(None)
+            try:
+                synced = self._update(sighting, head, self._goal.name, self._goal.poll, leave)
+            except Error as error:
+                retries.failed(error.exit_code, str(error), error.object_key or "")
+                failed = head, sighting.process, error
+                next_try = time.monotonic() + (
+                    retries.pause() if error.retry_later else _SECONDS_AFTER_A_REFUSAL
+                )
+                raise
+            retries.succeeded()
+            if synced is not None:
+                self.is_at_work = True
+                on_sync(synced)
+                self.is_at_work = False
+
+        self._repeat(catch_up, leave, seconds)
+
+    def _repeat(
+        self, work: Callable[[], object], leave: threading.Event, seconds: Callable[[], float]
+    ) -> None:
+        self._server.is_polled = True
+        try:
+            while not leave.is_set():
+                with contextlib.suppress(Error), self._noting_errors():
+                    work()
+                self.has_looked = True
+                self._wake.wait(seconds())
+                self._wake.clear()
+        finally:
+            self._server.is_polled = False
+
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            with self._goal.hinting():
+                yield
+            self.error = None
+        except CancelledError:
+            raise
+        except Error as error:
+            if error is not self.error:
+                self.tally.count_error(error)
+            self.error = error
+            raise
+
+    def _connected(self) -> Driver:
+        if self._driver is None:
+            self._driver = self._connect(self._server)
+        return self._driver
+
+    def _ping(self, seconds: float) -> None:
+        # Both engines answer this without their workers, so only a server that is down takes long.
+        with requests_until(time.monotonic() + seconds):
+            self._server.has("model_info")
+
+    def _look_until(self, deadline: float) -> Sighting:
+        with requests_until(min(deadline, time.monotonic() + _ANSWER_SECONDS)):
+            return self._look()
+
+    def _look(self) -> Sighting:
+        try:
+            sighting = self._connected().look()
+            if self._is_in_doubt or [sighting.process] != list(self._processes)[-1:]:
+                self.sighting = None
+                sighting = self._rule_out_balancer(sighting)
+        except Error:
+            self.sighting = None
+            # Another engine may come up at that address.
+            if isinstance(self._driver, PluginDriver):
+                self._driver = None
+            raise
+        self.sighting = sighting
+        return sighting
+
+    def _rule_out_balancer(self, sighting: Sighting) -> Sighting:
+        """A restart changes the process too, but only a balancer brings one back or keeps changing it."""
+        needed = _SAME_ANSWERS_AFTER_DOUBT if self._is_in_doubt else _SAME_ANSWERS
+        was_polled, self._server.is_polled, self._is_in_doubt = self._server.is_polled, False, True
+        same = changes = 0
+        try:
+            while same < needed:
+                if [sighting.process] != list(self._processes)[-1:]:
+                    is_back, same, changes = sighting.process in self._processes, 0, changes + 1
+                    self._processes.append(sighting.process)
+                    if is_back or changes > 2:
+                        raise UsageError(
+                            f"{self.name} is a load balancer, since several servers answer there; "
+                            "give each server's own address, or a name that has all their addresses"
+                        )._with(origin="engine")
+                sighting = self._connected().look()
+                same += sighting.process == self._processes[-1]
+        finally:
+            self._server.is_polled = was_polled
+        self._is_in_doubt = False
+        return sighting
+
+    def _update(
+        self,
+        sighting: Sighting,
+        head: Head,
+        name: str,
+        find_again: Callable[[], Head],
+        leave: threading.Event,
+    ) -> Synced | None:
+        synced = None
+        while not sighting.has(head.manifest):
+            try:
+                synced = self._take(self._goal.target(head, name), sighting, leave)
+                break
+            except (ConflictError, NotFoundError, PrunedError):
+                tried, head = head, find_again()
+                if head == tried:
+                    raise
+                sighting = self._look()
+        self._must_start_over = False
+        return synced
+
+    def _take(self, target: Target, sighting: Sighting, leave: threading.Event) -> Synced | None:
+        polled = self._goal.head
+
+        def check() -> None:
+            if leave.is_set():
+                raise CancelledError("the update was stopped before its turn")
+            if (head := self._goal.head) != polled and head and head.step <= target.step:
+                target.require(head.manifest)
+
+        @contextlib.contextmanager
+        def turn() -> Iterator[None]:
+            with self._turns.taking(self, check):
+                self.paused_since = time.monotonic()
+                try:
+                    yield
+                except BaseException:
+                    self.sighting = None
+                    raise
+                finally:
+                    self.paused_since = None
+
+        with self._turns.lock_of(sighting.process), self._watching():
+            synced = self._connected().update(target, sighting.process, turn, self._must_start_over)
+        self.sighting = replace(sighting, held=target)
+        if synced is not None:
+            self.tally.count_update(synced)
+        return synced
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        """A server that dies during a long update must neither pass for ready nor keep its turn."""
+        is_done = threading.Event()
+
+        def watch() -> None:
+            while not is_done.wait(_WATCH_SECONDS):
+                trouble = "its pause is far longer than the others'" if self._turns.is_overdue(self) else None
+                try:
+                    self._ping(_ANSWER_SECONDS / 2)
+                except Error:
+                    trouble = "it does not answer"
+                    if not is_done.is_set():
+                        self.sighting, self.is_at_work = None, False
+                if trouble and not is_done.is_set() and self._turns.take_away(self):
+                    _log_notice(f"{self.name} loses its turn, since {trouble}", "fallback")
+
+        self.is_at_work = True
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            self.is_at_work = False
