@@ -33,6 +33,7 @@ nav:
       - docs/guides/following.md
       - docs/guides/vllm.md
       - docs/guides/sglang.md
+      - docs/guides/fleet.md
       - docs/guides/training.md
       - docs/guides/resume.md
       - docs/guides/archiving.md
@@ -59,6 +60,7 @@ nav:
       - docs/reference/ranks.md
       - docs/reference/dcp.md
       - docs/reference/engines.md
+      - docs/reference/fleet.md
       - docs/reference/loco.md
       - docs/reference/library.md
   - docs/support.md

@@ -1,4 +1,4 @@
-"""How long a vLLM server pauses for a step, how many bytes that takes, and what following writes to disk.
+"""How long a server pauses for a step, how many bytes that takes, and what following writes to disk.
 Run by tools/test-engines --measure.
 
 RUN has one folder for each step, with model.safetensors; their names sort in the order of the steps.
@@ -7,6 +7,7 @@ RUN has one folder for each step, with model.safetensors; their names sort in th
 import argparse
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from typing import Any
 import pulsepack
 import torch
 from safetensors.torch import load_file
+from sglang_server import Sglang
 from vllm.distributed.weight_transfer.sparse_disk_engine import SparseWeightPatch, save_sparse_patches
 from vllm_support import Vllm, written_bytes
 
@@ -32,7 +34,7 @@ def shared_memory() -> int:
 
 def with_pulsepack(server: Any, model: Path, steps: list[Path], folder: Path) -> tuple[Figures, str]:
     """Runs the command with its defaults. Also says what it and the server wrote, the first step included."""
-    written, memory, taken = server.written_bytes(), shared_memory(), []
+    written, memory, taken = written_bytes(server.session), shared_memory(), []
     with pulsepack.Publisher(folder / "store", base=model) as publisher:
         publisher.publish(load_file(steps[0]))
         command = [sys.executable, "-m", "pulsepack.engines", str(folder / "store"), server.url, "--json"]
@@ -45,7 +47,7 @@ def with_pulsepack(server: Any, model: Path, steps: list[Path], folder: Path) ->
                     taken.append(json.loads(driver.stdout.readline()))
                 # The workers commit after the server has resumed.
                 time.sleep(2)
-                written = server.written_bytes() - written + written_bytes(driver.pid)
+                written = written_bytes(server.session) - written + written_bytes(driver.pid)
             finally:
                 driver.terminate()
     deltas = sum(sum(step.delta_sizes.values()) for step in pulsepack.log(folder / "store"))
@@ -99,8 +101,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("model", type=Path, help="the snapshot that the run started from")
-    parser.add_argument("--only-pulsepack", action="store_true", help="leave out vLLM's own methods")
+    parser.add_argument("--only-pulsepack", action="store_true", help="leave out the engine's own methods")
+    parser.add_argument("--engine", choices=["vllm", "sglang"], default="vllm")
     given = parser.parse_args()
+    os.environ["SGLANG_ADMIN_API_KEY"] = "admin"
     forwards = sorted(given.run.glob("*/model.safetensors"))
     # A short run gives more samples if it is walked back and forth.
     steps = list(itertools.islice(itertools.cycle(forwards + forwards[-2:0:-1]), 21))
@@ -108,12 +112,12 @@ def main() -> None:
     # Writes to a tmpfs are not counted, and /tmp may be one.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
-        with Vllm(folder / "vllm.log").running(given.model) as server:
+        with (Vllm if given.engine == "vllm" else Sglang)(folder / "log").running(given.model) as server:
             figures, costs = with_pulsepack(server, given.model, steps, folder)
             report("pulsepack", figures)
             if not given.only_pulsepack:
                 report("full reload", with_full_reloads(server, steps))
-        if not given.only_pulsepack:
+        if not given.only_pulsepack and given.engine == "vllm":
             with Vllm(folder / "vllm.log").running(given.model, backend="sparse_disk") as server:
                 report("`sparse_disk`", with_sparse_disk(server, given.model, steps, folder))
     print(f"\n{costs}")

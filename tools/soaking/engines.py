@@ -23,18 +23,20 @@ def tensors_in(files: Files) -> list[bytes]:
 class Engines:
     def __init__(self, store: Path, folder: Path, chance: random.Random) -> None:
         self._store, self._folder, self._chance = store, folder, chance
-        self._ranks: dict[tuple[bool, int], tuple[pulsepack.Follower, dict[str, np.ndarray]]] = {}
+        self._ranks: dict[tuple[bool, int, str | None], tuple[pulsepack.Follower, dict[str, np.ndarray]]] = {}
 
-    def serve(self, head: Kept) -> str:
-        """Brings one rank to the head, and says what it did."""
+    def serve(self, tag: str | None, head: Kept) -> str:
+        """Brings one rank to the head or to a tag's step, and says what it did."""
         in_memory, number = self._chance.random() < 0.7, self._chance.randrange(2)
         start_over = self._chance.random() < 0.3
-        if start_over or (in_memory, number) not in self._ranks:
+        if start_over or (in_memory, number, tag) not in self._ranks:
             place = self._folder / ("memory" if in_memory else "files")
-            follower = pulsepack.Follower(self._store, dir=place, in_memory=in_memory, start_over=start_over)
-            self._ranks[in_memory, number] = follower, {}
-        follower, tensors = self._ranks[in_memory, number]
-        story = f"served by rank {number}, with {in_memory=} and {start_over=}"
+            follower = pulsepack.Follower(
+                self._store, tag=tag, dir=place, in_memory=in_memory, start_over=start_over
+            )
+            self._ranks[in_memory, number, tag] = follower, {}
+        follower, tensors = self._ranks[in_memory, number, tag]
+        story = f"served by rank {number}, with {tag=}, {in_memory=} and {start_over=}"
         try:
             update = follower.prepare()
         except pulsepack.PrunedError:

@@ -447,14 +447,21 @@ class Life:
         other.finish(save := other.begin())
         code, said = run("pull", self.store, save.root)
         require(save.on_disk() == set(save.files), "pull leaves another checkpoint alone", (code, said))
-        self.command("pull", self.store, save.root, "--overwrite", "--skip-pruned")
-        pulled = {name: (save.root / name).read_bytes() for name in self.kept[-1].files}
-        require(pulled == self.kept[-1].files, "pull gives the head", list(pulled))
+        tag, wanted = self.head_or_tag()
+        self.command(
+            "pull", self.store, save.root, "--overwrite", "--skip-pruned", *(["--tag", tag] if tag else [])
+        )
+        pulled = {name: (save.root / name).read_bytes() for name in wanted.files}
+        require(pulled == wanted.files, "pull gives the head or the tag's step", list(pulled))
         shutil.rmtree(other.folder)
 
     def serve(self) -> None:
         with self.checked(Permission()):
-            self.diary.append(self.engines.serve(self.kept[-1]))
+            self.diary.append(self.engines.serve(*self.head_or_tag()))
+
+    def head_or_tag(self) -> tuple[str | None, Kept]:
+        tagged = [(tag, step) for step in self.kept for tag in step.tags]
+        return self.chance.choice(tagged) if tagged and self.chance.random() < 0.4 else (None, self.kept[-1])
 
     def fork(self) -> None:
         with self.checked(Permission()):

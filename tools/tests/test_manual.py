@@ -70,7 +70,7 @@ def test_a_run_starts_from_the_real_hub(cli, tmp_path, model):
 
 def test_every_guide_has_a_test():
     # test_operations.py tries the policies, and tools/test-engines the guides to the engines.
-    assert {page.stem for page in GUIDES.iterdir()} == {*PRINTED, "operations", "sglang", "vllm"}
+    assert {page.stem for page in GUIDES.iterdir()} == {*PRINTED, "fleet", "operations", "sglang", "vllm"}
 
 
 @pytest.mark.parametrize("guide", PRINTED)

@@ -209,6 +209,24 @@ def test_32_followers_on_minio_end_bit_identical(cli, follow, tmp_path):
         assert follower.poll() is None
 
 
+def test_a_tag_is_followed_forwards_and_back_and_the_head_is_not(cli, run, follow, tmp_path):
+    cli("publish", "store", run[0])
+    cli("pull", "store", "copy", "--follow", "--tag", "1", fails="usage")
+    cli("pull", "store", "copy", "--tag", "prod", "--step", "1", fails="usage")
+    cli("pull", "store", "copy", "--tag", "prod", fails="not_found")
+    follower = follow("store", "copy", "--tag", "prod", "--on-update", LOG_STEP, "--metrics", "copy.prom")
+    cli("publish", "store", run[1])
+    for count, step in enumerate("21", 1):
+        cli("tag", "store", "prod", "--step", step)
+        wait_until(lambda count=count: len(lines(tmp_path / "log")) == count)
+    cli("publish", "store", run[2])
+    wanted = {"pulsepack_head_step 1", "pulsepack_lag_steps 0"}
+    wait_until(lambda: wanted <= set(lines(tmp_path / "copy.prom")))
+    stop(follower)
+    assert lines(tmp_path / "log") == ["2", "1"]
+    assert not cli.json("pull", "store", "copy", "--tag", "prod")["changed"]
+
+
 def test_metrics_give_the_step_and_a_lag_that_grows_while_updates_fail(cli, run, follow, tmp_path):
     def metrics():
         text = "\n".join(lines(tmp_path / "copy.prom"))

@@ -5,9 +5,7 @@ import os
 import signal
 import socket
 import subprocess
-import threading
 import time
-from concurrent import futures
 from pathlib import Path
 
 import pulsepack
@@ -48,18 +46,6 @@ def assert_serves(server, model, label):
     assert server.answer() == (label, pytest.approx(expected.tolist(), abs=0.1))
 
 
-@contextlib.contextmanager
-def following(engine):
-    stop = threading.Event()
-    with futures.ThreadPoolExecutor() as thread:
-        ended = thread.submit(engine.follow, 0.1, stop=stop)
-        try:
-            yield
-        finally:
-            stop.set()
-            ended.result()
-
-
 class Sglang(Server):
     def __init__(self, log):
         with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -78,6 +64,7 @@ class Sglang(Server):
             "XDG_CACHE_HOME": str(self.log.parent / "cache"),
             # Several servers and their ranks share the machine's cores.
             "OMP_NUM_THREADS": "1",
+            "SGLANG_CPU_OMP_THREADS_BIND": "0|0",
             "SGLANG_USE_CPU_ENGINE": "1",
             # Without these it looks for the machine's public address, and for the hub.
             "SGLANG_HOST_IP": "127.0.0.1",

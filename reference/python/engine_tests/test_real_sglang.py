@@ -12,12 +12,13 @@ import pytest
 import torch
 import transformers
 from cli_support import EXIT_CODES, wait_until
+from fleet_support import following
 from page_commands import ROOT, bucket_for_a_page, run_page
 from pulsepack.engines import EngineSync
 from pulsepack.engines._server import EngineError, Server
 from pulsepack.engines._sglang_setup import _REFUSED
 from safetensors.torch import save_file
-from sglang_server import KEYS, OTHER_ROPE, Sglang, assert_serves, following, model_of, publish
+from sglang_server import KEYS, OTHER_ROPE, Sglang, assert_serves, model_of, publish
 from sglang_support import publish_folder
 
 
@@ -363,7 +364,9 @@ def test_the_guide_and_a_restart_with_another_config(tmp_path, monkeypatch):
 
     publish(store, model_of(1), 1, key=key)
     pull()
-    with server.running(policy):
+    with server.running(policy, has_plugin=False):
+        with pytest.raises(pulsepack.UsageError, match="lacks the plug-in"):
+            EngineSync(store, server.url, admin_key="admin").update()
         publish(store, model_of(2), 2, key=key)
         replacements = {"s3://bucket": bucket, "http://127.0.0.1:30000": server.url}
         replacements["$(openssl rand -hex 16)"] = "admin"
@@ -386,3 +389,8 @@ def test_the_guide_and_a_restart_with_another_config(tmp_path, monkeypatch):
     with server.running(policy, "--weight-version", "3"):
         assert engine.update().step == 3
         assert_serves(server, model_of(3, **OTHER_ROPE), "3")
+        publish(store, model_of(4, **OTHER_ROPE), 4, key=key)
+        shutil.rmtree(tmp_path / ".commands")
+        printed = run_page(ROOT / "docs/guides/sglang.md", tmp_path, None, replacements, has=["the plug-in"])
+        assert "step 4: reloaded in full" in printed
+        assert_serves(server, model_of(4, **OTHER_ROPE), "4")

@@ -12,10 +12,11 @@ import pytest
 import torch
 import transformers
 from cli_support import wait_until
+from fleet_support import following
 from page_commands import download_model
 from pulsepack.engines import EngineSync
 from safetensors.torch import load_file
-from sglang_server import KEYS, OTHER_ROPE, Sglang, assert_serves, following, model_of, publish
+from sglang_server import KEYS, OTHER_ROPE, Sglang, assert_serves, model_of, publish
 
 
 def train(model):
@@ -41,7 +42,7 @@ class Run:
         self.server, self.store, self.model, self.number = server, store, model or model_of(1), -1
         self.engine = EngineSync(store, server.url, start_over=True, **KEYS | arguments)
         self.step()
-        assert self.engine.update().is_full_reload
+        self.engine.update()
 
     def step(self):
         """Returns the model of the step before."""

@@ -13,7 +13,6 @@ import torch
 import torch.distributed.checkpoint as dcp
 import transformers
 import trl
-from cli_support import wait_until
 from page_commands import MODEL, ROOT, bucket_for_a_page, download_model, run_page
 from pulsepack.engines import EngineSync
 from pulsepack.trl import with_pulsepack
@@ -83,7 +82,7 @@ def test_a_server_follows_a_grpo_run_through_minio(tmp_path, smol):
                 trl.GRPOConfig(tmp_path, use_cpu=True, report_to=[], learning_rate=1e-6, **settings),
                 datasets.Dataset.from_dict({"prompt": ["The capital of France is", "Two and two make"] * 2}),
             ).train()
-            wait_until(lambda: server.get("weight_info") == {"weight_version": "3"})
+            assert server.label() == "3"
         finally:
             syncing.terminate()
             print(lines := syncing.communicate()[0])

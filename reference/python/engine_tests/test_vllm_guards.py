@@ -1,19 +1,23 @@
 """A real vLLM server answers as the step of its label, or there is an error. Run by tools/test-engines."""
 
+import contextlib
 import copy
 import json
 import shutil
 import signal
 import subprocess
 import sys
+import time
+from concurrent import futures
 
 import pulsepack
 import pytest
 import torch
+from cli_support import wait_until
 from pulsepack.engines import EngineError, EngineSync
 from pulsepack.engines._feed_directories import default_directory
 from safetensors.torch import load_file, save_file
-from vllm_support import TINY, Vllm, publish, tiny_model, train
+from vllm_support import GREEDY, TINY, Vllm, publish, tiny_model, train
 
 EMBEDDINGS, HEAD, DOWN = "model.embed_tokens.weight", "lm_head.weight", "model.layers.1.mlp.down_proj.weight"
 
@@ -56,7 +60,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(home):
-    with Vllm(home / "single.log").running(home / "start", *TINY) as running:
+    with Vllm(home / "single.log").running(home / "start", *TINY, "--enable-server-load-tracking") as running:
         yield running
 
 
@@ -176,112 +180,90 @@ def test_a_failed_load_is_tried_again_and_then_undone(run):
     assert run.engine.update().is_full_reload and run.is_served("2")
 
 
-def cut_off(engine, route, monkeypatch, is_sent=False):
-    """The driver's connection breaks for good when it comes to `route`, or once it has sent that."""
-    post, is_cut = engine._server.post, False
+@contextlib.contextmanager
+def in_the_pause(run):
+    """Gives the driver's process, once the server is paused and has not yet loaded the step.
 
-    def post_until(asked, **body):
-        nonlocal is_cut
-        if is_sent and not is_cut and asked.startswith(route):
-            post(asked, **body)
-        if is_cut := is_cut or asked.startswith(route):
-            raise pulsepack.UnavailableError("no connection")
-        return post(asked, **body)
+    Requests that are sent meanwhile reach the engine before the load does.
+    """
+    run.server.call("stall", mark := run.store.with_name("stalled"))
+    with subprocess.Popen(
+        [sys.executable, "-m", "pulsepack.engines", run.store, run.server.url, "--once"]
+    ) as driver:
+        wait_until(mark.exists)
+        with futures.ThreadPoolExecutor() as threads:
 
-    monkeypatch.setattr(engine._server, "post", post_until)
-    with pytest.raises(pulsepack.UnavailableError):
-        engine.update()
+            def send(function, *arguments):
+                threads.submit(function, *arguments)
+                time.sleep(0.3)
+
+            yield driver, send
+            mark.unlink()
+
+
+def test_a_driver_that_is_killed_in_the_pause_leaves_the_server_running(run):
+    run.step()
+    with in_the_pause(run) as (driver, _):
+        driver.kill()
+    wait_until(lambda: run.server.label() == "1" and not run.server.is_paused())
+    assert run.is_served("1") and run.engine.update() is None
 
 
 @pytest.mark.parametrize(
-    ("route", "label"),
-    [("start_weight_update", "0"), ("update_weights", "0"), ("finish_weight_update", "1"), ("resume", "1")],
+    ("orders", "go_on"),
+    [
+        (["sleep?level=0"], "wake_up"),
+        (["resume", "sleep?level=0"], "wake_up"),
+        (["resume", "pause?mode=keep"], "resume"),
+    ],
 )
-def test_the_next_driver_ends_a_pause_even_if_it_refuses_the_head(run, monkeypatch, route, label):
-    models = {"0": run.step(), "1": run.model}
-    cut_off(run.engine, route, monkeypatch)
-    assert run.server.is_paused()
-    run.edited_step({}, {"rms_norm_eps": 0.1})
-    with pytest.raises(pulsepack.UnsupportedError):
-        EngineSync(run.store, run.server.url).update()
-    assert run.is_served(label, models[label])
+def test_a_pause_that_somebody_takes_over_is_theirs_to_end(run, orders, go_on):
     run.step()
-    EngineSync(run.store, run.server.url).update()
-    assert run.is_served("3")
-
-
-CUTS = [
-    ("pause", "0"),
-    ("start_weight_update", "0"),
-    ("update_weights", "0"),
-    ("finish_weight_update", "1"),
-    ("resume", "1"),
-]
-"""The first request that a dying driver does not send, and the step that the server then holds."""
-
-
-@pytest.mark.parametrize(("route", "label"), CUTS)
-@pytest.mark.parametrize(("stop", "go_on"), [("sleep?level=0", "wake_up"), ("pause?mode=keep", "resume")])
-def test_resuming_by_hand_keeps_the_label_true_and_ends_the_drivers_claim(
-    run, monkeypatch, route, label, stop, go_on
-):
-    models = {"0": run.step(), "1": run.model}
-    cut_off(run.engine, route, monkeypatch)
-    # A claim without a pause would pass for the next pause of anybody's.
-    assert run.server.is_paused()
-    run.server.post("resume")
-    assert run.is_served(label, models[label])
-    run.server.post(stop)
-    EngineSync(run.store, run.server.url).update()
-    assert run.server.is_paused()
+    with in_the_pause(run) as (driver, send):
+        for order in orders:
+            send(run.server.post, order)
+    assert driver.returncode == 0 and run.server.is_paused()
     run.server.post(go_on)
     assert run.is_served("1")
 
 
-def test_a_server_put_to_sleep_in_a_dead_drivers_pause_is_not_woken(run, monkeypatch):
+def test_resuming_before_the_load_leaves_no_old_cache(run):
     run.step()
-    cut_off(run.engine, "update_weights", monkeypatch)
-    run.server.post("sleep?level=0")
-    EngineSync(run.store, run.server.url).update()
-    assert run.server.is_paused()
-    run.server.post("wake_up")
+    with in_the_pause(run) as (_, send):
+        send(run.server.state)
+        send(run.server.post, "resume")
     assert run.is_served("1")
 
 
-def test_half_written_weights_have_no_label_without_a_driver(run, monkeypatch):
+def test_half_written_weights_have_no_label_if_somebody_resumes(run):
     run.step()
-    run.server.call("fail", 0, "load", 1)
-    cut_off(run.engine, "update_weights", monkeypatch, is_sent=True)
-    assert run.server.label() == "none"
+    run.server.call("fail", 0, "load", 3)
+    with pytest.raises(EngineError, match="stays paused"):
+        run.engine.update()
     run.server.post("resume")
+    assert run.server.label() == "none"
     EngineSync(run.store, run.server.url).update()
     assert run.is_served("1")
 
 
-def test_resuming_before_the_load_leaves_no_old_cache(run, monkeypatch):
-    before, post = run.step(), run.engine._server.post
-
-    def post_after_resuming(route, **body):
-        if route == "update_weights":
-            run.server.post("resume")
-            assert run.is_served("0", before)
-        return post(route, **body)
-
-    monkeypatch.setattr(run.engine._server, "post", post_after_resuming)
-    run.engine.update()
-    assert run.is_served("1")
-
-
-@pytest.mark.parametrize(("route", "label"), CUTS[2:4])
-@pytest.mark.parametrize("fault", ["no store", "no tag", "damaged chain"])
-def test_the_next_driver_ends_a_pause_whatever_the_store_says(run, monkeypatch, route, label, fault):
-    models = {"0": run.step(), "1": run.model}
-    cut_off(run.engine, route, monkeypatch)
-    if fault == "damaged chain":
-        (run.store / "chain").write_bytes(b"damaged")
-    with pytest.raises(pulsepack.Error) as refusal:
-        EngineSync(run.store / "absent" if fault == "no store" else run.store, run.server.url).update("nope")
-    assert refusal.value.origin != "engine" and run.is_served(label, models[label])
+@pytest.mark.parametrize(("in_flight", "versions"), [("continue", ["0", "1"]), ("finish", ["0"])])
+def test_requests_in_flight(run, in_flight, versions):
+    run.step()
+    run.server.call("slow_down", 0.02)
+    asked = {"prompt": [5, 6, 7], "max_tokens": 200, "return_weight_versions": True, **GREEDY}
+    try:
+        with futures.ThreadPoolExecutor() as threads:
+            request = threads.submit(run.server.post, "v1/completions", **asked)
+            wait_until(lambda: run.server.get("load")["server_load"])
+            time.sleep(0.5)
+            updating = threads.submit(EngineSync(run.store, run.server.url, in_flight=in_flight).update)
+            # New requests wait, and are not refused.
+            while not updating.done():
+                run.server.post("v1/completions", **asked | {"max_tokens": 1})
+    finally:
+        run.server.call("slow_down", 0)
+    assert [span["version"] for span in request.result()["choices"][0]["weight_versions"]] == versions
+    assert updating.result().step == 1 and run.is_served("1")
 
 
 HANGS_UP_IN_THE_PAUSE = """
@@ -291,7 +273,7 @@ from pulsepack.engines import __main__, _server
 post = _server.Server.post
 
 def post_with_signals(server, route, **body):
-    if route == "update_weights":
+    if '"order": "load"' in str(body):
         signal.raise_signal(signal.SIGHUP)
         signal.raise_signal(signal.SIGHUP)
     return post(server, route, **body)
@@ -417,7 +399,9 @@ def test_data_parallel_engines_beside_another_server(run, home, monkeypatch):
 
         # The neighbour is left with a step prepared.
         run.step()
-        cut_off(run.engine, "pause", monkeypatch)
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr("pulsepack.engines._turns.Turns.taking", lambda *_: sys.exit())
+            run.engine.update()
         run.step()
         assert not engine.update().is_full_reload and all_serve("3", run.model)
 

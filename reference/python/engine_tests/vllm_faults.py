@@ -1,6 +1,8 @@
 """A worker extension by which a test makes one worker of a real vLLM fail."""
 
+import time
 import types
+from pathlib import Path
 
 import pulsepack
 
@@ -26,9 +28,30 @@ class Faults:
             return
         if what == "load":
             spoil = next(engine.model.parameters()).data.zero_
-            _fail_at_first(engine._loader, "_load_whole", int(times), MemoryError("no room"), spoil)
+            _fail_at_first(engine.worker._loader, "_load_whole", int(times), MemoryError("no room"), spoil)
         else:
-            _fail_at_first(engine._feed, "prepare", int(times), pulsepack.DeniedError("the store refuses"))
+            _fail_at_first(
+                engine.worker._feed, "prepare", int(times), pulsepack.DeniedError("the store refuses")
+            )
+
+    def stall(self, mark):
+        """The next update makes that file, and does not begin until it is gone."""
+        engine = self.weight_transfer_engine
+
+        def start_late():
+            del engine.start_weight_update
+            Path(mark).touch()
+            while Path(mark).exists():
+                time.sleep(0.01)
+            engine.start_weight_update()
+
+        engine.start_weight_update = start_late
+
+    def slow_down(self, seconds):
+        """Each token takes that much longer."""
+        if hook := vars(self).pop("_slowing", None):
+            hook.remove()
+        self._slowing = self.get_model().register_forward_pre_hook(lambda *_: time.sleep(float(seconds)))
 
     def discard_weights(self):
         """What level 2 sleep does on a GPU. A CPU releases nothing."""

@@ -83,7 +83,7 @@ class Vllm(Server):
             process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=environment, start_new_session=True
             )
-        self._session = process.pid
+        self.session = process.pid
         try:
             while not self._is_up():
                 assert process.poll() is None, self.log.read_text()[-6000:]
@@ -97,9 +97,6 @@ class Vllm(Server):
         with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/health"):
             return True
         return False
-
-    def written_bytes(self):
-        return written_bytes(self._session)
 
     def state(self):
         """The weights' checksums, and the logprobs of a prompt that is long enough for the prefix cache."""

@@ -168,3 +168,33 @@ def test_a_directory_that_is_ahead_of_the_chain_says_so_once(tmp_path, caplog):
         with pytest.raises(pulsepack.Error, match="older"):
             restarted.prepare()
     assert [record.kind for record in caplog.records] == ["stale_chain"]
+
+
+@pytest.mark.parametrize("has_dir", [False, True])
+def test_a_follower_of_a_tag_goes_wherever_that_moves(tmp_path, has_dir):
+    store = tmp_path / "store"
+    with pytest.raises(pulsepack.UsageError, match="cannot be a tag"):
+        pulsepack.Follower(store, tag="7")
+    follower = pulsepack.Follower(store, tag="prod", dir=tmp_path / "copy" if has_dir else None)
+    weights = None if has_dir else weights_at(0)
+    with pulsepack.Publisher(store) as publisher:
+        for step in range(4):
+            publisher.publish(weights_at(step), step)
+        with pytest.raises(pulsepack.NotFoundError, match="prod"):
+            follower.wait(timeout=0.02)
+
+        def steps_taken():
+            return [update.commit() or update.step for update in follower.updates(weights, timeout=0)]
+
+        for step in (2, 1, 3):
+            pulsepack.tag(store, "prod", step=step)
+            assert (follower.wait(timeout=0), steps_taken()) == (step, [step])
+        # The tag stays with the step that this abandons.
+        publisher.publish(weights_at(9), 3, rewind=True)
+        assert steps_taken() == [] and follower.prepare(weights) is None
+    held = pulsepack.digest(tmp_path / "copy" if has_dir else weights)
+    assert (
+        held
+        == pulsepack.digest(weights_at(3))
+        == pulsepack.digest(pulsepack.Follower(store, tag="prod").load())
+    )
