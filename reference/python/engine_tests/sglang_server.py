@@ -64,6 +64,8 @@ class Sglang(Server):
             "XDG_CACHE_HOME": str(self.log.parent / "cache"),
             # Several servers and their ranks share the machine's cores.
             "OMP_NUM_THREADS": "1",
+            # With NCCL at hand, tensor parallelism would try it on a CPU.
+            "SGLANG_NCCL_SO_PATH": os.devnull,
             "SGLANG_CPU_OMP_THREADS_BIND": "0|0",
             "SGLANG_USE_CPU_ENGINE": "1",
             # Without these it looks for the machine's public address, and for the hub.

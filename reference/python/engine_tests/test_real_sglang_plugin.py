@@ -1,5 +1,6 @@
 """The plug-in in a real SGLang, which must leave what SGLang's own reload does. See tools/test-engines."""
 
+import contextlib
 import copy
 import shutil
 import signal
@@ -14,7 +15,7 @@ import transformers
 from cli_support import wait_until
 from fleet_support import following
 from page_commands import download_model
-from pulsepack.engines import EngineSync
+from pulsepack.engines import EngineError, EngineSync
 from safetensors.torch import load_file
 from sglang_server import KEYS, OTHER_ROPE, Sglang, assert_serves, model_of, publish
 
@@ -31,7 +32,10 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sglang")
     model_of(0).save_pretrained(folder / "start")
     flags = "--api-key", "user", "--enable-memory-saver"
-    with Sglang(folder / "log").running(folder / "start", *flags) as server:
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("FAULTS", str(folder))
+            server = stack.enter_context(Sglang(folder / "log").running(folder / "start", *flags))
         yield server
 
 
@@ -112,7 +116,7 @@ def test_a_pretrained_model(tmp_path):
         ("llama", {"tie_word_embeddings": False}, ["--tp-size", "2"]),
         ("llama", {}, ["--dp-size", "2"]),
         ("qwen3_moe", {"moe_intermediate_size": 64, "num_experts": 4, "num_experts_per_tok": 2}, []),
-        ("gemma2", {}, []),
+        ("gemma2", {"hidden_act": "gelu_pytorch_tanh", "sliding_window": 256}, []),
         ("gpt2", {"n_positions": 512}, []),
     ],
     ids=["tensor parallel", "data parallel", "experts", "derived norms", "transposed"],
@@ -122,6 +126,9 @@ def test_other_layouts(tmp_path, kind, settings, flags):
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64, "initializer_range": 0.08}
     config = transformers.AutoConfig.for_model(kind, **sizes | settings)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16").eval()
+    # A bias of zeros would show nothing of its place, and so be loaded whole.
+    for tensor in model.parameters():
+        tensor.data += torch.randn_like(tensor) / 100
     model.save_pretrained(tmp_path / "start")
     with Sglang(tmp_path / "log").running(tmp_path / "start", *flags) as server:
         run = Run(server, tmp_path / "store", model)
@@ -220,6 +227,44 @@ def test_weights_that_cannot_be_loaded_again_lose_their_label(run):
     away.rename(run.store)
     assert run.engine.update().is_full_reload
     run.assert_served()
+
+
+def test_a_failed_load_is_tried_again_and_then_undone(run):
+    def fail(times):
+        for number in range(times):
+            run.server.log.with_name(f"fail{number}").touch()
+
+    run.step()
+    fail(1)
+    assert run.engine.update().is_full_reload
+    run.assert_served()
+
+    # A full load calls the loaders in its rehearsal too.
+    before = run.step()
+    fail(3)
+    with pytest.raises(EngineError, match=r"keeps its model.*no room"):
+        run.engine.update()
+    assert_serves(run.server, before, "1")
+
+    fail(5)
+    with pytest.raises(EngineError, match=r"stays paused.*no room"):
+        run.engine.update()
+    assert not run.server.is_ready() and run.server.label() == "none"
+    assert run.engine.update().is_full_reload
+    run.assert_served()
+
+
+def test_a_model_whose_loader_derives_from_a_matrix_is_always_loaded_in_full(run):
+    (fault := run.server.log.with_name("derive")).touch()
+    try:
+        run.server.post("update_weight_version", new_version="other")
+        for _ in range(2):
+            run.step()
+            assert run.engine.update().is_full_reload
+    finally:
+        fault.unlink()
+    run.assert_served()
+    assert "only that sets tensor 'derived'" in run.server.log.read_text()
 
 
 def test_a_reset_of_the_weights_is_mended(run):

@@ -17,6 +17,7 @@ import torch
 
 from .._access import unravelled
 from .._follower import Patch, Update
+from ._fit import listed
 
 PLAIN_DTYPES = "BF16", "F16", "F32"
 _SAMPLED_ELEMENTS = 256
@@ -108,7 +109,11 @@ class Loader(abc.ABC):
         self.forget()
         self._load_and_survey(staged)
         self._surveyed = staged.update.shapes, staged.update.dtypes, staged.names
-        self._logger.info("%d of %d tensors take sparse updates", len(self._places), len(staged.names))
+        dense = staged.names.keys() - self._places.keys()
+        others = f", but not {listed(dense)}" if dense and self._places else ""
+        self._logger.info(
+            "%d of %d tensors take sparse updates%s", len(self._places), len(staged.names), others
+        )
         return True
 
     @abc.abstractmethod

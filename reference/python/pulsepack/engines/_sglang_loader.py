@@ -30,7 +30,7 @@ _SUMMED_BYTES = 1 << 22
 def _tensors_of(model: Any) -> dict[str, Any]:
     """Parameters and buffers, and what modules keep beside them."""
     return {
-        f"{path}.{name}{pytree.keystr(keys)}": tensor
+        f"{path}.{name}{pytree.keystr(keys)}".lstrip("."): tensor
         for path, module in model.named_modules()
         for name, value in vars(module).items()
         for keys, tensor in pytree.tree_flatten_with_path(value)[0]
