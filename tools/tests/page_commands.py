@@ -77,7 +77,7 @@ def lay_out_run(folder, store):
 
 
 def run_page(page, folder, environment=None, replacements=None, has=()):
-    """Returns what the blocks printed. Their standard error is in the folder's file `.errors`."""
+    """Returns what the blocks printed."""
     text = page.read_text()
     for old, new in (replacements or {}).items():
         text = text.replace(old, new)
@@ -112,5 +112,4 @@ def run_page(page, folder, environment=None, replacements=None, has=()):
             os.killpg(shell.pid, signal.SIGKILL)
             raise
     assert shell.returncode == 0, output[-2000:] + errors[-6000:]
-    (folder / ".errors").write_text(errors)
     return output

@@ -91,6 +91,16 @@ def test_a_server_follows_a_grpo_run_through_minio(tmp_path, smol):
         assert_equal_to_full_reloads(server, store, states, tmp_path)
 
 
+NOTES_WARNINGS = """
+import logging, warnings
+handler, told = logging.Handler(logging.WARNING), []
+handler.emit = told.append
+for name in "trl", "pulsepack":
+    logging.getLogger(name).addHandler(handler)
+warnings.filterwarnings("error", module="trl|pulsepack|__main__")
+"""
+
+
 def test_the_guide(tmp_path, smol):
     bucket, environment = bucket_for_a_page()
     pulsepack.keygen(tmp_path / "trainer")
@@ -98,9 +108,12 @@ def test_the_guide(tmp_path, smol):
         patch.setenv("AWS_ENDPOINT_URL", environment["AWS_ENDPOINT_URL"])
         with pulsepack.Publisher(f"{bucket}/run", base=smol, key=tmp_path / "trainer.key") as publisher:
             publisher.publish(nudge(load_file(f"{smol}/model.safetensors")), step=7)
-        with Vllm(tmp_path / "vllm.log").running(smol) as server:
+        with Vllm(tmp_path / "vllm.log").running(smol, "--logprobs-mode", "processed_logprobs") as server:
             replacements = {"s3://bucket": bucket, "http://127.0.0.1:8000": server.url, MODEL: smol}
             replacements["max_steps=2"] = "max_steps=2, use_cpu=True, bf16=False"
+            replacements["import datasets\n"] = f"{NOTES_WARNINGS}import datasets\n"
+            label = f"__import__('requests').get('{server.url}/weight_info').json()['weight_version']"
+            replacements[".train()\n"] = f".train()\nassert (told, {label}) == ([], '2'), told\n"
             printed = run_page(ROOT / "docs/guides/vllm.md", tmp_path, None, replacements, has=["vLLM"])
             assert "step 7: reloaded in full" in printed
             assert [step.step for step in pulsepack.log(f"{bucket}/grpo")] == [0, 1, 2]
