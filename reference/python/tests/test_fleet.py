@@ -47,7 +47,7 @@ def run_command(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def test_two_hundred_servers_take_each_step_for_three_requests_each(fleet, store, caplog):
+def test_two_hundred_servers_take_each_step_for_two_requests_each(fleet, store, caplog):
     servers = fleet.many(200)
     engine, told = EngineSync(store, urls(servers), max_paused=50), []
     with following(engine, on_sync=told.append):
@@ -56,7 +56,7 @@ def test_two_hundred_servers_take_each_step_for_three_requests_each(fleet, store
         publish(store, 1)
         wait_until(lambda: len(told) == 400)
         # Each is also looked at once a second.
-        assert sum(it.requests for it in servers) - before <= 200 * (4 + time.monotonic() - start)
+        assert sum(it.requests for it in servers) - before <= 200 * (3 + time.monotonic() - start)
     assert all_have(servers, "1") and {it.pauses for it in servers} == {2}
     assert sorted(it.server for it in told[200:]) == sorted(urls(servers))
     assert not caplog.records
@@ -234,7 +234,7 @@ def test_servers_come_and_go_through_a_file(fleet, store, tmp_path, caplog):
         ("http://127.0.0.1:1".encode("utf-16"), "UTF-8"),
         (b"127.0.0.1:1", "must be like"),
         (b"http://me:secret@127.0.0.1:1", "password"),
-        (b"http://127.0.0.1:1\n" * 5000, "at most 4096"),
+        (b"http://127.0.0.1:1\n" * 5000, "at most 2048"),
         (b"#" * 2**21, "1 MiB"),
     ],
     ids=["absent", "UTF-16", "no scheme", "password", "too many", "too large"],

@@ -54,6 +54,8 @@ def _as_json(error: Error) -> str:
 def main() -> int:
     given = parse_arguments()
     WORDS.update(_OWN_WORDS)
+    # Each thread that waits for the interpreter wakes this often. A thousand would choke on the usual 5 ms.
+    sys.setswitchinterval(0.5)
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonNotices() if given.json else logging.Formatter("pulsepack-sync: %(message)s"))
     logging.getLogger("pulsepack").addHandler(handler)

@@ -75,8 +75,11 @@ class Sighting:
 
 
 class Driver(Protocol):
-    def look(self) -> Sighting:
-        """Changes nothing."""
+    def look(self, is_watched: bool) -> Sighting:
+        """Changes nothing.
+
+        is_watched: a loop is looking, and not a caller who knows what else is done to the server.
+        """
 
     def conclude(self) -> None:
         """Ends what an earlier driver has left, such as its pause. It needs no store, and is cheap."""

@@ -16,9 +16,9 @@ _T = TypeVar("_T")
 _CHECK_SECONDS = 0.05
 _LIST_SECONDS = 0.5
 _FIRST_LOOKUP_SECONDS = 5.0
-# The looks at all servers together, for which a fifth of a core is enough.
+# At all servers together. No engine restarts within the longest interval.
 _LOOKS_PER_SECOND = 200
-_LONGEST_LOOK_INTERVAL = 1.0
+_USUAL_LOOK_INTERVAL, _LONGEST_LOOK_INTERVAL = 1.0, 5.0
 
 
 class _Running(NamedTuple):
@@ -47,7 +47,8 @@ class Fleet:
 
     def look_interval(self, wanted: float) -> float:
         """However seldom the store is polled, a restart has to be seen before the server answers again."""
-        return min(max(wanted, len(self._members) / _LOOKS_PER_SECOND), _LONGEST_LOOK_INTERVAL)
+        affordable = min(len(self._members) / _LOOKS_PER_SECOND, _LONGEST_LOOK_INTERVAL)
+        return max(min(wanted, _USUAL_LOOK_INTERVAL), affordable)
 
     def about(self, member: Member, error: Error) -> str:
         is_plain = member.name in str(error) or all(it.is_alone for it in self._members)

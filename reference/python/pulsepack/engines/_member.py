@@ -1,6 +1,5 @@
 """One server of a fleet: what it holds, and bringing it to a step."""
 
-import collections
 import contextlib
 import functools
 import math
@@ -11,9 +10,10 @@ from dataclasses import replace
 
 from .. import _core
 from .._follower import Head
-from ..errors import CancelledError, ConflictError, Error, NotFoundError, PrunedError, UsageError, _log_notice
+from ..errors import CancelledError, ConflictError, Error, NotFoundError, PrunedError, _log_notice
 from ._driver import Driver, Sighting, Synced, Target
 from ._goal import Goal
+from ._identity import Identity
 from ._plugin_driver import PluginDriver
 from ._server import Server, requests_until
 from ._tally import Tally
@@ -23,8 +23,6 @@ _FIRST_ANSWER_SECONDS = 2.0
 _ANSWER_SECONDS = 10.0
 _WATCH_SECONDS = 1.0
 _SECONDS_AFTER_A_REFUSAL = 30.0
-# A balancer that picks one of two servers at random passes the first test once in 256 times.
-_SAME_ANSWERS, _SAME_ANSWERS_AFTER_DOUBT = 8, 40
 
 
 class Member:
@@ -50,8 +48,8 @@ class Member:
         self._server, self._goal, self._turns = server, goal, turns
         self._connect, self._must_start_over = connect, start_over
         self._driver: Driver | None = None
-        self._processes = collections.deque[str](maxlen=64)
-        self._is_in_doubt = False
+        self._identity = Identity(server.name)
+        self._is_watched = False
         self._wake = threading.Event()
 
     def conclude(self) -> None:
@@ -71,20 +69,22 @@ class Member:
 
     def watch(self, leave: threading.Event, seconds: Callable[[], float], deadline: float) -> None:
         """Looks at a server that another driver updates."""
-        self._repeat(lambda: self._look_until(deadline), leave, seconds)
+        self._repeat(lambda: self._look(deadline), leave, seconds)
 
     def follow(
         self, leave: threading.Event, seconds: Callable[[], float], on_sync: Callable[[Synced], object]
     ) -> None:
         """Goes on looking between the tries of an update that fails, so that a restart is seen at once."""
         failed: tuple[Head, str, Error] | None = None
-        next_try, retries = 0.0, _core.Retries(seconds())
+        next_try, next_look, retries = 0.0, 0.0, _core.Retries(seconds())
 
         def catch_up() -> None:
-            nonlocal failed, next_try
+            nonlocal failed, next_try, next_look
             if self.error is not None or not self.has_looked:
                 self.conclude()
-            sighting = self._look_until(math.inf)
+            # A new step need not wait for a look, since each order names the process that it is for.
+            if (sighting := self.sighting) is None or self.error is not None or time.monotonic() >= next_look:
+                sighting, next_look = self._look(), time.monotonic() + seconds()
             if (head := self._goal.head) is None or sighting.has(head.manifest):
                 return
             if failed and failed[:2] == (head, sighting.process) and time.monotonic() < next_try:
@@ -109,7 +109,7 @@ class Member:
     def _repeat(
         self, work: Callable[[], object], leave: threading.Event, seconds: Callable[[], float]
     ) -> None:
-        self._server.is_polled = True
+        self._is_watched = True
         try:
             while not leave.is_set():
                 with contextlib.suppress(Error), self._noting_errors():
@@ -118,7 +118,7 @@ class Member:
                 self._wake.wait(seconds())
                 self._wake.clear()
         finally:
-            self._server.is_polled = False
+            self._is_watched = False
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -144,16 +144,10 @@ class Member:
         with requests_until(time.monotonic() + seconds):
             self._server.has("model_info")
 
-    def _look_until(self, deadline: float) -> Sighting:
-        with requests_until(min(deadline, time.monotonic() + _ANSWER_SECONDS)):
-            return self._look()
-
-    def _look(self) -> Sighting:
+    def _look(self, deadline: float = math.inf) -> Sighting:
         try:
-            sighting = self._connected().look()
-            if self._is_in_doubt or [sighting.process] != list(self._processes)[-1:]:
+            while not self._identity.confirms((sighting := self._ask(deadline)).process):
                 self.sighting = None
-                sighting = self._rule_out_balancer(sighting)
         except Error:
             self.sighting = None
             # Another engine may come up at that address.
@@ -163,27 +157,12 @@ class Member:
         self.sighting = sighting
         return sighting
 
-    def _rule_out_balancer(self, sighting: Sighting) -> Sighting:
-        """A restart changes the process too, but only a balancer brings one back or keeps changing it."""
-        needed = _SAME_ANSWERS_AFTER_DOUBT if self._is_in_doubt else _SAME_ANSWERS
-        was_polled, self._server.is_polled, self._is_in_doubt = self._server.is_polled, False, True
-        same = changes = 0
-        try:
-            while same < needed:
-                if [sighting.process] != list(self._processes)[-1:]:
-                    is_back, same, changes = sighting.process in self._processes, 0, changes + 1
-                    self._processes.append(sighting.process)
-                    if is_back or changes > 2:
-                        raise UsageError(
-                            f"{self.name} is a load balancer, since several servers answer there; "
-                            "give each server's own address, or a name that has all their addresses"
-                        )._with(origin="engine")
-                sighting = self._connected().look()
-                same += sighting.process == self._processes[-1]
-        finally:
-            self._server.is_polled = was_polled
-        self._is_in_doubt = False
-        return sighting
+    def _ask(self, deadline: float) -> Sighting:
+        # A single update waits for an engine that is busy with a load, and a loop comes back later.
+        with requests_until(
+            min(deadline, time.monotonic() + _ANSWER_SECONDS) if self._is_watched else deadline
+        ):
+            return self._connected().look(is_watched=self._is_watched and not self._identity.is_in_doubt)
 
     def _update(
         self,

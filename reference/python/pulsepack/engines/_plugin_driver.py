@@ -31,7 +31,7 @@ class PluginDriver(abc.ABC):
     def _send(self, request: dict[str, Any]) -> Any:
         """The frontend's reply, by the engine's own route."""
 
-    def look(self) -> Sighting:
+    def look(self, is_watched: bool) -> Sighting:
         reply = self._ask({"order": "status"})
         return Sighting(reply["process"], reply["held"] and Target(**reply["held"]), reply["is_paused"])
 

@@ -95,8 +95,6 @@ class Server:
         self.name = name or self.url
         self.timeout = timeout
         self.is_local = is_on_this_machine(url)
-        self.is_polled = False
-        """A loop is looking at the server, and not a caller who knows what else is done to it."""
         self._advice = (
             "put the server's --api-key in PULSEPACK_API_KEY, "
             "and SGLang's --admin-api-key in SGLANG_ADMIN_API_KEY"

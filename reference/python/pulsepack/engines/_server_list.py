@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ..errors import UsageError, _log_notice
 from ._server import check_address, is_on_this_machine
 
-MOST_SERVERS = 4096
+MOST_SERVERS = 2048
 _LARGEST_FILE = 1 << 20
 _LOOKUP_SECONDS = 2.0
 

@@ -34,8 +34,8 @@ class SglangReloadDriver:
         self._look_at_server()
         self._seen_serving = -math.inf
 
-    def look(self) -> Sighting:
-        is_watched = self._server.is_polled and time.monotonic() - self._seen_serving < _UNBROKEN_WATCH
+    def look(self, is_watched: bool) -> Sighting:
+        is_watched = is_watched and time.monotonic() - self._seen_serving < _UNBROKEN_WATCH
         self._seen_serving = -math.inf
         if not is_watched:
             self._look_at_server()
