@@ -90,9 +90,9 @@ def with_sparse_disk(server: Any, model: Path, steps: list[Path], folder: Path) 
 def report(method: str, figures: Figures) -> None:
     # The first step sets each method up.
     seconds, sizes = zip(*figures[1:], strict=True)
-    spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+    spread = f"{1000 * min(seconds):.0f} to {1000 * max(seconds):.0f}"
     print(
-        f"| {method} | {statistics.median(seconds):.2f} s ({spread}) | {statistics.median(sizes):,.0f} |",
+        f"| {method} | {1000 * statistics.median(seconds):.0f} ms ({spread}) | {statistics.median(sizes):,.0f} |",
         flush=True,
     )
 

@@ -90,6 +90,17 @@ def test_patches_leave_what_reloads_do(run, tmp_path):
     run.assert_served()
 
 
+def test_a_step_that_is_prepared_and_never_loaded_leaves_no_trace(run, tmp_path):
+    def step_after_a_detour():
+        run.model = run.step()
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr("pulsepack.engines._turns.Turns.taking", lambda *_: sys.exit())
+            run.engine.update()
+        run.step()
+
+    assert_patches_equal_reloads(run.server, run.store, step_after_a_detour, tmp_path)
+
+
 def test_a_pretrained_model(tmp_path):
     smol, store = download_model(), tmp_path / "store"
     weights = load_file(f"{smol}/model.safetensors")

@@ -404,6 +404,7 @@ def test_data_parallel_engines_beside_another_server(run, home, monkeypatch):
             run.engine.update()
         run.step()
         assert not engine.update().is_full_reload and all_serve("3", run.model)
+        assert not run.engine.update().is_full_reload and run.is_served("3")
 
         parallel.post("sleep?level=2")
         parallel.call("discard_weights")

@@ -11,6 +11,7 @@ import time
 import pulsepack
 import pytest
 from cli_support import EXIT_CODES, wait_until
+from cloud_support import Mock
 from fleet_support import StandIns, following, free_address
 from pulsepack.engines import EngineSync, _member, _server_list, _turns
 from sglang_support import mock_sglang, publish
@@ -92,6 +93,27 @@ def test_a_server_in_trouble_holds_up_no_other(fleet, store, trouble):
                 gate.set()
             publish(store, 3)
             wait_until(lambda: all_have([bad, *good], "3"))
+
+
+def test_whatever_listens_at_a_listed_address_ends_no_others_updates(fleet, store, caplog):
+    good = fleet.add()
+    with (
+        Mock(lambda _: (200, '{"internal_states": 7}')) as other,
+        following(EngineSync(store, [other.url, good.url])),
+    ):
+        wait_until(lambda: "is it vLLM or SGLang" in caplog.text)
+        publish(store, 1)
+        wait_until(lambda: good.version == "1")
+
+
+def test_following_starts_afresh_after_a_refusal(fleet, store):
+    server = fleet.add()
+    server.error, engine = pulsepack.UnsupportedError("no fit"), EngineSync(store, server.url)
+    with pytest.raises(pulsepack.UnsupportedError):
+        engine.follow(0.01)
+    server.error = None
+    with following(engine):
+        engine.wait(0, timeout=60)
 
 
 def test_a_restarted_server_is_loaded_again_alone(fleet, store):

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import socket
+import threading
 
 import pulsepack
 import pytest
 from cli_support import tree, wait_until
 from fleet_support import StandIns, fetch, following, free_address
 from prometheus_client.parser import text_string_to_metric_families
-from pulsepack.engines import EngineSync
+from pulsepack.engines import EngineSync, _member
 from sglang_support import publish
 
 
@@ -79,6 +80,27 @@ def test_a_server_is_ready_only_while_it_serves_a_step(watched):
         watched.second.may_load.set()
         watched.second_says(200)
     assert watched.ready() is None
+
+
+def test_readiness_is_kept_up_during_a_long_fetch_and_ends_when_nobody_looks(watched, monkeypatch):
+    monkeypatch.setattr(_member, "_WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(_member, "_TRUSTED_SECONDS", 1.0)
+    may_tell = threading.Event()
+    engine = EngineSync(watched.store, watched.second.url)
+    with following(engine, listen=watched.address, on_sync=lambda it: it.step == 0 or may_tell.wait()):
+        try:
+            watched.second_says(200)
+            watched.second.may_prepare.clear()
+            publish(watched.store, 1)
+            wait_until(lambda: watched.second.worker["prepared"])
+            watched.second.is_paused = True
+            watched.second_says(503, "paused")
+            watched.second.is_paused = False
+            watched.second_says(200)
+            watched.second.may_prepare.set()
+            watched.second_says(503, "has not answered")
+        finally:
+            may_tell.set()
 
 
 def test_a_step_of_another_run_is_not_ready(watched, tmp_path):

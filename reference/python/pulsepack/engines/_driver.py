@@ -75,6 +75,9 @@ class Sighting:
 
 
 class Driver(Protocol):
+    is_stateless: bool
+    """It may be dropped at any time, and may look while it updates."""
+
     def look(self, is_watched: bool) -> Sighting:
         """Changes nothing.
 

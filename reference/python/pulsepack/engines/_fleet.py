@@ -92,7 +92,7 @@ class Fleet:
         `work`, or a refusal by every server of a list that cannot change.
         """
         halt, self._failure = threading.Event(), None
-        self.refresh(_LIST_SECONDS)
+        self._start_and_end(self.refresh(_LIST_SECONDS), work)
         supervisor = threading.Thread(
             target=self._guarded, args=[self._supervise, work, stop, halt], daemon=True
         )
@@ -118,7 +118,7 @@ class Fleet:
         stop: threading.Event | None,
         halt: threading.Event,
     ) -> None:
-        next_list = 0.0
+        next_list = time.monotonic() + _LIST_SECONDS
         try:
             while self._failure is None and not (stop and stop.is_set()):
                 if time.monotonic() >= next_list:
@@ -138,6 +138,7 @@ class Fleet:
                 del self._running[member]
         for member in members:
             if member not in self._running:
+                member.start_afresh()
                 leave = threading.Event()
                 thread = threading.Thread(target=self._guarded, args=[work, member, leave], daemon=True)
                 self._running[member] = _Running(thread, leave)

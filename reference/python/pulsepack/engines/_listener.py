@@ -19,7 +19,8 @@ from .. import _core
 from ..errors import Error, IoError, NotFoundError, UsageError
 from ._metrics import FleetCollector
 from ._report import Report
-from ._status import are_enough, having_reached, status_of
+from ._status import status_of
+from ._waiting import are_enough, having_reached
 
 _TEXT = "text/plain; charset=utf-8"
 _MOST_CONNECTIONS = 64

@@ -14,14 +14,14 @@ from ..errors import CancelledError, ConflictError, Error, NotFoundError, Pruned
 from ._driver import Driver, Sighting, Synced, Target
 from ._goal import Goal
 from ._identity import Identity
-from ._plugin_driver import PluginDriver
-from ._server import Server, requests_until
+from ._server import EngineError, Server, requests_until
 from ._tally import Tally
 from ._turns import Turns
 
 _FIRST_ANSWER_SECONDS = 2.0
 _ANSWER_SECONDS = 10.0
 _WATCH_SECONDS = 1.0
+_TRUSTED_SECONDS = 15.0
 _SECONDS_AFTER_A_REFUSAL = 30.0
 
 
@@ -37,8 +37,8 @@ class Member:
         start_over: bool,
     ) -> None:
         self.name = server.name
-        self.sighting: Sighting | None = None
-        """None while the server does not answer."""
+        self._sighting: Sighting | None = None
+        self._heard_at = 0.0
         self.error: Error | None = None
         self.has_looked = False
         self.is_at_work = False
@@ -50,7 +50,17 @@ class Member:
         self._driver: Driver | None = None
         self._identity = Identity(server.name)
         self._is_watched = False
+        self._seconds: Callable[[], float] = float
+        """Between two looks."""
         self._wake = threading.Event()
+
+    @property
+    def sighting(self) -> Sighting | None:
+        """None while the server does not answer, or while whatever looks at it is held up."""
+        return self._sighting if time.monotonic() - self._heard_at < _TRUSTED_SECONDS else None
+
+    def start_afresh(self) -> None:
+        self._sighting, self.error, self.has_looked = None, None, False
 
     def conclude(self) -> None:
         """Ends an earlier driver's pause, even while there is no step to go to."""
@@ -85,9 +95,10 @@ class Member:
             # A new step need not wait for a look, since each order names the process that it is for.
             if (sighting := self.sighting) is None or self.error is not None or time.monotonic() >= next_look:
                 sighting, next_look = self._look(), time.monotonic() + seconds()
-            if (head := self._goal.head) is None or sighting.has(head.manifest):
+            if (head := self._goal.head) is None:
                 return
-            if failed and failed[:2] == (head, sighting.process) and time.monotonic() < next_try:
+            is_same_try = failed is not None and failed[:2] == (head, sighting.process)
+            if failed and is_same_try and time.monotonic() < next_try and not sighting.has(head.manifest):
                 raise failed[2].with_traceback(None)
             try:
                 synced = self._update(sighting, head, self._goal.name, self._goal.poll, leave)
@@ -109,7 +120,7 @@ class Member:
     def _repeat(
         self, work: Callable[[], object], leave: threading.Event, seconds: Callable[[], float]
     ) -> None:
-        self._is_watched = True
+        self._is_watched, self._seconds = True, seconds
         try:
             while not leave.is_set():
                 with contextlib.suppress(Error), self._noting_errors():
@@ -134,6 +145,9 @@ class Member:
             self.error = error
             raise
 
+    def _note(self, sighting: Sighting | None) -> None:
+        self._heard_at, self._sighting = time.monotonic(), sighting
+
     def _connected(self) -> Driver:
         if self._driver is None:
             self._driver = self._connect(self._server)
@@ -147,22 +161,28 @@ class Member:
     def _look(self, deadline: float = math.inf) -> Sighting:
         try:
             while not self._identity.confirms((sighting := self._ask(deadline)).process):
-                self.sighting = None
+                self._sighting = None
         except Error:
-            self.sighting = None
+            self._sighting = None
             # Another engine may come up at that address.
-            if isinstance(self._driver, PluginDriver):
+            if self._driver is not None and self._driver.is_stateless:
                 self._driver = None
             raise
-        self.sighting = sighting
+        self._note(sighting)
         return sighting
 
     def _ask(self, deadline: float) -> Sighting:
         # A single update waits for an engine that is busy with a load, and a loop comes back later.
-        with requests_until(
-            min(deadline, time.monotonic() + _ANSWER_SECONDS) if self._is_watched else deadline
-        ):
-            return self._connected().look(is_watched=self._is_watched and not self._identity.is_in_doubt)
+        if self._is_watched:
+            deadline = min(deadline, time.monotonic() + _ANSWER_SECONDS)
+        try:
+            with requests_until(deadline):
+                return self._connected().look(self._is_watched and not self._identity.is_in_doubt)
+        except Error:
+            raise
+        except Exception as error:
+            # Anything may listen at an address that is listed, and must not end the others' updates.
+            raise EngineError(f"{self.name} cannot be driven; is it vLLM or SGLang? ({error!r})") from error
 
     def _update(
         self,
@@ -201,33 +221,44 @@ class Member:
                 try:
                     yield
                 except BaseException:
-                    self.sighting = None
+                    self._sighting = None
                     raise
                 finally:
                     self.paused_since = None
 
-        with self._turns.lock_of(sighting.process), self._watching():
+        with self._turns.lock_of(sighting.process), self._watching(sighting):
             synced = self._connected().update(target, sighting.process, turn, self._must_start_over)
-        self.sighting = replace(sighting, held=target)
+        self._note(replace(sighting, held=target))
         if synced is not None:
             self.tally.count_update(synced)
         return synced
 
     @contextlib.contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _watching(self, before: Sighting) -> Iterator[None]:
         """A server that dies during a long update must neither pass for ready nor keep its turn."""
-        is_done = threading.Event()
+        driver, is_done = self._connected(), threading.Event()
+
+        def glance() -> Sighting | None:
+            # During its pause, the server answers only the ping.
+            if self.paused_since is not None or not driver.is_stateless:
+                return self._sighting
+            with contextlib.suppress(Error), requests_until(time.monotonic() + _ANSWER_SECONDS):
+                return seen if (seen := driver.look(is_watched=True)).process == before.process else None
+            return None
 
         def watch() -> None:
-            while not is_done.wait(_WATCH_SECONDS):
+            while not is_done.wait(max(_WATCH_SECONDS, self._seconds())):
                 trouble = "its pause is far longer than the others'" if self._turns.is_overdue(self) else None
                 try:
                     self._ping(_ANSWER_SECONDS / 2)
+                    seen, answers = glance(), True
                 except Error:
-                    trouble = "it does not answer"
-                    if not is_done.is_set():
-                        self.sighting, self.is_at_work = None, False
-                if trouble and not is_done.is_set() and self._turns.take_away(self):
+                    seen, answers, trouble = None, False, "it does not answer"
+                if is_done.is_set():
+                    return
+                self._note(seen)
+                self.is_at_work = answers
+                if trouble and self._turns.take_away(self):
                     _log_notice(f"{self.name} loses its turn, since {trouble}", "fallback")
 
         self.is_at_work = True

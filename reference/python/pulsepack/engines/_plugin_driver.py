@@ -16,6 +16,8 @@ from ._server import Server
 
 
 class PluginDriver(abc.ABC):
+    is_stateless = True
+
     def __init__(self, server: Server, source: Source, in_flight: InFlight) -> None:
         if not isinstance(source.store, str | os.PathLike):
             raise UsageError(

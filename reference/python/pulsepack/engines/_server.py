@@ -22,6 +22,7 @@ LONGEST_WAIT = 10**9
 """In seconds. The system's clocks overflow not far beyond."""
 _SHORTEST_REQUEST = 0.5
 _LONGEST_MESSAGE = 500
+_LARGEST_ANSWER = 16 << 20
 _deadline = ContextVar("deadline", default=math.inf)
 
 
@@ -175,12 +176,14 @@ class Server:
         except urllib.error.HTTPError as refusal:
             reply = refusal
         with reply:
-            pieces = []
+            data = bytearray()
             # The socket's timeout starts again with each byte.
             while piece := reply.read1(1 << 16):
-                pieces.append(piece)
+                data += piece
+                if len(data) > _LARGEST_ANSWER:
+                    raise ConnectionError("the answer is larger than 16 MiB")
                 if time.monotonic() > end:
                     raise TimeoutError("timed out")
             if reply.length:
                 raise ConnectionError("the answer was cut off")
-            return reply.status, "json" in reply.headers.get_content_type(), b"".join(pieces)
+            return reply.status, "json" in reply.headers.get_content_type(), bytes(data)

@@ -13,6 +13,7 @@ from ._sglang_setup import Setup
 
 class SglangDriver(PluginDriver):
     _has_plugin = False
+    """A driver whose server has failed to answer is not used again."""
     _checked_process: str | None = None
 
     def update(self, target: Target, process: str, turn: Turn, start_over: bool) -> Synced | None:
@@ -26,10 +27,10 @@ class SglangDriver(PluginDriver):
         # Without the plug-in, that route would hold up new requests until the running ones end.
         if not self._has_plugin:
             self._require_plugin()
-        self._has_plugin = False
-        reply = self._server.post("plugin_weight_update", handler=PLUGIN, payload=request)
-        self._has_plugin = True
-        return json.loads(reply["message"])
+            self._has_plugin = True
+        return json.loads(
+            self._server.post("plugin_weight_update", handler=PLUGIN, payload=request)["message"]
+        )
 
     def _require_plugin(self) -> None:
         settings = Setup(self._server).settings

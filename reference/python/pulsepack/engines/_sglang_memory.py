@@ -4,12 +4,13 @@ import json
 
 from ._fit import Outline
 from ._server import EngineError, Server
+from ._sglang_settings import Settings
 from ._sglang_setup import Setup
 
 _SAMPLE_SIZE = 8
 
 
-def can_lose_weights(setup: Setup) -> bool:
+def can_lose_weights(setup: Settings) -> bool:
     settings = setup.settings
     return bool(settings.get("enable_memory_saver") and not settings.get("enable_weights_cpu_backup"))
 

@@ -26,6 +26,8 @@ _TOUCHED = "Failed to update weights", "Succeeded"
 
 
 class SglangReloadDriver:
+    is_stateless = False
+
     def __init__(self, server: Server, source: Source) -> None:
         assert source.dir is not None
         check_dir(source.dir)

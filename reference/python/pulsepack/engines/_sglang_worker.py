@@ -11,11 +11,13 @@ from ._fit import Fit, Outline
 from ._messages import error_fields
 from ._served_model import local_checkpoint, tensors_by
 from ._sglang_loader import SglangLoader, logger
+from ._sglang_memory import can_lose_weights
 from ._sglang_settings import Settings
 from ._worker import Worker
 
 _FLAGS = (
     "download_dir",
+    "enable_memory_saver",
     "enable_weights_cpu_backup",
     "json_model_override_args",
     "load_format",
@@ -60,7 +62,7 @@ class SglangWorker(Worker):
 
     def on_memory_moved(self, released: set[str], resumed: set[str]) -> None:
         self.on_sleep(released & _MEMORY_OF_A_MODEL)
-        if "weights" in released and not self._settings.settings["enable_weights_cpu_backup"]:
+        if "weights" in released and can_lose_weights(self._settings):
             self.on_weights_lost()
         # The scheduler goes on when this returns, and must not answer from discarded weights.
         if resumed and (lost := self.on_wake_up(resumed)) is not None:

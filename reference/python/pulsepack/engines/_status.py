@@ -1,11 +1,9 @@
 """How a fleet is doing, and which of its servers are ready."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..errors import UsageError
-from ._driver import Target
 from ._goal import Goal
 from ._member import Member
 
@@ -91,18 +89,3 @@ def status_of(member: Member, goal: Goal, limit: LagLimit) -> ServerStatus:
         is_paused=is_paused or paused_since is not None,
         error=None if (error := member.error) is None else str(error),
     )
-
-
-def having_reached(members: Iterable[Member], goal: Goal, step: int) -> list[Member]:
-    """Those with that step or a later one. It asks the store, since a rewind may have abandoned theirs."""
-    held = {member: sighting.held for member in members if (sighting := member.sighting)}
-    late_enough: set[Target] = {it for it in held.values() if it is not None and it.step >= step}
-    on_the_line = set(filter(goal.is_on_the_line, late_enough))
-    return [member for member, it in held.items() if it in on_the_line]
-
-
-def are_enough(found: list[Member], members: list[Member], count: int | None) -> bool:
-    """Without a count, all are needed. A server that is listed under two addresses counts once."""
-    if count is None:
-        return 0 < len(found) == len(members)
-    return len({sighting.process for member in found if (sighting := member.sighting)}) >= count

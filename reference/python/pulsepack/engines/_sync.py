@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import math
 import os
 import threading
-import time
 import urllib.parse
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -34,9 +32,10 @@ from ._server import LONGEST_WAIT, Server, is_on_this_machine
 from ._server_list import Entry, ServerList
 from ._sglang import SglangDriver
 from ._sglang_reload import SglangReloadDriver
-from ._status import LagLimit, Status, are_enough, having_reached
+from ._status import LagLimit, Status
 from ._turns import Turns
 from ._vllm import VllmDriver
+from ._waiting import Selection, having_reached, wait_for
 
 
 class EngineSync:
@@ -203,45 +202,11 @@ class EngineSync:
         self._wait(having_it, None, timeout, interval)
 
     def _wait(
-        self,
-        select: Callable[[list[Member]], list[Member]],
-        count: int | None,
-        timeout: float | None,
-        interval: float,
+        self, select: Selection, count: int | None, timeout: float | None, interval: float
     ) -> list[str]:
         _check_interval(interval)
-        if not (timeout is None or timeout >= 0):
-            raise UsageError(f"timeout must not be negative, unlike {timeout}")
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        fleet = Fleet(self._make_list(), self._make_member)
-
-        def watch(member: Member, leave: threading.Event) -> None:
-            member.watch(leave, lambda: fleet.look_interval(interval), deadline)
-
-        def enough() -> list[str] | None:
-            members = fleet.members
-            is_over = time.monotonic() >= deadline and all(it.has_looked for it in members)
-            if are_enough(found := select(members), members, count):
-                return [it.name for it in found]
-            if not is_over:
-                return None
-            lacking = [it for it in members if it not in found]
-            causes = [fleet.about(it, it.error) for it in lacking if it.error] or [
-                "is pulsepack-sync running?"
-            ]
-            who = f"{lacking[0].name} has not taken" if lacking else "too few servers are listed for"
-            tally = f" ({len(found)} of {len(members)} have it)" if len(members) > 1 else ""
-            raise UnavailableError(f"{who} the step{tally}; {causes[0]}")._with(origin="engine")
-
-        with fleet.running(watch, None) as halt:
-            while not halt.is_set():
-                # The store is asked too, and its outage is waited out until the deadline.
-                if found := poll_until(
-                    lambda: enough() or [], max(0, deadline - time.monotonic()), interval, halt
-                ):
-                    return found
-                halt.wait(fleet.look_interval(interval))
-        raise AssertionError("only a failure halts the fleet")
+        # Members of its own, so that follow() can run on another thread meanwhile.
+        return wait_for(Fleet(self._make_list(), self._make_member), select, count, timeout, interval)
 
     def _make_member(self, entry: Entry) -> Member:
         source = self._source

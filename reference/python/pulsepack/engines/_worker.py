@@ -118,9 +118,7 @@ class Worker:
             self._error = error
 
     def _fresh_feed(self, source: dict[str, Any]) -> Feed:
-        """Drops what an unfinished update has left."""
-        if self._staged is not None:
-            self._loader.forget()
+        """Drops a step that was not loaded. The next patches still start from the last one that was."""
         self._error = self._staged = None
         if self._followed is not None and self._followed.source == source:
             self._feed = self._followed
@@ -152,11 +150,10 @@ class Worker:
 
     def _commit(self) -> None:
         staged, self._staged, held = self._staged, None, self._held
-        if staged is None:
+        if staged is None or held is None or held.manifest != staged.update.info.manifest:
             return
         try:
-            if held is not None and held.manifest == staged.update.info.manifest:
-                return staged.update.commit()
+            staged.update.commit()
         except Error:
             self._logger.exception("The shared directory could not be moved, so the next load is a full one")
-        self._loader.forget()
+            self._loader.forget()
