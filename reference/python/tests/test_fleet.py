@@ -1,19 +1,22 @@
 """Many servers under one driver. Stand-ins play them."""
 
+import functools
+import http.server
 import itertools
 import json
 import random
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pulsepack
 import pytest
 from cli_support import EXIT_CODES, wait_until
 from cloud_support import Mock
-from fleet_support import StandIns, following, free_address
-from pulsepack.engines import EngineSync, _member, _server_list, _turns
+from fleet_support import StandIns, fetch, following, free_address, process_of
+from pulsepack.engines import EngineSync, _member, _report, _server_list, _turns
 from sglang_support import mock_sglang, publish
 
 
@@ -254,12 +257,25 @@ def test_servers_come_and_go_through_a_file(fleet, store, tmp_path, caplog):
     [
         (None, "No such file"),
         ("http://127.0.0.1:1".encode("utf-16"), "UTF-8"),
-        (b"127.0.0.1:1", "must be like"),
+        (b"\n127.0.0.1:1", "line 2: .* must be like"),
+        ("http://127.0.0.1:1/é".encode(), "must be like"),
+        (b"http://127.0.0.1:1/v1/", "without /v1"),
+        (b"http://127.0.0.1:1/?key=secret", "query"),
         (b"http://me:secret@127.0.0.1:1", "password"),
         (b"http://127.0.0.1:1\n" * 5000, "at most 2048"),
         (b"#" * 2**21, "1 MiB"),
     ],
-    ids=["absent", "UTF-16", "no scheme", "password", "too many", "too large"],
+    ids=[
+        "absent",
+        "UTF-16",
+        "no scheme",
+        "not ASCII",
+        "OpenAI",
+        "query",
+        "password",
+        "too many",
+        "too large",
+    ],
 )
 def test_a_bad_file_of_servers_is_refused_at_the_start(store, tmp_path, content, named):
     if content is not None:
@@ -360,6 +376,42 @@ def test_a_later_step_that_is_abandoned_or_foreign_does_not_end_the_wait(fleet, 
     publish(store, 3, step=3)
     with pytest.raises(pulsepack.UnavailableError, match="0 of 2"):
         EngineSync(store, urls([abandoned, foreign])).wait(3, count=1, timeout=0.2)
+
+
+def test_a_store_that_hangs_is_reported_and_holds_up_neither_a_wait_nor_the_end(
+    fleet, store, monkeypatch, caplog
+):
+    monkeypatch.setattr(_report, "_LONGEST_UNNOTICED_POLL", 0.2)
+    server, address, is_up = fleet.add(), free_address(), threading.Event()
+    is_up.set()
+
+    class Files(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            is_up.wait()
+            return super().send_head()
+
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Files, directory=store)
+    ) as files:
+        threading.Thread(target=files.serve_forever, args=[0.01]).start()
+        url = f"http://127.0.0.1:{files.server_port}"
+        command = [sys.executable, "-m", "pulsepack.engines", url, server.url]
+        try:
+            with process_of(command, stdout=subprocess.PIPE) as driver:
+                assert driver.stdout.readline()
+                with following(engine := EngineSync(url, server.url), listen=address):
+                    wait_until(lambda: engine.status().is_ready)
+                    is_up.clear()
+                    wait_until(lambda: "has not answered" in str(engine.status().error))
+                    with pytest.raises(pulsepack.UnavailableError, match="the store has not said"):
+                        EngineSync(url, server.url).wait(0, timeout=0.5)
+                    assert [fetch(address, it)[0] for it in ("/ready", "/ready?step=0")] == [200, 503]
+                driver.terminate()
+                assert driver.wait(20) == 0
+        finally:
+            is_up.set()
+            files.shutdown()
+    assert "the store has not answered" in caplog.text
 
 
 def test_the_command_takes_many_servers_and_the_network_options(fleet, store, tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import threading
+import time
 
 import pulsepack
 import pytest
@@ -110,6 +111,19 @@ def test_a_step_of_another_run_is_not_ready(watched, tmp_path):
     with watched.following():
         watched.second_says(503, "no step of this store")
         wait_until(lambda: "start_over=True" in fetch(watched.address, "/status")[1])
+
+
+def test_a_sidecar_outlives_a_step_that_does_not_fit(watched):
+    with following(EngineSync(watched.store, watched.second.url), listen=watched.address):
+        watched.second_says(200)
+        watched.second.error = pulsepack.UnsupportedError("no fit")
+        publish(watched.store, 1)
+        wait_until(lambda: "no fit" in fetch(watched.address, "/status")[1])
+        time.sleep(0.3)
+        assert watched.ready() == 200
+        watched.second.error = None
+        publish(watched.store, 2)
+        wait_until(lambda: watched.ready("step=2") == 200)
 
 
 def test_lag_in_steps(watched):

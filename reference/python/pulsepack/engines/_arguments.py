@@ -21,6 +21,12 @@ def _value(parse: Callable[[str], _T], text: str) -> _T:
 _seconds = functools.partial(_value, _core.parse_seconds)
 
 
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
+
+
 def _lag(text: str) -> tuple[str, float]:
     """As an argument of EngineSync."""
     if text.isascii() and text.isdigit():
@@ -35,7 +41,7 @@ def _add_control(parser: argparse.ArgumentParser) -> None:
     add("--tag", metavar="NAME", help="keep to this tag as it moves, and not to the head")
     add("--once", action="store_true", help="update the servers once, and exit")
     add("--step", metavar="N|TAG", help="go to this step, and exit")
-    add("--max-paused", type=int, metavar="N", help="pause at most this many servers at one time")
+    add("--max-paused", type=_positive, metavar="N", help="pause at most this many servers at one time")
     add(
         "--in-flight",
         choices=["continue", "finish"],

@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ..errors import Error, _log_notice
 from ._member import Member
 from ._server_list import Entry, ServerList
 
 _T = TypeVar("_T")
+_Work: TypeAlias = Callable[[Member, threading.Event], None]
 
 _CHECK_SECONDS = 0.05
 _LIST_SECONDS = 0.5
@@ -34,6 +35,7 @@ class Fleet:
         self._running: dict[Member, _Running] = {}
         self._told: dict[Member, str] = {}
         self._failure: BaseException | None = None
+        self._ends_on_refusal = False
 
     @property
     def members(self) -> list[Member]:
@@ -84,14 +86,14 @@ class Fleet:
 
     @contextlib.contextmanager
     def running(
-        self, work: Callable[[Member, threading.Event], None], stop: threading.Event | None
+        self, work: _Work, stop: threading.Event | None, *, ends_on_refusal: bool
     ) -> Iterator[threading.Event]:
         """Runs `work` for each server until the event that it gets is set.
 
         The event that this gives is set after `stop`, or after a failure, which is then raised: that of
-        `work`, or a refusal by every server of a list that cannot change.
+        `work`, or with `ends_on_refusal` a refusal by every server of a list that cannot change.
         """
-        halt, self._failure = threading.Event(), None
+        halt, self._failure, self._ends_on_refusal = threading.Event(), None, ends_on_refusal
         self._start_and_end(self.refresh(_LIST_SECONDS), work)
         supervisor = threading.Thread(
             target=self._guarded, args=[self._supervise, work, stop, halt], daemon=True
@@ -114,7 +116,7 @@ class Fleet:
 
     def _supervise(
         self,
-        work: Callable[[Member, threading.Event], None],
+        work: _Work,
         stop: threading.Event | None,
         halt: threading.Event,
     ) -> None:
@@ -130,7 +132,7 @@ class Fleet:
         finally:
             halt.set()
 
-    def _start_and_end(self, members: list[Member], work: Callable[[Member, threading.Event], None]) -> None:
+    def _start_and_end(self, members: list[Member], work: _Work) -> None:
         for member in self._running.keys() - members:
             self._running[member].leave.set()
             member.nudge()
@@ -148,7 +150,7 @@ class Fleet:
         """Each cause once."""
         errors = {member: member.error for member in self.members}
         refusals = {member: it for member, it in errors.items() if it is not None and not it.retry_later}
-        if errors and len(refusals) == len(errors) and self._servers.is_fixed:
+        if errors and len(refusals) == len(errors) and self._ends_on_refusal and self._servers.is_fixed:
             member, refusal = refusals.popitem()
             self._failure = self._naming(member, refusal)
             del errors[member]

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from .._follower import Follower, Head
 from .._hints import Hint
-from ..errors import NotFoundError, PrunedError, RollbackError, UntrustedError
+from ..errors import NotFoundError, PrunedError, RollbackError, UnavailableError, UntrustedError
+from ._background import in_background
 from ._driver import Source, Target
 from ._labels import Labels
 
@@ -69,10 +70,22 @@ class Goal:
         """Whether it is a step of this store's run, and not one that a server has from another."""
         return self._labels.knows(held.manifest)
 
-    def is_on_the_line(self, held: Target) -> bool:
-        """Whether the store has that step now, and no rewind has abandoned it."""
+    def is_on_the_line(self, held: Target, seconds: float) -> bool:
+        """Whether the store has that step now, and no rewind has abandoned it. It has that long to say."""
+        silence = UnavailableError(f"the store has not said whether step {held.step} still counts")
+
+        def find() -> Head:
+            if not self._lock.acquire(timeout=seconds):
+                raise silence
+            try:
+                return self.find(str(held.step))
+            finally:
+                self._lock.release()
+
         try:
-            return self.find(str(held.step)).manifest == held.manifest
+            return in_background(find).result(seconds).manifest == held.manifest
+        except TimeoutError:
+            raise silence from None
         except (NotFoundError, PrunedError):
             return False
 

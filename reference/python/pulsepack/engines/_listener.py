@@ -6,6 +6,7 @@ import http.server
 import json
 import socket
 import socketserver
+import sys
 import threading
 import urllib.parse
 from collections.abc import Iterator
@@ -19,11 +20,11 @@ from .. import _core
 from ..errors import Error, IoError, NotFoundError, UsageError
 from ._metrics import FleetCollector
 from ._report import Report
-from ._status import status_of
-from ._waiting import are_enough, having_reached
+from ._waiting import are_enough, count_of, having_reached
 
 _TEXT = "text/plain; charset=utf-8"
-_MOST_CONNECTIONS = 64
+_WAITING_CONNECTIONS = 64
+_STORE_SECONDS = 3.0
 
 
 def _number(query: dict[str, str], name: str, least: int) -> int | None:
@@ -45,13 +46,14 @@ def _readiness(report: Report, query_text: str) -> tuple[bool, str]:
         members := [it for it in members if it.name == query["server"].rstrip("/")]
     ):
         raise NotFoundError("no such server is listed; /status has their names")
-    reasons = {member: status_of(member, report.goal, report.limit).reason for member in members}
+    reasons = {member: report.status_of(member).reason for member in members}
     ready = [member for member in members if reasons[member] is None]
     if step is not None:
-        ready = having_reached(ready, report.goal, step)
+        ready = having_reached(ready, _STORE_SECONDS, goal=report.goal, step=step)
     others = (it for it in members if it not in ready)
-    lines = [f"{it.name}: {reasons[it] or f'it lacks step {step}'}" for it in others]
-    return are_enough(ready, members, count), "\n".join([f"{len(ready)} of {len(members)} ready", *lines, ""])
+    lines = [f"{count_of(ready)} of {count_of(members)} ready" + (f", and {count} needed" if count else "")]
+    lines += [f"{it.name}: {reasons[it] or f'its step is before {step}, or was abandoned'}" for it in others]
+    return are_enough(ready, members, count), "\n".join([*lines, ""])
 
 
 class _Routes(http.server.BaseHTTPRequestHandler):
@@ -98,7 +100,7 @@ class _Listener(socketserver.ThreadingTCPServer):
     """HTTPServer would look up its own name."""
 
     allow_reuse_address = daemon_threads = True
-    request_queue_size = _MOST_CONNECTIONS
+    request_queue_size = _WAITING_CONNECTIONS
 
     def __init__(self, host: str, port: int, report: Report) -> None:
         self.report, self.registry = report, CollectorRegistry()
@@ -107,8 +109,10 @@ class _Listener(socketserver.ThreadingTCPServer):
         self.address_family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         super().__init__(place, _Routes)  # type: ignore[arg-type]
 
-    def handle_error(self, *_: Any) -> None:
-        """A client that has gone is no news."""
+    def handle_error(self, *request: Any) -> None:
+        # A client that has gone is no news.
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(*request)
 
 
 @contextlib.contextmanager

@@ -64,12 +64,12 @@ class Member:
 
     def conclude(self) -> None:
         """Ends an earlier driver's pause, even while there is no step to go to."""
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error), self._distrusting():
             self._ping(_FIRST_ANSWER_SECONDS)
             self._connected().conclude()
 
     def update(self, head: Head, name: str, leave: threading.Event) -> Synced | None:
-        with self._noting_errors():
+        with self._noting_errors(), self._distrusting():
             self._ping(_ANSWER_SECONDS)
             self._connected().conclude()
             return self._update(self._look(), head, name, functools.partial(self._goal.find, name), leave)
@@ -175,13 +175,17 @@ class Member:
         # A single update waits for an engine that is busy with a load, and a loop comes back later.
         if self._is_watched:
             deadline = min(deadline, time.monotonic() + _ANSWER_SECONDS)
+        with self._distrusting(), requests_until(deadline):
+            return self._connected().look(self._is_watched and not self._identity.is_in_doubt)
+
+    @contextlib.contextmanager
+    def _distrusting(self) -> Iterator[None]:
+        """Anything may listen at an address that is listed, and must not end the others' updates."""
         try:
-            with requests_until(deadline):
-                return self._connected().look(self._is_watched and not self._identity.is_in_doubt)
+            yield
         except Error:
             raise
         except Exception as error:
-            # Anything may listen at an address that is listed, and must not end the others' updates.
             raise EngineError(f"{self.name} cannot be driven; is it vLLM or SGLang? ({error!r})") from error
 
     def _update(
@@ -226,7 +230,7 @@ class Member:
                 finally:
                     self.paused_since = None
 
-        with self._turns.lock_of(sighting.process), self._watching(sighting):
+        with self._turns.lock_of(sighting.process), self._watching(sighting), self._distrusting():
             synced = self._connected().update(target, sighting.process, turn, self._must_start_over)
         self._note(replace(sighting, held=target))
         if synced is not None:
@@ -242,8 +246,12 @@ class Member:
             # During its pause, the server answers only the ping.
             if self.paused_since is not None or not driver.is_stateless:
                 return self._sighting
-            with contextlib.suppress(Error), requests_until(time.monotonic() + _ANSWER_SECONDS):
-                return seen if (seen := driver.look(is_watched=True)).process == before.process else None
+            with contextlib.suppress(Error):
+                return (
+                    seen
+                    if (seen := self._ask(time.monotonic() + _ANSWER_SECONDS)).process == before.process
+                    else None
+                )
             return None
 
         def watch() -> None:

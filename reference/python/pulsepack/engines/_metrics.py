@@ -7,7 +7,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ._report import Report
-from ._status import status_of
 from ._tally import PAUSE_BOUNDS, Tally
 
 _PREFIX = "pulsepack_sync_"
@@ -46,7 +45,7 @@ class FleetCollector(Collector):
             failed.add_metric([name], count)
         yield failed
 
-        states = [status_of(member, report.goal, report.limit) for member in members]
+        states = [report.status_of(member) for member in members]
         for name, (attribute, meaning) in _GAUGES.items():
             gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=["server"])
             for state in states:

@@ -48,13 +48,16 @@ def is_on_this_machine(url: str) -> bool:
 
 
 def check_address(url: str) -> None:
-    if "@" in url:
+    if set(url) & set("@?"):
+        # The message must not show what may be a secret.
         raise UsageError(
-            "a server's address cannot have a user or a password; put its key in PULSEPACK_API_KEY"
+            "a server's address cannot have a password or a query; put its key in PULSEPACK_API_KEY"
         )
+    if url.rstrip("/").endswith("/v1"):
+        raise UsageError(f"give the server's address without /v1, unlike {url[:200]!r}")
     with contextlib.suppress(ValueError):
         parts = urllib.parse.urlsplit(url)
-        is_plain = url.isprintable() and not set(url) & set(" ?#")
+        is_plain = url.isascii() and url.isprintable() and not set(url) & set(" #")
         if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             parts.hostname.encode("idna")
             return
@@ -95,7 +98,8 @@ class Server:
         self.url = url.rstrip("/")
         self.name = name or self.url
         self.timeout = timeout
-        self.is_local = is_on_this_machine(url)
+        is_pinned_here = bool(addresses) and all(ipaddress.ip_address(it).is_loopback for it in addresses)
+        self.is_local = is_pinned_here or is_on_this_machine(url)
         self._advice = (
             "put the server's --api-key in PULSEPACK_API_KEY, "
             "and SGLang's --admin-api-key in SGLANG_ADMIN_API_KEY"

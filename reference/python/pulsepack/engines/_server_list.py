@@ -7,7 +7,7 @@ import threading
 import time
 import urllib.parse
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import UsageError, _log_notice
@@ -85,6 +85,16 @@ def _checked(urls: Sequence[str]) -> dict[str, str | None]:
     return {url.rstrip("/"): _name_to_look_up(url) for url in urls}
 
 
+def _urls_in(text: str) -> Iterator[str]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if url := line.partition("#")[0].strip():
+            try:
+                check_address(url)
+            except UsageError as error:
+                raise UsageError(f"line {number}: {error}") from None
+            yield url
+
+
 class ServerList:
     """For one thread at a time."""
 
@@ -135,8 +145,7 @@ class ServerList:
                 if len(text := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
                     raise UsageError("it is larger than 1 MiB")
             if text != self._text:
-                lines = (line.partition("#")[0].strip() for line in text.split("\n"))
-                self._listed, self._text = _checked(list(filter(None, lines))), text
+                self._listed, self._text = _checked(list(_urls_in(text))), text
         except (OSError, ValueError) as error:
             cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
             raise UsageError(f"the file of servers {self._file!r} cannot be used: {cause}") from None

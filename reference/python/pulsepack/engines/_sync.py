@@ -22,20 +22,23 @@ from .._settings import (
 )
 from .._stores import Store
 from ..errors import Error, UnavailableError, UsageError
+from ._background import in_background
 from ._directories import check_dir
 from ._driver import Driver, InFlight, Source, Synced
 from ._fleet import Fleet
 from ._goal import Goal
 from ._member import Member
-from ._report import Report
+from ._report import LagLimit, Report
 from ._server import LONGEST_WAIT, Server, is_on_this_machine
 from ._server_list import Entry, ServerList
 from ._sglang import SglangDriver
 from ._sglang_reload import SglangReloadDriver
-from ._status import LagLimit, Status
+from ._status import Status
 from ._turns import Turns
 from ._vllm import VllmDriver
 from ._waiting import Selection, having_reached, wait_for
+
+_SILENCE_CHECK_SECONDS = 0.5
 
 
 class EngineSync:
@@ -145,7 +148,7 @@ class EngineSync:
         """Keeps the servers at the head until `stop` is set, through outages and restarts of either side.
 
         It raises the store's errors whose `retry_later` is false. Such an error of a server is only a notice,
-        unless all servers have one and no others can come.
+        unless all servers have one, no others can come, and `listen` is not given.
 
         on_sync: is called on the server's own thread, one call at a time.
         listen: HOST:PORT, at which /metrics, /ready and /status are served meanwhile.
@@ -173,7 +176,14 @@ class EngineSync:
                 from ._listener import listening
 
                 stack.enter_context(listening(listen, self._report))
-            poll_until(poll, None, interval, stack.enter_context(self._fleet.running(follow_one, stop)))
+            # A driver that ended would take /ready with it, for servers that go on with a sound step.
+            halt = stack.enter_context(self._fleet.running(follow_one, stop, ends_on_refusal=listen is None))
+            polling = in_background(lambda: poll_until(poll, None, interval, halt))
+            polling.add_done_callback(lambda _: halt.set())
+            while not halt.wait(_SILENCE_CHECK_SECONDS):
+                self._report.note_silence()
+            if polling.done():
+                polling.result()
 
     def status(self) -> Status:
         """What follow() has last seen, as /status has it. It may be called from any thread."""
@@ -185,18 +195,19 @@ class EngineSync:
         """Waits until all servers, or `count` of them, have `step` or a later one, and returns those that do.
 
         It changes nothing, so another process or thread must drive them. A step that a rewind has abandoned
-        does not count. After `timeout` seconds it raises UnavailableError.
+        does not count, so it asks the store too. A server that is paused counts.
+        After `timeout` seconds it raises UnavailableError.
         """
         number = whole_number("step", step)
         count = None if count is None else whole_number("count", count, least=1)
         return self._wait(
-            lambda members: having_reached(members, self._goal, number), count, timeout, interval
+            functools.partial(having_reached, goal=self._goal, step=number), count, timeout, interval
         )
 
     def wait_until_served(self, manifest: str, timeout: float, interval: float = 0.05) -> None:
         """As wait(), until all servers have the very step with this manifest."""
 
-        def having_it(members: list[Member]) -> list[Member]:
+        def having_it(members: list[Member], _: float) -> list[Member]:
             return [it for it in members if (sighting := it.sighting) and sighting.has(manifest)]
 
         self._wait(having_it, None, timeout, interval)
