@@ -393,6 +393,7 @@ def test_a_store_that_hangs_is_reported_and_holds_up_neither_a_wait_nor_the_end(
     with http.server.ThreadingHTTPServer(
         ("127.0.0.1", 0), functools.partial(Files, directory=store)
     ) as files:
+        files.handle_error = lambda *_: None
         threading.Thread(target=files.serve_forever, args=[0.01]).start()
         url = f"http://127.0.0.1:{files.server_port}"
         command = [sys.executable, "-m", "pulsepack.engines", url, server.url]

@@ -22,7 +22,7 @@ EXCUSED = {
     "pulsepack.dcp": "it needs PyTorch; tools/benchmark/resume.py measures it",
     "pulsepack.transformers": "it needs a Trainer, and calls Publisher.publish",
     "pulsepack.trl": "it needs a Trainer, and calls Publisher.publish",
-    "pulsepack.engines": "it needs an inference engine; tools/benchmark/engine_pause.py measures it",
+    "pulsepack.engines": "it needs an inference engine; engine_pause.py and fleet_cost.py measure it",
     "pulsepack.loco.torch": "it needs PyTorch, and calls loco.Trainer",
 }
 

@@ -35,6 +35,14 @@ class Write(NamedTuple):
     positions: tuple[Any, ...]
     values: Any
 
+    def apply(self) -> None:
+        *positions, values = (it.to(self.tensor.device) for it in (*self.positions, self.values))
+        if len(positions) == 1:
+            # On a CPU, this is three times as fast as indexing.
+            self.tensor.index_copy_(0, positions[0], values)
+        else:
+            self.tensor[tuple(positions)] = values
+
 
 @dataclass
 class Staged:
@@ -101,8 +109,8 @@ class Loader(abc.ABC):
             with self._reloading():
                 # Another route may have replaced the weights.
                 if not (is_full := not torch.equal(self._take_samples(), self._samples)):
-                    for tensor, positions, values in staged.writes:
-                        tensor[tuple(it.to(tensor.device) for it in positions)] = values.to(tensor.device)
+                    for write in staged.writes:
+                        write.apply()
                 self._load_whole(staged, set(staged.names) if is_full else staged.dense)
                 self._samples = self._take_samples()
             return is_full
