@@ -81,7 +81,7 @@ async def passing(gate):
 
 class StandIns:
     def __init__(self):
-        self.servers, self.most_paused, self.load_seconds = [], 0, 0
+        self.servers, self.most_paused, self.load_seconds, self.tls = [], 0, 0, None
         self._loop, self._listeners = asyncio.new_event_loop(), []
         self._thread = threading.Thread(target=self._loop.run_forever)
 
@@ -138,7 +138,7 @@ class StandIns:
                 await writer.drain()
 
         listener = asyncio.run_coroutine_threadsafe(
-            asyncio.start_server(serve, host, port), self._loop
+            asyncio.start_server(serve, host, port, ssl=self.tls), self._loop
         ).result()
         self._listeners.append(listener)
         return f"http://{host}:{listener.sockets[0].getsockname()[1]}"

@@ -6,6 +6,7 @@ import itertools
 import json
 import random
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ import pytest
 from cli_support import EXIT_CODES, wait_until
 from cloud_support import Mock
 from fleet_support import StandIns, fetch, following, free_address, process_of
-from pulsepack.engines import EngineSync, _member, _report, _server_list, _turns
+from pulsepack.engines import EngineSync, _connections, _member, _report, _server_list, _turns
 from sglang_support import mock_sglang, publish
 
 
@@ -287,12 +288,14 @@ def test_a_bad_file_of_servers_is_refused_at_the_start(store, tmp_path, content,
 
 @pytest.fixture
 def records(monkeypatch):
-    """The addresses of the name `engines.invalid`."""
+    """The addresses of the name `engines.invalid`. Without any, its lookup fails. [None] deletes it."""
     addresses, look_up = [], socket.getaddrinfo
 
     def answer(host, *given, **named):
         if host == "engines.invalid" and not addresses:
             raise socket.gaierror(socket.EAI_AGAIN, "no answer")
+        if host == "engines.invalid" and addresses == [None]:
+            raise socket.gaierror(socket.EAI_NONAME, "no such name")
         hosts = list(addresses) if host == "engines.invalid" else [host]
         return [it for each in hosts for it in look_up(each, *given, **named)]
 
@@ -321,7 +324,28 @@ def test_servers_come_and_go_through_a_name(fleet, store, records):
         records.clear()
         publish(store, 1)
         wait_until(lambda: third.version == "1")
+        # Its address may soon be another service's.
+        records[:] = [None]
+        wait_until(lambda: [it.server for it in engine.status().servers] == [url])
     assert (first.pauses, second.version, third.host) == (1, "0", f"engines.invalid:{port}")
+
+
+def test_the_certificate_at_each_address_must_have_the_name(fleet, store, records, tmp_path):
+    certificate, key = tmp_path / "certificate", tmp_path / "key"
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -config /dev/null"
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=DNS:engines.invalid"]
+    subprocess.run([*command.split(), *names, "-keyout", key, "-out", certificate], check=True)
+    fleet.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    fleet.tls.load_cert_chain(certificate, key)
+    port = fleet.add("127.0.0.2").url.rpartition(":")[2]
+    fleet.add("127.0.0.3", int(port))
+    records[:] = ["127.0.0.2", "127.0.0.3"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_connections, "_tls", lambda: ssl.create_default_context(cafile=certificate))
+        with pytest.raises(pulsepack.UnavailableError, match="mismatch"):
+            EngineSync(store, f"https://127.0.0.2:{port}").update()
+        EngineSync(store, f"https://engines.invalid:{port}").update()
+    assert all_have(fleet.servers, "0")
 
 
 def test_each_of_many_servers_gets_a_directory_of_its_own(store, tmp_path):

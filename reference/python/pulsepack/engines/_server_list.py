@@ -16,6 +16,7 @@ from ._server import check_address, is_on_this_machine
 MOST_SERVERS = 2048
 _LARGEST_FILE = 1 << 20
 _LOOKUP_SECONDS = 2.0
+_FAMILIES = socket.AF_INET, socket.AF_INET6
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,19 @@ class _Lookup:
         return self._thread
 
     def _look_up(self) -> None:
-        # A name server that fails has not said that any machine is gone.
-        with contextlib.suppress(OSError):
+        try:
             found = {
                 (it[0], str(it[4][0])) for it in socket.getaddrinfo(self._host, 0, type=socket.SOCK_STREAM)
             }
-            old, new = (
-                sorted(it for family, it in found if family == kind)
-                for kind in (socket.AF_INET, socket.AF_INET6)
-            )
+        except OSError as error:
+            # Only a name server that answers has said that the machines are gone.
+            if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
+                self.machines = []
+        else:
+            four, six = (sorted(it for family, it in found if family == kind) for kind in _FAMILIES)
             # A machine may have an address of each family.
-            self.has_had_many |= len(old or new) > 1
-            self.machines = [(it,) for it in old or new] if self.has_had_many else [(*old, *new)]
+            self.has_had_many |= len(four or six) > 1
+            self.machines = [(it,) for it in four or six] if self.has_had_many else [(*four, *six)]
         self._due = time.monotonic() + _LOOKUP_SECONDS
 
 
