@@ -448,6 +448,9 @@ class Life:
         code, said = run("pull", self.store, save.root)
         require(save.on_disk() == set(save.files), "pull leaves another checkpoint alone", (code, said))
         tag, wanted = self.head_or_tag()
+        if tag and wanted.pruned:
+            # The other save's file would pass for the one that was pruned, so pull refuses.
+            tag, wanted = None, self.kept[-1]
         self.command(
             "pull", self.store, save.root, "--overwrite", "--skip-pruned", *(["--tag", tag] if tag else [])
         )
