@@ -91,10 +91,8 @@ def report(method: str, figures: Figures) -> None:
     # The first step sets each method up.
     seconds, sizes = zip(*figures[1:], strict=True)
     spread = f"{1000 * min(seconds):.0f} to {1000 * max(seconds):.0f}"
-    print(
-        f"| {method} | {1000 * statistics.median(seconds):.0f} ms ({spread}) | {statistics.median(sizes):,.0f} |",
-        flush=True,
-    )
+    pause = f"{1000 * statistics.median(seconds):.0f} ms ({spread})"
+    print(f"| {method} | {pause} | {statistics.median(sizes):,.0f} |", flush=True)
 
 
 def main() -> None:
