@@ -445,15 +445,11 @@ class Life:
         other = type(self.trainer)(self.folder / "other", self.chance)
         other.step = self.kept[-1].step - other.stride
         other.finish(save := other.begin())
-        code, said = run("pull", self.store, save.root)
-        require(save.on_disk() == set(save.files), "pull leaves another checkpoint alone", (code, said))
         tag, wanted = self.head_or_tag()
-        if tag and wanted.pruned:
-            # The other save's file would pass for the one that was pruned, so pull refuses.
-            tag, wanted = None, self.kept[-1]
-        self.command(
-            "pull", self.store, save.root, "--overwrite", "--skip-pruned", *(["--tag", tag] if tag else [])
-        )
+        pull = ["pull", self.store, save.root, *(["--tag", tag] if tag else [])]
+        code, said = run(*pull)
+        require(save.on_disk() == set(save.files), "pull leaves another checkpoint alone", (code, said))
+        self.command(*pull, "--overwrite", "--skip-pruned")
         pulled = {name: (save.root / name).read_bytes() for name in wanted.files}
         require(pulled == wanted.files, "pull gives the head or the tag's step", list(pulled))
         shutil.rmtree(other.folder)
