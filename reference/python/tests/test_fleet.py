@@ -11,7 +11,9 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
+import numpy as np
 import pulsepack
 import pytest
 from cli_support import EXIT_CODES, wait_until
@@ -19,6 +21,7 @@ from cloud_support import Mock
 from fleet_support import StandIns, fetch, following, free_address, process_of
 from pulsepack.engines import EngineSync, _connections, _member, _report, _server_list, _turns
 from sglang_support import mock_sglang, publish
+from weights_support import need
 
 
 @pytest.fixture
@@ -437,6 +440,27 @@ def test_a_store_that_hangs_is_reported_and_holds_up_neither_a_wait_nor_the_end(
             is_up.set()
             files.shutdown()
     assert "the store has not answered" in caplog.text
+
+
+def test_trl_drives_the_servers_behind_its_balancer(fleet, tmp_path):
+    need("trl")
+    from pulsepack.trl import with_pulsepack
+
+    servers = fleet.many(2)
+    client = types.SimpleNamespace(base_url=fleet.listen(itertools.cycle(servers).__next__))
+
+    class Trainer:
+        vllm_generation = types.SimpleNamespace(mode="server", vllm_client=client)
+        accelerator = types.SimpleNamespace(is_main_process=True)
+        model, state, processing_class = {"w": np.ones(9)}, types.SimpleNamespace(global_step=4), None
+
+        def add_callback(self, callback):
+            pass
+
+    with pytest.raises(pulsepack.UsageError, match="load balancer"):
+        with_pulsepack(Trainer, tmp_path / "store")().vllm_generation.sync_weights()
+    with_pulsepack(Trainer, tmp_path / "store", sync={"url": urls(servers)})().vllm_generation.sync_weights()
+    assert all_have(servers, "4")
 
 
 def test_the_command_takes_many_servers_and_the_network_options(fleet, store, tmp_path):
