@@ -316,8 +316,7 @@ class Follower:
 
         A tag that is not set is a NotFoundError, which wait() and updates() wait out.
         """
-        with self._lock:
-            return self._poll()[0]
+        return self._find(None)
 
     def wait(
         self, step: int | None = None, *, timeout: float | None = None, interval: float = 0.25

@@ -21,7 +21,7 @@ class Goal:
         self.head: Head | None = None
         """The step of that name, as the last poll found it."""
         self._follower = Follower(
-            source.store, trust=source.trust, verify=source.verify, options=source.options
+            source.store, trust=source.trust, tag=tag, verify=source.verify, options=source.options
         )
         self._labels, self._has_key = Labels(source), source.trust is not None
         self._lock = threading.RLock()

@@ -20,7 +20,7 @@ from .. import _core
 from ..errors import Error, IoError, NotFoundError, UsageError
 from ._metrics import FleetCollector
 from ._report import Report
-from ._waiting import are_enough, count_of, having_reached
+from ._waiting import are_enough, count_of, having_reached, lacking
 
 _TEXT = "text/plain; charset=utf-8"
 _WAITING_CONNECTIONS = 64
@@ -50,9 +50,11 @@ def _readiness(report: Report, query_text: str) -> tuple[bool, str]:
     ready = [member for member in members if reasons[member] is None]
     if step is not None:
         ready = having_reached(ready, _STORE_SECONDS, goal=report.goal, step=step)
-    others = (it for it in members if it not in ready)
     lines = [f"{count_of(ready)} of {count_of(members)} ready" + (f", and {count} needed" if count else "")]
-    lines += [f"{it.name}: {reasons[it] or f'its step is before {step}, or was abandoned'}" for it in others]
+    lines += [
+        f"{it.name}: {reasons[it] or f'its step is before {step}, or was abandoned'}"
+        for it in lacking(ready, members)
+    ]
     return are_enough(ready, members, count), "\n".join([*lines, ""])
 
 

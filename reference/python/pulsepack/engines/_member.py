@@ -49,9 +49,8 @@ class Member:
         self._connect, self._must_start_over = connect, start_over
         self._driver: Driver | None = None
         self._identity = Identity(server.name)
-        self._is_watched = False
-        self._seconds: Callable[[], float] = float
-        """Between two looks."""
+        self._look_interval: Callable[[], float] | None = None
+        """None unless a loop is looking at the server."""
         self._wake = threading.Event()
 
     @property
@@ -120,7 +119,7 @@ class Member:
     def _repeat(
         self, work: Callable[[], object], leave: threading.Event, seconds: Callable[[], float]
     ) -> None:
-        self._is_watched, self._seconds = True, seconds
+        self._look_interval = seconds
         try:
             while not leave.is_set():
                 with contextlib.suppress(Error), self._noting_errors():
@@ -129,7 +128,7 @@ class Member:
                 self._wake.wait(seconds())
                 self._wake.clear()
         finally:
-            self._is_watched = False
+            self._look_interval = None
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -173,10 +172,10 @@ class Member:
 
     def _ask(self, deadline: float) -> Sighting:
         # A single update waits for an engine that is busy with a load, and a loop comes back later.
-        if self._is_watched:
+        if is_watched := self._look_interval is not None:
             deadline = min(deadline, time.monotonic() + _ANSWER_SECONDS)
         with self._distrusting(), requests_until(deadline):
-            return self._connected().look(self._is_watched and not self._identity.is_in_doubt)
+            return self._connected().look(is_watched and not self._identity.is_in_doubt)
 
     @contextlib.contextmanager
     def _distrusting(self) -> Iterator[None]:
@@ -241,21 +240,20 @@ class Member:
     def _watching(self, before: Sighting) -> Iterator[None]:
         """A server that dies during a long update must neither pass for ready nor keep its turn."""
         driver, is_done = self._connected(), threading.Event()
+        interval = max(_WATCH_SECONDS, self._look_interval() if self._look_interval else 0)
 
         def glance() -> Sighting | None:
             # During its pause, the server answers only the ping.
             if self.paused_since is not None or not driver.is_stateless:
                 return self._sighting
-            with contextlib.suppress(Error):
-                return (
-                    seen
-                    if (seen := self._ask(time.monotonic() + _ANSWER_SECONDS)).process == before.process
-                    else None
-                )
-            return None
+            try:
+                seen = self._ask(time.monotonic() + _ANSWER_SECONDS)
+            except Error:
+                return None
+            return seen if seen.process == before.process else None
 
         def watch() -> None:
-            while not is_done.wait(max(_WATCH_SECONDS, self._seconds())):
+            while not is_done.wait(interval):
                 trouble = "its pause is far longer than the others'" if self._turns.is_overdue(self) else None
                 try:
                     self._ping(_ANSWER_SECONDS / 2)

@@ -3,14 +3,15 @@
 import contextlib
 import ipaddress
 import socket
-import threading
 import time
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 
 from ..errors import UsageError, _log_notice
+from ._background import in_background
 from ._server import check_address, is_on_this_machine
 
 MOST_SERVERS = 2048
@@ -35,15 +36,14 @@ class _Lookup:
 
     def __init__(self, host: str) -> None:
         self._host, self._due = host, 0.0
-        self._thread: threading.Thread | None = None
+        self._answer: futures.Future[None] | None = None
         self.machines: list[tuple[str, ...]] = []
         self.has_had_many = False
 
-    def refresh(self) -> threading.Thread:
-        if self._thread is None or (not self._thread.is_alive() and time.monotonic() >= self._due):
-            self._thread = threading.Thread(target=self._look_up, daemon=True)
-            self._thread.start()
-        return self._thread
+    def refresh(self) -> futures.Future[None]:
+        if self._answer is None or (self._answer.done() and time.monotonic() >= self._due):
+            self._answer = in_background(self._look_up)
+        return self._answer
 
     def _look_up(self) -> None:
         try:
@@ -78,12 +78,9 @@ def _at_address(url: str, address: str) -> str:
     return parts._replace(netloc=host if parts.port is None else f"{host}:{parts.port}").geturl()
 
 
-def _checked(urls: Sequence[str]) -> dict[str, str | None]:
-    """The name to look up for each."""
+def _names_to_look_up(urls: Sequence[str]) -> dict[str, str | None]:
     if len(urls) > MOST_SERVERS:
         raise UsageError(f"a fleet has at most {MOST_SERVERS} servers, not {len(urls)}")
-    for url in urls:
-        check_address(url)
     return {url.rstrip("/"): _name_to_look_up(url) for url in urls}
 
 
@@ -103,7 +100,9 @@ class ServerList:
     def __init__(self, urls: Sequence[str], file: str | None) -> None:
         if not urls and file is None:
             raise UsageError("give the URL of a server, or a file of them")
-        self._given, self._file = _checked(urls), file
+        for url in urls:
+            check_address(url)
+        self._given, self._file = _names_to_look_up(urls), file
         self._text = self._trouble = ""
         self._listed: dict[str, str | None] = {}
         self._lookups: dict[str, _Lookup] = {}
@@ -124,9 +123,7 @@ class ServerList:
             self._trouble = str(error)
         hosts = self._given | self._listed
         self._lookups = {it: self._lookups.get(it) or _Lookup(it) for it in hosts.values() if it}
-        deadline = time.monotonic() + patience
-        for thread in [lookup.refresh() for lookup in self._lookups.values()]:
-            thread.join(max(0, deadline - time.monotonic()))
+        futures.wait([lookup.refresh() for lookup in self._lookups.values()], patience)
         found = {}
         for url, host in hosts.items():
             machines: list[tuple[str, ...]] = [()]
@@ -147,7 +144,7 @@ class ServerList:
                 if len(text := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
                     raise UsageError("it is larger than 1 MiB")
             if text != self._text:
-                self._listed, self._text = _checked(list(_urls_in(text))), text
+                self._listed, self._text = _names_to_look_up(list(_urls_in(text))), text
         except (OSError, ValueError) as error:
             cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
             raise UsageError(f"the file of servers {self._file!r} cannot be used: {cause}") from None

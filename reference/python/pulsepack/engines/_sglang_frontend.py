@@ -12,7 +12,7 @@ from sglang.srt.managers import io_struct
 from ..errors import UnavailableError, UnsupportedError
 from ._driver import NO_STEP, Target
 from ._frontend import Frontend, Workers, are_whole, check_awake, held_by_all
-from ._messages import PLUGIN, error_from
+from ._messages import PLUGIN
 from ._server import EngineError
 from ._sglang_settings import FLUSH_WAITS
 
@@ -35,7 +35,7 @@ class SglangFrontend(Frontend):
             raise UnsupportedError(f"the plug-in could not start in the server's workers: {failure}")
         # With data-parallel attention, several replies may tell of the same worker.
         once = {worker["process"]: worker for worker in workers}
-        return [once[name] | {"is_paused_by_driver": self.owns_pause} for name in once]
+        return [worker | {"is_paused_by_driver": self.owns_pause} for worker in once.values()]
 
     async def label(self) -> str:
         return str(self._manager.config_value("weight_version"))
@@ -62,7 +62,7 @@ class SglangFrontend(Frontend):
 
     def _check_set_up(self, workers: Workers) -> None:
         if refusal := next(filter(None, (worker["refusal"] for worker in workers)), None):
-            raise error_from(refusal)
+            raise UnsupportedError(f"SGLang says: {refusal}")
 
     async def _write(self, target: Target, lets_finish: bool) -> Workers:
         for seconds in FLUSH_WAITS:

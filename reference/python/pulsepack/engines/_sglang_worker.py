@@ -6,9 +6,8 @@ from typing import Any
 
 from sglang.srt.runtime_context import get_server_args
 
-from ..errors import BadCheckpointError, UnsupportedError
+from ..errors import BadCheckpointError
 from ._fit import Fit, Outline
-from ._messages import error_fields
 from ._served_model import local_checkpoint, tensors_by
 from ._sglang_loader import SglangLoader, logger
 from ._sglang_memory import can_lose_weights
@@ -57,8 +56,7 @@ class SglangWorker(Worker):
         self._refusal = self._runner.weight_updater.load_rejection("a weight update")
 
     def answer(self, order: str, argument: Any = None) -> dict[str, Any]:
-        refusal = self._refusal and error_fields(UnsupportedError(f"SGLang says: {self._refusal}"))
-        return super().answer(order, argument) | {"refusal": refusal}
+        return super().answer(order, argument) | {"refusal": self._refusal}
 
     def on_memory_moved(self, released: set[str], resumed: set[str]) -> None:
         self.on_sleep(released & _MEMORY_OF_A_MODEL)

@@ -85,8 +85,6 @@ class EngineSync:
             raise UsageError(f"engine must be 'auto', 'vllm' or 'sglang', not {engine!r}")
         if in_flight not in ("continue", "finish"):
             raise UsageError(f"in_flight must be 'continue' or 'finish', not {in_flight!r}")
-        if tag is not None:
-            _core.check_tag_name(str(tag))
         _core.check_local_path(dir or "")
         # A server has a working directory of its own.
         place = absolute_location(store) if isinstance(store, str | os.PathLike) else store
@@ -127,7 +125,8 @@ class EngineSync:
         def tell(synced: Synced | None) -> None:
             if synced is not None:
                 taken.append(synced)
-                (on_sync or bool)(synced)
+                if on_sync is not None:
+                    on_sync(synced)
 
         try:
             head = self._goal.find(name)
@@ -157,8 +156,9 @@ class EngineSync:
         telling, nudged = threading.Lock(), None
 
         def tell(synced: Synced) -> None:
-            with telling:
-                (on_sync or bool)(synced)
+            if on_sync is not None:
+                with telling:
+                    on_sync(synced)
 
         def follow_one(member: Member, leave: threading.Event) -> None:
             member.follow(leave, lambda: self._fleet.look_interval(interval), tell)

@@ -36,10 +36,15 @@ def are_enough(found: list[Member], members: list[Member], count: int | None) ->
     return 0 < len(found) == len(members) if count is None else count_of(found) >= count
 
 
+def lacking(found: list[Member], members: list[Member]) -> list[Member]:
+    having = set(found)
+    return [it for it in members if it not in having]
+
+
 def _too_late(fleet: Fleet, found: list[Member], members: list[Member]) -> UnavailableError:
-    lacking = [it for it in members if it not in found]
-    causes = [fleet.about(it, error) for it in lacking if (error := it.error)]
-    who = f"{lacking[0].name} has not taken" if lacking else "too few servers are listed for"
+    others = lacking(found, members)
+    causes = [fleet.about(it, error) for it in others if (error := it.error)]
+    who = f"{others[0].name} has not taken" if others else "too few servers are listed for"
     tally = f" ({count_of(found)} of {count_of(members)} have it)" if len(members) > 1 else ""
     cause = causes[0] if causes else "is pulsepack-sync running?"
     return UnavailableError(f"{who} the step{tally}; {cause}")._with(origin="engine")
